@@ -1,0 +1,1 @@
+../../core/faultlens.pkg/__init__.py

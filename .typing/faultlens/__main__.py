@@ -1,0 +1,1 @@
+../../core/faultlens.pkg/__main__.py

@@ -1,0 +1,1 @@
+"""Embedded data, weights and styles, read through importlib.resources."""

@@ -1,0 +1,1 @@
+"""The engine behind the dashboard, the command line and the library."""

@@ -1,0 +1,1 @@
+"""Attacks: one candidate per image, within a threat."""

@@ -1,0 +1,29 @@
+"""RobOT's pool of test cases."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from faultlens.core.attacks.fgsm import FGSM
+from faultlens.core.attacks.pgd import PGD
+from faultlens.core.base.method import option
+from faultlens.core.engine.classifier import Classifier
+from faultlens.core.engine.context import Context
+from faultlens.core.engine.kinds import Candidates, Generator
+from faultlens.core.engine.registry import register
+from faultlens.core.engine.samples import Samples
+from faultlens.core.engine.threat import Threat
+
+
+@register
+class FGSMAndPGD(Generator):
+    """FGSM and a short PGD on every image, so up to two cases each. This is the pool that RobOT selects from."""
+
+    kind, name, title, paper = "attack", "fgsm+pgd", "FGSM + PGD", "Wang et al., RobOT, section IV-A"
+    steps: int = option(10, low=1, help="PGD steps per image, each a sixth of the budget.")
+
+    def propose(self, model: Classifier, seeds: Samples, threat: Threat, ctx: Context) -> Iterator[Candidates]:
+        quick = FGSM(random_start=True).propose(model, seeds, threat, ctx)
+        thorough = PGD(steps=self.steps, reach=self.steps / 6).propose(model, seeds, threat, ctx)
+        for candidates in quick:
+            yield replace(candidates, last=False)
+            yield next(thorough)

@@ -1,0 +1,29 @@
+"""What is known about the data sets that have a name."""
+
+from dataclasses import dataclass
+
+_DIGITS = tuple("0123456789")
+_GARMENTS = ("T-shirt", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot")
+
+
+@dataclass(frozen=True)
+class NamedSet:
+    family: str  # the full data set; shipped weights and presets go by it
+    title: str
+    classes: tuple[str, ...]
+    linf: float  # default budgets
+    l2: float
+
+
+NAMED_SETS = {
+    "fashion-mini": NamedSet("fashion-mnist", "Clothes: 10,000 training and 2,000 test images", _GARMENTS, 0.1, 1.0),
+    "mnist-mini": NamedSet("mnist", "Digits: 4,000 training and 1,000 test images", _DIGITS, 0.3, 2.0),
+}
+
+
+def default_eps(data: str, norm: str) -> float:
+    """Return the usual budget for this data."""
+    named = NAMED_SETS.get(data)
+    if norm == "linf":
+        return named.linf if named else 8 / 255
+    return named.l2 if named else 0.5

@@ -1,0 +1,90 @@
+"""Turns the options that a user gave into the full, checked set that a request stores.
+
+Options are flat, with dotted keys: {"method": "pgd", "method.steps": 40}. A user may drop the start of a key
+(`steps=40`); the least nested option of that name takes it.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from faultlens.core.base.errors import UserError, unknown
+from faultlens.core.base.numbers import parse_number, parse_whole
+from faultlens.core.base.schema import MethodSchema, OptionSchema, find
+
+_TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
+
+
+def resolve(methods: Sequence[MethodSchema], study: str, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Return every option of the study and of the methods it uses, with defaults filled in."""
+    left = {str(key).replace("-", "_"): value for key, value in given.items()}
+    resolved: dict[str, Any] = {}
+    level = {option["name"]: option for option in find(methods, ["study"], study)["options"]}
+    while level:
+        taken = _take_matching(left, list(level))
+        deeper: dict[str, OptionSchema] = {}
+        for key, option in level.items():
+            resolved[key] = parse(option, taken[key]) if key in taken else option["default"]
+            if option["type"] == "method" and not option["many"]:
+                chosen = find(methods, option["kinds"], resolved[key])
+                deeper |= {f"{key}.{inner['name']}": inner for inner in chosen["options"]}
+        level = deeper
+    if left:
+        key = next(iter(left))
+        known = resolved if "." in key else {name.rpartition(".")[2] for name in resolved}
+        raise unknown(f"option of {resolved.get('method', study)}", key, known)
+    return resolved
+
+
+def changed(methods: Sequence[MethodSchema], study: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the fewest options that resolve to `options` again."""
+    kept: dict[str, Any] = {}
+    for key in sorted(options, key=lambda key: key.count(".")):
+        if resolve(methods, study, kept).get(key) != options[key]:
+            kept[key] = options[key]
+    return kept
+
+
+def parse(option: OptionSchema, value: Any) -> Any:
+    """Convert text or a Python value to the option's type, and check it."""
+    if option["optional"] and (value is None or str(value).lower() in ("auto", "none", "")):
+        return None
+    if not option["many"]:
+        return _parse_one(option, value)
+    items = value.split(",") if isinstance(value, str) else value if isinstance(value, list | tuple) else [value]
+    if not items:
+        raise UserError(f"{option['name']} needs at least one value.")
+    return list(dict.fromkeys(_parse_one(option, item) for item in items))
+
+
+def _take_matching(left: dict[str, Any], keys: list[str]) -> dict[str, Any]:
+    taken: dict[str, Any] = {}
+    for name in list(left):
+        matches = [key for key in keys if key == name or key.endswith(f".{name}")]
+        if len(matches) > 1:
+            raise UserError(f"The option {name!r} could mean {' or '.join(matches)}. Give the longer name.")
+        if matches:
+            if matches[0] in taken:
+                raise UserError(f"The option {matches[0]!r} is given twice.")
+            taken[matches[0]] = left.pop(name)
+    return taken
+
+
+def _parse_one(option: OptionSchema, value: Any) -> Any:
+    name, low, high = option["name"], option["low"], option["high"]
+    if option["type"] == "bool":
+        if str(value).lower() not in _TRUTH:
+            raise UserError(f"{name} must be true or false, not {value!r}.")
+        return _TRUTH[str(value).lower()]
+    if option["type"] in ("str", "method"):
+        if option["choices"] is None:
+            return str(value)
+        choice = str(value).strip().lower()
+        if choice not in option["choices"]:
+            raise unknown(name, value, option["choices"])
+        return choice
+    number = parse_whole(value, name) if option["type"] == "int" else parse_number(value, name)
+    if low is not None and number < low:
+        raise UserError(f"{name} must be at least {low:g}, not {value}.")
+    if high is not None and number > high:
+        raise UserError(f"{name} must be at most {high:g}, not {value}.")
+    return number

@@ -1,0 +1,106 @@
+"""What a user asks for: the same record from the dashboard, the command line and the library."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, fields, replace
+from typing import Any, Self
+
+from faultlens.core.base.errors import UserError, unknown
+from faultlens.core.base.formats import FORMAT, require_readable
+from faultlens.core.base.named_sets import default_eps
+from faultlens.core.base.numbers import parse_number, parse_whole
+
+# Stands in a request for a Python object that was handed to the library, and so cannot be loaded again.
+LIVE = "<Python object>"
+
+# The settings that say which model is meant, and which images. Each group is inherited from a run as a whole.
+MODEL_SETTINGS = ("model",)
+DATA_SETTINGS = ("data",)
+
+# The studies that are commands of their own. The others run as `faultlens study NAME`.
+COMMANDS = ("check", "generate", "select", "harden", "train")
+
+# Options of a study that have a flag of their own.
+OPTION_FLAGS = ("method", "count", "target")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """Each field but `study` and `options` is the flag of that name."""
+
+    study: str
+    options: dict[str, Any] = field(default_factory=dict)
+    model: str = "lenet5"
+    data: str = "fashion-mini"
+    cases: str | None = None
+    split: str = "test"
+    limit: int | None = None
+    norm: str = "linf"
+    eps: float | None = None
+    seconds: float | None = None
+    seed: int = 0
+    device: str = "auto"
+    batch_size: int | None = None
+
+    @property
+    def budget(self) -> float:
+        """The eps that was given, or else the usual one for the data."""
+        return default_eps(self.data, self.norm) if self.eps is None else self.eps
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in SETTINGS}
+
+    def checked(self) -> Self:
+        """Return the request with typed text converted, or say which value is wrong."""
+        norm = _one_of(self.norm, "norm", ("linf", "l2"))
+        return replace(
+            self,
+            split=_one_of(self.split, "split", ("test", "train")),
+            norm=norm,
+            eps=None if self.eps is None else _eps(self.eps, norm),
+            limit=_at_least_one(self.limit, "limit"),
+            batch_size=_at_least_one(self.batch_size, "batch size"),
+            seconds=None if self.seconds is None else _seconds(self.seconds),
+            seed=parse_whole(self.seed, "seed"),
+            device=str(self.device).lower(),
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        return {"format": FORMAT, **asdict(self)}
+
+    @classmethod
+    def from_json(cls, record: Mapping[str, Any], what: str) -> Self:
+        require_readable(record, what)
+        return cls(**{name: record[name] for name in ("study", "options", *SETTINGS) if name in record})
+
+
+SETTINGS = tuple(entry.name for entry in fields(Request) if entry.name not in ("study", "options"))
+
+
+def _one_of(value: object, name: str, choices: tuple[str, ...]) -> str:
+    if str(value).lower() not in choices:
+        raise unknown(name, value, choices)
+    return str(value).lower()
+
+
+def _at_least_one(value: object, name: str) -> int | None:
+    number = None if value is None else parse_whole(value, name)
+    if number is not None and number < 1:
+        raise UserError(f"{name} must be at least 1, not {value}.")
+    return number
+
+
+def _seconds(value: object) -> float:
+    seconds = parse_number(value, "seconds")
+    if seconds <= 0:
+        raise UserError(f"seconds must be above 0, not {value}.")
+    return seconds
+
+
+def _eps(value: object, norm: str) -> float:
+    eps = parse_number(value, "eps")
+    if eps < 0:
+        raise UserError(f"eps cannot be negative ({value}).")
+    if norm == "linf" and eps > 1:
+        raise UserError(f"eps {eps:g} is more than the whole pixel range, 0 to 1. Did you mean {eps:g}/255?")
+    return eps

@@ -1,0 +1,82 @@
+"""Methods described as plain data, so that front ends can list and check options without importing them."""
+
+import inspect
+from collections.abc import Iterable, Sequence
+from dataclasses import Field, fields
+from types import NoneType, UnionType
+from typing import Any, TypedDict, get_args, get_origin, get_type_hints
+
+from faultlens.core.base.errors import unknown
+from faultlens.core.base.method import Method
+
+
+class OptionSchema(TypedDict):
+    name: str
+    type: str  # bool, int, float, str or method
+    many: bool  # a list of that type
+    optional: bool
+    default: Any
+    help: str
+    low: float | None
+    high: float | None
+    choices: list[str] | None
+    kinds: list[str]  # where the methods among `choices` are filed
+
+
+class MethodSchema(TypedDict):
+    kind: str
+    name: str
+    title: str
+    summary: str
+    paper: str
+    options: list[OptionSchema]
+
+
+def describe(classes: Sequence[type[Method]]) -> list[MethodSchema]:
+    """Describe every method. An option that takes a method may take any fitting one of `classes`."""
+    return [
+        MethodSchema(
+            kind=cls.kind,
+            name=cls.name,
+            title=cls.title,
+            summary=" ".join((inspect.getdoc(cls) or "").split("\n\n")[0].split()),
+            paper=cls.paper,
+            options=[_describe_option(field, get_type_hints(cls)[field.name], classes) for field in fields(cls)],
+        )
+        for cls in classes
+    ]
+
+
+def find(methods: Iterable[MethodSchema], kinds: Sequence[str], name: str) -> MethodSchema:
+    """Return the method of one of these kinds that has this name."""
+    by_name = {method["name"]: method for method in methods if method["kind"] in kinds}
+    if name not in by_name:
+        raise unknown(" or ".join(kinds), name, by_name)
+    return by_name[name]
+
+
+def _describe_option(field: Field[Any], hint: Any, classes: Sequence[type[Method]]) -> OptionSchema:
+    optional = isinstance(hint, UnionType)
+    if optional:
+        (hint,) = (member for member in get_args(hint) if member is not NoneType)
+    many = get_origin(hint) is tuple
+    if many:
+        hint = get_args(hint)[0]
+    default: Any = field.default
+    choices, kinds = field.metadata["choices"], []
+    if issubclass(hint, Method):
+        fitting = [cls for cls in classes if issubclass(cls, hint) and (not choices or cls.name in choices)]
+        choices, kinds = choices or [cls.name for cls in fitting], sorted({cls.kind for cls in fitting})
+        default = [method.name for method in default] if many else default.name
+    return OptionSchema(
+        name=field.name,
+        type="method" if kinds else hint.__name__,
+        many=many,
+        optional=optional,
+        default=list(default) if isinstance(default, tuple) else default,
+        help=field.metadata["help"],
+        low=field.metadata["low"],
+        high=field.metadata["high"],
+        choices=list(choices) if choices else None,
+        kinds=kinds,
+    )

@@ -1,0 +1,79 @@
+"""The commands that need the engine."""
+
+import argparse
+import sys
+import textwrap
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tqdm import tqdm
+
+from faultlens.core.base.memory import keep_freed_memory
+from faultlens.core.base.schema import OptionSchema
+from faultlens.core.cli import flags
+from faultlens.core.cli.output import Result, describe
+from faultlens.core.cli.results import named_run
+from faultlens.core.store.workspace import Workspace
+from faultlens.core.studies import api, execute
+from faultlens.core.studies.inputs import Live
+from faultlens.core.studies.offer import catalog
+
+_HEADINGS = {"attack": "Attacks", "selector": "Selection strategies", "trainer": "Trainers", "study": "Studies"}
+
+
+def study(arguments: argparse.Namespace) -> Result:
+    keep_freed_memory()
+    name = arguments.name if arguments.command == "study" else arguments.command
+    with _progress_bar() as show:
+        run = api.study(
+            name,
+            options=flags.options(arguments),
+            workspace=flags.workspace_of(arguments),
+            on_progress=show,
+            **flags.given(arguments),
+        )
+    return describe(run, computed=True)
+
+
+def resume(arguments: argparse.Namespace) -> Result:
+    keep_freed_memory()
+    workspace = Workspace(flags.workspace_of(arguments))
+    with _progress_bar() as show:
+        run = execute.resume(named_run(arguments, workspace), workspace, Live(), show)
+    return describe(run, computed=True)
+
+
+def methods(_: argparse.Namespace) -> Result:
+    offer, lines = catalog(), []
+    for kind, heading in _HEADINGS.items():
+        lines += ["", heading]
+        for method in (method for method in offer["methods"] if method["kind"] == kind):
+            lines += _wrapped(f"  {method['name']}: {method['summary']}", 4)
+            lines += [line for option in method["options"] for line in _wrapped(_option_line(option), 10)]
+    lines += ["", "Built-in models", *(f"  {family}: {', '.join(names)}" for family, names in offer["models"].items())]
+    return Result(dict(offer), lines[1:])
+
+
+def _option_line(option: OptionSchema) -> str:
+    default = option["default"]
+    shown = "auto" if default is None else ",".join(map(str, default)) if option["many"] else str(default).lower()
+    choices = f" ({', '.join(option['choices'])})" if option["choices"] else ""
+    return f"      {option['name']}={shown}  {option['help']}{choices}"
+
+
+def _wrapped(line: str, indent: int) -> list[str]:
+    return textwrap.wrap(line, 110, subsequent_indent=" " * indent)
+
+
+@contextmanager
+def _progress_bar() -> Iterator[execute.OnProgress]:
+    """Show a bar on standard error once the work has taken a moment; seldom, where that is a log file."""
+    layout = "{percentage:3.0f}% |{bar:30}| {elapsed} {desc}"
+    pause = 0.1 if sys.stderr.isatty() else 5.0
+    with tqdm(total=1.0, bar_format=layout, delay=1.0, mininterval=pause, miniters=0, leave=False) as bar:
+
+        def show(fraction: float, stage: str) -> None:
+            bar.set_description_str(stage, refresh=False)
+            bar.update(max(0.0, min(fraction, 0.9999) - bar.n))
+
+        yield show

@@ -1,0 +1,118 @@
+"""The commands and their flags. Values stay text here: the request checks them, as it does the library's."""
+
+import argparse
+import re
+from typing import Any, NoReturn
+
+from faultlens.core.base.errors import UserError, unknown
+from faultlens.core.base.request import OPTION_FLAGS, SETTINGS
+
+_COMMANDS = {
+    "check": "is this model wired to this data correctly?",
+    "generate": "make test cases with an attack",
+    "select": "pick cases from a run",
+    "harden": "make a more robust model",
+    "train": "train a built-in architecture",
+    "study": "run a study, such as the tour",
+    "runs": "list and manage runs",
+    "methods": "list every method and study with its options",
+}
+
+# flag: (placeholder, help); a flag without a placeholder is a switch
+_SUBJECT = {
+    "model": ("NAME", "a built-in model (default lenet5), or the id of a run that made one"),
+    "data": ("NAME", "fashion-mini (default), mnist-mini, or an .npz file"),
+    "device": ("NAME", "auto (default), cpu, cuda, cuda:1 or mps"),
+}
+_WORK = {
+    "split": ("NAME", "test (default) or train"),
+    "limit": ("N", "a seeded sample of N images of that split, spread over the classes"),
+    "norm": ("NAME", "linf (default) or l2"),
+    "eps": ("SIZE", "the budget, for pixels from 0 to 1: 0.03 or 8/255 (default: by data set)"),
+    "seconds": ("S", "a time budget for the search or the training"),
+    "seed": ("N", "for everything random (default 0)"),
+    "batch_size": ("N", "images evaluated at once; changes no result"),
+}
+_ALWAYS = {
+    "workspace": ("DIR", "where runs are kept (default: FAULTLENS_HOME, or your data folder)"),
+    "json": (None, "print the result as one JSON object"),
+}
+_CASES = ("RUN", "cases to train on; they bring their model, data and budget")
+_OWN: dict[str, dict[str, tuple[str | None, str]]] = {
+    "generate": {"method": ("NAME", "pgd (default), fgsm, or another of `faultlens methods`")},
+    "select": {
+        "method": ("NAME", "be-st (default), km-st, deepgini, zol or random"),
+        "count": ("N", "how many to pick (default: a tenth)"),
+    },
+    "harden": {
+        "method": ("NAME", "adversarial (default), retrain or robot"),
+        "cases": _CASES,
+        "target": ("SHARE", "exit with status 1 unless fresh accuracy reaches this, such as 0.6"),
+    },
+    "train": {"method": ("NAME", "standard (default) or adversarial")},
+    "study": {"cases": _CASES},
+}
+_DASHBOARD = {
+    "port": ("N", "the dashboard's port (default: the first free one from 8501)"),
+    "host": ("H", "the address to listen on (default 127.0.0.1: this machine only)"),
+    "no_browser": (None, "do not open a browser"),
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings, allow_abbrev=False)
+        self._negative_number_matcher = re.compile(r"^-[\d.]")  # so that -8/255 is a value, and is refused as one
+
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
+
+
+def parse(words: list[str]) -> argparse.Namespace:
+    if words and not words[0].startswith("-") and words[0] not in _COMMANDS:
+        raise unknown("command", words[0], _COMMANDS)
+    parser = _Parser(
+        prog="faultlens",
+        description="Find the inputs that break an image classifier, and fix it. With no command, opens the dashboard.",
+    )
+    _add(parser, _DASHBOARD | _SUBJECT | _ALWAYS)
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
+    for name, purpose in _COMMANDS.items():
+        command = commands.add_parser(name, help=purpose, description=purpose)
+        if name == "select":
+            command.add_argument("cases", metavar="RUN", help="the run to pick from")
+        elif name == "study":
+            command.add_argument("name", metavar="NAME", help="tour, or another of `faultlens methods`")
+        elif name == "runs":
+            command.add_argument("action", nargs="?", choices=("show", "cancel", "resume", "delete"))
+            command.add_argument("run", nargs="?", metavar="RUN")
+        if name not in ("runs", "methods"):
+            _add(command, _OWN.get(name, {}) | _SUBJECT | _WORK)
+            command.add_argument("--set", action="append", default=[], metavar="NAME=VALUE", help="an option; repeatable")
+        _add(command, _ALWAYS)
+    return parser.parse_args(words)
+
+
+def given(arguments: argparse.Namespace, names: tuple[str, ...] = (*SETTINGS, *OPTION_FLAGS)) -> dict[str, Any]:
+    return {name: getattr(arguments, name) for name in names if hasattr(arguments, name)}
+
+
+def options(arguments: argparse.Namespace) -> dict[str, str]:
+    pairs = {}
+    for pair in arguments.set:
+        name, equals, value = pair.partition("=")
+        if not equals or not name:
+            raise UserError(f"--set takes NAME=VALUE, such as steps=40, not {pair!r}.")
+        pairs[name.strip()] = value
+    return pairs
+
+
+def workspace_of(arguments: argparse.Namespace) -> str | None:
+    return getattr(arguments, "workspace", None)
+
+
+def _add(parser: argparse.ArgumentParser, flags: dict[str, Any]) -> None:
+    # A flag that is not given leaves no trace, so one given before the command is not overwritten by a default.
+    for name, (placeholder, text) in flags.items():
+        kind: dict[str, Any] = {"metavar": placeholder} if placeholder else {"action": "store_true"}
+        parser.add_argument(f"--{name.replace('_', '-')}", default=argparse.SUPPRESS, help=text, **kind)

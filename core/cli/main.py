@@ -1,0 +1,57 @@
+"""The `faultlens` command: dispatch and exit status."""
+
+import json
+import sys
+import traceback
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+
+from faultlens.core.base.errors import UserError, brief
+from faultlens.core.cli.flags import parse
+from faultlens.core.cli.output import Result, printable
+
+DONE, GATE_FAILED, BAD_INPUT, OUR_FAULT, INTERRUPTED = 0, 1, 2, 3, 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    try:
+        result = _dispatch(words)
+    except UserError as error:
+        return _fail(str(error), BAD_INPUT, words)
+    except KeyboardInterrupt:
+        return _fail("Interrupted. What was finished is kept: see `faultlens runs`.", INTERRUPTED, words)
+    except Exception as error:
+        traceback.print_exc()
+        return _fail(f"This is a fault in faultlens, not in your input. {brief(error)}", OUR_FAULT, words)
+    if result is None:
+        return DONE
+    print(json.dumps(result.record) if "--json" in words else printable("\n".join(result.lines)))
+    if result.computed and result.record["status"] == "cancelled":
+        return INTERRUPTED
+    return GATE_FAILED if result.computed and not result.record.get("gate", {}).get("passed", True) else DONE
+
+
+def _dispatch(words: list[str]) -> Result | None:
+    """Run the command. Each imports what it needs only now, so that `--help` and `runs` never wait for torch."""
+    arguments = parse(words)
+    if arguments.command is None:
+        from faultlens.core.cli.launch import launch
+
+        launch(arguments)
+        return None
+    with redirect_stdout(sys.stderr):  # whatever a model prints must not land in the result
+        if arguments.command == "runs" and arguments.action != "resume":
+            from faultlens.core.cli.results import manage_runs
+
+            return manage_runs(arguments)
+        from faultlens.core.cli import compute
+
+        return {"runs": compute.resume, "methods": compute.methods}.get(arguments.command, compute.study)(arguments)
+
+
+def _fail(message: str, status: int, words: list[str]) -> int:
+    print(printable(f"faultlens: {' '.join(message.splitlines())}"), file=sys.stderr)
+    if "--json" in words:
+        print(json.dumps({"error": message}))
+    return status

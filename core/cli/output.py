@@ -1,0 +1,53 @@
+"""Results as text for a terminal."""
+
+import re
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from faultlens.core.reports.sentences import MEASURES, counts, findings, interval, percent, rate_text
+from faultlens.core.store.run import Run
+
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+_RATES = {"clean": "Clean accuracy", "broken": "Broken"}
+_NUMBERS = {"cases": "Cases stored", "lost_to_rounding": "Lost to rounding", "untested": "Untested"}
+
+
+@dataclass(frozen=True)
+class Result:
+    record: dict[str, Any]  # for --json
+    lines: list[str]
+    computed: bool = False  # by this command, so that its gate sets the exit status
+
+
+def printable(text: str) -> str:
+    """Return text that cannot steer the terminal, in characters that it can show."""
+    encoding = sys.stdout.encoding or "utf-8"
+    if not encoding.lower().startswith("utf"):
+        text = text.replace("∞", "inf").replace("–", "-")
+    return _CONTROL.sub("?", text).encode(encoding, "replace").decode(encoding)
+
+
+def columns(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in rows]
+
+
+def describe(run: Run, *, computed: bool = False) -> Result:
+    summary = run.summary
+    blocks = [findings(run) or [f"This run's status is {summary['status']}. {summary.get('cause', '')}".strip()]]
+    if "after" in summary:
+        rows = [("Accuracy", "Before", "", "95% interval", "After", "", "95% interval")]
+        for measure, title in MEASURES.items():
+            pair = summary["before"][measure], summary["after"][measure]
+            rows.append((title, *(show(value) for value in pair for show in (percent, counts, interval))))  # type: ignore[arg-type]
+        blocks.append(columns(rows))
+    facts = [(title, rate_text(summary[key])) for key, title in _RATES.items() if key in summary]
+    facts += [(title, f"{summary[key]:,}") for key, title in _NUMBERS.items() if summary.get(key)]
+    if "classes" in summary:
+        names = [f"{index} {name}" for index, name in enumerate(summary["classes"])]
+        facts.append(("Classes", ", ".join(names[:12]) + (f", ... ({len(names):,} in all)" if len(names) > 12 else "")))
+    facts += [(key.title(), summary[key]) for key in ("weights", "run", "folder") if key in summary]
+    blocks += [columns(facts), [f"Warning: {warning}" for warning in summary["warnings"]]]
+    return Result(summary, [line for block in blocks if block for line in ("", *block)][1:], computed)

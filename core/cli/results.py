@@ -1,0 +1,41 @@
+"""`faultlens runs`: commands on stored runs that need no engine."""
+
+import argparse
+
+from faultlens.core.base.errors import UserError
+from faultlens.core.cli.flags import workspace_of
+from faultlens.core.cli.output import Result, columns, describe
+from faultlens.core.store.run import Run
+from faultlens.core.store.workspace import Workspace
+
+
+def manage_runs(arguments: argparse.Namespace) -> Result:
+    workspace = Workspace(workspace_of(arguments))
+    if arguments.action is None:
+        return _listing(workspace)
+    run = named_run(arguments, workspace)
+    if arguments.action == "cancel":
+        workspace.cancel(run)
+        return Result({"run": run.id, "status": run.status}, [f"Asked {run.id} to stop. What it has found is kept."])
+    if arguments.action == "delete":
+        workspace.delete(run)
+        return Result({"run": run.id, "deleted": True}, [f"Deleted {run.id}."])
+    return describe(run)
+
+
+def named_run(arguments: argparse.Namespace, workspace: Workspace) -> Run:
+    if arguments.run is None:
+        raise UserError(f"`faultlens runs {arguments.action}` needs a run's id. `faultlens runs` lists them.")
+    return workspace.find(arguments.run)
+
+
+def _listing(workspace: Workspace) -> Result:
+    records, rows = [], [("Run", "Status", "Took", "Model", "Data")]
+    for run in workspace.runs():
+        state = run.state
+        records.append({"run": run.id, "status": state.status, "study": run.study, "folder": str(run.folder)})
+        status = f"running {state.progress:.0%}" if state.status == "running" else state.status
+        subject = (run.request.model, run.request.data) if run.study else ("unreadable", "")
+        rows.append((run.id, status, f"{state.seconds:.0f} s", *subject))
+    empty = [f"No runs yet in {workspace.root}. Try `faultlens study tour`."]
+    return Result({"runs": records}, columns(rows) if records else empty)

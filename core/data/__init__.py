@@ -1,0 +1,1 @@
+"""Readers that turn a name, a file or live arrays into Samples."""

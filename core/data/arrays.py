@@ -1,0 +1,100 @@
+"""Images and labels that arrive as arrays: from an `.npz` file, or live."""
+
+import hashlib
+from collections.abc import Mapping
+from typing import Any, BinaryIO
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from faultlens.core.base.errors import UserError, brief
+from faultlens.core.engine.data import Data
+from faultlens.core.engine.samples import InMemory, Samples
+
+_ROUNDING = 1e-5  # how far outside [0, 1] float arithmetic may have left a pixel
+_MOST_CLASSES = 100_000
+
+
+def read_npz(file: BinaryIO, name: str) -> Data:
+    try:
+        with np.load(file, allow_pickle=False) as stored:
+            arrays = {key.lower(): stored[key] for key in stored.files}
+    except Exception as error:
+        raise UserError(f"{name} is not an .npz file of plain arrays. {brief(error)}") from error
+    return from_arrays(arrays, name)
+
+
+def from_arrays(arrays: Mapping[str, Any], name: str) -> Data:
+    """Read `x_train`, `y_train`, `x_test` and `y_test`, or `x` and `y`."""
+    splits: dict[str, Samples] = {}
+    digest = hashlib.sha256()
+    for split, suffix in (("test", ""), ("test", "_test"), ("train", "_train")):
+        if f"x{suffix}" not in arrays:
+            continue
+        what = f"x{suffix} of {name}" if len(arrays) > 2 else name
+        if f"y{suffix}" not in arrays:
+            raise UserError(f"{name} has x{suffix} but no labels y{suffix}.")
+        pixels, labels = as_pixels(arrays[f"x{suffix}"], what), as_labels(arrays[f"y{suffix}"], what)
+        if len(pixels) != len(labels):
+            raise UserError(f"{what} has {len(pixels):,} images but {len(labels):,} labels.")
+        splits[split] = Samples.of(InMemory(pixels), labels, split)
+        digest.update(pixels.numpy().data)
+        digest.update(labels.numpy().data)
+    if not splits:
+        raise UserError(f"{name} needs x_train, y_train, x_test and y_test, or x and y. It has: {', '.join(arrays)}.")
+    if len({samples.shape for samples in splits.values()}) > 1:
+        raise UserError(f"The training and test images of {name} differ in shape.")
+    count = max(2, 1 + max(int(samples.labels.max()) for samples in splits.values()))
+    test = splits.pop("test") if "test" in splits else splits.pop("train")
+    classes = tuple(map(str, range(count)))
+    return Data(name=name, test=test, train=splits.get("train"), classes=classes, fingerprint=digest.hexdigest())
+
+
+def as_pixels(images: Any, what: str) -> Tensor:
+    """Return images [N, C, H, W], as uint8 or as floats in [0, 1]. Values outside the range are never clipped."""
+    array = _channels_first(_as_array(images), what)
+    if array.dtype.kind not in "buif":
+        raise UserError(f"{what} must hold numbers, not {array.dtype}.")
+    low, high = float(array.min()), float(array.max())
+    if array.dtype.kind in "ui" and low >= 0 and high <= 255:
+        return torch.from_numpy(np.array(array, dtype=np.uint8, order="C"))
+    if not np.isfinite([low, high]).all():
+        raise UserError(f"{what} holds NaN or infinite values.")
+    if low < -_ROUNDING or high > 1 + _ROUNDING:
+        raise UserError(f"{what} runs from {low:.3g} to {high:.3g}. Give plain pixels: uint8, or floats from 0 to 1.")
+    return torch.from_numpy(np.array(array, dtype=np.float32, order="C")).clamp_(0, 1)
+
+
+def as_labels(labels: Any, what: str) -> Tensor:
+    """Return class indices [N], also from a column of them or from one-hot rows."""
+    array = _as_array(labels)
+    if array.ndim == 2 and array.shape[1] == 1:
+        array = array[:, 0]
+    elif array.ndim == 2 and np.isin(array, (0, 1)).all() and (array.sum(1) == 1).all():
+        array = array.argmax(1)
+    numeric = array.ndim == 1 and array.dtype.kind in "buif"
+    if not numeric or not ((array >= 0) & (array < _MOST_CLASSES) & (array == np.floor(array.astype(float)))).all():
+        raise UserError(f"The labels for {what} must be class indices 0, 1, 2, ..., one for each image.")
+    return torch.from_numpy(array.astype(np.int64))
+
+
+def _as_array(values: Any) -> NDArray[Any]:
+    if isinstance(values, Tensor):
+        values = values.detach().cpu()
+        return (values.float() if values.is_floating_point() else values).numpy()  # type: ignore[no-any-return]
+    try:
+        return np.asarray(values)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise UserError(f"The data does not form an array. Are all images of one size? {brief(error)}") from error
+
+
+def _channels_first(array: NDArray[Any], what: str) -> NDArray[Any]:
+    if array.ndim not in (3, 4) or array.size == 0:
+        raise UserError(f"{what} must be images [N, C, H, W], [N, H, W, C] or [N, H, W], not {list(array.shape)}.")
+    if array.ndim == 3:
+        return array[:, None]
+    first, last = array.shape[1], array.shape[3]
+    channels_last = first not in (1, 3) and (last in (1, 3) or last < first)
+    return array.transpose(0, 3, 1, 2) if channels_last else array

@@ -1,0 +1,1 @@
+"""The types that methods work with, and the driver that judges their output."""

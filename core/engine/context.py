@@ -1,0 +1,101 @@
+"""How to run, never what to compute: device, randomness, time, progress and warnings."""
+
+import hashlib
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from faultlens.core.base.errors import BudgetSpent, Cancelled
+
+
+@dataclass
+class Journal:
+    """What a run has to say while it works, and who listens. All contexts of a run share one."""
+
+    on_progress: Callable[[float, str], None] = lambda fraction, stage: None
+    on_table: Callable[[str, pd.DataFrame], None] = lambda name, table: None
+    is_cancelled: Callable[[], bool] = lambda: False
+    rows: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
+    conditions: dict[str, bool | Tensor] = field(default_factory=dict)
+
+    @property
+    def warnings(self) -> list[str]:
+        return [sentence for sentence, holds in self.conditions.items() if holds]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Context:
+    device: torch.device = field(default_factory=lambda: torch.device("cpu"))
+    seed: int = 0
+    batch_size: int = 256
+    journal: Journal = field(default_factory=Journal)
+    deadline: float | None = None  # on the clock of time.monotonic
+    images: Sequence[str] = ()  # ids of the batch in hand
+    stage: str = ""
+    span: tuple[float, float] = (0.0, 1.0)  # the part of the run's progress bar that this work fills
+
+    def child(self, *key: str | int) -> Self:
+        """Return a context with its own random streams."""
+        return replace(self, seed=self.derive(*key))
+
+    def for_images(self, ids: Sequence[str]) -> Self:
+        return replace(self, images=ids)
+
+    def phase(self, start: float, end: float, stage: str | None = None) -> Self:
+        """Return the context for the work from `start` to `end`, as shares of this context's work."""
+        low, high = self.span
+        return replace(self, span=(low + start * (high - low), low + end * (high - low)), stage=stage or self.stage)
+
+    def quiet(self) -> Self:
+        """Return a context for a side task, which leaves the progress bar alone."""
+        return replace(self, journal=replace(self.journal, on_progress=lambda fraction, stage: None))
+
+    def within(self, seconds: float | None) -> Self:
+        """Return a context whose time budget starts now. None lifts any budget."""
+        return replace(self, deadline=None if seconds is None else time.monotonic() + seconds)
+
+    @property
+    def seconds_left(self) -> float | None:
+        return None if self.deadline is None else self.deadline - time.monotonic()
+
+    def derive(self, *key: str | int) -> int:
+        return int.from_bytes(hashlib.blake2b(repr((self.seed, key)).encode(), digest_size=7).digest())
+
+    def rng(self, *key: str | int) -> torch.Generator:
+        """Return the stream for `key`. It lives on the CPU, so a seed means the same on every device."""
+        return torch.Generator().manual_seed(self.derive(*key))
+
+    def noise(self, draw: Callable[..., Tensor], shape: Sequence[int], *key: str | int) -> Tensor:
+        """Return `draw` (torch.rand or torch.randn) of `shape` [N, ...], on the device.
+
+        Where the batch's images are known, each has its own stream, so that batch size and order change nothing.
+        """
+        if not self.images:
+            return draw(tuple(shape), generator=self.rng(*key)).to(self.device)
+        rows = [draw(tuple(shape[1:]), generator=self.rng(image, *key)) for image in self.images]
+        return torch.stack(rows).to(self.device)
+
+    def check(self) -> None:
+        """Raise if the work should stop. Every long loop calls this."""
+        if self.journal.is_cancelled():
+            raise Cancelled
+        if self.deadline is not None and time.monotonic() > self.deadline:
+            raise BudgetSpent
+
+    def progress(self, done: float, total: float) -> None:
+        low, high = self.span
+        self.journal.on_progress(low + (high - low) * min(done / total if total else 1.0, 1.0), self.stage)
+
+    def warn(self, sentence: str, when: bool | Tensor = True) -> None:
+        """Add a warning to the result. A tensor as `when` is read only at the end, so the device never waits."""
+        self.journal.conditions[sentence] = when | self.journal.conditions.get(sentence, False)
+
+    def record(self, table: str, *rows: dict[str, Any]) -> None:
+        """Add rows to one of the run's tables, where a page can see them at once."""
+        self.journal.rows.setdefault(table, []).extend(rows)
+        self.journal.on_table(table, pd.DataFrame(self.journal.rows[table]))

@@ -1,0 +1,64 @@
+"""Losses of logits [N, K] against labels [N], per image, and their gradients with respect to the pixels."""
+
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from faultlens.core.engine.context import Context
+
+Loss = Callable[[Tensor, Tensor], Tensor]
+Model = Callable[[Tensor], Tensor]
+
+NAN_GRADIENTS = (
+    "Some of the model's gradients were NaN or infinite and were treated as zero, "
+    "so gradient attacks may have missed failures."
+)
+
+
+def log_odds(logits: Tensor, y: Tensor) -> Tensor:
+    """Return log((1 - p_y) / p_y), which attacks climb in place of the cross-entropy.
+
+    The cross-entropy is softplus of this, so both gradients point the same way. But that of the cross-entropy
+    rounds to zero when the model is confident, which stalls an attack and makes the model look robust.
+    """
+    return _rivals(logits, y).logsumexp(1) - _own(logits, y)
+
+
+def cross_entropy(logits: Tensor, y: Tensor) -> Tensor:
+    """Return logsumexp(z) - z_y, never clamped, and accurate also where it is tiny."""
+    return F.softplus(log_odds(logits, y))
+
+
+def margin(logits: Tensor, y: Tensor) -> Tensor:
+    """Return how far the best wrong class is ahead of the true one."""
+    return _rivals(logits, y).amax(1) - _own(logits, y)
+
+
+def firmly_wrong(logits: Tensor, y: Tensor) -> Tensor:
+    """Say where the answer is wrong by more than another batch size, layout or device could change."""
+    return margin(logits, y) > 1e-4 * logits.nan_to_num(0, 0, 0).abs().amax(1)
+
+
+def input_gradient(model: Model, x: Tensor, y: Tensor, ctx: Context, loss: Loss = log_odds) -> tuple[Tensor, Tensor]:
+    """Return the logits at `x` and the finite gradient of each image's own loss. Weights collect no gradient."""
+    with torch.enable_grad():
+        x = x.detach().requires_grad_()
+        logits = model(x)
+        gradient = None
+        if logits.requires_grad:
+            # Summed, so that an image's gradient does not depend on the size of its batch.
+            (gradient,) = torch.autograd.grad(loss(logits, y).sum(), x, allow_unused=True)
+    if gradient is None:
+        return logits.detach(), torch.zeros_like(x)
+    ctx.warn(NAN_GRADIENTS, when=~gradient.sum().isfinite())
+    return logits.detach(), gradient.nan_to_num(0, 0, 0)
+
+
+def _own(logits: Tensor, y: Tensor) -> Tensor:
+    return logits.gather(1, y[:, None])[:, 0]
+
+
+def _rivals(logits: Tensor, y: Tensor) -> Tensor:
+    return logits.scatter(1, y[:, None], -torch.inf)

@@ -1,0 +1,124 @@
+"""Labelled images at the model's size, read a batch at a time."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Protocol, Self
+
+import torch
+from torch import Tensor
+
+from faultlens.core.engine.threat import to_bytes, to_unit
+
+
+class Source(Protocol):
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Channels, height and width."""
+
+    def read(self, rows: Tensor) -> Tensor:
+        """Return these images [N, C, H, W] on the CPU: uint8, or float in [0, 1]."""
+
+
+@dataclass(frozen=True)
+class InMemory:
+    pixels: Tensor
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.pixels.shape[1:])
+
+    def read(self, rows: Tensor) -> Tensor:
+        return self.pixels.index_select(0, rows)
+
+
+class Batch(NamedTuple):
+    x: Tensor  # float [N, C, H, W] in [0, 1], on the device
+    y: Tensor  # [N], on the device
+    places: Tensor  # [N], positions in the Samples, on the CPU
+    ids: list[str]
+
+
+@dataclass(frozen=True)
+class Samples:
+    """A read-only choice of rows from a source."""
+
+    source: Source
+    rows: Tensor
+    labels: Tensor
+    ids: tuple[str, ...]
+
+    @classmethod
+    def of(cls, source: Source, labels: Tensor, prefix: str) -> Self:
+        """Take all of `source`, naming each image by its position."""
+        count = len(labels)
+        return cls(source, torch.arange(count), labels, tuple(f"{prefix}/{row}" for row in range(count)))
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __add__(self, other: "Samples") -> "Samples":
+        labels = torch.cat([self.labels, other.labels])
+        return Samples(_Joined(self, other), torch.arange(len(labels)), labels, self.ids + other.ids)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.source.shape
+
+    def take(self, places: Tensor) -> Self:
+        """Return the images at these positions, or those under a mask."""
+        if places.dtype == torch.bool:
+            places = places.nonzero()[:, 0]
+        ids = tuple(self.ids[place] for place in places.tolist())
+        return replace(self, rows=self.rows[places], labels=self.labels[places], ids=ids)
+
+    def split(self, count: int, rng: torch.Generator) -> tuple[Self, Self]:
+        """Return a random `count` images in which every class has its share, and the rest, both in order."""
+        shuffled = torch.randperm(len(self), generator=rng)
+        grouped = shuffled[self.labels[shuffled].argsort(stable=True)]
+        # Evenly spaced picks from the images sorted by class, from a random offset: each image is equally likely.
+        offset = int(torch.randint(max(len(self), 1), (), generator=rng))
+        count = min(count, len(self))
+        chosen = torch.zeros(len(self), dtype=torch.bool)
+        chosen[grouped[(torch.arange(count) * len(self) + offset) // max(count, 1)]] = True
+        return self.take(chosen), self.take(~chosen)
+
+    def load(self, places: Tensor, device: torch.device) -> Batch:
+        x = _as_unit(self.source.read(self.rows[places]).to(device))
+        return Batch(x, self.labels[places].to(device), places, [self.ids[place] for place in places.tolist()])
+
+    def batches(self, size: int, device: torch.device, order: Tensor | None = None) -> Iterator[Batch]:
+        order = torch.arange(len(self)) if order is None else order
+        for start in range(0, len(order), size):
+            yield self.load(order[start : start + size], device)
+
+    def digests(self) -> list[bytes]:
+        """Return a hash of each image's 8-bit pixels, by which the same image is known in another set."""
+        found: list[bytes] = []
+        for start in range(0, len(self), 64):
+            pixels = self.source.read(self.rows[start : start + 64])
+            pixels = pixels if pixels.dtype == torch.uint8 else to_bytes(pixels)
+            found += [hashlib.sha1(image.tobytes(), usedforsecurity=False).digest() for image in pixels.numpy()]
+        return found
+
+
+@dataclass(frozen=True)
+class _Joined:
+    first: Samples
+    second: Samples
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.first.shape
+
+    def read(self, rows: Tensor) -> Tensor:
+        images = torch.empty(len(rows), *self.shape)
+        early = rows < len(self.first)
+        for part, mask, offset in ((self.first, early, 0), (self.second, ~early, len(self.first))):
+            if mask.any():
+                images[mask] = _as_unit(part.source.read(part.rows[rows[mask] - offset]))
+        return images
+
+
+def _as_unit(pixels: Tensor) -> Tensor:
+    return to_unit(pixels) if pixels.dtype == torch.uint8 else pixels

@@ -1,0 +1,27 @@
+"""Quick probes for a model that is wired wrongly, whose figures would mislead."""
+
+import torch
+
+from faultlens.core.base.rates import Rate
+from faultlens.core.engine.classifier import Classifier
+from faultlens.core.engine.context import Context
+from faultlens.core.engine.losses import input_gradient
+from faultlens.core.engine.samples import Samples
+
+NO_GRADIENTS = (
+    "The model gives no usable gradients, as happens when it is quantised, rounds its input or detaches it. "
+    "Gradient attacks do not apply to it: what they leave unbroken is not shown to be robust."
+)
+
+
+def has_gradients(model: Classifier, samples: Samples, ctx: Context) -> bool:
+    """Say whether most of a few images have a gradient that is not zero."""
+    batch = samples.load(torch.arange(min(len(samples), ctx.batch_size, 16)), ctx.device)
+    _, gradient = input_gradient(model, batch.x, batch.y, ctx)
+    return bool(gradient.flatten(1).any(1).float().mean() > 0.5)
+
+
+def near_chance(clean: Rate, samples: Samples) -> bool:
+    """Say whether the model does little better than one that always gives the commonest class."""
+    guess = int(samples.labels.bincount().max()) / len(samples)
+    return guess < 1 and clean["count"] / clean["total"] < guess + 0.1 * (1 - guess)

@@ -1,0 +1,89 @@
+"""The perturbation budget, and all geometry that depends on its norm."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from faultlens.core.engine.context import Context
+
+LEVELS = 255
+
+
+def per_image(values: Tensor) -> Tensor:
+    """Reshape [N] so that it scales or masks images [N, C, H, W]."""
+    return values.view(-1, 1, 1, 1)
+
+
+def to_bytes(x: Tensor) -> Tensor:
+    return (x * LEVELS).round().to(torch.uint8)
+
+
+def to_unit(pixels: Tensor) -> Tensor:
+    return pixels.float() / LEVELS
+
+
+@dataclass(frozen=True)
+class Threat:
+    """The images within `eps` of their seed in `norm`, with pixels in [0, 1]. Tensors are [N, C, H, W]."""
+
+    norm: str  # linf or l2
+    eps: float
+
+    def size(self, delta: Tensor) -> Tensor:
+        """Return the length [N] of each change."""
+        flat = delta.flatten(1)
+        return flat.abs().amax(1) if self.norm == "linf" else flat.square().sum(1).sqrt()
+
+    def direction(self, gradient: Tensor) -> Tensor:
+        """Return the step of length 1 that gains most along `gradient`, or no step where it is zero."""
+        if self.norm == "linf":
+            return gradient.sign()
+        # Scaled first, because the squares of a tiny gradient would round to zero.
+        scaled = gradient / per_image(gradient.flatten(1).abs().amax(1)).clamp_min(1e-37)
+        return scaled / per_image(self.size(scaled)).clamp_min(1e-12)
+
+    def project(self, x: Tensor, around: Tensor) -> Tensor:
+        """Move `x` into the ball, then into the pixel range."""
+        if self.norm == "linf":
+            return x.clamp(around - self.eps, around + self.eps).clamp_(0, 1)
+        delta = x - around
+        shrink = (self.eps / self.size(delta).clamp_min(1e-12)).clamp_max(1)
+        return (around + delta * per_image(shrink)).clamp_(0, 1)
+
+    def step(self, x: Tensor, gradient: Tensor, length: float, around: Tensor) -> Tensor:
+        """Take one projected step up the gradient."""
+        return self.project(x.detach().add(self.direction(gradient), alpha=length), around)
+
+    def random_start(self, x: Tensor, ctx: Context) -> Tensor:
+        """Return a uniform point of each image's ball, clipped to the pixel range."""
+        if self.norm == "linf":
+            return self.project(x + self.eps * (2 * ctx.noise(torch.rand, x.shape, "start") - 1), x)
+        radius = self.eps * ctx.noise(torch.rand, (len(x), 1, 1, 1), "radius") ** (1 / math.prod(x.shape[1:]))
+        return self.project(x + radius * self.direction(ctx.noise(torch.randn, x.shape, "start")), x)
+
+    def quantize(self, x: Tensor, around: Tensor) -> Tensor:
+        """Return the 8-bit image near `x` that is still within the ball of the 8-bit image `around`.
+
+        Plain rounding can leave the ball, and rounding every pixel towards the seed wastes much of an L2 budget,
+        so just enough pixels are rounded towards the seed.
+        """
+        wanted = ((self.project(x, around) - around) * LEVELS).flatten(1)
+        change = wanted.round()
+        radius = self.eps * LEVELS + 1e-9  # 8/255 must allow 8 levels
+        if self.norm == "linf":
+            change = change.clamp(-math.floor(radius), math.floor(radius))
+        else:
+            change = _shrink_to(change, wanted, math.floor(radius**2))
+        return ((around * LEVELS).round() + change.view(x.shape)) / LEVELS
+
+
+def _shrink_to(change: Tensor, wanted: Tensor, squared_radius: int) -> Tensor:
+    """Move entries of `change` [N, d] one level towards zero, the most over-rounded first, until it fits."""
+    levels = change.abs().long()
+    excess = levels.square().sum(1, keepdim=True) - squared_radius
+    order = (change.abs() - wanted.abs()).argsort(dim=1, descending=True, stable=True)
+    saving = (2 * levels - 1).clamp_min(0).gather(1, order)
+    needed = saving.cumsum(1) - saving < excess
+    return change - change.sign() * torch.zeros_like(needed).scatter(1, order, needed)

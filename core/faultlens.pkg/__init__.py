@@ -1,0 +1,36 @@
+"""Find the inputs that break a PyTorch image classifier, see them, and fix the model.
+
+The names in `__all__` are the whole public library. They load on first use, so that `import faultlens` is instant.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+__all__ = [
+    "Run",
+    "UserError",
+    "check",
+    "generate",
+    "harden",
+    "methods",
+    "open_run",
+    "runs",
+    "select",
+    "study",
+    "train",
+]
+
+if TYPE_CHECKING:
+    from faultlens.core.base.errors import UserError
+    from faultlens.core.store.run import Run
+    from faultlens.core.studies.api import check, generate, harden, methods, open_run, runs, select, study, train
+else:
+    _HOMES = {"UserError": "faultlens.core.base.errors", "Run": "faultlens.core.store.run"}
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'faultlens' has no attribute {name!r}")
+        return getattr(import_module(_HOMES.get(name, "faultlens.core.studies.api")), name)
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,0 +1,1 @@
+"""Measures of cases and of models."""

@@ -1,0 +1,38 @@
+"""Structural similarity (Wang et al., 2004), batched. It agrees with scikit-image, which takes one pair at a time."""
+
+import torch
+from torch import Tensor
+
+_C1, _C2 = 0.01**2, 0.03**2
+
+
+def window_size(height: int, width: int) -> int | None:
+    """Return 7, or the largest odd window that fits a smaller image; None if not even 3 does."""
+    side = min(7, height, width)
+    return side - (1 - side % 2) if side >= 3 else None
+
+
+def ssim(x: Tensor, y: Tensor) -> Tensor:
+    """Return the SSIM [N] of images [N, C, H, W] in [0, 1]: uniform window, mean over channels. NaN if too small."""
+    window = window_size(*x.shape[2:])
+    if window is None:
+        return torch.full((len(x),), torch.nan, device=x.device)
+    down, across = _averager(x.shape[2], window, x.device), _averager(x.shape[3], window, x.device).T
+    # Centred, and in terms of sum and difference: fewer filters, and less cancellation in float32.
+    total, gap = x + y - 1, x - y
+    mean_total, mean_gap, square_total, square_gap = (
+        down @ (term @ across) for term in (total, gap, total.square(), gap.square())
+    )
+    unbiased = window**2 / (window**2 - 1)
+    var_total = unbiased * (square_total - mean_total.square())
+    var_gap = unbiased * (square_gap - mean_gap.square())
+    light_total, light_gap = (mean_total + 1).square(), mean_gap.square()
+    luminance = (light_total - light_gap + 2 * _C1) / (light_total + light_gap + 2 * _C1)
+    structure = (var_total - var_gap + 2 * _C2) / (var_total + var_gap + 2 * _C2)
+    return (luminance * structure).mean((1, 2, 3))
+
+
+def _averager(size: int, window: int, device: torch.device) -> Tensor:
+    """Return the matrix whose rows average each whole window along one axis."""
+    offset = torch.arange(size, device=device) - torch.arange(size - window + 1, device=device)[:, None]
+    return ((offset >= 0) & (offset < window)).float() / window

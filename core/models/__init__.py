@@ -1,0 +1,1 @@
+"""Built-in networks, and the loading of any model as a Classifier."""

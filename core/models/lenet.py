@@ -1,0 +1,27 @@
+"""The three LeNets, with 5x5 kernels, padding 2 and ReLU."""
+
+from collections import OrderedDict
+
+from torch import nn
+
+_SHAPES = {"lenet1": ((4, 12), ()), "lenet4": ((6, 16), (84,)), "lenet5": ((6, 16), (120, 84))}
+NAMES = tuple(_SHAPES)
+
+
+def build(name: str, shape: tuple[int, ...], classes: int) -> nn.Module:
+    filters, units = _SHAPES[name]
+    inputs, height, width = shape
+    layers: OrderedDict[str, nn.Module] = OrderedDict()
+    for number, outputs in enumerate(filters, start=1):
+        layers[f"conv{number}"] = nn.Conv2d(inputs, outputs, 5, padding=2)
+        layers[f"relu{number}"] = nn.ReLU(inplace=True)
+        layers[f"pool{number}"] = nn.MaxPool2d(2)
+        inputs, height, width = outputs, height // 2, width // 2
+    layers["flatten"] = nn.Flatten()
+    inputs *= height * width
+    for number, outputs in enumerate(units, start=len(filters) + 1):
+        layers[f"dense{number}"] = nn.Linear(inputs, outputs)
+        layers[f"relu{number}"] = nn.ReLU(inplace=True)
+        inputs = outputs
+    layers["logits"] = nn.Linear(inputs, classes)
+    return nn.Sequential(layers)

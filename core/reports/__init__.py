@@ -1,0 +1,1 @@
+"""Stored results as sentences, charts and pictures. Nothing here imports torch."""

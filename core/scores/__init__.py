@@ -1,0 +1,1 @@
+"""Scores that say how suspicious or valuable each case is."""

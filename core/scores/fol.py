@@ -1,0 +1,26 @@
+"""RobOT's zero-order and first-order loss (section III-C, equations 4 to 7)."""
+
+from torch import Tensor
+
+from faultlens.core.engine.context import Context
+from faultlens.core.engine.losses import Model, cross_entropy, input_gradient
+from faultlens.core.engine.threat import Threat
+
+
+def loss_scores(model: Model, x: Tensor, seeds: Tensor, y: Tensor, threat: Threat, ctx: Context) -> dict[str, Tensor]:
+    """Return three scores [N] of the cases `x`, with g the gradient of the loss there and δ = x - seeds.
+
+    - `zol`: the loss itself.
+    - `fol`: how much loss a linear model says is still to be gained within the ball. Under L∞ it is
+      ε‖g‖₁ - ⟨δ, g⟩; otherwise ε‖g‖₂, as the paper prints it.
+    - `fol_exact`: the same under L∞; otherwise ε‖g‖₂ - ⟨δ, g⟩, with the term that the paper drops.
+    """
+    logits, gradient = input_gradient(model, x, y, ctx, cross_entropy)
+    g, delta = gradient.flatten(1), (x - seeds).flatten(1)
+    if threat.norm == "linf":
+        # Pixel by pixel, because the two sums nearly cancel once an attack has converged.
+        fol = exact = (threat.eps * g.abs() - delta * g).sum(1).clamp_min(0)
+    else:
+        fol = threat.eps * g.norm(dim=1)
+        exact = (fol - (delta * g).sum(1)).clamp_min(0)
+    return {"zol": cross_entropy(logits, y), "fol": fol, "fol_exact": exact}

@@ -1,0 +1,1 @@
+"""Strategies that pick cases from a pool by their scores."""

@@ -1,0 +1,115 @@
+"""Test cases on disk, in shards: 8-bit images with their seeds, and a table with a row for each."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+from safetensors import safe_open
+from safetensors.numpy import save
+
+from faultlens.core.base.formats import FORMAT, require_readable
+from faultlens.core.store import files
+
+Pixels = NDArray[np.uint8]  # [N, C, H, W]
+
+_SHARD_BYTES = 16 << 20
+_OPEN_SHARDS = 64
+
+
+class CaseSet:
+    """The complete shards of a folder, as they were when first read."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._handles: dict[int, Any] = {}
+
+    @cached_property
+    def about(self) -> dict[str, Any]:
+        """What the cases were made from: model, data, split, classes, image shape and threat."""
+        record = files.read_json(self.folder / "about.json")
+        require_readable(record, str(self.folder))
+        return record
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """One row per case. A row's position is what `images` and `seeds` take."""
+        return pd.concat(self._tables.values(), ignore_index=True) if self._tables else pd.DataFrame()
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def images(self, rows: ArrayLike) -> Pixels:
+        return self._read("images", rows)
+
+    def seeds(self, rows: ArrayLike) -> Pixels:
+        return self._read("seeds", rows)
+
+    @cached_property
+    def _tables(self) -> dict[Path, pd.DataFrame]:
+        return {path: files.read_table(path) for path in sorted(self.folder.glob("*.parquet"))}
+
+    @cached_property
+    def _starts(self) -> NDArray[np.int64]:
+        return np.cumsum([0, *map(len, self._tables.values())])
+
+    def _read(self, key: str, rows: ArrayLike) -> Pixels:
+        wanted = np.asarray(rows, dtype=np.int64)
+        pixels = np.empty((len(wanted), *self.about["shape"]), dtype=np.uint8)
+        shards = np.searchsorted(self._starts, wanted, side="right") - 1
+        for shard in np.unique(shards).tolist():
+            path = list(self._tables)[shard].with_suffix(".safetensors")
+            with files.reading(path):
+                stored = self._open(shard, path).get_slice(key)
+                for place in np.flatnonzero(shards == shard):
+                    pixels[place] = stored[int(wanted[place] - self._starts[shard])]
+        return pixels
+
+    def _open(self, shard: int, path: Path) -> Any:
+        if shard not in self._handles:
+            if len(self._handles) >= _OPEN_SHARDS:
+                self._handles.clear()
+            self._handles[shard] = safe_open(path, framework="np")
+        return self._handles[shard]
+
+
+class CaseWriter:
+    """Streams cases out. Shards start small and double, so that the first cases can be seen at once."""
+
+    def __init__(self, folder: Path, about: Mapping[str, Any]) -> None:
+        files.write_json(folder / "about.json", {**about, "format": FORMAT})
+        self.folder = folder
+        self._pending: list[tuple[Pixels, Pixels, pd.DataFrame]] = []
+        self._shards = 0
+        self._written_bytes = 0
+
+    def __enter__(self) -> "CaseWriter":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._flush()  # also on a cancel or an error: what was found is kept
+
+    def add(self, images: Pixels, seeds: Pixels, table: pd.DataFrame) -> None:
+        if len(table):
+            self._pending.append((images, seeds, table))
+        if sum(part[0].nbytes for part in self._pending) >= min(self._written_bytes, _SHARD_BYTES):
+            self._flush()
+
+    def _flush(self) -> None:
+        if not self._pending:
+            return
+        images, seeds, tables = zip(*self._pending, strict=True)
+        # safetensors writes memory as it lies, and channels-last images lie in another order.
+        pixels = {
+            "images": np.ascontiguousarray(np.concatenate(images)),
+            "seeds": np.ascontiguousarray(np.concatenate(seeds)),
+        }
+        stem = self.folder / f"{self._shards:06d}"
+        files.write_bytes(stem.with_suffix(".safetensors"), save(pixels))
+        files.write_table(stem.with_suffix(".parquet"), pd.concat(tables))  # last: it marks the shard complete
+        self._pending.clear()
+        self._shards += 1
+        self._written_bytes += pixels["images"].nbytes

@@ -1,0 +1,42 @@
+"""The methods, built-in models and devices on offer, cached for the server, which cannot import them."""
+
+import hashlib
+import sys
+from functools import cache
+from pathlib import Path
+from typing import TypedDict, cast
+
+from faultlens.core.base.errors import UserError
+from faultlens.core.base.schema import MethodSchema
+from faultlens.core.store import files
+from faultlens.core.store.workspace import Workspace
+
+
+class Catalog(TypedDict):
+    methods: list[MethodSchema]
+    models: dict[str, list[str]]  # the built-in models that have weights, by family of data
+    devices: dict[str, str]  # name: title, the one that `auto` takes first
+
+
+def read_catalog(workspace: Workspace) -> Catalog | None:
+    """Return the catalog, or None until a worker has written it."""
+    try:
+        return cast(Catalog, files.read_json(_path(workspace)))
+    except UserError:
+        return None
+
+
+def write_catalog(workspace: Workspace, catalog: Catalog) -> None:
+    files.write_json(_path(workspace), catalog)
+
+
+def _path(workspace: Workspace) -> Path:
+    return workspace.cache / f"catalog-{_installation_hash()}.json"
+
+
+@cache
+def _installation_hash() -> str:
+    digest = hashlib.sha256(sys.prefix.encode())
+    for source in sorted(Path(__file__).parents[1].rglob("*.py")):
+        digest.update(source.read_bytes())
+    return digest.hexdigest()[:16]

@@ -1,0 +1,70 @@
+"""Files that are either whole or absent, and readers that name a damaged one."""
+
+import json
+import os
+import secrets
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from faultlens.core.base.errors import UserError, brief
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    """Write under a temporary name beside `path`, then put the finished file in its place."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
+    try:
+        temporary.write_bytes(content)
+        _replace(temporary, path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def write_json(path: Path, record: Any) -> None:
+    write_bytes(path, json.dumps(record, indent=1, allow_nan=False).encode())
+
+
+def write_table(path: Path, table: "pd.DataFrame") -> None:
+    write_bytes(path, table.to_parquet(index=False))
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    with reading(path):
+        record = json.loads(path.read_bytes())
+        if not isinstance(record, dict):
+            raise ValueError("not a JSON object")
+        return record
+
+
+def read_table(path: Path) -> "pd.DataFrame":
+    import pandas as pd  # only here, so that listing runs stays instant
+
+    with reading(path):
+        return pd.read_parquet(path)
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turn a parser's complaint about `path` into an error that names the file."""
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:
+        raise UserError(f"Cannot read {path}: {brief(error)}") from error
+
+
+def _replace(source: Path, target: Path) -> None:
+    # Windows refuses to replace a file while a reader has it open, which lasts milliseconds.
+    for _ in range(50):
+        try:
+            return os.replace(source, target)
+        except PermissionError:
+            time.sleep(0.02)
+    os.replace(source, target)

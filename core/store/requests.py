@@ -1,0 +1,60 @@
+"""Builds the full request from what a user gave, the same way for every front end."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from faultlens.core.base.errors import UserError, unknown
+from faultlens.core.base.named_sets import NAMED_SETS
+from faultlens.core.base.options import resolve
+from faultlens.core.base.request import DATA_SETTINGS, LIVE, MODEL_SETTINGS, SETTINGS, Request
+from faultlens.core.base.schema import MethodSchema
+from faultlens.core.store.workspace import Workspace, is_run_id
+
+# Carries the launcher's --model, --data and so on to the dashboard, as JSON.
+SUBJECT_VARIABLE = "FAULTLENS_SUBJECT"
+
+
+def build_request(
+    workspace: Workspace,
+    methods: Sequence[MethodSchema],
+    study: str,
+    settings: Mapping[str, Any],
+    options: Mapping[str, Any],
+) -> Request:
+    """Check everything that can be checked without loading a model. A setting of None was not given."""
+    for name in settings:
+        if name not in SETTINGS:
+            raise unknown("argument", name, SETTINGS)
+    return Request(study=study, options=resolve(methods, study, options), **check_subject(workspace, settings)).checked()
+
+
+def check_subject(workspace: Workspace, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the settings that were given or follow from them, with paths made absolute."""
+    given = {name: value for name, value in settings.items() if value is not None}
+    if given.get("data", LIVE) not in (*NAMED_SETS, LIVE):
+        given["data"] = _data_path(given["data"])
+    return _inherited(workspace, given) | given
+
+
+def _data_path(name: str) -> str:
+    path = Path(name).expanduser()
+    if name and path.exists():
+        return str(path.resolve())
+    if path.suffix or len(path.parts) > 1:
+        raise UserError(f"There is no file or folder {name}.")
+    raise unknown("data set", name, NAMED_SETS)
+
+
+def _inherited(workspace: Workspace, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Return what goes without saying: cases bring their model, data and budget, and a trained model its data."""
+    groups: list[tuple[str, ...]]
+    if "cases" in given:
+        source, groups = workspace.find(given["cases"]), [MODEL_SETTINGS, DATA_SETTINGS, ("norm", "eps")]
+    elif is_run_id(given.get("model", "")):
+        source, groups = workspace.find(given["model"]), [DATA_SETTINGS]
+    else:
+        return {}
+    earlier = source.request.settings
+    kept = [group for group in groups if given.get(group[0], earlier[group[0]]) == earlier[group[0]]]
+    return {name: earlier[name] for group in kept for name in group}

@@ -1,0 +1,135 @@
+"""A read-only view of a run's folder, which any process may open at any time."""
+
+import time
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from faultlens.core.base.errors import UserError, unknown
+from faultlens.core.base.request import Request
+from faultlens.core.store import files, locks
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from faultlens.core.store.cases import CaseSet
+
+ACTIVE = ("queued", "running")
+WEIGHTS_FILE = "model.safetensors"
+ID_TIME = "%Y%m%d-%H%M%S"
+_TIME_TO_START = 20.0  # seconds for a worker to take a queued run's lock
+
+
+@dataclass(frozen=True)
+class State:
+    status: str  # queued, running, done, failed, cancelled or crashed
+    created: float = 0.0  # seconds since 1970
+    updated: float = 0.0
+    seconds: float = 0.0  # spent working
+    progress: float = 0.0
+    stage: str = ""
+    error: str | None = None
+
+
+class Run:
+    """One run of a study. `summary` is its result, with the same keys as the command's `--json`."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def __repr__(self) -> str:
+        return f"<Run {self.id}: {self.status}>"
+
+    @property
+    def id(self) -> str:
+        return f"{self.parent.id}.{self.folder.name}" if self.parent else self.folder.name
+
+    @property
+    def parent(self) -> "Run | None":
+        """The run that this one is a part of."""
+        return Run(self.folder.parents[1]) if self.folder.parent.name == "parts" else None
+
+    @cached_property
+    def request(self) -> Request:
+        return Request.from_json(files.read_json(self.folder / "request.json"), f"Run {self.id}")
+
+    @property
+    def study(self) -> str:
+        """The study's name, or "" if the request cannot be read."""
+        try:
+            return self.request.study
+        except UserError:
+            return ""
+
+    @property
+    def status(self) -> str:
+        return self.state.status
+
+    @property
+    def state(self) -> State:
+        state = self._stored_state()
+        if state.status not in ACTIVE or locks.is_held(self.folder):
+            return state
+        state = self._stored_state()  # it may have ended just before the lock was tried
+        starting = state.status == "queued" and time.time() - state.updated < _TIME_TO_START
+        if state.status not in ACTIVE or starting:
+            return state
+        return replace(state, status="crashed", error="Its process ended before the run did.")
+
+    @property
+    def created(self) -> datetime:
+        return datetime.fromtimestamp(self._stored_state().created, UTC)
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        state = self.state
+        result = files.read_json(self.folder / "summary.json") if state.status == "done" else {"warnings": []}
+        # Paths are stored relative to the folder, so that a workspace can be moved.
+        if "weights" in result:
+            result["weights"] = str(self.folder / result["weights"])
+        if "tables" in result:
+            result["tables"] = {name: str(self.folder / path) for name, path in result["tables"].items()}
+        head = {"run": self.id, "folder": str(self.folder), "study": self.request.study, "status": state.status}
+        return {**head, **result, **({"cause": state.error} if state.error else {})}
+
+    @property
+    def env(self) -> dict[str, Any]:
+        """Package versions, the device, and hashes of weights and data; empty until the run has started."""
+        path = self.folder / "env.json"
+        return files.read_json(path) if path.exists() else {}
+
+    @property
+    def has_model(self) -> bool:
+        return (self.folder / "model.json").exists()
+
+    @property
+    def has_cases(self) -> bool:
+        return any((self.folder / "cases").glob("*.parquet"))
+
+    def table_names(self) -> list[str]:
+        return sorted(path.stem for path in (self.folder / "tables").glob("*.parquet"))
+
+    def table(self, name: str) -> "pd.DataFrame":
+        if name not in self.table_names():
+            raise unknown(f"table of run {self.id}", name, self.table_names())
+        return files.read_table(self.folder / "tables" / f"{name}.parquet")
+
+    def cases(self) -> "CaseSet":
+        """The failures stored so far."""
+        from faultlens.core.store.cases import CaseSet  # only here, so that listing runs stays instant
+
+        if not (self.folder / "cases" / "about.json").exists():
+            raise UserError(f"Run {self.id} holds no test cases. Give a run of `generate` or `select`.")
+        return CaseSet(self.folder / "cases")
+
+    def parts(self) -> dict[str, "Run"]:
+        found = [Run(path.parent) for path in self.folder.glob("parts/*/request.json")]
+        return {part.folder.name: part for part in sorted(found, key=lambda part: part.created)}
+
+    def _stored_state(self) -> State:
+        try:
+            return State(**files.read_json(self.folder / "status.json"))
+        except (UserError, TypeError) as error:
+            return State("crashed", error=str(error))

@@ -1,0 +1,75 @@
+"""The folder that holds a user's runs, downloads and caches."""
+
+import os
+import re
+import secrets
+import shutil
+from datetime import UTC, datetime
+from pathlib import Path
+
+from faultlens.core.base.errors import UserError
+from faultlens.core.base.request import Request
+from faultlens.core.store import locks
+from faultlens.core.store.run import ACTIVE, ID_TIME, Run
+from faultlens.core.store.writer import create_run
+
+HOME_VARIABLE = "FAULTLENS_HOME"
+_RUN_ID = re.compile(r"\d{8}-\d{6}-[a-z0-9-]+(\.[a-z0-9-]+)*")
+
+
+def is_run_id(name: str) -> bool:
+    return _RUN_ID.fullmatch(name) is not None
+
+
+class Workspace:
+    def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
+        """Use `path`, else FAULTLENS_HOME, else the user's data folder. Nothing is created until it is needed."""
+        self.root = Path(path or os.environ.get(HOME_VARIABLE) or _user_folder()).expanduser().resolve()
+        if self.root.exists() and not self.root.is_dir():
+            raise UserError(f"The workspace {self.root} is a file. Give a folder.")
+
+    @property
+    def cache(self) -> Path:
+        """Derived data, which may be deleted at any time."""
+        return self.root / "cache"
+
+    def create(self, request: Request) -> Run:
+        name = f"{datetime.now(UTC).strftime(ID_TIME)}-{request.study}-{secrets.token_hex(3)}"
+        try:
+            return create_run(self.root / "runs" / name, request)
+        except OSError as error:
+            raise UserError(f"Cannot write in the workspace {self.root}: {error.strerror}.") from error
+
+    def runs(self, *, parts: bool = False) -> list[Run]:
+        """Every run, newest first; with `parts`, also the sub-runs of studies."""
+        found = [Run(path.parent) for path in self.root.glob("runs/*/request.json") if is_run_id(path.parent.name)]
+        if parts:
+            found += [part for run in found for part in run.parts().values()]
+        return sorted(found, key=lambda run: run.created, reverse=True)
+
+    def find(self, run_id: str) -> Run:
+        folder = self.root / "runs" / run_id.replace(".", "/parts/")
+        if not is_run_id(run_id) or not (folder / "request.json").exists():
+            raise UserError(f"There is no run {run_id!r} in {self.root}. `faultlens runs` lists them.")
+        return Run(folder)
+
+    def cancel(self, run: Run) -> None:
+        """Ask a run to stop at its next check. What it has stored is kept."""
+        if run.status not in ACTIVE:
+            raise UserError(f"Run {run.id} is not running: its status is {run.status}.")
+        ((run.parent or run).folder / "cancel").touch()
+
+    def delete(self, run: Run) -> None:
+        if run.parent:
+            raise UserError(f"Run {run.id} is a part of {run.parent.id}. Delete that run instead.")
+        if run.status in ACTIVE:
+            raise UserError(f"Run {run.id} is still running. Cancel it first.")
+        locks.acquire(run.folder).release()  # waits for a process that has only just finished
+        # Renamed first, so that no reader ever meets half a run.
+        shutil.rmtree(run.folder.rename(run.folder.with_name(f".deleted-{run.id}")))
+
+
+def _user_folder() -> str:
+    import platformdirs  # only here: the engine also runs where just its numerical packages are installed
+
+    return platformdirs.user_data_dir("faultlens", appauthor=False)

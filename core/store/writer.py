@@ -1,0 +1,104 @@
+"""The one writer of a run's folder."""
+
+import shutil
+import time
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from faultlens.core.base.formats import FORMAT
+from faultlens.core.base.request import Request
+from faultlens.core.store import files, locks
+from faultlens.core.store.run import WEIGHTS_FILE, Run, State
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_PROGRESS_INTERVAL = 0.25  # seconds
+
+
+def create_run(folder: Path, request: Request) -> Run:
+    """Make the folder of a queued run."""
+    now = time.time()
+    files.write_json(folder / "status.json", asdict(State("queued", created=now, updated=now)))
+    files.write_json(folder / "request.json", request.to_json())  # last: it makes the folder a run
+    return Run(folder)
+
+
+def requeue(run: Run) -> None:
+    """Queue a run that has stopped, for a worker to take up again."""
+    lock = locks.acquire(run.folder)
+    try:
+        (run.folder / "cancel").unlink(missing_ok=True)
+        state = State("queued", created=run.created.timestamp(), updated=time.time())
+        files.write_json(run.folder / "status.json", asdict(state))
+    finally:
+        lock.release()
+
+
+class RunWriter:
+    """Holds the run's lock from its creation until the `with` block ends."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self._lock = locks.acquire(run.folder)
+        self._state = State("queued", created=run.created.timestamp())
+        self._started = time.monotonic()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        shutil.rmtree(self.run.folder / "scratch", ignore_errors=True)
+        self._lock.release()
+
+    def start(self, env: Mapping[str, Any]) -> None:
+        """Begin the work. What an interrupted attempt wrote is made anew, but for its parts."""
+        for name in ("cases", "tables", "scratch"):
+            shutil.rmtree(self.run.folder / name, ignore_errors=True)
+        files.write_json(self.run.folder / "env.json", env)
+        self._update(status="running")
+
+    def progress(self, fraction: float, stage: str) -> None:
+        if time.time() - self._state.updated >= _PROGRESS_INTERVAL:
+            self._update(progress=fraction, stage=stage)
+
+    def cancel_requested(self) -> bool:
+        return (self.run.folder / "cancel").exists()
+
+    def table(self, name: str, table: "pd.DataFrame") -> None:
+        files.write_table(self.run.folder / "tables" / f"{name}.parquet", table)
+
+    def cases_folder(self, scratch: str | None = None) -> Path:
+        """Where the run's cases go, or those of a named working set that is deleted when the run ends."""
+        return self.run.folder / "scratch" / scratch if scratch else self.run.folder / "cases"
+
+    def model(self, weights: bytes, record: Mapping[str, Any]) -> str:
+        """Store a trained model, and return the summary's entry for its weights."""
+        files.write_bytes(self.run.folder / WEIGHTS_FILE, weights)
+        files.write_json(self.run.folder / "model.json", {**record, "format": FORMAT})
+        return WEIGHTS_FILE
+
+    def part(self, key: str, request: Request) -> Run:
+        """Return the sub-run under `key`: as it is if an earlier attempt finished it, otherwise queued."""
+        part = Run(self.run.folder / "parts" / key)
+        if part.status == "done":
+            return part
+        shutil.rmtree(part.folder, ignore_errors=True)
+        return create_run(part.folder, request)
+
+    def finish(self, summary: Mapping[str, Any]) -> None:
+        files.write_json(self.run.folder / "summary.json", summary)
+        self._update(status="done", progress=1.0, stage="")
+
+    def stop(self, status: str, error: str | None = None, details: str = "") -> None:
+        """End as failed or cancelled. `details`, such as a traceback, go to the log."""
+        self._update(status=status, error=error)
+        if details:
+            with (self.run.folder / "log.txt").open("a", encoding="utf-8") as log:
+                log.write(details)
+
+    def _update(self, **changes: Any) -> None:
+        self._state = replace(self._state, updated=time.time(), seconds=time.monotonic() - self._started, **changes)
+        files.write_json(self.run.folder / "status.json", asdict(self._state))

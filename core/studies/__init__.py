@@ -1,0 +1,1 @@
+"""One study per question a user asks, and what runs them."""

@@ -1,0 +1,104 @@
+"""The library: one function per computing command, with the flags as keyword arguments."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from torch import nn
+
+from faultlens.core.base.errors import UserError
+from faultlens.core.base.request import LIVE, OPTION_FLAGS
+from faultlens.core.base.schema import MethodSchema
+from faultlens.core.engine import registry
+from faultlens.core.store.requests import build_request
+from faultlens.core.store.run import Run
+from faultlens.core.store.workspace import Workspace
+from faultlens.core.studies.execute import OnProgress, execute
+from faultlens.core.studies.inputs import Live
+
+PathLike = str | os.PathLike[str]
+ModelLike = nn.Module | Run | PathLike | None
+
+
+def study(
+    name: str,
+    model: ModelLike = None,
+    data: Any = None,
+    *,
+    options: Mapping[str, Any] | None = None,
+    workspace: PathLike | None = None,
+    on_progress: OnProgress | None = None,
+    **flags: Any,
+) -> Run:
+    """Run the study `name` and return the finished run.
+
+    `model` is what `--model` takes, a run that made a model, or any module, which is left untouched. `data` is what
+    `--data` takes or a pair (images, labels). `options` is `--set`. `on_progress` is called with the share done and
+    the current stage. Input that you can fix raises UserError.
+    """
+    options = dict(options or {})
+    for flag in OPTION_FLAGS:
+        if (value := flags.pop(flag, None)) is not None:
+            if flag in options:
+                raise UserError(f"{flag} is given twice: on its own, and among the options.")
+            options[flag] = value
+    if not isinstance(model, nn.Module | Run | str | os.PathLike | None):
+        raise UserError(f"model must be a name, a run or a torch.nn.Module, not {type(model).__name__}.")
+    live = Live(
+        model=model if isinstance(model, nn.Module) else None,
+        data=None if isinstance(data, str | os.PathLike) else data,
+    )
+    given = {**flags, "model": model if live.model is None else LIVE, "data": data if live.data is None else LIVE}
+    place = Workspace(workspace) if workspace else _home_of(given)
+    settings = {key: _plain(value) for key, value in given.items()}
+    return execute(build_request(place, registry.schemas(), name, settings, options), place, live, on_progress)
+
+
+def check(model: ModelLike = None, data: Any = None, **flags: Any) -> Run:
+    """Is this model wired to this data correctly? Arguments are as for `study`."""
+    return study("check", model, data, **flags)
+
+
+def generate(model: ModelLike = None, data: Any = None, **flags: Any) -> Run:
+    """Make test cases with the attack `method`. Arguments are as for `study`."""
+    return study("generate", model, data, **flags)
+
+
+def select(run: Run | str, **flags: Any) -> Run:
+    """Pick `count` of a run's cases with the strategy `method`. Other arguments are as for `study`."""
+    return study("select", cases=run, **flags)
+
+
+def harden(model: ModelLike = None, data: Any = None, **flags: Any) -> Run:
+    """Make a more robust copy of the model by `method`. Arguments are as for `study`."""
+    return study("harden", model, data, **flags)
+
+
+def train(model: str | None = None, data: Any = None, **flags: Any) -> Run:
+    """Train the built-in architecture `model` from random weights. Arguments are as for `study`."""
+    return study("train", model, data, **flags)
+
+
+def runs(workspace: PathLike | None = None) -> list[Run]:
+    """Return the stored runs, newest first."""
+    return Workspace(workspace).runs()
+
+
+def open_run(run_id: str, workspace: PathLike | None = None) -> Run:
+    """Return the stored run with this id."""
+    return Workspace(workspace).find(run_id)
+
+
+def methods() -> list[MethodSchema]:
+    """Describe every attack, selector, trainer and study, with its options."""
+    return list(registry.schemas())
+
+
+def _home_of(given: Mapping[str, Any]) -> Workspace:
+    """Return the workspace of a run that was handed in, or else the usual one."""
+    run = next((value for value in given.values() if isinstance(value, Run)), None)
+    return Workspace((run.parent or run).folder.parents[1] if run else None)
+
+
+def _plain(value: Any) -> Any:
+    return value.id if isinstance(value, Run) else os.fspath(value) if isinstance(value, os.PathLike) else value

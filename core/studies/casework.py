@@ -1,0 +1,103 @@
+"""Making, scoring, storing and picking cases: the steps that several studies share."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from faultlens.core.engine import driver
+from faultlens.core.engine.classifier import Classifier
+from faultlens.core.engine.context import Context
+from faultlens.core.engine.kinds import Generator, Selector
+from faultlens.core.engine.rounding import Failures
+from faultlens.core.engine.samples import Samples
+from faultlens.core.engine.threat import Threat, to_bytes
+from faultlens.core.metrics.lp import distances
+from faultlens.core.metrics.ssim import ssim, window_size
+from faultlens.core.scores.deepgini import deepgini
+from faultlens.core.scores.fol import loss_scores
+from faultlens.core.store.cases import CaseSet, CaseWriter
+
+
+def collect(
+    model: Classifier,
+    generator: Generator,
+    samples: Samples,
+    threat: Threat,
+    ctx: Context,
+    folder: Path,
+    **about: Any,
+) -> tuple[driver.Outcome, CaseSet]:
+    """Run `generator`, and store every failure in `folder` with its scores and distances."""
+    info = model.info
+    about = {"model": info.name, "classes": info.classes, "shape": info.shape, "threat": asdict(threat), **about}
+    with CaseWriter(folder, {**about, "ssim_window": window_size(*info.shape[1:])}) as writer:
+
+        def keep(failures: Failures) -> None:
+            images, seeds = (to_bytes(x).cpu().numpy() for x in (failures.images, failures.seeds))
+            writer.add(images, seeds, _describe(model, failures, threat, ctx))
+
+        outcome = driver.generate(model, generator, samples, threat, ctx, keep)
+    return outcome, CaseSet(folder)
+
+
+def pick(selector: Selector, pool: pd.DataFrame, count: int, ctx: Context) -> NDArray[np.int64]:
+    """Return the rows of `pool` that `selector` picks, in order."""
+    # By id, so that ties and random draws do not depend on the batch size that made the pool.
+    by_id = np.argsort(pool["case"].to_numpy(dtype=str), kind="stable")
+    scores = pool[selector.score].to_numpy(dtype=np.float64)[by_id]
+    rng = np.random.default_rng(ctx.derive("select", selector.name))
+    return np.sort(by_id[selector.select(scores, min(count, len(pool)), rng)])
+
+
+def count_for(share: float, pool_size: int) -> int:
+    return max(1, round(share * pool_size))
+
+
+def as_samples(cases: CaseSet, *, seeds: bool = False) -> Samples:
+    """Return the stored cases, or else their seeds, under the true labels and in the order of the case table."""
+    table = cases.table if len(cases) else pd.DataFrame({"label": [], "case": []})
+    labels = torch.tensor(table["label"].to_numpy(dtype=np.int64))
+    return Samples(_Stored(cases, seeds), torch.arange(len(table)), labels, tuple(table["case"]))
+
+
+def for_training(cases: CaseSet, rows: NDArray[np.int64] | None = None) -> Samples:
+    """Return these rows, or all, ordered by id: training must not depend on the batch size that made them."""
+    samples = as_samples(cases)
+    chosen = range(len(samples)) if rows is None else rows.tolist()
+    return samples.take(torch.tensor(sorted(chosen, key=samples.ids.__getitem__), dtype=torch.long))
+
+
+@dataclass(frozen=True)
+class _Stored:
+    cases: CaseSet
+    seeds: bool
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.cases.about["shape"])
+
+    def read(self, rows: Tensor) -> Tensor:
+        return torch.from_numpy((self.cases.seeds if self.seeds else self.cases.images)(rows.numpy()))
+
+
+def _describe(model: Classifier, failures: Failures, threat: Threat, ctx: Context) -> pd.DataFrame:
+    images, seeds = failures.images, failures.seeds
+    columns = {
+        "label": failures.labels,
+        "prediction": failures.logits.argmax(1),
+        "confidence": failures.logits.softmax(1).amax(1),
+        "seed_confidence": failures.seed_logits.softmax(1).amax(1),
+        **distances(images, seeds),
+        "ssim": ssim(images, seeds),
+        **loss_scores(model, images, seeds, failures.labels, threat, ctx),
+        "deepgini": deepgini(failures.logits),
+        "repaired": failures.repaired,
+    }
+    names = {"case": [f"{seed}#{failures.method}" for seed in failures.seed_ids], "seed": failures.seed_ids}
+    return pd.DataFrame({**names, "method": failures.method, **{k: v.cpu().numpy() for k, v in columns.items()}})

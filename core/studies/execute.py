@@ -1,0 +1,122 @@
+"""From a request to a finished run folder."""
+
+import platform
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from importlib import metadata
+from typing import Any
+
+import torch
+
+from faultlens.core.base.errors import Cancelled, UserError, brief
+from faultlens.core.base.request import Request
+from faultlens.core.engine import registry
+from faultlens.core.engine.context import Context, Journal
+from faultlens.core.engine.devices import available_devices, run_conditions
+from faultlens.core.store.requests import build_request
+from faultlens.core.store.run import Run
+from faultlens.core.store.workspace import Workspace
+from faultlens.core.store.writer import RunWriter, requeue
+from faultlens.core.studies.inputs import Inputs, Live
+from faultlens.core.studies.study import Study
+
+OnProgress = Callable[[float, str], None]  # the share done, and what is being done
+
+
+def execute(request: Request, workspace: Workspace, live: Live, on_progress: OnProgress | None = None) -> Run:
+    """Make a run and do it. Input that cannot be loaded is refused without leaving a run behind."""
+    study, inputs = _prepare(request, workspace, live)
+    with RunWriter(workspace.create(request)) as out, suppress(Cancelled), recording_the_end(out):
+        _compute(study, inputs, out, on_progress, out.cancel_requested)
+    return out.run
+
+
+def resume(run: Run, workspace: Workspace, live: Live, on_progress: OnProgress | None = None) -> Run:
+    """Finish a run that stopped early. Finished parts are kept; the rest is redone, to the same result."""
+    if run.status == "done":
+        return run
+    if run.parent:
+        raise UserError(f"Run {run.id} is a part of {run.parent.id}. Resume that run instead.")
+    study, inputs = _prepare(run.request, workspace, live)
+    requeue(run)
+    with RunWriter(run) as out, suppress(Cancelled), recording_the_end(out):
+        _compute(study, inputs, out, on_progress, out.cancel_requested)
+    return run
+
+
+def work(out: RunWriter, workspace: Workspace, live: Live) -> None:
+    """Do a run that a page has queued."""
+    with suppress(Cancelled), recording_the_end(out):
+        _compute(*_prepare(out.run.request, workspace, live), out, None, out.cancel_requested)
+
+
+def run_part(
+    key: str,
+    study: str,
+    settings: Mapping[str, Any],
+    options: Mapping[str, Any],
+    inputs: Inputs,
+    ctx: Context,
+    out: RunWriter,
+) -> Run:
+    """Do `study` as a part of the run that `out` writes, with its settings but for those given."""
+    request = build_request(inputs.workspace, registry.schemas(), study, {**inputs.request.settings, **settings}, options)
+    part = out.part(key, request)
+    if part.status != "done":
+        with RunWriter(part) as part_out, recording_the_end(part_out):
+            prepared = _prepare(request, inputs.workspace, inputs.live)
+            _compute(*prepared, part_out, lambda done, _: ctx.progress(done, 1), ctx.journal.is_cancelled)
+    return part
+
+
+@contextmanager
+def recording_the_end(out: RunWriter) -> Iterator[None]:
+    """Write down why the work stopped, and let the cause travel on."""
+    try:
+        yield
+    except (Cancelled, KeyboardInterrupt):
+        out.stop("cancelled")
+        raise
+    except UserError as error:
+        out.stop("failed", str(error))
+        raise
+    except Exception as error:
+        out.stop("failed", brief(error), traceback.format_exc())
+        raise
+
+
+def _prepare(request: Request, workspace: Workspace, live: Live) -> tuple[Study, Inputs]:
+    study = registry.build(["study"], request.study, request.options)
+    assert isinstance(study, Study)
+    inputs = Inputs(request, workspace, live)
+    with run_conditions(inputs.device, request.seed):
+        study.prepare(inputs)
+    return study, inputs
+
+
+def _compute(
+    study: Study, inputs: Inputs, out: RunWriter, on_progress: OnProgress | None, is_cancelled: Callable[[], bool]
+) -> None:
+    def report(fraction: float, stage: str) -> None:
+        out.progress(fraction, stage)
+        if on_progress:
+            on_progress(fraction, stage)
+
+    journal = Journal(on_progress=report, on_table=out.table, is_cancelled=is_cancelled)
+    ctx = Context(device=inputs.device, seed=inputs.request.seed, batch_size=inputs.batch_size(), journal=journal)
+    out.start(_environment(inputs))
+    with run_conditions(inputs.device, inputs.request.seed):
+        ctx.check()
+        summary = study.run(inputs, ctx, out)
+    own_tables = {name: f"tables/{name}.parquet" for name in out.run.table_names()}
+    out.finish({**summary, "tables": own_tables | summary.get("tables", {}), "warnings": journal.warnings})
+
+
+def _environment(inputs: Inputs) -> dict[str, Any]:
+    versions = {"python": platform.python_version()}
+    for package in ("faultlens", "torch", "torchvision", "numpy", "pillow"):
+        with suppress(metadata.PackageNotFoundError):
+            versions[package] = metadata.version(package)
+    device = "CPU" if inputs.device.type == "cpu" else available_devices()[str(inputs.device)]
+    return {"versions": versions, "device": device, "threads": torch.get_num_threads(), **inputs.provenance()}

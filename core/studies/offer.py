@@ -1,0 +1,10 @@
+"""What this installation offers."""
+
+from faultlens.core.engine import registry
+from faultlens.core.engine.devices import available_devices
+from faultlens.core.models import zoo
+from faultlens.core.store.catalog import Catalog
+
+
+def catalog() -> Catalog:
+    return Catalog(methods=registry.schemas(), models=zoo.names_by_family(), devices=available_devices())

@@ -1,0 +1,58 @@
+"""`faultlens select`."""
+
+import numpy as np
+
+from faultlens.core.base.errors import UserError
+from faultlens.core.base.method import option
+from faultlens.core.engine import registry
+from faultlens.core.engine.context import Context
+from faultlens.core.engine.kinds import Selector
+from faultlens.core.engine.registry import register
+from faultlens.core.selection.be_st import BothEnds
+from faultlens.core.store.cases import CaseWriter
+from faultlens.core.store.writer import RunWriter
+from faultlens.core.studies.casework import count_for, pick
+from faultlens.core.studies.inputs import Inputs
+from faultlens.core.studies.study import Study, Summary
+
+_COPIED_AT_ONCE = 128
+
+
+@register
+class Select(Study):
+    """Which of a run's cases are worth keeping and training on?"""
+
+    name, title = "select", "Select"
+    method: Selector = option(BothEnds(), help="The strategy that picks the cases.")
+    count: int | None = option(None, low=1, help="How many cases to pick. Auto goes by the share.")
+    share: float = option(0.1, low=0, high=1, help="The share of the cases to pick, if no count is given.")
+    exact: bool = option(False, help="For L2 cases, rank by the full FOL and not by the paper's shorter form.")
+
+    def prepare(self, inputs: Inputs) -> None:
+        if inputs.cases is None:
+            raise UserError("select needs a run to pick from. `faultlens generate` makes one.")
+
+    def run(self, inputs: Inputs, ctx: Context, out: RunWriter) -> Summary:
+        cases = inputs.cases
+        assert cases is not None
+        pool = cases.table.assign(fol=cases.table["fol_exact"]) if self.exact else cases.table
+        count = self.count or count_for(self.share, len(pool))
+        ctx.warn(f"{count:,} cases were asked for, but the run has only {len(pool):,}.", when=count > len(pool))
+        source = inputs.workspace.find(str(inputs.request.cases))
+        ctx.warn(f"Run {source.id} did not finish, so these picks are from a part of it.", when=source.status != "done")
+
+        # Every strategy's picks are recorded, so that a page can compare them with each other and with chance.
+        others = [cls() for cls in registry.classes() if issubclass(cls, Selector) and cls.name != self.method.name]
+        picks = {selector.name: pick(selector, pool, count, ctx) for selector in (self.method, *others)}
+        marks = {name: np.isin(np.arange(len(pool)), rows) for name, rows in picks.items()}
+        scores = pool[["case", "method", "fol", "zol"]]
+        out.table("pool", scores.assign(**{f"picked_by_{name}": mark for name, mark in marks.items()}))
+
+        chosen, ctx = picks[self.method.name], ctx.phase(0, 1, "Copying the picks")
+        with CaseWriter(out.cases_folder(), cases.about) as writer:
+            for start in range(0, len(chosen), _COPIED_AT_ONCE):
+                ctx.check()
+                rows = chosen[start : start + _COPIED_AT_ONCE]
+                writer.add(cases.images(rows), cases.seeds(rows), cases.table.iloc[rows])
+                ctx.progress(start, len(chosen))
+        return {"selected": len(chosen), "pool": len(pool), "method": self.method.name}

@@ -1,0 +1,23 @@
+"""The base of every study."""
+
+from typing import Any
+
+from faultlens.core.base.method import Method
+from faultlens.core.engine.context import Context
+from faultlens.core.store.writer import RunWriter
+from faultlens.core.studies.inputs import Inputs
+
+Summary = dict[str, Any]
+
+
+class Study(Method):
+    """One question that a user asks. Its options may be other methods."""
+
+    kind = "study"
+
+    def prepare(self, inputs: Inputs) -> None:
+        """Load what the study needs, so that bad input is refused before anything is written."""
+        _ = inputs.model, inputs.samples
+
+    def run(self, inputs: Inputs, ctx: Context, out: RunWriter) -> Summary:
+        raise NotImplementedError

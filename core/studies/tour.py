@@ -1,0 +1,63 @@
+"""`faultlens study tour`: the whole loop, as five ordinary runs."""
+
+from typing import Any
+
+from faultlens.core.base.errors import UserError
+from faultlens.core.engine.context import Context
+from faultlens.core.engine.registry import register
+from faultlens.core.store.run import WEIGHTS_FILE, Run
+from faultlens.core.store.writer import RunWriter
+from faultlens.core.studies.execute import run_part
+from faultlens.core.studies.inputs import Inputs
+from faultlens.core.studies.study import Study, Summary
+
+_SHOWN_IMAGES = 500
+_POOL_SEEDS = 4000
+
+
+@register
+class Tour(Study):
+    """The whole loop: break the model, pick test cases, retrain on them, and then harden it for real."""
+
+    name, title = "tour", "Tour"
+
+    def prepare(self, inputs: Inputs) -> None:
+        _ = inputs.model, inputs.train
+
+    def run(self, inputs: Inputs, ctx: Context, out: RunWriter) -> Summary:
+        limit, seconds = inputs.request.limit, inputs.request.seconds
+
+        def part(key: str, span: tuple[float, float], stage: str, study: str, options: Summary, **settings: Any) -> Run:
+            settings = {"split": "test", "seconds": None, **settings}
+            return run_part(key, study, settings, options, inputs, ctx.phase(*span, stage), out)
+
+        attack = part("attack", (0, 0.04), "Breaking the model", "generate", {}, limit=limit or _SHOWN_IMAGES)
+        pool = part(
+            "pool", (0.04, 0.12), "Making test cases", "generate", {"method": "fgsm+pgd"},
+            split="train", limit=limit or _POOL_SEEDS,
+        )  # fmt: skip
+        if not pool.has_cases:
+            raise UserError("The attacks stored no failures, so the tour has nothing to show. Try a larger --eps.")
+        picks = part("picks", (0.12, 0.13), "Picking cases", "select", {}, cases=pool.id)
+        comparison = part(
+            "comparison", (0.13, 0.45), "Retraining on the picks", "selection",
+            {"strategies": ["be-st", "km-st", "deepgini"], "shares": [0.1]}, cases=pool.id,
+        )  # fmt: skip
+        hardened = part("hardened", (0.45, 1), "Adversarial training", "harden", {}, seconds=seconds)
+
+        parts = {run.folder.name: run for run in (attack, pool, picks, comparison, hardened)}
+        for run in parts.values():
+            for warning in run.summary["warnings"]:
+                ctx.warn(warning)
+        tables = {
+            f"{key}_{name}": f"parts/{key}/tables/{name}.parquet"
+            for key, run in parts.items()
+            for name in run.table_names()
+        }
+        return {
+            **{key: attack.summary[key] for key in ("clean", "broken", "threat")},
+            **{key: hardened.summary[key] for key in ("before", "after")},
+            "weights": f"parts/hardened/{WEIGHTS_FILE}",
+            "parts": {key: run.id for key, run in parts.items()},
+            "tables": tables,
+        }

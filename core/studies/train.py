@@ -1,0 +1,33 @@
+"""`faultlens train`."""
+
+from faultlens.core.base.method import option
+from faultlens.core.engine import driver
+from faultlens.core.engine.context import Context
+from faultlens.core.engine.kinds import Trainer
+from faultlens.core.engine.registry import register
+from faultlens.core.models.load import serialise, untrained_model
+from faultlens.core.store.writer import RunWriter
+from faultlens.core.studies.inputs import Inputs
+from faultlens.core.studies.probes import probe
+from faultlens.core.studies.study import Study, Summary
+from faultlens.core.training.standard import Standard
+
+
+@register
+class Train(Study):
+    """Train a built-in architecture from random weights."""
+
+    name, title = "train", "Train"
+    method: Trainer = option(Standard(), choices=("standard", "adversarial"), help="How to train.")
+
+    def prepare(self, inputs: Inputs) -> None:
+        inputs.model = untrained_model(inputs.request.model, inputs.data).to(inputs.device)
+        _ = inputs.train
+
+    def run(self, inputs: Inputs, ctx: Context, out: RunWriter) -> Summary:
+        training = ctx.phase(0, 0.97, "Training").child("train").within(inputs.request.seconds)
+        model = self.method.fit(inputs.model, inputs.training_data(), training).model
+        weights = out.model(*serialise(model))
+        clean = driver.accuracy(model, inputs.test, ctx.phase(0.97, 1, "Testing"))
+        probe(model, inputs.test, clean, ctx)
+        return {"clean": clean, "weights": weights}

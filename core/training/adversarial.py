@@ -1,0 +1,85 @@
+"""Adversarial training."""
+
+from dataclasses import dataclass, replace
+
+from torch import Tensor
+
+from faultlens.core.attacks.pgd import PGD
+from faultlens.core.base.method import option
+from faultlens.core.base.rates import share
+from faultlens.core.engine import driver
+from faultlens.core.engine.classifier import Classifier
+from faultlens.core.engine.context import Context
+from faultlens.core.engine.kinds import Trained, TrainingData
+from faultlens.core.engine.losses import input_gradient
+from faultlens.core.engine.registry import register
+from faultlens.core.engine.samples import Samples
+from faultlens.core.engine.threat import Threat
+from faultlens.core.training.loop import fit, with_weights
+from faultlens.core.training.recipes import COLOUR, GREY, RecipeTrainer, is_grey
+
+_WATCHED_IMAGES = 200
+_COLLAPSE = 0.2  # a fall in watched accuracy that means the model has learnt to beat one-step attacks only
+
+
+@register
+class Adversarial(RecipeTrainer):
+    """Train on attacks made anew against the current weights. This is what raises accuracy under a fresh attack."""
+
+    name, title = "adversarial", "Adversarial training"
+    paper = "Madry et al.; FGSM-RS is from Wong et al., Fast is Better than Free"
+    attack: str = option("pgd", choices=("pgd", "fgsm-rs"), help="PGD, or the cheaper single step of FGSM-RS.")
+    steps: int | None = option(None, low=1, help="PGD steps per batch. Auto suits the budget.")
+    ramp: float = option(0.3, low=0, high=1, help="Share of training over which the budget grows from zero.")
+
+    def fit(self, model: Classifier, data: TrainingData, ctx: Context) -> Trained:
+        held_out, images = data.images.split(min(_WATCHED_IMAGES, len(data.images) // 10), ctx.rng("watch"))
+        steps = 1 if self.attack == "fgsm-rs" else self.steps or 7
+        length = 1.25 if steps == 1 else max(0.25, 1.5 / steps)
+
+        def perturb(student: Classifier, x: Tensor, y: Tensor, done: float, step_ctx: Context) -> Tensor:
+            # Small networks can collapse to one answer when they meet the whole budget at once.
+            threat = replace(data.threat, eps=data.threat.eps * (min(1, done / self.ramp) if self.ramp else 1))
+            images = threat.random_start(x, step_ctx)
+            for _ in range(steps):
+                _, gradient = input_gradient(student, images, y, step_ctx)
+                images = threat.step(images, gradient, length * threat.eps, around=x)
+            return images
+
+        watch = _Watch(held_out, data.threat, ctx.within(None), stop_on_collapse=steps == 1)
+        watch(model, 0)
+        recipe = self.recipe(GREY if is_grey(data) else COLOUR, data)
+        trained = fit(model, images + data.cases if data.cases else images, recipe, ctx, perturb, watch)
+        return Trained(with_weights(model, watch.best_weights) if watch.collapsed and watch.best_weights else trained)
+
+
+@dataclass
+class _Watch:
+    """Attacks a few training images, left out of this training, after each epoch."""
+
+    images: Samples
+    threat: Threat
+    ctx: Context
+    stop_on_collapse: bool
+    best: float = 0.0
+    best_weights: dict[str, Tensor] | None = None
+    collapsed: bool = False
+
+    def __call__(self, model: Classifier, epoch: int) -> bool:
+        if not self.images:
+            return True
+        outcome = driver.generate(model, PGD(steps=10, early_stop=True), self.images, self.threat, self.ctx.quiet())
+        rates = {"clean": outcome.clean, "fresh": outcome.survived}
+        self.ctx.record("epochs", *({"epoch": epoch, "measure": name, **rate} for name, rate in rates.items()))
+        robust = share(outcome.survived) or 0.0
+        if not self.stop_on_collapse or epoch == 0:
+            return True
+        if robust >= self.best:
+            self.best, self.best_weights = robust, model.weights()
+        self.collapsed = robust < self.best - _COLLAPSE
+        if self.collapsed:
+            self.ctx.warn(
+                f"In epoch {epoch} accuracy under PGD fell from {self.best:.0%} to {robust:.0%}: the model had learnt "
+                "to beat one-step attacks only. Training stopped, and the best earlier weights were kept."
+            )
+        return not self.collapsed

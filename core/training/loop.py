@@ -1,0 +1,129 @@
+"""The one training loop."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from faultlens.core.base.errors import UserError
+from faultlens.core.engine.classifier import Classifier, clone
+from faultlens.core.engine.context import Context
+from faultlens.core.engine.samples import Samples
+from faultlens.core.engine.tuning import tuned_copy
+from faultlens.core.training.augment import augment
+
+# (model in eval mode, images, labels, share of training done, context) -> the images to learn from
+Perturb = Callable[[Classifier, Tensor, Tensor, float, Context], Tensor]
+# (model in eval mode, epoch) -> whether to go on
+AfterEpoch = Callable[[Classifier, int], bool]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    epochs: int
+    batch: int
+    optimiser: str  # adam or sgd
+    rate: float
+    peak: float | None  # the rate rises until this share of training and then falls to 0; None keeps it level
+    shift: bool = False
+    mirror: bool = False
+
+    def rate_at(self, done: float) -> float:
+        return self.rate if self.peak is None else float(np.interp(done, [0, self.peak, 1], [0, self.rate, 0]))
+
+
+def fit(
+    model: Classifier,
+    images: Samples,
+    recipe: Recipe,
+    ctx: Context,
+    perturb: Perturb | None = None,
+    after_epoch: AfterEpoch | None = None,
+) -> Classifier:
+    """Return a trained copy of `model`. Under a time budget the whole schedule is squeezed into that time."""
+    student = tuned_copy(model, images.load(torch.arange(min(4, len(images))), ctx.device).x)
+    optimiser = _optimiser(student, recipe)
+    size = _batch_size(len(images), recipe.batch)
+    clock = _Clock(recipe.epochs * math.ceil(len(images) / size), ctx.seconds_left)
+    ctx = ctx.within(None)
+    for epoch in range(1, recipe.epochs + 1):
+        totals = torch.zeros(3, device=ctx.device)  # images, loss, right answers
+        order = torch.randperm(len(images), generator=ctx.rng("epoch", epoch))
+        for x, y, _, _ in images.batches(size, ctx.device, order):
+            ctx.check()
+            done, step_ctx = clock.tick(), ctx.child(clock.step)
+            x = augment(x, recipe.shift, recipe.mirror, step_ctx)
+            if perturb:
+                x = perturb(student.eval(), x, y, done, step_ctx)
+            totals += _learn(student.train(), optimiser, recipe.rate_at(done), x, y)
+            ctx.progress(done, 1)
+            if clock.out_of_time:
+                break
+        seen, loss, right = totals.tolist()
+        if not math.isfinite(loss):
+            raise UserError(f"Training diverged in epoch {epoch}. Try a lower rate, as --set rate={recipe.rate / 10:g}.")
+        ctx.record("training", {"stage": ctx.stage, "epoch": epoch, "loss": loss / seen, "accuracy": right / seen})
+        if (after_epoch and not after_epoch(student.eval(), epoch)) or clock.out_of_time:
+            break
+    if clock.step < clock.steps and clock.out_of_time:
+        ctx.warn(f"The time budget allowed only {clock.step:,} of {clock.steps:,} training steps.")
+    return with_weights(model, student.weights())
+
+
+def with_weights(model: Classifier, weights: dict[str, Tensor]) -> Classifier:
+    """Return a copy of `model`, in its own layout, that holds `weights`."""
+    copy = clone(model)
+    copy.network.load_state_dict(weights)
+    return copy
+
+
+class _Clock:
+    """Tells how much of training is done: by steps, or by time where that runs out first."""
+
+    def __init__(self, steps: int, seconds: float | None) -> None:
+        self.steps, self.step = steps, 0
+        self._seconds, self._start = seconds, time.monotonic()
+
+    def tick(self) -> float:
+        self.step += 1
+        return min(1.0, max((self.step - 0.5) / self.steps, self._time_spent()))
+
+    @property
+    def out_of_time(self) -> bool:
+        return self._time_spent() >= 1
+
+    def _time_spent(self) -> float:
+        return 0.0 if self._seconds is None else (time.monotonic() - self._start) / max(self._seconds, 1e-9)
+
+
+def _batch_size(count: int, wanted: int) -> int:
+    """Return the nearest size that leaves no last batch of one image, which batch norm cannot train on."""
+    return next(size for size in range(wanted, wanted + count + 1) if count % size != 1 or count == 1)
+
+
+def _optimiser(student: Classifier, recipe: Recipe) -> torch.optim.Optimizer:
+    weights = [weight.requires_grad_() for weight in student.parameters() if weight.is_floating_point()]
+    if not weights:
+        raise UserError("The model has no floating-point weights to train. Give it as it was before quantising.")
+    if recipe.optimiser == "sgd":
+        return torch.optim.SGD(weights, lr=recipe.rate, momentum=0.9, weight_decay=5e-4)
+    return torch.optim.Adam(weights, lr=recipe.rate, foreach=True)
+
+
+def _learn(student: Classifier, optimiser: torch.optim.Optimizer, rate: float, x: Tensor, y: Tensor) -> Tensor:
+    """Take one step, and return the batch's size, summed loss and right answers."""
+    logits = student(x)
+    loss = F.cross_entropy(logits, y)
+    if not loss.requires_grad:
+        raise UserError("No gradient reaches the model's weights, so it cannot be trained. Does it detach its output?")
+    for group in optimiser.param_groups:
+        group["lr"] = rate
+    optimiser.zero_grad()
+    loss.backward()
+    optimiser.step()
+    return torch.stack([torch.ones_like(loss), loss.detach(), (logits.argmax(1) == y).float().mean()]) * len(y)

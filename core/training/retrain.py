@@ -1,0 +1,27 @@
+"""Retraining on stored failures."""
+
+from dataclasses import replace
+
+from faultlens.core.engine.classifier import Classifier
+from faultlens.core.engine.context import Context
+from faultlens.core.engine.kinds import Trained, TrainingData
+from faultlens.core.engine.registry import register
+from faultlens.core.training.loop import Recipe, fit
+from faultlens.core.training.recipes import RecipeTrainer, is_grey
+
+# RobOT's recipes, with 3 epochs in place of its 10 and 40.
+_GREY = Recipe(epochs=3, batch=64, optimiser="adam", rate=1e-3, peak=None)
+_COLOUR = replace(_GREY, rate=1e-4, shift=True, mirror=True)
+
+
+@register
+class Retrain(RecipeTrainer):
+    """Go on training with stored failures mixed in. It fixes failures like those, but a new attack finds others."""
+
+    name, title, paper = "retrain", "Retraining on cases", "Wang et al., RobOT, section IV-A"
+    needs_cases = True
+
+    def fit(self, model: Classifier, data: TrainingData, ctx: Context) -> Trained:
+        images = data.images + data.cases if data.cases else data.images
+        trained = fit(model, images, self.recipe(_GREY if is_grey(data) else _COLOUR, data), ctx)
+        return Trained(trained, {"trained_on_cases": len(data.cases or ())})

@@ -1,0 +1,18 @@
+"""Ordinary training."""
+
+from faultlens.core.engine.classifier import Classifier
+from faultlens.core.engine.context import Context
+from faultlens.core.engine.kinds import Trained, TrainingData
+from faultlens.core.engine.registry import register
+from faultlens.core.training.loop import fit
+from faultlens.core.training.recipes import COLOUR, GREY, RecipeTrainer, is_grey
+
+
+@register
+class Standard(RecipeTrainer):
+    """Ordinary training on clean images."""
+
+    name, title = "standard", "Standard training"
+
+    def fit(self, model: Classifier, data: TrainingData, ctx: Context) -> Trained:
+        return Trained(fit(model, data.images, self.recipe(GREY if is_grey(data) else COLOUR, data), ctx))

@@ -1,0 +1,1 @@
+"""The Streamlit app's frame, and the widgets that pages share."""

@@ -1,0 +1,68 @@
+"""Remake the shipped weights with `faultlens train`.
+
+    python scripts/make_weights.py FOLDER [--only PATTERN ...] [--jobs N] [--to FOLDER]
+
+FOLDER holds the full training sets that `make_data.py` writes. Each model's command, device and measured accuracy
+go into zoo.json, beside its weights.
+"""
+
+import argparse
+import json
+import shutil
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import Any
+
+from faultlens.core.base.named_sets import NAMED_SETS
+
+SHIPPED = Path(__file__).parents[1] / "assets" / "weights"
+FAMILIES = {named.family: named for named in NAMED_SETS.values()}
+
+
+def recipes() -> dict[str, str]:
+    """Return the flags for each model, under its name in the zoo."""
+    flags = {}
+    for family in ("fashion-mnist", "mnist"):
+        for name in ("lenet1", "lenet4", "lenet5"):
+            common = f"--model {name} --data {family}.npz"
+            hardening = f"--method adversarial --eps {FAMILIES[family].linf} --set steps=15 --set batch=200"
+            flags[f"{name}@{family}"] = f"{common} --set epochs=10"
+            flags[f"{name}-pgd@{family}"] = f"{common} {hardening} --set epochs=20"
+    return flags
+
+
+def train(entry: str, flags: str, data: Path, target: Path) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as workspace:
+        command = [sys.executable, "-P", "-m", "faultlens", "train", *flags.split(), "--workspace", workspace, "--json"]
+        result = json.loads(subprocess.run(command, cwd=data, stdout=subprocess.PIPE, check=True).stdout)
+        record, env = (json.loads(Path(result["folder"], name).read_text()) for name in ("model.json", "env.json"))
+        file = f"{entry.replace('@', '.')}.safetensors"
+        shutil.copyfile(result["weights"], target / file)
+    made = {"command": f"faultlens train {flags}", "device": env["device"], "clean": result["clean"]}
+    return {**record, "classes": FAMILIES[entry.partition("@")[2]].classes, "file": file, **made}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--only", nargs="+", default=["*"], help="such as 'lenet5*@mnist'")
+    parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--to", type=Path, default=SHIPPED)
+    arguments = parser.parse_args()
+    wanted = {entry: flags for entry, flags in recipes().items() if any(fnmatch(entry, p) for p in arguments.only)}
+    zoo = json.loads((SHIPPED / "zoo.json").read_text())
+    with ThreadPoolExecutor(arguments.jobs) as pool:
+        jobs = {pool.submit(train, *recipe, arguments.data, arguments.to): recipe[0] for recipe in wanted.items()}
+        for job in as_completed(jobs):
+            zoo[jobs[job]] = job.result()
+            lines = ",\n".join(f" {json.dumps(entry)}: {json.dumps(zoo[entry])}" for entry in sorted(zoo))
+            (arguments.to / "zoo.json").write_text(f"{{\n{lines}\n}}\n")
+            print(jobs[job], zoo[jobs[job]]["clean"], flush=True)
+
+
+if __name__ == "__main__":
+    main()
