@@ -2,7 +2,8 @@
 
     python scripts/make_weights.py FOLDER [--only PATTERN ...] [--jobs N] [--to FOLDER]
 
-FOLDER holds the full training sets that `make_data.py` writes. Each model's command, device and measured accuracy
+FOLDER holds the full training sets that `make_data.py` writes, and cifar10-20k.npz: 2,000 training images of
+each CIFAR-10 class, with all its test images. Each model's command, device and measured accuracy
 go into zoo.json, beside its weights.
 """
 
@@ -32,6 +33,9 @@ def recipes() -> dict[str, str]:
             hardening = f"--method adversarial --eps {FAMILIES[family].linf} --set steps=15 --set batch=200"
             flags[f"{name}@{family}"] = f"{common} --set epochs=10"
             flags[f"{name}-pgd@{family}"] = f"{common} {hardening} --set epochs=20"
+    colour = "--model resnet20 --data cifar10-20k.npz"
+    flags["resnet20@cifar10"] = f"{colour} --set epochs=80"
+    flags["resnet20-pgd@cifar10"] = f"{colour} --method adversarial --set steps=7 --set batch=256 --set epochs=30"
     return flags
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 _DIGITS = tuple("0123456789")
 _GARMENTS = ("T-shirt", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot")
+_OBJECTS = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,10 @@ class NamedSet:
 NAMED_SETS = {
     "fashion-mini": NamedSet("fashion-mnist", "Clothes: 10,000 training and 2,000 test images", _GARMENTS, 0.1, 1.0),
     "mnist-mini": NamedSet("mnist", "Digits: 4,000 training and 1,000 test images", _DIGITS, 0.3, 2.0),
+    "fashion-mnist": NamedSet("fashion-mnist", "All of Fashion-MNIST, downloaded once", _GARMENTS, 0.1, 1.0),
+    "mnist": NamedSet("mnist", "All of MNIST, downloaded once", _DIGITS, 0.3, 2.0),
+    "cifar10": NamedSet("cifar10", "CIFAR-10: colour objects, downloaded once", _OBJECTS, 8 / 255, 0.5),
+    "svhn": NamedSet("svhn", "SVHN: colour house numbers, downloaded once", _DIGITS, 8 / 255, 0.5),
 }
 
 

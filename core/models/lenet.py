@@ -4,21 +4,23 @@ from collections import OrderedDict
 
 from torch import nn
 
+from faultlens.core.models.layers import scaled
+
 _SHAPES = {"lenet1": ((4, 12), ()), "lenet4": ((6, 16), (84,)), "lenet5": ((6, 16), (120, 84))}
 NAMES = tuple(_SHAPES)
 
 
-def build(name: str, shape: tuple[int, ...], classes: int) -> nn.Module:
-    filters, units = _SHAPES[name]
-    inputs, height, width = shape
+def build(name: str, shape: tuple[int, ...], classes: int, width: float) -> nn.Module:
+    filters, units = ([scaled(size, width) for size in sizes] for sizes in _SHAPES[name])
+    inputs, rows, columns = shape
     layers: OrderedDict[str, nn.Module] = OrderedDict()
     for number, outputs in enumerate(filters, start=1):
         layers[f"conv{number}"] = nn.Conv2d(inputs, outputs, 5, padding=2)
         layers[f"relu{number}"] = nn.ReLU(inplace=True)
         layers[f"pool{number}"] = nn.MaxPool2d(2)
-        inputs, height, width = outputs, height // 2, width // 2
+        inputs, rows, columns = outputs, rows // 2, columns // 2
     layers["flatten"] = nn.Flatten()
-    inputs *= height * width
+    inputs *= rows * columns
     for number, outputs in enumerate(units, start=len(filters) + 1):
         layers[f"dense{number}"] = nn.Linear(inputs, outputs)
         layers[f"relu{number}"] = nn.ReLU(inplace=True)

@@ -1,25 +1,42 @@
 """The built-in architectures, and the weights that ship with them."""
 
 import json
+import re
 from functools import cache
 from importlib.resources import files
 from typing import Any
 
+import torch
 from safetensors.torch import load
 from torch import Tensor, nn
 
-from faultlens.core.base.errors import unknown
-from faultlens.core.models import lenet
+from faultlens.core.base.errors import UserError, unknown
+from faultlens.core.models import googlenet, lenet, resnet, sadl, vgg
 
-_MODULES = dict.fromkeys(lenet.NAMES, lenet)
+_MODULES = {name: module for module in (lenet, sadl, vgg, resnet, googlenet) for name in module.NAMES}
 ARCHITECTURES = tuple(_MODULES)
+_WITH_WIDTH = re.compile(r"(.+)-x(\d*\.?\d+)")
+
+
+def parse(name: str) -> tuple[str, float]:
+    """Return the architecture and its relative width: `vgg16-x0.25` has a quarter of the filters."""
+    match = _WITH_WIDTH.fullmatch(name.lower())
+    return (match[1], float(match[2])) if match else (name.lower(), 1.0)
 
 
 def build(name: str, shape: tuple[int, ...], classes: int) -> nn.Module:
     """Return the architecture with random weights, for images of `shape`."""
-    if name not in _MODULES:
-        raise unknown("architecture", name, ARCHITECTURES)
-    network: nn.Module = _MODULES[name].build(name, shape, classes)
+    architecture, width = parse(name)
+    if architecture not in _MODULES:
+        raise unknown("architecture", architecture, ARCHITECTURES)
+    if not 0 < width <= 8:
+        raise UserError(f"The width of {name} must be above 0 and at most 8.")
+    try:
+        network: nn.Module = _MODULES[architecture].build(architecture, shape, classes, width)
+        with torch.no_grad():
+            network.eval()(torch.zeros(1, *shape))
+    except RuntimeError as error:
+        raise UserError(f"{name} does not fit images of {shape[1]}x{shape[2]}. Give another --resize.") from error
     return network
 
 

@@ -19,9 +19,11 @@ class Train(Study):
 
     name, title = "train", "Train"
     method: Trainer = option(Standard(), choices=("standard", "adversarial"), help="How to train.")
+    width: float = option(1.0, low=0.01, high=8, help="Scales the number of filters and units in every layer.")
 
     def prepare(self, inputs: Inputs) -> None:
-        inputs.model = untrained_model(inputs.request.model, inputs.data).to(inputs.device)
+        name = inputs.request.model + ("" if self.width == 1 else f"-x{self.width:g}")
+        inputs.model = untrained_model(name, inputs.data).to(inputs.device)
         _ = inputs.train
 
     def run(self, inputs: Inputs, ctx: Context, out: RunWriter) -> Summary:
