@@ -30,12 +30,10 @@ def recipes() -> dict[str, str]:
     for family in ("fashion-mnist", "mnist"):
         for name in ("lenet1", "lenet4", "lenet5"):
             common = f"--model {name} --data {family}.npz"
-            hardening = f"--method adversarial --eps {FAMILIES[family].linf} --set steps=15 --set batch=200"
+            hardening = f"--method adversarial --eps {FAMILIES[family].linf} --set steps=10 --set batch=400"
             flags[f"{name}@{family}"] = f"{common} --set epochs=10"
             flags[f"{name}-pgd@{family}"] = f"{common} {hardening} --set epochs=20"
-    colour = "--model resnet20 --data cifar10-20k.npz"
-    flags["resnet20@cifar10"] = f"{colour} --set epochs=80"
-    flags["resnet20-pgd@cifar10"] = f"{colour} --method adversarial --set steps=7 --set batch=256 --set epochs=30"
+    flags["resnet20@cifar10"] = "--model resnet20 --data cifar10-20k.npz --set epochs=60"
     return flags
 
 
