@@ -50,6 +50,10 @@ class Request:
     def settings(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in SETTINGS}
 
+    @property
+    def data_settings(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in DATA_SETTINGS}
+
     def checked(self) -> Self:
         """Return the request with typed text converted, or say which value is wrong."""
         norm = _one_of(self.norm, "norm", ("linf", "l2"))

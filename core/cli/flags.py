@@ -88,7 +88,9 @@ def parse(words: list[str]) -> argparse.Namespace:
             command.add_argument("run", nargs="?", metavar="RUN")
         if name not in ("runs", "methods"):
             _add(command, _OWN.get(name, {}) | _SUBJECT | _WORK)
-            command.add_argument("--set", action="append", default=[], metavar="NAME=VALUE", help="an option; repeatable")
+            command.add_argument(
+                "--set", action="append", default=[], metavar="NAME=VALUE", help="an option; repeatable"
+            )
         _add(command, _ALWAYS)
     return parser.parse_args(words)
 

@@ -5,6 +5,7 @@ import json
 import os
 import socket
 import sys
+from importlib import import_module
 from importlib.util import find_spec
 
 from faultlens.core.base.errors import UserError
@@ -32,6 +33,8 @@ def launch(arguments: argparse.Namespace) -> None:
         print(f"faultlens: anyone who can reach {host} can use this dashboard and your files.", file=sys.stderr)
 
     from streamlit.web import cli
+
+    import_module("faultlens.dashboard.state").server()  # the engine warms up while the browser opens
 
     app = find_spec("faultlens.dashboard.app")
     assert app is not None and app.origin is not None

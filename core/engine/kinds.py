@@ -82,5 +82,3 @@ class Trainer(Method):
     def fit(self, model: Classifier, data: TrainingData, ctx: Context) -> Trained:
         """Return a new model, trained on from the weights of `model`. A time budget ends training normally."""
         raise NotImplementedError
-
-

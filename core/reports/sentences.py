@@ -11,12 +11,15 @@ if TYPE_CHECKING:
     import pandas as pd
 
 MEASURES = {"clean": "Clean", "replayed": "Replayed", "fresh": "Fresh attack"}
-_TITLES = {"deepgini": "DeepGini", "random": "Random", "fgsm+pgd": "FGSM + PGD"}
+_TITLES = {
+    **{name: name.upper() for name in ("fgsm", "pgd", "be-st", "km-st", "zol")},
+    **{"deepgini": "DeepGini", "random": "Random", "fgsm+pgd": "FGSM + PGD", "before": "Before", "after": "After"},
+}
 _NEAR_ZERO = 0.1
 
 
 def method_title(name: str) -> str:
-    return _TITLES.get(name, name.upper())
+    return _TITLES.get(name, name)
 
 
 def percent(value: Rate) -> str:

@@ -42,6 +42,14 @@ class CaseSet:
     def __len__(self) -> int:
         return len(self.table)
 
+    def row(self, position: int) -> dict[Any, Any]:
+        return self.table.iloc[position].to_dict()
+
+    def rows_of(self, names: "pd.Series[str]") -> list[int]:
+        """Return the positions of the cases with these ids."""
+        positions: list[int] = np.flatnonzero(self.table["case"].isin(names)).tolist()
+        return positions
+
     def images(self, rows: ArrayLike) -> Pixels:
         return self._read("images", rows)
 

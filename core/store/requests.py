@@ -26,7 +26,9 @@ def build_request(
     for name in settings:
         if name not in SETTINGS:
             raise unknown("argument", name, SETTINGS)
-    return Request(study=study, options=resolve(methods, study, options), **check_subject(workspace, settings)).checked()
+    return Request(
+        study=study, options=resolve(methods, study, options), **check_subject(workspace, settings)
+    ).checked()
 
 
 def check_subject(workspace: Workspace, settings: Mapping[str, Any]) -> dict[str, Any]:

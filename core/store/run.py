@@ -1,9 +1,10 @@
 """A read-only view of a run's folder, which any process may open at any time."""
 
+import os
 import time
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -42,11 +43,11 @@ class Run:
     def __repr__(self) -> str:
         return f"<Run {self.id}: {self.status}>"
 
-    @property
+    @cached_property
     def id(self) -> str:
         return f"{self.parent.id}.{self.folder.name}" if self.parent else self.folder.name
 
-    @property
+    @cached_property
     def parent(self) -> "Run | None":
         """The run that this one is a part of."""
         return Run(self.folder.parents[1]) if self.folder.parent.name == "parts" else None
@@ -58,10 +59,20 @@ class Run:
     @property
     def study(self) -> str:
         """The study's name, or "" if the request cannot be read."""
+        return "" if self.problem else self.request.study
+
+    @property
+    def problem(self) -> str | None:
+        """Why the request cannot be read."""
         try:
-            return self.request.study
-        except UserError:
-            return ""
+            _ = self.request
+        except UserError as error:
+            return str(error)
+        return None
+
+    @property
+    def cancel_requested(self) -> bool:
+        return (self.folder / "cancel").exists()
 
     @property
     def status(self) -> str:
@@ -78,7 +89,7 @@ class Run:
             return state
         return replace(state, status="crashed", error="Its process ended before the run did.")
 
-    @property
+    @cached_property
     def created(self) -> datetime:
         return datetime.fromtimestamp(self._stored_state().created, UTC)
 
@@ -125,7 +136,7 @@ class Run:
         return CaseSet(self.folder / "cases")
 
     def parts(self) -> dict[str, "Run"]:
-        found = [Run(path.parent) for path in self.folder.glob("parts/*/request.json")]
+        found = runs_in(self.folder / "parts")
         return {part.folder.name: part for part in sorted(found, key=lambda part: part.created)}
 
     def _stored_state(self) -> State:
@@ -133,3 +144,20 @@ class Run:
             return State(**files.read_json(self.folder / "status.json"))
         except (UserError, TypeError) as error:
             return State("crashed", error=str(error))
+
+
+def runs_in(folder: Path) -> list[Run]:
+    """Return the runs directly in `folder`. Each is read once for as long as its request file stays the same."""
+    found = []
+    for name in os.listdir(folder) if os.path.isdir(folder) else ():
+        try:
+            request = os.stat(f"{folder}/{name}/request.json")
+        except OSError:
+            continue
+        found.append(_known(str(folder), name, request.st_mtime_ns, request.st_size))
+    return found
+
+
+@lru_cache(maxsize=20_000)
+def _known(folder: str, name: str, *_stamp: int) -> Run:
+    return Run(Path(folder, name))

@@ -10,7 +10,7 @@ from pathlib import Path
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.request import Request
 from faultlens.core.store import locks
-from faultlens.core.store.run import ACTIVE, ID_TIME, Run
+from faultlens.core.store.run import ACTIVE, ID_TIME, Run, runs_in
 from faultlens.core.store.writer import create_run
 
 HOME_VARIABLE = "FAULTLENS_HOME"
@@ -33,6 +33,10 @@ class Workspace:
         """Derived data, which may be deleted at any time."""
         return self.root / "cache"
 
+    @property
+    def worker_log(self) -> Path:
+        return self.cache / "worker.log"
+
     def create(self, request: Request) -> Run:
         name = f"{datetime.now(UTC).strftime(ID_TIME)}-{request.study}-{secrets.token_hex(3)}"
         try:
@@ -42,7 +46,7 @@ class Workspace:
 
     def runs(self, *, parts: bool = False) -> list[Run]:
         """Every run, newest first; with `parts`, also the sub-runs of studies."""
-        found = [Run(path.parent) for path in self.root.glob("runs/*/request.json") if is_run_id(path.parent.name)]
+        found = [run for run in runs_in(self.root / "runs") if is_run_id(run.id)]
         if parts:
             found += [part for run in found for part in run.parts().values()]
         return sorted(found, key=lambda run: run.created, reverse=True)

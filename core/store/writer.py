@@ -7,6 +7,8 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+from filelock import BaseFileLock
+
 from faultlens.core.base.formats import FORMAT
 from faultlens.core.base.request import Request
 from faultlens.core.store import files, locks
@@ -26,9 +28,9 @@ def create_run(folder: Path, request: Request) -> Run:
     return Run(folder)
 
 
-def requeue(run: Run) -> None:
-    """Queue a run that has stopped, for a worker to take up again."""
-    lock = locks.acquire(run.folder)
+def requeue(run: Run, held: BaseFileLock | None = None) -> None:
+    """Queue a run that has stopped or waited, for a worker to take up. A `held` lock is released."""
+    lock = held or locks.acquire(run.folder)
     try:
         (run.folder / "cancel").unlink(missing_ok=True)
         state = State("queued", created=run.created.timestamp(), updated=time.time())
@@ -40,9 +42,9 @@ def requeue(run: Run) -> None:
 class RunWriter:
     """Holds the run's lock from its creation until the `with` block ends."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, held: BaseFileLock | None = None) -> None:
         self.run = run
-        self._lock = locks.acquire(run.folder)
+        self._lock = held or locks.acquire(run.folder)
         self._state = State("queued", created=run.created.timestamp())
         self._started = time.monotonic()
 
@@ -65,7 +67,7 @@ class RunWriter:
             self._update(progress=fraction, stage=stage)
 
     def cancel_requested(self) -> bool:
-        return (self.run.folder / "cancel").exists()
+        return self.run.cancel_requested
 
     def table(self, name: str, table: "pd.DataFrame") -> None:
         files.write_table(self.run.folder / "tables" / f"{name}.parquet", table)

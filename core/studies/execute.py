@@ -61,7 +61,9 @@ def run_part(
     out: RunWriter,
 ) -> Run:
     """Do `study` as a part of the run that `out` writes, with its settings but for those given."""
-    request = build_request(inputs.workspace, registry.schemas(), study, {**inputs.request.settings, **settings}, options)
+    request = build_request(
+        inputs.workspace, registry.schemas(), study, {**inputs.request.settings, **settings}, options
+    )
     part = out.part(key, request)
     if part.status != "done":
         with RunWriter(part) as part_out, recording_the_end(part_out):

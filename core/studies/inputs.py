@@ -81,7 +81,9 @@ class Inputs:
             return None
         samples, info = for_training(self.cases), self.model.info
         if samples.shape != info.shape or int(samples.labels.max()) >= len(info.classes):
-            raise UserError(f"The cases of run {self.request.cases} have another shape or other classes than the model.")
+            raise UserError(
+                f"The cases of run {self.request.cases} have another shape or other classes than the model."
+            )
         return samples
 
     def training_data(self) -> TrainingData:

@@ -47,7 +47,9 @@ class Selection(Study):
         before = yardstick.measure(original, making.phase(0.2, 0.3))
         probe(original, test, before["clean"], ctx)
         if pool is None:
-            _, pool = collect(original, FGSMAndPGD(), inputs.train, threat, making.phase(0.3, 1), out.cases_folder("pool"))
+            _, pool = collect(
+                original, FGSMAndPGD(), inputs.train, threat, making.phase(0.3, 1), out.cases_folder("pool")
+            )
         if not pool:
             raise UserError("The attacks found no failures on the training images to pick from. Try a larger --eps.")
 

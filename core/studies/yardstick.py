@@ -28,7 +28,9 @@ class Yardstick:
     threat: Threat
 
     @classmethod
-    def of(cls, original: Classifier, images: Samples, threat: Threat, ctx: Context, folder: Path, **about: Any) -> Self:
+    def of(
+        cls, original: Classifier, images: Samples, threat: Threat, ctx: Context, folder: Path, **about: Any
+    ) -> Self:
         _, failures = collect(original, FGSMAndPGD(), images, threat, ctx.child("replay"), folder, **about)
         return cls(images, as_samples(failures), threat)
 

@@ -18,6 +18,7 @@ from faultlens.core.engine.threat import Threat
 from faultlens.core.training.loop import fit, with_weights
 from faultlens.core.training.recipes import COLOUR, GREY, RecipeTrainer, is_grey
 
+_GREY_EPOCHS = 6
 _WATCHED_IMAGES = 200
 _COLLAPSE = 0.2  # a fall in watched accuracy that means the model has learnt to beat one-step attacks only
 
@@ -34,7 +35,7 @@ class Adversarial(RecipeTrainer):
 
     def fit(self, model: Classifier, data: TrainingData, ctx: Context) -> Trained:
         held_out, images = data.images.split(min(_WATCHED_IMAGES, len(data.images) // 10), ctx.rng("watch"))
-        steps = 1 if self.attack == "fgsm-rs" else self.steps or 7
+        steps = 1 if self.attack == "fgsm-rs" else self.steps or _usual_steps(data)
         length = 1.25 if steps == 1 else max(0.25, 1.5 / steps)
 
         def perturb(student: Classifier, x: Tensor, y: Tensor, done: float, step_ctx: Context) -> Tensor:
@@ -48,9 +49,14 @@ class Adversarial(RecipeTrainer):
 
         watch = _Watch(held_out, data.threat, ctx.within(None), stop_on_collapse=steps == 1)
         watch(model, 0)
-        recipe = self.recipe(GREY if is_grey(data) else COLOUR, data)
+        recipe = self.recipe(replace(GREY, epochs=_GREY_EPOCHS) if is_grey(data) else COLOUR, data)
         trained = fit(model, images + data.cases if data.cases else images, recipe, ctx, perturb, watch)
         return Trained(with_weights(model, watch.best_weights) if watch.collapsed and watch.best_weights else trained)
+
+
+def _usual_steps(data: TrainingData) -> int:
+    """Two steps are enough for grey images up to L∞ 0.1. Past that, a model learns to defeat so short an attack."""
+    return 2 if is_grey(data) and data.threat.norm == "linf" and data.threat.eps <= 0.1 else 7
 
 
 @dataclass

@@ -14,7 +14,7 @@ from faultlens.core.base.errors import UserError
 from faultlens.core.engine.classifier import Classifier, clone
 from faultlens.core.engine.context import Context
 from faultlens.core.engine.samples import Samples
-from faultlens.core.engine.tuning import tuned_copy
+from faultlens.core.engine.tuning import SAME_WEIGHTS, tuned_copy
 from faultlens.core.training.augment import augment
 
 # (model in eval mode, images, labels, share of training done, context) -> the images to learn from
@@ -46,7 +46,7 @@ def fit(
     after_epoch: AfterEpoch | None = None,
 ) -> Classifier:
     """Return a trained copy of `model`. Under a time budget the whole schedule is squeezed into that time."""
-    student = tuned_copy(model, images.load(torch.arange(min(4, len(images))), ctx.device).x)
+    student = tuned_copy(model, images.load(torch.arange(min(4, len(images))), ctx.device).x, SAME_WEIGHTS)
     optimiser = _optimiser(student, recipe)
     size = _batch_size(len(images), recipe.batch)
     clock = _Clock(recipe.epochs * math.ceil(len(images) / size), ctx.seconds_left)
@@ -66,7 +66,9 @@ def fit(
                 break
         seen, loss, right = totals.tolist()
         if not math.isfinite(loss):
-            raise UserError(f"Training diverged in epoch {epoch}. Try a lower rate, as --set rate={recipe.rate / 10:g}.")
+            raise UserError(
+                f"Training diverged in epoch {epoch}. Try a lower rate, as --set rate={recipe.rate / 10:g}."
+            )
         ctx.record("training", {"stage": ctx.stage, "epoch": epoch, "loss": loss / seen, "accuracy": right / seen})
         if (after_epoch and not after_epoch(student.eval(), epoch)) or clock.out_of_time:
             break
@@ -112,7 +114,7 @@ def _optimiser(student: Classifier, recipe: Recipe) -> torch.optim.Optimizer:
         raise UserError("The model has no floating-point weights to train. Give it as it was before quantising.")
     if recipe.optimiser == "sgd":
         return torch.optim.SGD(weights, lr=recipe.rate, momentum=0.9, weight_decay=5e-4)
-    return torch.optim.Adam(weights, lr=recipe.rate, foreach=True)
+    return torch.optim.Adam(weights, lr=recipe.rate, fused=True)
 
 
 def _learn(student: Classifier, optimiser: torch.optim.Optimizer, rate: float, x: Tensor, y: Tensor) -> Tensor:

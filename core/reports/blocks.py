@@ -1,0 +1,67 @@
+"""Pieces of HTML for pages and reports. Every text is escaped here, so that users' text stays text."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
+from html import escape
+from importlib.resources import files
+from typing import Any
+
+from faultlens.core.base.rates import Rate
+from faultlens.core.reports.sentences import MEASURES, counts, interval, percent
+from faultlens.core.reports.terms import TERMS
+
+
+@cache
+def styles() -> str:
+    return f"<style>{(files('faultlens.assets') / 'styles.css').read_text(encoding='utf-8')}</style>"
+
+
+def text(words: str, kind: str = "text") -> str:
+    """Return a paragraph. The kinds are text, lead, headline, note, info, warning and error."""
+    role = ' role="alert"' if kind in ("warning", "error") else ""
+    return f'<p class="fl-{kind}"{role}>{escape(words)}</p>'
+
+
+def findings(lines: Sequence[str], warnings: Sequence[str] = ()) -> str:
+    """Return the first line as a headline, then the others, then the warnings."""
+    said = [text(line, "text" if number else "headline") for number, line in enumerate(lines)]
+    return "".join(said + [text(warning, "warning") for warning in warnings])
+
+
+def grid(items: Iterable[str], kind: str) -> str:
+    return f'<div class="fl-grid fl-{kind}">{"".join(items)}</div>'
+
+
+def tile(title: str, value: str, detail: str = "", explanation: str = "", *, key: bool = False) -> str:
+    parts = {"title": title, "value": value, "detail": detail, "help": explanation}
+    body = "".join(f'<div class="fl-tile-{name}">{escape(words)}</div>' for name, words in parts.items() if words)
+    return f'<div class="fl-tile{" fl-key" if key else ""}">{body}</div>'
+
+
+def rate_tile(term: str, value: Rate, *, key: bool = False) -> str:
+    return tile(TERMS[term].title, percent(value), _evidence(value), TERMS[term].help, key=key)
+
+
+def before_and_after(summary: Mapping[str, Any]) -> str:
+    def one(measure: str) -> str:
+        before, after = summary["before"][measure], summary["after"][measure]
+        detail = f"Before: {_evidence(before)}\nAfter: {_evidence(after)}"
+        change = f"{percent(before)} → {percent(after)}"
+        return tile(TERMS[measure].title, change, detail, TERMS[measure].help, key=measure == "fresh")
+
+    return grid(map(one, MEASURES), "tiles")
+
+
+def table(rows: Iterable[Sequence[object]], header: Sequence[str] = ()) -> str:
+    head = "".join(f"<th>{escape(cell)}</th>" for cell in header)
+    body = "".join(f"<tr>{''.join(f'<td>{escape(str(cell))}</td>' for cell in row)}</tr>" for row in rows)
+    return f'<div class="fl-table"><table>{f"<tr>{head}</tr>" if head else ""}{body}</table></div>'
+
+
+def glossary(names: Iterable[str]) -> str:
+    entries = (f"<b>{escape(TERMS[name].title)}</b> {escape(TERMS[name].help)}" for name in names)
+    return f'<p class="fl-note">{"<br>".join(entries)}</p>'
+
+
+def _evidence(value: Rate) -> str:
+    return f"{counts(value)} ({interval(value)})" if value["total"] else counts(value)

@@ -1,0 +1,65 @@
+"""Test cases as HTML, in sharp pixels."""
+
+import math
+from collections.abc import Mapping, Sequence
+from html import escape
+from typing import Any
+
+from faultlens.core.reports.blocks import grid
+from faultlens.core.reports.pictures import Picture, data_uri, difference
+from faultlens.core.reports.sentences import method_title
+from faultlens.core.reports.terms import TERMS
+from faultlens.core.store.cases import CaseSet
+
+_FACTS = {"ssim": ".2f", "linf": ".3f", "l2": ".2f", "l0": ".0%"}
+
+
+def figure(pixels: Picture, title: str, caption: str = "", tone: str = "plain") -> str:
+    """Return one image between its title and caption. The tones are plain, right and wrong."""
+    return (
+        f'<figure class="fl-figure"><div class="fl-figure-title">{escape(title)}</div>'
+        f'<img class="fl-pixels" alt="{escape(title or caption)}" src="{data_uri(pixels)}">'
+        f'<figcaption class="fl-{tone}" title="{escape(caption)}">{escape(caption)}</figcaption></figure>'
+    )
+
+
+def answer(name: str, confidence: float, right: bool) -> tuple[str, str]:
+    """Return the caption and tone for a prediction. The mark says what the colour does."""
+    sure = ">99%" if confidence > 0.995 else f"{confidence:.0%}"
+    return f"{'✓' if right else '✗'} {name} {sure}", "right" if right else "wrong"
+
+
+def difference_figure(image: Picture, seed: Picture) -> str:
+    pixels, factor = difference(image, seed)
+    return figure(pixels, f"Difference ×{factor:g}", "grey is unchanged")
+
+
+def facts(values: Mapping[str, Any], lead: str = "") -> str:
+    def one(name: str, layout: str) -> str:
+        shown = "not available" if math.isnan(values[name]) else format(values[name], layout)
+        return f'<span title="{escape(TERMS[name].help)}">{TERMS[name].title} <b>{shown}</b></span>'
+
+    spans = [f"<span>{escape(lead)}</span>"] if lead else []
+    return f'<div class="fl-facts">{"".join(spans + [one(*fact) for fact in _FACTS.items()])}</div>'
+
+
+def case_card(cases: CaseSet, row: int) -> str:
+    """Return the original, the changed image and their difference, with both answers and the distances."""
+    case, classes = cases.row(row), cases.about["classes"]
+    image, seed = cases.images([row])[0], cases.seeds([row])[0]
+    figures = (
+        figure(seed, "Original", *answer(classes[case["label"]], case["seed_confidence"], True)),
+        figure(image, "Changed", *answer(classes[case["prediction"]], case["confidence"], False)),
+        difference_figure(image, seed),
+    )
+    return f'<div class="fl-card">{grid(figures, "three")}{facts(case, method_title(case["method"]))}</div>'
+
+
+def case_cards(cases: CaseSet, rows: Sequence[int]) -> str:
+    return grid((case_card(cases, row) for row in rows), "cards")
+
+
+def varied_rows(cases: CaseSet, count: int) -> list[int]:
+    """Return the first cases, taking each class in turn. They are not chosen for looking good."""
+    first = cases.table.head(1000)
+    return list(first.groupby("label").cumcount().sort_values(kind="stable").index[:count])

@@ -1,0 +1,168 @@
+"""Charts drawn from tidy tables, the same for pages and reports."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from html import escape
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import plotly.graph_objects as go
+from plotly.subplots import make_subplots
+
+from faultlens.core.reports.sentences import method_title
+from faultlens.core.reports.terms import TERMS
+
+# Okabe and Ito's colours, which people with any common colour blindness tell apart, on light and on dark.
+BLUE, ORANGE, GREEN, PINK, SKY, RED, GREY = "#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#8C939D"
+_PALETTE = (BLUE, ORANGE, GREEN, PINK, SKY, RED, "#B8A900")
+_MARKERS = ("circle", "square", "diamond", "triangle-up", "x", "star", "cross")
+_FIXED = {"random": GREY, "before": GREY, "after": BLUE, "clean": GREEN, "replayed": ORANGE, "fresh": BLUE}
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    note: str  # how to read it
+    figure: go.Figure
+    table: pd.DataFrame  # what it is drawn from
+    wide: bool = False
+
+
+def label(words: object) -> str:
+    """Return text that Plotly shows as it is; it reads some HTML tags."""
+    return escape(str(words), quote=False)
+
+
+def name_of(value: object) -> str:
+    return TERMS[str(value)].title if value in TERMS and value != "zol" else method_title(str(value))
+
+
+def colours(names: Sequence[Any]) -> dict[Any, str]:
+    taken = {_FIXED[name] for name in names if name in _FIXED}
+    free = [colour for colour in _PALETTE if colour not in taken]
+    others = [name for name in names if name not in _FIXED]
+    return {name: _FIXED.get(name) or free[others.index(name) % len(free)] for name in names}
+
+
+def finish(figure: go.Figure, x: str | None, y: str | None, height: int = 320) -> go.Figure:
+    """Give a figure its axis titles and the shared look."""
+    figure.update_layout(
+        height=height,
+        margin={"l": 8, "r": 8, "t": 34, "b": 8},
+        legend={"orientation": "h", "yanchor": "bottom", "y": 1.02, "x": 0, "title": None},
+        paper_bgcolor="rgba(0,0,0,0)",
+        plot_bgcolor="rgba(0,0,0,0)",
+    )
+    figure.update_xaxes(automargin=True, **({"title_text": x} if x else {}))
+    figure.update_yaxes(automargin=True)
+    if y:
+        figure.update_layout(yaxis_title_text=y)
+    return figure
+
+
+def panels(titles: Sequence[str], across: int | None = None, **settings: Any) -> go.Figure:
+    across = across or len(titles)
+    rows = -(-len(titles) // across)
+    figure = make_subplots(rows, across, subplot_titles=[label(title) for title in titles], **settings)
+    return figure.update_annotations(font_size=13)
+
+
+def lines(
+    table: pd.DataFrame,
+    x: str,
+    y: str,
+    by: str | None,
+    axes: tuple[str, str],
+    *,
+    panel: str | None = None,
+    across: int | None = None,
+    markers: bool = True,
+    shared: bool = True,
+) -> go.Figure:
+    """Draw a line for each value of `by`, in a panel for each value of `panel`. `low` and `high` become whiskers."""
+
+    def trace(rows: pd.DataFrame, colour: str, number: int) -> go.Scatter:
+        return go.Scatter(
+            x=rows[x],
+            y=rows[y],
+            mode="lines+markers" if markers else "lines",
+            line={"color": colour, "dash": "dash" if colour == GREY else "solid"},
+            marker={"symbol": _MARKERS[number % len(_MARKERS)], "size": 7},
+            error_y=_whiskers(rows, y),
+        )
+
+    return _drawn(table, by, panel, across, trace, axes, shared)
+
+
+def bars(
+    table: pd.DataFrame, x: str, y: str, by: str | None, axes: tuple[str, str], *, panel: str | None = None
+) -> go.Figure:
+    def trace(rows: pd.DataFrame, colour: str, _: int) -> go.Bar:
+        return go.Bar(x=rows[x].map(label), y=rows[y], marker_color=colour, error_y=_whiskers(rows, y, GREY))
+
+    return _drawn(table, by, panel, None, trace, axes, True).update_xaxes(type="category").update_layout(bargap=0.35)
+
+
+def densities(groups: Mapping[str, Any], x: str, *, log: bool = False) -> tuple[go.Figure, pd.DataFrame]:
+    """Draw each group's distribution on shared bins, as shares of that group. Return the bins too."""
+    values = {name: np.asarray(group, dtype=float) for name, group in groups.items()}
+    values = {name: group[np.isfinite(group)] for name, group in values.items()}
+    if log:
+        positive = np.concatenate([group[group > 0] for group in values.values()] + [np.ones(1)])
+        floor = max(positive.min(), positive.max() * 1e-6)
+        values = {name: np.log10(np.maximum(group, floor)) for name, group in values.items()}
+    edges = np.histogram_bin_edges(np.concatenate(list(values.values())), 40)
+    centres = (edges[1:] + edges[:-1]) / 2
+    table = pd.concat(
+        pd.DataFrame({"group": name, "value": 10**centres if log else centres, "share": count / max(1, len(group))})
+        for name, group in values.items()
+        for count in [np.histogram(group, edges)[0]]
+    )
+    figure = lines(table, "value", "share", "group", (x, "Share of cases"), markers=False)
+    figure.update_traces(fill="tozeroy", line_shape="hvh", opacity=0.8).update_yaxes(tickformat=".0%")
+    return figure.update_xaxes(type="log" if log else "linear", dtick=1 if log else None), table
+
+
+def with_share(table: pd.DataFrame) -> pd.DataFrame:
+    """Add `value`, the count over the total, to a table of rates."""
+    return table.assign(value=table["count"] / table["total"].where(table["total"] > 0))
+
+
+def as_percent(figure: go.Figure) -> go.Figure:
+    return figure.update_yaxes(tickformat=".0%", range=[-0.03, 1.03])
+
+
+def _drawn(
+    table: pd.DataFrame,
+    by: str | None,
+    panel: str | None,
+    across: int | None,
+    trace: Callable[[pd.DataFrame, str, int], Any],
+    axes: tuple[str, str],
+    shared: bool,
+) -> go.Figure:
+    names = list(table[by].unique()) if by else [""]
+    parts = list(table[panel].unique()) if panel else [""]
+    across, colour = across or len(parts), colours(names)
+    rows = -(-len(parts) // across)
+    figure = panels([name_of(part) for part in parts], across, shared_yaxes=shared) if panel else go.Figure()
+    for place, part in enumerate(parts):
+        shown = table[table[panel] == part] if panel else table
+        for number, name in enumerate(names):
+            drawn = trace(shown[shown[by] == name] if by else shown, colour[name], number)
+            drawn.update(name=label(name_of(name)), legendgroup=label(name), showlegend=bool(by) and place == 0)
+            figure.add_trace(drawn, **({"row": place // across + 1, "col": place % across + 1} if panel else {}))
+    finish(figure, None if rows > 1 else axes[0], axes[1], 80 + 240 * rows)
+    if rows > 1:
+        figure.update_xaxes(title_text=axes[0], row=rows).update_yaxes(title_text=axes[1], col=1)
+    if panel:
+        figure.update_layout(legend_y=1 + 0.14 / rows, margin_t=64)
+    return figure
+
+
+def _whiskers(rows: pd.DataFrame, y: str, colour: str | None = None) -> dict[str, Any] | None:
+    if "low" not in rows:
+        return None
+    above, below = rows["high"].astype(float) - rows[y], rows[y] - rows["low"].astype(float)
+    return {"array": above, "arrayminus": below, "thickness": 1.2, "width": 3, "color": colour}

@@ -1,0 +1,44 @@
+"""Short names by which people tell runs, models and data apart."""
+
+from collections.abc import Mapping
+from pathlib import PurePath
+from typing import Any
+
+from faultlens.core.base.numbers import threat_text
+from faultlens.core.reports.sentences import method_title
+from faultlens.core.store.run import Run
+from faultlens.core.store.workspace import is_run_id
+
+_MADE = {"adversarial": "hardened", "retrain": "retrained", "robot": "after RobOT's loop"}
+
+
+def model_label(settings: Mapping[str, Any]) -> str:
+    name = str(settings["model"])
+    if is_run_id(name):
+        return f"model of run {name.partition('.')[0][-6:]}"
+    return name if name.startswith(("hf:", "timm:")) else PurePath(name).name
+
+
+def subject_label(run: Run) -> str:
+    return f"{model_label(run.request.settings)} on {PurePath(run.request.data).name}"
+
+
+def time_label(run: Run) -> str:
+    return f"{run.created.astimezone():%b %d %H:%M}"
+
+
+def run_label(run: Run) -> str:
+    request = run.request
+    method, model = request.options.get("method", ""), model_label(request.settings)
+    if run.study == "harden":
+        what = f"{model}, {_MADE.get(method, method)}"
+    elif run.study == "train":
+        what = f"{model}, trained"
+    elif run.study == "generate":
+        bound = "" if request.eps is None else f" {threat_text(request.norm, request.eps)}"
+        what = f"{method_title(method)}{bound} against {model}, {request.split} images"
+    elif run.study == "select":
+        what = f"{method_title(method)} picks for {model}"
+    else:
+        what = f"{run.study.capitalize()} of {model}"
+    return f"{what} · {run.parent.study if run.parent else 'run'} {(run.parent or run).id[-6:]}"

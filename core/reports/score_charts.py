@@ -1,0 +1,66 @@
+"""Charts of cases' scores, and of what the selection strategies make of them."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+import plotly.graph_objects as go
+
+from faultlens.core.reports.charts import BLUE, GREY, ORANGE, Chart, densities, finish, panels
+from faultlens.core.reports.sentences import method_title
+
+_PICKED = "picked_by_"
+_MOST_POINTS, _MOST_CELLS = 20_000, 1600
+
+
+def fol_distribution(groups: Mapping[str, "pd.Series[float]"]) -> Chart:
+    figure, table = densities(groups, "FOL (log scale)", log=True)
+    note = "Further left, the attack had less left to gain. Zeros and the very lowest values are in the first bin."
+    return Chart("How far had each attack converged?", note, figure, table)
+
+
+def loss_maps(pool: pd.DataFrame) -> Chart:
+    """Draw each strategy's picks as a grid of cells, coloured by loss on one scale."""
+    picks = {name.removeprefix(_PICKED): pool[pool[name]] for name in pool.columns if name.startswith(_PICKED)}
+    figure = panels([f"{method_title(name)}<br>mean {rows['zol'].mean():.1f}" for name, rows in picks.items()])
+    figure.for_each_annotation(lambda title: title.update(text=title.text.replace("&lt;br&gt;", "<br>")))
+    for place, rows in enumerate(picks.values(), start=1):
+        losses = np.sort(rows["zol"].to_numpy())
+        losses = losses[np.linspace(0, len(losses) - 1, min(len(losses), _MOST_CELLS)).astype(int)]
+        side = math.ceil(math.sqrt(len(losses)))
+        cells = np.pad(losses, (0, side**2 - len(losses)), constant_values=np.nan).reshape(side, side)
+        figure.add_heatmap(
+            z=cells, coloraxis="coloraxis", hovertemplate="loss %{z:.2f}<extra></extra>", row=1, col=place
+        )
+    finish(figure, None, None, 240).update_xaxes(visible=False).update_yaxes(visible=False)
+    figure.update_layout(margin_t=48, coloraxis={"colorscale": "Viridis", "cmin": 0, "colorbar_title_text": "Loss"})
+    note = "One cell for each picked case, sorted by loss, all on one colour scale. Random is the control."
+    if any(len(rows) > _MOST_CELLS for rows in picks.values()):
+        note += f" An even sample of {_MOST_CELLS:,} picks is drawn."
+    table = pd.concat(rows[["case", "zol"]].assign(strategy=name) for name, rows in picks.items())
+    return Chart("What does each strategy pick?", note, figure, table, wide=True)
+
+
+def fol_against_loss(pool: pd.DataFrame, strategy: str) -> Chart:
+    """Draw the pool with one strategy's picks marked. Each point carries its row of the pool."""
+    shown = pool.sample(_MOST_POINTS, random_state=0) if len(pool) > _MOST_POINTS else pool
+    floor = max(float(pool["fol"].max()) * 1e-6, 1e-30)
+    figure = go.Figure()
+    for picked, name, colour in ((False, "Not picked", GREY), (True, f"Picked by {method_title(strategy)}", ORANGE)):
+        rows = shown[shown[_PICKED + strategy] == picked]
+        figure.add_scattergl(
+            x=rows["fol"].clip(lower=floor),
+            y=rows["zol"],
+            customdata=rows.index.to_numpy()[:, None].tolist(),
+            name=name,
+            mode="markers",
+            marker={"color": colour, "size": 5, "opacity": 0.9 if picked else 0.35},
+            selected={"marker": {"color": BLUE, "opacity": 1}},
+            hovertemplate="FOL %{x:.3g}, loss %{y:.3g}<extra></extra>",
+        )
+    finish(figure, "FOL (log scale)", "Loss", 360).update_xaxes(type="log", dtick=1).update_layout(dragmode="select")
+    note = "Each point is a case."
+    if len(shown) < len(pool):
+        note += f" A random {len(shown):,} of the {len(pool):,} are drawn."
+    return Chart("FOL against loss", note, figure, shown[["case", "method", "fol", "zol", _PICKED + strategy]])

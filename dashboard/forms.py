@@ -1,0 +1,103 @@
+"""Widgets made from the options that methods declare, and those for the settings that pages share."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import streamlit as st
+
+from faultlens.core.base.named_sets import default_eps
+from faultlens.core.base.numbers import NORM_TITLES, eps_text
+from faultlens.core.base.schema import MethodSchema, OptionSchema, find
+from faultlens.core.reports.terms import TERMS
+from faultlens.dashboard import state, widgets
+
+_ACROSS = 4
+
+
+def schema(kinds: list[str], name: str) -> MethodSchema:
+    return find(state.catalog()["methods"], kinds, name)
+
+
+def method(study: str, label: str, key: str) -> MethodSchema:
+    """Draw the choice of a study's `method`, and return the one chosen."""
+    option = next(option for option in schema(["study"], study)["options"] if option["name"] == "method")
+    return schema(option["kinds"], widgets.choose(label, key, _titles(option), option["default"], help=option["help"]))
+
+
+def options(owner: MethodSchema, key: str, prefix: str = "", skip: Collection[str] = ()) -> dict[str, Any]:
+    """Draw the options of `owner` and of the methods that it uses, and return them as `--set` takes them."""
+    values: dict[str, Any] = {}
+    shown = [option for option in owner["options"] if option["name"] not in skip]
+    for start in range(0, len(shown), _ACROSS):
+        for column, option in zip(st.columns(_ACROSS, vertical_alignment="bottom"), shown[start:], strict=False):
+            with column:
+                values[prefix + option["name"]] = _widget(option, f"{key} {owner['name']} {prefix}{option['name']}")
+    for option in shown:
+        if option["type"] == "method" and not option["many"]:
+            inner = schema(option["kinds"], values[prefix + option["name"]])
+            if inner["options"]:
+                st.caption(f"Options of the {option['name']}")
+                values |= options(inner, key, f"{prefix}{option['name']}.")
+    return values
+
+
+def budget(key: str, given: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """Draw the norm and the budget, side by side. An empty budget is the usual one for the data."""
+    left, right = st.columns(2)
+    with left:
+        explanation = f"How a change is measured. L∞: {TERMS['linf'].help} L2: {TERMS['l2'].help}"
+        norm = widgets.choose("Norm", f"{key} norm", NORM_TITLES, help=explanation)
+    usual = eps_text(default_eps(state.visitor().subject["data"], norm))
+    with right:
+        hint = (given or {}).get("hint", usual)
+        eps = widgets.kept(st.text_input, "Budget ε", f"{key} eps {norm}", "", placeholder=hint, help=TERMS["eps"].help)
+    return {"norm": norm, "eps": eps.strip() or None}
+
+
+def limit(key: str, default: int | None, label: str = "Images") -> int | None:
+    explanation = "A seeded sample, spread over the classes. Leave it empty to use all."
+    return widgets.kept(
+        st.number_input, label, f"{key} limit", default, min_value=1, step=100, value=None, placeholder="all",
+        help=explanation,
+    )  # fmt: skip
+
+
+def effort(key: str, *, seconds: bool = True) -> dict[str, Any]:
+    """Draw the seed and the time budget."""
+    columns = st.columns(_ACROSS)
+    with columns[0]:
+        explanation = "The same seed gives the same result."
+        settings: dict[str, Any] = {
+            "seed": widgets.kept(st.number_input, "Seed", f"{key} seed", 0, step=1, help=explanation)
+        }
+    if seconds:
+        with columns[1]:
+            settings["seconds"] = widgets.kept(
+                st.number_input, "Time budget (seconds)", f"{key} seconds", None, min_value=1, value=None,
+                placeholder="none", help="Stop after this long, and keep what was found.",
+            )  # fmt: skip
+    return settings
+
+
+def _titles(option: OptionSchema) -> dict[str, str]:
+    choices = option["choices"] or []
+    return {name: schema(option["kinds"], name)["title"] if option["kinds"] else name for name in choices}
+
+
+def _widget(option: OptionSchema, key: str) -> Any:
+    label, default, explanation = option["name"].replace("_", " ").capitalize(), option["default"], option["help"]
+    if option["choices"] and option["many"]:
+        return (
+            widgets.choose_many(label, key, _titles(option), default or [], help=explanation, placeholder="auto")
+            or None
+        )
+    if option["choices"]:
+        titles = ({"auto": "auto"} if option["optional"] else {}) | _titles(option)
+        return widgets.choose(label, key, titles, default, help=explanation)
+    if option["type"] == "bool" and not option["optional"]:
+        return widgets.kept(st.toggle, label, key, default, help=explanation)
+    # Numbers are typed as text, so that 8/255 and 1e-4 work, and the request checks them as it does a flag.
+    shown = "" if default is None else ",".join(map(str, default)) if option["many"] else str(default)
+    return (
+        widgets.kept(st.text_input, label, key, shown, placeholder=shown or "auto", help=explanation).strip() or default
+    )

@@ -1,0 +1,27 @@
+"""Cases, a page at a time."""
+
+import math
+from collections.abc import Sequence
+
+import streamlit as st
+
+from faultlens.core.reports import blocks
+from faultlens.core.reports.cards import case_cards
+from faultlens.core.store.cases import CaseSet
+
+
+def page_of(count: int, size: int, key: str) -> slice:
+    """Draw the pager if there is more than one page, and return the part to show."""
+    pages = math.ceil(count / size)
+    number = st.pagination(pages, key=f"{key} page of {pages}") if pages > 1 else 1
+    return slice((number - 1) * size, number * size)
+
+
+def gallery(cases: CaseSet, rows: Sequence[int], key: str, size: int = 6) -> None:
+    place = st.container()
+    shown = rows[page_of(len(rows), size, key)]
+    place.html(case_cards(cases, shown))
+
+
+def distances_explained() -> None:
+    st.html(blocks.glossary(("ssim", "linf", "l2", "l0")))

@@ -1,0 +1,80 @@
+"""The stored runs as pages need them: listed, chosen by the URL, and read once."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from pathlib import Path
+from typing import TypeVar
+
+import streamlit as st
+
+from faultlens.core.reports.labels import run_label
+from faultlens.core.store.cases import CaseSet
+from faultlens.core.store.run import Run
+from faultlens.dashboard import state, widgets
+
+T = TypeVar("T")
+
+
+def runs(wanted: Callable[[Run], bool] = lambda run: True) -> list[Run]:
+    """Return the readable runs and their parts, newest first."""
+    return [run for run in state.workspace().runs(parts=True) if run.study and wanted(run)]
+
+
+def is_mine(run: Run) -> bool:
+    return True
+
+
+def distinct(titles: Mapping[T, str]) -> dict[T, str]:
+    """Number the titles that are alike: a drop-down list tells its entries apart by them."""
+    seen: Counter[str] = Counter()
+    numbered = {}
+    for key, title in titles.items():
+        seen[title] += 1
+        numbered[key] = title if seen[title] == 1 else f"{title} ({seen[title]})"
+    return numbered
+
+
+def titles(found: list[Run]) -> dict[str, str]:
+    return distinct({run.id: run_label(run) for run in found})
+
+
+def current(*studies: str) -> Run | None:
+    """Return the run that the URL names; or else the one last shown here, or the newest. The URL then names it."""
+    values, key = state.visitor().values, f"run of {studies}"
+    if named := st.query_params.get("run"):
+        run = state.workspace().find(named)
+        if run.study in studies:
+            values[key] = run.id
+            return run
+    found = runs(lambda run: run.study in studies and (is_mine(run) or run.id == values.get(key)))
+    if not found:
+        return None
+    run = next((run for run in found if run.id == values.get(key)), None) or min(
+        found, key=lambda run: bool(run.parent)
+    )
+    st.query_params["run"] = run.id
+    return run
+
+
+def choose_run(label: str, key: str, found: list[Run], parameter: str, default: str | None = None) -> Run:
+    """Draw a choice among runs, which follows the URL's `parameter` and is written back to it."""
+    offered, named = titles(found), st.query_params.get(parameter)
+    if named and named != st.session_state.get(f"{key} in URL"):
+        state.workspace().find(named)  # so that a stale link says so
+        if named in offered:
+            widgets.preset(key, named)
+    chosen = widgets.choose(label, key, offered, default)
+    st.query_params[parameter] = st.session_state[f"{key} in URL"] = chosen
+    return state.workspace().find(chosen)
+
+
+def cases(run: Run) -> CaseSet:
+    """Return a run's cases, read again only when its shards have changed."""
+    folder = run.cases().folder
+    return _cases(folder, tuple(sorted((path.name, path.stat().st_mtime_ns) for path in folder.glob("*.parquet"))))
+
+
+@lru_cache(maxsize=8)
+def _cases(folder: Path, _shards: tuple[tuple[str, int], ...]) -> CaseSet:
+    return CaseSet(folder)

@@ -1,0 +1,129 @@
+"""Starts jobs and follows them. No page computes: a worker does, and the page reads its folder."""
+
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import streamlit as st
+
+from faultlens.core.base.errors import UserError
+from faultlens.core.base.request import Request
+from faultlens.core.reports.labels import subject_label, time_label
+from faultlens.core.store.jobs import MOST_RUNNING
+from faultlens.core.store.requests import build_request
+from faultlens.core.store.run import ACTIVE, Run
+from faultlens.core.store.writer import requeue
+from faultlens.dashboard import history, show, state
+
+_POLL, _REDRAW = 0.5, 2.0  # seconds between looks at the progress, and at least between redraws of the page
+
+
+def request_for(study: str, settings: Mapping[str, Any], options: Mapping[str, Any]) -> Request:
+    return build_request(state.workspace(), state.catalog()["methods"], study, settings, options)
+
+
+def submit(request: Request) -> Run:
+    """Start a job, unless the very same one is under way."""
+    shared = state.server()
+    with shared.submitting:
+        same = history.runs(lambda run: run.request == request and history.is_mine(run) and run.status in ACTIVE)
+        if same:
+            return same[0]
+        shared.workers.require_room()
+        run = shared.workspace.create(request)
+        state.visitor().runs.add(run.id)
+        shared.workers.start(run)
+    return run
+
+
+def start_button(
+    label: str, study: str, settings: Mapping[str, Any], options: Mapping[str, Any], *, opens: bool = True
+) -> Request | None:
+    """Draw the button that starts a job, and return the request it would make; None if the form is wrong."""
+    try:
+        request = request_for(study, settings, options)
+    except UserError as error:
+        st.button(label, type="primary", disabled=True)
+        show.text(str(error), "error")
+        return None
+    busy = history.runs(lambda run: run.id in state.visitor().runs and run.study == study and run.status in ACTIVE)
+    if st.button(label, type="primary", disabled=bool(busy), help="One is running already." if busy else None):
+        run = submit(request)
+        if opens:
+            st.query_params["run"] = run.id
+        st.rerun()
+    return request
+
+
+def follow(run: Run, form: Request | None = None) -> bool:
+    """Show whose results these are and how far the run is. Return whether it is done."""
+    status = run.state
+    took = f" · took {status.seconds:.0f} s" if status.status == "done" and status.seconds >= 1 else ""
+    about = f"{subject_label(run)} · {time_label(run)}{took} · {run.id}"
+    if form is not None and form != run.request:
+        about = f"Earlier result, made with other settings than those above: {about}"
+    show.text(about, "note")
+    if status.status in ACTIVE:
+        _bar(run, _signature(run), time.monotonic())
+    elif status.status != "done":
+        _stopped(run)
+    return status.status == "done"
+
+
+def resume(run: Run) -> None:
+    shared, whole = state.server(), run.parent or run
+    shared.workers.require_room()
+    requeue(whole)
+    shared.workers.start(whole)
+
+
+def _stopped(run: Run) -> None:
+    status = run.state
+    if status.status == "cancelled":
+        show.text("This run was cancelled. What is shown is partial.", "warning")
+    else:
+        show.text(f"This run {status.status}. {status.error or ''}", "error")
+    if history.is_mine(run) and st.button("Resume", key=f"resume {run.id}", icon=":material/replay:"):
+        resume(run)
+        st.rerun()
+
+
+@st.fragment(run_every=_POLL)
+def _bar(run: Run, drawn: tuple[Any, ...], drawn_at: float) -> None:
+    status, now = run.state, _signature(run)
+    if status.status not in ACTIVE or (now != drawn and time.monotonic() - drawn_at > _REDRAW):
+        st.rerun()
+    ahead = state.server().workers.ahead_of(run)
+    if ahead is not None:
+        words = f"Waiting for a free place, with {ahead} ahead. {MOST_RUNNING} jobs run at a time."
+    elif (run.parent or run).cancel_requested:
+        words = "Stopping…"
+    else:
+        words = f"{status.stage or 'Starting'} · {status.progress:.0%}{_time_left(status.seconds, status.progress)}"
+    bar, button = st.columns([6, 1], vertical_alignment="center")
+    with bar, st.container(gap="xsmall"):
+        show.text(words)
+        st.progress(min(status.progress, 1.0))
+    if history.is_mine(run) and button.button("Cancel", key=f"cancel {run.id}", width="stretch"):
+        with suppress(UserError):  # it ended in the meantime
+            state.workspace().cancel(run)
+
+
+def _time_left(seconds: float, done: float) -> str:
+    if seconds < 3 or done < 0.05:
+        return ""
+    left = seconds * (1 - done) / done
+    return f" · about {left / 60:.0f} min left" if left > 90 else f" · about {5 * round(left / 5) or 5} s left"
+
+
+def _signature(run: Run) -> tuple[Any, ...]:
+    """Return something that changes whenever the run has more to show."""
+    folders = [
+        part.folder / name for part in (run, *run.parts().values()) for name in ("cases", "tables", "summary.json")
+    ]
+    stamps = []
+    for path in folders:
+        with suppress(OSError):
+            stamps.append(path.stat().st_mtime_ns)
+    return tuple(stamps)

@@ -1,0 +1,40 @@
+"""Puts text and charts on the page. Users' text goes through here, because Streamlit's own calls read Markdown."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import streamlit as st
+
+from faultlens.core.reports import blocks
+from faultlens.core.reports.charts import Chart
+from faultlens.core.reports.sentences import findings
+from faultlens.core.store.run import Run
+
+_TOOLS = {"displaylogo": False, "modeBarButtonsToRemove": ["zoomIn", "zoomOut", "autoScale"]}
+
+
+def text(words: str, kind: str = "text") -> None:
+    st.html(blocks.text(words, kind))
+
+
+def result(run: Run) -> None:
+    """Show what a finished run found, and its warnings."""
+    if said := blocks.findings(findings(run), run.summary["warnings"]):
+        st.html(said)
+
+
+def chart(drawn: Chart, key: str = "", **settings: Any) -> Any:
+    st.html(blocks.text(drawn.title, "chart-title") + blocks.text(drawn.note, "note"))
+    return st.plotly_chart(drawn.figure, key=f"chart {key} {drawn.title}", config=_TOOLS, **settings)
+
+
+def charts(drawn: Sequence[Chart], key: str = "") -> None:
+    """Show charts two to a row, and the wide ones alone."""
+    free: list[Any] = []
+    for number, one in enumerate(drawn):
+        if one.wide:
+            free = [st.container()]
+        elif not free:
+            free = list(st.columns(2, gap="medium"))
+        with free.pop(0):
+            chart(one, f"{key} {number}")

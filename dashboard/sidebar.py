@@ -1,0 +1,85 @@
+"""The model, the data and the device in use."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import streamlit as st
+
+from faultlens.core.base.named_sets import NAMED_SETS
+from faultlens.core.base.request import DATA_SETTINGS, LIVE, MODEL_SETTINGS, Request
+from faultlens.core.reports.labels import model_label, run_label
+from faultlens.core.store.workspace import is_run_id
+from faultlens.dashboard import history, state, widgets
+
+_DEFAULTS = Request(study="").settings
+
+
+def render() -> None:
+    catalog, visitor = state.catalog(), state.visitor()
+    with st.sidebar:
+        model_place, data_place = st.container(), st.container()
+        with data_place:
+            data = _pick("Data", _data_sets(), DATA_SETTINGS, "The images to test on, and to train on.")
+        with model_place:
+            model = _pick(
+                "Model", models_for(data["data"]), MODEL_SETTINGS, "A name ending in -pgd is a hardened twin."
+            )
+        devices = {"auto": f"auto: {next(iter(catalog['devices'].values()))}"}
+        devices |= {name: title if name == "cpu" else f"{name}: {title}" for name, title in catalog["devices"].items()}
+        device = widgets.choose("Device", "device", devices, visitor.subject.get("device"))
+    visitor.subject = {**model, **data, "device": device}
+
+
+def use(settings: Mapping[str, Any]) -> None:
+    """Make these settings the sidebar's, from the next draw on."""
+    visitor = state.visitor()
+    for label, names in (("Model", MODEL_SETTINGS), ("Data", DATA_SETTINGS)):
+        if names[0] in settings:
+            visitor.subject = {**{k: v for k, v in visitor.subject.items() if k not in names}, **_part(settings, names)}
+            visitor.values[f"{label} changed"] = True
+
+
+def models_for(data: str) -> dict[str, str]:
+    """Return the title of every model on offer for this data, under its settings as JSON."""
+    shipped = state.catalog()["models"]
+    family = NAMED_SETS[data].family if data in NAMED_SETS else None
+    names = shipped.get(family or "") or [f"{name}@{home}" for home, found in shipped.items() for name in found]
+    offered = {_key({"model": name}): name for name in sorted(names, key=lambda name: (name != "lenet5", name))}
+    built_in = {name for found in shipped.values() for name in found}
+    runs = [run for run in history.runs() if run.request.data == data and history.is_mine(run)]
+    for settings in (state.launched_with(), state.visitor().subject, *(run.request.settings for run in runs)):
+        own = _part(settings, MODEL_SETTINGS)
+        name = own.get("model", LIVE)
+        if name != LIVE and (len(own) > 1 or not (name in built_in or is_run_id(name))):
+            offered.setdefault(_key(own), model_label(own))
+    return offered | {_key({"model": run.id}): run_label(run) for run in runs if run.has_model}
+
+
+def _data_sets() -> dict[str, str]:
+    offered = {_key({"data": name}): name for name in NAMED_SETS}
+    earlier = [run.request.settings for run in history.runs() if history.is_mine(run)]
+    for settings in (state.launched_with(), state.visitor().subject, *earlier):
+        if settings.get("data", LIVE) != LIVE:
+            offered.setdefault(_key(_part(settings, DATA_SETTINGS)), Path(settings["data"]).name)
+    return offered
+
+
+def _pick(label: str, offered: dict[str, str], names: tuple[str, ...], explanation: str) -> dict[str, Any]:
+    visitor = state.visitor()
+    current = _key(_part({names[0]: _DEFAULTS[names[0]], **visitor.subject}, names))
+    if visitor.values.pop(f"{label} changed", False):
+        widgets.preset(label, current)
+    chosen: dict[str, Any] = json.loads(
+        widgets.choose(label, label, history.distinct(offered), current, help=explanation)
+    )
+    return chosen
+
+
+def _part(settings: Mapping[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
+    return {name: settings[name] for name in names if settings.get(name) not in (None, False)}
+
+
+def _key(settings: Mapping[str, Any]) -> str:
+    return json.dumps(settings, sort_keys=True)

@@ -1,0 +1,79 @@
+"""What the server shares between visitors, and what it keeps for each. A reload loses none of it."""
+
+import json
+import os
+import threading
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import streamlit as st
+
+from faultlens.core.base.errors import UserError
+from faultlens.core.store.catalog import Catalog, read_catalog
+from faultlens.core.store.jobs import Workers
+from faultlens.core.store.requests import SUBJECT_VARIABLE
+from faultlens.core.store.workspace import Workspace
+
+
+@dataclass
+class Visitor:
+    values: dict[str, Any] = field(default_factory=dict)  # of widgets, by key
+    runs: set[str] = field(default_factory=set)  # those that this visitor started
+    subject: dict[str, Any] = field(default_factory=dict)  # the settings for model, data and device
+
+
+@dataclass
+class Server:
+    workspace: Workspace
+    workers: Workers
+    visitors: dict[str, Visitor] = field(default_factory=dict)
+    catalog: Catalog | None = None
+    toured: bool = False
+    submitting: threading.RLock = field(default_factory=threading.RLock)
+
+
+_SERVERS: dict[Path, Server] = {}
+_GUARD = threading.Lock()
+
+
+def server() -> Server:
+    place = Workspace()
+    with _GUARD:
+        if place.root not in _SERVERS:
+            _SERVERS[place.root] = Server(place, Workers(place))
+        return _SERVERS[place.root]
+
+
+def shut_down() -> None:
+    while _SERVERS:
+        _SERVERS.popitem()[1].workers.close()
+
+
+def workspace() -> Workspace:
+    return server().workspace
+
+
+def launched_with() -> dict[str, Any]:
+    """Return the settings of the flags that the dashboard was started with."""
+    settings: dict[str, Any] = json.loads(os.environ.get(SUBJECT_VARIABLE, "{}"))
+    return settings
+
+
+def visitor() -> Visitor:
+    return server().visitors.setdefault("local", Visitor(subject=launched_with()))
+
+
+def catalog() -> Catalog:
+    """Return what the engine offers. On the very first launch this waits for a worker to say."""
+    shared = server()
+    shared.catalog = shared.catalog or read_catalog(shared.workspace)
+    if shared.catalog is None:
+        with st.spinner("Starting the engine. This takes a few seconds."):
+            while (found := read_catalog(shared.workspace)) is None:
+                if shared.workers.broken:
+                    raise UserError(f"The engine did not start. The cause is in {shared.workspace.worker_log}.")
+                time.sleep(0.1)
+            shared.catalog = found
+    return shared.catalog

@@ -1,0 +1,78 @@
+"""Make a more robust model, and prove it."""
+
+import streamlit as st
+
+from faultlens.core.base.request import Request
+from faultlens.core.reports import blocks
+from faultlens.core.reports.run_charts import charts_of
+from faultlens.core.store.run import WEIGHTS_FILE, Run
+from faultlens.dashboard import forms, history, page, progress, show, sidebar, state, widgets
+
+PAGE = page.Page(
+    title="Harden",
+    icon="shield",
+    section="Fix",
+    order=80,
+    question="Can training make the model harder to fool?",
+    lead="Hardening makes a new model and leaves the original alone. Both then face a fresh attack on test images.",
+    studies=("harden", "train"),
+)
+
+
+def render() -> None:
+    form = _form()
+    run = history.current(*PAGE.studies)
+    if run is None:
+        show.text("No model has been hardened yet. Press Harden: on the default it takes about 30 seconds.", "info")
+        return
+    if progress.follow(run, form):
+        _result(run)
+    show.charts(charts_of(run))
+
+
+def _form() -> Request | None:
+    sources = history.titles(history.runs(lambda run: run.study in ("select", "generate") and run.has_cases))
+    if (handed := st.query_params.pop("cases", None)) in sources:
+        widgets.preset("harden method", "retrain")
+        widgets.preset("harden cases", handed)
+    with st.container(border=True):
+        first, second = st.columns([1, 2])
+        with first:
+            method = forms.method("harden", "Method", "harden method")
+        settings, cases = dict(state.visitor().subject), ""
+        with second:
+            if method["name"] == "retrain":
+                offered = {"": "New FGSM and PGD cases from the training images", **sources}
+                cases = widgets.choose(
+                    "Cases", "harden cases", offered, help="Cases bring their model, data and budget."
+                )
+            else:
+                settings |= forms.budget("harden")
+        show.text(method["summary"], "note")
+        if cases:
+            settings = {"cases": cases, "device": settings["device"]}
+        with st.expander("More options"):
+            if method["name"] == "retrain" and not cases:
+                settings |= forms.budget("harden")
+            options = forms.options(forms.schema(["study"], "harden"), "harden", skip=["method"])
+            options |= {"method": method["name"], **forms.options(method, "harden", "method.")}
+            settings |= forms.effort("harden")
+        return progress.start_button("Harden", "harden", settings, options)
+
+
+def _result(run: Run) -> None:
+    show.result(run)
+    if "after" in run.summary:
+        st.html(blocks.before_and_after(run.summary))
+    with st.container(horizontal=True, vertical_alignment="center"):
+        weights = run.folder / WEIGHTS_FILE
+        st.download_button(
+            "Download the weights",
+            weights.read_bytes,
+            f"{run.id}.safetensors",
+            icon=":material/download:",
+            on_click="ignore",
+        )
+        if run.has_model and st.button("Attack this model", icon=":material/bolt:"):
+            sidebar.use({**run.request.data_settings, "model": run.id})
+            page.go_to("generate")

@@ -1,0 +1,92 @@
+"""The tour: the whole loop, computed live."""
+
+from collections.abc import Callable
+
+import streamlit as st
+
+from faultlens.core.reports import blocks, cards, score_charts
+from faultlens.core.reports.run_charts import charts_of
+from faultlens.core.reports.sentences import findings
+from faultlens.core.store.run import ACTIVE, Run
+from faultlens.dashboard import history, page, progress, show, state
+
+PAGE = page.Page(
+    title="Home",
+    icon="home",
+    section="",
+    order=0,
+    question="How easily is an image classifier fooled, and what fixes it?",
+    lead="The tour breaks a real model, picks test cases, and tries two fixes. All of it is computed here and now.",
+    studies=("tour",),
+)
+
+
+def render() -> None:
+    _start_on_first_launch()
+    tour = history.current("tour") or next(iter(history.runs(lambda run: run.study == "tour")), None)
+    if tour is None:
+        show.text("The tour takes about a minute on the built-in model and data.", "info")
+        progress.start_button("Start the tour", "tour", state.visitor().subject, {})
+        page.link("generate", "Or go straight to breaking the model")
+        return
+    done, parts = progress.follow(tour), tour.parts()
+    steps: list[tuple[str, str, Callable[[Run], None]]] = [
+        ("attack", "1. Break it", _broken),
+        ("picks", "2. Pick the cases worth training on", _picked),
+        ("comparison", "3. Retrain on them, and attack again", _retrained),
+        ("hardened", "4. Harden it for real", _hardened),
+    ]
+    for key, title, draw in steps:
+        st.header(title)
+        if key in parts and (parts[key].status == "done" or parts[key].has_cases):
+            draw(parts[key])
+        else:
+            show.text("Coming up." if tour.status in ACTIVE else "The tour stopped before this step.", "note")
+    if done:
+        st.divider()
+        progress.start_button("Run the tour on the sidebar's model and data", "tour", state.visitor().subject, {})
+
+
+def _start_on_first_launch() -> None:
+    shared = state.server()
+    with shared.submitting:
+        own_subject = {"model", "data"} & state.launched_with().keys()
+        if not shared.toured and not own_subject and not shared.workspace.runs():
+            progress.submit(progress.request_for("tour", state.visitor().subject, {}))
+        shared.toured = True
+
+
+def _broken(run: Run) -> None:
+    show.result(run)
+    if run.has_cases:
+        cases = history.cases(run)
+        st.html(cards.case_cards(cases, cards.varied_rows(cases, 3)))
+    page.link("generate", "See more, or try another attack", run=run.id)
+
+
+def _picked(run: Run) -> None:
+    if run.status != "done":
+        return
+    show.result(run)
+    show.text("RobOT ranks failures by FOL: how much more loss an attack could still gain. BE-ST takes both ends.")
+    pool = run.table("pool")
+    by_attack = {str(name): rows["fol"] for name, rows in pool.groupby("method")}
+    show.charts([score_charts.fol_distribution(by_attack), score_charts.fol_against_loss(pool, "be-st")])
+    page.link("select", "Compare the strategies", run=run.id)
+
+
+def _retrained(run: Run) -> None:
+    show.result(run)
+    show.charts(charts_of(run))
+    st.html(blocks.glossary(("replayed", "fresh")))
+
+
+def _hardened(run: Run) -> None:
+    if run.status != "done":
+        show.text("Training on attacks that are made anew at every step.", "note")
+        show.charts(charts_of(run, ["epochs", "training"]))
+        return
+    st.html(blocks.findings(findings(run), run.summary["warnings"]))
+    show.text("Adversarial training attacks the current weights at every step, so there is no fixed set to memorise.")
+    st.html(blocks.before_and_after(run.summary))
+    page.link("harden", "See the training, and download the weights", run=run.id)

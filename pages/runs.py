@@ -1,0 +1,72 @@
+"""Everything that has been run."""
+
+import streamlit as st
+
+from faultlens.core.reports import blocks
+from faultlens.core.reports.command import repeat_command
+from faultlens.core.reports.labels import run_label, time_label
+from faultlens.core.store.run import ACTIVE, Run
+from faultlens.dashboard import gallery, history, page, progress, show, state
+
+PAGE = page.Page(
+    title="Runs",
+    icon="history",
+    section="More",
+    order=100,
+    question="What has been run, and how do I repeat it?",
+    lead="Every result is kept on disk, whether it was started here, on the command line or from Python.",
+)
+_PER_PAGE = 8
+_COLUMNS = (6, 2, 2, 1.3)
+_BADGES = {"done": "green", "running": "blue", "queued": "gray", "cancelled": "orange"}
+
+
+def render() -> None:
+    runs = state.workspace().runs()
+    if not runs:
+        show.text("Nothing has been run yet.", "info")
+        page.link("generate", "Break a model")
+        return
+    chosen = state.workspace().find(st.query_params["run"]) if "run" in st.query_params else runs[0]
+    with st.container(border=True):
+        _details(chosen)
+    st.header(f"History ({len(runs):,})")
+    rows = st.container(gap="xsmall")
+    for run in runs[gallery.page_of(len(runs), _PER_PAGE, "runs")]:
+        with rows:
+            _row(run, run.id == chosen.id)
+
+
+def _row(run: Run, shown: bool) -> None:
+    name, when, status, action = st.columns(_COLUMNS, vertical_alignment="center")
+    now = run.state
+    name.html(blocks.text(run_label(run) if run.study else f"{run.id} (unreadable)"))
+    when.html(blocks.text(f"{time_label(run)} · {now.seconds:.0f} s", "note"))
+    words = f"running {now.progress:.0%}" if now.status == "running" else now.status
+    status.badge(words, color=_BADGES.get(now.status, "red"))
+    if action.button("Details", key=f"details {run.id}", disabled=shown, width="stretch"):
+        st.query_params["run"] = run.id
+        st.rerun()
+
+
+def _details(run: Run) -> None:
+    if not run.study:
+        show.text(f"Run {run.id} cannot be read. {run.problem}", "error")
+    else:
+        show.text(run_label(run), "chart-title")
+        if progress.follow(run):
+            show.result(run)
+        if command := repeat_command(run.request, state.catalog()["methods"]):
+            st.code(command, language=None, wrap_lines=True)
+        else:
+            show.text("It was run on Python objects, so no command repeats it.", "note")
+    with st.container(horizontal=True, vertical_alignment="center"):
+        if home := page.home_of(run):
+            page.link(home, "Open the results", run=run.id)
+        if run.status not in ACTIVE and not run.parent and history.is_mine(run):
+            with st.popover("Delete", icon=":material/delete:"):
+                show.text("This deletes the run's cases, verdicts and weights for good.")
+                if st.button("Delete for good", type="primary", key=f"delete {run.id}"):
+                    state.workspace().delete(run)
+                    st.query_params.clear()
+                    st.rerun()

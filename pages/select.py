@@ -1,0 +1,116 @@
+"""Pick cases by their scores, and see what the picking is worth."""
+
+from dataclasses import replace
+
+import streamlit as st
+
+from faultlens.core.base.request import Request
+from faultlens.core.reports import blocks, score_charts
+from faultlens.core.reports.run_charts import charts_of
+from faultlens.core.store.run import Run
+from faultlens.dashboard import forms, gallery, history, page, progress, show, state, widgets
+
+PAGE = page.Page(
+    title="Select",
+    icon="filter_alt",
+    section="Fix",
+    order=70,
+    question="Which test cases are worth training on?",
+    lead="A strategy ranks failures by a score and keeps a few. Picking at random is the control that it has to beat.",
+    studies=("select",),
+)
+
+
+def render() -> None:
+    pools = history.runs(lambda run: run.study == "generate" and run.has_cases)
+    if not pools:
+        show.text("There are no cases to pick from yet.", "info")
+        page.link("generate", "Generate some")
+        return
+    opened = history.current("select") if "run" in st.query_params else None
+    if opened and "cases" not in st.query_params and any(pool.id == opened.request.cases for pool in pools):
+        st.query_params["cases"] = str(opened.request.cases)
+    source, form = _form(pools)
+    earlier = history.runs(lambda run: run.study == "select" and run.request.cases == source.id)
+    run = opened if opened and opened.request.cases == source.id else next(iter(earlier), None)
+    if run is None:
+        st.query_params.pop("run", None)
+        show.text("Nothing has been picked from these cases yet. Press Pick cases.", "info")
+    else:
+        st.query_params["run"] = run.id
+        if progress.follow(run, form):
+            _picks(run, source)
+    _distributions(source, pools)
+    _comparison(source)
+
+
+def _form(pools: list[Run]) -> tuple[Run, Request | None]:
+    with st.container(border=True):
+        first, second, third = st.columns([6, 3, 2])
+        with first:
+            best = next((pool.id for pool in pools if pool.request.split == "train"), None)
+            source = history.choose_run("Cases", "select cases", pools, "cases", best)
+        with second:
+            method = forms.method("select", "Strategy", "select method")
+        with third:
+            count = widgets.kept(
+                st.number_input, "How many", "select count", None, min_value=1, value=None, placeholder="a tenth"
+            )
+        show.text(method["summary"], "note")
+        options = {"method": method["name"], "count": count}
+        if method["options"]:
+            with st.expander("More options"):
+                options |= forms.options(method, "select", "method.")
+        return source, progress.start_button("Pick cases", "select", {"cases": source.id}, options)
+
+
+def _picks(run: Run, source: Run) -> None:
+    show.result(run)
+    page.link("harden", "Retrain on these picks", cases=run.id)
+    pool = run.table("pool")
+    show.chart(score_charts.loss_maps(pool))
+    scatter = score_charts.fol_against_loss(pool, run.summary["method"])
+    scatter = replace(scatter, note=f"{scatter.note} Drag a box or a lasso around some to see their images.")
+    chosen = show.chart(scatter, run.id, on_select="rerun", selection_mode=("points", "box", "lasso"))
+    names = pool["case"].iloc[[point["customdata"][0] for point in chosen["selection"]["points"]]]
+    if len(names):
+        cases = history.cases(source)
+        show.text(f"{len(names):,} cases in the marked area", "chart-title")
+        gallery.gallery(cases, cases.rows_of(names), "marked", 3)
+    st.html(blocks.glossary(("fol", "zol")))
+
+
+def _distributions(source: Run, pools: list[Run]) -> None:
+    st.header("FOL by attack and by model")
+    table = history.cases(source).table
+    left, right = st.columns([1, 3])
+    with left:
+        overlay = widgets.switch("Overlay", "select overlay", {"attack": "By attack", "model": "By model"})
+    if overlay == "attack":
+        groups = {str(name): rows["fol"] for name, rows in table.groupby("method")}
+    else:
+        # FOL scales with the budget and has another form for each norm, so only like is laid over like.
+        threat = history.cases(source).about["threat"]
+        alike = [pool for pool in pools if pool.id != source.id and pool.cases().about["threat"] == threat]
+        titles = history.titles([source, *alike])
+        with right:
+            others = {pool.id: titles[pool.id] for pool in alike}
+            hint = "Runs with the same budget" if others else "Generate cases against another model, at this budget"
+            added = widgets.choose_many("Compare with", "select others", others, [], placeholder=hint)
+        groups = {
+            titles[name]: history.cases(state.workspace().find(name)).table["fol"] for name in (source.id, *added)
+        }
+    show.chart(score_charts.fol_distribution(groups))
+
+
+def _comparison(source: Run) -> None:
+    st.header("Does the strategy matter?")
+    found = history.runs(lambda run: run.study == "selection" and run.request.cases == source.id)
+    if not found:
+        show.text("Retrain once for each strategy and share, then test every model. On the default it takes a minute.")
+    elif progress.follow(found[0]):
+        show.result(found[0])
+    if found:
+        show.charts(charts_of(found[0]))
+    settings = {"cases": source.id, "device": state.visitor().subject["device"]}
+    progress.start_button("Compare by retraining", "selection", settings, {}, opens=False)

@@ -1,0 +1,25 @@
+# Sourced by `run` and `test`: makes .venv, and installs what is missing or has changed. $extras names what to add.
+root=$(CDPATH='' cd -- "$(dirname -- "$0")/.." && pwd)
+venv="$root/.venv"
+
+if [ ! -x "$venv/bin/pip" ]; then
+    python=
+    for candidate in "${PYTHON:-python3}" python3.14 python3.13 python3.12 python3.11 python; do
+        if "$candidate" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then
+            python=$candidate
+            break
+        fi
+    done
+    if [ -z "$python" ]; then
+        echo "faultlens needs Python 3.11 or later. Install it, or name it in PYTHON." >&2
+        exit 2
+    fi
+    "$python" -m venv "$venv" >&2
+fi
+
+stamp="$venv/installed-${extras:-core}"
+if ! cmp -s "$root/pyproject.toml" "$stamp"; then
+    echo "Installing faultlens into .venv. The first time, this takes a few minutes." >&2
+    "$venv/bin/python" -m pip install --quiet --disable-pip-version-check -e "$root${extras:+[$extras]}" >&2
+    cp "$root/pyproject.toml" "$stamp"
+fi

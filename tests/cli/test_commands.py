@@ -1,0 +1,77 @@
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import faultlens
+from faultlens.core.reports.command import repeat_command
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("genrate", "Did you mean 'generate'"),
+        ("generate --method pdg", "Did you mean 'pgd'"),
+        ("generate --set stepz=3", "Did you mean 'steps'"),
+        ("generate --set steps=0", "at least 1"),
+        ("generate --set steps", "NAME=VALUE"),
+        ("generate --eps 8", "8/255"),
+        ("generate --eps -8/255", "negative"),
+        ("generate --eps nan", "must be a number"),
+        ("generate --limit 0", "at least 1"),
+        ("generate --norm l7", "linf"),
+        ("generate --frob", "--frob"),
+        ("generate --model lenet6", "Unknown model"),
+        ("generate --data nothing.npz", "no file"),
+        ("generate --device cuda:99", "not available"),
+        ("select 20260101-000000-generate-abc", "no run"),
+        ("study tuor", "Did you mean 'tour'"),
+        ("runs show", "needs a run"),
+        ("--port x", "whole number"),
+    ],
+)
+def test_wrong_input_gets_one_line_and_status_two_and_leaves_no_run(cli, command, cause):
+    result = cli(*command.split(), "--json")
+    assert result.status == 2
+    assert cause in result.err and result.err.count("\n") == 1
+    assert list(result.json) == ["error"]
+    assert faultlens.runs() == []
+
+
+def test_generate_select_and_manage(cli):
+    made = cli("generate", "--method", "fgsm", "--limit", 40, "--json").json
+    assert made["threat"] == {"norm": "linf", "eps": 0.1} and Path(made["folder"]).is_absolute()
+    assert made["broken"]["total"] == made["clean"]["count"]
+    assert cli("select", made["run"], "--method", "km-st", "--count", 5, "--json").json["selected"] == 5
+    assert cli("runs", "show", made["run"], "--json").json == made
+    assert "FGSM broke" in cli("runs", "show", made["run"]).out
+    assert cli("runs", "delete", made["run"]).status == 0
+    assert [entry["study"] for entry in cli("runs", "--json").json["runs"]] == ["select"]
+
+
+def test_a_missed_target_is_status_one(cli):
+    result = cli("harden", "--limit", 20, "--seconds", 0.2, "--target", 0.99)
+    assert result.status == 1 and "not shown to meet" in result.out
+
+
+def test_methods_lists_options(cli):
+    assert "steps=40" in cli("methods").out
+    assert {"pgd", "be-st", "robot", "tour"} <= {method["name"] for method in cli("methods", "--json").json["methods"]}
+
+
+def test_the_shown_command_repeats_a_run(cli):
+    run = faultlens.generate(limit=20, norm="l2", eps=1.5, seed=3, options={"steps": 5, "early_stop": True})
+    again = cli(*shlex.split(repeat_command(run.request, faultlens.methods()))[1:], "--json").json
+    assert faultlens.open_run(again["run"]).request == run.request
+
+
+@pytest.mark.parametrize(
+    "code",
+    ["from faultlens.core.cli.main import main; main(['runs'])", "import faultlens.dashboard.page as p; p.pages()"],
+)
+def test_listing_runs_and_the_server_never_load_torch(code):
+    assert (
+        subprocess.run([sys.executable, "-c", f"import sys; {code}; sys.exit('torch' in sys.modules)"]).returncode == 0
+    )

@@ -1,0 +1,50 @@
+import json
+import sys
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import faultlens
+from faultlens.core.cli.main import main
+
+settings.register_profile(
+    "quick", max_examples=25, deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    """Every test has a workspace of its own, and never touches the user's."""
+    monkeypatch.setenv("FAULTLENS_HOME", str(tmp_path / "workspace"))
+    yield tmp_path / "workspace"
+    if state := sys.modules.get("faultlens.dashboard.state"):
+        state.shut_down()
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run a command in this process."""
+
+    def run(*words):
+        capsys.readouterr()
+        status = main([str(word) for word in words])
+        out, err = capsys.readouterr()
+        return SimpleNamespace(status=status, out=out, err=err, json=json.loads(out) if "--json" in words else None)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def toured(tmp_path_factory):
+    """A small tour, in a workspace that tests copy before they change it."""
+    return faultlens.study("tour", limit=80, seconds=2, workspace=tmp_path_factory.mktemp("toured"))
+
+
+@pytest.fixture(scope="session")
+def browser():
+    from dashboards import chromium
+
+    with chromium() as running:
+        yield running

@@ -1,0 +1,45 @@
+import shutil
+
+import pytest
+
+from faultlens.core.store.catalog import write_catalog
+from faultlens.core.store.workspace import Workspace
+from faultlens.core.studies.offer import catalog
+from faultlens.dashboard import state
+
+
+class InProcess:
+    """Stands in for the workers, and does each job at once: a real one would load torch for every test."""
+
+    broken = False
+
+    def __init__(self, workspace):
+        self.workspace = workspace
+        write_catalog(workspace, catalog())
+
+    def start(self, run):
+        from faultlens.core.store.writer import RunWriter
+        from faultlens.core.studies.execute import work
+        from faultlens.core.studies.inputs import Live
+
+        with RunWriter(run) as out:
+            work(out, self.workspace, Live())
+
+    def require_room(self): ...
+
+    def close(self): ...
+
+    def ahead_of(self, run): ...
+
+
+@pytest.fixture(autouse=True)
+def in_process(home, monkeypatch):
+    monkeypatch.setattr(state, "Workers", InProcess)
+    state.server().toured = True
+
+
+@pytest.fixture
+def filled(toured, home):
+    """The tour, copied into this test's workspace."""
+    shutil.copytree(toured.folder, home / "runs" / toured.id)
+    return Workspace(home).find(toured.id)

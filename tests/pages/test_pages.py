@@ -1,0 +1,62 @@
+import pytest
+from dashboards import markup, open_page, press, redraw, words
+
+import faultlens
+from faultlens.dashboard.page import pages
+
+
+@pytest.mark.parametrize("name", pages())
+def test_an_empty_page_asks_its_question_and_offers_a_next_step(name):
+    app = open_page(name)
+    assert app.title[0].value.endswith("?")
+    assert app.main.button or app.main.get("page_link") or app.main.slider
+    assert "fl-error" not in markup(app).partition("</style>")[2]
+
+
+@pytest.mark.parametrize("name", pages())
+def test_a_filled_page_draws_without_an_error(name, filled):
+    assert 'class="fl-error"' not in markup(open_page(name))
+
+
+def test_generate_shows_cases_and_its_url_names_the_run():
+    app = open_page("generate")
+    app.number_input(key="generate limit").set_value(20)
+    press(app, "Generate")
+    (run,) = faultlens.runs()
+    assert app.query_params["run"] in (run.id, [run.id])
+    assert f"broke {run.summary['broken']['count']} of" in words(app) and "Difference ×" in words(app)
+    assert "Earlier result" not in words(app)
+
+
+def test_results_are_marked_as_earlier_once_the_settings_change_and_settings_survive_a_reload():
+    app = open_page("generate")
+    app.number_input(key="generate limit").set_value(20)
+    press(app, "Generate").text_input(key="generate eps linf").set_value("4/255")
+    assert "Earlier result" in words(redraw(app))
+    assert open_page("generate").text_input(key="generate eps linf").value == "4/255"
+
+
+def test_a_wrong_budget_is_explained_and_starts_nothing():
+    app = open_page("generate")
+    app.text_input(key="generate eps linf").set_value("8")
+    assert "Did you mean 8/255" in words(redraw(app))
+    assert next(button for button in app.button if button.label == "Generate").disabled
+
+
+def test_a_stale_link_says_so():
+    assert "There is no run" in words(open_page("generate", run="20260101-000000-generate-abc"))
+
+
+def test_fol_can_be_overlaid_by_model(filled):
+    other = faultlens.generate("lenet5-pgd", limit=40)
+    app = open_page("select")
+    app.session_state["select overlay"] = "model"
+    redraw(app).multiselect(key="select others").set_value([other.id])
+    assert "lenet5-pgd" in "".join(chart.proto.spec for chart in redraw(app).get("plotly_chart"))
+
+
+def test_runs_shows_the_command_and_deletes(filled):
+    app = open_page("runs")
+    assert app.code[0].value.startswith("faultlens study tour")
+    press(app, "Delete for good")
+    assert faultlens.runs() == []

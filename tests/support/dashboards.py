@@ -1,0 +1,141 @@
+"""The dashboard under test: in process, or as a real server with Chromium."""
+
+import html
+import os
+import re
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+
+import pytest
+
+PATIENCE = 180_000  # milliseconds; generous, for a busy machine
+_QUIET = ("background-networking", "component-update", "sync", "quic")
+
+
+def _app(first):
+    from faultlens.dashboard.frame import serve
+
+    serve(first)
+
+
+def open_page(name, **query):
+    from streamlit.testing.v1 import AppTest
+
+    app = AppTest.from_function(_app, args=(name,), default_timeout=120)
+    app.query_params.update(query)
+    return redraw(app)
+
+
+def redraw(app):
+    app.run()
+    assert not app.exception, app.exception
+    return app
+
+
+def markup(app):
+    return "\n".join(element.proto.body for element in app.main.get("html"))
+
+
+def words(app):
+    return html.unescape(re.sub(r"<style>.*?</style>|<[^>]+>", " ", markup(app), flags=re.S))
+
+
+def press(app, label):
+    next(button for button in app.button if button.label == label).click()
+    return redraw(app)
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "waited too long"
+        time.sleep(0.1)
+    return found
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def _answers(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@contextmanager
+def served(workspace, *flags, port=None, command=None):
+    """Run the dashboard on loopback, and yield its process, which has `url` and `log`."""
+    port = port or free_port()
+    command = command or ["faultlens", "--no-browser", "--port"]
+    log = workspace.with_name(f"server-{port}.log")
+    with log.open("w") as output:
+        process = subprocess.Popen(
+            [sys.executable, "-m", *command, str(port), *map(str, flags)],
+            env={**os.environ, "FAULTLENS_HOME": str(workspace), "PYTHONUNBUFFERED": "1"},
+            stdout=output,
+            stderr=output,
+        )
+    try:
+        wait_until(lambda: _answers(port) or process.poll() is not None)
+        assert process.poll() is None, log.read_text()
+        process.url, process.port, process.log = f"http://127.0.0.1:{port}", port, log
+        yield process
+    finally:
+        process.kill()
+        process.wait()
+
+
+@contextmanager
+def chromium():
+    program = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    if program is None:
+        (pytest.fail if os.environ.get("FAULTLENS_REQUIRE_BROWSER") else pytest.skip)("Chromium is not installed")
+    from playwright.sync_api import expect, sync_playwright
+
+    expect.set_options(timeout=PATIENCE)
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program, args=[f"--disable-{name}" for name in _QUIET])
+        yield browser
+        browser.close()
+
+
+def new_tab(browser, **settings):
+    tab = browser.new_context(**{"viewport": {"width": 1366, "height": 768}, **settings}).new_page()
+    tab.set_default_timeout(PATIENCE)
+    return tab
+
+
+def settle(tab):
+    """Wait until the page has been drawn and its script is at rest."""
+    for _ in range(2):
+        tab.wait_for_timeout(250)
+        tab.wait_for_selector('[data-test-script-state="notRunning"] h1')
+    assert tab.get_by_test_id("stException").count() == 0, tab.get_by_test_id("stException").first.inner_text()
+
+
+def go_to(tab, title):
+    tab.get_by_test_id("stSidebarNav").get_by_role("link", name=re.compile(f"{title}$")).click()
+    settle(tab)
+
+
+def click(tab, label):
+    tab.get_by_test_id("stMain").get_by_role("button", name=re.compile(f"{re.escape(label)}")).first.click()
+    settle(tab)
+
+
+def pick(tab, label, option):
+    tab.get_by_test_id("stSelectbox").filter(has=tab.get_by_text(label, exact=True)).get_by_role("combobox").click()
+    tab.get_by_role("option", name=option).first.click()
+    settle(tab)
+
+
+def fill(tab, label, value):
+    box = tab.locator(f'input[aria-label="{label}"]')
+    box.fill(str(value))
+    box.press("Enter")
+    settle(tab)
