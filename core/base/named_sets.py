@@ -23,6 +23,7 @@ NAMED_SETS = {
     "mnist": NamedSet("mnist", "All of MNIST, downloaded once", _DIGITS, 0.3, 2.0),
     "cifar10": NamedSet("cifar10", "CIFAR-10: colour objects, downloaded once", _OBJECTS, 8 / 255, 0.5),
     "svhn": NamedSet("svhn", "SVHN: colour house numbers, downloaded once", _DIGITS, 8 / 255, 0.5),
+    "photos": NamedSet("imagenet", "Five photographs from scikit-image, for ImageNet models", (), 4 / 255, 3.0),
 }
 
 

@@ -1,9 +1,11 @@
 """What a user asks for: the same record from the dashboard, the command line and the library."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any, Self
 
+from faultlens.core.base import limits
 from faultlens.core.base.errors import UserError, unknown
 from faultlens.core.base.formats import FORMAT, require_readable
 from faultlens.core.base.named_sets import default_eps
@@ -13,8 +15,10 @@ from faultlens.core.base.numbers import parse_number, parse_whole
 LIVE = "<Python object>"
 
 # The settings that say which model is meant, and which images. Each group is inherited from a run as a whole.
-MODEL_SETTINGS = ("model",)
+MODEL_SETTINGS = ("model", "weights", "mean", "std", "bgr", "resize", "crop", "classes")
 DATA_SETTINGS = ("data",)
+
+HUB_PREFIXES = ("torchvision:", "timm:", "hf:")
 
 # The studies that are commands of their own. The others run as `faultlens study NAME`.
 COMMANDS = ("check", "generate", "select", "harden", "train")
@@ -30,6 +34,13 @@ class Request:
     study: str
     options: dict[str, Any] = field(default_factory=dict)
     model: str = "lenet5"
+    weights: str | None = None
+    mean: list[float] | None = None
+    std: list[float] | None = None
+    bgr: bool = False
+    resize: str | None = None
+    crop: str | None = None
+    classes: str | None = None
     data: str = "fashion-mini"
     cases: str | None = None
     split: str = "test"
@@ -60,6 +71,11 @@ class Request:
         return replace(
             self,
             split=_one_of(self.split, "split", ("test", "train")),
+            mean=_numbers(self.mean, "mean"),
+            std=_numbers(self.std, "std"),
+            bgr=bool(self.bgr),
+            resize=_size(self.resize, "resize"),
+            crop=_size(self.crop, "crop"),
             norm=norm,
             eps=None if self.eps is None else _eps(self.eps, norm),
             limit=_at_least_one(self.limit, "limit"),
@@ -79,6 +95,44 @@ class Request:
 
 
 SETTINGS = tuple(entry.name for entry in fields(Request) if entry.name not in ("study", "options"))
+
+
+def split_model_path(model: str) -> tuple[str, str]:
+    """Return the file and the name of `FILE.py:NAME`; the name is empty for a saved module."""
+    file, _, name = model.rpartition(":")
+    return (file, name) if file.endswith(".py") else (model, "")
+
+
+def is_model_path(model: str) -> bool:
+    if model.startswith(HUB_PREFIXES):
+        return False
+    return bool(re.search(r"[/\\]|\.(py|pt|pth|pt2|th|pkl|ckpt|bin|jit|ts|safetensors)(:\w*)?$", model))
+
+
+def _numbers(value: Any, name: str) -> list[float] | None:
+    if value is None:
+        return None
+    value = value.tolist() if hasattr(value, "tolist") else value
+    items = re.split(r"[,\s]+", value.strip("[]() ,")) if isinstance(value, str) else value
+    numbers = [parse_number(item, name) for item in (items if isinstance(items, list | tuple) else [items])]
+    if name == "std" and min(numbers, default=0) <= 0:
+        raise UserError(f"std must be above 0, not {value}.")
+    if max(numbers, default=0) > 2:
+        raise UserError(
+            f"{name} is for pixels from 0 to 1, so {max(numbers):g} is too large. Try {max(numbers):g}/255."
+        )
+    return numbers
+
+
+def _size(value: Any, name: str) -> str | None:
+    if value is None:
+        return None
+    sides = value if isinstance(value, list | tuple) else re.split(r"\s*[xX×,]\s*", str(value).strip())
+    if len(sides) > 2 or not all(str(side).isdecimal() and 0 < int(side) <= limits.INPUT_SIDE for side in sides):
+        raise UserError(
+            f"{name} must be like 256 or 256x192 (height, width), up to {limits.INPUT_SIDE}, not {value!r}."
+        )
+    return "x".join(str(int(side)) for side in sides)
 
 
 def _one_of(value: object, name: str, choices: tuple[str, ...]) -> str:

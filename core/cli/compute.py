@@ -30,6 +30,7 @@ def study(arguments: argparse.Namespace) -> Result:
             options=flags.options(arguments),
             workspace=flags.workspace_of(arguments),
             on_progress=show,
+            trust_code=hasattr(arguments, "trust_code"),
             **flags.given(arguments),
         )
     return describe(run, computed=True)
@@ -39,7 +40,9 @@ def resume(arguments: argparse.Namespace) -> Result:
     keep_freed_memory()
     workspace = Workspace(flags.workspace_of(arguments))
     with _progress_bar() as show:
-        run = execute.resume(named_run(arguments, workspace), workspace, Live(), show)
+        run = execute.resume(
+            named_run(arguments, workspace), workspace, Live(trusted=hasattr(arguments, "trust_code")), show
+        )
     return describe(run, computed=True)
 
 
@@ -51,6 +54,7 @@ def methods(_: argparse.Namespace) -> Result:
             lines += _wrapped(f"  {method['name']}: {method['summary']}", 4)
             lines += [line for option in method["options"] for line in _wrapped(_option_line(option), 10)]
     lines += ["", "Built-in models", *(f"  {family}: {', '.join(names)}" for family, names in offer["models"].items())]
+    lines += ["", "Architectures to train", *_wrapped(f"  {', '.join(offer['architectures'])}", 2)]
     return Result(dict(offer), lines[1:])
 
 

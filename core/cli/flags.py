@@ -20,8 +20,24 @@ _COMMANDS = {
 
 # flag: (placeholder, help); a flag without a placeholder is a switch
 _SUBJECT = {
-    "model": ("NAME", "a built-in model (default lenet5), or the id of a run that made one"),
-    "data": ("NAME", "fashion-mini (default), mnist-mini, or an .npz file"),
+    "model": (
+        "NAME",
+        "lenet5 (default) or another built-in, torchvision:NAME, timm:NAME, hf:NAME, a run's id, FILE.py:NAME, or a "
+        "saved module",
+    ),
+    "weights": ("FILE", "a checkpoint for that architecture"),
+    "trust_code": (None, "let the model's files run code"),
+    "mean": ("R,G,B", "what the model subtracts from pixels in [0, 1]"),
+    "std": ("R,G,B", "what it then divides by; 1/255 for a model that takes 0 to 255"),
+    "bgr": (None, "the model takes blue first"),
+    "resize": ("SIZE", "256 for the shorter side, or 256x256"),
+    "crop": ("SIZE", "the centre to keep after resizing, such as 224"),
+    "classes": ("FILE", "class names in the model's order"),
+    "data": (
+        "NAME",
+        "fashion-mini (default), mnist-mini, photos, fashion-mnist, mnist, cifar10, svhn, a folder, a zip, a .csv of "
+        "file,label, or an .npz",
+    ),
     "device": ("NAME", "auto (default), cpu, cuda, cuda:1 or mps"),
 }
 _WORK = {
@@ -86,6 +102,7 @@ def parse(words: list[str]) -> argparse.Namespace:
         elif name == "runs":
             command.add_argument("action", nargs="?", choices=("show", "cancel", "resume", "delete"))
             command.add_argument("run", nargs="?", metavar="RUN")
+            _add(command, {"trust_code": _SUBJECT["trust_code"]})
         if name not in ("runs", "methods"):
             _add(command, _OWN.get(name, {}) | _SUBJECT | _WORK)
             command.add_argument(

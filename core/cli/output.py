@@ -45,7 +45,12 @@ def describe(run: Run, *, computed: bool = False) -> Result:
         blocks.append(columns(rows))
     facts = [(title, rate_text(summary[key])) for key, title in _RATES.items() if key in summary]
     facts += [(title, f"{summary[key]:,}") for key, title in _NUMBERS.items() if summary.get(key)]
-    if "classes" in summary:
+    if "input" in summary:
+        seen = summary["input"]
+        facts.append(
+            ("Input", f"{'x'.join(map(str, seen['shape']))}, pixels from {seen['low']:.2g} to {seen['high']:.2g}")
+        )
+        facts.append(("Output", f"{summary['output']}, {len(summary['classes']):,} classes"))
         names = [f"{index} {name}" for index, name in enumerate(summary["classes"])]
         facts.append(("Classes", ", ".join(names[:12]) + (f", ... ({len(names):,} in all)" if len(names) > 12 else "")))
     facts += [(key.title(), summary[key]) for key in ("weights", "run", "folder") if key in summary]

@@ -2,32 +2,37 @@
 
 import hashlib
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
+from faultlens.core.base import limits
 from faultlens.core.base.errors import UserError, brief
 from faultlens.core.engine.data import Data
+from faultlens.core.engine.preprocessing import Preprocessing
 from faultlens.core.engine.samples import InMemory, Samples
 
 _ROUNDING = 1e-5  # how far outside [0, 1] float arithmetic may have left a pixel
-_MOST_CLASSES = 100_000
 
 
-def read_npz(file: BinaryIO, name: str) -> Data:
+def read_npz(file: BinaryIO, name: str, steps: Preprocessing) -> Data:
     try:
         with np.load(file, allow_pickle=False) as stored:
             arrays = {key.lower(): stored[key] for key in stored.files}
     except Exception as error:
         raise UserError(f"{name} is not an .npz file of plain arrays. {brief(error)}") from error
-    return from_arrays(arrays, name)
+    return from_arrays(arrays, name, steps)
 
 
-def from_arrays(arrays: Mapping[str, Any], name: str) -> Data:
-    """Read `x_train`, `y_train`, `x_test` and `y_test`, or `x` and `y`."""
+def from_arrays(arrays: Mapping[str, Any], name: str, steps: Preprocessing) -> Data:
+    """Read `x_train`, `y_train`, `x_test` and `y_test`, or `x` and `y`. `x` alone has no labels."""
+    labelled = set(arrays) != {"x"}
+    arrays = arrays if labelled else {**arrays, "y": np.zeros(len(arrays["x"]))}
     splits: dict[str, Samples] = {}
     digest = hashlib.sha256()
     for split, suffix in (("test", ""), ("test", "_test"), ("train", "_train")):
@@ -36,10 +41,13 @@ def from_arrays(arrays: Mapping[str, Any], name: str) -> Data:
         what = f"x{suffix} of {name}" if len(arrays) > 2 else name
         if f"y{suffix}" not in arrays:
             raise UserError(f"{name} has x{suffix} but no labels y{suffix}.")
-        pixels, labels = as_pixels(arrays[f"x{suffix}"], what), as_labels(arrays[f"y{suffix}"], what)
+        pixels, labels = as_pixels(arrays[f"x{suffix}"], what, steps), as_labels(arrays[f"y{suffix}"], what)
         if len(pixels) != len(labels):
             raise UserError(f"{what} has {len(pixels):,} images but {len(labels):,} labels.")
-        splits[split] = Samples.of(InMemory(pixels), labels, split)
+        own, size = steps.for_sizes({(pixels.shape[2], pixels.shape[3]): what}, name)
+        source = _Resized(pixels, own, (pixels.shape[1], *size)) if own.resize or own.crop else InMemory(pixels)
+        splits[split] = Samples.of(source, labels, split)
+        digest.update(repr((source.shape, own.resize, own.crop)).encode())
         digest.update(pixels.numpy().data)
         digest.update(labels.numpy().data)
     if not splits:
@@ -49,21 +57,57 @@ def from_arrays(arrays: Mapping[str, Any], name: str) -> Data:
     count = max(2, 1 + max(int(samples.labels.max()) for samples in splits.values()))
     test = splits.pop("test") if "test" in splits else splits.pop("train")
     classes = tuple(map(str, range(count)))
-    return Data(name=name, test=test, train=splits.get("train"), classes=classes, fingerprint=digest.hexdigest())
+    return Data(
+        name=name,
+        test=test,
+        train=splits.get("train"),
+        classes=classes,
+        fingerprint=digest.hexdigest(),
+        labelled=labelled,
+    )
 
 
-def as_pixels(images: Any, what: str) -> Tensor:
-    """Return images [N, C, H, W], as uint8 or as floats in [0, 1]. Values outside the range are never clipped."""
+def resized(pixels: Tensor, steps: Preprocessing) -> Tensor:
+    """Return images [N, C, H, W] resized and cropped, in their own type."""
+    size, (top, left, bottom, right) = steps.layout(*pixels.shape[2:])
+    if size != pixels.shape[2:]:
+        mode = "bicubic" if steps.interpolation == "bicubic" else "bilinear"
+        scaled = F.interpolate(pixels.float(), size, mode=mode, antialias=True)
+        pixels = scaled.clamp(0, 1) if pixels.is_floating_point() else scaled.round().clamp(0, 255).to(torch.uint8)
+    return pixels[:, :, top:bottom, left:right]
+
+
+@dataclass(frozen=True)
+class _Resized:
+    pixels: Tensor
+    steps: Preprocessing
+    shape: tuple[int, ...]
+
+    def read(self, rows: Tensor) -> Tensor:
+        return resized(self.pixels[rows], self.steps).contiguous()
+
+
+def as_pixels(images: Any, what: str, steps: Preprocessing) -> Tensor:
+    """Return images [N, C, H, W], as uint8 or as floats in [0, 1]. Normalised ones are undone; nothing is clipped."""
     array = _channels_first(_as_array(images), what)
     if array.dtype.kind not in "buif":
         raise UserError(f"{what} must hold numbers, not {array.dtype}.")
     low, high = float(array.min()), float(array.max())
-    if array.dtype.kind in "ui" and low >= 0 and high <= 255:
+    whole = array.dtype.kind in "ui" or (high > 2 and bool((array == np.floor(array)).all()))
+    if whole and low >= 0 and high <= 255:
         return torch.from_numpy(np.array(array, dtype=np.uint8, order="C"))
     if not np.isfinite([low, high]).all():
         raise UserError(f"{what} holds NaN or infinite values.")
     if low < -_ROUNDING or high > 1 + _ROUNDING:
-        raise UserError(f"{what} runs from {low:.3g} to {high:.3g}. Give plain pixels: uint8, or floats from 0 to 1.")
+        steps.require_channels(array.shape[1])
+        mean, std = (np.reshape(values, (-1, 1, 1)) for values in (steps.mean or 0.0, steps.std or 1.0))
+        array = (array * std + mean)[:, :: -1 if steps.bgr else 1]
+        if array.min() < -_ROUNDING or array.max() > 1 + _ROUNDING:
+            raise UserError(
+                f"{what} runs from {low:.3g} to {high:.3g}, so it looks normalised. Give plain pixels (uint8, "
+                "or floats "
+                "from 0 to 1), or the mean and std that it was normalised with."
+            )
     return torch.from_numpy(np.array(array, dtype=np.float32, order="C")).clamp_(0, 1)
 
 
@@ -75,7 +119,7 @@ def as_labels(labels: Any, what: str) -> Tensor:
     elif array.ndim == 2 and np.isin(array, (0, 1)).all() and (array.sum(1) == 1).all():
         array = array.argmax(1)
     numeric = array.ndim == 1 and array.dtype.kind in "buif"
-    if not numeric or not ((array >= 0) & (array < _MOST_CLASSES) & (array == np.floor(array.astype(float)))).all():
+    if not numeric or not ((array >= 0) & (array < limits.CLASSES) & (array == np.floor(array.astype(float)))).all():
         raise UserError(f"The labels for {what} must be class indices 0, 1, 2, ..., one for each image.")
     return torch.from_numpy(array.astype(np.int64))
 
@@ -85,6 +129,8 @@ def _as_array(values: Any) -> NDArray[Any]:
         values = values.detach().cpu()
         return (values.float() if values.is_floating_point() else values).numpy()  # type: ignore[no-any-return]
     try:
+        if isinstance(values, list | tuple) and values and isinstance(values[0], Tensor):
+            return _as_array(torch.stack(list(values)))
         return np.asarray(values)
     except (ValueError, TypeError, RuntimeError) as error:
         raise UserError(f"The data does not form an array. Are all images of one size? {brief(error)}") from error

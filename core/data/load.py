@@ -1,30 +1,58 @@
 """Turns what `--data` names into Data."""
 
-from dataclasses import replace
-from importlib.resources import files
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+
+import numpy as np
+from torch import Tensor
+from torch.utils.data import DataLoader
 
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.named_sets import NAMED_SETS
 from faultlens.core.base.request import LIVE
 from faultlens.core.data.arrays import from_arrays, read_npz
-from faultlens.core.engine.data import Data
+from faultlens.core.data.datasets import read_dataset
+from faultlens.core.data.folder import read_listing
+from faultlens.core.data.listing import list_folder, list_table
+from faultlens.core.data.named import read_named
+from faultlens.core.engine.data import Data, Wanted
+from faultlens.core.store.archives import unpacked
+from faultlens.core.store.workspace import Workspace
 
 
-def load_data(name: str, live: Any = None) -> Data:
+def load_data(name: str, workspace: Workspace, wanted: Wanted, live: Any = None) -> Data:
     if live is not None:
-        if not isinstance(live, tuple | list) or len(live) != 2:
-            raise UserError(f"data must be a name, a path or a pair (images, labels), not {type(live).__name__}.")
-        return from_arrays({"x": live[0], "y": live[1]}, "the given data")
+        return _from_object(live, wanted)
     if name == LIVE:
         raise UserError("This run's data was a Python object. Hand it to the library again, as `data`.")
     if name in NAMED_SETS:
-        with (files("faultlens.assets") / "data" / f"{name}.npz").open("rb") as embedded:
-            data = read_npz(embedded, name)  # type: ignore[arg-type]
-        return replace(data, classes=NAMED_SETS[name].classes, family=NAMED_SETS[name].family)
+        return read_named(name, workspace.root / "data", wanted)
     path = Path(name)
+    if path.is_dir():
+        return read_listing(list_folder(path), path.name, wanted)
     if not path.is_file():
-        raise UserError(f"There is no file {name}.")
-    with path.open("rb") as file:
-        return read_npz(file, path.name)
+        raise UserError(f"There is no file or folder {name}.")
+    match path.suffix.lower():
+        case ".npz":
+            with path.open("rb") as file:
+                return read_npz(file, path.name, wanted.preprocessing)
+        case ".zip":
+            return read_listing(list_folder(unpacked(path, workspace), confined=True), path.name, wanted)
+        case ".csv" | ".tsv" | ".txt":
+            return read_listing(list_table(path), path.name, wanted)
+    raise UserError(f"{path.name} is not a folder, a .zip, a .csv of file and label, or an .npz.")
+
+
+def _from_object(live: Any, wanted: Wanted) -> Data:
+    name, steps = "the given data", wanted.preprocessing
+    if isinstance(live, Mapping):
+        return from_arrays(live, name, steps)
+    if isinstance(live, Tensor | np.ndarray):
+        return from_arrays({"x": live}, name, steps)
+    if isinstance(live, tuple | list) and len(live) == 2 and not isinstance(live[1], tuple):
+        return from_arrays({"x": live[0], "y": live[1]}, name, steps)
+    dataset = live.dataset if isinstance(live, DataLoader) else live
+    if not hasattr(dataset, "__getitem__"):
+        raise UserError(f"data must be a name, a path, (images, labels) or a Dataset, not {type(live).__name__}.")
+    return read_dataset(dataset, wanted)

@@ -2,13 +2,15 @@
 
 import copy
 import hashlib
-from dataclasses import dataclass
-from typing import TypeVar
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from faultlens.core.base.errors import UserError, brief
+from faultlens.core.engine.outputs import logits_of
+from faultlens.core.engine.preprocessing import Preprocessing
 
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
 
@@ -19,6 +21,9 @@ class ModelInfo:
     source: str  # what `--model` takes to build the network again
     shape: tuple[int, ...]  # channels, height and width of an input
     classes: tuple[str, ...]
+    preprocessing: Preprocessing = field(default_factory=Preprocessing)
+    output: str = "logits"  # one of the kinds in `outputs`
+    passes: int = 1  # above 1 for a model that stays random in eval mode, whose logits are averaged
 
 
 class Classifier(nn.Module):
@@ -28,12 +33,30 @@ class Classifier(nn.Module):
         super().__init__()
         self.network = network
         self.info = info
-        self.eval().requires_grad_(False)
+        self.mean: Tensor
+        self.std: Tensor
+        self.register_buffer("mean", torch.tensor(info.preprocessing.mean or (0.0,)).view(-1, 1, 1))
+        self.register_buffer("std", torch.tensor(info.preprocessing.std or (1.0,)).view(-1, 1, 1))
+        self.eval()
+        for weight in self.parameters():
+            weight.requires_grad = False
+
+    @property
+    def device(self) -> torch.device:
+        return self.mean.device
+
+    def raw(self, x: Tensor) -> Any:
+        """Return the network's own output for images [N, C, H, W]."""
+        steps = self.info.preprocessing
+        x = x.flip(1) if steps.bgr else x
+        # A copy in any case: some networks normalise their input in place.
+        return self.network((x - self.mean) / self.std if steps.mean or steps.std else x.clone())
 
     def forward(self, x: Tensor) -> Tensor:
         """Return logits [N, K] for images [N, C, H, W]."""
-        logits: Tensor = self.network(x)
-        return logits
+        if self.info.passes == 1 or self.training:
+            return logits_of(self.raw, x, self.info.output)
+        return torch.stack([logits_of(self.raw, x, self.info.output) for _ in range(self.info.passes)]).mean(0)
 
     @torch.no_grad()
     def verdict(self, x: Tensor) -> Tensor:
@@ -45,6 +68,7 @@ class Classifier(nn.Module):
         return {
             key: value.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
             for key, value in self.network.state_dict().items()
+            if isinstance(value, Tensor) and not value.is_quantized
         }
 
     def weights_hash(self) -> str:

@@ -1,11 +1,21 @@
 """A data set: its splits, and what its labels mean."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 
 from faultlens.core.base.errors import UserError
+from faultlens.core.engine.preprocessing import Preprocessing
 from faultlens.core.engine.samples import Samples
+
+
+@dataclass(frozen=True, kw_only=True)
+class Wanted:
+    """What the model asks of the data."""
+
+    preprocessing: Preprocessing = field(default_factory=Preprocessing)
+    channels: int | None = None
+    classes: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,6 +27,15 @@ class Data:
     fingerprint: str  # changes when the images or labels do
     family: str | None = None  # set for the named data sets
     skipped: tuple[str, ...] = ()  # files that could not be read, each with its cause
+    labelled: bool = True  # if not, the model's own answers stand in for the labels
+    written_labels: dict[str, int] = field(default_factory=dict)  # the index of each folder name or label text
+    notes: tuple[str, ...] = ()  # warnings about how it was read
+    cacheable: bool = True  # whether the fingerprint covers every image
+
+    @property
+    def labels_needed(self) -> int:
+        """How many classes a model must have."""
+        return 1 + max(int(split.labels.max()) for split in (self.test, self.train) if split is not None)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -24,6 +43,8 @@ class Data:
 
     def for_training(self, rng: torch.Generator) -> tuple[Samples, Samples]:
         """Return training and test images. Data without splits holds out a fifth."""
+        if not self.labelled:
+            raise UserError(f"{self.name} has no labels, and training needs them. Sort its images into class folders.")
         if self.train is not None:
             return self.train, self.test
         if len(self.test) < 5:

@@ -61,6 +61,7 @@ class TrainingData:
     images: Samples
     threat: Threat
     mirror_safe: bool = False  # a mirrored image keeps its class
+    pretrained: bool = True  # the model has weights worth keeping
     cases: Samples | None = None  # failures to learn from, under their seeds' labels
     validation: Samples | None = None  # for stopping decisions only; in no reported figure
     target: float | None = None

@@ -49,7 +49,11 @@ def input_gradient(model: Model, x: Tensor, y: Tensor, ctx: Context, loss: Loss 
         gradient = None
         if logits.requires_grad:
             # Summed, so that an image's gradient does not depend on the size of its batch.
-            (gradient,) = torch.autograd.grad(loss(logits, y).sum(), x, allow_unused=True)
+            try:
+                (gradient,) = torch.autograd.grad(loss(logits, y).sum(), x, allow_unused=True)
+            except RuntimeError as error:
+                if "not implemented" not in str(error):  # an operation without a derivative gives no gradient
+                    raise
     if gradient is None:
         return logits.detach(), torch.zeros_like(x)
     ctx.warn(NAN_GRADIENTS, when=~gradient.sum().isfinite())

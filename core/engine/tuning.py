@@ -19,6 +19,13 @@ def _channels_last(model: Classifier) -> None:
     model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
+def _channels_last_if_safe(model: Classifier) -> None:
+    # In this layout oneDNN crashes the process on the weight gradient of a narrow, strided 1x1 convolution.
+    convolutions = [layer for layer in model.modules() if isinstance(layer, nn.Conv2d)]
+    if not any(c.kernel_size == (1, 1) and c.stride != (1, 1) and c.in_channels < 16 for c in convolutions):
+        _channels_last(model)
+
+
 def _pool_first(model: Classifier) -> None:
     """Swap each ReLU with the max pooling that follows it: the same result, from a quarter of the values."""
     for layers in [module for module in model.modules() if type(module) is nn.Sequential]:
@@ -42,7 +49,7 @@ def _fold_batch_norm(model: Classifier) -> None:
 
 
 SAME_LAYERS = (_channels_last,)  # for whatever reads neurons
-SAME_WEIGHTS = (_pool_first, _join_first_pool, _channels_last)  # for training
+SAME_WEIGHTS = (_pool_first, _join_first_pool, _channels_last_if_safe)  # for training
 SAME_LOGITS = (_pool_first, _fold_batch_norm, _join_first_pool, _channels_last)
 
 

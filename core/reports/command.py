@@ -8,7 +8,7 @@ from typing import Any
 
 from faultlens.core.base.numbers import eps_text
 from faultlens.core.base.options import changed
-from faultlens.core.base.request import COMMANDS, LIVE, OPTION_FLAGS, Request
+from faultlens.core.base.request import COMMANDS, LIVE, OPTION_FLAGS, Request, is_model_path
 from faultlens.core.base.schema import MethodSchema
 
 
@@ -31,6 +31,7 @@ def repeat_command(request: Request, methods: Sequence[MethodSchema], workspace:
     for name, value in (settings | ({"workspace": workspace} if workspace else {})).items():
         flag, text = f"--{name.replace('_', '-')}", eps_text(value) if name == "eps" else _text(value)
         words += [flag] if value is True else [f"{flag}={text}"] if text.startswith("-") else [flag, text]
+    words += ["--trust-code"] if is_model_path(request.model) and request.study != "select" else []
     return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
 
 

@@ -5,6 +5,7 @@ from pathlib import PurePath
 from typing import Any
 
 from faultlens.core.base.numbers import threat_text
+from faultlens.core.base.request import HUB_PREFIXES
 from faultlens.core.reports.sentences import method_title
 from faultlens.core.store.run import Run
 from faultlens.core.store.workspace import is_run_id
@@ -16,7 +17,15 @@ def model_label(settings: Mapping[str, Any]) -> str:
     name = str(settings["model"])
     if is_run_id(name):
         return f"model of run {name.partition('.')[0][-6:]}"
-    return name if name.startswith(("hf:", "timm:")) else PurePath(name).name
+    name = name if name.startswith(HUB_PREFIXES) else PurePath(name).name
+    return f"{name} ({PurePath(settings['weights']).name})" if settings.get("weights") else name
+
+
+def preprocessing_label(settings: Mapping[str, Any]) -> str:
+    """Return what sets a model's entry apart from the same model with other flags."""
+    steps = [f"{name} {settings[name]}" for name in ("resize", "crop") if settings.get(name)]
+    steps += [f"{name} {settings[name][0]:.3g}" for name in ("mean", "std") if settings.get(name)][:1]
+    return "".join(f", {step}" for step in steps + [name for name in ("bgr", "classes") if settings.get(name)])
 
 
 def subject_label(run: Run) -> str:

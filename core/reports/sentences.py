@@ -53,6 +53,8 @@ def findings(run: Run) -> list[str]:
     if summary["status"] != "done":
         return []
     match run.study:
+        case "check" if not summary.get("labelled", True):
+            return ["The model runs on these images. They have no labels, so its accuracy is not defined."]
         case "check" | "train":
             return [f"The model gets {counts(summary['clean'])} images right ({percent(summary['clean'])})."]
         case "generate":
@@ -97,10 +99,10 @@ def _generated(run: Run, summary: Mapping[str, Any]) -> list[str]:
     method, broken = run.request.options["method"], summary["broken"]
     if broken["total"] == 0:
         return ["The model was wrong on every image before any attack, so there was nothing to break."]
-    lines = [
-        f"Within {bound(summary)}, {method_title(method)} broke {counts(broken)} images that the model had right "
-        f"({percent(broken)})."
-    ]
+    what = f"broke {counts(broken)} images that the model had right"
+    if not summary.get("labelled", True):
+        what = f"changed the prediction for {counts(broken)} images"
+    lines = [f"Within {bound(summary)}, {method_title(method)} {what} ({percent(broken)})."]
     if method == "fgsm" and broken["count"] < broken["total"]:
         lines.append("FGSM takes a single step and misses failures. What it leaves unbroken is not robust: try PGD.")
     return lines

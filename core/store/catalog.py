@@ -15,6 +15,7 @@ from faultlens.core.store.workspace import Workspace
 class Catalog(TypedDict):
     methods: list[MethodSchema]
     models: dict[str, list[str]]  # the built-in models that have weights, by family of data
+    architectures: list[str]
     devices: dict[str, str]  # name: title, the one that `auto` takes first
 
 

@@ -1,5 +1,6 @@
 """Builds the full request from what a user gave, the same way for every front end."""
 
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -7,12 +8,22 @@ from typing import Any
 from faultlens.core.base.errors import UserError, unknown
 from faultlens.core.base.named_sets import NAMED_SETS
 from faultlens.core.base.options import resolve
-from faultlens.core.base.request import DATA_SETTINGS, LIVE, MODEL_SETTINGS, SETTINGS, Request
+from faultlens.core.base.request import (
+    DATA_SETTINGS,
+    LIVE,
+    MODEL_SETTINGS,
+    SETTINGS,
+    Request,
+    is_model_path,
+    split_model_path,
+)
 from faultlens.core.base.schema import MethodSchema
 from faultlens.core.store.workspace import Workspace, is_run_id
 
 # Carries the launcher's --model, --data and so on to the dashboard, as JSON.
 SUBJECT_VARIABLE = "FAULTLENS_SUBJECT"
+# The files that --trust-code was given for, as JSON. Only the launcher sets it, so no page can add one.
+TRUSTED_VARIABLE = "FAULTLENS_TRUSTED"
 
 
 def build_request(
@@ -36,12 +47,30 @@ def check_subject(workspace: Workspace, settings: Mapping[str, Any]) -> dict[str
     given = {name: value for name, value in settings.items() if value is not None}
     if given.get("data", LIVE) not in (*NAMED_SETS, LIVE):
         given["data"] = _data_path(given["data"])
+    for name in ("weights", "classes"):
+        if name in given:
+            given[name] = _file(given[name], f"{name} file")
+    if is_model_path(given.get("model", "")):
+        file, name = split_model_path(given["model"])
+        if not name and file.endswith((".py", ".py:")):
+            raise UserError(f"Say which class or function of {file} makes the model: --model FILE.py:NAME.")
+        given["model"] = _file(file, "model file") + (f":{name}" if name else "")
     return _inherited(workspace, given) | given
 
 
+def _file(name: str, what: str) -> str:
+    if not isinstance(name, str) or not name:
+        raise UserError(f"Give the {what}.")
+    if not os.path.isfile(os.path.expanduser(name)):
+        raise UserError(f"There is no {what} {name}.")
+    return str(Path(name).expanduser().resolve())
+
+
 def _data_path(name: str) -> str:
-    path = Path(name).expanduser()
-    if name and path.exists():
+    if not name:
+        raise UserError("Give the images: a folder, a zip, a label CSV or an .npz file.")
+    path = Path(os.path.expanduser(name))
+    if os.path.exists(path):
         return str(path.resolve())
     if path.suffix or len(path.parts) > 1:
         raise UserError(f"There is no file or folder {name}.")

@@ -15,7 +15,7 @@ from faultlens.core.store import files, locks
 if TYPE_CHECKING:
     import pandas as pd
 
-    from faultlens.core.store.cases import CaseSet
+    from faultlens.core.store.cases import CaseSet, Pixels
 
 ACTIVE = ("queued", "running")
 WEIGHTS_FILE = "model.safetensors"
@@ -126,6 +126,13 @@ class Run:
         if name not in self.table_names():
             raise unknown(f"table of run {self.id}", name, self.table_names())
         return files.read_table(self.folder / "tables" / f"{name}.parquet")
+
+    def pictures(self, name: str) -> "Pixels":
+        from safetensors.numpy import load_file
+
+        path = self.folder / "pictures" / f"{name}.safetensors"
+        with files.reading(path):
+            return load_file(path)["images"]
 
     def cases(self) -> "CaseSet":
         """The failures stored so far."""

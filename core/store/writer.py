@@ -17,6 +17,8 @@ from faultlens.core.store.run import WEIGHTS_FILE, Run, State
 if TYPE_CHECKING:
     import pandas as pd
 
+    from faultlens.core.store.cases import Pixels
+
 _PROGRESS_INTERVAL = 0.25  # seconds
 
 
@@ -57,7 +59,7 @@ class RunWriter:
 
     def start(self, env: Mapping[str, Any]) -> None:
         """Begin the work. What an interrupted attempt wrote is made anew, but for its parts."""
-        for name in ("cases", "tables", "scratch"):
+        for name in ("cases", "tables", "pictures", "scratch"):
             shutil.rmtree(self.run.folder / name, ignore_errors=True)
         files.write_json(self.run.folder / "env.json", env)
         self._update(status="running")
@@ -71,6 +73,12 @@ class RunWriter:
 
     def table(self, name: str, table: "pd.DataFrame") -> None:
         files.write_table(self.run.folder / "tables" / f"{name}.parquet", table)
+
+    def pictures(self, name: str, pixels: "Pixels") -> None:
+        """Store a few images [N, C, H, W] to show."""
+        from safetensors.numpy import save
+
+        files.write_bytes(self.run.folder / "pictures" / f"{name}.safetensors", save({"images": pixels.copy("C")}))
 
     def cases_folder(self, scratch: str | None = None) -> Path:
         """Where the run's cases go, or those of a named working set that is deleted when the run ends."""

@@ -1,5 +1,6 @@
 """The library: one function per computing command, with the flags as keyword arguments."""
 
+import json
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -10,6 +11,7 @@ from faultlens.core.base.errors import UserError
 from faultlens.core.base.request import LIVE, OPTION_FLAGS
 from faultlens.core.base.schema import MethodSchema
 from faultlens.core.engine import registry
+from faultlens.core.store.archives import keep_upload
 from faultlens.core.store.requests import build_request
 from faultlens.core.store.run import Run
 from faultlens.core.store.workspace import Workspace
@@ -28,12 +30,14 @@ def study(
     options: Mapping[str, Any] | None = None,
     workspace: PathLike | None = None,
     on_progress: OnProgress | None = None,
+    trust_code: bool = False,
     **flags: Any,
 ) -> Run:
     """Run the study `name` and return the finished run.
 
     `model` is what `--model` takes, a run that made a model, or any module, which is left untouched. `data` is what
-    `--data` takes or a pair (images, labels). `options` is `--set`. `on_progress` is called with the share done and
+    `--data` takes, (images, labels), images alone or a Dataset.
+    `options` is `--set`. `on_progress` is called with the share done and
     the current stage. Input that you can fix raises UserError.
     """
     options = dict(options or {})
@@ -47,9 +51,12 @@ def study(
     live = Live(
         model=model if isinstance(model, nn.Module) else None,
         data=None if isinstance(data, str | os.PathLike) else data,
+        trusted=bool(trust_code),
     )
     given = {**flags, "model": model if live.model is None else LIVE, "data": data if live.data is None else LIVE}
     place = Workspace(workspace) if workspace else _home_of(given)
+    if isinstance(names := given.get("classes"), list | tuple):
+        given["classes"] = keep_upload(place, "classes.json", json.dumps([str(name) for name in names]).encode())
     settings = {key: _plain(value) for key, value in given.items()}
     return execute(build_request(place, registry.schemas(), name, settings, options), place, live, on_progress)
 

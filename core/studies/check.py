@@ -1,15 +1,22 @@
 """`faultlens check`."""
 
+from dataclasses import asdict
+
 import pandas as pd
+import torch
 
 from faultlens.core.base.rates import rate
 from faultlens.core.engine import driver
+from faultlens.core.engine.classifier import answers
 from faultlens.core.engine.context import Context
 from faultlens.core.engine.registry import register
+from faultlens.core.engine.threat import to_bytes
 from faultlens.core.store.writer import RunWriter
 from faultlens.core.studies.inputs import Inputs
-from faultlens.core.studies.probes import probe
+from faultlens.core.studies.probes import probe, warn_of_overlap
 from faultlens.core.studies.study import Study, Summary
+
+_SHOWN = 20
 
 
 @register
@@ -19,10 +26,40 @@ class Check(Study):
     name, title = "check", "Check"
 
     def run(self, inputs: Inputs, ctx: Context, out: RunWriter) -> Summary:
-        model, samples = inputs.model, inputs.samples
-        predictions = driver.predict(model, samples, ctx.phase(0, 1, "Classifying"))
+        model, samples, data = inputs.model, inputs.samples, inputs.data
+        shown = samples.split(_SHOWN, ctx.rng("shown"))[0]
+        batch = shown.load(torch.arange(len(shown)), ctx.device)
+        logits = torch.cat([model.verdict(x) for x in batch.x.split(ctx.batch_size)]).cpu()
+        out.pictures("samples", to_bytes(batch.x).cpu().numpy())
+        answered = {"prediction": answers(logits).numpy(), "confidence": logits.softmax(1).amax(1).numpy()}
+        out.table("samples", pd.DataFrame({"image": batch.ids, "label": shown.labels.numpy(), **answered}))
+
+        predictions = driver.predict(model, samples, ctx.phase(0, 0.7, "Classifying"))
         clean = rate(int((predictions == samples.labels).sum()), len(samples))
-        probe(model, samples, clean, ctx)
+        ctx.phase(0.7, 1, "Looking for wiring faults").progress(0, 1)
+        gradients = probe(model, samples, clean, ctx, thorough=True)
+        if data.train is not None and inputs.request.split == "test":
+            warn_of_overlap(data.train, samples, ctx)
         pairs = pd.DataFrame({"label": samples.labels.numpy(), "prediction": predictions.numpy()})
         out.table("confusion", pairs.value_counts().sort_index().reset_index())
-        return {"clean": clean, "classes": model.info.classes, "skipped": inputs.data.skipped}
+        out.table("classes", _class_table(model.info.classes, data.written_labels, pairs))
+        return {
+            "clean": clean,
+            "classes": model.info.classes,
+            "skipped": data.skipped,
+            "output": model.info.output,
+            "gradients": gradients,
+            "input": {"shape": model.info.shape, "low": float(batch.x.min()), "high": float(batch.x.max())},
+            "preprocessing": asdict(model.info.preprocessing),
+        }
+
+
+def _class_table(names: tuple[str, ...], written: dict[str, int], pairs: pd.DataFrame) -> pd.DataFrame:
+    as_written = {index: label for label, index in written.items()}
+    right = (pairs["label"] == pairs["prediction"]).groupby(pairs["label"]).agg(["sum", "size"])
+    table = pd.DataFrame({"index": range(len(names)), "name": names})
+    return table.assign(
+        label_in_data=[as_written.get(index, "" if written else str(index)) for index in range(len(names))],
+        images=right["size"].reindex(table.index, fill_value=0),
+        right=right["sum"].reindex(table.index, fill_value=0),
+    )

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from faultlens.core.base.errors import Cancelled, UserError, brief
+from faultlens.core.base.rates import rate
 from faultlens.core.base.request import Request
 from faultlens.core.engine import registry
 from faultlens.core.engine.context import Context, Journal
@@ -110,7 +111,11 @@ def _compute(
     out.start(_environment(inputs))
     with run_conditions(inputs.device, inputs.request.seed):
         ctx.check()
+        for note in inputs.notes():
+            ctx.warn(note)
         summary = study.run(inputs, ctx, out)
+    if inputs.unlabelled:
+        summary |= {"clean": rate(0, 0), "labelled": False}
     own_tables = {name: f"tables/{name}.parquet" for name in out.run.table_names()}
     out.finish({**summary, "tables": own_tables | summary.get("tables", {}), "warnings": journal.warnings})
 

@@ -15,7 +15,7 @@ from faultlens.core.models.load import serialise
 from faultlens.core.store.writer import RunWriter
 from faultlens.core.studies.casework import collect, for_training
 from faultlens.core.studies.inputs import Inputs
-from faultlens.core.studies.probes import probe
+from faultlens.core.studies.probes import probe, warn_of_overlap
 from faultlens.core.studies.study import Study, Summary
 from faultlens.core.studies.yardstick import Accuracies, Yardstick, as_rows, without_seeds_of
 from faultlens.core.training.adversarial import Adversarial
@@ -46,6 +46,7 @@ class Harden(Study):
         before = yardstick.measure(original, measuring.phase(0.6, 1))
         ctx.record("accuracies", *as_rows(before, model="before"))
         probe(original, test, before["clean"], ctx)
+        warn_of_overlap(inputs.train, test, ctx)
 
         training, cases = ctx.phase(0.1, 0.87, "Training").child("train"), inputs.case_samples
         if cases is None and self.method.needs_cases:

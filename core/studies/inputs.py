@@ -1,7 +1,10 @@
 """The model, images and cases that a request names, each loaded when first needed."""
 
-from dataclasses import dataclass
+import json
+import os
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -9,18 +12,32 @@ from torch import nn
 
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.request import Request
+from faultlens.core.data.class_names import read_class_list
 from faultlens.core.data.load import load_data
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.context import Context
-from faultlens.core.engine.data import Data
+from faultlens.core.engine.data import Data, Wanted
 from faultlens.core.engine.devices import default_batch_size, pick_device
+from faultlens.core.engine.driver import predict
 from faultlens.core.engine.kinds import TrainingData
 from faultlens.core.engine.samples import Samples
 from faultlens.core.engine.threat import Threat
-from faultlens.core.models.load import load_model
+from faultlens.core.models.blueprint import Blueprint
+from faultlens.core.models.load import assemble, plan_model
 from faultlens.core.store.cases import CaseSet
+from faultlens.core.store.requests import TRUSTED_VARIABLE
 from faultlens.core.store.workspace import Workspace
 from faultlens.core.studies.casework import for_training
+
+_OUTPUT_NOTES = {
+    "softmax": "The model ends in a softmax, which hides gradients, so the scores before it are used. Nothing to fix.",
+    "sigmoid": "The model ends in a sigmoid, which hides gradients, so the scores before it are used. Nothing to fix.",
+    "log-probabilities": "The model returns log-probabilities (log-softmax), which serve as logits. Nothing to fix.",
+    "probabilities": (
+        "The model returns probabilities, as from a softmax, so their logarithms are used. Where one rounds to zero, "
+        "attacks lose their way: return logits if you can."
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -29,6 +46,14 @@ class Live:
 
     model: nn.Module | None = None
     data: Any = None
+    trusted: bool | tuple[str, ...] = False  # whether all files may run code, or those that may
+
+    @classmethod
+    def from_launcher(cls) -> "Live":
+        return cls(trusted=tuple(json.loads(os.environ.get(TRUSTED_VARIABLE, "[]"))))
+
+    def trusts(self, name: str) -> bool:
+        return self.trusted if isinstance(self.trusted, bool) else name in self.trusted
 
 
 class Inputs:
@@ -38,17 +63,38 @@ class Inputs:
         self.threat = Threat(request.norm, request.budget)
 
     @cached_property
+    def plan(self) -> Blueprint:
+        return self.with_flags(plan_model(self.request, self.workspace, self.live.trusts, self.live.model))
+
+    def with_flags(self, plan: Blueprint) -> Blueprint:
+        """Return `plan` with the request's preprocessing and class names in place of its own."""
+        flags = {name: getattr(self.request, name) for name in ("mean", "std", "bgr", "resize", "crop")}
+        given: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in flags.items() if v}
+        if "resize" in given or "crop" in given:
+            given = {"resize": None, "crop": None, **given}
+        classes = read_class_list(Path(self.request.classes)) if self.request.classes else plan.classes
+        return replace(plan, preprocessing=replace(plan.preprocessing, **given), classes=classes)
+
+    @property
+    def wanted(self) -> Wanted:
+        return Wanted(preprocessing=self.plan.preprocessing, channels=self.plan.channels, classes=self.plan.classes)
+
+    @cached_property
     def data(self) -> Data:
-        return load_data(self.request.data, self.live.data)
+        return load_data(self.request.data, self.workspace, self.wanted, self.live.data)
 
     @cached_property
     def model(self) -> Classifier:
-        return load_model(self.request.model, self.data, self.workspace, self.live.model).to(self.device)
+        return assemble(self.plan, self.data, named_by_user=bool(self.request.classes)).to(self.device)
 
     @cached_property
     def samples(self) -> Samples:
         """The images of `--split`, cut down to `--limit`."""
-        return self.train if self.request.split == "train" else self._limited(self.data.test, "test")
+        samples = self.train if self.request.split == "train" else self._limited(self.data.test, "test")
+        if self.data.labelled:
+            return samples
+        answers = predict(self.model, samples, Context(device=self.device, batch_size=self.batch_size()))
+        return replace(samples, labels=answers.clamp_min(0))
 
     @cached_property
     def train(self) -> Samples:
@@ -87,17 +133,56 @@ class Inputs:
         return samples
 
     def training_data(self) -> TrainingData:
-        return TrainingData(images=self.train, threat=self.threat, mirror_safe=self.data.family != "svhn")
+        return TrainingData(
+            images=self.train,
+            threat=self.threat,
+            mirror_safe=self.data.family != "svhn",
+            pretrained=self.request.study != "train",
+        )
 
     def batch_size(self) -> int:
         loaded = "data" in vars(self)
         return self.request.batch_size or (default_batch_size(self.data.shape, self.device) if loaded else 1)
 
+    @property
+    def unlabelled(self) -> bool:
+        return "data" in vars(self) and not self.data.labelled
+
+    def notes(self) -> list[str]:
+        """Return the warnings that follow from how the model and the data were read."""
+        if "model" not in vars(self):
+            return []
+        data, info = self.data, self.model.info
+        notes = list(data.notes)
+        if data.skipped:
+            notes.append(
+                f"{len(data.skipped):,} files were skipped, such as {data.skipped[0]}. `check` lists them all."
+            )
+        if not data.labelled:
+            notes.append(
+                "These images have no labels, so the model's own answers stand in for them. The figures count changed "
+                "predictions, not accuracy."
+            )
+        if 0 < len(data.written_labels) < len(info.classes) and not self.plan.classes and not data.classes[0].isdigit():
+            notes.append(
+                f"The data names {len(data.classes)} classes and the model has {len(info.classes)}, so the "
+                "alphabetical "
+                "order may not be the model's. Give all names as --classes."
+            )
+        if info.output != "logits":
+            notes.append(_OUTPUT_NOTES[info.output])
+        if info.passes > 1:
+            notes.append(
+                f"The model is random even in eval mode, so every answer and gradient is the mean of {info.passes} "
+                "passes. Figures will vary, and may overstate its robustness. Is dropout left on?"
+            )
+        return notes
+
     def provenance(self) -> dict[str, Any]:
         """Identify the model and the data, as far as the study has loaded them."""
         found: dict[str, Any] = {}
         if "model" in vars(self):
-            found["model"] = {"name": self.model.info.name, "weights_sha256": self.model.weights_hash()}
+            found["model"] = {**asdict(self.model.info), "weights_sha256": self.model.weights_hash()}
         if "data" in vars(self):
             found["data"] = {"name": self.data.name, "fingerprint": self.data.fingerprint}
         return found

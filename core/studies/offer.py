@@ -7,4 +7,9 @@ from faultlens.core.store.catalog import Catalog
 
 
 def catalog() -> Catalog:
-    return Catalog(methods=registry.schemas(), models=zoo.names_by_family(), devices=available_devices())
+    return Catalog(
+        methods=registry.schemas(),
+        models=zoo.names_by_family(),
+        architectures=list(zoo.ARCHITECTURES),
+        devices=available_devices(),
+    )

@@ -1,19 +1,127 @@
-"""The cheap part of `check`, which every study that has a model runs."""
+"""Signs of a model that is wired wrongly. Every study looks for the cheap ones, and `check` for all."""
 
-from faultlens.core.base.rates import Rate
-from faultlens.core.engine import sanity
+import math
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from faultlens.core.base.numbers import eps_text
+from faultlens.core.base.rates import Rate, share
+from faultlens.core.engine import driver, sanity
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.context import Context
-from faultlens.core.engine.samples import Samples
+from faultlens.core.engine.preprocessing import Preprocessing
+from faultlens.core.engine.samples import InMemory, Samples
+
+_IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+_USUAL = {
+    1: [((0.1307,), (0.3081,)), ((0.286,), (0.353,))],
+    3: [_IMAGENET, ((0.4914, 0.4822, 0.4465), (0.247, 0.243, 0.261))],
+}
+_CAFFE = Preprocessing(mean=(0.408, 0.458, 0.485), std=(1 / 255,), bgr=True)
+_SUSPECT_BELOW, _WORTH_A_LOOK_BELOW = 0.7, 0.99
+_MOST_VALUES_COMPARED = 1 << 28
 
 
-def probe(model: Classifier, samples: Samples, clean: Rate, ctx: Context) -> bool:
+def probe(model: Classifier, samples: Samples, clean: Rate, ctx: Context, *, thorough: bool = False) -> bool:
     """Warn of what would make the figures mislead, and say whether gradient attacks apply."""
-    if sanity.near_chance(clean, samples):
+    ctx = ctx.quiet().within(None)
+    if (share(clean) or 0.0) < (_WORTH_A_LOOK_BELOW if thorough else _SUSPECT_BELOW):
+        explained = _try_normalisations(model, samples, ctx, thorough) or _try_label_orders(
+            model, samples, ctx, thorough
+        )
         ctx.warn(
             f"The model gets only {clean['count']:,} of {clean['total']:,} clean images right, which is near chance. "
-            "Check that it was trained for this data."
+            "The likely causes are its preprocessing (--mean, --std, --bgr, --resize), the class order, or "
+            "its weights.",
+            when=not explained and sanity.near_chance(clean, samples),
         )
     usable = sanity.has_gradients(model, samples, ctx)
     ctx.warn(sanity.NO_GRADIENTS, when=not usable)
     return usable
+
+
+def warn_of_overlap(train: Samples, test: Samples, ctx: Context) -> None:
+    most = _MOST_VALUES_COMPARED // math.prod(train.shape)
+    seen = set(train.split(most, ctx.rng("overlap"))[0].digests())
+    shared = [name for name, digest in zip(test.ids, test.digests(), strict=True) if digest in seen]
+    if shared:
+        ctx.warn(
+            f"{'At least ' if most < len(train) else ''}{len(shared):,} of the {len(test):,} test images are "
+            "also in the "
+            f"training set, such as {shared[0]}. They flatter accuracy and any gain from training: remove them."
+        )
+
+
+def _sample(samples: Samples, ctx: Context, thorough: bool) -> Samples:
+    count = max(32, min(1000, (3 << 19 if thorough else 1 << 19) // math.prod(samples.shape)))
+    chosen = samples.split(count, ctx.rng("probe"))[0]
+    return Samples.of(InMemory(chosen.source.read(chosen.rows)), chosen.labels, "probe")
+
+
+def _try_normalisations(model: Classifier, samples: Samples, ctx: Context, thorough: bool) -> bool:
+    few, own, channels = _sample(samples, ctx, thorough), model.info.preprocessing, samples.shape[0]
+    pairs = [(None, None), *_USUAL.get(channels, []), ((0.5,), (0.5,)), (None, (1 / 255,))]
+    tries = [Preprocessing(mean=mean, std=std) for mean, std in pairs]
+    tries += [_CAFFE, Preprocessing(mean=own.mean, std=own.std, bgr=not own.bgr)] if channels == 3 else []
+    right = driver.predict(model, few, ctx) == few.labels
+    if int((~right).sum()) < 7:  # too few for any gain to be beyond chance
+        return False
+    found = {steps: driver.predict(_with(model, steps), few, ctx) == few.labels for steps in tries}
+    best = max(found, key=lambda steps: int(found[steps].sum()))
+    gained, lost = int((found[best] & ~right).sum()), int((right & ~found[best]).sum())
+    if gained - lost <= 2.6 * math.sqrt(gained + lost) or sanity.near_chance(_count(found[best]), few):
+        return False
+    figures = f"{int(found[best].sum())} of {len(few)} sampled images are right, against {int(right.sum())} now"
+    if best == Preprocessing():
+        ctx.warn(f"The normalisation looks doubled or wrong: without --mean, --std and --bgr, {figures}.")
+    else:
+        ctx.warn(
+            f"The normalisation looks {'wrong' if own.mean or own.std else 'forgotten'}: with {_flags(best)}, "
+            f"{figures}."
+        )
+    return True
+
+
+def _try_label_orders(model: Classifier, samples: Samples, ctx: Context, thorough: bool) -> bool:
+    """Look for a renumbering of the labels, found on half of the images, that helps on the other half."""
+    from scipy.optimize import linear_sum_assignment
+
+    few, names = _sample(samples, ctx, thorough), model.info.classes
+    labels, answers = few.labels.numpy(), driver.predict(model, few, ctx).clamp_min(0).numpy()
+    used, compact = np.unique(np.concatenate([labels, answers]), return_inverse=True)
+    fitting = np.argsort(labels, kind="stable")[::2]
+    judging = np.setdiff1d(np.arange(len(few)), fitting)
+    confusion = np.zeros((len(used), len(used)))
+    np.add.at(confusion, (compact[fitting], compact[len(few) + fitting]), 1)
+    moved = dict(zip(used.tolist(), used[linear_sum_assignment(confusion, maximize=True)[1]].tolist(), strict=True))
+    better = sum(moved[label] == answer for label, answer in zip(labels[judging], answers[judging], strict=True))
+    now = int((labels == answers)[judging].sum())
+    if better - now < max(5, 0.15 * len(judging)) or better < len(judging) / 2:
+        return False
+    swaps = [
+        f"label {label} is its class {to} ({names[to]})"
+        for label, to in moved.items()
+        if label != to and label in labels
+    ]
+    ctx.warn(
+        f"The labels look permuted: if {', '.join(swaps[:4])}{', and so on' if len(swaps) > 4 else ''}, the model gets "
+        f"{better} of {len(judging)} sampled images right, against {now} now. Give the model's own order as --classes."
+    )
+    return True
+
+
+def _with(model: Classifier, steps: Preprocessing) -> Classifier:
+    return Classifier(model.network, replace(model.info, preprocessing=steps)).to(model.device)
+
+
+def _count(right: Tensor) -> Rate:
+    return Rate(count=int(torch.sum(right)), total=len(right), low=None, high=None)
+
+
+def _flags(steps: Preprocessing) -> str:
+    values = {"mean": steps.mean, "std": steps.std}
+    flags = [f"--{name} {','.join(map(eps_text, numbers))}" for name, numbers in values.items() if numbers]
+    return " ".join(flags + ["--bgr"] * steps.bgr)

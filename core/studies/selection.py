@@ -16,7 +16,7 @@ from faultlens.core.selection.random import Random
 from faultlens.core.store.writer import RunWriter
 from faultlens.core.studies.casework import collect, count_for, for_training, pick
 from faultlens.core.studies.inputs import Inputs
-from faultlens.core.studies.probes import probe
+from faultlens.core.studies.probes import probe, warn_of_overlap
 from faultlens.core.studies.study import Study, Summary
 from faultlens.core.studies.yardstick import Yardstick, as_rows, without_seeds_of
 from faultlens.core.training.retrain import Retrain
@@ -46,6 +46,7 @@ class Selection(Study):
         yardstick = Yardstick.of(original, test, threat, making.phase(0, 0.2), out.cases_folder("replay"))
         before = yardstick.measure(original, making.phase(0.2, 0.3))
         probe(original, test, before["clean"], ctx)
+        warn_of_overlap(inputs.train, test, ctx)
         if pool is None:
             _, pool = collect(
                 original, FGSMAndPGD(), inputs.train, threat, making.phase(0.3, 1), out.cases_folder("pool")

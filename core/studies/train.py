@@ -1,14 +1,15 @@
 """`faultlens train`."""
 
+from faultlens.core.base.errors import UserError
 from faultlens.core.base.method import option
 from faultlens.core.engine import driver
 from faultlens.core.engine.context import Context
 from faultlens.core.engine.kinds import Trainer
 from faultlens.core.engine.registry import register
-from faultlens.core.models.load import serialise, untrained_model
+from faultlens.core.models.load import plan_untrained, serialise
 from faultlens.core.store.writer import RunWriter
 from faultlens.core.studies.inputs import Inputs
-from faultlens.core.studies.probes import probe
+from faultlens.core.studies.probes import probe, warn_of_overlap
 from faultlens.core.studies.study import Study, Summary
 from faultlens.core.training.standard import Standard
 
@@ -23,8 +24,10 @@ class Train(Study):
 
     def prepare(self, inputs: Inputs) -> None:
         name = inputs.request.model + ("" if self.width == 1 else f"-x{self.width:g}")
-        inputs.model = untrained_model(name, inputs.data).to(inputs.device)
-        _ = inputs.train
+        if inputs.request.weights:
+            raise UserError("train starts from random weights. To go on from a checkpoint, use `harden`.")
+        inputs.plan = inputs.with_flags(plan_untrained(name.lower()))
+        _ = inputs.model, inputs.train
 
     def run(self, inputs: Inputs, ctx: Context, out: RunWriter) -> Summary:
         training = ctx.phase(0, 0.97, "Training").child("train").within(inputs.request.seconds)
@@ -32,4 +35,5 @@ class Train(Study):
         weights = out.model(*serialise(model))
         clean = driver.accuracy(model, inputs.test, ctx.phase(0.97, 1, "Testing"))
         probe(model, inputs.test, clean, ctx)
+        warn_of_overlap(inputs.train, inputs.test, ctx)
         return {"clean": clean, "weights": weights}

@@ -30,7 +30,7 @@ def main(root: str) -> None:
     listener.join()
     for out in held:
         with out:
-            work(out, workspace, Live())
+            work(out, workspace, Live.from_launcher())
 
 
 def _take_job(workspace: Workspace, held: list[RunWriter]) -> None:

@@ -18,7 +18,6 @@ from faultlens.core.engine.threat import Threat
 from faultlens.core.training.loop import fit, with_weights
 from faultlens.core.training.recipes import COLOUR, GREY, RecipeTrainer, is_grey
 
-_GREY_EPOCHS = 6
 _WATCHED_IMAGES = 200
 _COLLAPSE = 0.2  # a fall in watched accuracy that means the model has learnt to beat one-step attacks only
 
@@ -49,9 +48,14 @@ class Adversarial(RecipeTrainer):
 
         watch = _Watch(held_out, data.threat, ctx.within(None), stop_on_collapse=steps == 1)
         watch(model, 0)
-        recipe = self.recipe(replace(GREY, epochs=_GREY_EPOCHS) if is_grey(data) else COLOUR, data)
+        recipe = self.recipe(replace(GREY, epochs=_usual_epochs(data)) if is_grey(data) else COLOUR, data)
         trained = fit(model, images + data.cases if data.cases else images, recipe, ctx, perturb, watch)
         return Trained(with_weights(model, watch.best_weights) if watch.collapsed and watch.best_weights else trained)
+
+
+def _usual_epochs(data: TrainingData) -> int:
+    """Return enough for about 600 steps, within reason."""
+    return min(15, max(5, round(60_000 / len(data.images))))
 
 
 def _usual_steps(data: TrainingData) -> int:

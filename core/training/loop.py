@@ -119,7 +119,7 @@ def _optimiser(student: Classifier, recipe: Recipe) -> torch.optim.Optimizer:
 
 def _learn(student: Classifier, optimiser: torch.optim.Optimizer, rate: float, x: Tensor, y: Tensor) -> Tensor:
     """Take one step, and return the batch's size, summed loss and right answers."""
-    logits = student(x)
+    logits = student(x.contiguous())
     loss = F.cross_entropy(logits, y)
     if not loss.requires_grad:
         raise UserError("No gradient reaches the model's weights, so it cannot be trained. Does it detach its output?")

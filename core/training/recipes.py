@@ -1,5 +1,6 @@
 """The options that trainers share, and the recipe that they add up to for a kind of image."""
 
+import math
 from dataclasses import dataclass, replace
 
 from faultlens.core.base.method import option
@@ -21,6 +22,10 @@ class RecipeTrainer(Trainer):
 
     def recipe(self, usual: Recipe, data: TrainingData) -> Recipe:
         """Return `usual` with the options that were given in place of its own."""
+        if data.pretrained and math.prod(data.images.shape[1:]) > 64 * 64:
+            usual = replace(usual, epochs=3, batch=16, optimiser="adam", rate=5e-5)  # fine-tuning a large network
+        elif data.pretrained and usual.optimiser == "sgd" and len(data.images) < 10_000:
+            usual = replace(usual, rate=0.01)  # too few images to learn again what a high rate would wipe out
         return replace(
             usual,
             epochs=self.epochs or usual.epochs,

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 
 import pytest
 
-PATIENCE = 180_000  # milliseconds; generous, for a busy machine
+PATIENCE = 120_000  # milliseconds; generous, for a busy machine
 _QUIET = ("background-networking", "component-update", "sync", "quic")
 
 

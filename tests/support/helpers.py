@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from PIL import Image
 from torch import nn
 
 from faultlens.core.engine.classifier import Classifier, ModelInfo
@@ -87,3 +88,16 @@ def outside_data(name):
 
 def warned(run, words):
     return any(words in warning for warning in run.summary["warnings"])
+
+
+def save_image(path, pixels):
+    """Save floats [C, H, W] as an 8-bit image."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray((pixels * 255).round().byte().permute(1, 2, 0).squeeze(2).numpy()).save(path)
+    return path
+
+
+def save_folder(root, x, y, names=None):
+    for number, (pixels, label) in enumerate(zip(x, y.tolist(), strict=True)):
+        save_image(root / (names[label] if names else str(label)) / f"{number:03d}.png", pixels)
+    return root

@@ -1,0 +1,56 @@
+"""The data sets that have a name: embedded, downloaded once through torchvision, or bundled with scikit-image."""
+
+from dataclasses import replace
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from faultlens.core.base.errors import UserError, brief
+from faultlens.core.base.named_sets import NAMED_SETS
+from faultlens.core.data.arrays import from_arrays, read_npz
+from faultlens.core.data.folder import read_listing
+from faultlens.core.data.listing import Entry, Listing
+from faultlens.core.engine.data import Data, Wanted
+
+_PHOTOS = ("astronaut.png", "chelsea.png", "coffee.png", "motorcycle_left.png", "rocket.jpg")
+_IDX = "train-images-idx3-ubyte.gz, train-labels-idx1-ubyte.gz and their t10k twins"
+# torchvision's reader, the folder in which it looks, and for what
+_DOWNLOADED = {
+    "mnist": ("MNIST", "MNIST/raw", _IDX),
+    "fashion-mnist": ("FashionMNIST", "FashionMNIST/raw", _IDX),
+    "cifar10": ("CIFAR10", "", "cifar-10-python.tar.gz"),
+    "svhn": ("SVHN", "", "train_32x32.mat and test_32x32.mat"),
+}
+
+
+def read_named(name: str, folder: Path, wanted: Wanted) -> Data:
+    if name == "photos":
+        bundled = Path(str(files("skimage"))) / "data"
+        return read_listing(Listing(bundled, [Entry(photo, None, "test") for photo in _PHOTOS]), name, wanted)
+    if name in _DOWNLOADED:
+        data = from_arrays(_downloaded(name, folder), name, wanted.preprocessing)
+    else:
+        with (files("faultlens.assets") / "data" / f"{name}.npz").open("rb") as embedded:
+            data = read_npz(embedded, name, wanted.preprocessing)  # type: ignore[arg-type]
+    return replace(data, classes=NAMED_SETS[name].classes, family=NAMED_SETS[name].family)
+
+
+def _downloaded(name: str, folder: Path) -> dict[str, Any]:
+    from torchvision import datasets
+
+    reader, place, needed = _DOWNLOADED[name]
+    folder.mkdir(parents=True, exist_ok=True)
+    arrays = {}
+    for split in ("train", "test"):
+        which = {"split": split} if name == "svhn" else {"train": split == "train"}
+        try:
+            with FileLock(folder / f"{name}.lock"):
+                stored = getattr(datasets, reader)(folder, download=True, **which)
+        except Exception as error:
+            raise UserError(
+                f"Cannot download {name}. Without a network, put {needed} in {folder / place}. {brief(error, 120)}"
+            ) from error
+        arrays |= {f"x_{split}": stored.data, f"y_{split}": stored.labels if name == "svhn" else stored.targets}
+    return arrays

@@ -1,0 +1,82 @@
+"""Whatever a model returns, as logits [N, K]."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from faultlens.core.base.errors import UserError
+
+Network = Callable[[Tensor], Any]
+
+_SQUASHES = {
+    **dict.fromkeys((torch.softmax, F.softmax, Tensor.softmax, torch.special.softmax), "softmax"),
+    **dict.fromkeys((torch.sigmoid, F.sigmoid, Tensor.sigmoid, torch.special.expit), "sigmoid"),
+}
+_TINY = 1e-37
+
+
+class _LastSquash(TorchFunctionMode):
+    """Notes what went into the last softmax or sigmoid. Its result rounds to 0 and 1, where no gradient is left."""
+
+    name, before, after = "", torch.empty(0), torch.empty(0)
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if func in _SQUASHES and args:
+            self.name, self.before, self.after = _SQUASHES[func], args[0], result
+        return result
+
+
+def logits_of(network: Network, x: Tensor, kind: str) -> Tensor:
+    """Return the logits of a network whose output is of this kind. One value stands for two classes."""
+    if kind in ("softmax", "sigmoid"):
+        with _LastSquash() as last:
+            network(x)
+        values = last.before.reshape(len(x), -1)
+    else:
+        values = _table(network(x), len(x))
+    if kind == "probabilities":
+        values = torch.cat([1 - values, values], 1) if values.shape[1] == 1 else values
+        return values.clamp_min(_TINY).log()
+    return torch.cat([torch.zeros_like(values), values], 1) if values.shape[1] == 1 else values
+
+
+@torch.no_grad()
+def kind_of(network: Network, x: Tensor) -> str:
+    """Return logits, log-probabilities, softmax or sigmoid (which can be undone), or probabilities (which cannot)."""
+    with _LastSquash() as last:
+        output = network(x)
+    values = _table(output, len(x))
+    if last.after.numel() == values.numel() and torch.equal(last.after.flatten(), values.flatten()):
+        return last.name
+    if values.shape[1] == 1:
+        # A lone logit may happen to lie in [0, 1], but not also on inputs far outside the pixel range.
+        values = torch.cat([values, *(_table(network(x * far), len(x)) for far in (1000, -1000))])
+        return "probabilities" if values.min() >= 0 and values.max() <= 1 else "logits"
+    if values.min() >= 0 and (values.sum(1) - 1).abs().max() < 1e-3:
+        return "probabilities"
+    return "log-probabilities" if values.logsumexp(1).abs().max() < 1e-3 else "logits"
+
+
+def _table(output: Any, count: int) -> Tensor:
+    if hasattr(output, "logits"):
+        output = output.logits
+    elif isinstance(output, Mapping):
+        named = [output[key] for key in ("logits", "out", "output", "scores") if key in output]
+        if not named and len(output) != 1:
+            raise UserError(f"The model returns a dict with {', '.join(map(str, output))}. Name its scores 'logits'.")
+        output = (named or list(output.values()))[0]
+    elif isinstance(output, tuple | list) and output:
+        output = output[0]
+    if not isinstance(output, Tensor):
+        raise UserError(f"The model returns {type(output).__name__}, not a tensor of class scores.")
+    output = output.dequantize() if output.is_quantized else output
+    if not output.is_floating_point():
+        raise UserError("The model returns whole numbers. Have it return a score for each class, not the class.")
+    if sum(side > 1 for side in output.shape[1:]) > 1 or (count > 1 and output.shape[:1] != (count,)):
+        raise UserError(f"For {count} images the model returns {list(output.shape)}, not a row of scores for each.")
+    return output.reshape(count, -1)  # type: ignore[no-any-return]

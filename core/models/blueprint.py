@@ -1,0 +1,25 @@
+"""What is known of a model before its data is: how to build it, and how it wants its images."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from torch import nn
+
+from faultlens.core.engine.preprocessing import Preprocessing
+
+
+@dataclass(frozen=True, kw_only=True)
+class Blueprint:
+    name: str
+    source: str
+    build: Callable[[tuple[int, ...], int], nn.Module]  # (image shape, the data's number of classes) -> the network
+    preprocessing: Preprocessing = field(default_factory=Preprocessing)
+    classes: tuple[str, ...] | None = None
+    shape: tuple[int, ...] | None = None  # the only one that it takes
+    channels: int | None = None
+
+
+def of_network(network: nn.Module, name: str, source: str, **known: object) -> Blueprint:
+    first = next((weight for weight in network.parameters() if not nn.parameter.is_lazy(weight)), None)
+    channels = first.shape[1] if first is not None and first.ndim == 4 and first.shape[1] in (1, 3) else None
+    return Blueprint(name=name, source=source, build=lambda *_: network, **{"channels": channels, **known})  # type: ignore[arg-type]

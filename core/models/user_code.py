@@ -1,0 +1,79 @@
+"""Models that come as code: a Python file, or a saved module. The caller has made sure that they are trusted."""
+
+import hashlib
+import sys
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from faultlens.core.base.errors import UserError, brief, unknown
+from faultlens.core.base.request import split_model_path
+
+
+def load_code(source: str) -> nn.Module:
+    file, name = split_model_path(source)
+    path = Path(file)
+    try:
+        with _as_if_run_from(path):
+            network = _call(path, name) if name else _saved_module(path)
+    except UserError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise UserError(f"Loading {path.name} failed. {brief(error)}") from error
+    if not isinstance(network, nn.Module):
+        hint = " If it is a checkpoint, give it as --weights, and its architecture as --model." if not name else ""
+        raise UserError(f"{Path(source).name} gives a {type(network).__name__}, not a torch.nn.Module.{hint}")
+    return network
+
+
+@contextmanager
+def _as_if_run_from(path: Path) -> Iterator[None]:
+    """Let the file import its neighbours, and hide our flags from any argument parser that it runs."""
+    arguments, sys.argv = sys.argv, [str(path)]
+    sys.path.insert(0, str(path.parent))
+    try:
+        yield
+    finally:
+        sys.path.remove(str(path.parent))
+        sys.argv = arguments
+
+
+def _call(path: Path, name: str) -> object:
+    spec = spec_from_file_location(f"faultlens_user_{hashlib.sha256(bytes(path)).hexdigest()[:8]}", path)
+    assert spec is not None and spec.loader is not None
+    module = sys.modules[spec.name] = module_from_spec(spec)
+    spec.loader.exec_module(module)
+    if not hasattr(module, name):
+        own = [key for key, value in vars(module).items() if getattr(value, "__module__", "") == spec.name]
+        raise unknown(f"name in {path.name}", name, own)
+    maker = getattr(module, name)
+    return maker if isinstance(maker, nn.Module) else maker()
+
+
+class _Exported(nn.Module):
+    """An exported program, which refuses `train()` and `eval()`: its mode was fixed when it was exported."""
+
+    def __init__(self, program: nn.Module) -> None:
+        super().__init__()
+        self.program = program
+
+    def train(self, mode: bool = True) -> "_Exported":
+        return self
+
+    def forward(self, x: torch.Tensor) -> object:
+        return self.program(x)
+
+
+def _saved_module(path: Path) -> object:
+    if path.suffix == ".pt2":
+        return _Exported(torch.export.load(path).module())
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            if any(name.endswith("/constants.pkl") for name in archive.namelist()):
+                return torch.jit.load(path, map_location="cpu")
+    return torch.load(path, map_location="cpu", weights_only=False)

@@ -1,0 +1,149 @@
+"""Bring a model and images, and check that they are wired together correctly."""
+
+from typing import Any
+
+import streamlit as st
+
+from faultlens.core.base import limits
+from faultlens.core.base.request import DATA_SETTINGS, MODEL_SETTINGS, Request
+from faultlens.core.reports import blocks, wiring
+from faultlens.core.store.archives import keep_upload
+from faultlens.core.store.run import Run
+from faultlens.dashboard import forms, history, page, progress, show, sidebar, state, widgets
+
+PAGE = page.Page(
+    title="Set-up",
+    icon="tune",
+    section="",
+    order=20,
+    question="Is my model wired to my images correctly?",
+    lead="A wrong robustness figure is often a wrong normalisation or class order. Check here first.",
+    studies=("check",),
+)
+_LIMITS = (
+    f"Up to {limits.UPLOAD_MEGABYTES >> 10} GB an upload, {limits.ZIP_FILES:,} files or "
+    f"{limits.UNPACKED_BYTES >> 30} GB "
+    f"in a zip, and {limits.PIXELS // 10**6} megapixels an image."
+)
+
+
+def render() -> None:
+    form = _form()
+    run = history.current("check")
+    if run is None:
+        show.text("Nothing has been checked yet. Press Check to see the images as the model does.", "info")
+    elif progress.follow(run, form):
+        _result(run)
+
+
+def _form() -> Request | None:
+    subject = state.visitor().subject
+    with st.container(border=True):
+        left, right = st.columns(2, gap="large")
+        with left:
+            model = _model() or {name: subject[name] for name in MODEL_SETTINGS if name in subject}
+        with right:
+            data = _data() or {name: subject[name] for name in DATA_SETTINGS if name in subject}
+        with st.expander("Preprocessing and class names", expanded=bool(model.get("weights"))):
+            settings = {**model, **data, **_preprocessing(), "device": subject["device"]}
+            settings["limit"] = forms.limit("setup", 2000, "Images to check")
+        return progress.start_button("Check", "check", settings, {})
+
+
+def _model() -> dict[str, Any] | None:
+    choices = {"sidebar": "The sidebar's", "own": "My weights", "hub": "From a hub"}
+    source = widgets.switch("Model", "setup model", choices)
+    if source == "sidebar":
+        return None
+    if source == "hub":
+        hint = "timm:NAME, hf:OWNER/NAME or torchvision:NAME. It brings its own size, normalisation and class names."
+        return {"model": _hub_name("timm:resnet18.a1_in1k", hint)}
+    names = {name: name for name in state.catalog()["architectures"]} | {"hub": "one from a hub…"}
+    name = widgets.choose("Architecture", "setup architecture", names, "resnet20")
+    name = _hub_name("torchvision:resnet18", "The architecture that the weights are for.") if name == "hub" else name
+    weights = _file("Weights", "setup weights", ["safetensors", "pt", "pth", "th", "ckpt", "bin", "tar"])
+    show.text("For a class of your own, start with: faultlens --model FILE.py:NAME --trust-code", "note")
+    return {"model": name, "weights": weights or ""}
+
+
+def _hub_name(example: str, explanation: str) -> str:
+    return widgets.kept(st.text_input, "Name", f"setup hub {example}", example, help=explanation).strip()
+
+
+def _data() -> dict[str, Any] | None:
+    if widgets.switch("Images", "setup data", {"sidebar": "The sidebar's", "own": "My images"}) == "sidebar":
+        return None
+    data = _file("A zip of images, or an .npz", "setup images", ["zip", "npz"])
+    show.text(f"A folder for each class, or a labels.csv of file and label. {_LIMITS}", "note")
+    return {"data": data or ""}
+
+
+def _file(label: str, key: str, suffixes: list[str]) -> str | None:
+    """Draw an upload box and a field for a path, and return the file that was given. A typed path comes first."""
+    values, upload = state.visitor().values, st.file_uploader(label, suffixes, key=key)
+    if upload and values.get(f"{key} id") != upload.file_id:
+        values[f"{key} file"] = keep_upload(state.workspace(), upload.name, upload.getvalue())
+        values[f"{key} id"], st.session_state[f"{key} here"] = upload.file_id, True
+    elif not upload and st.session_state.pop(f"{key} here", False):
+        values.pop(f"{key} file", None)
+    kept = values.get(f"{key} file")
+    if kept and not upload:
+        show.text(f"Using {kept.name}, uploaded earlier.", "note")
+    typed = widgets.kept(st.text_input, "Or a path on this machine", f"{key} path", "").strip().strip('"')
+    return typed or (str(kept) if kept else None)
+
+
+def _preprocessing() -> dict[str, Any]:
+    fields = {
+        "mean": ("0.485,0.456,0.406", "What the model subtracts from pixels that run from 0 to 1."),
+        "std": ("0.229,0.224,0.225", "What it then divides by. For a model that takes 0 to 255, give 1/255."),
+        "resize": ("256", "256 scales the shorter side; 256x256 sets height and width."),
+        "crop": ("224", "The centre to keep, after resizing."),
+    }
+    given: dict[str, Any] = {}
+    *columns, last = st.columns([3, 3, 2, 2, 2], vertical_alignment="bottom")
+    for column, (name, (example, explanation)) in zip(columns, fields.items(), strict=True):
+        with column:
+            given[name] = widgets.kept(
+                st.text_input, name.capitalize(), f"setup {name}", "", placeholder=f"e.g. {example}", help=explanation
+            ).strip()
+    with last:
+        given["bgr"] = widgets.kept(st.toggle, "BGR", "setup bgr", False, help="The model takes blue first.")
+    names = widgets.kept(
+        st.text_area, "Class names, one on each line, in the model's order", "setup classes", "", height=80
+    )
+    if names.strip():
+        given["classes"] = str(keep_upload(state.workspace(), "classes.txt", names.encode()))
+    return {name: value for name, value in given.items() if value}
+
+
+def _result(run: Run) -> None:
+    summary, visitor = run.summary, state.visitor()
+    if run.id in visitor.runs and visitor.values.get("setup adopted") != run.id:
+        visitor.values["setup adopted"] = run.id
+        sidebar.use(run.request.settings)
+        st.rerun()
+    show.result(run)
+    if not summary["warnings"]:
+        show.text("No sign of a wiring fault was found. Compare the clean accuracy with what you expect.", "info")
+    st.html(wiring.tiles(run))
+    if st.button("Break this model", icon=":material/bolt:"):
+        sidebar.use(run.request.settings)
+        page.go_to("generate")
+    st.header("What the model sees")
+    show.text("Images after resizing and cropping, with their label above and the model's answer below.", "note")
+    st.html(wiring.samples(run))
+    left, right = st.columns([2, 3], gap="large")
+    with left:
+        st.html(
+            blocks.text("Class map", "chart-title") + blocks.text("Which label is which output of the model.", "note")
+        )
+        table = run.table("classes")
+        shown = table[table["images"] > 0] if len(table) > 50 else table
+        st.dataframe(shown.rename(columns=lambda name: name.replace("_", " ").capitalize()), hide_index=True)
+    if summary.get("labelled", True):
+        with right:
+            show.chart(wiring.confusion(run))
+    if summary["skipped"]:
+        with st.expander(f"{len(summary['skipped']):,} files were skipped"):
+            st.html(blocks.table([line] for line in summary["skipped"][:500]))

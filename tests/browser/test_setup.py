@@ -1,0 +1,56 @@
+import shutil
+
+import pytest
+import torch
+from dashboards import click, fill, new_tab, pick, served, settle
+from helpers import save_folder
+from safetensors.torch import save_file
+
+from faultlens.core.data.named import read_named
+from faultlens.core.engine.data import Wanted
+from faultlens.core.models import zoo
+
+pytestmark = pytest.mark.browser
+NAMES = [f"![{number}](x) <b>{number}" for number in range(10)]
+
+
+def test_uploaded_weights_and_images_are_checked_and_attacked_and_no_page_can_run_code(browser, home, tmp_path):
+    from playwright.sync_api import expect
+
+    batch = read_named("mnist-mini", tmp_path, Wanted()).test.load(torch.arange(60), torch.device("cpu"))
+    images = shutil.make_archive(tmp_path / "digits", "zip", save_folder(tmp_path / "digits", batch.x, batch.y))
+    save_file(zoo.weights("lenet1@mnist"), tmp_path / "mine.safetensors")
+    (tmp_path / "other.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    (tmp_path / "own.py").write_text(
+        "from torch import nn\ndef Net(): return nn.Sequential(nn.Flatten(), nn.Linear(784, 10))"
+    )
+
+    with served(home, "--model", f"{tmp_path}/own.py:Net", "--trust-code") as server:
+        tab = new_tab(browser)
+        tab.goto(f"{server.url}/setup")
+        click(tab, "Check")
+        expect(tab.get_by_text("near chance")).to_be_visible()
+
+        tab.get_by_text("From a hub").click()
+        fill(tab, "Name", f"{tmp_path}/other.py:Net")
+        click(tab, "Check")
+        expect(tab.locator(".fl-error")).to_contain_text("--trust-code")
+        assert not (tmp_path / "ran").exists()
+
+        for choice in ("My weights", "My images"):
+            tab.get_by_text(choice).click()
+            settle(tab)
+        pick(tab, "Architecture", "lenet1")
+        for place, file in enumerate((tmp_path / "mine.safetensors", images)):
+            tab.locator("input[type=file]").nth(place).set_input_files(file)
+            settle(tab)
+        tab.locator("textarea").fill("\n".join(NAMES))
+        tab.locator("textarea").blur()
+        settle(tab)
+        click(tab, "Check")
+        expect(tab.locator(".fl-headline")).to_contain_text("of 60 images right")
+        expect(tab.locator(".fl-figure-title").get_by_text(NAMES[3]).first).to_be_visible()
+        click(tab, "Break this model")
+        click(tab, "Generate")
+        expect(tab.get_by_text("lenet1 (mine.safetensors) on digits.zip")).to_be_visible()
+        expect(tab.locator(".fl-card").first).to_contain_text("<b>")

@@ -1,0 +1,127 @@
+import copy
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from helpers import Around, exactly_robust, linear_problem, small_problem, warned
+from safetensors.torch import load_file
+from torch import nn
+
+import faultlens
+from faultlens.core.models import zoo
+
+
+def broken(network, data, **flags):
+    return faultlens.generate(network, data, eps=0.03, **flags).summary["broken"]
+
+
+def lenet():
+    network = zoo.build("lenet5", (1, 28, 28), 10)
+    network.load_state_dict(zoo.weights("lenet5@fashion-mnist"))
+    return network
+
+
+@pytest.mark.parametrize(
+    ("after", "kind"),
+    [
+        (lambda z: (z, "features"), "logits"),
+        (lambda z: {"hidden": z * 0, "logits": z}, "logits"),
+        (lambda z: SimpleNamespace(logits=z), "logits"),
+        (lambda z: z * 1000, "logits"),
+        (lambda z: F.softmax(z * 1000, 1), "softmax"),
+        (lambda z: z.exp() / z.exp().sum(1, keepdim=True), "probabilities"),
+        (lambda z: z.log_softmax(1), "log-probabilities"),
+        (lambda z: z[:, 1] - z[:, 0], "logits"),
+        (lambda z: 0.001 * (z[:, 1:] - z[:, :1]), "logits"),
+        (lambda z: nn.Sigmoid()(500 * (z[:, 1:] - z[:, :1])).squeeze(), "sigmoid"),
+    ],
+)
+def test_every_form_of_output_gives_the_exact_figure(after, kind):
+    network, x, y = linear_problem(classes=2)
+    model = Around(network, after=after)
+    assert broken(model, (x, y), batch_size=59)["count"] == int((~exactly_robust(network, x, y, 0.03)).sum())
+    run = faultlens.check(model, (x, y))
+    assert (run.summary["output"], len(run.summary["classes"])) == (kind, 2)
+    assert bool(run.summary["warnings"]) == (kind != "logits")
+
+
+@pytest.mark.parametrize(
+    ("undo", "flags"),
+    [
+        (lambda x: x * torch.tensor([0.2, 0.3, 0.4]).view(3, 1, 1) + 0.5, {"mean": 0.5, "std": (0.2, 0.3, 0.4)}),
+        (lambda x: x / 255, {"std": "1/255"}),
+        (lambda x: x.flip(1), {"bgr": True}),
+        (lambda x: x.mul_(0.5).add_(0.5), {"mean": 0.5, "std": 0.5}),
+    ],
+)
+def test_declared_preprocessing_keeps_the_meaning_of_the_budget(undo, flags):
+    network, x, y = linear_problem(classes=2, shape=(3, 6, 6))
+    assert broken(Around(network, undo), (x, y), **flags) == broken(network, (x, y))
+
+
+@pytest.mark.parametrize(
+    ("before", "flags", "words"),
+    [
+        (lambda x: x / 255, {}, "normalisation looks forgotten: with --std 1/255"),
+        (lambda x: x, {"mean": 0.9, "std": 0.1}, "normalisation looks doubled"),
+    ],
+)
+def test_a_wrong_normalisation_is_named_by_every_command(before, flags, words):
+    for command in (faultlens.check, faultlens.generate):
+        assert warned(command(Around(lenet(), before), limit=60, **flags), words)
+
+
+def test_permuted_labels_are_named():
+    run = faultlens.check(Around(lenet(), after=lambda z: z.roll(1, 1)), limit=200)
+    assert warned(run, "labels look permuted: if label 0 is its class 1")
+    assert faultlens.check(lenet(), limit=200).summary["warnings"] == []
+
+
+def test_a_model_in_train_mode_is_tested_in_eval_mode_and_left_as_it_was():
+    network, x, y = small_problem()
+    expected, state = broken(network, (x, y)), copy.deepcopy(network.state_dict())
+    assert broken(network.train(), (x, y)) == expected
+    run = faultlens.harden(network, (x, y), options={"epochs": 1})
+    torch.testing.assert_close(network.state_dict(), state, atol=0, rtol=0)
+    assert network.training and all(weight.requires_grad and weight.grad is None for weight in network.parameters())
+    network.load_state_dict(load_file(run.summary["weights"]), strict=True)
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_the_callers_gradient_mode_changes_nothing(mode):
+    expected = broken(small_problem()[0], small_problem()[1:])
+    with mode():
+        network, x, y = small_problem()
+        assert broken(network, (x, y)) == expected
+
+
+@pytest.mark.parametrize(
+    "before", [lambda x: (x * 255).round() / 255, lambda x: x.detach(), lambda x: (x * 255) // 1 / 255]
+)
+def test_hidden_gradients_are_named(before):
+    network, x, y = small_problem()
+    assert warned(faultlens.generate(Around(network, before), (x, y)), "no usable gradients")
+
+
+def test_a_random_model_is_named_and_averaged():
+    network, x, y = linear_problem(classes=2, count=400)
+    noisy = Around(network, after=lambda z: z + torch.randn_like(z))
+    run = faultlens.generate(noisy, (x, y), eps=0, method="fgsm")
+    assert warned(run, "random even in eval mode")
+    assert run.summary["broken"]["count"] < 0.5 * np.mean([(noisy(x).argmax(1) != y).sum() for _ in range(20)])
+
+
+@pytest.mark.parametrize(
+    ("after", "cause"),
+    [
+        (lambda z: z.argmax(1), "whole numbers"),
+        (lambda z: "cat", "returns str"),
+        (lambda z: z[:, :2], "labels up to 2"),
+    ],
+)
+def test_an_output_that_cannot_be_used_is_refused(after, cause):
+    network, x, y = small_problem()
+    with pytest.raises(faultlens.UserError, match=cause):
+        faultlens.check(Around(network, after=after), (x, y))

@@ -1,0 +1,141 @@
+import argparse
+import sys
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from helpers import outside_data, small_problem, warned
+from own_resnet import Net
+from safetensors.torch import load_file, save_file
+
+import faultlens
+from faultlens.core.models import zoo
+
+OWN = f"{Path(sys.modules[Net.__module__].__file__)}:Net"
+IMAGENET = {"mean": "0.485,0.456,0.406", "std": "0.229,0.224,0.225"}
+STATE = zoo.weights("lenet5@fashion-mnist")
+
+
+def prefixed(prefix):
+    return {prefix + key: value for key, value in STATE.items()}
+
+
+def clean_with(path, **flags):
+    return faultlens.check("lenet5", weights=path, limit=50, **flags).summary["clean"]
+
+
+class Payload:
+    def __init__(self, marker):
+        self.marker = marker
+
+    def __reduce__(self):
+        return Path.touch, (self.marker,)
+
+
+@pytest.mark.parametrize(
+    "stored",
+    [
+        STATE,
+        {"state_dict": STATE, "epoch": 3},
+        {"model": STATE},
+        *map(prefixed, ("module.", "_orig_mod.", "module._orig_mod.", "_orig_mod.module.", "model._orig_mod.")),
+        {"state_dict": STATE, "best": np.float64(0.9), "curve": np.arange(3), "args": argparse.Namespace(rate=0.1)},
+        None,
+    ],
+)
+def test_weights_load_however_they_were_wrapped(stored, tmp_path):
+    path = tmp_path / "weights.pt"
+    save_file(STATE, path) if stored is None else torch.save(stored, path)
+    assert clean_with(path) == faultlens.check(limit=50).summary["clean"]
+
+
+def test_a_checkpoint_from_a_gpu_loads_without_one(tmp_path):
+    torch.save(STATE, tmp_path / "cpu.pt")
+    with zipfile.ZipFile(tmp_path / "cpu.pt") as source, zipfile.ZipFile(tmp_path / "gpu.pt", "w") as copy:
+        for name in source.namelist():
+            copy.writestr(name, source.read(name).replace(b"X\x03\x00\x00\x00cpu", b"X\x06\x00\x00\x00cuda:0"))
+    assert b"cuda:0" in (tmp_path / "gpu.pt").read_bytes()
+    assert clean_with(tmp_path / "gpu.pt", device="cpu")["count"] > 40
+
+
+def test_keys_that_do_not_fit_are_refused_with_counts_and_examples(tmp_path):
+    torch.save({key.replace("conv1", "stem"): value for key, value in STATE.items()}, tmp_path / "w.pt")
+    with pytest.raises(faultlens.UserError, match=r"2 missing \(conv1.weight.*2 unexpected \(stem"):
+        clean_with(tmp_path / "w.pt")
+
+
+@pytest.mark.parametrize("content", [b"", b"hello", b"PK\x03\x04 cut short"])
+def test_a_file_that_is_no_checkpoint_is_named(content, tmp_path):
+    (tmp_path / "w.pt").write_bytes(content)
+    with pytest.raises(faultlens.UserError, match=r"w\.pt is not a whole"):
+        clean_with(tmp_path / "w.pt")
+
+
+def test_code_in_a_file_runs_only_when_trusted_and_trust_is_not_inherited(tmp_path):
+    marker, path = tmp_path / "ran", tmp_path / "w.pt"
+    torch.save({"state_dict": STATE, "extra": Payload(marker)}, path)
+    for flags in ({"weights": path}, {"model": path}):
+        with pytest.raises(faultlens.UserError, match="--trust-code"):
+            faultlens.check(**flags)
+    assert not marker.exists()
+    cases = faultlens.generate(weights=path, trust_code=True, limit=10)
+    assert marker.exists()
+    with pytest.raises(faultlens.UserError, match="--trust-code"):
+        faultlens.harden(cases=cases)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("form", ["pickle.pt", "script.pt", "export.pt2"])
+def test_a_saved_module_loads_when_trusted(form, tmp_path):
+    network, x, y = small_problem()
+    if form == "pickle.pt":
+        torch.save(network, tmp_path / form)
+    elif form == "script.pt":
+        torch.jit.script(network).save(tmp_path / form)
+    else:
+        torch.export.save(
+            torch.export.export(network, (x,), dynamic_shapes=({0: torch.export.Dim.AUTO},)), tmp_path / form
+        )
+    found = faultlens.generate(tmp_path / form, (x, y), trust_code=True).summary
+    assert found["broken"] == faultlens.generate(network, (x, y)).summary["broken"]
+
+
+def test_a_missing_extra_is_named_with_its_install_command(monkeypatch):
+    monkeypatch.setitem(sys.modules, "timm", None)
+    with pytest.raises(faultlens.UserError, match="pip install timm"):
+        faultlens.check("timm:resnet18", "photos")
+
+
+def test_a_torchvision_architecture_takes_fine_tuned_weights_and_brings_its_preprocessing(tmp_path):
+    from torchvision.models import squeezenet1_1
+
+    torch.save(squeezenet1_1(num_classes=3).state_dict(), tmp_path / "w.pt")
+    summary = faultlens.check("torchvision:squeezenet1_1", "photos", weights=tmp_path / "w.pt").summary
+    assert (len(summary["classes"]), summary["input"]["shape"]) == (3, [3, 224, 224])
+    assert summary["preprocessing"]["mean"] == [0.485, 0.456, 0.406]
+
+
+def test_the_published_checkpoint_scores_its_published_accuracy_through_a_users_class():
+    given = {"weights": outside_data("resnet20-cifar10/resnet20-12fca82f.th"), "trust_code": True}
+    data = outside_data("cifar10-20k.npz")
+    run = faultlens.check(OWN, data, **given, **IMAGENET)
+    assert (run.summary["clean"]["count"], run.summary["warnings"]) == (9173, [])
+    forgotten = faultlens.check(OWN, data, limit=200, **given)
+    assert warned(forgotten, "normalisation looks forgotten: with --mean 0.4")
+
+
+def test_the_shipped_resnet_is_accurate():
+    assert (
+        faultlens.check("resnet20@cifar10", outside_data("cifar10-20k.npz"), limit=500).summary["clean"]["low"] > 0.84
+    )
+
+
+def test_hardened_weights_load_strictly_into_the_users_class_and_the_run_remembers_its_preprocessing(tmp_path):
+    torch.save(Net().state_dict(), tmp_path / "w.pt")
+    data = torch.rand(10, 3, 32, 32), torch.arange(10)
+    options = {"epochs": 1, "steps": 1}
+    run = faultlens.harden(OWN, data, weights=tmp_path / "w.pt", trust_code=True, options=options, **IMAGENET)
+    Net().load_state_dict(load_file(run.summary["weights"]), strict=True)
+    assert faultlens.check(run, data, trust_code=True).summary["preprocessing"]["std"] == [0.229, 0.224, 0.225]
