@@ -10,6 +10,7 @@ import streamlit as st
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.request import Request
 from faultlens.core.reports.labels import subject_label, time_label
+from faultlens.core.reports.sentences import duration_text
 from faultlens.core.store.jobs import MOST_RUNNING
 from faultlens.core.store.requests import build_request
 from faultlens.core.store.run import ACTIVE, Run
@@ -103,18 +104,19 @@ def _bar(run: Run, drawn: tuple[Any, ...], drawn_at: float) -> None:
         words = f"{status.stage or 'Starting'} · {status.progress:.0%}{_time_left(status.seconds, status.progress)}"
     bar, button = st.columns([6, 1], vertical_alignment="center")
     with bar, st.container(gap="xsmall"):
-        show.text(words)
+        show.text(words if not status.estimate else f"{words}. {status.estimate}")
         st.progress(min(status.progress, 1.0))
-    if history.is_mine(run) and button.button("Cancel", key=f"cancel {run.id}", width="stretch"):
-        with suppress(UserError):  # it ended in the meantime
-            state.workspace().cancel(run)
+    if history.is_mine(run):  # in a callback, because a redraw at the moment of the click would swallow it
+        button.button("Cancel", key=f"cancel {run.id}", width="stretch", on_click=_cancel, args=(run,))
+
+
+def _cancel(run: Run) -> None:
+    with suppress(UserError):  # it ended in the meantime
+        state.workspace().cancel(run)
 
 
 def _time_left(seconds: float, done: float) -> str:
-    if seconds < 3 or done < 0.05:
-        return ""
-    left = seconds * (1 - done) / done
-    return f" · about {left / 60:.0f} min left" if left > 90 else f" · about {5 * round(left / 5) or 5} s left"
+    return "" if seconds < 3 or done < 0.05 else f" · about {duration_text(seconds * (1 - done) / done)} left"
 
 
 def _signature(run: Run) -> tuple[Any, ...]:

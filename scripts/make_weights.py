@@ -34,6 +34,8 @@ def recipes() -> dict[str, str]:
             flags[f"{name}@{family}"] = f"{common} --set epochs=10"
             flags[f"{name}-pgd@{family}"] = f"{common} {hardening} --set epochs=20"
     flags["resnet20@cifar10"] = "--model resnet20 --data cifar10-20k.npz --set epochs=60"
+    for family, data in (("fashion-mnist", "fashion-mini"), ("mnist", "mnist-mini"), ("cifar10", "cifar10-20k.npz")):
+        flags[f"cyclegan@{family}"] = f"--model cyclegan --data {data}"
     return flags
 
 
@@ -41,10 +43,12 @@ def train(entry: str, flags: str, data: Path, target: Path) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as workspace:
         command = [sys.executable, "-P", "-m", "faultlens", "train", *flags.split(), "--workspace", workspace, "--json"]
         result = json.loads(subprocess.run(command, cwd=data, stdout=subprocess.PIPE, check=True).stdout)
-        record, env = (json.loads(Path(result["folder"], name).read_text()) for name in ("model.json", "env.json"))
+        env, about = (Path(result["folder"], name) for name in ("env.json", "model.json"))
+        device, record = json.loads(env.read_text())["device"], json.loads(about.read_text()) if about.exists() else {}
         file = f"{entry.replace('@', '.')}.safetensors"
         shutil.copyfile(result["weights"], target / file)
-    made = {"command": f"faultlens train {flags}", "device": env["device"], "clean": result["clean"]}
+    made = {"command": f"faultlens train {flags}", "device": device}
+    made |= {key: result[key] for key in ("clean", "round_trip_ssim") if key in result}
     return {**record, "classes": FAMILIES[entry.partition("@")[2]].classes, "file": file, **made}
 
 
@@ -63,7 +67,7 @@ def main() -> None:
             zoo[jobs[job]] = job.result()
             lines = ",\n".join(f" {json.dumps(entry)}: {json.dumps(zoo[entry])}" for entry in sorted(zoo))
             (arguments.to / "zoo.json").write_text(f"{{\n{lines}\n}}\n")
-            print(jobs[job], zoo[jobs[job]]["clean"], flush=True)
+            print(jobs[job], zoo[jobs[job]].get("clean") or zoo[jobs[job]]["round_trip_ssim"], flush=True)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,6 @@ from faultlens.core.base.method import option
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.context import Context
 from faultlens.core.engine.kinds import Attack
-from faultlens.core.engine.losses import input_gradient
 from faultlens.core.engine.registry import register
 from faultlens.core.engine.threat import Threat
 
@@ -18,7 +17,10 @@ class FGSM(Attack):
     name, title, paper = "fgsm", "FGSM", "Goodfellow et al., Explaining and Harnessing Adversarial Examples"
     random_start: bool = option(False, help="Step from a random point of the ball, as RobOT does.")
 
+    def passes(self, shape: tuple[int, ...]) -> float:
+        return 1
+
     def perturb(self, model: Classifier, x: Tensor, y: Tensor, threat: Threat, ctx: Context) -> Tensor:
         start = threat.random_start(x, ctx) if self.random_start else x
-        _, gradient = input_gradient(model, start, y, ctx)
+        _, gradient = self.goal(model, y, ctx).gradient(model, start, ctx)
         return threat.step(start, gradient, threat.eps, around=x)

@@ -21,6 +21,9 @@ class FGSMAndPGD(Generator):
     kind, name, title, paper = "attack", "fgsm+pgd", "FGSM + PGD", "Wang et al., RobOT, section IV-A"
     steps: int = option(10, low=1, help="PGD steps per image, each a sixth of the budget.")
 
+    def passes(self, shape: tuple[int, ...]) -> float:
+        return self.steps + 5
+
     def propose(self, model: Classifier, seeds: Samples, threat: Threat, ctx: Context) -> Iterator[Candidates]:
         quick = FGSM(random_start=True).propose(model, seeds, threat, ctx)
         thorough = PGD(steps=self.steps, reach=self.steps / 6).propose(model, seeds, threat, ctx)

@@ -6,8 +6,8 @@ from torch import Tensor
 from faultlens.core.base.method import option
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.context import Context
+from faultlens.core.engine.goal import Goal
 from faultlens.core.engine.kinds import Attack
-from faultlens.core.engine.losses import firmly_wrong, input_gradient, margin
 from faultlens.core.engine.registry import register
 from faultlens.core.engine.threat import Threat, per_image
 
@@ -27,38 +27,41 @@ class PGD(Attack):
     random_start: bool = option(True, help="Start from a random point of the ball. Without it, this is BIM.")
     early_stop: bool = option(False, help="Leave an image as soon as it is broken: faster, with milder cases.")
 
+    def passes(self, shape: tuple[int, ...]) -> float:
+        return self.steps * self.restarts
+
     def perturb(self, model: Classifier, x: Tensor, y: Tensor, threat: Threat, ctx: Context) -> Tensor:
-        best = x.clone()
+        best, goal = x.clone(), self.goal(model, y, ctx)
         settled = torch.zeros_like(y, dtype=torch.bool)
         for restart in range(self.restarts):
             start = threat.random_start(x, ctx.child(restart)) if self.random_start else x
             left = (~settled).nonzero()[:, 0] if restart else torch.arange(len(x), device=x.device)
             if len(left):
-                best[left], settled[left] = self._climb(model, start[left], x[left], y[left], threat, ctx)
+                best[left], settled[left] = self._climb(model, start[left], x[left], goal[left], threat, ctx)
         return best
 
     def _climb(
-        self, model: Classifier, start: Tensor, x: Tensor, y: Tensor, threat: Threat, ctx: Context
+        self, model: Classifier, start: Tensor, x: Tensor, goal: Goal, threat: Threat, ctx: Context
     ) -> tuple[Tensor, Tensor]:
         """Return each image's result, and whether it is misclassified."""
         length = self.reach * threat.eps / self.steps
-        best, found = start.clone(), torch.zeros_like(y, dtype=torch.bool)
+        best, found = start.clone(), torch.zeros_like(goal.classes, dtype=torch.bool)
         active, current = torch.arange(len(x), device=x.device), start
         for step in range(self.steps + 1):
             ctx.check()
             if step == self.steps:
                 logits, gradient = model.verdict(current), current
             else:
-                logits, gradient = input_gradient(model, current, y, ctx)
-            wrong = ~(margin(logits, y) < 0)  # a tie or NaN may be a failure too
+                logits, gradient = goal.gradient(model, current, ctx)
+            wrong = ~(goal.lead(logits) < 0)  # a tie or NaN may be a failure too
             best[active] = torch.where(per_image(wrong | ~found[active]), current, best[active])
             found[active] |= wrong
             if step == self.steps:
                 break
             current = threat.step(current, gradient, length, around=x)
             if self.early_stop:
-                going = (~firmly_wrong(logits, y)).nonzero()[:, 0]
+                going = (~goal.met(logits)).nonzero()[:, 0]
                 if len(going) == 0:
                     break
-                active, current, x, y = active[going], current[going], x[going], y[going]
+                active, current, x, goal = active[going], current[going], x[going], goal[going]
         return best, found

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 T = TypeVar("T")
 
@@ -15,6 +15,11 @@ class Method:
     name: ClassVar[str]
     title: ClassVar[str]
     paper: ClassVar[str] = ""
+
+    @classmethod
+    def traits(cls) -> dict[str, Any]:
+        """Return what else a front end should know of it."""
+        return {}
 
 
 def option(

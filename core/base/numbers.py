@@ -40,7 +40,11 @@ def eps_text(eps: float) -> str:
     return f"{levels}/255" if levels / 255 == eps else repr(eps)
 
 
-def threat_text(norm: str, eps: float) -> str:
+def threat_text(norm: str, eps: float | None) -> str:
     """Write a bound with its unit, such as "L∞ 8/255"."""
+    if eps is None:
+        return "no fixed bound"
+    if norm not in NORM_TITLES:
+        return f"{100 * eps:g}% of the {'pixel values' if norm == 'l0' else 'L2 length of the image'}"
     exact = eps_text(eps)
     return f"{NORM_TITLES[norm]} {exact if len(exact) < 9 else f'{eps:.4g}'}"

@@ -24,15 +24,21 @@ def resolve(methods: Sequence[MethodSchema], study: str, given: Mapping[str, Any
         deeper: dict[str, OptionSchema] = {}
         for key, option in level.items():
             resolved[key] = parse(option, taken[key]) if key in taken else option["default"]
-            if option["type"] == "method" and not option["many"]:
-                chosen = find(methods, option["kinds"], resolved[key])
-                deeper |= {f"{key}.{inner['name']}": inner for inner in chosen["options"]}
+            for prefix, name in used_by(option, key, resolved[key]).items():
+                deeper |= {prefix + inner["name"]: inner for inner in find(methods, option["kinds"], name)["options"]}
         level = deeper
     if left:
         key = next(iter(left))
         known = resolved if "." in key else {name.rpartition(".")[2] for name in resolved}
         raise unknown(f"option of {resolved.get('method', study)}", key, known)
     return resolved
+
+
+def used_by(option: OptionSchema, key: str, value: Any) -> dict[str, str]:
+    """Return the methods that an option's value names, each under the start of its own options' keys."""
+    if option["type"] != "method":
+        return {}
+    return {f"{key}.{name}.": name for name in value} if option["many"] else {f"{key}.": value}
 
 
 def changed(methods: Sequence[MethodSchema], study: str, options: Mapping[str, Any]) -> dict[str, Any]:
@@ -77,7 +83,7 @@ def _parse_one(option: OptionSchema, value: Any) -> Any:
         return _TRUTH[str(value).lower()]
     if option["type"] in ("str", "method"):
         if option["choices"] is None:
-            return str(value)
+            return str(value).strip()
         choice = str(value).strip().lower()
         if choice not in option["choices"]:
             raise unknown(name, value, option["choices"])

@@ -16,15 +16,15 @@ LIVE = "<Python object>"
 
 # The settings that say which model is meant, and which images. Each group is inherited from a run as a whole.
 MODEL_SETTINGS = ("model", "weights", "mean", "std", "bgr", "resize", "crop", "classes")
-DATA_SETTINGS = ("data",)
+DATA_SETTINGS = ("data", "reference")
 
 HUB_PREFIXES = ("torchvision:", "timm:", "hf:")
 
 # The studies that are commands of their own. The others run as `faultlens study NAME`.
-COMMANDS = ("check", "generate", "select", "harden", "train")
+COMMANDS = ("check", "generate", "evaluate", "coverage", "select", "harden", "train")
 
 # Options of a study that have a flag of their own.
-OPTION_FLAGS = ("method", "count", "target")
+OPTION_FLAGS = ("method", "count", "target", "preset", "fail_under")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +42,7 @@ class Request:
     crop: str | None = None
     classes: str | None = None
     data: str = "fashion-mini"
+    reference: str | None = None
     cases: str | None = None
     split: str = "test"
     limit: int | None = None

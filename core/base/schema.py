@@ -29,6 +29,7 @@ class MethodSchema(TypedDict):
     title: str
     summary: str
     paper: str
+    traits: dict[str, Any]
     options: list[OptionSchema]
 
 
@@ -41,6 +42,7 @@ def describe(classes: Sequence[type[Method]]) -> list[MethodSchema]:
             title=cls.title,
             summary=" ".join((inspect.getdoc(cls) or "").split("\n\n")[0].split()),
             paper=cls.paper,
+            traits=cls.traits(),
             options=[_describe_option(field, get_type_hints(cls)[field.name], classes) for field in fields(cls)],
         )
         for cls in classes

@@ -18,7 +18,14 @@ from faultlens.core.studies import api, execute
 from faultlens.core.studies.inputs import Live
 from faultlens.core.studies.offer import catalog
 
-_HEADINGS = {"attack": "Attacks", "selector": "Selection strategies", "trainer": "Trainers", "study": "Studies"}
+_HEADINGS = {
+    "attack": "Attacks",
+    "fuzzer": "Fuzzers",
+    "criterion": "Coverage criteria",
+    "selector": "Selection strategies",
+    "trainer": "Trainers",
+    "study": "Studies",
+}
 
 
 def study(arguments: argparse.Namespace) -> Result:
@@ -77,6 +84,8 @@ def _progress_bar() -> Iterator[execute.OnProgress]:
     with tqdm(total=1.0, bar_format=layout, delay=1.0, mininterval=pause, miniters=0, leave=False) as bar:
 
         def show(fraction: float, stage: str) -> None:
+            if stage.startswith(execute.ESTIMATE):
+                return bar.write(stage, file=sys.stderr)
             bar.set_description_str(stage, refresh=False)
             bar.update(max(0.0, min(fraction, 0.9999) - bar.n))
 

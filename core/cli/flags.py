@@ -9,7 +9,9 @@ from faultlens.core.base.request import OPTION_FLAGS, SETTINGS
 
 _COMMANDS = {
     "check": "is this model wired to this data correctly?",
-    "generate": "make test cases with an attack",
+    "generate": "make test cases with an attack or a fuzzer",
+    "evaluate": "worst-case accuracy within the budget",
+    "coverage": "coverage of the test images, plus a run's cases",
     "select": "pick cases from a run",
     "harden": "make a more robust model",
     "train": "train a built-in architecture",
@@ -38,6 +40,7 @@ _SUBJECT = {
         "fashion-mini (default), mnist-mini, photos, fashion-mnist, mnist, cifar10, svhn, a folder, a zip, a .csv of "
         "file,label, or an .npz",
     ),
+    "reference": ("NAME", "training images for coverage and surprise (default: the data's training split)"),
     "device": ("NAME", "auto (default), cpu, cuda, cuda:1 or mps"),
 }
 _WORK = {
@@ -55,9 +58,17 @@ _ALWAYS = {
 }
 _CASES = ("RUN", "cases to train on; they bring their model, data and budget")
 _OWN: dict[str, dict[str, tuple[str | None, str]]] = {
-    "generate": {"method": ("NAME", "pgd (default), fgsm, or another of `faultlens methods`")},
+    "generate": {
+        "method": ("NAME", "pgd (default), or another attack or fuzzer of `faultlens methods`"),
+        "preset": ("NAME", "a paper's settings: robot, covtesting or drtest"),
+    },
+    "evaluate": {
+        "preset": ("NAME", "full (default), or quick for exploring"),
+        "fail_under": ("SHARE", "exit with status 1 unless the accuracy reaches this, such as 0.6"),
+    },
+    "coverage": {"cases": ("RUN", "cases to add to the test images; they bring their model and data")},
     "select": {
-        "method": ("NAME", "be-st (default), km-st, deepgini, zol or random"),
+        "method": ("NAME", "be-st (default), km-st, deepgini, zol, lsa, dsa or random"),
         "count": ("N", "how many to pick (default: a tenth)"),
     },
     "harden": {

@@ -6,12 +6,42 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from faultlens.core.reports.sentences import MEASURES, counts, findings, interval, percent, rate_text
+from faultlens.core.reports.sentences import (
+    MEASURES,
+    counts,
+    coverage_text,
+    findings,
+    interval,
+    metric_texts,
+    percent,
+    rate_text,
+)
+from faultlens.core.reports.terms import TERMS
 from faultlens.core.store.run import Run
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
-_RATES = {"clean": "Clean accuracy", "broken": "Broken"}
-_NUMBERS = {"cases": "Cases stored", "lost_to_rounding": "Lost to rounding", "untested": "Untested"}
+_RATES = {"clean": "Clean accuracy", "robust": "Robust accuracy", "broken": "Broken", "reached": "Reached the target"}
+_NUMBERS = {
+    "cases": "Cases stored",
+    "confusion_pairs": "Confusion pairs",
+    "not_found": "Nothing found",
+    "neurons": "Neurons",
+    "lost_to_rounding": "Lost to rounding",
+    "untested": "Untested",
+}
+_METRICS = (
+    "ass",
+    "ald_l2",
+    "lipschitz_log10",
+    "clever_l1",
+    "clever_l2",
+    "clever_linf",
+    "cav",
+    "crr",
+    "csr",
+    "ccv",
+    "cos",
+)
 
 
 @dataclass(frozen=True)
@@ -45,6 +75,8 @@ def describe(run: Run, *, computed: bool = False) -> Result:
         blocks.append(columns(rows))
     facts = [(title, rate_text(summary[key])) for key, title in _RATES.items() if key in summary]
     facts += [(title, f"{summary[key]:,}") for key, title in _NUMBERS.items() if summary.get(key)]
+    facts += [(name.upper(), coverage_text(value)) for name, value in summary.get("coverage", {}).items()]
+    facts += [(TERMS[name].title, text) for name, text in metric_texts(summary).items() if name in _METRICS]
     if "input" in summary:
         seen = summary["input"]
         facts.append(

@@ -4,13 +4,16 @@ import hashlib
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import pandas as pd
 import torch
 from torch import Tensor
 
 from faultlens.core.base.errors import BudgetSpent, Cancelled
+
+if TYPE_CHECKING:
+    from faultlens.core.engine.supplies import Supplies
 
 
 @dataclass
@@ -36,6 +39,7 @@ class Context:
     journal: Journal = field(default_factory=Journal)
     deadline: float | None = None  # on the clock of time.monotonic
     images: Sequence[str] = ()  # ids of the batch in hand
+    supplies: "Supplies | None" = None
     stage: str = ""
     span: tuple[float, float] = (0.0, 1.0)  # the part of the run's progress bar that this work fills
 
@@ -54,6 +58,10 @@ class Context:
     def quiet(self) -> Self:
         """Return a context for a side task, which leaves the progress bar alone."""
         return replace(self, journal=replace(self.journal, on_progress=lambda fraction, stage: None))
+
+    def aside(self) -> Self:
+        """Return a context for a step of a study, whose own tables are not the run's."""
+        return replace(self, journal=replace(self.journal, on_table=lambda name, table: None, rows={}))
 
     def within(self, seconds: float | None) -> Self:
         """Return a context whose time budget starts now. None lifts any budget."""
@@ -95,7 +103,8 @@ class Context:
         """Add a warning to the result. A tensor as `when` is read only at the end, so the device never waits."""
         self.journal.conditions[sentence] = when | self.journal.conditions.get(sentence, False)
 
-    def record(self, table: str, *rows: dict[str, Any]) -> None:
-        """Add rows to one of the run's tables, where a page can see them at once."""
-        self.journal.rows.setdefault(table, []).extend(rows)
-        self.journal.on_table(table, pd.DataFrame(self.journal.rows[table]))
+    def record(self, table: str, *rows: dict[str, Any], anew: bool = False) -> None:
+        """Add rows to one of the run's tables, or with `anew` replace them, where a page can see them at once."""
+        self.journal.rows[table] = [*([] if anew else self.journal.rows.get(table, [])), *rows]
+        if self.journal.rows[table]:
+            self.journal.on_table(table, pd.DataFrame(self.journal.rows[table]))

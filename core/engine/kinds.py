@@ -6,14 +6,18 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from faultlens.core.base.method import Method
+from faultlens.core.base.errors import UserError
+from faultlens.core.base.method import Method, option
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.context import Context
+from faultlens.core.engine.goal import Goal
 from faultlens.core.engine.samples import Batch, Samples
 from faultlens.core.engine.threat import Threat
+from faultlens.core.engine.tuning import tuned_copy
 
 
 @dataclass(frozen=True)
@@ -24,27 +28,61 @@ class Candidates:
     seeds: Batch
     method: str
     last: bool = True  # nothing more will be tried on these seeds
+    targets: Tensor | None = None  # the classes aimed at
+    chains: list[str] | None = None  # a fuzzer's steps from the seed to each image
+    standing: dict[str, Any] | None = None  # a fuzzer's mutants tried and coverage so far
 
 
 class Generator(Method):
     """Makes test cases: an attack or a fuzzer."""
 
+    @property
+    def own_threat(self) -> Threat | None:
+        """The bound that applies unless the user gives a budget; None for a method that always takes one."""
+        return None
+
+    def passes(self, shape: tuple[int, ...]) -> float:
+        """Return about how many forward and backward passes a seed takes, if it is never broken."""
+        return 100
+
+    def fit_seeds(self, labels: Tensor, classes: int) -> Tensor:
+        """Say which seeds the method can take, or refuse options that do not suit the model."""
+        return torch.ones_like(labels, dtype=torch.bool)
+
     def propose(self, model: Classifier, seeds: Samples, threat: Threat, ctx: Context) -> Iterator[Candidates]:
         raise NotImplementedError
 
+    @classmethod
+    def traits(cls) -> dict[str, Any]:
+        own = cls().own_threat
+        return {"own_bound": own.record if own else None}
 
+
+@dataclass(frozen=True, kw_only=True)
 class Attack(Generator):
-    kind = "attack"
+    kind: ClassVar[str] = "attack"
+    target: int | None = option(None, low=0, help="The index of a class to aim at. Auto takes any wrong class.")
 
     def perturb(self, model: Classifier, x: Tensor, y: Tensor, threat: Threat, ctx: Context) -> Tensor:
         """Return one candidate for each of the images `x` [N, C, H, W] with labels `y` [N]."""
         raise NotImplementedError
 
+    def goal(self, model: Classifier, y: Tensor, ctx: Context) -> Goal:
+        return Goal(y) if self.target is None else Goal(torch.full_like(y, self.target), towards=True)
+
+    def fit_seeds(self, labels: Tensor, classes: int) -> Tensor:
+        if self.target is not None and self.target >= classes:
+            raise UserError(f"The target must be one of the model's classes, 0 to {classes - 1}, not {self.target}.")
+        return labels != (-1 if self.target is None else self.target)
+
     def propose(self, model: Classifier, seeds: Samples, threat: Threat, ctx: Context) -> Iterator[Candidates]:
+        tuned = tuned_copy(model, seeds.first(ctx.device))
         for batch in seeds.batches(ctx.batch_size, ctx.device):
             ctx.check()
-            images = self.perturb(model, batch.x, batch.y, threat, ctx.child(self.name).for_images(batch.ids))
-            yield Candidates(images, batch, self.name)
+            own = ctx.child(self.name).for_images(batch.ids)
+            goal = self.goal(model, batch.y, own)
+            images = self.perturb(tuned, batch.x, batch.y, threat, own)
+            yield Candidates(images, batch, self.name, targets=goal.classes if goal.towards else None)
 
 
 class Selector(Method):
@@ -79,6 +117,10 @@ class Trainer(Method):
     kind = "trainer"
     needs_cases: ClassVar[bool] = False
     needs_validation: ClassVar[bool] = False
+
+    def passes(self, data: TrainingData) -> float:
+        """Return about how many forward and backward passes of one image the training takes in all."""
+        raise NotImplementedError
 
     def fit(self, model: Classifier, data: TrainingData, ctx: Context) -> Trained:
         """Return a new model, trained on from the weights of `model`. A time budget ends training normally."""

@@ -38,7 +38,11 @@ def margin(logits: Tensor, y: Tensor) -> Tensor:
 
 def firmly_wrong(logits: Tensor, y: Tensor) -> Tensor:
     """Say where the answer is wrong by more than another batch size, layout or device could change."""
-    return margin(logits, y) > 1e-4 * logits.nan_to_num(0, 0, 0).abs().amax(1)
+    return margin(logits, y) > tolerance(logits)
+
+
+def tolerance(logits: Tensor) -> Tensor:
+    return 1e-4 * logits.nan_to_num(0, 0, 0).abs().amax(1)
 
 
 def input_gradient(model: Model, x: Tensor, y: Tensor, ctx: Context, loss: Loss = log_odds) -> tuple[Tensor, Tensor]:

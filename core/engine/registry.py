@@ -8,11 +8,12 @@ from importlib import import_module
 from typing import Any, TypeVar, dataclass_transform
 
 from faultlens.core.base.method import Method
+from faultlens.core.base.options import used_by
 from faultlens.core.base.schema import MethodSchema, describe, find
 
 MethodT = TypeVar("MethodT", bound=Method)
 
-_PACKAGES = ("attacks", "selection", "training", "studies")
+_PACKAGES = ("attacks", "coverage", "fuzzers", "selection", "training", "studies")
 _CLASSES: dict[tuple[str, str], type[Method]] = {}
 
 
@@ -45,10 +46,8 @@ def build(kinds: list[str], name: str, options: Mapping[str, Any], prefix: str =
     for option in schema["options"]:
         key = prefix + option["name"]
         value = options.get(key, option["default"])
-        if option["type"] == "method" and option["many"]:
-            value = [build(option["kinds"], item, {}) for item in value]
-        elif option["type"] == "method":
-            value = build(option["kinds"], value, options, f"{key}.")
+        if used := [build(option["kinds"], one, options, start) for start, one in used_by(option, key, value).items()]:
+            value = used if option["many"] else used[0]
         values[option["name"]] = tuple(value) if isinstance(value, list) else value
     return _CLASSES[schema["kind"], name](**values)
 
@@ -62,6 +61,8 @@ def options_of(method: Method, prefix: str = "") -> dict[str, Any]:
             flat |= {key: value.name} | options_of(value, f"{key}.")
         elif isinstance(value, tuple):
             flat[key] = [item.name if isinstance(item, Method) else item for item in value]
+            for item in (item for item in value if isinstance(item, Method)):
+                flat |= options_of(item, f"{key}.{item.name}.")
         else:
             flat[key] = value
     return flat

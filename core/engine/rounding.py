@@ -1,15 +1,16 @@
 """Turns failures found in floating point into 8-bit images that still fail, so that a saved PNG really does."""
 
+import hashlib
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from faultlens.core.engine.classifier import Classifier, answers
 from faultlens.core.engine.context import Context
+from faultlens.core.engine.kinds import Candidates
 from faultlens.core.engine.losses import firmly_wrong, input_gradient
-from faultlens.core.engine.samples import Batch
 from faultlens.core.engine.threat import LEVELS, Threat, to_bytes, to_unit
 
 _REPAIR_STEPS = 10
@@ -27,21 +28,29 @@ class Failures:
     repaired: Tensor  # [N] bool: rounding undid the failure, and further steps restored it
     seed_ids: list[str]
     method: str
+    chains: list[str] | None = None
+
+    @property
+    def names(self) -> list[str]:
+        """The cases' ids. A fuzzer finds many from one seed, which their pixels tell apart."""
+        names = [f"{seed}#{self.method}" for seed in self.seed_ids]
+        if self.chains is None:
+            return names
+        digests = (hashlib.blake2b(pixels.tobytes(), digest_size=6) for pixels in to_bytes(self.images).cpu().numpy())
+        return [f"{name}-{digest.hexdigest()}" for name, digest in zip(names, digests, strict=True)]
+
+    def take(self, rows: list[int]) -> "Failures":
+        tensors = {name: value[rows] for name, value in vars(self).items() if isinstance(value, Tensor)}
+        chains = None if self.chains is None else [self.chains[row] for row in rows]
+        return replace(self, **tensors, seed_ids=[self.seed_ids[row] for row in rows], chains=chains)  # type: ignore[arg-type]
 
 
 def round_to_8_bits(
-    model: Classifier,
-    tuned: Classifier,
-    images: Tensor,
-    batch: Batch,
-    wrong: Tensor,
-    threat: Threat,
-    method: str,
-    ctx: Context,
+    model: Classifier, candidates: Candidates, images: Tensor, rows: Tensor, threat: Threat, ctx: Context
 ) -> Failures:
-    """Round the `wrong` ones of `images`, judge them again, repair those undone, and drop what is beyond repair."""
-    places = wrong.nonzero()[:, 0]
-    seeds, labels, search = to_unit(to_bytes(batch.x[places])), batch.y[places], images[places]
+    """Round these rows of `images`, judge them again, repair those undone, and drop what is beyond repair."""
+    batch = candidates.seeds.take(rows)
+    seeds, labels, search = to_unit(to_bytes(batch.x)), batch.y, images[rows]
     rounded = threat.quantize(search, seeds)
     logits = model.verdict(rounded)
     failing = firmly_wrong(logits, labels)
@@ -50,26 +59,18 @@ def round_to_8_bits(
         undone = (~failing).nonzero()[:, 0]
         if len(undone) == 0:
             break
-        _, gradient = input_gradient(tuned, rounded[undone], labels[undone], ctx)
+        _, gradient = input_gradient(model, rounded[undone], labels[undone], ctx)
         search[undone] = threat.step(search[undone], gradient, _repair_step(threat, seeds), seeds[undone])
         rounded[undone] = threat.quantize(search[undone], seeds[undone])
         logits[undone] = model.verdict(rounded[undone])
         failing = firmly_wrong(logits, labels)
     seed_logits = model.verdict(seeds)
+    chains = None if candidates.chains is None else [candidates.chains[row] for row in rows.tolist()]
+    found = Failures(rounded, seeds, labels, logits, seed_logits, repaired, batch.ids, candidates.method, chains)
     # A seed that came as floats is stored rounded too, and must still be right.
-    kept = (failing & (answers(seed_logits) == labels)).nonzero()[:, 0]
-    return Failures(
-        images=rounded[kept],
-        seeds=seeds[kept],
-        labels=labels[kept],
-        logits=logits[kept],
-        seed_logits=seed_logits[kept],
-        repaired=repaired[kept],
-        seed_ids=[batch.ids[place] for place in places[kept].tolist()],
-        method=method,
-    )
+    return found.take((failing & (answers(seed_logits) == labels)).nonzero()[:, 0].tolist())
 
 
 def _repair_step(threat: Threat, seeds: torch.Tensor) -> float:
-    """Return a step of about one grey level per pixel, so that a repaired case stays close to what was found."""
-    return 1 / LEVELS if threat.norm == "linf" else math.sqrt(seeds[0].numel()) / LEVELS / 2
+    """Return a step of a grey level per pixel or less, so that a repaired case stays close to what was found."""
+    return 1 / LEVELS if threat.norm == "linf" else math.sqrt(seeds[0].numel()) / LEVELS / 4

@@ -38,6 +38,10 @@ class Batch(NamedTuple):
     places: Tensor  # [N], positions in the Samples, on the CPU
     ids: list[str]
 
+    def take(self, rows: Tensor) -> "Batch":
+        here = rows.cpu()
+        return Batch(self.x[rows], self.y[rows], self.places[here], [self.ids[row] for row in here.tolist()])
+
 
 @dataclass(frozen=True)
 class Samples:
@@ -86,6 +90,10 @@ class Samples:
     def load(self, places: Tensor, device: torch.device) -> Batch:
         x = _as_unit(self.source.read(self.rows[places]).to(device))
         return Batch(x, self.labels[places].to(device), places, [self.ids[place] for place in places.tolist()])
+
+    def first(self, device: torch.device) -> Tensor:
+        """Return a few images to try a model on."""
+        return self.load(torch.arange(min(4, len(self))), device).x
 
     def batches(self, size: int, device: torch.device, order: Tensor | None = None) -> Iterator[Batch]:
         order = torch.arange(len(self)) if order is None else order

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -28,8 +29,20 @@ def to_unit(pixels: Tensor) -> Tensor:
 class Threat:
     """The images within `eps` of their seed in `norm`, with pixels in [0, 1]. Tensors are [N, C, H, W]."""
 
-    norm: str  # linf or l2
+    norm: str  # linf, l2, relative-l2 (a share of the seed's length), l0 (a share of the values) or none
     eps: float
+
+    @property
+    def record(self) -> dict[str, Any]:
+        return {"norm": self.norm, "eps": None if self.norm == "none" else self.eps}
+
+    def most_values(self, x: Tensor) -> int:
+        """Return how many values of an image an L0 bound lets change."""
+        return math.floor(self.eps * x[0].numel() + 1e-9)
+
+    def contains(self, x: Tensor, around: Tensor) -> Tensor:
+        """Say which images are within the bound [N]."""
+        return (self.project(x, around) - x).flatten(1).abs().amax(1) < 1e-6
 
     def size(self, delta: Tensor) -> Tensor:
         """Return the length [N] of each change."""
@@ -48,8 +61,14 @@ class Threat:
         """Move `x` into the ball, then into the pixel range."""
         if self.norm == "linf":
             return x.clamp(around - self.eps, around + self.eps).clamp_(0, 1)
+        if self.norm == "none":
+            return x.clamp(0, 1)
         delta = x - around
-        shrink = (self.eps / self.size(delta).clamp_min(1e-12)).clamp_max(1)
+        if self.norm == "l0":
+            largest = delta.flatten(1).abs().topk(self.most_values(x)).indices
+            kept = torch.zeros_like(delta.flatten(1), dtype=torch.bool).scatter(1, largest, True)
+            return torch.where(kept.view(x.shape), x, around).clamp_(0, 1)
+        shrink = (self._radius(around) / self.size(delta).clamp_min(1e-12)).clamp_max(1)
         return (around + delta * per_image(shrink)).clamp_(0, 1)
 
     def step(self, x: Tensor, gradient: Tensor, length: float, around: Tensor) -> Tensor:
@@ -74,12 +93,17 @@ class Threat:
         radius = self.eps * LEVELS + 1e-9  # 8/255 must allow 8 levels
         if self.norm == "linf":
             change = change.clamp(-math.floor(radius), math.floor(radius))
-        else:
+        elif self.norm == "l2":
             change = _shrink_to(change, wanted, math.floor(radius**2))
+        elif self.norm == "relative-l2":
+            change = _shrink_to(change, wanted, (self.size(around) * radius).square().long()[:, None])
         return ((around * LEVELS).round() + change.view(x.shape)) / LEVELS
 
+    def _radius(self, around: Tensor) -> Tensor | float:
+        return self.eps * self.size(around) if self.norm == "relative-l2" else self.eps
 
-def _shrink_to(change: Tensor, wanted: Tensor, squared_radius: int) -> Tensor:
+
+def _shrink_to(change: Tensor, wanted: Tensor, squared_radius: int | Tensor) -> Tensor:
     """Move entries of `change` [N, d] one level towards zero, the most over-rounded first, until it fits."""
     levels = change.abs().long()
     excess = levels.square().sum(1, keepdim=True) - squared_radius

@@ -48,7 +48,7 @@ def _fold_batch_norm(model: Classifier) -> None:
         model.network = fuse(model.network, inplace=True).eval().requires_grad_(False)
 
 
-SAME_LAYERS = (_channels_last,)  # for whatever reads neurons
+SAME_LAYERS = (_fold_batch_norm, _channels_last)  # for whatever reads neurons
 SAME_WEIGHTS = (_pool_first, _join_first_pool, _channels_last_if_safe)  # for training
 SAME_LOGITS = (_pool_first, _fold_batch_norm, _join_first_pool, _channels_last)
 

@@ -10,6 +10,8 @@ __all__ = [
     "Run",
     "UserError",
     "check",
+    "coverage",
+    "evaluate",
     "generate",
     "harden",
     "methods",
@@ -23,7 +25,19 @@ __all__ = [
 if TYPE_CHECKING:
     from faultlens.core.base.errors import UserError
     from faultlens.core.store.run import Run
-    from faultlens.core.studies.api import check, generate, harden, methods, open_run, runs, select, study, train
+    from faultlens.core.studies.api import (
+        check,
+        coverage,
+        evaluate,
+        generate,
+        harden,
+        methods,
+        open_run,
+        runs,
+        select,
+        study,
+        train,
+    )
 else:
     _HOMES = {"UserError": "faultlens.core.base.errors", "Run": "faultlens.core.store.run"}
 

@@ -40,9 +40,18 @@ def build(name: str, shape: tuple[int, ...], classes: int) -> nn.Module:
     return network
 
 
-@cache
 def entries() -> dict[str, dict[str, Any]]:
-    """Return the record of each set of shipped weights, under a name such as `lenet5-pgd@mnist`."""
+    """Return the record of each shipped classifier, under a name such as `lenet5-pgd@mnist`."""
+    return {name: record for name, record in _records().items() if not name.startswith("cyclegan@")}
+
+
+def generators() -> dict[str, dict[str, Any]]:
+    """Return the record of each shipped CycleGAN, under the name of its data set."""
+    return {name.partition("@")[2]: record for name, record in _records().items() if name.startswith("cyclegan@")}
+
+
+@cache
+def _records() -> dict[str, dict[str, Any]]:
     records: dict[str, dict[str, Any]] = json.loads((files("faultlens.assets") / "weights" / "zoo.json").read_bytes())
     return records
 

@@ -1,19 +1,25 @@
 """Results in plain words, worded from the numbers. The command line and the pages say the same."""
 
+import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from faultlens.core.base.numbers import threat_text
 from faultlens.core.base.rates import Rate, clearly_above, rate, share
+from faultlens.core.reports.terms import TERMS
 from faultlens.core.store.run import Run
 
 if TYPE_CHECKING:
     import pandas as pd
 
 MEASURES = {"clean": "Clean", "replayed": "Replayed", "fresh": "Fresh attack"}
+SLOW_SECONDS = 45  # a run that should take longer says so first
 _TITLES = {
-    **{name: name.upper() for name in ("fgsm", "pgd", "be-st", "km-st", "zol")},
-    **{"deepgini": "DeepGini", "random": "Random", "fgsm+pgd": "FGSM + PGD", "before": "Before", "after": "After"},
+    **{name: name.upper() for name in "fgsm pgd jsma ddn apgd apgd-ce apgd-t adapt be-st km-st zol lsa dsa".split()},
+    **{name: name.upper() for name in "nc kmnc nbc snac tknc tknp lsc dsc".split()},
+    **{name: name.capitalize() for name in ("random", "square", "secant", "before", "after")},
+    **{name.lower(): name for name in "DeepGini DeepXplore DLFuzz DeepHunter CAGFuzz FOL-Fuzz APGD-margin".split()},
+    **{"fgsm+pgd": "FGSM + PGD", "cw": "C&W"},
 }
 _NEAR_ZERO = 0.1
 
@@ -43,6 +49,32 @@ def rate_text(value: Rate) -> str:
     return f"{percent(value)} ({details})"
 
 
+def coverage_text(value: float) -> str:
+    return f"{value:,}" if isinstance(value, int) else f"{value:.1%}"
+
+
+def number_text(value: Any) -> str:
+    if isinstance(value, dict):
+        return f"{percent(cast(Rate, value))} ({counts(cast(Rate, value))})"
+    return "not available" if value is None or math.isnan(value) else f"{value:.3g}"
+
+
+def metric_texts(summary: Mapping[str, Any]) -> dict[str, str]:
+    """Return each metric of a result that has an explanation, as text."""
+    metrics = summary.get("metrics", {}) | summary.get("defence", {})
+    return {name: number_text(value) for name, value in metrics.items() if name in TERMS}
+
+
+def duration_text(seconds: float) -> str:
+    if seconds < 90:
+        return f"{5 * round(seconds / 5) or 5} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:,.1f} hours"
+
+
+def estimate_text(estimate: Mapping[str, Any]) -> str:
+    return f"about {duration_text(estimate['seconds'])} and {estimate['megabytes'] / 1024:.1f} GB of memory"
+
+
 def bound(summary: Mapping[str, Any]) -> str:
     return threat_text(summary["threat"]["norm"], summary["threat"]["eps"])
 
@@ -55,6 +87,16 @@ def findings(run: Run) -> list[str]:
     match run.study:
         case "check" if not summary.get("labelled", True):
             return ["The model runs on these images. They have no labels, so its accuracy is not defined."]
+        case "train" if "round_trip_ssim" in summary:
+            return [
+                f"A round trip through the generators leaves {summary['tested']} test images at a mean SSIM of "
+                f"{summary['round_trip_ssim']:.2f}.",
+                f"CAGFuzz uses them with the option generator={run.id}.",
+            ]
+        case "evaluate":
+            return _evaluated(summary)
+        case "coverage":
+            return _covered(summary)
         case "check" | "train":
             return [f"The model gets {counts(summary['clean'])} images right ({percent(summary['clean'])})."]
         case "generate":
@@ -102,10 +144,66 @@ def _generated(run: Run, summary: Mapping[str, Any]) -> list[str]:
     what = f"broke {counts(broken)} images that the model had right"
     if not summary.get("labelled", True):
         what = f"changed the prediction for {counts(broken)} images"
-    lines = [f"Within {bound(summary)}, {method_title(method)} {what} ({percent(broken)})."]
+    within = "With" if summary["threat"]["eps"] is None else "Within"
+    lines = [f"{within} {bound(summary)}, {method_title(method)} {what} ({percent(broken)})."]
+    if "reached" in summary:
+        lines.append(f"It reached its target on {counts(summary['reached'])}; the other broken ones are merely wrong.")
+    if summary.get("not_found"):
+        lines.append(f"It found nothing for {summary['not_found']:,} images, which are in no average.")
+    if fuzzing := summary.get("fuzzing"):
+        lines.append(
+            f"Among {fuzzing.get('mutants', 0):,} mutants it found {summary['cases']:,} distinct failures, in "
+            f"{summary['confusion_pairs']:,} pairs of true and predicted class."
+        )
     if method == "fgsm" and broken["count"] < broken["total"]:
         lines.append("FGSM takes a single step and misses failures. What it leaves unbroken is not robust: try PGD.")
     return lines
+
+
+def _evaluated(summary: Mapping[str, Any]) -> list[str]:
+    robust, labelled = summary["robust"], summary.get("labelled", True)
+    most = "at most " if summary["preset"] == "quick" or summary["masked_gradients"] else ""
+    lines = [
+        f"Within {bound(summary)}, {most}{counts(robust)} images "
+        f"{'stay right' if labelled else 'keep their prediction'}."
+    ]
+    if labelled:
+        wrong = summary["clean"]["total"] - summary["clean"]["count"]
+        lines.append(
+            f"{wrong:,} were wrong before any attack, and the attacks broke {counts(summary['broken'])} others."
+        )
+    return lines + summary.get("notes", []) + _gate(summary, robust)
+
+
+def _gate(summary: Mapping[str, Any], reached: Rate) -> list[str]:
+    if not (gate := summary.get("gate")):
+        return []
+    verdict = "meets" if gate["passed"] else "is not shown to meet"
+    return [
+        f"{gate['measure'].capitalize()} accuracy ({percent(reached)}) {verdict} the target of "
+        f"{100 * gate['target']:g}%."
+    ]
+
+
+def _covered(summary: Mapping[str, Any]) -> list[str]:
+    name, value = next(iter(summary["coverage"].items()))
+    settings = ", ".join(f"{option} {setting}" for option, setting in summary["settings"][name].items())
+    kinds = ", ".join(dict.fromkeys(layer["kind"] for layer in summary["layers"]))
+    lines = [
+        f"{summary['images']:,} images reach {coverage_text(value)} {method_title(name)}"
+        f"{f' ({settings})' if settings else ''} on {summary['neurons']:,} neurons.",
+        f"{summary['neuron']} They come from {len(summary['layers'])} layers: {kinds}.",
+    ]
+    for score, about in summary["surprise"].items():
+        if about["out_of_range"] or about["dropped_neurons"]:
+            dropped = f", and {about['dropped_neurons']} near-constant neurons were dropped" * bool(
+                about["dropped_neurons"]
+            )
+            lines[1] += f" {about['out_of_range']:,} {score.upper()} scores lie outside the buckets{dropped}."
+    return [
+        *lines,
+        "More coverage is not more robustness: it says how varied the tests are, not how good the model is.",
+    ]
 
 
 def _hardened(summary: Mapping[str, Any]) -> list[str]:
@@ -125,10 +223,4 @@ def _hardened(summary: Mapping[str, Any]) -> list[str]:
         )
     if "stopped" in summary:
         lines.append(f"The loop stopped after round {summary['rounds']}. {summary['stopped']['why']}")
-    if gate := summary.get("gate"):
-        verdict = "meets" if gate["passed"] else "is not shown to meet"
-        lines.append(
-            f"On the test images, {gate['measure']} accuracy ({percent(after[gate['measure']])}) {verdict} the target "
-            f"of {100 * gate['target']:g}%."
-        )
-    return lines
+    return lines + _gate(summary, after[summary.get("gate", {}).get("measure", "fresh")])

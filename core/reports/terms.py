@@ -24,6 +24,49 @@ TERMS = {
     "zol": Term("Loss", "How wrong the model is on the case: the cross-entropy, which RobOT calls ZOL."),
     "fol": Term("FOL", "First-order loss: how much more loss an attack could still gain here. Zero means converged."),
     "deepgini": Term("DeepGini", "How unsure the model is: 0 is certain of its answer."),
+    "robust": Term("Robust", "Accuracy when every attack of the ensemble has had its turn on each image."),
+    "lsa": Term(
+        "LSA", "How unlikely the case is, inside the model, beside training images. Higher is more surprising."
+    ),
+    "dsa": Term(
+        "DSA", "How far the case is from its predicted class, against other classes. Higher is more surprising."
+    ),
+    "mr": Term("MR", "The share of all attacked images that end up wrong. Lower is better for the model."),
+    "acac": Term("ACAC", "The probability given to the wrong answer. Lower is better for the model."),
+    "actc": Term("ACTC", "The probability left to the true class. Higher is better for the model."),
+    "ald_l0": Term("ALD-L0", "The share of pixel values changed. Higher is better for the model: it took more."),
+    "ald_l2": Term("ALD-L2", "The L2 size of the change. Higher is better for the model: it took more."),
+    "ald_linf": Term("ALD-L∞", "The largest change to one value. Higher is better for the model: it took more."),
+    "ass": Term("ASS", "The mean SSIM of the failures. Lower is better for the model: the change shows."),
+    "psd": Term("PSD", "The change, counting more where the image is flat. Higher is better for the model."),
+    "nte": Term("NTE", "The wrong answer's lead over the next class. Lower is better for the model."),
+    "rgb": Term("RGB", "The share of failures that survive a slight blur. Lower is better for the model."),
+    "ric": Term("RIC", "The share of failures that survive JPEG at quality 90. Lower is better for the model."),
+    "cc": Term("CC", "Seconds of attack per image. Lower is a cheaper attack."),
+    "cav": Term("CAV", "Clean accuracy after, minus before. Higher is better."),
+    "crr": Term("CRR", "The share of clean images that were wrong and are now right. Higher is better."),
+    "csr": Term("CSR", "The share of clean images that were right and are now wrong. Lower is better."),
+    "ccv": Term("CCV", "How far the true class's probability moved, where both models are right. Lower is better."),
+    "cos": Term("COS", "How far all probabilities moved (Jensen–Shannon), where both are right. Lower is better."),
+    "lipschitz_log10": Term(
+        "Lipschitz (log₁₀)",
+        "A bound on how fast the logits can change. Lower is better. It is very loose, and mostly reflects depth.",
+    ),
+    **{
+        f"clever_{norm}": Term(
+            f"CLEVER {title}",
+            f"An estimate, not a proof, of the least {title} change that alters an answer. Higher is better.",
+        )
+        for norm, title in (("l1", "L1"), ("l2", "L2"), ("linf", "L∞"))
+    },
+    "nc": Term("NC", "The share of neurons that at least one image makes active."),
+    "kmnc": Term("KMNC", "The share of sections of the neurons' training ranges that are hit."),
+    "nbc": Term("NBC", "The share of the ends of those ranges that are overstepped."),
+    "snac": Term("SNAC", "The share of neurons driven above their training range."),
+    "tknc": Term("TKNC", "The share of neurons that were ever among the top of their layer."),
+    "tknp": Term("TKNP", "The number of different patterns of top neurons."),
+    "lsc": Term("LSC", "The share of buckets of likelihood-based surprise that hold an image."),
+    "dsc": Term("DSC", "The share of buckets of distance-based surprise that hold an image."),
 }
 
 

@@ -12,7 +12,7 @@ def loss_scores(model: Model, x: Tensor, seeds: Tensor, y: Tensor, threat: Threa
 
     - `zol`: the loss itself.
     - `fol`: how much loss a linear model says is still to be gained within the ball. Under L∞ it is
-      ε‖g‖₁ - ⟨δ, g⟩; otherwise ε‖g‖₂, as the paper prints it.
+      ε‖g‖₁ - ⟨δ, g⟩; otherwise ε‖g‖₂, as the paper prints it, with ε = 1 where there is no L2 radius.
     - `fol_exact`: the same under L∞; otherwise ε‖g‖₂ - ⟨δ, g⟩, with the term that the paper drops.
     """
     logits, gradient = input_gradient(model, x, y, ctx, cross_entropy)
@@ -21,6 +21,6 @@ def loss_scores(model: Model, x: Tensor, seeds: Tensor, y: Tensor, threat: Threa
         # Pixel by pixel, because the two sums nearly cancel once an attack has converged.
         fol = exact = (threat.eps * g.abs() - delta * g).sum(1).clamp_min(0)
     else:
-        fol = threat.eps * g.norm(dim=1)
+        fol = (threat.eps if threat.norm == "l2" else 1.0) * g.norm(dim=1)
         exact = (fol - (delta * g).sum(1)).clamp_min(0)
     return {"zol": cross_entropy(logits, y), "fol": fol, "fol_exact": exact}

@@ -24,3 +24,17 @@ class HighestLoss(Highest):
     """The cases with the highest loss, where the model is most confidently wrong."""
 
     name, title, paper, score = "zol", "ZOL", "Wang et al., RobOT, equation 4", "zol"
+
+
+@register
+class HighestLSA(Highest):
+    """The cases least likely, inside the model, under the training images of their predicted class."""
+
+    name, title, paper, score = "lsa", "LSA", "Kim et al., Surprise Adequacy", "lsa"
+
+
+@register
+class HighestDSA(Highest):
+    """The cases farthest, inside the model, from the training images of their predicted class."""
+
+    name, title, paper, score = "dsa", "DSA", "Kim et al., Surprise Adequacy", "dsa"

@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from faultlens.core.base.errors import UserError, unknown
 from faultlens.core.base.named_sets import NAMED_SETS
 from faultlens.core.base.options import resolve
+from faultlens.core.base.presets import preset_for
 from faultlens.core.base.request import (
     DATA_SETTINGS,
     LIVE,
@@ -37,16 +39,35 @@ def build_request(
     for name in settings:
         if name not in SETTINGS:
             raise unknown("argument", name, SETTINGS)
-    return Request(
+    request = Request(
         study=study, options=resolve(methods, study, options), **check_subject(workspace, settings)
     ).checked()
+    return _with_preset(request, methods) if study == "generate" and request.options["preset"] else request
+
+
+def _with_preset(request: Request, methods: Sequence[MethodSchema]) -> Request:
+    """Return a request to generate with a paper's settings wherever it has the defaults."""
+    options = request.options
+    trained_on = request.model.partition("@")[2]
+    named = NAMED_SETS.get(request.data) or NAMED_SETS.get(trained_on)
+    eps, values = preset_for(options["preset"], options["method"], named.family if named else None)
+    usual = resolve(methods, "generate", {"method": options["method"]})
+    values = {
+        f"method.{name}": value
+        for name, value in values.items()
+        if options[f"method.{name}"] == usual[f"method.{name}"]
+    }
+    if eps is not None and request.eps is None and request.norm != "linf":
+        raise UserError(f"The {options['preset']} preset has L∞ budgets only. Give --eps too.")
+    return replace(request, options=options | values, eps=eps if request.eps is None else request.eps)
 
 
 def check_subject(workspace: Workspace, settings: Mapping[str, Any]) -> dict[str, Any]:
     """Return the settings that were given or follow from them, with paths made absolute."""
     given = {name: value for name, value in settings.items() if value is not None}
-    if given.get("data", LIVE) not in (*NAMED_SETS, LIVE):
-        given["data"] = _data_path(given["data"])
+    for name in DATA_SETTINGS:
+        if given.get(name, LIVE) not in (*NAMED_SETS, LIVE):
+            given[name] = _data_path(given[name])
     for name in ("weights", "classes"):
         if name in given:
             given[name] = _file(given[name], f"{name} file")

@@ -32,6 +32,7 @@ class State:
     progress: float = 0.0
     stage: str = ""
     error: str | None = None
+    estimate: str = ""  # of time and memory, for a slow run
 
 
 class Run:

@@ -86,9 +86,16 @@ class RunWriter:
 
     def model(self, weights: bytes, record: Mapping[str, Any]) -> str:
         """Store a trained model, and return the summary's entry for its weights."""
-        files.write_bytes(self.run.folder / WEIGHTS_FILE, weights)
+        self.weights(weights)
         files.write_json(self.run.folder / "model.json", {**record, "format": FORMAT})
         return WEIGHTS_FILE
+
+    def weights(self, weights: bytes) -> str:
+        files.write_bytes(self.run.folder / WEIGHTS_FILE, weights)
+        return WEIGHTS_FILE
+
+    def estimated(self, words: str) -> None:
+        self._update(estimate=words)
 
     def part(self, key: str, request: Request) -> Run:
         """Return the sub-run under `key`: as it is if an earlier attempt finished it, otherwise queued."""

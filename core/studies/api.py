@@ -51,9 +51,11 @@ def study(
     live = Live(
         model=model if isinstance(model, nn.Module) else None,
         data=None if isinstance(data, str | os.PathLike) else data,
+        reference=None if isinstance(flags.get("reference"), str | os.PathLike) else flags.get("reference"),
         trusted=bool(trust_code),
     )
     given = {**flags, "model": model if live.model is None else LIVE, "data": data if live.data is None else LIVE}
+    given |= {} if live.reference is None else {"reference": LIVE}
     place = Workspace(workspace) if workspace else _home_of(given)
     if isinstance(names := given.get("classes"), list | tuple):
         given["classes"] = keep_upload(place, "classes.json", json.dumps([str(name) for name in names]).encode())
@@ -67,8 +69,18 @@ def check(model: ModelLike = None, data: Any = None, **flags: Any) -> Run:
 
 
 def generate(model: ModelLike = None, data: Any = None, **flags: Any) -> Run:
-    """Make test cases with the attack `method`. Arguments are as for `study`."""
+    """Make test cases with the attack or fuzzer `method`. Arguments are as for `study`."""
     return study("generate", model, data, **flags)
+
+
+def evaluate(model: ModelLike = None, data: Any = None, **flags: Any) -> Run:
+    """Measure worst-case accuracy within the budget, or replay a `suite`. Arguments are as for `study`."""
+    return study("evaluate", model, data, **flags)
+
+
+def coverage(model: ModelLike = None, data: Any = None, **flags: Any) -> Run:
+    """Measure the coverage of the test images, plus any `cases`. Arguments are as for `study`."""
+    return study("coverage", model, data, **flags)
 
 
 def select(run: Run | str, **flags: Any) -> Run:

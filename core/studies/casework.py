@@ -1,8 +1,10 @@
 """Making, scoring, storing and picking cases: the steps that several studies share."""
 
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -10,6 +12,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from faultlens.core.coverage.meter import Meter
+from faultlens.core.coverage.surprise import DSC, LSC, Buckets
 from faultlens.core.engine import driver
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.context import Context
@@ -34,25 +38,52 @@ def collect(
     **about: Any,
 ) -> tuple[driver.Outcome, CaseSet]:
     """Run `generator`, and store every failure in `folder` with its scores and distances."""
+    with storing(model, threat, ctx, folder, **about) as keep:
+        outcome = driver.generate(model, generator, samples, threat, ctx, keep)
+    return outcome, CaseSet(folder)
+
+
+@contextmanager
+def storing(
+    model: Classifier, threat: Threat, ctx: Context, folder: Path, **about: Any
+) -> Iterator[Callable[[Failures], None]]:
+    """Yield what the driver hands its failures to."""
     info = model.info
-    about = {"model": info.name, "classes": info.classes, "shape": info.shape, "threat": asdict(threat), **about}
+    about = {"model": info.name, "classes": info.classes, "shape": info.shape, "threat": threat.record, **about}
     with CaseWriter(folder, {**about, "ssim_window": window_size(*info.shape[1:])}) as writer:
 
         def keep(failures: Failures) -> None:
             images, seeds = (to_bytes(x).cpu().numpy() for x in (failures.images, failures.seeds))
             writer.add(images, seeds, _describe(model, failures, threat, ctx))
 
-        outcome = driver.generate(model, generator, samples, threat, ctx, keep)
-    return outcome, CaseSet(folder)
+        yield keep
+
+
+def surprise_of(model: Classifier, cases: CaseSet, ctx: Context) -> pd.DataFrame:
+    """Return `lsa` and `dsa` for each row of the case table."""
+    samples, found = as_samples(cases), list[Tensor]()
+    meter = Meter(model, [LSC(), DSC()], samples.first(ctx.device), ctx.phase(0, 0.5))
+    for _ in meter.stream(samples, ctx.phase(0.5, 1)):
+        found.append(torch.stack([cast(Tensor, cast(Buckets, one).latest) for one in meter.markers.values()], 1))
+    return pd.DataFrame(torch.cat(found).cpu().numpy(), columns=["lsa", "dsa"])
 
 
 def pick(selector: Selector, pool: pd.DataFrame, count: int, ctx: Context) -> NDArray[np.int64]:
     """Return the rows of `pool` that `selector` picks, in order."""
     # By id, so that ties and random draws do not depend on the batch size that made the pool.
     by_id = np.argsort(pool["case"].to_numpy(dtype=str), kind="stable")
-    scores = pool[selector.score].to_numpy(dtype=np.float64)[by_id]
+    scores = pool[selector.score].fillna(-np.inf).to_numpy(dtype=np.float64)[by_id]
     rng = np.random.default_rng(ctx.derive("select", selector.name))
     return np.sort(by_id[selector.select(scores, min(count, len(pool)), rng)])
+
+
+def scored_for(
+    selectors: Iterable[Selector], model: Callable[[], Classifier], cases: CaseSet, ctx: Context
+) -> pd.DataFrame:
+    """Return the case table, with the surprise scores if one of `selectors` ranks by them."""
+    if all(selector.score in cases.table for selector in selectors):
+        return cases.table
+    return cases.table.join(surprise_of(model(), cases, ctx))
 
 
 def count_for(share: float, pool_size: int) -> int:
@@ -99,5 +130,5 @@ def _describe(model: Classifier, failures: Failures, threat: Threat, ctx: Contex
         "deepgini": deepgini(failures.logits),
         "repaired": failures.repaired,
     }
-    names = {"case": [f"{seed}#{failures.method}" for seed in failures.seed_ids], "seed": failures.seed_ids}
+    names = {"case": failures.names, "seed": failures.seed_ids, "chain": failures.chains or ""}
     return pd.DataFrame({**names, "method": failures.method, **{k: v.cpu().numpy() for k, v in columns.items()}})

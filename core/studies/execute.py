@@ -15,14 +15,17 @@ from faultlens.core.base.request import Request
 from faultlens.core.engine import registry
 from faultlens.core.engine.context import Context, Journal
 from faultlens.core.engine.devices import available_devices, run_conditions
+from faultlens.core.reports.sentences import SLOW_SECONDS, estimate_text
 from faultlens.core.store.requests import build_request
 from faultlens.core.store.run import Run
 from faultlens.core.store.workspace import Workspace
 from faultlens.core.store.writer import RunWriter, requeue
+from faultlens.core.studies.estimate import estimate
 from faultlens.core.studies.inputs import Inputs, Live
 from faultlens.core.studies.study import Study
 
 OnProgress = Callable[[float, str], None]  # the share done, and what is being done
+ESTIMATE = "Estimate:"  # begins the first stage that a slow run reports
 
 
 def execute(request: Request, workspace: Workspace, live: Live, on_progress: OnProgress | None = None) -> Run:
@@ -107,12 +110,17 @@ def _compute(
             on_progress(fraction, stage)
 
     journal = Journal(on_progress=report, on_table=out.table, is_cancelled=is_cancelled)
-    ctx = Context(device=inputs.device, seed=inputs.request.seed, batch_size=inputs.batch_size(), journal=journal)
+    ctx = Context(
+        device=inputs.device, seed=inputs.request.seed, batch_size=inputs.batch_size(), journal=journal, supplies=inputs
+    )
     out.start(_environment(inputs))
     with run_conditions(inputs.device, inputs.request.seed):
         ctx.check()
         for note in inputs.notes():
             ctx.warn(note)
+        if not out.run.parent and (expected := estimate(study, inputs, ctx)) and expected["seconds"] > SLOW_SECONDS:
+            out.estimated(words := f"{ESTIMATE} {estimate_text(expected)}.")
+            report(0, words)
         summary = study.run(inputs, ctx, out)
     if inputs.unlabelled:
         summary |= {"clean": rate(0, 0), "labelled": False}

@@ -1,15 +1,18 @@
 """`faultlens generate`."""
 
-from dataclasses import asdict
-
 from faultlens.core.attacks.pgd import PGD
+from faultlens.core.base.errors import UserError
 from faultlens.core.base.method import option
+from faultlens.core.base.presets import PRESETS
+from faultlens.core.base.rates import rate
 from faultlens.core.engine.context import Context
+from faultlens.core.engine.driver import Outcome
 from faultlens.core.engine.kinds import Generator
 from faultlens.core.engine.registry import register
+from faultlens.core.engine.threat import Threat
 from faultlens.core.store.writer import RunWriter
-from faultlens.core.studies.casework import collect
 from faultlens.core.studies.inputs import Inputs
+from faultlens.core.studies.measures import measure_attack
 from faultlens.core.studies.probes import probe
 from faultlens.core.studies.study import Study, Summary
 
@@ -19,26 +22,50 @@ class Generate(Study):
     """Which small changes to an image make the model wrong?"""
 
     name, title = "generate", "Generate"
-    method: Generator = option(PGD(), help="The attack that makes the cases.")
+    method: Generator = option(PGD(), help="The attack or fuzzer that makes the cases.")
+    preset: str | None = option(None, choices=PRESETS, help="A paper's budget and options, in place of the defaults.")
+
+    def prepare(self, inputs: Inputs) -> None:
+        if not self.method.fit_seeds(inputs.samples.labels, len(inputs.model.info.classes)).any():
+            raise UserError("The target is the true class of every image. Give another target.")
+
+    def passes(self, inputs: Inputs, ctx: Context) -> float:
+        return len(inputs.samples) * (self.method.passes(inputs.data.shape) + 4)
 
     def run(self, inputs: Inputs, ctx: Context, out: RunWriter) -> Summary:
-        model, samples, request = inputs.model, inputs.samples, inputs.request
-        work = ctx.phase(0, 1, f"Attacking with {self.method.title}").within(request.seconds)
+        model, samples, request, threat = inputs.model, inputs.samples, inputs.request, inputs.threat_for(self.method)
+        work = ctx.phase(0, 1, f"Running {self.method.title}").within(request.seconds)
         about = {"data": inputs.data.name, "split": request.split}
-        outcome, _ = collect(model, self.method, samples, inputs.threat, work, out.cases_folder(), **about)
+        outcome, _, metrics = measure_attack(model, self.method, samples, threat, work, out.cases_folder(), **about)
         probe(model, samples, outcome.clean, ctx)
+        self._warn(outcome, threat, ctx)
+        summary = {
+            "clean": outcome.clean,
+            "broken": outcome.success,
+            "cases": outcome.stored,
+            "confusion_pairs": len(outcome.pairs),
+            "lost_to_rounding": outcome.lost_to_rounding,
+            "untested": outcome.untested,
+            "threat": threat.record,
+            "metrics": metrics,
+        }
+        if outcome.aimed:
+            summary["reached"] = rate(int(outcome.reached.sum()), outcome.success["total"])
+        if self.method.kind == "fuzzer":
+            summary["fuzzing"] = {**outcome.standing, "duplicates": outcome.duplicates}
+        elif self.method.own_threat:
+            summary["not_found"] = int(outcome.survivors.sum())
+        return summary
+
+    def _warn(self, outcome: Outcome, threat: Threat, ctx: Context) -> None:
         if outcome.untested:
             ctx.warn(f"This result is partial: {outcome.untested:,} images were left untested, and are not robust.")
+        if outcome.unfit.any():
+            ctx.warn(f"{int(outcome.unfit.sum()):,} images were skipped, because the target is their true class.")
         if outcome.lost_to_rounding > outcome.stored / 10:
             ctx.warn(
                 f"{outcome.lost_to_rounding:,} failures did not survive rounding to 8 bits. They count as broken, but "
                 "are not stored. A stored pixel changes in steps of 1/255, so a budget that small leaves little room."
             )
-        return {
-            "clean": outcome.clean,
-            "broken": outcome.success,
-            "cases": outcome.stored,
-            "lost_to_rounding": outcome.lost_to_rounding,
-            "untested": outcome.untested,
-            "threat": asdict(inputs.threat),
-        }
+        if threat.norm in ("none", "relative-l2") and outcome.stored:
+            ctx.warn("These cases have no tight bound, so some may no longer show their class. Review them before use.")

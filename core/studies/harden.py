@@ -1,6 +1,6 @@
 """`faultlens harden`."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 from faultlens.core.attacks.fgsm_pgd import FGSMAndPGD
 from faultlens.core.base.errors import UserError
@@ -11,6 +11,7 @@ from faultlens.core.engine.context import Context
 from faultlens.core.engine.kinds import Trainer
 from faultlens.core.engine.registry import register
 from faultlens.core.engine.samples import Samples
+from faultlens.core.metrics.defence import defence_metrics
 from faultlens.core.models.load import serialise
 from faultlens.core.store.writer import RunWriter
 from faultlens.core.studies.casework import collect, for_training
@@ -36,6 +37,10 @@ class Harden(Study):
 
     def prepare(self, inputs: Inputs) -> None:
         _ = inputs.model, inputs.train, inputs.case_samples
+
+    def passes(self, inputs: Inputs, ctx: Context) -> float:
+        making = 15 * len(inputs.train) * (self.method.needs_cases and inputs.cases is None)
+        return 45 * len(inputs.test) + making + self.method.passes(inputs.training_data())
 
     def run(self, inputs: Inputs, ctx: Context, out: RunWriter) -> Summary:
         original, threat = inputs.model, inputs.threat
@@ -66,10 +71,18 @@ class Harden(Study):
 
         after = yardstick.measure(trained.model, ctx.phase(0.87, 1, "Attacking the hardened model"))
         ctx.record("accuracies", *as_rows(after, model="after"))
+        defence = defence_metrics(original, trained.model, test, ctx)
         trusted = sanity.has_gradients(trained.model, test, ctx)
         ctx.warn(sanity.NO_GRADIENTS, when=not trusted)
         _warn_of_poor_results(before, after, test, ctx)
-        summary = {"before": before, "after": after, "weights": weights, "threat": asdict(threat), **trained.summary}
+        summary = {
+            "before": before,
+            "after": after,
+            "weights": weights,
+            "threat": threat.record,
+            "defence": defence,
+            **trained.summary,
+        }
         if self.target is not None:
             reached = (share(after[self.target_on]) or 0.0) >= self.target
             summary["gate"] = {"measure": self.target_on, "target": self.target, "passed": reached and trusted}

@@ -1,14 +1,19 @@
 """The model, images and cases that a request names, each loaded when first needed."""
 
+import hashlib
 import json
 import os
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import nn
+from safetensors import SafetensorError
+from safetensors.torch import load, save
+from torch import Tensor, nn
 
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.request import Request
@@ -19,13 +24,15 @@ from faultlens.core.engine.context import Context
 from faultlens.core.engine.data import Data, Wanted
 from faultlens.core.engine.devices import default_batch_size, pick_device
 from faultlens.core.engine.driver import predict
-from faultlens.core.engine.kinds import TrainingData
-from faultlens.core.engine.samples import Samples
+from faultlens.core.engine.kinds import Generator, TrainingData
+from faultlens.core.engine.preprocessing import Preprocessing
+from faultlens.core.engine.samples import InMemory, Samples
 from faultlens.core.engine.threat import Threat
 from faultlens.core.models.blueprint import Blueprint
 from faultlens.core.models.load import assemble, plan_model
+from faultlens.core.store import files
 from faultlens.core.store.cases import CaseSet
-from faultlens.core.store.requests import TRUSTED_VARIABLE
+from faultlens.core.store.requests import TRUSTED_VARIABLE, check_subject
 from faultlens.core.store.workspace import Workspace
 from faultlens.core.studies.casework import for_training
 
@@ -46,6 +53,7 @@ class Live:
 
     model: nn.Module | None = None
     data: Any = None
+    reference: Any = None
     trusted: bool | tuple[str, ...] = False  # whether all files may run code, or those that may
 
     @classmethod
@@ -113,9 +121,10 @@ class Inputs:
 
     @cached_property
     def cases(self) -> CaseSet | None:
-        if self.request.cases is None:
-            return None
-        run = self.workspace.find(self.request.cases)
+        return None if self.request.cases is None else self.cases_of(self.request.cases)
+
+    def cases_of(self, name: str) -> CaseSet:
+        run = self.workspace.find(name)
         if len(cases := run.cases()) == 0:
             raise UserError(f"Run {run.id} stored no failures. Generate some with a larger budget or more images.")
         return cases
@@ -123,14 +132,55 @@ class Inputs:
     @cached_property
     def case_samples(self) -> Samples | None:
         """The cases of `--cases`, known to fit the model."""
-        if self.cases is None:
-            return None
-        samples, info = for_training(self.cases), self.model.info
-        if samples.shape != info.shape or int(samples.labels.max()) >= len(info.classes):
-            raise UserError(
-                f"The cases of run {self.request.cases} have another shape or other classes than the model."
-            )
-        return samples
+        return None if self.cases is None else self.fitting(for_training(self.cases), str(self.request.cases))
+
+    def fitting(self, cases: Samples, run: str) -> Samples:
+        info = self.model.info
+        if cases.shape != info.shape or int(cases.labels.max()) >= len(info.classes):
+            raise UserError(f"The cases of run {run} have another shape or other classes than the model.")
+        return cases
+
+    def threat_for(self, generator: Generator) -> Threat:
+        return (self.request.eps is None and generator.own_threat) or self.threat
+
+    @property
+    def reference(self) -> Samples | None:
+        """The training images that coverage and surprise are measured against."""
+        data = self._reference_data
+        return data.train or (None if data is self.data else data.test)
+
+    def other_model(self, name: str, *, any_size: bool = False) -> Classifier:
+        settings = check_subject(self.workspace, {"model": name})
+        request = Request(study=self.request.study, model=settings["model"], data=self.request.data)
+        plan, data = plan_model(request, self.workspace, self.live.trusts), self.data
+        if any_size:
+            side = plan.preprocessing.crop or plan.preprocessing.resize
+            size = Preprocessing(resize=side, crop=side).layout(4096, 4096)[0] if side else data.shape[1:]
+            blank = torch.zeros(2, *(plan.shape or (plan.channels or data.shape[0], *size)))
+            data = replace(data, test=Samples.of(InMemory(blank), torch.zeros(2, dtype=torch.long), ""), train=None)
+        return assemble(plan, data).to(self.device)
+
+    def cached(self, key: str, model: Classifier, compute: Callable[[], dict[str, Tensor]]) -> dict[str, Tensor]:
+        data = self._reference_data
+        # A user's code can change while its weights stay the same, so its answers are a part of the key.
+        answers = model.verdict(data.test.first(self.device)).cpu().numpy().tobytes()
+        identity = repr((key, model.info, model.weights_hash(), data.fingerprint)).encode() + answers
+        path = self.workspace.cache / "derived" / f"{hashlib.sha256(identity).hexdigest()[:24]}.safetensors"
+        with suppress(OSError, SafetensorError):
+            return load(path.read_bytes())
+        found = {name: values.cpu().clone(memory_format=torch.contiguous_format) for name, values in compute().items()}
+        if data.cacheable and model.info.passes == 1:
+            files.write_bytes(path, save(found))
+        return found
+
+    @cached_property
+    def _reference_data(self) -> Data:
+        if self.request.reference is None:
+            return self.data
+        data = load_data(self.request.reference, self.workspace, self.wanted, self.live.reference)
+        if data.shape != self.data.shape:
+            raise UserError(f"The reference images have shape {data.shape}, but the data has {self.data.shape}.")
+        return data
 
     def training_data(self) -> TrainingData:
         return TrainingData(

@@ -70,7 +70,8 @@ def _try_normalisations(model: Classifier, samples: Samples, ctx: Context, thoro
     if int((~right).sum()) < 7:  # too few for any gain to be beyond chance
         return False
     found = {steps: driver.predict(_with(model, steps), few, ctx) == few.labels for steps in tries}
-    best = max(found, key=lambda steps: int(found[steps].sum()))
+    nearly_best = 0.95 * max(int(right_then.sum()) for right_then in found.values())
+    best = next(steps for steps in tries if int(found[steps].sum()) >= nearly_best)  # the plainest of those
     gained, lost = int((found[best] & ~right).sum()), int((right & ~found[best]).sum())
     if gained - lost <= 2.6 * math.sqrt(gained + lost) or sanity.near_chance(_count(found[best]), few):
         return False

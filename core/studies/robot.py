@@ -11,7 +11,7 @@ from faultlens.core.engine.kinds import Generator, Selector, Trained, Trainer, T
 from faultlens.core.engine.registry import register
 from faultlens.core.engine.samples import Samples
 from faultlens.core.selection.be_st import BothEnds
-from faultlens.core.studies.casework import collect, count_for, for_training, pick
+from faultlens.core.studies.casework import collect, count_for, for_training, pick, scored_for
 from faultlens.core.studies.yardstick import Accuracies, Yardstick, as_rows
 from faultlens.core.training.retrain import Retrain
 
@@ -39,6 +39,10 @@ class RobOT(Trainer):
     selector: Selector = option(BothEnds(), help="What picks among them.")
     trainer: Trainer = option(Retrain(), choices=("retrain", "adversarial"), help="How each round trains.")
 
+    def passes(self, data: TrainingData) -> float:
+        making = min(self.seeds, len(data.images)) * self.generator.passes(data.images.shape)
+        return self.rounds * (making + self.trainer.passes(data))
+
     def fit(self, model: Classifier, data: TrainingData, ctx: Context) -> Trained:
         assert data.validation is not None and data.scratch is not None
         steering = ctx.within(None).quiet()
@@ -63,10 +67,18 @@ class RobOT(Trainer):
     def _new_cases(self, model: Classifier, data: TrainingData, number: int, ctx: Context) -> Samples | None:
         assert data.scratch is not None
         seeds, _ = data.images.split(self.seeds, ctx.rng("seeds"))
-        _, pool = collect(model, self.generator, seeds, data.threat, ctx, data.scratch(f"round-{number}"))
+        _, pool = collect(
+            model,
+            self.generator,
+            seeds,
+            self.generator.own_threat or data.threat,
+            ctx.aside(),
+            data.scratch(f"round-{number}"),
+        )
         if not pool:
             return None
-        return for_training(pool, pick(self.selector, pool.table, count_for(self.share, len(pool)), ctx))
+        scored = scored_for([self.selector], lambda: model, pool, ctx.quiet())
+        return for_training(pool, pick(self.selector, scored, count_for(self.share, len(pool)), ctx))
 
     def _reason_to_stop(
         self, done: int, first: Accuracies, latest: Accuracies, data: TrainingData, ctx: Context

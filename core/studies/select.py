@@ -11,7 +11,7 @@ from faultlens.core.engine.registry import register
 from faultlens.core.selection.be_st import BothEnds
 from faultlens.core.store.cases import CaseWriter
 from faultlens.core.store.writer import RunWriter
-from faultlens.core.studies.casework import count_for, pick
+from faultlens.core.studies.casework import count_for, pick, scored_for
 from faultlens.core.studies.inputs import Inputs
 from faultlens.core.studies.study import Study, Summary
 
@@ -35,7 +35,8 @@ class Select(Study):
     def run(self, inputs: Inputs, ctx: Context, out: RunWriter) -> Summary:
         cases = inputs.cases
         assert cases is not None
-        pool = cases.table.assign(fol=cases.table["fol_exact"]) if self.exact else cases.table
+        scored = scored_for([self.method], lambda: inputs.model, cases, ctx.phase(0, 0.8, "Scoring surprise"))
+        pool = scored.assign(fol=scored["fol_exact"]) if self.exact else scored
         count = self.count or count_for(self.share, len(pool))
         ctx.warn(f"{count:,} cases were asked for, but the run has only {len(pool):,}.", when=count > len(pool))
         source = inputs.workspace.find(str(inputs.request.cases))
@@ -43,16 +44,20 @@ class Select(Study):
 
         # Every strategy's picks are recorded, so that a page can compare them with each other and with chance.
         others = [cls() for cls in registry.classes() if issubclass(cls, Selector) and cls.name != self.method.name]
-        picks = {selector.name: pick(selector, pool, count, ctx) for selector in (self.method, *others)}
+        picks = {
+            selector.name: pick(selector, pool, count, ctx)
+            for selector in (self.method, *others)
+            if selector.score in pool
+        }
         marks = {name: np.isin(np.arange(len(pool)), rows) for name, rows in picks.items()}
         scores = pool[["case", "method", "fol", "zol"]]
         out.table("pool", scores.assign(**{f"picked_by_{name}": mark for name, mark in marks.items()}))
 
-        chosen, ctx = picks[self.method.name], ctx.phase(0, 1, "Copying the picks")
+        chosen, ctx = picks[self.method.name], ctx.phase(0.8, 1, "Copying the picks")
         with CaseWriter(out.cases_folder(), cases.about) as writer:
             for start in range(0, len(chosen), _COPIED_AT_ONCE):
                 ctx.check()
                 rows = chosen[start : start + _COPIED_AT_ONCE]
-                writer.add(cases.images(rows), cases.seeds(rows), cases.table.iloc[rows])
+                writer.add(cases.images(rows), cases.seeds(rows), scored.iloc[rows])
                 ctx.progress(start, len(chosen))
         return {"selected": len(chosen), "pool": len(pool), "method": self.method.name}

@@ -19,5 +19,9 @@ class Study(Method):
         """Load what the study needs, so that bad input is refused before anything is written."""
         _ = inputs.model, inputs.samples
 
+    def passes(self, inputs: Inputs, ctx: Context) -> float | None:
+        """Return about how many forward and backward passes of one image the run takes; None if it cannot say."""
+        return None
+
     def run(self, inputs: Inputs, ctx: Context, out: RunWriter) -> Summary:
         raise NotImplementedError

@@ -1,22 +1,32 @@
 """`faultlens train`."""
 
+import torch
+from safetensors.torch import save
+
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.method import option
 from faultlens.core.engine import driver
 from faultlens.core.engine.context import Context
 from faultlens.core.engine.kinds import Trainer
 from faultlens.core.engine.registry import register
+from faultlens.core.engine.threat import to_bytes
+from faultlens.core.metrics.ssim import ssim
+from faultlens.core.models.cyclegan import CycleGAN
 from faultlens.core.models.load import plan_untrained, serialise
 from faultlens.core.store.writer import RunWriter
 from faultlens.core.studies.inputs import Inputs
 from faultlens.core.studies.probes import probe, warn_of_overlap
 from faultlens.core.studies.study import Study, Summary
+from faultlens.core.training.cyclegan import train_cyclegan
+from faultlens.core.training.recipes import RecipeTrainer
 from faultlens.core.training.standard import Standard
+
+_GAN_STEPS, _GAN_BATCH, _GAN_RATE, _SHOWN, _TESTED = 1500, 64, 2e-4, 10, 200
 
 
 @register
 class Train(Study):
-    """Train a built-in architecture from random weights."""
+    """Train a built-in architecture from random weights, or `cyclegan`, the generator that CAGFuzz mutates with."""
 
     name, title = "train", "Train"
     method: Trainer = option(Standard(), choices=("standard", "adversarial"), help="How to train.")
@@ -27,13 +37,44 @@ class Train(Study):
         if inputs.request.weights:
             raise UserError("train starts from random weights. To go on from a checkpoint, use `harden`.")
         inputs.plan = inputs.with_flags(plan_untrained(name.lower()))
-        _ = inputs.model, inputs.train
+        if inputs.request.model != "cyclegan":
+            _ = inputs.model, inputs.train
+        elif len(inputs.data.train or inputs.data.test) < 2:
+            raise UserError("A CycleGAN needs at least two images.")
+
+    def passes(self, inputs: Inputs, ctx: Context) -> float | None:
+        return None if inputs.request.model == "cyclegan" else self.method.passes(inputs.training_data())
 
     def run(self, inputs: Inputs, ctx: Context, out: RunWriter) -> Summary:
         training = ctx.phase(0, 0.97, "Training").child("train").within(inputs.request.seconds)
+        if inputs.request.model == "cyclegan":
+            return self._generator(inputs, training, out)
         model = self.method.fit(inputs.model, inputs.training_data(), training).model
         weights = out.model(*serialise(model))
         clean = driver.accuracy(model, inputs.test, ctx.phase(0.97, 1, "Testing"))
         probe(model, inputs.test, clean, ctx)
         warn_of_overlap(inputs.train, inputs.test, ctx)
         return {"clean": clean, "weights": weights}
+
+    def _generator(self, inputs: Inputs, ctx: Context, out: RunWriter) -> Summary:
+        given = self.method
+        assert isinstance(given, RecipeTrainer)
+        images, batch = inputs.data.train or inputs.data.test, given.batch or _GAN_BATCH
+        test = inputs.data.test.split(_TESTED, ctx.rng("shown"))[0]
+
+        def trip(gan: CycleGAN, x: torch.Tensor) -> torch.Tensor:
+            return gan.round_trips(x, 1, 0.05, ctx.rng("trip"))[:, 0]
+
+        def show(gan: CycleGAN) -> None:
+            x = test.load(torch.arange(min(_SHOWN, len(test))), ctx.device).x
+            out.pictures("round trips", to_bytes(torch.cat([x, trip(gan, x)])).cpu().numpy())
+
+        steps = given.epochs * max(1, len(images) // 2 // batch) if given.epochs else _GAN_STEPS
+        gan = train_cyclegan(images, steps, batch, given.rate or _GAN_RATE, ctx, show)
+        alike = torch.cat([ssim(trip(gan, x), x) for x, *_ in test.batches(min(32, ctx.batch_size), ctx.device)])
+        weights = save({key: value.cpu().contiguous() for key, value in gan.state_dict().items()})
+        return {
+            "weights": out.weights(weights),
+            "round_trip_ssim": float(alike.nan_to_num().mean()),
+            "tested": len(test),
+        }

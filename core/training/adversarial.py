@@ -15,7 +15,7 @@ from faultlens.core.engine.losses import input_gradient
 from faultlens.core.engine.registry import register
 from faultlens.core.engine.samples import Samples
 from faultlens.core.engine.threat import Threat
-from faultlens.core.training.loop import fit, with_weights
+from faultlens.core.training.loop import Recipe, fit, with_weights
 from faultlens.core.training.recipes import COLOUR, GREY, RecipeTrainer, is_grey
 
 _WATCHED_IMAGES = 200
@@ -32,9 +32,18 @@ class Adversarial(RecipeTrainer):
     steps: int | None = option(None, low=1, help="PGD steps per batch. Auto suits the budget.")
     ramp: float = option(0.3, low=0, high=1, help="Share of training over which the budget grows from zero.")
 
+    def passes(self, data: TrainingData) -> float:
+        return len(data.images) * self._recipe(data).epochs * (self._steps(data) + 1.7)
+
+    def _steps(self, data: TrainingData) -> int:
+        return 1 if self.attack == "fgsm-rs" else self.steps or _usual_steps(data)
+
+    def _recipe(self, data: TrainingData) -> Recipe:
+        return self.recipe(replace(GREY, epochs=_usual_epochs(data)) if is_grey(data) else COLOUR, data)
+
     def fit(self, model: Classifier, data: TrainingData, ctx: Context) -> Trained:
         held_out, images = data.images.split(min(_WATCHED_IMAGES, len(data.images) // 10), ctx.rng("watch"))
-        steps = 1 if self.attack == "fgsm-rs" else self.steps or _usual_steps(data)
+        steps = self._steps(data)
         length = 1.25 if steps == 1 else max(0.25, 1.5 / steps)
 
         def perturb(student: Classifier, x: Tensor, y: Tensor, done: float, step_ctx: Context) -> Tensor:
@@ -48,7 +57,7 @@ class Adversarial(RecipeTrainer):
 
         watch = _Watch(held_out, data.threat, ctx.within(None), stop_on_collapse=steps == 1)
         watch(model, 0)
-        recipe = self.recipe(replace(GREY, epochs=_usual_epochs(data)) if is_grey(data) else COLOUR, data)
+        recipe = self._recipe(data)
         trained = fit(model, images + data.cases if data.cases else images, recipe, ctx, perturb, watch)
         return Trained(with_weights(model, watch.best_weights) if watch.collapsed and watch.best_weights else trained)
 

@@ -46,10 +46,10 @@ def fit(
     after_epoch: AfterEpoch | None = None,
 ) -> Classifier:
     """Return a trained copy of `model`. Under a time budget the whole schedule is squeezed into that time."""
-    student = tuned_copy(model, images.load(torch.arange(min(4, len(images))), ctx.device).x, SAME_WEIGHTS)
+    student = tuned_copy(model, images.first(ctx.device), SAME_WEIGHTS)
     optimiser = _optimiser(student, recipe)
     size = _batch_size(len(images), recipe.batch)
-    clock = _Clock(recipe.epochs * math.ceil(len(images) / size), ctx.seconds_left)
+    clock = Clock(recipe.epochs * math.ceil(len(images) / size), ctx.seconds_left)
     ctx = ctx.within(None)
     for epoch in range(1, recipe.epochs + 1):
         totals = torch.zeros(3, device=ctx.device)  # images, loss, right answers
@@ -84,7 +84,7 @@ def with_weights(model: Classifier, weights: dict[str, Tensor]) -> Classifier:
     return copy
 
 
-class _Clock:
+class Clock:
     """Tells how much of training is done: by steps, or by time where that runs out first."""
 
     def __init__(self, steps: int, seconds: float | None) -> None:

@@ -21,6 +21,9 @@ class Retrain(RecipeTrainer):
     name, title, paper = "retrain", "Retraining on cases", "Wang et al., RobOT, section IV-A"
     needs_cases = True
 
+    def passes(self, data: TrainingData) -> float:
+        return 2 * len(data.images) * self.recipe(_GREY, data).epochs
+
     def fit(self, model: Classifier, data: TrainingData, ctx: Context) -> Trained:
         images = data.images + data.cases if data.cases else data.images
         trained = fit(model, images, self.recipe(_GREY if is_grey(data) else _COLOUR, data), ctx)

@@ -14,5 +14,8 @@ class Standard(RecipeTrainer):
 
     name, title = "standard", "Standard training"
 
+    def passes(self, data: TrainingData) -> float:
+        return 1.7 * len(data.images) * self.recipe(GREY if is_grey(data) else COLOUR, data).epochs
+
     def fit(self, model: Classifier, data: TrainingData, ctx: Context) -> Trained:
         return Trained(fit(model, data.images, self.recipe(GREY if is_grey(data) else COLOUR, data), ctx))

@@ -1,0 +1,147 @@
+"""Are our figures as strong as the peers'? `python benchmarks/agreement.py [NAME ...]`
+
+The names are ssim, cw, rounding, coverage, resnet20, and the hardened twins, such as lenet5-pgd@mnist-mini.
+"""
+
+import sys
+import tempfile
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import peers
+import torch
+from subjects import Subject, resnet, subject
+from torch import Tensor, nn
+
+import faultlens
+from faultlens.core.attacks.cw import CarliniWagner
+from faultlens.core.attacks.pgd import PGD
+from faultlens.core.coverage.meter import Meter
+from faultlens.core.coverage.nc import NC
+from faultlens.core.coverage.profile import profile_of
+from faultlens.core.coverage.ranges import KMNC, NBC, SNAC
+from faultlens.core.coverage.top import TKNC
+from faultlens.core.engine import driver
+from faultlens.core.engine.activations import Recorder
+from faultlens.core.engine.threat import Threat
+from faultlens.core.metrics.ssim import ssim
+from faultlens.core.scores.surprise import DistanceSurprise
+
+
+def _ours(model: object, data: object, **settings: object) -> int:
+    with tempfile.TemporaryDirectory() as workspace:
+        options = {"curve": False, "compare": 0, "clever": 0}
+        return faultlens.evaluate(model, data, workspace=workspace, options=options, **settings).summary["robust"][
+            "count"
+        ]
+
+
+def _theirs(model: nn.Module, x: Tensor, y: Tensor, eps: float) -> int:
+    from pyautoattack import AutoAttack
+
+    attack = AutoAttack(model, norm="Linf", eps=eps, version="standard", seed=0, device=x.device)
+    images = attack.run_standard_evaluation(x, y, batch_size=500 if x.is_cuda else 128)[0]
+    return int((model(images).argmax(1) == y).sum())
+
+
+def ensemble(make: Callable[[], Subject]) -> str:
+    one = make()
+    settings = dict(one.settings)
+    ours = _ours(settings.pop("model"), settings.pop("data"), **settings)
+    fresh = driver.generate(
+        one.inputs.model, PGD(early_stop=True), one.inputs.samples, one.inputs.threat, one.ctx
+    ).survived["count"]
+    theirs = _theirs(one.plain().requires_grad_(False), one.x, one.y, one.inputs.threat.eps)
+    return f"of {len(one.x)} images: PGD-40 {fresh}, evaluate {ours}, pyautoattack {theirs}"
+
+
+class _Rounded(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        return (x * 255).round() / 255
+
+
+def rounding() -> str:
+    """A linear model on digits, behind a layer that rounds to 8 bits. The budget is a whole number of levels."""
+    from sklearn.linear_model import LogisticRegression
+
+    one, eps = subject(200, data="mnist-mini", device="cpu"), 8 / 255
+    train = one.inputs.train.load(torch.arange(4000), torch.device("cpu"))
+    fit = LogisticRegression(C=0.3, max_iter=300).fit(train.x.flatten(1), train.y)
+    weight, bias = torch.tensor(fit.coef_).float(), torch.tensor(fit.intercept_).float()
+    layer = nn.Linear(784, 10)
+    layer.load_state_dict({"weight": weight, "bias": bias})
+    model = nn.Sequential(_Rounded(), nn.Flatten(), layer).eval()
+    gain, flat = weight - weight[one.y][:, None], one.x.flatten(1)[:, None]
+    worst = (gain * (flat + eps * gain.sign()).clamp(0, 1)).sum(2) + bias - bias[one.y][:, None]
+    exact = int((worst.scatter(1, one.y[:, None], -1.0).amax(1) < 0).sum())
+    ours, theirs = _ours(model, (one.x, one.y), eps=eps, device="cpu"), _theirs(model, one.x, one.y, eps)
+    return f"of 200 images: exact {exact}, evaluate {ours}, pyautoattack {theirs}"
+
+
+def cw() -> str:
+    import foolbox
+
+    one = subject(100)
+    right = one.inputs.model.verdict(one.x).argmax(1) == one.y
+    x, y = one.x[right], one.y[right]
+    ours = CarliniWagner().perturb(one.inputs.model, x, y, Threat("none", 0), one.ctx)
+    attack = foolbox.attacks.L2CarliniWagnerAttack(binary_search_steps=5, steps=100, stepsize=0.05, initial_const=1)
+    theirs = attack.run(foolbox.PyTorchModel(one.plain(), (0, 1), x.device), x, y)
+    sizes = [
+        (found - x).flatten(1).norm(dim=1).where(one.inputs.model.verdict(found).argmax(1) != y, torch.inf)
+        for found in (ours, theirs)
+    ]
+    return f"median L2 on {len(x)} images: ours {sizes[0].median():.4f}, Foolbox {sizes[1].median():.4f}"
+
+
+def similarity() -> str:
+    from skimage.metrics import structural_similarity
+
+    x = resnet(1000).x.cpu()
+    y = (x + 0.05 * torch.randn(x.shape, generator=torch.Generator().manual_seed(0))).clamp(0, 1)
+    pairs = zip(x.double().numpy(), y.double().numpy(), strict=True)
+    theirs = np.array([structural_similarity(a, b, data_range=1, channel_axis=0) for a, b in pairs])
+    return f"largest gap to scikit-image on 1,000 pairs: {np.abs(ssim(x, y).numpy() - theirs).max():.1e}"
+
+
+def coverage() -> str:
+    from dnn_tip import neuron_coverage as tip
+    from dnn_tip.surprise import DSA
+
+    one = subject(500, device="cpu")
+    profile = profile_of(Recorder(one.inputs.model, one.x), one.inputs.train, one.ctx)
+    criteria = [NC(mode="raw", threshold=0.5), KMNC(), NBC(), SNAC(), TKNC()]
+    meter = Meter(one.inputs.model, criteria, one.x, one.ctx, profile=profile)
+    ours, trace = meter.cover(one.inputs.samples, one.ctx), meter.read(one.x)[0]
+    layers = [layer.numpy() for layer in trace.layers]
+    low, high = ([part.numpy() for part in ends.split(list(trace.sizes))] for ends in (profile.low, profile.high))
+    zeros = [np.zeros_like(part) for part in low]
+    theirs = {
+        "nc": tip.NAC(0.5),
+        "kmnc": tip.KMNC(low, high, 10),
+        "nbc": tip.NBC(low, high, zeros, 0),
+        "snac": tip.SNAC(high, zeros, 0),
+        "tknc": tip.TKNC(2),
+    }
+    lines = [f"{name} {ours[name]:.4f} and {method(layers)[1].any(0).mean():.4f}" for name, method in theirs.items()]
+    hidden = trace.layers[trace.hidden]
+    scores = DSA(profile.traces.numpy(), profile.classes.numpy())(hidden.numpy(), trace.predictions.numpy())
+    gap = np.abs(DistanceSurprise(profile.traces, profile.classes)(hidden, trace.predictions).numpy() - scores).max()
+    return f"ours and dnn-tip's: {', '.join(lines)}; largest DSA gap {gap:.1e}"
+
+
+TWINS = [(f"lenet{depth}-pgd", data) for depth in (5, 4, 1) for data in ("fashion-mini", "mnist-mini")]
+CHECKS: dict[str, Callable[[], str]] = {
+    "ssim": similarity,
+    "cw": cw,
+    "coverage": coverage,
+    "rounding": rounding,
+    **{f"{model}@{data}": partial(ensemble, partial(subject, 500, model=model, data=data)) for model, data in TWINS},
+    "resnet20": partial(ensemble, partial(resnet, 200, eps=1 / 255)),
+}
+
+if __name__ == "__main__":
+    peers.provide()
+    for name in sys.argv[1:] or CHECKS:
+        print(f"{name}: {CHECKS[name]()}", flush=True)

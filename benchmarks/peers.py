@@ -1,0 +1,18 @@
+"""Installs the peer libraries into benchmarks/.peers, apart from the product, and makes them importable."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+FOLDER = Path(__file__).with_name(".peers")
+# Without their dependencies, which the product's cover: torchattacks pins a `requests` that Streamlit refuses.
+PEERS = ("torchattacks", "foolbox", "eagerpy", "adversarial-robustness-toolbox", "pyautoattack", "dnn-tip")
+THEIR_NEEDS = ("gitpython", "gitdb", "smmap", "psutil")
+
+
+def provide() -> None:
+    if not (FOLDER / "complete").exists():
+        command = ["pip", "install", "--quiet", "--no-deps", "--upgrade", "--target", str(FOLDER), *PEERS, *THEIR_NEEDS]
+        subprocess.run([sys.executable, "-m", *command], check=True)
+        (FOLDER / "complete").touch()
+    sys.path.append(str(FOLDER))

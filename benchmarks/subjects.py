@@ -1,0 +1,74 @@
+"""The models and images that the benchmarks share."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from faultlens.core.base.request import Request
+from faultlens.core.engine.classifier import clone
+from faultlens.core.engine.context import Context
+from faultlens.core.store.workspace import Workspace
+from faultlens.core.studies.inputs import Inputs, Live
+
+DATA = Path(os.environ["FAULTLENS_TEST_DATA"]) if "FAULTLENS_TEST_DATA" in os.environ else None
+
+
+@dataclass
+class Subject:
+    settings: dict[str, Any]
+    inputs: Inputs
+    x: Tensor
+    y: Tensor
+
+    @property
+    def ctx(self) -> Context:
+        return Context(device=self.inputs.device, batch_size=self.inputs.batch_size())
+
+    def plain(self) -> nn.Module:
+        """Return the model as a peer's user has it: in eval mode, and otherwise as it was loaded."""
+        model = self.inputs.model
+        network = clone(model.network).requires_grad_(True)
+        return (
+            nn.Sequential(_Normalise(model.mean, model.std), network).eval()
+            if model.info.preprocessing.mean
+            else network
+        )
+
+
+class _Normalise(nn.Module):
+    def __init__(self, mean: Tensor, std: Tensor) -> None:
+        super().__init__()
+        self.mean, self.std = mean, std
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x - self.mean) / self.std
+
+
+def subject(count: int, **settings: Any) -> Subject:
+    settings = {"limit": count, "device": os.environ.get("FAULTLENS_DEVICE", "auto"), **settings}
+    inputs = Inputs(Request(study="evaluate", **settings), Workspace(), Live())
+    batch = inputs.samples.load(torch.arange(len(inputs.samples)), inputs.device)
+    return Subject(settings, inputs, batch.x, batch.y)
+
+
+def resnet(count: int, **settings: Any) -> Subject:
+    """Return the published ResNet-20 on CIFAR-10; without that data, the shipped one on enlarged embedded images."""
+    if DATA is None:
+        found = subject(count)
+        x = nn.functional.pad(found.x, (2, 2, 2, 2)).expand(-1, 3, -1, -1).contiguous()
+        request = Request(study="evaluate", model="resnet20@cifar10", device=found.settings["device"], **settings)
+        inputs = Inputs(request, Workspace(), Live(data=x))
+        return Subject({}, inputs, x, inputs.samples.labels.to(x.device))
+    return subject(
+        count,
+        model="resnet20",
+        weights=str(DATA / "resnet20-cifar10" / "resnet20-12fca82f.th"),
+        data=str(DATA / "cifar10-20k.npz"),
+        mean=[0.485, 0.456, 0.406],
+        std=[0.229, 0.224, 0.225],
+        **settings,
+    )

@@ -1,0 +1,72 @@
+"""Carlini and Wagner's L2 attack."""
+
+import torch
+from torch import Tensor
+
+from faultlens.core.attacks.minimal import Closest, Minimal
+from faultlens.core.base.method import option
+from faultlens.core.engine.classifier import Classifier
+from faultlens.core.engine.context import Context
+from faultlens.core.engine.goal import Goal
+from faultlens.core.engine.losses import input_gradient, tolerance
+from faultlens.core.engine.registry import register
+from faultlens.core.engine.threat import Threat, per_image
+
+_BISECTIONS = 10
+
+
+@register
+class CarliniWagner(Minimal):
+    """Seeks the smallest L2 change by optimisation, with no fixed budget. Slow, and thorough.
+
+    It minimises ‖δ‖² + c·max(κ - lead, 0) in tanh space. At the end the best change is shortened by bisection, which
+    the paper does not do.
+    """
+
+    name, title, paper = "cw", "C&W", "Carlini and Wagner, Towards Evaluating the Robustness of Neural Networks"
+    searches: int = option(5, low=1, help="Tries per image, each with a better constant.")
+    steps: int = option(100, low=1, help="Adam steps per search.")
+    rate: float = option(0.05, low=0, help="Adam's learning rate.")
+    constant: float = option(1.0, low=0, help="The first weight of being wrong, against staying close.")
+    confidence: float = option(0.0, low=0, help="By how much of a logit the wrong class must lead.")
+
+    def passes(self, shape: tuple[int, ...]) -> float:
+        return self.searches * self.steps
+
+    def perturb(self, model: Classifier, x: Tensor, y: Tensor, threat: Threat, ctx: Context) -> Tensor:
+        goal, closest = self.goal(model, y, ctx), Closest(x)
+        constant = torch.full((len(x),), self.constant, device=x.device)
+        low, high = torch.zeros_like(constant), torch.full_like(constant, torch.inf)
+        for _ in range(self.searches):
+            succeeded = self._search(model, closest, goal, constant, ctx)
+            low, high = torch.where(succeeded, low, constant), torch.where(succeeded, constant, high)
+            constant = torch.where(high.isinf(), 10 * constant, (low + high) / 2)
+        change, low, high = closest.images - x, torch.zeros_like(constant), torch.ones_like(constant)
+        for _ in range(_BISECTIONS):
+            middle = (low + high) / 2
+            succeeded = self._succeeds(model.verdict(x + per_image(middle) * change), goal)
+            low, high = torch.where(succeeded, low, middle), torch.where(succeeded, middle, high)
+        return threat.project(x + per_image(high) * change, x)
+
+    def _search(self, model: Classifier, closest: Closest, goal: Goal, constant: Tensor, ctx: Context) -> Tensor:
+        def shortfall(logits: Tensor, _: Tensor) -> Tensor:
+            return constant * (self.confidence + 2 * tolerance(logits.detach()) - goal.lead(logits)).clamp_min(0)
+
+        x = closest.seeds
+        w = torch.atanh((2 * x - 1) * 0.999999)
+        mean, square, ever = torch.zeros_like(x), torch.zeros_like(x), torch.zeros_like(constant, dtype=torch.bool)
+        for step in range(1, self.steps + 1):
+            ctx.check()
+            images = torch.sigmoid(2 * w)  # which is (tanh w + 1) / 2
+            logits, gradient = input_gradient(model, images, goal.classes, ctx, shortfall)
+            succeeded = self._succeeds(logits, goal)
+            closest.offer(images, succeeded)
+            ever |= succeeded
+            gradient = gradient.add(images - x, alpha=2).mul_(2 * images * (1 - images))
+            mean.lerp_(gradient, 0.1)
+            square.lerp_(gradient.square_(), 0.001)
+            w.addcdiv_(mean, (square / (1 - 0.999**step)).sqrt_().add_(1e-8), value=-self.rate / (1 - 0.9**step))
+        return ever
+
+    def _succeeds(self, logits: Tensor, goal: Goal) -> Tensor:
+        return goal.lead(logits) > self.confidence + tolerance(logits)

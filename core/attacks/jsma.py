@@ -1,0 +1,53 @@
+"""The Jacobian-based saliency map attack."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from faultlens.core.attacks.minimal import Minimal
+from faultlens.core.base.method import option
+from faultlens.core.engine.classifier import Classifier
+from faultlens.core.engine.context import Context
+from faultlens.core.engine.goal import Goal
+from faultlens.core.engine.registry import register
+from faultlens.core.engine.threat import Threat
+
+
+@register
+class JSMA(Minimal):
+    """Turns up two pixel values at a time until the runner-up class, or a target, wins. Few pixels, big changes.
+
+    On probabilities the other classes' gradients sum to minus the target's, so the best pair is simply the two
+    largest entries of one gradient: no Jacobian and no search over pairs.
+    """
+
+    name, title, paper = "jsma", "JSMA", "Papernot et al., The Limitations of Deep Learning in Adversarial Settings"
+    gamma: float = option(0.1, low=0, high=1, help="The largest share of pixel values to change.")
+    theta: float = option(1.0, low=0.001, high=1, help="How far each is turned up.")
+
+    @property
+    def own_threat(self) -> Threat:
+        return Threat("l0", self.gamma)
+
+    def passes(self, shape: tuple[int, ...]) -> float:
+        return self.gamma * math.prod(shape) / 2
+
+    def perturb(self, model: Classifier, x: Tensor, y: Tensor, threat: Threat, ctx: Context) -> Tensor:
+        goal = self.goal(model, y, ctx)
+        if not goal.towards:
+            goal = Goal(model.verdict(x).scatter(1, y[:, None], -torch.inf).argmax(1), towards=True)
+        result, active, free = x.clone(), torch.arange(len(x), device=x.device), x.flatten(1) < 1
+        for _ in range(self.own_threat.most_values(x) // 2):
+            ctx.check()
+            images = result[active]
+            logits, gradient = goal[active].gradient(model, images, ctx)
+            gain, pair = gradient.flatten(1).masked_fill(~free[active], -torch.inf).topk(2)
+            going = (~goal[active].met(logits) & (gain.sum(1) > 0)).nonzero()[:, 0]
+            if len(going) == 0:
+                break
+            active, pair, images = active[going], pair[going], images[going]
+            raised = images.flatten(1).scatter_add(1, pair, torch.full_like(gain[going], self.theta)).view(images.shape)
+            result[active] = raised.clamp(0, 1) if threat.norm == "l0" else threat.project(raised, x[active])
+            free[active] = free[active].scatter(1, pair, False)
+        return result

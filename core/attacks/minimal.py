@@ -1,0 +1,42 @@
+"""What the attacks that seek the smallest change share."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from faultlens.core.base.method import option
+from faultlens.core.engine.classifier import Classifier
+from faultlens.core.engine.context import Context
+from faultlens.core.engine.goal import Goal
+from faultlens.core.engine.kinds import Attack
+from faultlens.core.engine.threat import Threat, per_image
+
+
+@dataclass(frozen=True, kw_only=True)
+class Minimal(Attack):
+    spread: bool = option(False, help="Aim each image at a wrong class drawn for it, much as DRTest does.")
+
+    @property
+    def own_threat(self) -> Threat:
+        return Threat("none", 0.0)
+
+    def goal(self, model: Classifier, y: Tensor, ctx: Context) -> Goal:
+        if not self.spread or self.target is not None:
+            return super().goal(model, y, ctx)
+        classes = len(model.info.classes)
+        return Goal((y + 1 + (ctx.noise(torch.rand, (len(y),), "target") * (classes - 1)).long()) % classes, True)
+
+
+class Closest:
+    """Keeps each image's closest success in L2. Until there is one, that is the image itself: nothing found."""
+
+    def __init__(self, x: Tensor) -> None:
+        self.seeds, self.images = x, x.clone()
+        self.squared = torch.full((len(x),), torch.inf, device=x.device)
+
+    def offer(self, images: Tensor, succeeded: Tensor) -> None:
+        squared = (images - self.seeds).flatten(1).square().sum(1)
+        better = succeeded & (squared < self.squared)
+        self.squared = torch.where(better, squared, self.squared)
+        self.images = torch.where(per_image(better), images, self.images)

@@ -1,0 +1,88 @@
+"""An attack on gradients estimated from queries."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from faultlens.core.base.method import option
+from faultlens.core.engine.classifier import Classifier
+from faultlens.core.engine.context import Context
+from faultlens.core.engine.goal import Goal
+from faultlens.core.engine.kinds import Attack
+from faultlens.core.engine.registry import register
+from faultlens.core.engine.threat import Threat, per_image
+
+_RIVALS, _LEAST_PROBE = 9, 8 / 255
+
+
+@register
+class Secant(Attack):
+    """Measures slopes by querying, with steps too large for rounding to hide, within a fixed budget.
+
+    It is for models that give no gradients. Each cell of a grid is moved up and down, and the change in the logits
+    stands in for the gradient. It is exact on a linear model with at most `cells` values.
+    """
+
+    name, title = "secant", "Secant"
+    steps: int = option(3, low=1, help="Rounds of measuring and stepping.")
+    cells: int = option(1024, low=1, help="The most cells to cut an image into. Each takes two queries a round.")
+
+    def passes(self, shape: tuple[int, ...]) -> float:
+        return self.steps * min(self.cells, math.prod(shape)) * 0.9
+
+    def perturb(self, model: Classifier, x: Tensor, y: Tensor, threat: Threat, ctx: Context) -> Tensor:
+        goal, cell = self.goal(model, y, ctx), self._grid(x)
+        logits = model.verdict(x)
+        others = logits.scatter(1, y[:, None], -torch.inf).topk(min(_RIVALS, logits.shape[1] - 1)).indices
+        rivals = goal.classes[:, None] if goal.towards else others
+        best, lead, left = x.clone(), goal.lead(logits), torch.arange(len(x), device=x.device)
+        for step in range(self.steps):
+            slopes = _slopes(model, best[left], cell, torch.cat([y[:, None], rivals], 1)[left], threat, ctx)
+            best[left], lead[left] = _best_step(
+                model, best[left], lead[left], x[left], slopes, cell, goal[left], step, threat
+            )
+            if len(left := left[~goal[left].met(model.verdict(best[left]))]) == 0:
+                break
+        return best
+
+    def _grid(self, x: Tensor) -> Tensor:
+        """Return the number of the cell that each value [C, H, W] is in."""
+        channels, height, width = x.shape[1:]
+        scale = min(1.0, math.sqrt(self.cells / (channels * height * width)))
+        rows, columns = max(1, int(height * scale)), max(1, int(width * scale))
+        c, h, w = (torch.arange(size, device=x.device) for size in (channels, height, width))
+        return (c[:, None, None] * rows + (h * rows // height)[:, None]) * columns + w * columns // width
+
+
+def _slopes(model: Classifier, x: Tensor, cell: Tensor, classes: Tensor, threat: Threat, ctx: Context) -> Tensor:
+    """Return [N, rivals, cells]: what raising each cell adds to each rival's lead over the first of `classes`."""
+    probe = max(_LEAST_PROBE, threat.eps if threat.norm == "linf" else 0.0)
+    count, found = int(cell.max()) + 1, []
+    for pairs in torch.arange(len(x) * count, device=x.device).split(ctx.batch_size):
+        ctx.check()
+        image, inside = pairs // count, cell == per_image(pairs % count)
+        up, down = ((x[image] + sign * probe * inside).clamp(0, 1) for sign in (1, -1))
+        rise = (model.verdict(up) - model.verdict(down)).gather(1, classes[image])
+        found.append((rise[:, 1:] - rise[:, :1]) / (up - down).flatten(1).sum(1, keepdim=True))
+    return torch.cat(found).view(len(x), count, -1).transpose(1, 2).nan_to_num(0, 0, 0)
+
+
+def _best_step(
+    model: Classifier,
+    start: Tensor,
+    lead: Tensor,
+    x: Tensor,
+    slopes: Tensor,
+    cell: Tensor,
+    goal: Goal,
+    step: int,
+    threat: Threat,
+) -> tuple[Tensor, Tensor]:
+    best = start
+    for slope in slopes.unbind(1):
+        for length in (2.0, 0.5 / (step + 1)):
+            tried = threat.step(start, slope[:, cell], length * threat.eps, around=x)
+            found = goal.lead(model.verdict(tried))
+            best, lead = torch.where(per_image(found > lead), tried, best), torch.fmax(found, lead)
+    return best, lead

@@ -1,0 +1,1 @@
+"""Coverage criteria: how much of a model's inner behaviour a set of images has brought out."""

@@ -1,0 +1,60 @@
+"""DeepGauge's criteria that compare a neuron with its range on the training images."""
+
+import torch
+from torch import Tensor
+
+from faultlens.core.base.method import option
+from faultlens.core.coverage.criterion import NONE, Criterion
+from faultlens.core.coverage.profile import Profile
+from faultlens.core.engine.activations import Trace
+from faultlens.core.engine.registry import register
+
+_PAPER = "Ma et al., DeepGauge"
+
+
+def _outside(trace: Trace, profile: Profile | None) -> tuple[Tensor, Tensor]:
+    assert profile is not None
+    return trace.values < profile.low - profile.slack, trace.values > profile.high + profile.slack
+
+
+@register
+class KMNC(Criterion):
+    """The share of sections hit, when each neuron's training range is cut into equal sections."""
+
+    name, title, paper, needs_profile = "kmnc", "KMNC", _PAPER, True
+    sections: int = option(10, low=1, high=10_000, help="Sections per neuron: the papers' k.")
+
+    @property
+    def cells(self) -> int:
+        return self.sections
+
+    def hits(self, trace: Trace, profile: Profile | None) -> Tensor:
+        assert profile is not None
+        below, above = _outside(trace, profile)
+        place = (self.sections * (trace.values - profile.low) / (profile.high - profile.low)).nan_to_num(0, 0, 0)
+        return place.clamp(0, self.sections - 1).long().masked_fill(below | above | trace.values.isnan(), NONE)
+
+
+@register
+class NBC(Criterion):
+    """The share of the ends of neurons' training ranges that some image goes beyond."""
+
+    name, title, paper, needs_profile = "nbc", "NBC", _PAPER, True
+
+    @property
+    def cells(self) -> int:
+        return 2
+
+    def hits(self, trace: Trace, profile: Profile | None) -> Tensor:
+        below, above = _outside(trace, profile)
+        return torch.where(below | above, above.long(), NONE)
+
+
+@register
+class SNAC(Criterion):
+    """The share of neurons that some image drives above their training range."""
+
+    name, title, paper, needs_profile = "snac", "SNAC", _PAPER, True
+
+    def hits(self, trace: Trace, profile: Profile | None) -> Tensor:
+        return _outside(trace, profile)[1]

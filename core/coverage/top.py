@@ -1,0 +1,71 @@
+"""DeepGauge's criteria on the most active neurons of each layer."""
+
+import hashlib
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from faultlens.core.base.method import option
+from faultlens.core.coverage.criterion import Criterion, Tracker
+from faultlens.core.coverage.profile import Profile
+from faultlens.core.engine.activations import Trace
+from faultlens.core.engine.registry import register
+
+
+@dataclass(frozen=True, kw_only=True)
+class Top(Criterion):
+    top: int = option(2, low=1, high=100, help="How many neurons of a layer count as its top: the papers' k.")
+
+    def hits(self, trace: Trace, profile: Profile | None = None) -> Tensor:
+        chosen = []
+        for values in trace.layers:
+            among = torch.zeros_like(values, dtype=torch.bool)
+            for _ in range(min(self.top, values.shape[1])):  # unlike topk, argmax breaks ties by index
+                among.scatter_(1, values.masked_fill(among, -torch.inf).argmax(1, keepdim=True), True)
+            chosen.append(among)
+        return torch.cat(chosen, 1)
+
+
+@register
+class TKNC(Top):
+    """The share of neurons that were ever among the most active of their layer."""
+
+    name, title, paper = "tknc", "TKNC", "Ma et al., DeepGauge"
+
+
+@register
+class TKNP(Top):
+    """The number of different patterns of most active neurons. It is a count, not a share."""
+
+    name, title, paper, per_neuron = "tknp", "TKNP", "Ma et al., DeepGauge", False
+
+    def tracker(self) -> Tracker:
+        return _Patterns()
+
+
+class _Patterns(Tracker):
+    def __init__(self) -> None:
+        self._known: set[bytes] = set()
+
+    def add(self, hits: Tensor) -> Tensor:
+        new = []
+        for pattern in _digests(hits):
+            new.append(pattern not in self._known)
+            self._known.add(pattern)
+        return torch.tensor(new, dtype=torch.long, device=hits.device)
+
+    def gain(self, hits: Tensor) -> Tensor:
+        return torch.tensor([one not in self._known for one in _digests(hits)], dtype=torch.long, device=hits.device)
+
+    @property
+    def scale(self) -> float:
+        return 1
+
+    def value(self) -> int:
+        return len(self._known)
+
+
+def _digests(hits: Tensor) -> list[bytes]:
+    return [hashlib.blake2b(row.tobytes(), digest_size=12).digest() for row in np.packbits(hits.cpu().numpy(), axis=1)]

@@ -1,0 +1,46 @@
+"""What a pass through a model costs, for estimates and for sizing samples."""
+
+import time
+
+import torch
+from torch import Tensor
+from torch.utils.flop_counter import FlopCounterMode
+
+from faultlens.core.engine.classifier import Classifier
+from faultlens.core.engine.context import Context
+from faultlens.core.engine.losses import input_gradient
+
+
+def operations(model: Classifier, x: Tensor) -> int:
+    """Return the floating-point operations of one image's forward pass. Unlike a time, it is the same anywhere."""
+    with FlopCounterMode(display=False) as counter:
+        model.verdict(x[:1])
+    return counter.get_total_flops()
+
+
+def seconds_per_pass(model: Classifier, x: Tensor) -> float:
+    """Time a forward and backward pass of the batch `x`, per image."""
+    times, y = list[float](), torch.zeros(len(x), dtype=torch.long, device=x.device)
+    while len(times) < 3 and sum(times) < 1:
+        start = time.perf_counter()
+        float(input_gradient(model, x, y, Context())[1].sum())  # reading the result waits for the device
+        times.append(time.perf_counter() - start)
+    return min(times) / len(x)
+
+
+def bytes_per_image(model: Classifier, x: Tensor) -> int:
+    """Return about the memory that one image takes during a gradient step."""
+    held = {}
+
+    def note(tensor: Tensor) -> Tensor:
+        held[id(tensor)] = tensor
+        return tensor
+
+    with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        model(x[:1].clone().requires_grad_())
+    activations = sum(tensor.nbytes for tensor in held.values() if tensor.requires_grad)
+    return 2 * activations + 16 * x[0].nbytes  # their gradients too, and an attack's working copies
+
+
+def weight_bytes(model: Classifier) -> int:
+    return sum(weight.nbytes for weight in model.parameters())

@@ -1,0 +1,33 @@
+"""What an attack is after: any wrong class, or a given one."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from faultlens.core.engine.context import Context
+from faultlens.core.engine.losses import Model, input_gradient, log_odds, margin, tolerance
+
+
+@dataclass(frozen=True)
+class Goal:
+    classes: Tensor  # [N]: the true classes to leave, or the targets to reach
+    towards: bool = False
+
+    def __getitem__(self, rows: Tensor) -> "Goal":
+        return Goal(self.classes[rows], self.towards)
+
+    def loss(self, logits: Tensor) -> Tensor:
+        """Return what to raise [N]."""
+        return -log_odds(logits, self.classes) if self.towards else log_odds(logits, self.classes)
+
+    def lead(self, logits: Tensor) -> Tensor:
+        """Return by how much of a logit the goal is met [N]; negative where it is not."""
+        return -margin(logits, self.classes) if self.towards else margin(logits, self.classes)
+
+    def met(self, logits: Tensor) -> Tensor:
+        """Say where the goal is met by more than another batch size, layout or device could change."""
+        return self.lead(logits) > tolerance(logits)
+
+    def gradient(self, model: Model, x: Tensor, ctx: Context) -> tuple[Tensor, Tensor]:
+        """Return the logits at `x`, and the gradient of the loss."""
+        return input_gradient(model, x, self.classes, ctx, lambda logits, _: self.loss(logits))

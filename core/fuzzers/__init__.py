@@ -1,0 +1,1 @@
+"""Fuzzers: searches that keep mutating the images that look promising."""

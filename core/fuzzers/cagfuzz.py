@@ -1,0 +1,202 @@
+"""CAGFuzz."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from importlib.resources import files
+
+import torch
+import torch.nn.functional as F
+from safetensors.torch import load
+from torch import Tensor
+
+from faultlens.core.base.errors import UserError
+from faultlens.core.base.method import option
+from faultlens.core.coverage.nc import NC
+from faultlens.core.engine.activations import Recorder
+from faultlens.core.engine.classifier import Classifier
+from faultlens.core.engine.context import Context
+from faultlens.core.engine.registry import register
+from faultlens.core.engine.samples import Batch
+from faultlens.core.engine.threat import LEVELS, Threat
+from faultlens.core.fuzzers.fuzzer import Campaign, Fuzzer, Mutants
+from faultlens.core.models import zoo
+from faultlens.core.models.cyclegan import CycleGAN
+from faultlens.core.store.run import WEIGHTS_FILE
+from faultlens.core.store.workspace import is_run_id
+
+_USUAL_FEATURES = "timm:resnet18.a1_in1k"
+_LEAST_SIDE, _DRAWS, _BINS = 64, 3, 50
+
+
+@dataclass
+class _Entry:
+    image: Tensor
+    features: Tensor
+    active: int  # neurons
+    joined: int  # at this iteration
+    trips: int = 0
+    draws: int = 0
+
+
+class _Campaign(Campaign):
+    gan: CycleGAN
+    features: Callable[[Tensor], Tensor]
+    features_name: str
+    similarities: Tensor  # a histogram over [0, 1]
+
+
+@register
+class CAGFuzz(Fuzzer):
+    """Mutates by a CycleGAN's round trip, drops mutants whose meaning drifts, and builds on those that wake neurons.
+
+    The paper's generator is deterministic, so noise is added half-way. An entry retires after three draws, and the
+    similarity test applies to the seed as well as the parent.
+    """
+
+    name, title, paper = "cagfuzz", "CAGFuzz", "Zhang et al., CAGFuzz, algorithm 1"
+    usual_iterations, seeds_at_once = 2, 0.0625
+    generator: str | None = option(
+        None, help="A run of `train --model cyclegan`, or fashion-mnist, mnist or cifar10. Auto suits the data."
+    )
+    features: str | None = option(
+        None, help="The model whose last hidden layer judges meaning, as --model takes it, or vgg19. Auto: a ResNet-18."
+    )
+    feature_layer: str = option(
+        "hidden", choices=("hidden", "output"), help="Take its last hidden layer, or its output."
+    )
+    similarity: float = option(0.9, low=-1, high=1, help="Drop mutants whose features are no more similar than this.")
+    mutants: int = option(20, low=1, high=200, help="Mutants of each drawn entry.")
+    keep: int = option(5, low=1, help="How many of the most similar to test.")
+    noise: float = option(0.05, low=0, help="The noise added half-way through the round trip.")
+
+    @property
+    def own_threat(self) -> Threat:
+        return Threat("none", 0.0)
+
+    def passes(self, shape: tuple[int, ...]) -> float:
+        return 30 * self.mutants * (self.iterations or self.usual_iterations)
+
+    def start(self, model: Classifier, x: Tensor, threat: Threat, ctx: Context) -> Campaign:
+        campaign = _Campaign(model, NC(mode="scale_first", threshold=0.1), x, threat, ctx)
+        campaign.gan = self._generator(x.shape[1], ctx).to(ctx.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        judge = self._judge(model, ctx)
+        campaign.features, campaign.features_name = self._extractor(judge, x, ctx), judge.info.name
+        campaign.similarities = torch.zeros(_BINS, dtype=torch.long, device=ctx.device)
+        return campaign
+
+    def fuzz(self, campaign: Campaign, seeds: Batch, ctx: Context) -> Iterator[list[Mutants]]:
+        assert isinstance(campaign, _Campaign)
+        rng, meaning = ctx.rng("pool"), campaign.features(seeds.x)
+        counts = campaign.observe(seeds.x, ctx)[1].sum(1).tolist()
+        pools = [[_Entry(*entry, joined=0)] for entry in zip(seeds.x, meaning, counts, strict=True)]
+        time, keep = 0, min(self.keep, self.mutants)
+        while active := [row for row, pool in enumerate(pools) if pool]:
+            time += 1
+            parents, rows = [_draw(pools[row], rng) for row in active], torch.tensor(active, device=ctx.device)
+            x = campaign.gan.round_trips(
+                torch.stack([parent.image for parent in parents]), self.mutants, self.noise, rng
+            )
+            x = campaign.confine(
+                (x.flatten(0, 1) * LEVELS).round() / LEVELS, seeds.x[rows.repeat_interleave(self.mutants)]
+            )
+            features = campaign.features(x).view(len(rows), self.mutants, -1)
+            to_parent = (features * torch.stack([parent.features for parent in parents])[:, None]).sum(2)
+            to_seed = (features * meaning[rows, None]).sum(2)
+            self._record(campaign, torch.minimum(to_parent, to_seed), ctx)
+            alike, best = to_parent.masked_fill(to_seed <= self.similarity, -1).topk(keep)
+            places = (best + self.mutants * torch.arange(len(rows), device=ctx.device)[:, None]).flatten()
+            x, features, valid = x[places], features.flatten(0, 1)[places], alike.flatten() > self.similarity
+            rows = rows.repeat_interleave(keep)
+            predictions, hits = campaign.observe(x, ctx)
+            campaign.tracker.add(hits & valid[:, None])
+            coins = (torch.rand(len(x), generator=rng) < 0.5).tolist()
+            for place, (count, passed) in enumerate(zip(hits.sum(1).tolist(), valid.tolist(), strict=True)):
+                parent = parents[place // keep]
+                if passed and (count > parent.active if self.guided else coins[place]):
+                    pools[active[place // keep]].append(
+                        _Entry(x[place], features[place], count, time, parent.trips + 1)
+                    )
+            chains = [("round trip",) * (parent.trips + 1) for parent in parents for _ in range(keep)]
+            yield [Mutants(rows, x, valid & (predictions != seeds.y[rows]), chains.__getitem__)]
+
+    def _record(self, campaign: _Campaign, similarities: Tensor, ctx: Context) -> None:
+        campaign.similarities += (similarities.flatten() * _BINS).long().clamp(0, _BINS - 1).bincount(minlength=_BINS)
+        about = {"threshold": self.similarity, "features": campaign.features_name}
+        counts = enumerate(campaign.similarities.tolist())
+        ctx.record(
+            "similarity", *({"similarity": (n + 0.5) / _BINS, "mutants": c, **about} for n, c in counts), anew=True
+        )
+
+    def _generator(self, channels: int, ctx: Context) -> CycleGAN:
+        family = ctx.supplies.data.family if ctx.supplies else None
+        name = self.generator or (
+            family if family in zoo.generators() else "cifar10" if channels == 3 else "fashion-mnist"
+        )
+        if ctx.supplies and is_run_id(name):
+            run = ctx.supplies.workspace.find(name)
+            if run.request.model != "cyclegan" or run.status != "done":
+                raise UserError(f"Run {name} is not a finished run of `faultlens train --model cyclegan`.")
+            weights = load((run.folder / WEIGHTS_FILE).read_bytes())
+        elif name in zoo.generators():
+            weights = load((files("faultlens.assets") / "weights" / zoo.generators()[name]["file"]).read_bytes())
+        else:
+            raise UserError(f"generator must be a run's id, or one of {', '.join(zoo.generators())}, not {name!r}.")
+        if weights["there.down.0.0.weight"].shape[1] != channels:
+            raise UserError(
+                f"The generator {name} is not for images with {channels} channels. Train one for this data."
+            )
+        ctx.warn(
+            f"CAGFuzz used the generator trained on {name}. For this data's own: `faultlens train --model cyclegan`.",
+            when=self.generator is None and name != family,
+        )
+        gan = CycleGAN(channels)
+        gan.load_state_dict(weights)
+        return gan.requires_grad_(False)
+
+    def _judge(self, model: Classifier, ctx: Context) -> Classifier:
+        """Return the model that judges meaning. The one under test would filter out its own failures."""
+        if ctx.supplies is None:
+            raise UserError("CAGFuzz needs a second model, to judge meaning. Run it through `generate`.")
+        if self.features:
+            name = "torchvision:vgg19" if self.features == "vgg19" else self.features
+            return ctx.supplies.other_model(name, any_size=True)
+        home = ctx.supplies.data.family if ctx.supplies.data.family in ("mnist", "fashion-mnist") else "fashion-mnist"
+        stand_ins = ["resnet20@cifar10"] * (model.info.shape[0] == 3) + [f"lenet4@{home}", f"lenet5@{home}"]
+        cause = "is the model under test"
+        for name in (_USUAL_FEATURES, *stand_ins):
+            try:
+                judge = ctx.supplies.other_model(name, any_size=True)
+            except UserError:
+                cause = "needs timm and, once, a network"
+                continue
+            if judge.weights_hash() != model.weights_hash():
+                ctx.warn(f"CAGFuzz judged meaning with {name}: {_USUAL_FEATURES} {cause}.", name != _USUAL_FEATURES)
+                return judge
+        raise UserError("CAGFuzz found no model to judge meaning. Give one as --set features=NAME.")
+
+    def _extractor(self, judge: Classifier, example: Tensor, ctx: Context) -> Callable[[Tensor], Tensor]:
+        channels, *size = judge.info.shape
+        if judge.info.source == _USUAL_FEATURES:  # it pools over any size, and small images gain little from 224
+            size = [min(size[0], max(_LEAST_SIDE, side)) for side in example.shape[2:]]
+
+        def fitted(x: Tensor) -> Tensor:
+            x = x if x.shape[1] == channels else x.mean(1, keepdim=True).expand(-1, channels, -1, -1)
+            return x if list(x.shape[2:]) == size else F.interpolate(x, size, mode="bilinear")
+
+        recorder = Recorder(judge, fitted(example))
+
+        @torch.no_grad()
+        def features(x: Tensor) -> Tensor:
+            traces = (recorder(fitted(part)) for part in x.split(min(32, ctx.batch_size)))
+            parts = [trace.logits if self.feature_layer == "output" else trace.layers[trace.hidden] for trace in traces]
+            return F.normalize(torch.cat(parts))
+
+        return features
+
+
+def _draw(pool: list[_Entry], rng: torch.Generator) -> _Entry:
+    """Draw an entry, favouring the newer ones."""
+    weights = torch.tensor([float(entry.joined) for entry in pool]).softmax(0)
+    place = int(torch.multinomial(weights, 1, generator=rng))
+    pool[place].draws += 1
+    return pool.pop(place) if pool[place].draws == _DRAWS else pool[place]

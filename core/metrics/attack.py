@@ -1,0 +1,61 @@
+"""DEEPSEC's measures of an attack's successes, as CovTesting and DRTest use them."""
+
+import io
+from collections.abc import Callable
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from PIL import Image, ImageFilter
+from torch import Tensor
+
+from faultlens.core.engine.classifier import Classifier, answers
+from faultlens.core.engine.threat import to_bytes, to_unit
+from faultlens.core.metrics.lp import distances
+from faultlens.core.metrics.ssim import ssim
+
+
+def attack_metrics(model: Classifier, x: Tensor, seeds: Tensor, y: Tensor) -> dict[str, Tensor]:
+    """Return each measure [N] of the failures `x`."""
+    p = model.verdict(x).softmax(1)
+    top, sizes = p.topk(2).values, distances(x, seeds)
+    return {
+        "acac": top[:, 0],
+        "actc": p.gather(1, y[:, None])[:, 0],
+        **{f"ald_{norm}": size for norm, size in sizes.items()},
+        "ald_l2_relative": sizes["l2"] / seeds.flatten(1).norm(dim=1),
+        "ald_linf_relative": sizes["linf"] / seeds.flatten(1).amax(1),
+        "ass": ssim(x, seeds),
+        "psd": psd(x, seeds),
+        "psd_inverse": psd(x, seeds, inverse=True),
+        "nte": top[:, 0] - top[:, 1],
+        "rgb": (answers(model.verdict(_through(_blurred, x))) != y).float(),
+        "ric": (answers(model.verdict(_through(_compressed, x))) != y).float(),
+    }
+
+
+def psd(x: Tensor, seeds: Tensor, *, inverse: bool = False) -> Tensor:
+    """Return the change, weighted by how flat the seed is around each value: by 1 - s, or by the paper's 1 / s."""
+    padded = F.pad(seeds, (1, 1, 1, 1), mode="reflect" if min(seeds.shape[2:]) > 1 else "replicate")
+    height, width = seeds.shape[2:]
+    gaps = [padded[:, :, i : i + height, j : j + width] - seeds for i in range(3) for j in range(3)]
+    mean, square = sum(gaps) / 9, sum(gap.square() for gap in gaps) / 9
+    spread = torch.as_tensor(square - mean * mean).clamp_min(0).sqrt()
+    return ((x - seeds).abs() * (1 / spread.clamp_min(1 / 255) if inverse else 1 - spread)).flatten(1).sum(1)
+
+
+def _blurred(image: Image.Image) -> Image.Image:
+    return image.filter(ImageFilter.GaussianBlur(0.5))
+
+
+def _compressed(image: Image.Image) -> Image.Image:
+    image.save(buffer := io.BytesIO(), "JPEG", quality=90)
+    return Image.open(buffer)
+
+
+def _through(change: Callable[[Image.Image], Image.Image], x: Tensor) -> Tensor:
+    pixels = to_bytes(x).cpu()
+    colour = x.shape[1] == 3
+    planes = pixels.permute(0, 2, 3, 1) if colour else pixels.flatten(0, 1)
+    changed = torch.from_numpy(np.stack([np.asarray(change(Image.fromarray(plane))) for plane in planes.numpy()]))
+    return to_unit((changed.permute(0, 3, 1, 2) if colour else changed.view(x.shape)).contiguous().to(x.device))

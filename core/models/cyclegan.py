@@ -1,0 +1,70 @@
+"""CAGFuzz's CycleGAN, at the images' own size and with three levels. Its images run from -1 to 1."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+_FILTERS = (32, 64, 128)
+
+
+def _down(inputs: int, outputs: int, norm: bool = True) -> nn.Sequential:
+    after = nn.GroupNorm(outputs, outputs) if norm else nn.Identity()  # instance norm, in its faster form
+    return nn.Sequential(nn.Conv2d(inputs, outputs, 4, 2, 1), nn.LeakyReLU(0.2), after)
+
+
+def _up(inputs: int, outputs: int) -> nn.Sequential:
+    return nn.Sequential(nn.Upsample(scale_factor=2), nn.ZeroPad2d((1, 2, 1, 2)), nn.Conv2d(inputs, outputs, 4))
+
+
+class UNet(nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        small, middle, large = _FILTERS
+        self.down = nn.ModuleList([_down(channels, small), _down(small, middle), _down(middle, large)])
+        self.up = nn.ModuleList(
+            nn.Sequential(*_up(inputs, outputs), nn.ReLU(), nn.GroupNorm(outputs, outputs))
+            for inputs, outputs in ((large, middle), (2 * middle, small))
+        )
+        self.out = nn.Sequential(*_up(2 * small, channels), nn.Tanh())
+
+    def forward(self, x: Tensor) -> Tensor:
+        skips = []
+        for layer in self.down:
+            skips.append(x := layer(x))
+        for layer, skip in zip(self.up, skips[-2::-1], strict=True):
+            x = torch.cat([layer(x), skip], 1)
+        images: Tensor = self.out(x)
+        return images
+
+
+def discriminator(channels: int) -> nn.Module:
+    """Return a network that scores each patch of an image."""
+    layers = _down(channels, 64, norm=False), _down(64, 128), _down(128, 256)
+    return nn.Sequential(*layers, nn.ZeroPad2d((1, 2, 1, 2)), nn.Conv2d(256, 1, 4))
+
+
+def padded(x: Tensor) -> Tensor:
+    """Return images in [0, 1] as the networks take them: from -1 to 1, with sides that are multiples of 8."""
+    down, across = (max(-side % 8, 16 - side) for side in x.shape[2:])
+    return F.pad(2 * x - 1, (0, across, 0, down), mode="replicate").contiguous(memory_format=torch.channels_last)
+
+
+class CycleGAN(nn.Module):
+    """The two generators: `there` from one half of the training images to the other, and `back`."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.channels, self.there, self.back = channels, UNet(channels), UNet(channels)
+
+    @torch.no_grad()
+    def round_trips(self, x: Tensor, count: int, noise: float, rng: torch.Generator) -> Tensor:
+        """Return `count` mutants [N, count, C, H, W] of each image: there and back, or back and there, with noise."""
+        images, trips = padded(x), []
+        reverse = (torch.rand(len(x), count, generator=rng) < 0.5).to(x.device)
+        for first, second, chosen in ((self.there, self.back, ~reverse), (self.back, self.there, reverse)):
+            halfway = first(images)[chosen.nonzero()[:, 0]]
+            noisy = halfway + noise * torch.randn(halfway.shape, generator=rng).to(x.device)
+            trips.append(second(noisy) if len(noisy) else noisy)
+        mutants = images.new_empty(len(x), count, *images.shape[1:])
+        mutants[~reverse], mutants[reverse] = trips
+        return (mutants[..., : x.shape[2], : x.shape[3]] + 1) / 2

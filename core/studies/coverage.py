@@ -1,0 +1,189 @@
+"""`faultlens coverage`."""
+
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from faultlens.core.base.errors import BudgetSpent, UserError
+from faultlens.core.base.method import option
+from faultlens.core.coverage.criterion import Criterion, Tracker
+from faultlens.core.coverage.meter import Meter
+from faultlens.core.coverage.nc import NC
+from faultlens.core.coverage.profile import TRACES
+from faultlens.core.coverage.ranges import KMNC, NBC, SNAC
+from faultlens.core.coverage.surprise import DSC, LSC, Buckets, SurpriseCoverage
+from faultlens.core.coverage.top import TKNC, TKNP
+from faultlens.core.engine import driver, registry
+from faultlens.core.engine.context import Context
+from faultlens.core.engine.registry import register
+from faultlens.core.engine.samples import Samples
+from faultlens.core.reports.sentences import method_title
+from faultlens.core.store.writer import RunWriter
+from faultlens.core.studies.casework import for_training
+from faultlens.core.studies.inputs import Inputs
+from faultlens.core.studies.neuron_map import NeuronMap
+from faultlens.core.studies.probes import probe
+from faultlens.core.studies.study import Study, Summary
+
+EVERY_CRITERION = (NC(), KMNC(), NBC(), SNAC(), TKNC(), TKNP(), LSC(), DSC())
+NEURON = "A neuron is a unit of a dense layer, or a channel's mean over positions or tokens."
+_POINTS = 60  # on a growth curve
+
+
+@register
+class Coverage(Study):
+    """How much of the model's inner behaviour do these images bring out?"""
+
+    name, title = "coverage", "Coverage"
+    criteria: tuple[Criterion, ...] = option(EVERY_CRITERION, help="The criteria to measure.")
+    layers: tuple[str, ...] | None = option(
+        None,
+        help="Kinds of layer, or names with *. Auto: activation, pooling and output. Surprise takes the last hidden.",
+    )
+    traces: int = option(TRACES, low=2, help="Training images that surprise is measured against.")
+    more_cases: tuple[str, ...] | None = option(None, help="The ids of further runs whose cases to add.")
+
+    def prepare(self, inputs: Inputs) -> None:
+        _ = inputs.model, inputs.samples, inputs.reference, self._sources(inputs)
+        needing = [criterion.title for criterion in self.criteria if criterion.needs_profile]
+        if needing and inputs.reference is None and not self._takes_all:
+            raise UserError(
+                f"{needing[0]} needs the model's training images, and this data has none. Give --reference."
+            )
+
+    def passes(self, inputs: Inputs, ctx: Context) -> float:
+        return 0.6 * (sum(map(len, self._sources(inputs).values())) + len(inputs.reference or ()))
+
+    def run(self, inputs: Inputs, ctx: Context, out: RunWriter) -> Summary:
+        model, samples, sources = inputs.model, inputs.samples, self._sources(inputs)
+        criteria = [one for one in self.criteria if inputs.reference is not None or not one.needs_profile]
+        if left_out := [criterion.title for criterion in self.criteria if criterion not in criteria]:
+            ctx.warn(
+                f"{', '.join(left_out)} were not measured: they need the training images. Give them as --reference."
+            )
+        profiling = ctx.phase(0, 0.5, "Profiling the training images")
+        meter = Meter(model, criteria, samples.first(ctx.device), profiling, layers=self.layers, traces=self.traces)
+        layers, together = meter.recorder.layers, meter.trackers()
+        ctx.warn(
+            "No inner layer could be seen, as in TorchScript. Only the outputs count.", len(meter.recorder.offered) == 2
+        )
+        nc = next((criterion for criterion in criteria if isinstance(criterion, NC)), NC())
+        neurons, work = NeuronMap(layers, nc, ctx.device), ctx.phase(0.5, 1).within(inputs.request.seconds)
+        by_source, scores, seen = {}, [], 0
+        for number, (source, images) in enumerate(sources.items()):
+            own = work.phase(number / len(sources), (number + 1) / len(sources), f"Measuring {source}")
+            by_source[source], table = _sweep(meter, source, images, together, None if number else neurons, own)
+            scores.append(table)
+            seen += len(table)
+        if len(scores[0]) == 0:
+            raise UserError("The time budget ended before the first image was measured. Give more --seconds.")
+        neurons.write(samples, out)
+        out.table("layers", _by_layer(meter, together))
+        untested = sum(map(len, sources.values())) - seen
+        ctx.warn(f"This result is partial: {untested:,} images were left unmeasured.", untested > 0)
+        few = samples.split(ctx.batch_size, ctx.rng("probe"))[0]
+        probe(model, few, driver.accuracy(model, few, ctx.quiet()), ctx)
+        return {
+            "neurons": meter.recorder.neurons,
+            "coverage": {name: tracker.value() for name, tracker in together.items()},
+            "by_source": by_source,
+            "images": seen,
+            "untested": untested,
+            "neuron": NEURON,
+            "classes": model.info.classes,
+            "layers": [vars(layer) for layer in layers],
+            "settings": {criterion.name: registry.options_of(criterion) for criterion in criteria},
+            "surprise": _surprise(meter, pd.concat(scores), ctx, out),
+        }
+
+    @property
+    def _takes_all(self) -> bool:
+        return [one.name for one in self.criteria] == [one.name for one in EVERY_CRITERION]
+
+    def _sources(self, inputs: Inputs) -> dict[str, Samples]:
+        sources = {"clean": inputs.samples}
+        for name in dict.fromkeys(filter(None, (inputs.request.cases, *(self.more_cases or ())))):
+            cases = inputs.cases_of(name)
+            title = " + ".join(map(method_title, cases.table["method"].unique()[:3]))
+            sources[title if title not in sources else f"{title} ({len(sources)})"] = inputs.fitting(
+                for_training(cases), name
+            )
+        return sources
+
+
+def growth_rows(
+    gains: dict[str, list[torch.Tensor]], trackers: dict[str, Tracker], source: str
+) -> list[dict[str, Any]]:
+    """Return points of each criterion's curve, from the cells that each image added."""
+    rows = []
+    for name, parts in gains.items():
+        curve = torch.cat(parts).cumsum(0).cpu().numpy() * trackers[name].scale if parts else np.empty(0)
+        for count in np.unique(np.geomspace(1, max(1, len(curve)), _POINTS).round().astype(int))[: len(curve)]:
+            rows.append({"source": source, "criterion": name, "images": count, "value": float(curve[count - 1])})
+    return rows
+
+
+def _sweep(
+    meter: Meter, source: str, images: Samples, together: dict[str, Tracker], neurons: NeuronMap | None, ctx: Context
+) -> tuple[dict[str, float], pd.DataFrame]:
+    """Measure one source, alone and added to the others. Return its coverage, and a row of scores for each image."""
+    alone, gains = meter.trackers(), {name: list[torch.Tensor]() for name in together}
+    scorers = {
+        one.score: meter.markers[one.name] for one in meter.criteria.values() if isinstance(one, SurpriseCoverage)
+    }
+    scores: dict[str, list[Any]] = {name: [] for name in ("image", *scorers)}
+    with suppress(BudgetSpent):
+        # In a random order, or a folder sorted by class would give a staircase.
+        for batch, trace, hits in meter.stream(images, ctx, torch.randperm(len(images), generator=ctx.rng("order"))):
+            for name in together:
+                together[name].add(hits[name])
+                gains[name].append(alone[name].add(hits[name]))
+            if neurons:
+                neurons.add(trace, batch.places)
+            scores["image"] += batch.ids
+            for name, buckets in scorers.items():
+                assert isinstance(buckets, Buckets) and buckets.latest is not None
+                scores[name] += buckets.latest.tolist()
+    ctx.record("growth", *growth_rows(gains, alone, source))
+    return {name: tracker.value() for name, tracker in alone.items()}, pd.DataFrame(scores).assign(source=source)
+
+
+def _by_layer(meter: Meter, trackers: dict[str, Tracker]) -> pd.DataFrame:
+    layers = meter.recorder.layers
+    rows = [
+        (layer.name, layer.kind, layer.size, name, float(part.mean()))
+        for name, tracker in trackers.items()
+        if meter.criteria[name].per_neuron
+        for layer, part in zip(layers, tracker.by_neuron().cpu().split([one.size for one in layers]), strict=True)
+    ]
+    return pd.DataFrame(rows, columns=["layer", "kind", "neurons", "criterion", "value"])
+
+
+def _surprise(meter: Meter, scores: pd.DataFrame, ctx: Context, out: RunWriter) -> dict[str, Any]:
+    found = {}
+    for name, criterion in meter.criteria.items():
+        if isinstance(criterion, SurpriseCoverage) and isinstance(buckets := meter.markers[name], Buckets):
+            values = scores[criterion.score]
+            beyond, unscored = int(((values <= buckets.low) | (values > buckets.high)).sum()), int(values.isna().sum())
+            found[criterion.score] = {
+                "range": [buckets.low, buckets.high],
+                "out_of_range": beyond,
+                "unscored": unscored,
+                "dropped_neurons": getattr(buckets.scorer, "dropped", 0),
+            }
+            title = criterion.score.upper()
+            ctx.warn(
+                f"{unscored:,} images have no {title}: the reference has too few of their predicted class.",
+                unscored > 0,
+            )
+            ctx.warn(
+                f"{beyond:,} of {len(values):,} {title} scores lie outside the range of {criterion.title}, and fill no "
+                f"bucket. Try --set {name}.fit_range=true.",
+                when=beyond > len(values) / 10,
+            )
+    if found:
+        out.table("surprise", scores)
+    return found

@@ -1,0 +1,134 @@
+"""The worst case per image: each attack runs on the images that all before it left unbroken."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+
+import torch
+from torch import Tensor
+
+from faultlens.core.attacks.apgd import APGD
+from faultlens.core.attacks.pgd import PGD
+from faultlens.core.attacks.secant import Secant
+from faultlens.core.attacks.square import Square
+from faultlens.core.base.rates import Rate, rate
+from faultlens.core.engine import driver
+from faultlens.core.engine.classifier import Classifier
+from faultlens.core.engine.context import Context
+from faultlens.core.engine.kinds import Attack
+from faultlens.core.engine.rounding import Failures
+from faultlens.core.engine.samples import Samples
+from faultlens.core.engine.threat import Threat
+
+Stages = dict[str, Attack]
+
+# The short margin attack is exact on a linear model, and spares the long ones most of the easy images.
+FULL: Stages = {
+    "apgd-ce": APGD(),
+    "apgd-margin": APGD(loss="margin", steps=4),
+    "apgd-t": APGD(loss="dlr"),
+    "square": Square(),
+}
+QUICK: Stages = {"apgd-ce": APGD(steps=20), "apgd-margin": APGD(loss="margin", steps=4, rivals=3)}
+_FOR_CURVE: Stages = {"apgd-ce": APGD(steps=10), "apgd-margin": APGD(loss="margin", steps=3, rivals=2)}
+_BELOW, _ABOVE = (0.75, 0.5, 0.25, 0.125), (1.5, 2.0)
+_PROBED = 32
+
+
+@dataclass
+class Standing:
+    """What has become of each image [N] so far."""
+
+    right: Tensor
+    broken: Tensor
+    untested: Tensor
+    stages: list[dict[str, object]] = field(default_factory=list)
+    stored: int = 0
+    lost_to_rounding: int = 0
+
+    @classmethod
+    def of(cls, right: Tensor) -> "Standing":
+        return cls(right, torch.zeros_like(right), torch.zeros_like(right))
+
+    @property
+    def alive(self) -> Tensor:
+        return self.right & ~self.broken & ~self.untested
+
+    @property
+    def robust(self) -> Rate:
+        return rate(int(self.alive.sum()), len(self.right))
+
+    def attack(
+        self,
+        model: Classifier,
+        stages: Stages,
+        samples: Samples,
+        threat: Threat,
+        ctx: Context,
+        keep: Callable[[Failures], None] | None = None,
+    ) -> None:
+        costs = [attack.passes(samples.shape) + 100 for attack in stages.values()]
+        for number, (name, attack) in enumerate(stages.items()):
+            places = self.alive.nonzero()[:, 0]
+            span = sum(costs[:number]) / sum(costs), sum(costs[: number + 1]) / sum(costs)
+            own = ctx.phase(*span, f"{ctx.stage}: {name} on {len(places):,} images").child(name)
+            named = (lambda failures, name=name: keep(replace(failures, method=name))) if keep else None
+            outcome = driver.generate(model, attack, samples.take(places), threat, own, named, known_right=True)
+            self.broken[places[outcome.broken]] = True
+            self.untested[places[~outcome.finished & ~outcome.broken]] = True
+            self.stored += outcome.stored
+            self.lost_to_rounding += outcome.lost_to_rounding
+            self.stages.append(
+                {"attack": name, "attacked": len(places), "broke": int(outcome.broken.sum()), **self.robust}
+            )
+
+
+def gradient_free(done: Stages, quick: bool) -> Stages:
+    """Return the searches to fall back on when gradients cannot be trusted."""
+    return {"secant": Secant(steps=1 if quick else 3)} | ({} if "square" in done else {"square": Square(queries=1000)})
+
+
+def signs_of_masking(
+    model: Classifier, standing: Standing, samples: Samples, threat: Threat, ctx: Context
+) -> Iterator[str]:
+    """Yield what suggests that gradient attacks fail for another reason than robustness."""
+    square = next((stage for stage in standing.stages if stage["attack"] == "square"), None)
+    if square and (broke := int(str(square["broke"]))) >= max(3, 0.02 * len(samples)):
+        yield f"Square, which uses no gradients, broke {broke:,} images that the gradient attacks could not"
+    if threat.eps == 0 or not standing.right.any():
+        return
+    few = samples.take(standing.right).split(_PROBED, ctx.rng("masking"))[0]
+    whole = 1.0 if threat.norm == "linf" else float(few.first(ctx.device)[0].numel()) ** 0.5
+    half, once, twice, unlimited = (
+        driver.generate(
+            model, PGD(steps=10, early_stop=True), few, Threat(threat.norm, eps), ctx, known_right=True
+        ).survived["count"]
+        for eps in (min(whole, eps) for eps in (threat.eps / 2, threat.eps, 2 * threat.eps, whole))
+    )
+    if unlimited > max(2, len(few) / len(model.info.classes), len(few) / 10):
+        flat = ", so the raw curve is flat" if unlimited >= half else ""
+        yield f"with no limit on the change, PGD still left {unlimited} of {len(few)} sampled images right{flat}"
+    elif once > half + 2 or twice > once + 2:
+        yield f"PGD's raw curve rises: {half}, {once} and {twice} of {len(few)} at half, once and twice the budget"
+
+
+def budget_curve(
+    model: Classifier, standing: Standing, samples: Samples, threat: Threat, ctx: Context, gradients: bool
+) -> list[dict[str, object]]:
+    """Return accuracy at other budgets. It cannot rise: a failure at one budget is a failure at all larger ones."""
+    stages = _FOR_CURVE if gradients else {"secant": Secant(steps=1)}
+    points = {0.0: standing.right, threat.eps: standing.alive}
+    budgets = [scale * threat.eps for scale in (*_BELOW, *_ABOVE) if threat.norm != "linf" or scale * threat.eps <= 1]
+    failing, alive = standing.broken, standing.alive
+    for number, eps in enumerate(budgets if threat.eps else []):
+        step = Standing.of(failing if eps < threat.eps else alive)
+        step.attack(model, stages, samples, Threat(threat.norm, eps), ctx.quiet().child(number))
+        if eps < threat.eps:
+            failing = step.broken | step.untested
+            points[eps] = standing.right & ~failing & ~standing.untested
+        else:
+            points[eps] = alive = step.alive
+        ctx.progress(number + 1, len(budgets))
+    return [
+        {"eps": eps, "headline": eps == threat.eps, **rate(int(points[eps].sum()), len(samples))}
+        for eps in sorted(points)
+    ]

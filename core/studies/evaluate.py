@@ -1,0 +1,178 @@
+"""`faultlens evaluate`."""
+
+from contextlib import suppress
+from typing import Any
+
+import pandas as pd
+import torch
+
+from faultlens.core.attacks.apgd import APGD
+from faultlens.core.attacks.cw import CarliniWagner
+from faultlens.core.attacks.ddn import DDN
+from faultlens.core.attacks.fgsm import FGSM
+from faultlens.core.attacks.jsma import JSMA
+from faultlens.core.attacks.pgd import PGD
+from faultlens.core.attacks.square import Square
+from faultlens.core.base.errors import BudgetSpent
+from faultlens.core.base.method import option
+from faultlens.core.base.rates import rate, share
+from faultlens.core.engine import cost, driver
+from faultlens.core.engine.context import Context
+from faultlens.core.engine.kinds import Attack
+from faultlens.core.engine.registry import register
+from faultlens.core.metrics.clever import Clever
+from faultlens.core.metrics.lipschitz import lipschitz_log10
+from faultlens.core.store.writer import RunWriter
+from faultlens.core.studies import ensemble
+from faultlens.core.studies.casework import storing
+from faultlens.core.studies.inputs import Inputs
+from faultlens.core.studies.measures import as_row, mean_clever, measure_attack
+from faultlens.core.studies.probes import probe
+from faultlens.core.studies.study import Study, Summary
+
+_SMALL, _MEDIUM = 2e7, 5e8  # operations in a forward pass: LeNets, and ResNets for 32x32 images
+_COMPARED = (FGSM(), PGD(), DDN(), APGD(), JSMA(), CarliniWagner(), Square(queries=1000))  # the cheapest first
+_SAMPLED = 32
+QUICK_NOTE = "This is the quick preset, for exploring. It can overstate robustness: report the full one."
+
+
+@register
+class Evaluate(Study):
+    """How many images stay right, whatever is done to them within the budget?"""
+
+    name, title = "evaluate", "Evaluate"
+    preset: str = option("full", choices=("full", "quick"), help="The whole ensemble, or a few steps for exploring.")
+    fail_under: float | None = option(None, low=0, high=1, help="Fail unless the accuracy reaches this.")
+    curve: bool = option(True, help="Also measure accuracy at other budgets.")
+    compare: int | None = option(
+        None, low=0, help="Images on which to compare the attacks. Auto suits the model's size."
+    )
+    clever: int | None = option(None, low=0, help="Images for CLEVER. Auto: 10 for a small model in the full preset.")
+
+    @property
+    def stages(self) -> ensemble.Stages:
+        return ensemble.QUICK if self.preset == "quick" else ensemble.FULL
+
+    def passes(self, inputs: Inputs, ctx: Context) -> float:
+        samples = inputs.samples
+        few = samples.split(min(_SAMPLED, ctx.batch_size), ctx.rng("estimate"))[0]
+        alive = driver.generate(inputs.model, PGD(steps=5, early_stop=True), few, inputs.threat, ctx).survived
+        each = 10 + 40 * self.curve + (share(alive) or 0) * sum(a.passes(samples.shape) for a in self.stages.values())
+        attacks, compared, clevered = self._extras(inputs)
+        return len(samples) * each + compared * sum(a.passes(samples.shape) for a in attacks) / 2 + clevered * 4000
+
+    def run(self, inputs: Inputs, ctx: Context, out: RunWriter) -> Summary:
+        model, samples, threat = inputs.model, inputs.samples, inputs.threat
+        right = driver.predict(model, samples, ctx.phase(0, 0.02, "Classifying")) == samples.labels
+        clean, standing = rate(int(right.sum()), len(samples)), ensemble.Standing.of(right)
+        gradients = probe(model, samples, clean, ctx)
+        ctx = ctx.within(inputs.request.seconds)
+        with storing(model, threat, ctx, out.cases_folder(), data=inputs.data.name, split=inputs.request.split) as keep:
+            masked = self._attack(standing, inputs, gradients, ctx, keep)
+        ctx.record("stages", *standing.stages)
+        images = pd.DataFrame({"image": samples.ids, "label": samples.labels, "clean": right, "robust": standing.alive})
+        out.table("images", images)
+        out.table("by_class", _by_class(images, model.info.classes))
+
+        untested = int(standing.untested.sum())
+        ctx.warn(
+            f"This result is partial: {untested:,} images were left untested, and do not count as robust.", untested > 0
+        )
+        ctx.warn(QUICK_NOTE, self.preset == "quick")
+        summary: Summary = {
+            "clean": clean,
+            "robust": standing.robust,
+            "broken": rate(int(standing.broken.sum()), clean["count"]),
+            "untested": untested,
+            "cases": standing.stored,
+            "lost_to_rounding": standing.lost_to_rounding,
+            "threat": threat.record,
+            "preset": self.preset,
+            "masked_gradients": masked,
+            "metrics": {"lipschitz_log10": lipschitz_log10(model, samples.first(ctx.device))},
+        }
+        if len(model.info.classes) < 4 and self.preset == "full":
+            summary["notes"] = ["The DLR loss needs four classes, so APGD-T used the plain margin."]
+        with suppress(BudgetSpent):
+            self._describe(summary, standing, inputs, gradients, ctx, out)
+        if self.fail_under is not None:
+            passed = (share(standing.robust) or 0.0) >= self.fail_under and gradients
+            summary["gate"] = {"measure": "robust", "target": self.fail_under, "passed": passed}
+        return summary
+
+    def _attack(self, standing: ensemble.Standing, inputs: Inputs, gradients: bool, ctx: Context, keep: Any) -> bool:
+        """Run the ensemble, and the gradient-free searches if gradients look masked. Say whether they do."""
+        model, samples, threat = inputs.model, inputs.samples, inputs.threat
+        stages = self.stages if threat.eps else {}
+        first = stages if gradients else {name: attack for name, attack in stages.items() if name == "square"}
+        if not gradients and stages:  # the exact search first: it leaves Square less to do
+            first = ensemble.gradient_free(first, self.preset == "quick") | first
+        standing.attack(model, first, samples, threat, ctx.phase(0.02, 0.75, "Attacking"), keep)
+        signs = (
+            list(ensemble.signs_of_masking(model, standing, samples, threat, ctx.quiet().within(None)))
+            if gradients
+            else []
+        )
+        if signs:
+            ctx.warn(
+                f"Gradients look masked: {'; '.join(signs)}. Gradient-free search was added, but the true robust "
+                "accuracy may be lower still."
+            )
+            fallback = ensemble.gradient_free(stages, self.preset == "quick")
+            standing.attack(model, fallback, samples, threat, ctx.phase(0.75, 0.8, "Attacking"), keep)
+        ctx.warn(
+            "Gradients are masked, so this figure comes from gradient-free search alone and may be too high. "
+            "A --fail-under gate fails for that reason.",
+            when=not gradients,
+        )
+        return bool(signs) or not gradients
+
+    def _describe(
+        self,
+        summary: Summary,
+        standing: ensemble.Standing,
+        inputs: Inputs,
+        gradients: bool,
+        ctx: Context,
+        out: RunWriter,
+    ) -> None:
+        """Add what explains the figure, as far as time allows."""
+        model, samples, threat = inputs.model, inputs.samples, inputs.threat
+        ctx.check()
+        if self.curve:
+            sweep = ctx.phase(0.8, 0.88, "Trying other budgets")
+            points = ensemble.budget_curve(model, standing, samples, threat, sweep, gradients)
+            ctx.check()
+            ctx.record("curve", *points)
+        attacks, compared, clevered = self._extras(inputs)
+        few = samples.split(compared, ctx.rng("compare"))[0]
+        for number, attack in enumerate(attacks if compared and gradients and threat.eps else ()):
+            own = ctx.phase(0.88, 0.96).phase(
+                number / len(attacks), (number + 1) / len(attacks), f"Comparing: {attack.title}"
+            )
+            bound = attack.own_threat or threat
+            outcome, _, metrics = measure_attack(model, attack, few, bound, own, out.cases_folder(attack.name))
+            ctx.check()
+            ctx.record("attacks", {"attack": attack.name, "norm": bound.norm, **as_row(outcome, metrics)})
+        right = samples.take(standing.right).split(clevered, ctx.rng("clever"))[0]
+        if len(right) and gradients:
+            eps = threat.eps if threat.norm == "linf" else 0.0
+            summary["metrics"] |= mean_clever(model, right, eps, Clever(), ctx.phase(0.96, 1, "CLEVER"))
+
+    def _extras(self, inputs: Inputs) -> tuple[tuple[Attack, ...], int, int]:
+        """Return the attacks to compare, on how many images, and the number of images for CLEVER."""
+        size, full = cost.operations(inputs.model, inputs.samples.first(inputs.device)), self.preset == "full"
+        count, images = (7 if full else 3, 50) if size < _SMALL else (3, 16) if size < _MEDIUM else (2, 4)
+        attacks = _COMPARED if self.compare else _COMPARED[:count]
+        clever = 10 * (size < _SMALL and full) if self.clever is None else self.clever
+        return attacks, min(len(inputs.samples), images if self.compare is None else self.compare), clever
+
+
+def _by_class(images: pd.DataFrame, names: tuple[str, ...]) -> pd.DataFrame:
+    sums = images.groupby("label").agg(clean=("clean", "sum"), robust=("robust", "sum"), total=("clean", "size"))
+    rows = [
+        {"label": label, "name": names[label], "measure": measure, **rate(int(row[measure]), int(row["total"]))}
+        for label, row in zip(torch.tensor(sums.index).tolist(), sums.to_dict("records"), strict=True)
+        for measure in ("clean", "robust")
+    ]
+    return pd.DataFrame(rows)

@@ -1,0 +1,52 @@
+"""For each neuron, how often it is active, and the images that excite it most."""
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from faultlens.core.coverage.nc import NC
+from faultlens.core.data.arrays import resized
+from faultlens.core.engine.activations import Layer, Trace
+from faultlens.core.engine.preprocessing import Preprocessing
+from faultlens.core.engine.samples import Samples
+from faultlens.core.engine.threat import to_bytes
+from faultlens.core.store.writer import RunWriter
+
+_FAVOURITES, _MOST_PER_LAYER, _MOST_IN_ALL, _THUMBNAIL = 6, 128, 2048, 48
+
+
+class NeuronMap:
+    def __init__(self, layers: list[Layer], active: NC, device: torch.device) -> None:
+        each = min(_MOST_PER_LAYER, max(8, _MOST_IN_ALL // len(layers)))
+        starts = np.cumsum([0, *(layer.size for layer in layers)])
+        self._names = [(layer.name, unit) for layer in layers for unit in range(min(each, layer.size))]
+        columns = [
+            start + unit for start, layer in zip(starts, layers, strict=False) for unit in range(min(each, layer.size))
+        ]
+        self._columns, self._active = torch.tensor(columns, device=device), active
+        self._values = torch.empty(0, len(columns), device=device)
+        self._places = torch.empty(0, len(columns), dtype=torch.long, device=device)
+        self._counts, self._seen = torch.zeros(len(columns), device=device), 0
+
+    def add(self, trace: Trace, places: Tensor) -> None:
+        self._counts += self._active.hits(trace)[:, self._columns].sum(0)
+        self._seen += len(places)
+        values = torch.cat([self._values, trace.values[:, self._columns]])
+        self._values, best = values.topk(min(_FAVOURITES, len(values)), dim=0)
+        new = places.to(values.device)[:, None].expand(-1, len(self._columns))
+        self._places = torch.cat([self._places, new]).gather(0, best)
+
+    def write(self, samples: Samples, out: RunWriter) -> None:
+        """Store the table `neurons`, whose `pictures` are rows of the pictures of that name."""
+        shown, pictures = self._places.cpu().unique(return_inverse=True)
+        steps = Preprocessing(resize=str(min(_THUMBNAIL, *samples.shape[1:])))
+        parts = [to_bytes(resized(batch.x, steps)) for batch in samples.batches(32, torch.device("cpu"), shown)]
+        out.pictures("neurons", torch.cat(parts).numpy())
+        table = pd.DataFrame(self._names, columns=["layer", "neuron"])
+        columns = {
+            "pictures": pictures.T.tolist(),
+            "values": self._values.T.tolist(),
+            "labels": samples.labels[self._places.cpu()].T.tolist(),
+        }
+        out.table("neurons", table.assign(active=(self._counts / self._seen).tolist(), **columns))
