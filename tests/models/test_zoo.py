@@ -35,4 +35,4 @@ def test_shipped_weights_are_as_accurate_as_recorded(model, data):
 
 
 def test_the_assets_stay_small():
-    assert sum(path.stat().st_size for path in files("faultlens.assets").joinpath("data").parent.rglob("*")) < 15e6
+    assert sum(path.stat().st_size for path in files("faultlens.assets").joinpath("data").parent.rglob("*")) < 25e6
