@@ -115,7 +115,9 @@ def coverage() -> str:
     meter = Meter(one.inputs.model, criteria, one.x, one.ctx, profile=profile)
     ours, trace = meter.cover(one.inputs.samples, one.ctx), meter.read(one.x)[0]
     layers = [layer.numpy() for layer in trace.layers]
-    low, high = ([part.numpy() for part in ends.split(list(trace.sizes))] for ends in (profile.low, profile.high))
+    # dnn-tip counts a value equal to an end as beyond it, so it is given ends just outside ours.
+    wider = profile.low - profile.slack, profile.high + profile.slack
+    low, high = ([part.numpy() for part in ends.split(list(trace.sizes))] for ends in wider)
     zeros = [np.zeros_like(part) for part in low]
     theirs = {
         "nc": tip.NAC(0.5),

@@ -7,9 +7,10 @@ import streamlit as st
 
 from faultlens.core.base.named_sets import default_eps
 from faultlens.core.base.numbers import NORM_TITLES, eps_text
+from faultlens.core.base.options import used_by
 from faultlens.core.base.schema import MethodSchema, OptionSchema, find
 from faultlens.core.reports.terms import TERMS
-from faultlens.dashboard import state, widgets
+from faultlens.dashboard import show, state, widgets
 
 _ACROSS = 4
 
@@ -28,20 +29,20 @@ def options(owner: MethodSchema, key: str, prefix: str = "", skip: Collection[st
     """Draw the options of `owner` and of the methods that it uses, and return them as `--set` takes them."""
     values: dict[str, Any] = {}
     shown = [option for option in owner["options"] if option["name"] not in skip]
-    for start in range(0, len(shown), _ACROSS):
-        for column, option in zip(st.columns(_ACROSS, vertical_alignment="bottom"), shown[start:], strict=False):
+    for first in range(0, len(shown), _ACROSS):
+        for column, option in zip(st.columns(_ACROSS, vertical_alignment="bottom"), shown[first:], strict=False):
             with column:
                 values[prefix + option["name"]] = _widget(option, f"{key} {owner['name']} {prefix}{option['name']}")
     for option in shown:
-        if option["type"] == "method" and not option["many"]:
-            inner = schema(option["kinds"], values[prefix + option["name"]])
-            if inner["options"]:
-                st.caption(f"Options of the {option['name']}")
-                values |= options(inner, key, f"{prefix}{option['name']}.")
+        name = prefix + option["name"]
+        for start, used in used_by(option, name, values[name] or ()).items():
+            if (inner := schema(option["kinds"], used))["options"]:
+                show.text(f"Options of {inner['title']}", "note")
+                values |= options(inner, key, start)
     return values
 
 
-def budget(key: str, given: Mapping[str, Any] | None = None) -> dict[str, Any]:
+def budget(key: str, own_bound: Mapping[str, Any] | None = None) -> dict[str, Any]:
     """Draw the norm and the budget, side by side. An empty budget is the usual one for the data."""
     left, right = st.columns(2)
     with left:
@@ -49,7 +50,7 @@ def budget(key: str, given: Mapping[str, Any] | None = None) -> dict[str, Any]:
         norm = widgets.choose("Norm", f"{key} norm", NORM_TITLES, help=explanation)
     usual = eps_text(default_eps(state.visitor().subject["data"], norm))
     with right:
-        hint = (given or {}).get("hint", usual)
+        hint = "its own" if own_bound else usual
         eps = widgets.kept(st.text_input, "Budget ε", f"{key} eps {norm}", "", placeholder=hint, help=TERMS["eps"].help)
     return {"norm": norm, "eps": eps.strip() or None}
 
@@ -81,7 +82,10 @@ def effort(key: str, *, seconds: bool = True) -> dict[str, Any]:
 
 def _titles(option: OptionSchema) -> dict[str, str]:
     choices = option["choices"] or []
-    return {name: schema(option["kinds"], name)["title"] if option["kinds"] else name for name in choices}
+    if not option["kinds"]:
+        return {name: name for name in choices}
+    found = sorted((schema(option["kinds"], name) for name in choices), key=lambda one: one["kind"])
+    return {one["name"]: one["title"] + " (fuzzer)" * (one["kind"] == "fuzzer") for one in found}
 
 
 def _widget(option: OptionSchema, key: str) -> Any:

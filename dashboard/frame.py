@@ -6,13 +6,14 @@ import streamlit as st
 
 from faultlens.core.base.errors import UserError
 from faultlens.core.reports import blocks
-from faultlens.dashboard import page, show, sidebar
+from faultlens.dashboard import page, show, sidebar, state
 
 
 def serve(first: str = "home") -> None:
-    logo = (files("faultlens.assets") / "logo.svg").read_text(encoding="utf-8")
-    st.set_page_config(page_icon=":material/troubleshoot:", layout="wide", initial_sidebar_state=250)
-    st.logo(logo, size="large")
+    logo, icon = ((files("faultlens.assets") / name).read_text(encoding="utf-8") for name in ("logo.svg", "icon.svg"))
+    # Our own icon: for one of Streamlit's, the browser would call on a font service.
+    st.set_page_config(page_icon=icon, layout="wide", initial_sidebar_state=250)
+    st.logo(logo, size="large", icon_image=icon)
     st.html(blocks.styles())
     name, chosen = page.navigate(first)
     st.set_page_config(page_title=f"{chosen.title} · faultlens")
@@ -21,6 +22,8 @@ def serve(first: str = "home") -> None:
     show.text(heading.lead, "lead")
     try:
         sidebar.render()
+        if name in ("playground", "review", "evaluate", "studies"):
+            state.server().answers.warm_up()
         chosen.run()
     except UserError as error:
         show.text(str(error), "error")

@@ -22,7 +22,15 @@ def runs(wanted: Callable[[Run], bool] = lambda run: True) -> list[Run]:
 
 
 def is_mine(run: Run) -> bool:
-    return True
+    """Say whether this visitor may cancel, resume or delete a run."""
+    return not state.is_shared() or (run.parent or run).id in state.visitor().runs
+
+
+def offered(wanted: Callable[[Run], bool] = lambda run: True) -> list[Run]:
+    """Return the runs that a visitor gets unasked: their own and the host's, but not another visitor's."""
+    own = state.visitor()
+    theirs = {name for other in list(state.server().visitors.values()) if other is not own for name in other.runs}
+    return runs(lambda run: (run.parent or run).id not in theirs and wanted(run))
 
 
 def distinct(titles: Mapping[T, str]) -> dict[T, str]:
@@ -47,7 +55,7 @@ def current(*studies: str) -> Run | None:
         if run.study in studies:
             values[key] = run.id
             return run
-    found = runs(lambda run: run.study in studies and (is_mine(run) or run.id == values.get(key)))
+    found = offered(lambda run: run.study in studies)
     if not found:
         return None
     run = next((run for run in found if run.id == values.get(key)), None) or min(
@@ -59,12 +67,12 @@ def current(*studies: str) -> Run | None:
 
 def choose_run(label: str, key: str, found: list[Run], parameter: str, default: str | None = None) -> Run:
     """Draw a choice among runs, which follows the URL's `parameter` and is written back to it."""
-    offered, named = titles(found), st.query_params.get(parameter)
+    listed, named = titles(found), st.query_params.get(parameter)
     if named and named != st.session_state.get(f"{key} in URL"):
         state.workspace().find(named)  # so that a stale link says so
-        if named in offered:
+        if named in listed:
             widgets.preset(key, named)
-    chosen = widgets.choose(label, key, offered, default)
+    chosen = widgets.choose(label, key, listed, default)
     st.query_params[parameter] = st.session_state[f"{key} in URL"] = chosen
     return state.workspace().find(chosen)
 

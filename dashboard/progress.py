@@ -1,8 +1,9 @@
 """Starts jobs and follows them. No page computes: a worker does, and the page reads its folder."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import streamlit as st
@@ -10,18 +11,13 @@ import streamlit as st
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.request import Request
 from faultlens.core.reports.labels import subject_label, time_label
-from faultlens.core.reports.sentences import duration_text
+from faultlens.core.reports.sentences import SLOW_SECONDS, duration_text, estimate_text
 from faultlens.core.store.jobs import MOST_RUNNING
-from faultlens.core.store.requests import build_request
 from faultlens.core.store.run import ACTIVE, Run
 from faultlens.core.store.writer import requeue
-from faultlens.dashboard import history, show, state
+from faultlens.dashboard import asking, history, show, state
 
 _POLL, _REDRAW = 0.5, 2.0  # seconds between looks at the progress, and at least between redraws of the page
-
-
-def request_for(study: str, settings: Mapping[str, Any], options: Mapping[str, Any]) -> Request:
-    return build_request(state.workspace(), state.catalog()["methods"], study, settings, options)
 
 
 def submit(request: Request) -> Run:
@@ -39,22 +35,50 @@ def submit(request: Request) -> Run:
 
 
 def start_button(
-    label: str, study: str, settings: Mapping[str, Any], options: Mapping[str, Any], *, opens: bool = True
+    label: str,
+    study: str,
+    settings: Mapping[str, Any],
+    options: Mapping[str, Any],
+    *,
+    opens: bool = True,
+    also: Sequence[Mapping[str, Any]] = (),
+    estimate: bool = False,
 ) -> Request | None:
-    """Draw the button that starts a job, and return the request it would make; None if the form is wrong."""
+    """Draw the button that starts a job, and return the request it would make; None if the form is wrong.
+
+    `also` are the settings of further jobs to start with it. With `estimate`, a slow job says so and asks again.
+    """
     try:
-        request = request_for(study, settings, options)
+        requests = [asking.request_for(study, one, options) for one in (settings, *also)]
     except UserError as error:
         st.button(label, type="primary", disabled=True)
         show.text(str(error), "error")
         return None
     busy = history.runs(lambda run: run.id in state.visitor().runs and run.study == study and run.status in ACTIVE)
-    if st.button(label, type="primary", disabled=bool(busy), help="One is running already." if busy else None):
-        run = submit(request)
+    pressed = st.button(label, type="primary", disabled=bool(busy), help="One is running already." if busy else None)
+    if estimate and (pressed or st.session_state.get("slow job") == requests):
+        pressed = _accepted(requests, pressed)
+    if pressed:
+        st.session_state.pop("slow job", None)
+        runs = [submit(request) for request in requests]
         if opens:
-            st.query_params["run"] = run.id
+            st.query_params["run"] = runs[0].id
         st.rerun()
-    return request
+    return requests[0]
+
+
+def _accepted(requests: list[Request], pressed: bool) -> bool:
+    with st.spinner("Estimating how long it will take"):
+        found = [one for request in requests if (one := asking.ask("estimate", request))]
+    total = {
+        "seconds": sum(one["seconds"] for one in found),
+        "megabytes": max((one["megabytes"] for one in found), default=0),
+    }
+    if total["seconds"] <= SLOW_SECONDS:
+        return pressed
+    st.session_state["slow job"] = requests
+    show.text(f"This will take {estimate_text(total)}. Fewer images, or a quick preset, would be faster.", "info")
+    return st.button("Start it")
 
 
 def follow(run: Run, form: Request | None = None) -> bool:
@@ -62,7 +86,7 @@ def follow(run: Run, form: Request | None = None) -> bool:
     status = run.state
     took = f" · took {status.seconds:.0f} s" if status.status == "done" and status.seconds >= 1 else ""
     about = f"{subject_label(run)} · {time_label(run)}{took} · {run.id}"
-    if form is not None and form != run.request:
+    if form is not None and _gist(form) != _gist(run.request):
         about = f"Earlier result, made with other settings than those above: {about}"
     show.text(about, "note")
     if status.status in ACTIVE:
@@ -70,6 +94,10 @@ def follow(run: Run, form: Request | None = None) -> bool:
     elif status.status != "done":
         _stopped(run)
     return status.status == "done"
+
+
+def _gist(request: Request) -> Request:
+    return replace(request, eps=request.budget, device="auto")
 
 
 def resume(run: Run) -> None:

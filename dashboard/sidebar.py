@@ -10,11 +10,11 @@ import streamlit as st
 from faultlens.core.base.named_sets import NAMED_SETS
 from faultlens.core.base.request import DATA_SETTINGS, LIVE, MODEL_SETTINGS, Request
 from faultlens.core.reports.labels import model_label, preprocessing_label, run_label
+from faultlens.core.store.run import Run
 from faultlens.core.store.workspace import is_run_id
-from faultlens.dashboard import history, state, widgets
+from faultlens.dashboard import asking, history, state, widgets
 
 _DEFAULTS = Request(study="").settings
-_IMAGENET_MODELS = ("timm:resnet18.a1_in1k", "torchvision:resnet18")
 
 
 def render() -> None:
@@ -47,11 +47,11 @@ def models_for(data: str) -> dict[str, str]:
     shipped = state.catalog()["models"]
     family = NAMED_SETS[data].family if data in NAMED_SETS else None
     names = shipped.get(family or "") or [f"{name}@{home}" for home, found in shipped.items() for name in found]
-    names = list(_IMAGENET_MODELS) if family == "imagenet" else names
+    names = list(asking.IMAGENET_MODELS) if family == "imagenet" else names
     offered = {_key({"model": name}): name for name in sorted(names, key=lambda name: (name != "lenet5", name))}
     built_in = {name for found in shipped.values() for name in found}
-    runs = [run for run in history.runs() if run.request.data == data and history.is_mine(run)]
-    worked = [run.request.settings for run in runs if run.study != "train" and run.status == "done"]
+    runs = history.offered(lambda run: run.request.data == data)
+    worked = [run.request.settings for run in runs if _has_own_model(run, built_in) and run.status == "done"]
     subject = state.visitor().subject
     for settings in (state.launched_with(), subject if subject.get("data", data) == data else {}, *worked):
         own = _part(settings, MODEL_SETTINGS)
@@ -61,12 +61,16 @@ def models_for(data: str) -> dict[str, str]:
     return offered | {_key({"model": run.id}): run_label(run) for run in runs if run.has_model}
 
 
+def _has_own_model(run: Run, built_in: set[str]) -> bool:
+    request = run.request
+    return run.study != "train" and (request.model not in built_in or len(_part(vars(request), MODEL_SETTINGS)) > 1)
+
+
 def _data_sets() -> dict[str, str]:
     offered = {_key({"data": name}): name for name in NAMED_SETS}
     earlier = [
         run.request.settings
-        for run in history.runs()
-        if history.is_mine(run) and run.request.data not in NAMED_SETS and run.status == "done"
+        for run in history.offered(lambda run: run.request.data not in NAMED_SETS and run.status == "done")
     ]
     for settings in (state.launched_with(), state.visitor().subject, *earlier):
         if settings.get("data", LIVE) != LIVE:

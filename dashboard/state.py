@@ -1,5 +1,6 @@
 """What the server shares between visitors, and what it keeps for each. A reload loses none of it."""
 
+import hashlib
 import json
 import os
 import threading
@@ -11,9 +12,10 @@ from typing import Any
 import streamlit as st
 
 from faultlens.core.base.errors import UserError
+from faultlens.core.store.answers import Answers
 from faultlens.core.store.catalog import Catalog, read_catalog
 from faultlens.core.store.jobs import Workers
-from faultlens.core.store.requests import SUBJECT_VARIABLE
+from faultlens.core.store.requests import SUBJECT_VARIABLE, TOKEN_VARIABLE, VISITOR_COOKIE
 from faultlens.core.store.workspace import Workspace
 
 
@@ -28,6 +30,8 @@ class Visitor:
 class Server:
     workspace: Workspace
     workers: Workers
+    answers: Answers
+    answered: dict[bytes, tuple[Any]] = field(default_factory=dict)
     visitors: dict[str, Visitor] = field(default_factory=dict)
     catalog: Catalog | None = None
     toured: bool = False
@@ -42,13 +46,15 @@ def server() -> Server:
     place = Workspace()
     with _GUARD:
         if place.root not in _SERVERS:
-            _SERVERS[place.root] = Server(place, Workers(place))
+            _SERVERS[place.root] = Server(place, Workers(place), Answers(place))
         return _SERVERS[place.root]
 
 
 def shut_down() -> None:
     while _SERVERS:
-        _SERVERS.popitem()[1].workers.close()
+        _, ending = _SERVERS.popitem()
+        ending.workers.close()
+        ending.answers.close()
 
 
 def workspace() -> Workspace:
@@ -61,8 +67,20 @@ def launched_with() -> dict[str, Any]:
     return settings
 
 
+def is_shared() -> bool:
+    return TOKEN_VARIABLE in os.environ
+
+
+def _visitor_id() -> str:
+    return st.context.cookies.get(VISITOR_COOKIE, "") if is_shared() else "local"
+
+
 def visitor() -> Visitor:
-    return server().visitors.setdefault("local", Visitor(subject=launched_with()))
+    return server().visitors.setdefault(_visitor_id(), Visitor(subject=launched_with()))
+
+
+def usual_reviewer() -> str:
+    return f"visitor {hashlib.sha256(_visitor_id().encode()).hexdigest()[:6]}" if is_shared() else "me"
 
 
 def catalog() -> Catalog:

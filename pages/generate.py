@@ -2,11 +2,12 @@
 
 import streamlit as st
 
+from faultlens.core.base.numbers import threat_text
 from faultlens.core.base.request import Request
-from faultlens.core.reports import blocks
-from faultlens.core.reports.terms import TERMS
-from faultlens.core.store.run import Run
-from faultlens.dashboard import forms, gallery, history, page, progress, show, state, widgets
+from faultlens.core.base.schema import MethodSchema
+from faultlens.core.reports import overview
+from faultlens.core.reports.run_charts import charts_of
+from faultlens.dashboard import asking, forms, gallery, history, page, progress, show, state, widgets
 
 PAGE = page.Page(
     title="Generate",
@@ -27,14 +28,20 @@ def render() -> None:
         show.text("No cases yet. Press Generate: with the settings above it takes a few seconds.", "info")
         return
     if progress.follow(run, form):
-        _summary(run)
+        show.result(run)
+        st.html(overview.tiles(run))
+    show.charts(charts_of(run))
     if run.has_cases:
         cases = history.cases(run)
         gallery.gallery(cases, range(len(cases)), run.id)
         gallery.distances_explained()
         with st.container(horizontal=True):
+            page.link("review", "Review them", run=run.id)
             page.link("select", "Pick the cases worth training on", cases=run.id)
             page.link("harden", "Retrain on all of them", cases=run.id)
+    if run.status == "done":
+        with st.expander("Every metric"):
+            st.html(overview.metrics(run.summary))
 
 
 def _form() -> Request | None:
@@ -43,26 +50,36 @@ def _form() -> Request | None:
         with first:
             method = forms.method("generate", "Method", "generate method")
         with second:
-            settings = forms.budget("generate")
+            settings = forms.budget("generate", method["traits"]["own_bound"])
         with third:
             explanation = "Cases to train on should come from training images, so that the test images stay unseen."
             settings["split"] = widgets.choose("The cases are for", "generate split", _PURPOSES, help=explanation)
         with fourth:
             settings["limit"] = forms.limit("generate", 500)
-        show.text(method["summary"], "note")
+        show.text(_character(method), "note")
         with st.expander("More options"):
             options = {"method": method["name"], **forms.options(method, "generate", "method.")}
+            study = forms.schema(["study"], "generate")
+            options |= forms.options(study, "generate", skip=["method"])
             settings |= forms.effort("generate")
+            if method["name"] == "cagfuzz" and st.button("Train a generator for this data"):
+                wanted = {
+                    name: value
+                    for name, value in state.visitor().subject.items()
+                    if name in ("data", "resize", "crop", "device")
+                }
+                page.go_to(
+                    "harden", run=progress.submit(asking.request_for("train", wanted | {"model": "cyclegan"})).id
+                )
         return progress.start_button("Generate", "generate", state.visitor().subject | settings, options)
 
 
-def _summary(run: Run) -> None:
-    summary = run.summary
-    show.result(run)
-    lost = f"{summary['lost_to_rounding']:,} more lost to rounding" if summary["lost_to_rounding"] else ""
-    tiles = (
-        blocks.rate_tile("clean", summary["clean"]),
-        blocks.rate_tile("broken", summary["broken"], key=True),
-        blocks.tile(TERMS["cases"].title, f"{summary['cases']:,}", lost, TERMS["cases"].help),
-    )
-    st.html(blocks.grid(tiles, "tiles"))
+def _character(method: MethodSchema) -> str:
+    """Say whether the method has a fixed budget, and whether it takes a target."""
+    own = method["traits"]["own_bound"]
+    bound = "It spends the budget."
+    if own:
+        limit = "has no bound" if own["eps"] is None else f"stays within {threat_text(own['norm'], own['eps'])}"
+        bound = f"Unless you give a budget, it {limit}."
+    aims = any(option["name"] == "target" for option in method["options"])
+    return f"{method['summary']} {bound} It {'can aim at a' if aims else 'takes no'} target class."

@@ -3,10 +3,10 @@
 import streamlit as st
 
 from faultlens.core.base.request import Request
-from faultlens.core.reports import blocks
+from faultlens.core.reports import blocks, cards, overview
 from faultlens.core.reports.run_charts import charts_of
 from faultlens.core.store.run import WEIGHTS_FILE, Run
-from faultlens.dashboard import forms, history, page, progress, show, sidebar, state, widgets
+from faultlens.dashboard import downloads, forms, history, page, progress, show, sidebar, state, widgets
 
 PAGE = page.Page(
     title="Harden",
@@ -27,11 +27,25 @@ def render() -> None:
         return
     if progress.follow(run, form):
         _result(run)
+    if (run.folder / "pictures").exists():
+        pictures = run.pictures("round trips")
+        for title, row in (
+            ("Test images", pictures[: len(pictures) // 2]),
+            ("After a round trip", pictures[len(pictures) // 2 :]),
+        ):
+            st.html(
+                blocks.text(title, "chart-title") + blocks.grid((cards.figure(pixels, "") for pixels in row), "strip")
+            )
     show.charts(charts_of(run))
+    if run.status == "done" and (metrics := overview.metrics(run.summary)):
+        with st.expander("What it did to the answers on clean images"):
+            st.html(metrics)
 
 
 def _form() -> Request | None:
-    sources = history.titles(history.runs(lambda run: run.study in ("select", "generate") and run.has_cases))
+    sources = history.titles(
+        history.runs(lambda run: run.study in ("select", "generate", "evaluate") and run.has_cases)
+    )
     if (handed := st.query_params.pop("cases", None)) in sources:
         widgets.preset("harden method", "retrain")
         widgets.preset("harden cases", handed)
@@ -62,8 +76,8 @@ def _form() -> Request | None:
 
 def _result(run: Run) -> None:
     show.result(run)
-    if "after" in run.summary:
-        st.html(blocks.before_and_after(run.summary))
+    if tiles := overview.tiles(run):
+        st.html(tiles)
     with st.container(horizontal=True, vertical_alignment="center"):
         weights = run.folder / WEIGHTS_FILE
         st.download_button(
@@ -73,6 +87,7 @@ def _result(run: Run) -> None:
             icon=":material/download:",
             on_click="ignore",
         )
+        downloads.report_button(run)
         if run.has_model and st.button("Attack this model", icon=":material/bolt:"):
             sidebar.use({**run.request.data_settings, "model": run.id})
             page.go_to("generate")

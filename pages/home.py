@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 import streamlit as st
 
-from faultlens.core.reports import blocks, cards, score_charts
+from faultlens.core.reports import blocks, cards, result_charts, score_charts
 from faultlens.core.reports.run_charts import charts_of
 from faultlens.core.reports.sentences import findings
 from faultlens.core.store.run import ACTIVE, Run
-from faultlens.dashboard import history, page, progress, show, state
+from faultlens.dashboard import asking, history, page, progress, show, state
 
 PAGE = page.Page(
     title="Home",
@@ -35,6 +35,7 @@ def render() -> None:
         ("picks", "2. Pick the cases worth training on", _picked),
         ("comparison", "3. Retrain on them, and attack again", _retrained),
         ("hardened", "4. Harden it for real", _hardened),
+        ("coverage", "5. And what does coverage say?", _covered),
     ]
     for key, title, draw in steps:
         st.header(title)
@@ -52,7 +53,7 @@ def _start_on_first_launch() -> None:
     with shared.submitting:
         own_subject = {"model", "data"} & state.launched_with().keys()
         if not shared.toured and not own_subject and not shared.workspace.runs():
-            progress.submit(progress.request_for("tour", state.visitor().subject, {}))
+            progress.submit(asking.request_for("tour", state.visitor().subject))
         shared.toured = True
 
 
@@ -79,6 +80,15 @@ def _retrained(run: Run) -> None:
     show.result(run)
     show.charts(charts_of(run))
     st.html(blocks.glossary(("replayed", "fresh")))
+
+
+def _covered(run: Run) -> None:
+    if run.status == "done":
+        show.text("Coverage counts how much of the model's inner behaviour a set of images brings out.")
+        table = run.table("growth")
+        show.chart(result_charts.growth(table[table["criterion"].isin(("nc", "kmnc", "nbc", "tknp"))]))
+        st.html(blocks.glossary(("nc", "kmnc", "nbc", "tknp")))
+        page.link("coverage", "See every criterion, and the neurons", run=run.id)
 
 
 def _hardened(run: Run) -> None:

@@ -6,7 +6,7 @@ from faultlens.core.reports import blocks
 from faultlens.core.reports.command import repeat_command
 from faultlens.core.reports.labels import run_label, time_label
 from faultlens.core.store.run import ACTIVE, Run
-from faultlens.dashboard import gallery, history, page, progress, show, state
+from faultlens.dashboard import downloads, gallery, history, page, progress, show, state
 
 PAGE = page.Page(
     title="Runs",
@@ -63,6 +63,8 @@ def _details(run: Run) -> None:
     with st.container(horizontal=True, vertical_alignment="center"):
         if home := page.home_of(run):
             page.link(home, "Open the results", run=run.id)
+        if run.study and run.status not in ACTIVE:
+            downloads.report_button(run)
         if run.status not in ACTIVE and not run.parent and history.is_mine(run):
             with st.popover("Delete", icon=":material/delete:"):
                 show.text("This deletes the run's cases, verdicts and weights for good.")

@@ -89,6 +89,8 @@ def _file(label: str, key: str, suffixes: list[str]) -> str | None:
     kept = values.get(f"{key} file")
     if kept and not upload:
         show.text(f"Using {kept.name}, uploaded earlier.", "note")
+    if state.is_shared():
+        return str(kept) if kept else None
     typed = widgets.kept(st.text_input, "Or a path on this machine", f"{key} path", "").strip().strip('"')
     return typed or (str(kept) if kept else None)
 

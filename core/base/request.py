@@ -44,6 +44,7 @@ class Request:
     data: str = "fashion-mini"
     reference: str | None = None
     cases: str | None = None
+    suite: str | None = None
     split: str = "test"
     limit: int | None = None
     norm: str = "linf"

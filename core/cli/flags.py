@@ -16,6 +16,8 @@ _COMMANDS = {
     "harden": "make a more robust model",
     "train": "train a built-in architecture",
     "study": "run a study, such as the tour",
+    "export": "write a run's failures as PNG files and a CSV",
+    "report": "write one HTML file about a run",
     "runs": "list and manage runs",
     "methods": "list every method and study with its options",
 }
@@ -64,6 +66,7 @@ _OWN: dict[str, dict[str, tuple[str | None, str]]] = {
     },
     "evaluate": {
         "preset": ("NAME", "full (default), or quick for exploring"),
+        "suite": ("DIR", "replay an export instead of attacking"),
         "fail_under": ("SHARE", "exit with status 1 unless the accuracy reaches this, such as 0.6"),
     },
     "coverage": {"cases": ("RUN", "cases to add to the test images; they bring their model and data")},
@@ -81,7 +84,7 @@ _OWN: dict[str, dict[str, tuple[str | None, str]]] = {
 }
 _DASHBOARD = {
     "port": ("N", "the dashboard's port (default: the first free one from 8501)"),
-    "host": ("H", "the address to listen on (default 127.0.0.1: this machine only)"),
+    "host": ("H", "share the dashboard on this address, behind an access token"),
     "no_browser": (None, "do not open a browser"),
 }
 
@@ -110,11 +113,15 @@ def parse(words: list[str]) -> argparse.Namespace:
             command.add_argument("cases", metavar="RUN", help="the run to pick from")
         elif name == "study":
             command.add_argument("name", metavar="NAME", help="tour, or another of `faultlens methods`")
+        elif name in ("export", "report"):
+            command.add_argument("run", metavar="RUN")
+            command.add_argument("--to", required=True, metavar="DIR" if name == "export" else "FILE")
+            _add(command, {"no_images": (None, "write only the labels and verdicts")} if name == "export" else {})
         elif name == "runs":
             command.add_argument("action", nargs="?", choices=("show", "cancel", "resume", "delete"))
             command.add_argument("run", nargs="?", metavar="RUN")
             _add(command, {"trust_code": _SUBJECT["trust_code"]})
-        if name not in ("runs", "methods"):
+        if name not in ("runs", "methods", "export", "report"):
             _add(command, _OWN.get(name, {}) | _SUBJECT | _WORK)
             command.add_argument(
                 "--set", action="append", default=[], metavar="NAME=VALUE", help="an option; repeatable"

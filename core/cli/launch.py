@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import secrets
 import socket
 import sys
 from importlib import import_module
@@ -13,10 +14,9 @@ from faultlens.core.base.numbers import parse_whole
 from faultlens.core.base.request import SETTINGS, Request, is_model_path
 from faultlens.core.cli import flags
 from faultlens.core.store import files
-from faultlens.core.store.requests import SUBJECT_VARIABLE, TRUSTED_VARIABLE, check_subject
+from faultlens.core.store.jobs import MOST_RUNNING, MOST_WAITING
+from faultlens.core.store.requests import SUBJECT_VARIABLE, TOKEN_VARIABLE, TRUSTED_VARIABLE, check_subject
 from faultlens.core.store.workspace import HOME_VARIABLE, Workspace, is_run_id
-
-_LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
 def launch(arguments: argparse.Namespace) -> None:
@@ -32,20 +32,27 @@ def launch(arguments: argparse.Namespace) -> None:
     if trusted and is_run_id(trusted[0]) and workspace.find(trusted[0]).has_model:
         trusted.append(files.read_json(workspace.find(trusted[0]).folder / "model.json")["source"])
     os.environ[TRUSTED_VARIABLE] = json.dumps(trusted)
-    host = getattr(arguments, "host", _LOOPBACK[0])
-    settings = {"server.address": host, "browser.gatherUsageStats": "false"}
-    settings["server.headless"] = str(hasattr(arguments, "no_browser") or not _has_screen()).lower()
-    if hasattr(arguments, "port"):
-        settings["server.port"] = str(_free_port(host, parse_whole(arguments.port, "port")))
-    if host not in _LOOPBACK:
-        settings["server.allowedHosts"] = "*" if host in ("0.0.0.0", "::") else host
-        print(f"faultlens: anyone who can reach {host} can use this dashboard and your files.", file=sys.stderr)
+    shared, host = hasattr(arguments, "host"), getattr(arguments, "host", "127.0.0.1")
+    port = _free_port(host, parse_whole(arguments.port, "port") if hasattr(arguments, "port") else None)
+    settings = {"server.address": host, "server.port": str(port), "browser.gatherUsageStats": "false"}
+    settings["server.headless"] = str(shared or hasattr(arguments, "no_browser") or not _has_screen()).lower()
+    os.environ.pop(TOKEN_VARIABLE, None)
+    if shared:
+        token = os.environ[TOKEN_VARIABLE] = secrets.token_hex(8)
+        everywhere = host in ("0.0.0.0", "::")
+        # Streamlit's own welcome would ask a web service for this machine's public address.
+        settings |= {"server.allowedHosts": "*" if everywhere else host, "logger.hideWelcomeMessage": "true"}
+        address = socket.gethostname() if everywhere else f"[{host}]" if ":" in host else host
+        print(f"Shared mode. Give visitors this link: http://{address}:{port}/?token={token}", flush=True)
+        print(
+            f"{MOST_RUNNING} jobs run at a time, and up to {MOST_WAITING} wait. Traffic is not encrypted.", flush=True
+        )
 
     from streamlit.web import cli
 
     import_module("faultlens.dashboard.state").server()  # the engine warms up while the browser opens
 
-    app = find_spec("faultlens.dashboard.app")
+    app = find_spec("faultlens.dashboard.shared_app" if shared else "faultlens.dashboard.app")
     assert app is not None and app.origin is not None
     cli.main(["run", app.origin, *(f"--{name}={value}" for name, value in settings.items())], standalone_mode=False)
 
@@ -54,9 +61,12 @@ def _has_screen() -> bool:
     return sys.platform != "linux" or bool(os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))
 
 
-def _free_port(host: str, port: int) -> int:
-    try:
-        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
-    except (OSError, OverflowError) as error:
-        raise UserError(f"Cannot listen on {host}, port {port}: {error}. Give another --port.") from error
-    return port
+def _free_port(host: str, wanted: int | None) -> int:
+    for port in range(8501, 8601) if wanted is None else [wanted]:
+        try:
+            socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
+        except (OSError, OverflowError) as error:
+            cause = error
+        else:
+            return port
+    raise UserError(f"Cannot listen on {host}, port {port}: {cause}. Give another --port or --host.")

@@ -45,6 +45,10 @@ def _dispatch(words: list[str]) -> Result | None:
             from faultlens.core.cli.results import manage_runs
 
             return manage_runs(arguments)
+        if arguments.command in ("export", "report"):
+            from faultlens.core.cli import publishing
+
+            return (publishing.export if arguments.command == "export" else publishing.report)(arguments)
         from faultlens.core.cli import compute
 
         return {"runs": compute.resume, "methods": compute.methods}.get(arguments.command, compute.study)(arguments)

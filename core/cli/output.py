@@ -20,7 +20,13 @@ from faultlens.core.reports.terms import TERMS
 from faultlens.core.store.run import Run
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
-_RATES = {"clean": "Clean accuracy", "robust": "Robust accuracy", "broken": "Broken", "reached": "Reached the target"}
+_RATES = {
+    "clean": "Clean accuracy",
+    "robust": "Robust accuracy",
+    "replayed": "Fixed",
+    "broken": "Broken",
+    "reached": "Reached the target",
+}
 _NUMBERS = {
     "cases": "Cases stored",
     "confusion_pairs": "Confusion pairs",

@@ -12,10 +12,12 @@ __all__ = [
     "check",
     "coverage",
     "evaluate",
+    "export",
     "generate",
     "harden",
     "methods",
     "open_run",
+    "report",
     "runs",
     "select",
     "study",
@@ -24,6 +26,7 @@ __all__ = [
 
 if TYPE_CHECKING:
     from faultlens.core.base.errors import UserError
+    from faultlens.core.reports.publish import export
     from faultlens.core.store.run import Run
     from faultlens.core.studies.api import (
         check,
@@ -33,13 +36,18 @@ if TYPE_CHECKING:
         harden,
         methods,
         open_run,
+        report,
         runs,
         select,
         study,
         train,
     )
 else:
-    _HOMES = {"UserError": "faultlens.core.base.errors", "Run": "faultlens.core.store.run"}
+    _HOMES = {
+        "UserError": "faultlens.core.base.errors",
+        "Run": "faultlens.core.store.run",
+        "export": "faultlens.core.reports.publish",
+    }
 
     def __getattr__(name: str) -> object:
         if name not in __all__:

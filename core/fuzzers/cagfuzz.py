@@ -149,8 +149,9 @@ class CAGFuzz(Fuzzer):
             f"CAGFuzz used the generator trained on {name}. For this data's own: `faultlens train --model cyclegan`.",
             when=self.generator is None and name != family,
         )
-        gan = CycleGAN(channels)
-        gan.load_state_dict(weights)
+        with torch.device("meta"):  # no random weights, which would draw on the caller's random state
+            gan = CycleGAN(channels)
+        gan.load_state_dict(weights, assign=True)
         return gan.requires_grad_(False)
 
     def _judge(self, model: Classifier, ctx: Context) -> Classifier:

@@ -43,16 +43,24 @@ def facts(values: Mapping[str, Any], lead: str = "") -> str:
     return f'<div class="fl-facts">{"".join(spans + [one(*fact) for fact in _FACTS.items()])}</div>'
 
 
-def case_card(cases: CaseSet, row: int) -> str:
-    """Return the original, the changed image and their difference, with both answers and the distances."""
+def case_figures(cases: CaseSet, row: int) -> tuple[str, str, str]:
+    """Return the original, the changed image and their difference, with both answers."""
     case, classes = cases.row(row), cases.about["classes"]
     image, seed = cases.images([row])[0], cases.seeds([row])[0]
-    figures = (
-        figure(seed, "Original", *answer(classes[case["label"]], case["seed_confidence"], True)),
+    return (
+        figure(
+            seed, "Original", *answer(classes[case.get("seed_label", case["label"])], case["seed_confidence"], True)
+        ),
         figure(image, "Changed", *answer(classes[case["prediction"]], case["confidence"], False)),
         difference_figure(image, seed),
     )
-    return f'<div class="fl-card">{grid(figures, "three")}{facts(case, method_title(case["method"]))}</div>'
+
+
+def case_card(cases: CaseSet, row: int) -> str:
+    case = cases.row(row)
+    chain = f'<div class="fl-facts fl-plain">{escape(case["chain"])}</div>' if case["chain"] else ""
+    below = facts(case, method_title(case["method"])) + chain
+    return f'<div class="fl-card">{grid(case_figures(cases, row), "three")}{below}</div>'
 
 
 def case_cards(cases: CaseSet, rows: Sequence[int]) -> str:

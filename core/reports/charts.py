@@ -17,7 +17,15 @@ from faultlens.core.reports.terms import TERMS
 BLUE, ORANGE, GREEN, PINK, SKY, RED, GREY = "#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#8C939D"
 _PALETTE = (BLUE, ORANGE, GREEN, PINK, SKY, RED, "#B8A900")
 _MARKERS = ("circle", "square", "diamond", "triangle-up", "x", "star", "cross")
-_FIXED = {"random": GREY, "before": GREY, "after": BLUE, "clean": GREEN, "replayed": ORANGE, "fresh": BLUE}
+_FIXED = {
+    "random": GREY,
+    "before": GREY,
+    "after": BLUE,
+    "clean": GREEN,
+    "replayed": ORANGE,
+    "fresh": BLUE,
+    "robust": BLUE,
+}
 
 
 @dataclass(frozen=True)

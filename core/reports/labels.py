@@ -48,6 +48,8 @@ def run_label(run: Run) -> str:
         what = f"{method_title(method)}{bound} against {model}, {request.split} images"
     elif run.study == "select":
         what = f"{method_title(method)} picks for {model}"
+    elif run.study == "evaluate":
+        what = f"Evaluation of {model}" + (", on a suite" if request.suite else "")
     else:
         what = f"{run.study.capitalize()} of {model}"
     return f"{what} · {run.parent.study if run.parent else 'run'} {(run.parent or run).id[-6:]}"

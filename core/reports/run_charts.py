@@ -4,11 +4,21 @@ from collections.abc import Callable, Collection
 
 import pandas as pd
 
-from faultlens.core.reports import score_charts, training_charts
+from faultlens.core.reports import result_charts, score_charts, training_charts
 from faultlens.core.reports.charts import Chart
 from faultlens.core.store.run import Run
 
-_BY_TABLE: dict[str, Callable[[pd.DataFrame], Chart]] = {
+_BY_TABLE: dict[str, Callable[[pd.DataFrame], Chart | list[Chart]]] = {
+    "curve": result_charts.curve,
+    "by_class": result_charts.by_class,
+    "stages": result_charts.stages,
+    "attacks": result_charts.attacks,
+    "fuzzing": result_charts.fuzzing,
+    "similarity": result_charts.similarity,
+    "growth": result_charts.growth,
+    "layers": result_charts.layers,
+    "surprise": result_charts.surprise,
+    "gan": result_charts.gan,
     "accuracies": training_charts.accuracies,
     "rounds": training_charts.rounds,
     "epochs": training_charts.epochs,
@@ -23,4 +33,5 @@ def charts_of(run: Run, only: Collection[str] | None = None) -> list[Chart]:
     names = set(run.table_names()) & set(_BY_TABLE if only is None else only)
     if "rounds" in names:
         names.discard("epochs")  # they start again in every round
-    return [draw(run.table(name)) for name, draw in _BY_TABLE.items() if name in names]
+    drawn = [draw(table) for name, draw in _BY_TABLE.items() if name in names and len(table := run.table(name))]
+    return [chart for some in drawn for chart in (some if isinstance(some, list) else [some])]

@@ -93,6 +93,14 @@ def findings(run: Run) -> list[str]:
                 f"{summary['round_trip_ssim']:.2f}.",
                 f"CAGFuzz uses them with the option generator={run.id}.",
             ]
+        case "evaluate" if "replayed" in summary:
+            replayed = summary["replayed"]
+            return [
+                f"{counts(replayed)} cases of the suite are fixed, and "
+                f"{replayed['total'] - replayed['count']:,} still fail.",
+                "This checks for regressions. Passing stored tests is not robustness.",
+                *_gate(summary, replayed),
+            ]
         case "evaluate":
             return _evaluated(summary)
         case "coverage":
@@ -109,7 +117,11 @@ def findings(run: Run) -> list[str]:
             return compared(run.table("selection"))
         case "tour":
             parts = run.parts()
-            return [line for key in ("hardened", "attack", "picks", "comparison") for line in findings(parts[key])[:2]]
+            return [
+                line
+                for key in ("hardened", "attack", "picks", "comparison", "coverage")
+                for line in findings(parts[key])[:2]
+            ]
     return []
 
 

@@ -67,7 +67,7 @@ def _unpack(archive: zipfile.ZipFile, folder: Path, name: str) -> None:
             continue
         if member.is_dir():
             (folder / target).mkdir(parents=True, exist_ok=True)
-        elif target.name.lower().endswith((*IMAGE_SUFFIXES, ".csv")):
+        elif target.name.lower().endswith((*IMAGE_SUFFIXES, ".csv", "suite.json")):
             (folder / target).parent.mkdir(parents=True, exist_ok=True)
             with archive.open(member) as source, (folder / target).open("wb") as copy:
                 shutil.copyfileobj(source, copy)

@@ -1,5 +1,6 @@
 """Test cases on disk, in shards: 8-bit images with their seeds, and a table with a row for each."""
 
+import copy
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
@@ -26,6 +27,7 @@ class CaseSet:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._handles: dict[int, Any] = {}
+        self._stored_rows: NDArray[np.int64] | None = None  # set in a view
 
     @cached_property
     def about(self) -> dict[str, Any]:
@@ -41,6 +43,22 @@ class CaseSet:
 
     def __len__(self) -> int:
         return len(self.table)
+
+    @cached_property
+    def index(self) -> "pd.Index[str]":
+        """Finds a case's position from its id."""
+        return pd.Index(self.table["case"])
+
+    def view(self, rows: pd.DataFrame) -> "CaseSet":
+        """Return the cases of some rows of `table`, whose columns may have been changed."""
+        view = copy.copy(self)
+        vars(view).pop("index", None)
+        view.table, view._stored_rows = rows.reset_index(drop=True), self._stored(rows.index)
+        return view
+
+    def _stored(self, rows: ArrayLike) -> NDArray[np.int64]:
+        wanted = np.asarray(rows, dtype=np.int64)
+        return wanted if self._stored_rows is None else self._stored_rows[wanted]
 
     def row(self, position: int) -> dict[Any, Any]:
         return self.table.iloc[position].to_dict()
@@ -65,7 +83,7 @@ class CaseSet:
         return np.cumsum([0, *map(len, self._tables.values())])
 
     def _read(self, key: str, rows: ArrayLike) -> Pixels:
-        wanted = np.asarray(rows, dtype=np.int64)
+        wanted = self._stored(rows)
         pixels = np.empty((len(wanted), *self.about["shape"]), dtype=np.uint8)
         shards = np.searchsorted(self._starts, wanted, side="right") - 1
         for shard in np.unique(shards).tolist():

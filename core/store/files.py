@@ -15,19 +15,26 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-def write_bytes(path: Path, content: bytes) -> None:
-    """Write under a temporary name beside `path`, then put the finished file in its place."""
+def write_bytes(path: Path, content: bytes, *, durable: bool = False) -> None:
+    """Write under a temporary name beside `path`, then put the finished file in its place.
+
+    What is `durable` reaches the disk first, and so survives a power cut too.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
     try:
-        temporary.write_bytes(content)
+        with temporary.open("wb") as file:
+            file.write(content)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
         _replace(temporary, path)
     finally:
         temporary.unlink(missing_ok=True)
 
 
-def write_json(path: Path, record: Any) -> None:
-    write_bytes(path, json.dumps(record, indent=1, allow_nan=False).encode())
+def write_json(path: Path, record: Any, *, durable: bool = False) -> None:
+    write_bytes(path, json.dumps(record, indent=1, allow_nan=False).encode(), durable=durable)
 
 
 def write_table(path: Path, table: "pd.DataFrame") -> None:

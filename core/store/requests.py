@@ -20,12 +20,16 @@ from faultlens.core.base.request import (
     split_model_path,
 )
 from faultlens.core.base.schema import MethodSchema
+from faultlens.core.store.archives import unpacked
+from faultlens.core.store.suites import about_suite
 from faultlens.core.store.workspace import Workspace, is_run_id
 
 # Carries the launcher's --model, --data and so on to the dashboard, as JSON.
 SUBJECT_VARIABLE = "FAULTLENS_SUBJECT"
 # The files that --trust-code was given for, as JSON. Only the launcher sets it, so no page can add one.
 TRUSTED_VARIABLE = "FAULTLENS_TRUSTED"
+# The access token, in shared mode; and the cookie that tells visitors apart there.
+TOKEN_VARIABLE, VISITOR_COOKIE = "FAULTLENS_TOKEN", "faultlens_visitor"
 
 
 def build_request(
@@ -36,6 +40,8 @@ def build_request(
     options: Mapping[str, Any],
 ) -> Request:
     """Check everything that can be checked without loading a model. A setting of None was not given."""
+    if settings.get("suite") is not None and study != "evaluate":
+        raise UserError("Only evaluate takes a suite. To use its images otherwise, give the folder as data.")
     for name in settings:
         if name not in SETTINGS:
             raise unknown("argument", name, SETTINGS)
@@ -68,6 +74,11 @@ def check_subject(workspace: Workspace, settings: Mapping[str, Any]) -> dict[str
     for name in DATA_SETTINGS:
         if given.get(name, LIVE) not in (*NAMED_SETS, LIVE):
             given[name] = _data_path(given[name])
+    if "suite" in given:
+        suite = Path(os.path.expanduser(given["suite"])).resolve()
+        given["suite"] = str(suite)
+        if named := about_suite(unpacked(suite, workspace) if suite.is_file() else suite).get("data"):
+            given.setdefault("data", named)  # which says whose weights a built-in model has
     for name in ("weights", "classes"):
         if name in given:
             given[name] = _file(given[name], f"{name} file")

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from torch import nn
@@ -11,6 +12,7 @@ from faultlens.core.base.errors import UserError
 from faultlens.core.base.request import LIVE, OPTION_FLAGS
 from faultlens.core.base.schema import MethodSchema
 from faultlens.core.engine import registry
+from faultlens.core.store import files
 from faultlens.core.store.archives import keep_upload
 from faultlens.core.store.requests import build_request
 from faultlens.core.store.run import Run
@@ -96,6 +98,21 @@ def harden(model: ModelLike = None, data: Any = None, **flags: Any) -> Run:
 def train(model: str | None = None, data: Any = None, **flags: Any) -> Run:
     """Train the built-in architecture `model` from random weights. Arguments are as for `study`."""
     return study("train", model, data, **flags)
+
+
+def report(run: Run | str, to: PathLike, *, workspace: PathLike | None = None) -> Path:
+    """Write a run's report as one HTML file, and return its path."""
+    from faultlens.core.reports import html  # only here: computing needs no Plotly
+
+    path = Path(to).expanduser().resolve()
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise UserError(f"A report is an HTML file, so its name must end in .html, not {path.name!r}.")
+    page = html.report(run if isinstance(run, Run) else Workspace(workspace).find(run), methods())
+    try:
+        files.write_bytes(path, page.encode())
+    except OSError as error:
+        raise UserError(f"Cannot write {path}: {error.strerror}.") from error
+    return path
 
 
 def runs(workspace: PathLike | None = None) -> list[Run]:

@@ -182,7 +182,7 @@ def _surprise(meter: Meter, scores: pd.DataFrame, ctx: Context, out: RunWriter) 
             ctx.warn(
                 f"{beyond:,} of {len(values):,} {title} scores lie outside the range of {criterion.title}, and fill no "
                 f"bucket. Try --set {name}.fit_range=true.",
-                when=beyond > len(values) / 10,
+                when=beyond > len(values) / 2,
             )
     if found:
         out.table("surprise", scores)

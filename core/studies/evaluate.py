@@ -28,6 +28,7 @@ from faultlens.core.studies.casework import storing
 from faultlens.core.studies.inputs import Inputs
 from faultlens.core.studies.measures import as_row, mean_clever, measure_attack
 from faultlens.core.studies.probes import probe
+from faultlens.core.studies.replay import replay_suite
 from faultlens.core.studies.study import Study, Summary
 
 _SMALL, _MEDIUM = 2e7, 5e8  # operations in a forward pass: LeNets, and ResNets for 32x32 images
@@ -53,7 +54,9 @@ class Evaluate(Study):
     def stages(self) -> ensemble.Stages:
         return ensemble.QUICK if self.preset == "quick" else ensemble.FULL
 
-    def passes(self, inputs: Inputs, ctx: Context) -> float:
+    def passes(self, inputs: Inputs, ctx: Context) -> float | None:
+        if inputs.request.suite:
+            return None
         samples = inputs.samples
         few = samples.split(min(_SAMPLED, ctx.batch_size), ctx.rng("estimate"))[0]
         alive = driver.generate(inputs.model, PGD(steps=5, early_stop=True), few, inputs.threat, ctx).survived
@@ -62,6 +65,8 @@ class Evaluate(Study):
         return len(samples) * each + compared * sum(a.passes(samples.shape) for a in attacks) / 2 + clevered * 4000
 
     def run(self, inputs: Inputs, ctx: Context, out: RunWriter) -> Summary:
+        if inputs.request.suite:
+            return replay_suite(inputs, self.fail_under, ctx, out)
         model, samples, threat = inputs.model, inputs.samples, inputs.threat
         right = driver.predict(model, samples, ctx.phase(0, 0.02, "Classifying")) == samples.labels
         clean, standing = rate(int(right.sum()), len(samples)), ensemble.Standing.of(right)

@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from importlib import metadata
 from typing import Any
 
+import pandas as pd
 import torch
 
 from faultlens.core.base.errors import Cancelled, UserError, brief
@@ -124,6 +125,8 @@ def _compute(
         summary = study.run(inputs, ctx, out)
     if inputs.unlabelled:
         summary |= {"clean": rate(0, 0), "labelled": False}
+    if (used := inputs.images_used()) and "images" not in out.run.table_names():
+        out.table("images", pd.DataFrame({"image": used.ids, "label": used.labels}))
     own_tables = {name: f"tables/{name}.parquet" for name in out.run.table_names()}
     out.finish({**summary, "tables": own_tables | summary.get("tables", {}), "warnings": journal.warnings})
 

@@ -19,6 +19,7 @@ from faultlens.core.base.errors import UserError
 from faultlens.core.base.request import Request
 from faultlens.core.data.class_names import read_class_list
 from faultlens.core.data.load import load_data
+from faultlens.core.data.suite import read_suite
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.context import Context
 from faultlens.core.engine.data import Data, Wanted
@@ -31,8 +32,10 @@ from faultlens.core.engine.threat import Threat
 from faultlens.core.models.blueprint import Blueprint
 from faultlens.core.models.load import assemble, plan_model
 from faultlens.core.store import files
+from faultlens.core.store.archives import unpacked
 from faultlens.core.store.cases import CaseSet
 from faultlens.core.store.requests import TRUSTED_VARIABLE, check_subject
+from faultlens.core.store.reviews import Reviews
 from faultlens.core.store.workspace import Workspace
 from faultlens.core.studies.casework import for_training
 
@@ -89,6 +92,9 @@ class Inputs:
 
     @cached_property
     def data(self) -> Data:
+        if self.request.suite:
+            suite = Path(self.request.suite)
+            return read_suite(unpacked(suite, self.workspace) if suite.is_file() else suite, self.wanted)
         return load_data(self.request.data, self.workspace, self.wanted, self.live.data)
 
     @cached_property
@@ -125,7 +131,9 @@ class Inputs:
 
     def cases_of(self, name: str) -> CaseSet:
         run = self.workspace.find(name)
-        if len(cases := run.cases()) == 0:
+        if len(cases := Reviews(run).usable()) == 0:
+            if run.has_cases:
+                raise UserError(f"Every case of run {run.id} was judged not valid, so none is left.")
             raise UserError(f"Run {run.id} stored no failures. Generate some with a larger budget or more images.")
         return cases
 
@@ -197,6 +205,10 @@ class Inputs:
     @property
     def unlabelled(self) -> bool:
         return "data" in vars(self) and not self.data.labelled
+
+    def images_used(self) -> Samples | None:
+        """Return the images that the study has reported on."""
+        return vars(self).get("test") or vars(self).get("samples")
 
     def notes(self) -> list[str]:
         """Return the warnings that follow from how the model and the data were read."""

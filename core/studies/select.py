@@ -10,6 +10,7 @@ from faultlens.core.engine.kinds import Selector
 from faultlens.core.engine.registry import register
 from faultlens.core.selection.be_st import BothEnds
 from faultlens.core.store.cases import CaseWriter
+from faultlens.core.store.reviews import Reviews
 from faultlens.core.store.writer import RunWriter
 from faultlens.core.studies.casework import count_for, pick, scored_for
 from faultlens.core.studies.inputs import Inputs
@@ -54,10 +55,12 @@ class Select(Study):
         out.table("pool", scores.assign(**{f"picked_by_{name}": mark for name, mark in marks.items()}))
 
         chosen, ctx = picks[self.method.name], ctx.phase(0.8, 1, "Copying the picks")
+        as_found = scored.assign(label=scored["seed_label"]).drop(columns=["seed_label", "review", "note"])
+        Reviews(source).copy_to(out.run)
         with CaseWriter(out.cases_folder(), cases.about) as writer:
             for start in range(0, len(chosen), _COPIED_AT_ONCE):
                 ctx.check()
                 rows = chosen[start : start + _COPIED_AT_ONCE]
-                writer.add(cases.images(rows), cases.seeds(rows), scored.iloc[rows])
+                writer.add(cases.images(rows), cases.seeds(rows), as_found.iloc[rows])
                 ctx.progress(start, len(chosen))
         return {"selected": len(chosen), "pool": len(pool), "method": self.method.name}

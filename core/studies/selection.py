@@ -64,7 +64,7 @@ class Selection(Study):
             cases = for_training(pool, pick(selector, pool.table, count_for(share, len(pool)), ctx))
             # Every arm has the same start, the same number of cases and the same random stream.
             data = replace(inputs.training_data(), cases=cases)
-            model = Retrain(epochs=self.epochs).fit(original, data, arm.phase(0, 0.7).child("train")).model
+            model = Retrain(epochs=self.epochs).fit(original, data, arm.phase(0, 0.7).child("train").aside()).model
             after = yardstick.measure(model, arm.phase(0.7, 1))
             ctx.record("selection", *as_rows(after, strategy=selector.name, share=share, cases=len(cases)))
         return {"before": before, "pool": len(pool), "threat": asdict(threat)}

@@ -1,4 +1,4 @@
-"""`faultlens study tour`: the whole loop, as five ordinary runs."""
+"""`faultlens study tour`: the whole loop, as ordinary runs."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ from faultlens.core.studies.inputs import Inputs
 from faultlens.core.studies.study import Study, Summary
 
 _SHOWN_IMAGES = 500
-_POOL_SEEDS = 4000
+_POOL_SEEDS, _FUZZED_SEEDS = 3000, 100
 
 
 @register
@@ -38,15 +38,29 @@ class Tour(Study):
         )  # fmt: skip
         if not pool.has_cases:
             raise UserError("The attacks stored no failures, so the tour has nothing to show. Try a larger --eps.")
-        picks = part("picks", (0.12, 0.13), "Picking cases", "select", {}, cases=pool.id)
+        fuzzed = part(
+            "fuzzed", (0.12, 0.14), "Fuzzing", "generate", {"method": "deephunter", "iterations": 2},
+            limit=min(limit or _FUZZED_SEEDS, _FUZZED_SEEDS),
+        )  # fmt: skip
+        found = [run.id for run in (attack, fuzzed) if run.has_cases] or None
+        covered = part(
+            "coverage",
+            (0.14, 0.17),
+            "Measuring coverage",
+            "coverage",
+            {"more_cases": found},
+            limit=limit or _SHOWN_IMAGES,
+        )
+        picks = part("picks", (0.17, 0.18), "Picking cases", "select", {}, cases=pool.id)
         comparison = part(
-            "comparison", (0.13, 0.45), "Retraining on the picks", "selection",
+            "comparison", (0.18, 0.45), "Retraining on the picks", "selection",
             {"strategies": ["be-st", "km-st", "deepgini"], "shares": [0.1]}, cases=pool.id,
+            limit=limit or _SHOWN_IMAGES,
         )  # fmt: skip
         hardened = part("hardened", (0.45, 1), "Adversarial training", "harden", {}, seconds=seconds)
 
-        parts = {run.folder.name: run for run in (attack, pool, picks, comparison, hardened)}
-        for run in parts.values():
+        parts = {run.folder.name: run for run in (attack, pool, fuzzed, covered, picks, comparison, hardened)}
+        for run in (attack, comparison, hardened):
             for warning in run.summary["warnings"]:
                 ctx.warn(warning)
         tables = {

@@ -38,7 +38,7 @@ def test_uploaded_weights_and_images_are_checked_and_attacked_and_no_page_can_ru
         assert not (tmp_path / "ran").exists()
 
         for choice in ("My weights", "My images"):
-            tab.get_by_text(choice).click()
+            tab.get_by_role("radio", name=choice).click()
             settle(tab)
         pick(tab, "Architecture", "lenet1")
         for place, file in enumerate((tmp_path / "mine.safetensors", images)):

@@ -5,6 +5,7 @@ import pytest
 from faultlens.core.store.catalog import write_catalog
 from faultlens.core.store.workspace import Workspace
 from faultlens.core.studies.offer import catalog
+from faultlens.core.studies.questions import answer
 from faultlens.dashboard import state
 
 
@@ -25,6 +26,11 @@ class InProcess:
         with RunWriter(run) as out:
             work(out, self.workspace, Live())
 
+    def ask(self, question, request, **given):
+        return answer(self.workspace, question, request, **given)
+
+    def warm_up(self): ...
+
     def require_room(self): ...
 
     def close(self): ...
@@ -35,6 +41,7 @@ class InProcess:
 @pytest.fixture(autouse=True)
 def in_process(home, monkeypatch):
     monkeypatch.setattr(state, "Workers", InProcess)
+    monkeypatch.setattr(state, "Answers", InProcess)
     state.server().toured = True
 
 

@@ -9,7 +9,7 @@ from faultlens.dashboard.page import pages
 def test_an_empty_page_asks_its_question_and_offers_a_next_step(name):
     app = open_page(name)
     assert app.title[0].value.endswith("?")
-    assert app.main.button or app.main.get("page_link") or app.main.slider
+    assert app.main.button or app.main.get("page_link") or app.main.select_slider
     assert "fl-error" not in markup(app).partition("</style>")[2]
 
 

@@ -1,0 +1,96 @@
+"""Pictures and charts of a single image, for the Playground and a case's close-up."""
+
+from collections.abc import Mapping, Sequence
+from html import escape
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import plotly.graph_objects as go
+from numpy.typing import NDArray
+from plotly.colors import sample_colorscale, unlabel_rgb
+
+from faultlens.core.reports.charts import GREY, RED, Chart, colours, finish, label, lines
+from faultlens.core.reports.pictures import Picture, data_uri
+
+Floats = NDArray[np.floating[Any]]
+_VIRIDIS = np.array([unlabel_rgb(colour) for colour in sample_colorscale("Viridis", 64)], dtype=np.uint8)
+
+
+def heat(values: Floats) -> Picture:
+    """Return values [H, W] from 0 to 1 as colours from dark to bright."""
+    return _VIRIDIS[(np.nan_to_num(values).clip(0, 1) * 63).round().astype(int)].transpose(2, 0, 1)
+
+
+def flip(first: Picture, second: Picture) -> str:
+    """Return a figure that shows the two images in turn."""
+    images = "".join(f'<img class="fl-pixels" alt="Flip" src="{data_uri(pixels)}">' for pixels in (first, second))
+    return (
+        f'<figure class="fl-figure"><div class="fl-figure-title">Flip</div><div class="fl-flip">{images}</div>'
+        '<figcaption class="fl-plain">the two in turn</figcaption></figure>'
+    )
+
+
+def probabilities(rows: Mapping[str, Floats], names: Sequence[str], label_index: int, most: int = 4) -> str:
+    """Return bars for the true class and the likeliest others, in a column for each image."""
+    best = np.max(list(rows.values()), axis=0)
+    shown = list(dict.fromkeys([label_index, *np.argsort(-best).tolist()]))[:most]
+    head = "".join(f"<th>{escape(title)}</th>" for title in ("Class", *rows))
+
+    def bar(value: float, true: bool) -> str:
+        fill = f'<i class="{"fl-true" if true else ""}" style="width:{100 * np.nan_to_num(value):.0f}%"></i>'
+        return f'<td><span class="fl-bar">{fill}</span>{value:.0%}</td>'
+
+    body = "".join(
+        f"<tr><td>{escape(names[index])}{' ✓' * (index == label_index)}</td>"
+        f"{''.join(bar(float(values[index]), index == label_index) for values in rows.values())}</tr>"
+        for index in shown
+    )
+    return f'<div class="fl-table fl-bars"><table><tr>{head}</tr>{body}</table></div>'
+
+
+def steps(path: Mapping[str, Any], at: int | None = None) -> Chart:
+    table = pd.DataFrame({"step": range(len(path["zol"])), "Loss": path["zol"], "FOL": path["fol"]})
+    figure = lines(table.melt("step"), "step", "value", None, ("Step", "Value"), panel="variable", shared=False)
+    if at is not None:
+        figure.add_vline(at, line={"color": GREY, "dash": "dot"})
+    note = "Loss is how wrong the model is. FOL is how much more loss the attack could still gain."
+    return Chart("Loss and FOL at each step", note, figure.update_layout(height=280, margin_t=30), table)
+
+
+def landscape(path: Mapping[str, Any], names: Sequence[str], at: int) -> Chart:
+    (us, vs), answers = path["axes"], path["answer_map"]
+    present = [int(index) for index in pd.Series(answers.flatten()).value_counts().index]
+    figure = go.Figure()
+    for index, colour in colours(present).items():
+        figure.add_heatmap(
+            x=us,
+            y=vs,
+            z=np.where(answers == index, 1.0, np.nan),
+            colorscale=[[0, colour], [1, colour]],
+            opacity=0.4,
+            showscale=False,
+            showlegend=present.index(index) < 6,
+            name=label(names[index]),
+            hoverinfo="skip",
+        )
+    lines_only = {"coloring": "none", "showlabels": True, "labelfont": {"size": 10, "color": GREY}}
+    figure.add_contour(
+        x=us, y=vs, z=path["loss_map"], contours=lines_only, line_color=GREY, ncontours=8, showlegend=False, name="loss"
+    )
+    figure.add_scatter(
+        x=path["along"], y=path["across"], mode="lines+markers", name="The attack", line_color=RED, marker_size=5
+    )
+    figure.add_scatter(
+        x=[0, path["along"][at]],
+        y=[0, path["across"][at]],
+        mode="markers+text",
+        text=["original", f"step {at}" * bool(at)],
+        textposition="top center",
+        marker={"size": 12, "color": RED, "symbol": ["star", "circle-open"]},
+        showlegend=False,
+    )
+    finish(figure, "Towards the attacked image (L2)", "Sideways (L2)", 400)
+    note = "Colours are the model's answers and grey lines its loss, on one flat slice. The path is drawn onto it."
+    table = pd.DataFrame({"along": path["along"], "across": path["across"]})
+    return Chart("The neighbourhood of the image", note, figure, table)

@@ -1,0 +1,18 @@
+"""The library's `export`, which needs no engine."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from faultlens.core.reports import export as files
+from faultlens.core.store.run import Run
+from faultlens.core.store.workspace import Workspace
+
+PathLike = str | os.PathLike[str]
+
+
+def export(run: Run | str, to: PathLike, *, images: bool = True, workspace: PathLike | None = None) -> dict[str, Any]:
+    """Write a run's failures into the new folder `to`, and return what `faultlens export --json` prints."""
+    found, folder = run if isinstance(run, Run) else Workspace(workspace).find(run), Path(to).expanduser().resolve()
+    count, warnings = files.export(found, folder, images=images)
+    return {"run": found.id, "to": str(folder), "cases": count, "warnings": warnings}

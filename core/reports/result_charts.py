@@ -1,0 +1,173 @@
+"""Charts of evaluation, coverage and fuzzing, each from the run's table of the same name."""
+
+from collections.abc import Mapping
+
+import pandas as pd
+import plotly.graph_objects as go
+
+from faultlens.core.reports.charts import (
+    BLUE,
+    GREY,
+    Chart,
+    as_percent,
+    bars,
+    colours,
+    densities,
+    finish,
+    label,
+    lines,
+    name_of,
+    with_share,
+)
+from faultlens.core.reports.sentences import method_title
+from faultlens.core.reports.training_charts import WHISKERS
+
+_WEAKEST = 10
+
+
+def curve(table: pd.DataFrame) -> Chart:
+    """Draw accuracy against budget; with a column `model`, a line for each."""
+    figure = lines(with_share(table), "eps", "value", "model" if "model" in table else None, ("Budget", "Accuracy"))
+    for eps in table.loc[table["headline"], "eps"].unique():
+        figure.add_vline(eps, line={"color": GREY, "dash": "dot", "width": 1})
+    note = (
+        "The dotted line is the budget asked for. The other points come from a short attack, so they may be too high."
+    )
+    return Chart("Accuracy against budget", note, as_percent(figure), table)
+
+
+def by_class(table: pd.DataFrame) -> Chart:
+    shown = with_share(table)
+    weakest = shown.pivot_table("value", "label", "measure").sort_values(["robust", "clean"]).index[:_WEAKEST]
+    shown = shown.set_index("label").loc[weakest].assign(name=lambda rows: rows["name"].str[:16])
+    alike = shown.groupby("name")["measure"].transform("size") > 2
+    shown["name"] = shown["name"].where(~alike, shown["name"] + " " + shown.index.astype(str))
+    figure = as_percent(bars(shown, "name", "value", "measure", ("Class", "Accuracy")))
+    return Chart("The weakest classes", WHISKERS, figure, table)
+
+
+def stages(table: pd.DataFrame) -> Chart:
+    figure = bars(
+        with_share(table).assign(attack=table["attack"].map(name_of)),
+        "attack",
+        "value",
+        None,
+        ("After this attack", "Accuracy"),
+    )
+    figure.update_traces(
+        text=[f"broke {count:,}" for count in table["broke"]], textposition="auto", insidetextanchor="start"
+    )
+    return Chart(
+        "What each attack added",
+        "Each attack runs on the images that those before it left right.",
+        as_percent(figure),
+        table,
+    )
+
+
+def attacks(table: pd.DataFrame) -> Chart:
+    found = with_share(table).reindex(columns=["attack", "value", "ass", "ald_l2", "ald_linf"]).dropna()
+    figure, colour = go.Figure(), colours(list(found["attack"]))
+    for number, row in enumerate(found.to_dict("records")):
+        figure.add_scatter(
+            x=[row["ass"]], y=[row["value"]], name=label(method_title(row["attack"])), mode="markers",
+            marker={"size": 13, "color": colour[row["attack"]], "symbol": number},
+            hovertext=f"L2 {row['ald_l2']:.3g}, L∞ {row['ald_linf']:.3g}",
+        )  # fmt: skip
+    finish(figure, "Mean SSIM (right is less visible)", "Images broken").update_yaxes(
+        tickformat=".0%", range=[-0.05, 1.08]
+    )
+    note = f"Each on the same {table['total'].max()} images. JSMA, C&W and DDN are not held to the budget."
+    return Chart("Success against visibility", note, figure, table)
+
+
+def growth(table: pd.DataFrame) -> Chart:
+    figure = lines(
+        table,
+        "images",
+        "value",
+        "source",
+        ("Images (log scale)", "Coverage"),
+        panel="criterion",
+        across=4,
+        markers=False,
+        shared=False,
+    )
+    figure.update_xaxes(type="log", dtick=1).update_yaxes(rangemode="tozero")
+    for place, name in enumerate(table["criterion"].unique()):
+        figure.update_yaxes(tickformat="," if name == "tknp" else ".1~%", row=place // 4 + 1, col=place % 4 + 1)
+    note = "Each set of images on its own, in a random order. More coverage is not more robustness."
+    return Chart("How coverage grows", note, figure, table, wide=True)
+
+
+def layers(table: pd.DataFrame) -> Chart:
+    figure = as_percent(
+        lines(table.assign(layer=table["layer"].map(label)), "layer", "value", "criterion", ("Layer", "Coverage"))
+    )
+    return Chart(
+        "Coverage by layer",
+        "From the input to the output, for all images together.",
+        figure.update_layout(height=360),
+        table,
+        True,
+    )
+
+
+def neuron_map(table: pd.DataFrame) -> Chart:
+    """Draw a square for each neuron. Each carries its row of the table."""
+    marker = {
+        "symbol": "square", "size": 9, "color": table["active"], "cmin": 0, "cmax": 1, "colorscale": "Viridis",
+        "colorbar": {"title": {"text": "Active on"}, "tickformat": ".0%"},
+    }  # fmt: skip
+    points = go.Scatter(
+        x=table["neuron"], y=table["layer"].map(label), customdata=[[row] for row in range(len(table))], mode="markers",
+        marker=marker, unselected={"marker": {"opacity": 0.6}},
+        hovertemplate="%{y}, neuron %{x}: active on %{marker.color:.0%}<extra></extra>",
+    )  # fmt: skip
+    figure = finish(go.Figure(points), "Neuron", "Layer", 110 + 24 * table["layer"].nunique())
+    figure.update_yaxes(autorange="reversed", showgrid=False).update_xaxes(showgrid=False, zeroline=False)
+    note = "On what share of the clean images each is active. Wide layers show their first neurons only."
+    return Chart("A map of the neurons", note, figure, table[["layer", "neuron", "active"]], wide=True)
+
+
+def surprise(table: pd.DataFrame) -> list[Chart]:
+    found = []
+    for score in (score for score in ("lsa", "dsa") if score in table and table[score].notna().any()):
+        groups: Mapping[str, pd.Series[float]] = {
+            str(name): rows[score] for name, rows in table.groupby("source", sort=False)
+        }
+        log = score == "lsa" and table[score].min() > 0
+        figure, bins = densities(groups, f"{score.upper()}{' (log scale)' * bool(log)}", log=log)
+        found.append(
+            Chart(f"Surprise: {score.upper()}", "Further right is less like the training images.", figure, bins)
+        )
+    return found
+
+
+def fuzzing(table: pd.DataFrame) -> Chart:
+    titles = {
+        "findings": "Distinct failures",
+        "seeds_broken": "Seeds broken",
+        "coverage": method_title(table["criterion"].iloc[0]),
+    }
+    long = table.melt("seconds", list(titles)).replace({"variable": titles})
+    figure = lines(
+        long, "seconds", "value", None, ("Seconds", "So far"), panel="variable", markers=len(table) < 4, shared=False
+    )
+    figure.update_yaxes(rangemode="tozero").update_layout(height=240, margin_t=30)
+    figure.update_yaxes(tickformat="," if table["criterion"].iloc[0] == "tknp" else ".0%", col=3)
+    return Chart("The search so far", "Many failures from one seed are often one fault.", figure, table, wide=True)
+
+
+def similarity(table: pd.DataFrame) -> Chart:
+    figure = go.Figure(go.Bar(x=table["similarity"], y=table["mutants"], marker_color=BLUE))
+    finish(figure, "Cosine similarity of deep features", "Mutants", 240).add_vline(
+        table["threshold"].iloc[0], line={"color": GREY, "dash": "dot"}
+    )
+    note = f"By {table['features'].iloc[0]}. Mutants left of the line are dropped; the option Similarity moves it."
+    return Chart("How alike are the mutants?", note, figure, table, wide=True)
+
+
+def gan(table: pd.DataFrame) -> Chart:
+    figure = lines(table, "step", "value", "loss", ("Step", "Loss"))
+    return Chart("CycleGAN training", "The cycle loss is how much a round trip changes an image.", figure, table)

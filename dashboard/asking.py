@@ -1,0 +1,58 @@
+"""Requests made from a page, and questions put to the warm engine."""
+
+import hashlib
+import pickle
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from faultlens.core.base.errors import UserError
+from faultlens.core.base.named_sets import NAMED_SETS
+from faultlens.core.base.request import HUB_PREFIXES, Request, is_model_path
+from faultlens.core.store.requests import build_request
+from faultlens.dashboard import state
+
+IMAGENET_MODELS = ("timm:resnet18.a1_in1k", "torchvision:resnet18")
+_PATHS = ("data", "reference", "weights", "classes", "suite")
+_REMEMBERED = 256
+
+
+def request_for(study: str, settings: Mapping[str, Any], options: Mapping[str, Any] | None = None) -> Request:
+    if state.is_shared():
+        _refuse_paths(settings, options or {})
+    return build_request(state.workspace(), state.catalog()["methods"], study, settings, options or {})
+
+
+def ask(question: str, request: Request, **given: Any) -> Any:
+    """Return the engine's answer. The same question is not asked twice, whoever asks it."""
+    shared = state.server()
+    key = hashlib.sha256(pickle.dumps((question, request, given))).digest()
+    if (found := shared.answered.get(key)) is None:
+        found = shared.answered[key] = (shared.answers.ask(question, request, **given),)
+        for old in list(shared.answered)[:-_REMEMBERED]:
+            shared.answered.pop(old, None)
+    return found[0]
+
+
+def _refuse_paths(settings: Mapping[str, Any], options: Mapping[str, Any]) -> None:
+    """In shared mode a visitor may name only what is built in, what was uploaded, and what the host has used."""
+    stored = [run.request.settings for run in state.workspace().runs() if run.study]
+    allowed = {str(value) for known in (state.launched_with(), *stored) for value in known.values()}
+    allowed |= {*NAMED_SETS, *IMAGENET_MODELS}
+    uploads = state.workspace().root / "uploads"
+    typed = [str(settings[name]) for name in _PATHS if settings.get(name)]
+    typed = [path for path in typed if not Path(path).resolve().is_relative_to(uploads)]
+    named = [
+        value for key, value in options.items() if key.endswith(("models", "others", "features", "data_sets")) and value
+    ]
+    for value in (settings.get("model", ""), *named):
+        names = [name.strip() for name in (value.split(",") if isinstance(value, str) else value)]
+        typed += [
+            name
+            for name in names
+            if name.startswith(HUB_PREFIXES) or is_model_path(name) or name.startswith(("~", "."))
+        ]
+    if any(name not in allowed for name in typed):
+        raise UserError(
+            "On a shared dashboard, paths and hub models cannot be typed in. Upload the file, or ask the host."
+        )

@@ -1,0 +1,36 @@
+"""A run's files, made when they are asked for."""
+
+from functools import partial
+
+import streamlit as st
+
+from faultlens.core.reports.export import zipped
+from faultlens.core.reports.html import report
+from faultlens.core.store.run import Run
+from faultlens.dashboard import state
+
+_ICON = ":material/download:"
+
+
+def report_button(run: Run) -> None:
+    make = partial(report, run, state.catalog()["methods"])
+    explanation = "One HTML file that opens offline."
+    st.download_button(
+        "Report", make, f"{run.id}.html", "text/html", f"report {run.id}", explanation, "ignore", icon=_ICON
+    )
+
+
+def export_buttons(run: Run, failures: int) -> None:
+    for label, images in (("Export the suite", True), ("Labels and verdicts only", False)):
+        empty = images and not failures
+        explanation = (
+            "There is nothing to export."
+            if empty
+            else "A zip. `faultlens evaluate --suite` replays it."
+            if images
+            else None
+        )
+        make = partial(zipped, run, images=images)
+        st.download_button(
+            label, make, f"{run.id}.zip", help=explanation, on_click="ignore", icon=_ICON, disabled=empty
+        )

@@ -1,0 +1,46 @@
+"""Shared mode's door: no page, socket or download opens without the access token."""
+
+import hmac
+import secrets
+from urllib.parse import urlencode
+
+from starlette.requests import HTTPConnection
+from starlette.responses import HTMLResponse, RedirectResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from faultlens.core.store.requests import VISITOR_COOKIE
+
+_ASK = """<!doctype html><title>faultlens</title><body style="font:16px system-ui;max-width:26rem;margin:20vh auto">
+<h1>faultlens</h1><form><p>Enter the access token that the host's terminal shows.</p>
+<input name="token" aria-label="Access token" autofocus> <button>Enter</button></form>"""
+_A_WEEK = 7 * 24 * 3600
+
+
+class Gate:
+    def __init__(self, app: ASGIApp, token: str) -> None:
+        self._app, self._token = app, token.encode()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            return await self._app(scope, receive, send)
+        visit = HTTPConnection(scope)
+        cookie = f"faultlens_token_{visit.url.port or 0}"  # browsers share a host's cookies between its ports
+        if scope["type"] == "http" and self._is_token(visit.query_params.get("token", "").strip()):
+            return await self._admit(visit, cookie)(scope, receive, send)
+        if self._is_token(visit.cookies.get(cookie, "")) and visit.cookies.get(VISITOR_COOKIE):
+            return await self._app(scope, receive, send)
+        if scope["type"] == "websocket":
+            return await send({"type": "websocket.close", "code": 1008})
+        return await HTMLResponse(_ASK, 403)(scope, receive, send)
+
+    def _is_token(self, given: str) -> bool:
+        return hmac.compare_digest(given.encode(), self._token)
+
+    def _admit(self, visit: HTTPConnection, cookie: str) -> RedirectResponse:
+        """Move the token from the address into a cookie, so that a copied link does not carry it."""
+        query = urlencode([(name, value) for name, value in visit.query_params.multi_items() if name != "token"])
+        response = RedirectResponse("/" + visit.url.path.lstrip("/\\") + (f"?{query}" if query else ""), 303)
+        visitor = visit.cookies.get(VISITOR_COOKIE) or secrets.token_hex(12)
+        for name, value in ((cookie, self._token.decode()), (VISITOR_COOKIE, visitor)):
+            response.set_cookie(name, value, _A_WEEK, httponly=True, samesite="lax")
+        return response

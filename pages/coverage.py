@@ -1,0 +1,75 @@
+"""How much of the model do the tests exercise?"""
+
+from dataclasses import replace
+
+import streamlit as st
+
+from faultlens.core.base.request import Request
+from faultlens.core.reports import blocks, cards, overview, result_charts
+from faultlens.core.reports.run_charts import charts_of
+from faultlens.core.store.run import Run
+from faultlens.dashboard import downloads, forms, history, page, progress, show, state, widgets
+
+PAGE = page.Page(
+    title="Coverage",
+    icon="grid_on",
+    section="Break",
+    order=60,
+    question="How much of the model do the tests exercise?",
+    lead="Coverage says how varied a set of tests is, inside the model. More coverage is not more robustness.",
+    studies=("coverage",),
+)
+
+
+def render() -> None:
+    form = _form()
+    run = history.current("coverage")
+    if run is None:
+        show.text(
+            "Nothing has been measured yet. Press Measure; add an attack's and a fuzzer's cases to compare.", "info"
+        )
+        return
+    if not progress.follow(run, form):
+        return
+    show.result(run)
+    st.html(overview.tiles(run))
+    show.charts(charts_of(run, ["growth", "layers"]))
+    _neurons(run)
+    show.charts(charts_of(run, ["surprise"]), "surprise")
+    with st.expander("What counted as a neuron"):
+        st.html(blocks.table((layer.values() for layer in run.summary["layers"]), ("Layer", "Kind", "Neurons")))
+    downloads.report_button(run)
+
+
+def _form() -> Request | None:
+    subject = state.visitor().subject
+    found = history.runs(lambda run: run.study == "generate" and run.request.data == subject["data"] and run.has_cases)
+    with st.container(border=True):
+        left, right = st.columns([4, 1])
+        with left:
+            hint = "None: clean images only" if found else "Generate some cases first"
+            cases = widgets.choose_many("Cases to add", "coverage cases", history.titles(found), [], placeholder=hint)
+        with right:
+            settings = {"limit": forms.limit("coverage", 2000, "Clean images")}
+        with st.expander("More options"):
+            options = forms.options(forms.schema(["study"], "coverage"), "coverage", skip=["more_cases"])
+        return progress.start_button("Measure", "coverage", subject | settings, options | {"more_cases": cases or None})
+
+
+def _neurons(run: Run) -> None:
+    table = run.table("neurons")
+    drawn = result_charts.neuron_map(table)
+    chosen = show.chart(
+        replace(drawn, note=f"Click one to see what excites it most. {drawn.note}"),
+        run.id,
+        on_select="rerun",
+        selection_mode="points",
+    )
+    points = chosen["selection"]["points"]
+    neuron = table.iloc[points[0]["customdata"][0] if points else 0]
+    show.text(f"The images that excite neuron {neuron['neuron']} of {neuron['layer']} most", "chart-title")
+    names, pictures = run.summary["classes"], run.pictures("neurons")
+    shown = zip(neuron["pictures"], neuron["labels"], neuron["values"], strict=True)
+    st.html(
+        blocks.grid((cards.figure(pictures[row], names[label], f"{value:.3g}") for row, label, value in shown), "strip")
+    )

@@ -1,0 +1,110 @@
+"""The robustness figure, and what lies behind it."""
+
+import json
+
+import pandas as pd
+import streamlit as st
+
+from faultlens.core.base.request import MODEL_SETTINGS, Request
+from faultlens.core.reports import blocks, overview, result_charts
+from faultlens.core.reports.labels import run_label
+from faultlens.core.reports.run_charts import charts_of
+from faultlens.core.reports.sentences import number_text, rate_text
+from faultlens.core.store.run import Run
+from faultlens.dashboard import downloads, forms, history, page, progress, show, sidebar, state, widgets
+
+PAGE = page.Page(
+    title="Evaluate",
+    icon="verified",
+    section="Break",
+    order=40,
+    question="How robust is the model, at worst?",
+    lead="Several attacks take turns on each image. It counts as robust only if it survives them all.",
+    studies=("evaluate",),
+)
+_PRESETS = {"full": "Full: the figure to report", "quick": "Quick: for exploring"}
+
+
+def render() -> None:
+    form = _form()
+    run = history.current("evaluate")
+    if run is None:
+        show.text(
+            "Nothing has been evaluated yet. Press Evaluate; if it would be slow, you get an estimate first.", "info"
+        )
+        return
+    if not progress.follow(run, form):
+        return
+    show.result(run)
+    st.html(overview.tiles(run))
+    with st.container(horizontal=True, vertical_alignment="center"):
+        downloads.report_button(run)
+        if run.has_cases:
+            page.link("review", "Review the failures", run=run.id)
+    if "replay" in run.table_names():
+        st.dataframe(run.table("replay").sort_values("fixed", kind="stable"), hide_index=True)
+        return
+    show.charts(charts_of(run))
+    _side_by_side(run)
+    with st.expander("Every metric"):
+        st.html(overview.metrics(run.summary))
+        if "attacks" in run.table_names():
+            st.html(overview.attacks(run.table("attacks")))
+
+
+def _form() -> Request | None:
+    subject = state.visitor().subject
+    with st.container(border=True):
+        first, second, third, fourth = st.columns([3.4, 4, 2.2, 3.4])
+        with first:
+            preset = widgets.choose("Attacks", "evaluate preset", _PRESETS)
+        with second:
+            settings = forms.budget("evaluate")
+        with third:
+            settings["limit"] = forms.limit("evaluate", 200)
+        with fourth:
+            others = widgets.choose_many(
+                "Also evaluate", "evaluate others", sidebar.models_for(subject["data"]), [], placeholder="other models"
+            )
+        with st.expander("More options"):
+            options = forms.options(forms.schema(["study"], "evaluate"), "evaluate", skip=["preset"]) | {
+                "preset": preset
+            }
+            settings |= forms.effort("evaluate")
+        rest = {name: value for name, value in subject.items() if name not in MODEL_SETTINGS}
+        also = [rest | json.loads(other) | settings for other in others]
+        return progress.start_button("Evaluate", "evaluate", subject | settings, options, also=also, estimate=True)
+
+
+def _side_by_side(run: Run) -> None:
+    def comparable(other: Run) -> bool:
+        same = all(
+            getattr(other.request, name) == getattr(run.request, name) for name in ("data", "norm", "budget", "suite")
+        )
+        return other.study == "evaluate" and other.id != run.id and same
+
+    st.header("Models side by side")
+    if not (alike := history.runs(comparable)):
+        show.text("Evaluate another model on the same data and budget, or name some under Also evaluate.", "note")
+        return
+    together = [other.id for other in alike if abs((other.created - run.created).total_seconds()) < 2] or [alike[0].id]
+    chosen = widgets.choose_many("Compare with", f"evaluate compare {run.id}", history.titles(alike), together)
+    runs = [
+        run,
+        *(other for other in alike if other.id in chosen and (other.status == "done" or progress.follow(other))),
+    ]
+    names = history.distinct(
+        {one.id: run_label(one).partition(" · ")[0].removeprefix("Evaluation of ") for one in runs}
+    )
+    rows = []
+    for one in runs:
+        summary = one.summary
+        caveats = ["quick preset"] * (summary["preset"] == "quick") + ["masked gradients"] * summary["masked_gradients"]
+        caveats += ["partial"] * bool(summary["untested"])
+        clever = number_text(summary["metrics"].get("clever_l2"))
+        rows.append(
+            (names[one.id], rate_text(summary["clean"]), rate_text(summary["robust"]), clever, ", ".join(caveats))
+        )
+    st.html(blocks.table(rows, ("Model", "Clean", "Robust", "CLEVER L2", "Caveats")))
+    if curves := [one.table("curve").assign(model=names[one.id]) for one in runs if "curve" in one.table_names()]:
+        show.chart(result_charts.curve(pd.concat(curves)), "side by side")

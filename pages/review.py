@@ -1,0 +1,152 @@
+"""Judge a run's failures: by the group, by the page, or one by one."""
+
+import pandas as pd
+import streamlit as st
+
+from faultlens.core.base.errors import UserError
+from faultlens.core.reports import blocks, cards, overview
+from faultlens.core.store.reviews import VERDICTS
+from faultlens.dashboard import downloads, gallery, history, page, show, state, widgets
+from faultlens.dashboard.case_detail import one_by_one
+from faultlens.dashboard.case_filters import chosen_cases, fault_groups
+from faultlens.dashboard.judging import GROUP, VIEW, Desk, open_case
+
+PAGE = page.Page(
+    title="Review",
+    icon="rule",
+    section="Break",
+    order=50,
+    question="Which of these failures are real?",
+    lead="A case counts only if it still shows its class. Selection, retraining and export follow your verdicts.",
+)
+_VIEWS = {"faults": "Faults", "gallery": "Gallery", "one": "One by one"}
+_PER_PAGE, _ACROSS, _GROUPS_PER_PAGE, _EXAMPLES = 9, 3, 5, 8
+
+
+def render() -> None:
+    runs = history.runs(lambda run: run.study in ("generate", "evaluate", "select") and run.has_cases)
+    if not runs:
+        show.text("There are no failures to review yet.", "info")
+        page.link("generate", "Generate some")
+        return
+    first, second, third = st.columns([6, 2.4, 1.6], vertical_alignment="bottom")
+    with first:
+        run = history.choose_run("Cases", "review run", runs, "run")
+    with second:
+        explanation = "Verdicts are kept under this name. Where two reviewers disagree, a case is unsure."
+        desk = Desk(run, widgets.kept(st.text_input, "Reviewer", "reviewer", state.usual_reviewer(), help=explanation))
+    table = desk.table
+    with third, st.popover("Export", icon=":material/download:", width="stretch"):
+        downloads.export_buttons(
+            run, int(((table["review"] != "invalid") & (table["label"] != table["prediction"])).sum())
+        )
+        downloads.report_button(run)
+    with st.container(horizontal=True, vertical_alignment="center"):
+        view = widgets.switch("View", VIEW, _VIEWS, label_visibility="collapsed")
+        desk.undo_button()
+        st.html(
+            blocks.text(f"{(table['review'] != '').sum():,} of {len(table):,} cases judged") + overview.validity(table)
+        )
+    with st.container():  # always there, so that a message does not move the widgets below it
+        desk.say_what_happened()
+    if view == "faults":
+        _faults(desk)
+    elif (shown := chosen_cases(desk)).empty:
+        show.text("No case passes these filters.", "info")
+    else:
+        (_gallery if view == "gallery" else one_by_one)(desk, shown)
+    page.link("harden", "Retrain on the valid cases", cases=run.id)
+
+
+def _faults(desk: Desk) -> None:
+    table = desk.table
+    try:
+        if desk.run.status != "done":
+            raise UserError("The run has not finished.")
+        with st.spinner("Grouping the failures"):
+            table = table.join(fault_groups(desk))
+    except UserError as error:
+        show.text(f"These are grouped by confusion pair alone. {error}", "note")
+        pairs = table.groupby(["seed_label", "prediction"])
+        table = table.assign(
+            group=(pairs.ngroup() - pairs["case"].transform("size") * len(table)).rank(method="dense") - 1, oddness=0
+        )
+    groups = [rows for _, rows in table.groupby("group").groups.items()]
+    show.text(
+        f"{len(table):,} failures fall into {len(groups)} groups, largest first, each with its most typical cases.",
+        "note",
+    )
+    place = st.container()
+    for number in range(len(groups))[gallery.page_of(len(groups), _GROUPS_PER_PAGE, f"faults {desk.run.id}")]:
+        with place, st.container(border=True, gap="xsmall"):
+            _fault(
+                desk, number, table.loc[groups[number]], can_open="oddness" in table and bool(table["oddness"].any())
+            )
+
+
+def _fault(desk: Desk, number: int, rows: pd.DataFrame, can_open: bool) -> None:
+    names, pairs = desk.classes, rows[["seed_label", "prediction"]].value_counts()
+    label, said = pairs.index[0]
+    title = f"{names[label]} taken for {names[said]}"
+    title = (
+        title
+        if len(pairs) == 1
+        else f"Alike inside the model: {title} ({pairs.iloc[0]:,}), and {len(pairs) - 1} more pairs"
+    )
+    judged = "".join(
+        f" · {VERDICTS[str(name)].lower()}: {count:,}" for name, count in rows["review"].value_counts().items() if name
+    )
+    about = f"{len(rows):,} cases from {rows['seed'].nunique():,} distinct seeds{judged}"
+    st.html(blocks.text(f"{number + 1}. {title}", "chart-title") + blocks.text(about, "note"))
+    typical = rows.nsmallest(2000, "oddness").drop_duplicates("seed").head(_EXAMPLES)
+    captions = [
+        "" if len(pairs) == 1 else f"{names[a]} → {names[b]}"
+        for a, b in zip(typical["seed_label"], typical["prediction"], strict=True)
+    ]
+    st.html(blocks.grid(map(cards.figure, desk.cases.images(typical.index), [""] * len(typical), captions), "strip"))
+    with st.container(horizontal=True, vertical_alignment="center", gap="xsmall"):
+        st.caption(f"All {len(rows):,}:", width="content")
+        desk.buttons(f"fault {number}", lambda: list(rows.index))
+        if can_open:
+            st.button(
+                "See them all",
+                f"open fault {number}",
+                on_click=_open_group,
+                args=(desk.run.id, number),
+                type="tertiary",
+            )
+
+
+def _open_group(run: str, number: int) -> None:
+    state.visitor().values[GROUP] = run, number
+    widgets.preset(VIEW, "gallery")
+
+
+def _gallery(desk: Desk, shown: pd.DataFrame) -> None:
+    bar, grid = st.container(horizontal=True, vertical_alignment="center", gap="xsmall"), st.container(gap="xsmall")
+    here = shown.iloc[gallery.page_of(len(shown), _PER_PAGE, f"review {desk.run.id}")]
+    keys = {int(row): f"tick {desk.run.id} {row}" for row in here.index}
+
+    def untick() -> None:
+        st.session_state.update(dict.fromkeys(keys.values(), False))
+
+    with bar:
+        scopes = {"ticked": "The ticked cases", "page": "This whole page", "all": "All that pass the filters"}
+        scope = widgets.choose("Judge", "review scope", scopes, label_visibility="collapsed", width=210)
+        everyone = list(shown.index if scope == "all" else keys)
+        desk.buttons(
+            "bulk",
+            lambda: [row for row in everyone if scope != "ticked" or st.session_state.get(keys[row])],
+            then=untick,
+        )
+        desk.note_field("bulk")
+    grid.html(blocks.text(f"{len(shown):,} cases pass the filters.", "note"))
+    for start in range(0, len(here), _ACROSS):
+        for column, row in zip(grid.columns(_ACROSS), list(keys)[start:], strict=False):
+            with column, st.container(gap=None):
+                st.html(cards.case_card(desk.cases, row))
+                with st.container(horizontal=True, horizontal_alignment="distribute", vertical_alignment="center"):
+                    st.checkbox(VERDICTS.get(str(here.at[row, "review"]), "Not yet judged"), key=keys[row])
+                    st.button(
+                        "Look closer", f"open {row}", on_click=open_case, args=(here.at[row, "case"],), type="tertiary"
+                    )
