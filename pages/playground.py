@@ -125,7 +125,8 @@ def _scale(place: int | None, budgets: list[float], eps: float) -> str:
             f"The smallest budget found to flip it is {eps_text(budgets[place])}." if place else "It is wrong already."
         )
     safe = 100 if place is None else 100 * place / (len(budgets) - 1)
-    bar = f'<div class="fl-scale"><i style="width:{safe:.1f}%"></i><b style="left:{100 * eps / budgets[-1]:.1f}%"></b></div>'
+    now = 100 * eps / budgets[-1]
+    bar = f'<div class="fl-scale"><i style="width:{safe:.1f}%"></i><b style="left:{now:.1f}%"></b></div>'
     return blocks.text(words, "note") + bar
 
 

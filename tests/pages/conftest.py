@@ -1,7 +1,9 @@
 import shutil
+from contextlib import suppress
 
 import pytest
 
+from faultlens.core.base.errors import UserError
 from faultlens.core.store.catalog import write_catalog
 from faultlens.core.store.workspace import Workspace
 from faultlens.core.studies.offer import catalog
@@ -23,7 +25,7 @@ class InProcess:
         from faultlens.core.studies.execute import work
         from faultlens.core.studies.inputs import Live
 
-        with RunWriter(run) as out:
+        with RunWriter(run) as out, suppress(UserError):
             work(out, self.workspace, Live())
 
     def ask(self, question, request, **given):
