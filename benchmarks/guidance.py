@@ -18,9 +18,9 @@ if __name__ == "__main__":
             with tempfile.TemporaryDirectory() as workspace:
                 flags = {"method": fuzzer, "seconds": seconds, "workspace": workspace}
                 found = faultlens.generate(options={"guided": guided}, **flags).summary
-            tried, search = found["broken"]["total"] - found["untested"], found["fuzzing"]
+            search = found["fuzzing"]
             cells = (
-                fuzzer, "on" if guided else "off", f"{found['cases']:,}", f"{found['broken']['count']:,} of {tried:,}",
+                fuzzer, "on" if guided else "off", f"{found['cases']:,}", f"{found['broken']['count']:,}",
                 found["confusion_pairs"], f"{search['mutants']:,}", f"{search['coverage']:.1%}",
             )  # fmt: skip
             print("| " + " | ".join(map(str, cells)) + " |", flush=True)

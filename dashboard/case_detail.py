@@ -1,5 +1,7 @@
 """One case at a time, judged from the keyboard."""
 
+from typing import Any
+
 import pandas as pd
 import streamlit as st
 
@@ -51,14 +53,14 @@ def one_by_one(desk: Desk, shown: pd.DataFrame) -> None:
     st.html(blocks.table(rows, ("Metric", "Value", "What it says")))
 
 
-def _inside(desk: Desk, found: dict[str, object], label: int) -> None:
-    before, after = found["probabilities"]  # type: ignore[misc]
+def _inside(desk: Desk, found: dict[str, Any], label: int) -> None:
+    before, after = found["probabilities"]
     maps = [
         cards.figure(image_charts.heat(one / max(float(one.max()), 1e-30)), f"Saliency {when}", "bright sways it most")
-        for when, one in zip(("before", "after"), found["saliency"], strict=True)  # type: ignore[call-overload]
+        for when, one in zip(("before", "after"), found["saliency"], strict=True)
     ]
     if (likeness := found["ssim_map"]) is not None:
-        maps.append(cards.figure(image_charts.heat(1 - likeness), "SSIM map", "bright looks most changed"))  # type: ignore[operator, arg-type]
+        maps.append(cards.figure(image_charts.heat(1 - likeness), "SSIM map", "bright looks most changed"))
     left, right = st.columns([3, 2], gap="medium")
     left.html(blocks.grid(maps, "three"))
     right.html(image_charts.probabilities({"Before": before, "After": after}, desk.classes, label, 5))

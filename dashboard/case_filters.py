@@ -71,7 +71,8 @@ def _in_group(desk: Desk, table: pd.DataFrame) -> pd.DataFrame:
     if run != desk.run.id:
         return table
     st.button(f"Only fault {group + 1}", icon=":material/close:", on_click=values.pop, args=(GROUP, None))
-    return table[(fault_groups(desk)["group"] == group).reindex(table.index, fill_value=False)]
+    groups = fault_groups(desk)
+    return table[table.index.isin(groups.index[groups["group"] == group])]
 
 
 def _ordered(table: pd.DataFrame, order: str, desk: Desk) -> pd.DataFrame:

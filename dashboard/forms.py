@@ -55,10 +55,10 @@ def budget(key: str, own_bound: Mapping[str, Any] | None = None) -> dict[str, An
     return {"norm": norm, "eps": eps.strip() or None}
 
 
-def limit(key: str, default: int | None, label: str = "Images") -> int | None:
-    explanation = "A seeded sample, spread over the classes. Leave it empty to use all."
+def limit(key: str, default: int | None, label: str = "Images", empty: str = "all") -> int | None:
+    explanation = "A seeded sample, spread over the classes."
     return widgets.kept(
-        st.number_input, label, f"{key} limit", default, min_value=1, step=100, value=None, placeholder="all",
+        st.number_input, label, f"{key} limit", default, min_value=1, step=100, value=None, placeholder=empty,
         help=explanation,
     )  # fmt: skip
 

@@ -51,9 +51,17 @@ class Desk:
             )
         names = {str(index): name for index, name in enumerate(self.classes)}
         st.selectbox(
-            "Correct label", list(names), None, history.distinct(names).get, f"{key} label", placeholder="Relabel as…",
-            on_change=self._give, args=(key, rows, "relabelled", then), label_visibility="collapsed", width=150,
-        )  # fmt: skip
+            "Correct label",
+            list(names),
+            None,
+            history.distinct(names).__getitem__,
+            f"{key} label",
+            placeholder="Relabel as…",
+            on_change=self._give,
+            args=(key, rows, "relabelled", then),
+            label_visibility="collapsed",
+            width=150,
+        )
 
     def note_field(self, key: str) -> None:
         st.text_input(

@@ -78,7 +78,7 @@ def _picked(run: Run) -> None:
 
 def _retrained(run: Run) -> None:
     show.result(run)
-    show.charts(charts_of(run))
+    show.charts(charts_of(run, ["results"]))
     st.html(blocks.glossary(("replayed", "fresh")))
 
 

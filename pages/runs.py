@@ -1,5 +1,7 @@
 """Everything that has been run."""
 
+from typing import Any
+
 import streamlit as st
 
 from faultlens.core.reports import blocks
@@ -18,7 +20,7 @@ PAGE = page.Page(
 )
 _PER_PAGE = 8
 _COLUMNS = (6, 2, 2, 1.3)
-_BADGES = {"done": "green", "running": "blue", "queued": "gray", "cancelled": "orange"}
+_BADGES: dict[str, Any] = {"done": "green", "running": "blue", "queued": "gray", "cancelled": "orange"}
 
 
 def render() -> None:

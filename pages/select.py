@@ -111,6 +111,6 @@ def _comparison(source: Run) -> None:
     elif progress.follow(found[0]):
         show.result(found[0])
     if found:
-        show.charts(charts_of(found[0]))
+        show.charts(charts_of(found[0], ["results"]))
     settings = {"cases": source.id, "device": state.visitor().subject["device"]}
     progress.start_button("Compare by retraining", "selection", settings, {}, opens=False)

@@ -35,7 +35,7 @@ class CarliniWagner(Minimal):
 
     def perturb(self, model: Classifier, x: Tensor, y: Tensor, threat: Threat, ctx: Context) -> Tensor:
         goal, closest = self.goal(model, y, ctx), Closest(x)
-        constant = torch.full((len(x),), self.constant, device=x.device)
+        constant = torch.full((len(x),), float(self.constant), device=x.device)
         low, high = torch.zeros_like(constant), torch.full_like(constant, torch.inf)
         for _ in range(self.searches):
             succeeded = self._search(model, closest, goal, constant, ctx)

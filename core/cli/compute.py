@@ -37,6 +37,7 @@ def study(arguments: argparse.Namespace) -> Result:
             options=flags.options(arguments),
             workspace=flags.workspace_of(arguments),
             on_progress=show,
+            ray=getattr(arguments, "ray", None),
             trust_code=hasattr(arguments, "trust_code"),
             **flags.given(arguments),
         )
@@ -48,7 +49,10 @@ def resume(arguments: argparse.Namespace) -> Result:
     workspace = Workspace(flags.workspace_of(arguments))
     with _progress_bar() as show:
         run = execute.resume(
-            named_run(arguments, workspace), workspace, Live(trusted=hasattr(arguments, "trust_code")), show
+            named_run(arguments, workspace),
+            workspace,
+            Live(trusted=hasattr(arguments, "trust_code"), ray=getattr(arguments, "ray", None)),
+            show,
         )
     return describe(run, computed=True)
 

@@ -59,6 +59,7 @@ _ALWAYS = {
     "json": (None, "print the result as one JSON object"),
 }
 _CASES = ("RUN", "cases to train on; they bring their model, data and budget")
+_RAY = ("ADDRESS", "run the parts as Ray tasks: local, or a cluster's address")
 _OWN: dict[str, dict[str, tuple[str | None, str]]] = {
     "generate": {
         "method": ("NAME", "pgd (default), or another attack or fuzzer of `faultlens methods`"),
@@ -80,7 +81,7 @@ _OWN: dict[str, dict[str, tuple[str | None, str]]] = {
         "target": ("SHARE", "exit with status 1 unless fresh accuracy reaches this, such as 0.6"),
     },
     "train": {"method": ("NAME", "standard (default) or adversarial")},
-    "study": {"cases": _CASES},
+    "study": {"cases": _CASES, "preset": ("NAME", "quick (default), or full: the paper's protocol"), "ray": _RAY},
 }
 _DASHBOARD = {
     "port": ("N", "the dashboard's port (default: the first free one from 8501)"),
@@ -120,7 +121,7 @@ def parse(words: list[str]) -> argparse.Namespace:
         elif name == "runs":
             command.add_argument("action", nargs="?", choices=("show", "cancel", "resume", "delete"))
             command.add_argument("run", nargs="?", metavar="RUN")
-            _add(command, {"trust_code": _SUBJECT["trust_code"]})
+            _add(command, {"trust_code": _SUBJECT["trust_code"], "ray": _RAY})
         if name not in ("runs", "methods", "export", "report"):
             _add(command, _OWN.get(name, {}) | _SUBJECT | _WORK)
             command.add_argument(

@@ -25,7 +25,8 @@ def read_dataset(dataset: Any, wanted: Wanted) -> Data:
     if len(dataset) == 0:
         raise UserError("The given Dataset is empty.")
     first = _image(dataset[0])
-    sizes = {(first.height, first.width) if isinstance(first, Image.Image) else _one(first, wanted).shape[1:]: "item 0"}
+    height, width = (first.height, first.width) if isinstance(first, Image.Image) else _one(first, wanted).shape[1:]
+    sizes = {(height, width): "item 0"}
     source = _Items(dataset, wanted, wanted.preprocessing.for_sizes(sizes, _NAME)[0])
     if not all(torch.equal(source.item(0), source.item(0)) for _ in range(8)):
         raise UserError("The Dataset gives another image each time it is asked. Take out its random transforms.")

@@ -42,7 +42,7 @@ def _downloaded(name: str, folder: Path) -> dict[str, Any]:
 
     reader, place, needed = _DOWNLOADED[name]
     folder.mkdir(parents=True, exist_ok=True)
-    arrays = {}
+    arrays: dict[str, Any] = {}
     for split in ("train", "test"):
         which = {"split": split} if name == "svhn" else {"train": split == "train"}
         try:

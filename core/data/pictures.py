@@ -39,7 +39,7 @@ def inspect(path: Path) -> tuple[int, int, int]:
         ) in _SIDEWAYS:
             width, height = (width, height) if image.format == "TIFF" else (height, width)
             image.load()
-        elif image.format == "PNG" and image.fp:
+        elif image.format == "PNG":
             image.verify()
         elif image.format != "JPEG" or not _ends_as_jpeg(path):
             image.load()

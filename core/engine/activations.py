@@ -56,7 +56,7 @@ class Trace:
 
     @cached_property
     def layers(self) -> tuple[Tensor, ...]:
-        return self.values.split(list(self.sizes), 1)
+        return tuple(self.values.split(list(self.sizes), 1))
 
     @property
     def predictions(self) -> Tensor:

@@ -15,7 +15,7 @@ def operations(model: Classifier, x: Tensor) -> int:
     """Return the floating-point operations of one image's forward pass. Unlike a time, it is the same anywhere."""
     with FlopCounterMode(display=False) as counter:
         model.verdict(x[:1])
-    return counter.get_total_flops()
+    return int(counter.get_total_flops())
 
 
 def seconds_per_pass(model: Classifier, x: Tensor) -> float:

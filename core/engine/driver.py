@@ -90,7 +90,7 @@ def generate(
         if known_right
         else predict(model, samples, ctx.within(None).phase(0, 0.05)) == samples.labels
     )
-    outcome = Outcome(right, unfit, *(torch.zeros_like(right) for _ in range(3)))
+    outcome = Outcome(right, unfit, torch.zeros_like(right), torch.zeros_like(right), torch.zeros_like(right))
     places = (right & ~unfit).nonzero()[:, 0]
     if seconds is not None:  # so that the seeds reached are a fair sample of data sorted by class
         places = places[torch.randperm(len(places), generator=ctx.rng("order"))]

@@ -52,7 +52,7 @@ def kind_of(network: Network, x: Tensor) -> str:
         output = network(x)
     values = _table(output, len(x))
     if last.after.numel() == values.numel() and torch.equal(last.after.flatten(), values.flatten()):
-        return last.name
+        return str(last.name)
     if values.shape[1] == 1:
         # A lone logit may happen to lie in [0, 1], but not also on inputs far outside the pixel range.
         values = torch.cat([values, *(_table(network(x * far), len(x)) for far in (1000, -1000))])

@@ -16,7 +16,7 @@ Rewrite = Callable[[Classifier], None]
 
 
 def _channels_last(model: Classifier) -> None:
-    model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    model.to(memory_format=torch.channels_last)
 
 
 def _channels_last_if_safe(model: Classifier) -> None:

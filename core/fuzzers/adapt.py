@@ -49,7 +49,7 @@ class Evolving(Strategy):
         w, counts = torch.stack(self._in_use).to(self._device), progress.counts
         decile = counts.argsort(dim=1, descending=True, stable=True).argsort(1) * 10 // counts.shape[1]
         changing = w[:, 17:18] * progress.in_finding + w[:, 18:19] * (counts == 0) + w[:, 19:].gather(1, decile)
-        return w[:, :17] @ self._fixed.T + changing + 1e-3 * noise
+        return torch.addmm(changing + 1e-3 * noise, w[:, :17], self._fixed.T)
 
     def begin(self, progress: Progress, ended: list[int] | None) -> None:
         if ended is None:

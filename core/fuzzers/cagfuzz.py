@@ -25,6 +25,7 @@ from faultlens.core.store.run import WEIGHTS_FILE
 from faultlens.core.store.workspace import is_run_id
 
 _USUAL_FEATURES = "timm:resnet18.a1_in1k"
+_PAPERS_THRESHOLD = 0.9
 _LEAST_SIDE, _DRAWS, _BINS = 64, 3, 50
 
 
@@ -42,6 +43,7 @@ class _Campaign(Campaign):
     gan: CycleGAN
     features: Callable[[Tensor], Tensor]
     features_name: str
+    threshold: float
     similarities: Tensor  # a histogram over [0, 1]
 
 
@@ -64,7 +66,12 @@ class CAGFuzz(Fuzzer):
     feature_layer: str = option(
         "hidden", choices=("hidden", "output"), help="Take its last hidden layer, or its output."
     )
-    similarity: float = option(0.9, low=-1, high=1, help="Drop mutants whose features are no more similar than this.")
+    similarity: float | None = option(
+        None,
+        low=-1,
+        high=1,
+        help="Drop mutants no more similar than this. Auto: 0.9, or less if the judge is stricter.",
+    )
     mutants: int = option(20, low=1, high=200, help="Mutants of each drawn entry.")
     keep: int = option(5, low=1, help="How many of the most similar to test.")
     noise: float = option(0.05, low=0, help="The noise added half-way through the round trip.")
@@ -78,11 +85,28 @@ class CAGFuzz(Fuzzer):
 
     def start(self, model: Classifier, x: Tensor, threat: Threat, ctx: Context) -> Campaign:
         campaign = _Campaign(model, NC(mode="scale_first", threshold=0.1), x, threat, ctx)
-        campaign.gan = self._generator(x.shape[1], ctx).to(ctx.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        campaign.gan = self.mutator(x.shape[1], ctx).to(ctx.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         judge = self._judge(model, ctx)
         campaign.features, campaign.features_name = self._extractor(judge, x, ctx), judge.info.name
         campaign.similarities = torch.zeros(_BINS, dtype=torch.long, device=ctx.device)
+        campaign.threshold = self._usual_threshold(campaign, ctx) if self.similarity is None else self.similarity
         return campaign
+
+    def _usual_threshold(self, campaign: _Campaign, ctx: Context) -> float:
+        """Return the paper's 0.9, or less: what only one in twenty pairs of images of different classes exceeds.
+
+        The 0.9 was chosen for VGG-19. Under other features it can reject every mutant.
+        """
+        if self.features == "vgg19" or ctx.supplies is None:
+            return _PAPERS_THRESHOLD
+        few = ctx.supplies.data.test.split(min(60, max(12, ctx.batch_size)), ctx.rng("calibration"))[0]
+        batch = few.load(torch.arange(len(few)), ctx.device)
+        features, kinds = (
+            campaign.features(batch.x),
+            batch.y if ctx.supplies.data.labelled else batch.places.to(ctx.device),
+        )
+        strangers = (features @ features.T)[kinds[:, None] != kinds]
+        return min(_PAPERS_THRESHOLD, float(strangers.quantile(0.95))) if len(strangers) else _PAPERS_THRESHOLD
 
     def fuzz(self, campaign: Campaign, seeds: Batch, ctx: Context) -> Iterator[list[Mutants]]:
         assert isinstance(campaign, _Campaign)
@@ -103,9 +127,9 @@ class CAGFuzz(Fuzzer):
             to_parent = (features * torch.stack([parent.features for parent in parents])[:, None]).sum(2)
             to_seed = (features * meaning[rows, None]).sum(2)
             self._record(campaign, torch.minimum(to_parent, to_seed), ctx)
-            alike, best = to_parent.masked_fill(to_seed <= self.similarity, -1).topk(keep)
+            alike, best = to_parent.masked_fill(to_seed <= campaign.threshold, -1).topk(keep)
             places = (best + self.mutants * torch.arange(len(rows), device=ctx.device)[:, None]).flatten()
-            x, features, valid = x[places], features.flatten(0, 1)[places], alike.flatten() > self.similarity
+            x, features, valid = x[places], features.flatten(0, 1)[places], alike.flatten() > campaign.threshold
             rows = rows.repeat_interleave(keep)
             predictions, hits = campaign.observe(x, ctx)
             campaign.tracker.add(hits & valid[:, None])
@@ -121,14 +145,14 @@ class CAGFuzz(Fuzzer):
 
     def _record(self, campaign: _Campaign, similarities: Tensor, ctx: Context) -> None:
         campaign.similarities += (similarities.flatten() * _BINS).long().clamp(0, _BINS - 1).bincount(minlength=_BINS)
-        about = {"threshold": self.similarity, "features": campaign.features_name}
+        about = {"threshold": campaign.threshold, "features": campaign.features_name}
         counts = enumerate(campaign.similarities.tolist())
         ctx.record(
             "similarity", *({"similarity": (n + 0.5) / _BINS, "mutants": c, **about} for n, c in counts), anew=True
         )
 
-    def _generator(self, channels: int, ctx: Context) -> CycleGAN:
-        family = ctx.supplies.data.family if ctx.supplies else None
+    def mutator(self, channels: int, ctx: Context) -> CycleGAN:
+        family = _family(ctx)
         name = self.generator or (
             family if family in zoo.generators() else "cifar10" if channels == 3 else "fashion-mnist"
         )
@@ -161,7 +185,7 @@ class CAGFuzz(Fuzzer):
         if self.features:
             name = "torchvision:vgg19" if self.features == "vgg19" else self.features
             return ctx.supplies.other_model(name, any_size=True)
-        home = ctx.supplies.data.family if ctx.supplies.data.family in ("mnist", "fashion-mnist") else "fashion-mnist"
+        home = "mnist" if _family(ctx) == "mnist" else "fashion-mnist"
         stand_ins = ["resnet20@cifar10"] * (model.info.shape[0] == 3) + [f"lenet4@{home}", f"lenet5@{home}"]
         cause = "is the model under test"
         for name in (_USUAL_FEATURES, *stand_ins):
@@ -193,6 +217,14 @@ class CAGFuzz(Fuzzer):
             return F.normalize(torch.cat(parts))
 
         return features
+
+
+def _family(ctx: Context) -> str | None:
+    """Return the named data set that the run's images are, or that a file of them is named after."""
+    if ctx.supplies is None:
+        return None
+    data = ctx.supplies.data
+    return data.family or next((name for name in zoo.generators() if data.name.lower().startswith(name)), None)
 
 
 def _draw(pool: list[_Entry], rng: torch.Generator) -> _Entry:

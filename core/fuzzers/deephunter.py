@@ -76,6 +76,10 @@ class DeepHunter(Fuzzer):
             if self.single_shot:
                 return
 
+    def mutated(self, x: Tensor, ctx: Context) -> Tensor:
+        """Return one mutant of each image, whatever any model makes of it."""
+        return self._mutate([_Entry(image, image) for image in x], Dice(ctx.rng("mutations"), ctx.device, self.wide))[0]
+
     def _mutate(self, parents: list[_Entry], dice: Dice) -> tuple[Tensor, Tensor, list[str], Tensor]:
         """Return a mutant of each parent, its reference image, the mutation's name, and whether it is valid."""
         before, references = (torch.stack([getattr(one, name) for one in parents]) for name in ("image", "reference"))

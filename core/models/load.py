@@ -159,7 +159,9 @@ def _shipped(name: str, data: str) -> Blueprint:
 
 
 def _as_recorded(plan: Blueprint, name: str, record: dict[str, Any]) -> Blueprint:
-    steps = {key: tuple(v) if isinstance(v, list) else v for key, v in record.get("preprocessing", {}).items()}
+    steps: dict[str, Any] = {
+        key: tuple(v) if isinstance(v, list) else v for key, v in record.get("preprocessing", {}).items()
+    }
     shape = tuple(record["shape"])
     return replace(
         plan, name=name, preprocessing=Preprocessing(**steps), classes=tuple(record["classes"]), shape=shape,

@@ -24,13 +24,18 @@ def parse(name: str) -> tuple[str, float]:
     return (match[1], float(match[2])) if match else (name.lower(), 1.0)
 
 
-def build(name: str, shape: tuple[int, ...], classes: int) -> nn.Module:
-    """Return the architecture with random weights, for images of `shape`."""
+def parse_known(name: str) -> tuple[str, float]:
     architecture, width = parse(name)
     if architecture not in _MODULES:
         raise unknown("architecture", architecture, ARCHITECTURES)
     if not 0 < width <= 8:
         raise UserError(f"The width of {name} must be above 0 and at most 8.")
+    return architecture, width
+
+
+def build(name: str, shape: tuple[int, ...], classes: int) -> nn.Module:
+    """Return the architecture with random weights, for images of `shape`."""
+    architecture, width = parse_known(name)
     try:
         network: nn.Module = _MODULES[architecture].build(architecture, shape, classes, width)
         with torch.no_grad():

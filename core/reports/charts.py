@@ -109,7 +109,7 @@ def bars(
     def trace(rows: pd.DataFrame, colour: str, _: int) -> go.Bar:
         return go.Bar(x=rows[x].map(label), y=rows[y], marker_color=colour, error_y=_whiskers(rows, y, GREY))
 
-    return _drawn(table, by, panel, None, trace, axes, True).update_xaxes(type="category").update_layout(bargap=0.35)
+    return _drawn(table, by, panel, None, trace, axes, False).update_xaxes(type="category").update_layout(bargap=0.35)
 
 
 def densities(groups: Mapping[str, Any], x: str, *, log: bool = False) -> tuple[go.Figure, pd.DataFrame]:

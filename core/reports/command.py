@@ -29,7 +29,7 @@ def repeat_command(request: Request, methods: Sequence[MethodSchema], workspace:
     for key, value in changed(methods, request.study, request.options).items():
         words += [f"--{key}", _text(value)] if key in OPTION_FLAGS else ["--set", f"{key}={_text(value)}"]
     for name, value in (settings | ({"workspace": workspace} if workspace else {})).items():
-        flag, text = f"--{name.replace('_', '-')}", eps_text(value) if name == "eps" else _text(value)
+        flag, text = f"--{name.replace('_', '-')}", eps_text(float(value)) if name == "eps" else _text(value)
         words += [flag] if value is True else [f"{flag}={text}"] if text.startswith("-") else [flag, text]
     words += ["--trust-code"] if is_model_path(request.model) and request.study != "select" else []
     return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)

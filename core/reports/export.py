@@ -29,8 +29,8 @@ def safe_csv(table: pd.DataFrame) -> bytes:
     def defused(value: object) -> object:
         return _FORMULA.sub(r"\1'", value) if isinstance(value, str) else value
 
-    texts = {name: table[name].map(defused) for name in table.select_dtypes(exclude=["number", "bool"])}
-    return table.assign(**texts).rename(columns=defused).to_csv(index=False, lineterminator="\n").encode()  # type: ignore[call-overload, no-any-return]
+    texts = {str(name): table[name].map(defused) for name in table.select_dtypes(exclude=["number", "bool"])}
+    return table.assign(**texts).rename(columns=defused).to_csv(index=False, lineterminator="\n").encode()
 
 
 def export(run: Run, folder: Path, *, images: bool = True) -> tuple[int, list[str]]:

@@ -14,6 +14,7 @@ from faultlens.core.reports.charts import Chart
 from faultlens.core.reports.command import repeat_command
 from faultlens.core.reports.export import safe_csv
 from faultlens.core.reports.labels import run_label, subject_label
+from faultlens.core.reports.papers import CLAIMS
 from faultlens.core.reports.run_charts import charts_of
 from faultlens.core.reports.sentences import findings
 from faultlens.core.store.reviews import Reviews
@@ -45,6 +46,7 @@ def _results(run: Run) -> list[str]:
         found = [blocks.findings(findings(run), summary["warnings"]), overview.tiles(run)]
     else:
         found = [blocks.text(f"This run's status is {summary['status']}, so what follows is partial.", "warning")]
+    found += [blocks.text(f"The paper's finding. {CLAIMS[run.study]}", "info")] if run.study in CLAIMS else []
     drawn = charts_of(run)
     if run.study == "check" and summary["status"] == "done":
         found += ["<h3>What the model sees</h3>", wiring.samples(run)]

@@ -19,7 +19,8 @@ _VIRIDIS = np.array([unlabel_rgb(colour) for colour in sample_colorscale("Viridi
 
 def heat(values: Floats) -> Picture:
     """Return values [H, W] from 0 to 1 as colours from dark to bright."""
-    return _VIRIDIS[(np.nan_to_num(values).clip(0, 1) * 63).round().astype(int)].transpose(2, 0, 1)
+    coloured: Picture = _VIRIDIS[(np.nan_to_num(values).clip(0, 1) * 63).round().astype(int)]
+    return coloured.transpose(2, 0, 1)
 
 
 def flip(first: Picture, second: Picture) -> str:

@@ -1,10 +1,10 @@
 """The charts that a run's tables give."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 
 import pandas as pd
 
-from faultlens.core.reports import result_charts, score_charts, training_charts
+from faultlens.core.reports import correlations, result_charts, score_charts, study_results, training_charts
 from faultlens.core.reports.charts import Chart
 from faultlens.core.store.run import Run
 
@@ -23,15 +23,26 @@ _BY_TABLE: dict[str, Callable[[pd.DataFrame], Chart | list[Chart]]] = {
     "rounds": training_charts.rounds,
     "epochs": training_charts.epochs,
     "training": training_charts.training,
-    "pool": score_charts.loss_maps,
-    "selection": training_charts.selection,
+    "results": study_results.charts,
+    "pool": lambda pool: [score_charts.loss_maps(pool), score_charts.fol_against_loss(pool)],
+    "fol": study_results.fol_charts,
 }
 
 
 def charts_of(run: Run, only: Collection[str] | None = None) -> list[Chart]:
     """Return a chart for each table that the run has written so far, or for `only` those."""
-    names = set(run.table_names()) & set(_BY_TABLE if only is None else only)
+    drawable = {*_BY_TABLE, *(view.table for view in correlations.VIEWS.values())} if only is None else only
+    return charts_from({name: run.table(name) for name in run.table_names() if name in drawable})
+
+
+def charts_from(tables: Mapping[str, pd.DataFrame]) -> list[Chart]:
+    names = {name for name, table in tables.items() if len(table)}
     if "rounds" in names:
         names.discard("epochs")  # they start again in every round
-    drawn = [draw(table) for name, draw in _BY_TABLE.items() if name in names and len(table := run.table(name))]
+    drawn = [draw(tables[name]) for name, draw in _BY_TABLE.items() if name in names]
+    drawn += [
+        correlations.heatmap(tables[view.table], view, "kendall")
+        for view in correlations.VIEWS.values()
+        if view.table in names
+    ]
     return [chart for some in drawn for chart in (some if isinstance(some, list) else [some])]

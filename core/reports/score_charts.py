@@ -42,8 +42,9 @@ def loss_maps(pool: pd.DataFrame) -> Chart:
     return Chart("What does each strategy pick?", note, figure, table, wide=True)
 
 
-def fol_against_loss(pool: pd.DataFrame, strategy: str) -> Chart:
+def fol_against_loss(pool: pd.DataFrame, strategy: str | None = None) -> Chart:
     """Draw the pool with one strategy's picks marked. Each point carries its row of the pool."""
+    strategy = strategy or next(name for name in pool.columns if name.startswith(_PICKED)).removeprefix(_PICKED)
     shown = pool.sample(_MOST_POINTS, random_state=0) if len(pool) > _MOST_POINTS else pool
     floor = max(float(pool["fol"].max()) * 1e-6, 1e-30)
     figure = go.Figure()

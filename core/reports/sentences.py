@@ -2,15 +2,13 @@
 
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 from faultlens.core.base.numbers import threat_text
-from faultlens.core.base.rates import Rate, clearly_above, rate, share
+from faultlens.core.base.rates import Rate, clearly_above, share
+from faultlens.core.reports.papers import CLAIMS
 from faultlens.core.reports.terms import TERMS
 from faultlens.core.store.run import Run
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 MEASURES = {"clean": "Clean", "replayed": "Replayed", "fresh": "Fresh attack"}
 SLOW_SECONDS = 45  # a run that should take longer says so first
@@ -113,8 +111,14 @@ def findings(run: Run) -> list[str]:
             return [f"{method_title(summary['method'])} picked {summary['selected']:,} of {summary['pool']:,} cases."]
         case "harden":
             return _hardened(summary)
-        case "selection":
-            return compared(run.table("selection"))
+        case study if study in CLAIMS:
+            from faultlens.core.reports import study_results  # only here, so that listing runs stays instant
+
+            tables = run.tables()
+            lesson = study == "selection" and "cases" in tables.get("results", ())
+            return ([study_results.selection_lesson(tables["results"])] if lesson else []) + study_results.findings(
+                tables
+            )
         case "tour":
             parts = run.parts()
             return [
@@ -123,30 +127,6 @@ def findings(run: Run) -> list[str]:
                 for line in findings(parts[key])[:2]
             ]
     return []
-
-
-def compared(table: "pd.DataFrame") -> list[str]:
-    """Say how the strategies did against the random control, at the largest share."""
-    last = table[table["share"] == table["share"].max()]
-    replayed, fresh = (
-        {row["strategy"]: rate(row["count"], row["total"]) for _, row in last[last["measure"] == name].iterrows()}
-        for name in ("replayed", "fresh")
-    )
-    best = max(fresh.values(), key=lambda value: value["count"])
-    ordered = sorted(replayed.values(), key=lambda value: value["count"])
-    lines = [
-        f"Retraining on {last['cases'].max():,} picked cases fixed {percent(ordered[0])} to {percent(ordered[-1])} of "
-        f"the known failures; under a fresh attack at most {percent(best)} of images stayed right."
-    ]
-    control = replayed.pop("random")
-    groups: dict[str, list[str]] = {}
-    for name, value in replayed.items():
-        verdict = "above" if clearly_above(value, control) else "below" if clearly_above(control, value) else ""
-        groups.setdefault(verdict or "not distinguishable from", []).append(f"{method_title(name)} ({percent(value)})")
-    clauses = [f"{', '.join(names)} {'was' if len(names) == 1 else 'were'} {how} it" for how, names in groups.items()]
-    if clauses:
-        lines.append(f"Random picks fixed {percent(control)}: {'; '.join(clauses)}. This is one training seed.")
-    return lines
 
 
 def _generated(run: Run, summary: Mapping[str, Any]) -> list[str]:
@@ -184,7 +164,7 @@ def _evaluated(summary: Mapping[str, Any]) -> list[str]:
         lines.append(
             f"{wrong:,} were wrong before any attack, and the attacks broke {counts(summary['broken'])} others."
         )
-    return lines + summary.get("notes", []) + _gate(summary, robust)
+    return lines + list(summary.get("notes", [])) + _gate(summary, robust)
 
 
 def _gate(summary: Mapping[str, Any], reached: Rate) -> list[str]:

@@ -32,13 +32,5 @@ def rounds(table: pd.DataFrame) -> Chart:
     return Chart("Robustness by round", note, figure.update_xaxes(dtick=_tick(table["round"].max())), table)
 
 
-def selection(table: pd.DataFrame) -> Chart:
-    figure = lines(with_share(table), "share", "value", "strategy", ("Share selected", "Accuracy"), panel="measure")
-    note = f"Each point is the original model, retrained on that share of the cases. {WHISKERS}"
-    return Chart(
-        "Accuracy against share selected", note, as_percent(figure).update_xaxes(tickformat=".0%"), table, True
-    )
-
-
 def _tick(last: int) -> int:
     return max(1, int(last) // 8)

@@ -47,7 +47,8 @@ class CaseSet:
     @cached_property
     def index(self) -> "pd.Index[str]":
         """Finds a case's position from its id."""
-        return pd.Index(self.table["case"])
+        names: pd.Index[str] = pd.Index(self.table["case"])
+        return names
 
     def view(self, rows: pd.DataFrame) -> "CaseSet":
         """Return the cases of some rows of `table`, whose columns may have been changed."""

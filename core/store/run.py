@@ -128,6 +128,9 @@ class Run:
             raise unknown(f"table of run {self.id}", name, self.table_names())
         return files.read_table(self.folder / "tables" / f"{name}.parquet")
 
+    def tables(self) -> dict[str, "pd.DataFrame"]:
+        return {name: self.table(name) for name in self.table_names()}
+
     def pictures(self, name: str) -> "Pixels":
         from safetensors.numpy import load_file
 

@@ -3,12 +3,14 @@
 import shutil
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from filelock import BaseFileLock
 
+from faultlens.core.base.errors import UserError
 from faultlens.core.base.formats import FORMAT
 from faultlens.core.base.request import Request
 from faultlens.core.store import files, locks
@@ -105,6 +107,24 @@ class RunWriter:
         shutil.rmtree(part.folder, ignore_errors=True)
         return create_run(part.folder, request)
 
+    def piece(self, key: str, record: Mapping[str, Any], tensors: bytes) -> None:
+        """Store a finished part of a study, which is not a run of its own."""
+        files.write_bytes(self.run.folder / "pieces" / f"{key}.safetensors", tensors)
+        files.write_json(
+            self.run.folder / "pieces" / f"{key}.json", {**record, "format": FORMAT, "bytes": len(tensors)}
+        )
+
+    def finished_piece(self, key: str) -> dict[str, Any] | None:
+        """Return what an earlier attempt stored under `key`, if it is whole."""
+        path = self.run.folder / "pieces" / f"{key}.json"
+        with suppress(UserError, OSError):
+            record = files.read_json(path)
+            return record if path.with_suffix(".safetensors").stat().st_size == record["bytes"] else None
+        return None
+
+    def piece_tensors(self, key: str) -> bytes:
+        return (self.run.folder / "pieces" / f"{key}.safetensors").read_bytes()
+
     def finish(self, summary: Mapping[str, Any]) -> None:
         files.write_json(self.run.folder / "summary.json", summary)
         self._update(status="done", progress=1.0, stage="")
@@ -113,8 +133,11 @@ class RunWriter:
         """End as failed or cancelled. `details`, such as a traceback, go to the log."""
         self._update(status=status, error=error)
         if details:
-            with (self.run.folder / "log.txt").open("a", encoding="utf-8") as log:
-                log.write(details)
+            self.log(details)
+
+    def log(self, details: str) -> None:
+        with (self.run.folder / "log.txt").open("a", encoding="utf-8") as log:
+            log.write(details)
 
     def _update(self, **changes: Any) -> None:
         self._state = replace(self._state, updated=time.time(), seconds=time.monotonic() - self._started, **changes)

@@ -21,6 +21,7 @@ def main(root: str) -> None:
             question, request, given = pickle.load(sys.stdin.buffer)
         except EOFError:
             return
+        reply: tuple[object, str | None]
         try:
             reply = answer(Workspace(root), question, request, **given), None
         except UserError as error:

@@ -33,6 +33,7 @@ def study(
     workspace: PathLike | None = None,
     on_progress: OnProgress | None = None,
     trust_code: bool = False,
+    ray: str | None = None,
     **flags: Any,
 ) -> Run:
     """Run the study `name` and return the finished run.
@@ -54,6 +55,7 @@ def study(
         model=model if isinstance(model, nn.Module) else None,
         data=None if isinstance(data, str | os.PathLike) else data,
         reference=None if isinstance(flags.get("reference"), str | os.PathLike) else flags.get("reference"),
+        ray=ray,
         trusted=bool(trust_code),
     )
     given = {**flags, "model": model if live.model is None else LIVE, "data": data if live.data is None else LIVE}

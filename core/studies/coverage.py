@@ -122,7 +122,7 @@ def growth_rows(
     for name, parts in gains.items():
         curve = torch.cat(parts).cumsum(0).cpu().numpy() * trackers[name].scale if parts else np.empty(0)
         for count in np.unique(np.geomspace(1, max(1, len(curve)), _POINTS).round().astype(int))[: len(curve)]:
-            rows.append({"source": source, "criterion": name, "images": count, "value": float(curve[count - 1])})
+            rows.append({"source": source, "criterion": name, "images": int(count), "value": float(curve[count - 1])})
     return rows
 
 

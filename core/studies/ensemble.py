@@ -115,7 +115,7 @@ def budget_curve(
     model: Classifier, standing: Standing, samples: Samples, threat: Threat, ctx: Context, gradients: bool
 ) -> list[dict[str, object]]:
     """Return accuracy at other budgets. It cannot rise: a failure at one budget is a failure at all larger ones."""
-    stages = _FOR_CURVE if gradients else {"secant": Secant(steps=1)}
+    stages: Stages = _FOR_CURVE if gradients else {"secant": Secant(steps=1)}
     points = {0.0: standing.right, threat.eps: standing.alive}
     budgets = [scale * threat.eps for scale in (*_BELOW, *_ABOVE) if threat.norm != "linf" or scale * threat.eps <= 1]
     failing, alive = standing.broken, standing.alive

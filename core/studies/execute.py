@@ -39,7 +39,7 @@ def execute(request: Request, workspace: Workspace, live: Live, on_progress: OnP
 
 def resume(run: Run, workspace: Workspace, live: Live, on_progress: OnProgress | None = None) -> Run:
     """Finish a run that stopped early. Finished parts are kept; the rest is redone, to the same result."""
-    if run.status == "done":
+    if run.status == "done" and not run.summary.get("failed_parts"):
         return run
     if run.parent:
         raise UserError(f"Run {run.id} is a part of {run.parent.id}. Resume that run instead.")

@@ -30,18 +30,17 @@ def grouped(table: pd.DataFrame, features: NDArray[np.float32]) -> pd.DataFrame:
 
     The commonest pairs get groups of their own, and very large ones several. The rest are clustered together.
     """
-    pairs = sorted(table.groupby(["label", "prediction"]).indices.values(), key=len, reverse=True)
+    pairs = sorted(map(np.asarray, table.groupby(["label", "prediction"]).indices.values()), key=len, reverse=True)
     usual, groups = max(20, 2 * len(table) / _GROUPS), list[NDArray[np.intp]]()
     while pairs and len(groups) < _GROUPS - min(_FOR_THE_REST, len(pairs)) + (len(pairs) <= _FOR_THE_REST) * len(pairs):
         rows = pairs.pop(0)
         groups += _clusters(rows, features, min(4, math.ceil(len(rows) / usual)))
     if pairs:
         groups += _clusters(np.concatenate(pairs), features, min(_FOR_THE_REST, len(pairs)))
-    found = pd.DataFrame({"group": 0, "oddness": 0.0}, index=table.index)
+    group, oddness = np.zeros(len(table), dtype=int), np.zeros(len(table))
     for number, rows in enumerate(sorted(groups, key=len, reverse=True)):
-        found.loc[rows, "group"] = number
-        found.loc[rows, "oddness"] = np.linalg.norm(features[rows] - features[rows].mean(0), axis=1)
-    return found
+        group[rows], oddness[rows] = number, np.linalg.norm(features[rows] - features[rows].mean(0), axis=1)
+    return pd.DataFrame({"group": group, "oddness": oddness})
 
 
 def _clusters(rows: NDArray[np.intp], features: NDArray[np.float32], count: int) -> list[NDArray[np.intp]]:

@@ -57,6 +57,7 @@ class Live:
     model: nn.Module | None = None
     data: Any = None
     reference: Any = None
+    ray: str | None = None  # local, or a cluster's address
     trusted: bool | tuple[str, ...] = False  # whether all files may run code, or those that may
 
     @classmethod

@@ -16,7 +16,7 @@ from faultlens.core.engine.preprocessing import Preprocessing
 from faultlens.core.engine.samples import InMemory, Samples
 
 _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-_USUAL = {
+_USUAL: dict[int, list[tuple[tuple[float, ...], tuple[float, ...]]]] = {
     1: [((0.1307,), (0.3081,)), ((0.286,), (0.353,))],
     3: [_IMAGENET, ((0.4914, 0.4822, 0.4465), (0.247, 0.243, 0.261))],
 }

@@ -1,70 +1,125 @@
 """`faultlens study selection`: RobOT's selection experiment, with a random control and fresh accuracy."""
 
-from dataclasses import asdict, replace
+import json
+from functools import partial
 from itertools import product
 
+import numpy as np
+
 from faultlens.core.attacks.fgsm_pgd import FGSMAndPGD
-from faultlens.core.base.errors import UserError
 from faultlens.core.base.method import option
+from faultlens.core.engine import registry
 from faultlens.core.engine.context import Context
-from faultlens.core.engine.kinds import Selector
+from faultlens.core.engine.kinds import Generator, Selector
 from faultlens.core.engine.registry import register
 from faultlens.core.selection.be_st import BothEnds
-from faultlens.core.selection.highest import DeepGini, HighestLoss
+from faultlens.core.selection.highest import DeepGini
 from faultlens.core.selection.km_st import Sections
 from faultlens.core.selection.random import Random
-from faultlens.core.store.writer import RunWriter
-from faultlens.core.studies.casework import collect, count_for, for_training, pick
+from faultlens.core.studies.casework import count_for, pick, scored_for
+from faultlens.core.studies.experiment import Experiment
 from faultlens.core.studies.inputs import Inputs
-from faultlens.core.studies.probes import probe, warn_of_overlap
-from faultlens.core.studies.study import Study, Summary
-from faultlens.core.studies.yardstick import Yardstick, as_rows, without_seeds_of
-from faultlens.core.training.retrain import Retrain
+from faultlens.core.studies.lab import Lab, Part, Pool, Result, as_pool, picked, points, scores_of
+
+_POOLS = ("fgsm+pgd", "deepxplore", "dlfuzz", "adapt", "fol-fuzz", "deephunter")
+_MOST_MAPPED = 5000
+
+
+def replay_part(lab: Lab) -> Part:
+    """Return the part that makes the stored failures on which `replayed` is measured."""
+    return Part("replay", _replay, 16 * len(lab.test))
+
+
+def _replay(lab: Lab, ctx: Context) -> Result:
+    return Result(tensors=lab.attack(lab.model, FGSMAndPGD(), lab.test, ctx.child("replay"))[0])
+
+
+def pool_part(name: str, seeds: int, lab: Lab, selectors: tuple[Selector, ...] = (), split: str = "train") -> Part:
+    generator = registry.build(["attack", "fuzzer"], name, {})
+    assert isinstance(generator, Generator)
+    work = partial(_pool, generator, seeds, selectors, split)
+    return Part(f"{name}-{split}", work, min(seeds, len(getattr(lab, split))) * generator.passes(lab.data.shape))
+
+
+def _pool(
+    generator: Generator, seeds: int, selectors: tuple[Selector, ...], split: str, lab: Lab, ctx: Context
+) -> Result:
+    images = getattr(lab, split).split(seeds, ctx.rng("seeds"))[0]
+    return Result(tensors=lab.attack(lab.model, generator, images, ctx, selectors)[0])
 
 
 @register
-class Selection(Study):
+class Selection(Experiment):
     """Does retraining on the cases that a strategy picks help more than on cases picked at random?"""
 
-    name, title, paper = "selection", "Compare strategies", "Wang et al., RobOT, figure 7"
-    strategies: tuple[Selector, ...] = option(
-        (BothEnds(), Sections(), DeepGini(), HighestLoss()), help="The strategies to compare. Random is always added."
+    name, title, paper, takes_cases = "selection", "Selection strategies", "Wang et al., RobOT, figures 4 and 7", True
+    strategies: tuple[Selector, ...] = option((BothEnds(), Sections(), DeepGini()), help="Random is always added.")
+    pools: tuple[str, ...] | None = option(
+        None, choices=_POOLS, help="What makes the cases, unless --cases gives them."
     )
-    shares: tuple[float, ...] = option((0.02, 0.05, 0.1), low=0.0001, high=1, help="Shares of the pool to pick.")
-    epochs: int = option(1, low=1, help="Epochs of retraining for each strategy and share.")
+    shares: tuple[float, ...] | None = option(None, low=0.0001, high=1, help="Shares of the pool to pick.")
+    epochs: int | None = option(None, low=1, help="Epochs of retraining for each strategy and share.")
+    repeats: int | None = option(None, low=1, help="Training seeds.")
 
-    def prepare(self, inputs: Inputs) -> None:
-        _ = inputs.model, inputs.train, inputs.case_samples
-        if inputs.request.seconds is not None:
-            raise UserError("--seconds would give the strategies unequal training. Use --limit, or fewer shares.")
-
-    def run(self, inputs: Inputs, ctx: Context, out: RunWriter) -> Summary:
-        original, threat, pool = inputs.model, inputs.threat, inputs.cases
-        test = without_seeds_of(pool, inputs.test, ctx)
-        start = 0.08 if pool else 0.25
-        making = ctx.phase(0, start, "Attacking the original model")
-        yardstick = Yardstick.of(original, test, threat, making.phase(0, 0.2), out.cases_folder("replay"))
-        before = yardstick.measure(original, making.phase(0.2, 0.3))
-        probe(original, test, before["clean"], ctx)
-        warn_of_overlap(inputs.train, test, ctx)
-        if pool is None:
-            _, pool = collect(
-                original, FGSMAndPGD(), inputs.train, threat, making.phase(0.3, 1), out.cases_folder("pool")
+    def parts(self, lab: Lab, inputs: Inputs) -> list[Part]:
+        strategies = tuple({one.name: one for one in (*self.strategies, Random())}.values())
+        shares = sorted(self.size(self.shares, (0.02, 0.05, 0.1), (0.01, 0.02, 0.04, 0.06, 0.1)))
+        epochs, repeats = self.size(self.epochs, 1, 10), self.size(self.repeats, 2, 3)
+        if (cases := inputs.cases) is not None:
+            scored = scored_for(strategies, lambda: lab.model, cases, Context(device=inputs.device, supplies=inputs))
+            pools = [Part("given", partial(_given, as_pool(cases, scored)), 1)]
+        else:
+            seeds = {name: len(lab.train) if name == "fgsm+pgd" else self.size(None, 200, 1000) for name in _POOLS}
+            pools = [
+                pool_part(name, seeds[name], lab, strategies) for name in self.size(self.pools, _POOLS[:1], _POOLS[:4])
+            ]
+        found = [replay_part(lab), *pools, Part("maps", partial(_maps, strategies, shares[-1]), 1, (pools[0].key,))]
+        for pool in pools:
+            figure = "R2" if len(pools) == 1 else f"R2 {pool.key.removesuffix('-train')}"
+            found.append(
+                Part(f"{pool.key}-before", partial(_before, figure, strategies), 5 * len(lab.test), ("replay",))
             )
-        if not pool:
-            raise UserError("The attacks found no failures on the training images to pick from. Try a larger --eps.")
+            for repeat, share, selector in product(range(repeats), shares, strategies):
+                work = partial(_arm, figure, selector, share, epochs, repeat)
+                cost = 2 * epochs * len(lab.train) + 10 * len(lab.test)
+                found.append(Part(f"{pool.key}-{selector.name}-{share:g}-{repeat}", work, cost, (pool.key, "replay")))
+        return found
 
-        strategies = list({selector.name: selector for selector in (*self.strategies, Random())}.values())
-        for selector in strategies:
-            ctx.record("selection", *as_rows(before, strategy=selector.name, share=0.0, cases=0))
-        arms, work = list(product(sorted(self.shares), strategies)), ctx.phase(start, 1)
-        for number, (share, selector) in enumerate(arms):
-            stage = f"Retraining on {100 * share:g}% picked by {selector.title}"
-            arm = work.phase(number / len(arms), (number + 1) / len(arms), stage)
-            cases = for_training(pool, pick(selector, pool.table, count_for(share, len(pool)), ctx))
-            # Every arm has the same start, the same number of cases and the same random stream.
-            data = replace(inputs.training_data(), cases=cases)
-            model = Retrain(epochs=self.epochs).fit(original, data, arm.phase(0, 0.7).child("train").aside()).model
-            after = yardstick.measure(model, arm.phase(0.7, 1))
-            ctx.record("selection", *as_rows(after, strategy=selector.name, share=share, cases=len(cases)))
-        return {"before": before, "pool": len(pool), "threat": asdict(threat)}
+
+def _given(pool: Pool, lab: Lab, ctx: Context) -> Result:
+    return Result(tensors=pool)
+
+
+def _before(figure: str, strategies: tuple[Selector, ...], lab: Lab, ctx: Context, replay: Pool) -> Result:
+    found = lab.accuracies(lab.model, ctx, replay)
+    return Result({"results": [row for one in strategies for row in points(figure, one.name, found)]})
+
+
+def _arm(
+    figure: str,
+    selector: Selector,
+    share: float,
+    epochs: int,
+    repeat: int,
+    lab: Lab,
+    ctx: Context,
+    pool: Pool,
+    replay: Pool,
+) -> Result:
+    cases = picked(pool, selector, share, ctx.child(repeat))
+    found = lab.accuracies(lab.retrain(lab.model, cases, epochs, ctx, repeat), ctx, replay)
+    return Result(
+        {"results": [row | {"cases": len(cases)} for row in points(figure, selector.name, found, share, repeat)]}
+    )
+
+
+def _maps(strategies: tuple[Selector, ...], share: float, lab: Lab, ctx: Context, pool: Pool) -> Result:
+    """Return the pool, or a sample of it, with each strategy's picks marked."""
+    table = scores_of(pool).assign(method="")
+    for one in strategies:
+        table[f"picked_by_{one.name}"] = np.isin(
+            table.index, pick(one, table, count_for(share, len(table)), ctx.child(0))
+        )
+    return Result(
+        {"pool": json.loads(table.sample(min(len(table), _MOST_MAPPED), random_state=0).to_json(orient="records"))}
+    )

@@ -3,6 +3,7 @@
 from typing import Any
 
 from faultlens.core.base.errors import UserError
+from faultlens.core.base.method import option
 from faultlens.core.engine.context import Context
 from faultlens.core.engine.registry import register
 from faultlens.core.store.run import WEIGHTS_FILE, Run
@@ -20,12 +21,14 @@ class Tour(Study):
     """The whole loop: break the model, pick test cases, retrain on them, and then harden it for real."""
 
     name, title = "tour", "Tour"
+    preset: str = option("quick", choices=("quick", "full"), help="A sample of the images, or all of them.")
 
     def prepare(self, inputs: Inputs) -> None:
         _ = inputs.model, inputs.train
 
     def run(self, inputs: Inputs, ctx: Context, out: RunWriter) -> Summary:
         limit, seconds = inputs.request.limit, inputs.request.seconds
+        limit = limit or (len(inputs.train) + len(inputs.test) if self.preset == "full" else None)
 
         def part(key: str, span: tuple[float, float], stage: str, study: str, options: Summary, **settings: Any) -> Run:
             settings = {"split": "test", "seconds": None, **settings}
@@ -54,7 +57,7 @@ class Tour(Study):
         picks = part("picks", (0.17, 0.18), "Picking cases", "select", {}, cases=pool.id)
         comparison = part(
             "comparison", (0.18, 0.45), "Retraining on the picks", "selection",
-            {"strategies": ["be-st", "km-st", "deepgini"], "shares": [0.1]}, cases=pool.id,
+            {"shares": [0.1], "repeats": 1}, cases=pool.id,
             limit=limit or _SHOWN_IMAGES,
         )  # fmt: skip
         hardened = part("hardened", (0.45, 1), "Adversarial training", "harden", {}, seconds=seconds)

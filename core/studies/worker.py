@@ -34,7 +34,7 @@ def main(root: str) -> None:
 
 
 def _take_job(workspace: Workspace, held: list[RunWriter]) -> None:
-    if message := sys.stdin.buffer.raw.read():  # type: ignore[attr-defined]  # unbuffered: exit must not wait for it
+    if message := sys.stdin.buffer.raw.read():  # type: ignore[union-attr]  # unbuffered: exit must not wait for it
         held.append(RunWriter(workspace.find(json.loads(message)["run"])))
 
 

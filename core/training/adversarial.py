@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+import torch
 from torch import Tensor
 
 from faultlens.core.attacks.pgd import PGD
@@ -15,9 +16,12 @@ from faultlens.core.engine.losses import input_gradient
 from faultlens.core.engine.registry import register
 from faultlens.core.engine.samples import Samples
 from faultlens.core.engine.threat import Threat
+from faultlens.core.scores.fol import loss_scores
 from faultlens.core.training.loop import Recipe, fit, with_weights
 from faultlens.core.training.recipes import COLOUR, GREY, RecipeTrainer, is_grey
 
+# Passes per attacked image: a training step costs about 1.7, and FOL one more.
+_AFTER_ATTACK = {"all": 1.7, "random": 0.85, "fol": 1.85}
 _WATCHED_IMAGES = 200
 _COLLAPSE = 0.2  # a fall in watched accuracy that means the model has learnt to beat one-step attacks only
 
@@ -31,29 +35,47 @@ class Adversarial(RecipeTrainer):
     attack: str = option("pgd", choices=("pgd", "fgsm-rs"), help="PGD, or the cheaper single step of FGSM-RS.")
     steps: int | None = option(None, low=1, help="PGD steps per batch. Auto suits the budget.")
     ramp: float = option(0.3, low=0, high=1, help="Share of training over which the budget grows from zero.")
+    choose: str = option(
+        "all",
+        choices=("all", "fol", "random"),
+        help="Train on every attacked image, or on the half at both ends of FOL, or a random half.",
+    )
+    effort: float = option(1.0, low=0.001, help="Scales the length of training.")
 
     def passes(self, data: TrainingData) -> float:
-        return len(data.images) * self._recipe(data).epochs * (self._steps(data) + 1.7)
+        return len(data.images) * self._recipe(data).epochs * (self._steps(data) + _AFTER_ATTACK[self.choose])
 
     def _steps(self, data: TrainingData) -> int:
         return 1 if self.attack == "fgsm-rs" else self.steps or _usual_steps(data)
 
     def _recipe(self, data: TrainingData) -> Recipe:
-        return self.recipe(replace(GREY, epochs=_usual_epochs(data)) if is_grey(data) else COLOUR, data)
+        found = self.recipe(replace(GREY, epochs=_usual_epochs(data)) if is_grey(data) else COLOUR, data)
+        return replace(found, epochs=found.epochs * self.effort, batch=found.batch * (1 if self.choose == "all" else 2))
+
+    def _chosen(
+        self, student: Classifier, images: Tensor, x: Tensor, y: Tensor, threat: Threat, ctx: Context
+    ) -> tuple[Tensor, Tensor]:
+        if self.choose == "all" or len(x) < 4:
+            return images, y
+        rows = torch.arange(len(x) // 2, device=x.device)  # a batch is in a random order already
+        if self.choose == "fol":
+            rising = loss_scores(student, images, x, y, threat, ctx)["fol"].argsort(stable=True)
+            rows = torch.cat([rising[: len(rows) // 2], rising[len(rows) // 2 - len(rows) :]])
+        return images[rows], y[rows]
 
     def fit(self, model: Classifier, data: TrainingData, ctx: Context) -> Trained:
         held_out, images = data.images.split(min(_WATCHED_IMAGES, len(data.images) // 10), ctx.rng("watch"))
         steps = self._steps(data)
         length = 1.25 if steps == 1 else max(0.25, 1.5 / steps)
 
-        def perturb(student: Classifier, x: Tensor, y: Tensor, done: float, step_ctx: Context) -> Tensor:
+        def perturb(student: Classifier, x: Tensor, y: Tensor, done: float, step_ctx: Context) -> tuple[Tensor, Tensor]:
             # Small networks can collapse to one answer when they meet the whole budget at once.
             threat = replace(data.threat, eps=data.threat.eps * (min(1, done / self.ramp) if self.ramp else 1))
             images = threat.random_start(x, step_ctx)
             for _ in range(steps):
                 _, gradient = input_gradient(student, images, y, step_ctx)
                 images = threat.step(images, gradient, length * threat.eps, around=x)
-            return images
+            return self._chosen(student, images, x, y, threat, step_ctx)
 
         watch = _Watch(held_out, data.threat, ctx.within(None), stop_on_collapse=steps == 1)
         watch(model, 0)

@@ -20,7 +20,7 @@ def train_cyclegan(
 ) -> CycleGAN:
     """Return the generators. Large images are learnt from in random patches. `show` is called now and then."""
     layout = {"device": ctx.device, "memory_format": torch.channels_last}
-    gan = CycleGAN(images.shape[0]).to(**layout)  # type: ignore[call-overload]
+    gan: CycleGAN = CycleGAN(images.shape[0]).to(**layout)  # type: ignore[call-overload]
     judges = nn.ModuleList(discriminator(images.shape[0]) for _ in "XY").to(**layout)  # type: ignore[call-overload]
     optimisers = [torch.optim.Adam(part.parameters(), rate, betas=(0.5, 0.999), fused=True) for part in (gan, judges)]
     halves = [

@@ -17,15 +17,15 @@ from faultlens.core.engine.samples import Samples
 from faultlens.core.engine.tuning import SAME_WEIGHTS, tuned_copy
 from faultlens.core.training.augment import augment
 
-# (model in eval mode, images, labels, share of training done, context) -> the images to learn from
-Perturb = Callable[[Classifier, Tensor, Tensor, float, Context], Tensor]
+# (model in eval mode, images, labels, share of training done, context) -> the images and labels to learn from
+Perturb = Callable[[Classifier, Tensor, Tensor, float, Context], tuple[Tensor, Tensor]]
 # (model in eval mode, epoch) -> whether to go on
 AfterEpoch = Callable[[Classifier, int], bool]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
-    epochs: int
+    epochs: float
     batch: int
     optimiser: str  # adam or sgd
     rate: float
@@ -49,9 +49,9 @@ def fit(
     student = tuned_copy(model, images.first(ctx.device), SAME_WEIGHTS)
     optimiser = _optimiser(student, recipe)
     size = _batch_size(len(images), recipe.batch)
-    clock = Clock(recipe.epochs * math.ceil(len(images) / size), ctx.seconds_left)
+    clock = Clock(max(1, round(recipe.epochs * math.ceil(len(images) / size))), ctx.seconds_left)
     ctx = ctx.within(None)
-    for epoch in range(1, recipe.epochs + 1):
+    for epoch in range(1, math.ceil(recipe.epochs) + 1):
         totals = torch.zeros(3, device=ctx.device)  # images, loss, right answers
         order = torch.randperm(len(images), generator=ctx.rng("epoch", epoch))
         for x, y, _, _ in images.batches(size, ctx.device, order):
@@ -59,10 +59,10 @@ def fit(
             done, step_ctx = clock.tick(), ctx.child(clock.step)
             x = augment(x, recipe.shift, recipe.mirror, step_ctx)
             if perturb:
-                x = perturb(student.eval(), x, y, done, step_ctx)
+                x, y = perturb(student.eval(), x, y, done, step_ctx)
             totals += _learn(student.train(), optimiser, recipe.rate_at(done), x, y)
             ctx.progress(done, 1)
-            if clock.out_of_time:
+            if clock.out_of_time or clock.step == clock.steps:
                 break
         seen, loss, right = totals.tolist()
         if not math.isfinite(loss):
@@ -70,7 +70,7 @@ def fit(
                 f"Training diverged in epoch {epoch}. Try a lower rate, as --set rate={recipe.rate / 10:g}."
             )
         ctx.record("training", {"stage": ctx.stage, "epoch": epoch, "loss": loss / seen, "accuracy": right / seen})
-        if (after_epoch and not after_epoch(student.eval(), epoch)) or clock.out_of_time:
+        if (after_epoch and not after_epoch(student.eval(), epoch)) or clock.out_of_time or clock.step == clock.steps:
             break
     if clock.step < clock.steps and clock.out_of_time:
         ctx.warn(f"The time budget allowed only {clock.step:,} of {clock.steps:,} training steps.")

@@ -21,10 +21,13 @@ class Retrain(RecipeTrainer):
     name, title, paper = "retrain", "Retraining on cases", "Wang et al., RobOT, section IV-A"
     needs_cases = True
 
+    def recipe_for(self, data: TrainingData) -> Recipe:
+        return self.recipe(_GREY if is_grey(data) else _COLOUR, data)
+
     def passes(self, data: TrainingData) -> float:
-        return 2 * len(data.images) * self.recipe(_GREY, data).epochs
+        return 2 * len(data.images) * self.recipe_for(data).epochs
 
     def fit(self, model: Classifier, data: TrainingData, ctx: Context) -> Trained:
         images = data.images + data.cases if data.cases else data.images
-        trained = fit(model, images, self.recipe(_GREY if is_grey(data) else _COLOUR, data), ctx)
+        trained = fit(model, images, self.recipe_for(data), ctx)
         return Trained(trained, {"trained_on_cases": len(data.cases or ())})

@@ -21,14 +21,22 @@ THREATS = [Threat("linf", 0.05), Threat("l2", 0.4)]
 
 def quick(kind):
     """Return the method with few steps."""
-    small = {"steps": 6, "queries": 30, "iterations": 3, "searches": 2, "mutants": 3, "features": "any"}
+    small = {
+        "steps": 6,
+        "queries": 30,
+        "iterations": 3,
+        "searches": 2,
+        "mutants": 3,
+        "features": "any",
+        "similarity": 0,
+    }
     return kind(**{name: value for name, value in small.items() if name in kind.__dataclass_fields__})
 
 
 def proposals(kind, threat, **settings):
     network, x, y = small_problem(count=10)
     model, before = wrap(network, x.shape[1:], 3), x.clone()
-    supplies = SimpleNamespace(data=SimpleNamespace(family=None), other_model=lambda *_, **__: model)
+    supplies = SimpleNamespace(data=SimpleNamespace(family=None, name=""), other_model=lambda *_, **__: model)
     weights = model.weights_hash()
     found = list(quick(kind).propose(model, samples_of(x, y), threat, Context(supplies=supplies, **settings)))
     assert model.weights_hash() == weights and torch.equal(x, before)

@@ -42,7 +42,7 @@ def test_the_tour_reports_three_accuracies_and_a_random_control(toured):
     summary = toured.summary
     assert set(summary["before"]) == set(summary["after"]) == {"clean", "replayed", "fresh"}
     assert summary["before"]["replayed"]["count"] == 0 < summary["after"]["replayed"]["count"]
-    assert "random" in set(toured.parts()["comparison"].table("selection")["strategy"])
+    assert "random" in set(toured.parts()["comparison"].table("results")["group"])
     zoo.build("lenet5", (1, 28, 28), 10).load_state_dict(load_file(summary["weights"]))
 
 

@@ -1,0 +1,162 @@
+"""Correlation heatmaps, and the scatter behind each cell."""
+
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import plotly.graph_objects as go
+
+from faultlens.core.reports.charts import BLUE, RED, Chart, colours, finish, label, name_of
+
+COEFFICIENTS = {"kendall": "Kendall's τ", "spearman": "Spearman", "pearson": "Pearson"}
+LEAST_ROWS = 5
+
+
+class View(NamedTuple):
+    title: str
+    table: str
+    rows: tuple[str, ...]  # groups of columns, as in `coverage:nc`
+    columns: tuple[str, ...]
+    gains: bool = False
+
+
+VIEWS = {
+    "D1": View("Coverage against robustness", "models", ("robustness",), ("coverage",)),
+    "D2": View("Gain against gain", "gains", ("robustness",), ("coverage",), True),
+    "D3": View(
+        "Attack and defence metrics against gains", "gains", ("robustness", "coverage"), ("defence", "attack"), True
+    ),
+    "C1a": View("Coverage against attack metrics", "adversarial", ("coverage",), ("attack",)),
+    "C4": View("Criteria against criteria", "adversarial", ("coverage",), ("coverage",)),
+    "D1 all": View("All pairs, on clean images", "models", ("coverage", "robustness"), ("coverage", "robustness")),
+    "C4 growing": View(
+        "Criteria against criteria, by increments of a growing set", "increments", ("coverage",), ("coverage",)
+    ),
+}
+
+
+def correlate(x: Any, y: Any, coefficient: str) -> tuple[float, float]:
+    """Return the coefficient and its two-sided p-value; NaN where a variable is constant or there are too few rows."""
+    from scipy import stats  # only here: it takes a second to load
+
+    if len(x) < LEAST_ROWS or np.ptp(x) == 0 or np.ptp(y) == 0:
+        return np.nan, np.nan
+    with warnings.catch_warnings(action="ignore"):
+        found: Any = {"kendall": stats.kendalltau, "spearman": stats.spearmanr, "pearson": stats.pearsonr}[coefficient](
+            x, y
+        )  # type: ignore[operator]
+    return float(found.statistic), float(found.pvalue)
+
+
+def cells(table: pd.DataFrame, view: View, coefficient: str) -> pd.DataFrame:
+    """Return a row for each cell, marked X where it is not significant and ? where it is not defined."""
+    down, across = (
+        [name for name in table if name.partition(":")[0] in groups and ":" in name]
+        for groups in (view.rows, view.columns)
+    )
+    values, found = {name: table[name].to_numpy(dtype=float) for name in {*down, *across}}, []
+    for row in down:
+        for column in across:
+            known = np.isfinite(values[row]) & np.isfinite(values[column])
+            value, p = correlate(values[column][known], values[row][known], coefficient)
+            found.append((row, column, value, p, int(known.sum()), "?" if np.isnan(value) else "X" if p > 0.05 else ""))
+    return pd.DataFrame(found, columns=["row", "column", "value", "p", "n", "mark"])
+
+
+def axis_title(name: str, view: View) -> str:
+    group, _, own = name.partition(":")
+    return label(("Δ " if view.gains and group in ("coverage", "robustness") else "") + name_of(own))
+
+
+def heatmap(table: pd.DataFrame, view: View, coefficient: str, scope: str = "") -> Chart:
+    """Draw the cells. Each also has an unseen point, because a heatmap itself cannot be clicked."""
+    found = cells(table, view, coefficient)
+    x, y = ([axis_title(name, view) for name in found[side]] for side in ("column", "row"))
+    text = [
+        "?" if mark == "?" else f"{value:.2f} {mark}".strip()
+        for value, mark in zip(found["value"], found["mark"], strict=True)
+    ]
+    scale = [[0, BLUE], [0.5, "#F4F4F4"], [1, RED]]
+    figure = go.Figure(
+        go.Heatmap(
+            x=x, y=y, z=found["value"].fillna(0), zmin=-1, zmax=1, colorscale=scale, xgap=2, ygap=2, hoverinfo="skip"
+        )
+    )
+    figure.add_scatter(
+        x=x, y=y, text=text, mode="markers+text", marker={"symbol": "square", "size": 32, "color": "rgba(0,0,0,0)"},
+        textfont={"color": "#1F2630", "size": 11}, unselected={"textfont": {"color": "#1F2630"}},
+        customdata=found[["row", "column", "n", "p"]].fillna("").to_numpy().tolist(),
+        hovertemplate="%{y} and %{x}: %{text}<br>n = %{customdata[2]}, p = %{customdata[3]:.3f}<extra></extra>",
+    )  # fmt: skip
+    finish(
+        figure, " and ".join(view.columns).capitalize(), " and ".join(view.rows).capitalize(), 110 + 38 * len(set(y))
+    )
+    figure.update_layout(margin_t=4, showlegend=False).update_xaxes(showgrid=False, range=[-0.5, len(set(x)) - 0.5])
+    figure.update_yaxes(showgrid=False, range=[len(set(y)) - 0.5, -0.5])
+    note = (
+        f"{COEFFICIENTS[coefficient]}, n = {len(table)}. X: not significant (p > 0.05). ?: constant, or under "
+        f"{LEAST_ROWS} "
+        "rows. One cell in twenty passes by chance."
+    )
+    return Chart(view.title + (f": {scope}" if scope else ""), note, figure, found, wide=True)
+
+
+def scatter(table: pd.DataFrame, view: View, row: str, column: str, coefficient: str) -> Chart:
+    shown = table.dropna(subset=[row, column])
+    x, y = (shown[name].to_numpy(dtype=float) for name in (column, row))
+    figure, families = go.Figure(), shown.get("family", pd.Series("", shown.index))
+    for number, (family, colour) in enumerate(colours(list(families.unique())).items()):
+        own = (families == family).to_numpy()
+        marker = {"color": colour, "size": 10, "symbol": number}
+        figure.add_scatter(
+            x=x[own],
+            y=y[own],
+            hovertext=shown["model"][own].map(label),
+            name=label(family),
+            mode="markers",
+            marker=marker,
+        )
+    value, note = (
+        correlate(x, y, coefficient)[0],
+        f"Not defined: a variable is constant, or there are under {LEAST_ROWS} rows.",
+    )
+    if np.isfinite(value):
+        draws = np.random.default_rng(0).integers(len(x), size=(500, len(x)))
+        low, high = np.nanpercentile([correlate(x[draw], y[draw], coefficient)[0] for draw in draws], [2.5, 97.5])
+        interval = f"a 95% bootstrap interval of {low:.2f} to {high:.2f}"
+        note = f"{COEFFICIENTS[coefficient]} is {value:.2f}, with {interval}; n = {len(x)}."
+    titles = axis_title(column, view), axis_title(row, view)
+    return Chart(
+        f"{titles[1]} against {titles[0]}",
+        note,
+        finish(figure, *titles),
+        shown[list(dict.fromkeys(["model", column, row]))],
+        wide=True,
+    )
+
+
+def worded(table: pd.DataFrame, view: View) -> str:
+    found = cells(table, view, "kendall")
+    found = found[(found["mark"] != "?") & ((found["row"] < found["column"]) | (view.rows != view.columns))]
+    clear = found[found["mark"] == ""]
+    start = f"{view.title} (n = {len(table)}): "
+    if found.empty:
+        return f"{start}not defined."
+    if clear.empty:
+        return f"{start}none of {len(found)} correlations is distinguishable from zero."
+    best = clear.loc[clear["value"].abs().idxmax()].to_dict()
+    size = (
+        "low"
+        if abs(best["value"]) < 0.4
+        else "moderate"
+        if abs(best["value"]) < 0.7
+        else "high"
+        if abs(best["value"]) < 0.9
+        else "very high"
+    )
+    pair = f"{axis_title(best['column'], view)} and {axis_title(best['row'], view)}"
+    return (
+        f"{start}{len(clear)} of {len(found)} correlations are significant, where chance would give "
+        f"{len(found) / 20:.0f}. The strongest is {size}: {pair}, τ = {best['value']:.2f}."
+    )

@@ -1,0 +1,206 @@
+"""Does a study's parts: one after another here, or as Ray tasks. Finished parts are stored, and never done twice."""
+
+import json
+import os
+import secrets
+import sys
+import tempfile
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from safetensors.torch import load, save
+from torch import Tensor
+
+from faultlens.core.base.errors import Cancelled, UserError, brief
+from faultlens.core.base.request import Request
+from faultlens.core.engine.context import Context, Journal
+from faultlens.core.engine.devices import run_conditions
+from faultlens.core.store.workspace import Workspace
+from faultlens.core.store.writer import RunWriter
+from faultlens.core.studies.inputs import Inputs, Live
+from faultlens.core.studies.lab import Lab, Part, Result, Row
+
+_RETRIES = 3  # of a task whose worker died
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """What must be the same on every machine for the results to be."""
+
+    request: Request
+    threads: int
+
+
+class Ledger:
+    """Which parts have finished or failed."""
+
+    def __init__(self, parts: Sequence[Part], out: RunWriter, ctx: Context) -> None:
+        self.parts, self._out, self._ctx = parts, out, ctx
+        self.finished = {part.key: found for part in parts if (found := out.finished_piece(part.key)) is not None}
+        self.failed: dict[str, str] = {}
+
+    def ready(self) -> list[Part]:
+        """Return the parts that are not yet done and whose needs are."""
+        for part in self.parts:
+            if lacking := [key for key in part.needs if key in self.failed]:
+                self.failed.setdefault(part.key, f"it needs {lacking[0]}")
+        waiting = [part for part in self.parts if part.key not in self.finished and part.key not in self.failed]
+        return [part for part in waiting if all(key in self.finished for key in part.needs)]
+
+    def tensors(self, part: Part) -> list[dict[str, Tensor]]:
+        return [load(self._out.piece_tensors(key)) for key in part.needs]
+
+    def share_done(self, extra: Part | None = None) -> float:
+        done = [part for part in self.parts if part.key in self.finished or part.key in self.failed or part is extra]
+        return sum(part.passes for part in done) / max(1.0, sum(part.passes for part in self.parts))
+
+    def store(self, part: Part, result: Result) -> None:
+        record = json.loads(
+            json.dumps({"tables": result.tables, "warnings": result.warnings}), parse_constant=lambda _: None
+        )
+        self._out.piece(
+            part.key, record, save({name: values.cpu().contiguous() for name, values in result.tensors.items()})
+        )
+        self.finished[part.key] = record
+        self.publish()
+
+    def fail(self, part: Part, error: BaseException) -> None:
+        cause = getattr(error, "cause", error)
+        self.failed[part.key] = str(cause) if isinstance(cause, UserError) else brief(cause)
+        self._out.log(f"Part {part.key} failed.\n{''.join(traceback.format_exception(error))}")
+
+    def publish(self) -> None:
+        """Write the tables so far, in the order of the plan and not of finishing."""
+        tables: dict[str, list[Row]] = {}
+        for record in (self.finished[part.key] for part in self.parts if part.key in self.finished):
+            for name, rows in record["tables"].items():
+                tables.setdefault(name, []).extend(rows)
+            for warning in record["warnings"]:
+                self._ctx.warn(warning)
+        for name, rows in tables.items():
+            self._ctx.record(name, *rows, anew=True)
+
+
+def fan_out(parts: Sequence[Part], lab: Lab, inputs: Inputs, threads: int, ctx: Context, out: RunWriter) -> Ledger:
+    ledger, conditions = Ledger(parts, out, ctx), Conditions(inputs.request, threads)
+    ledger.publish()
+    if inputs.live.ray:
+        with _connected(inputs.live.ray) as ray:
+            _on_ray(ray, ledger, lab.packed(), conditions, ctx)
+        return ledger
+    while ready := ledger.ready():
+        part = ready[0]
+        own = ctx.phase(ledger.share_done(), ledger.share_done(part), _stage(ledger, part.key))
+        own.progress(0, 1)
+        try:
+            result = _do(part, lab, ledger.tensors(part), conditions, own, inputs.workspace)
+        except (Cancelled, torch.OutOfMemoryError):
+            raise
+        except Exception as error:
+            ledger.fail(part, error)
+        else:
+            ledger.store(part, result)
+    return ledger
+
+
+def _stage(ledger: Ledger, key: str) -> str:
+    return f"Part {len(ledger.finished) + len(ledger.failed) + 1} of {len(ledger.parts)}: {key}"
+
+
+def _do(
+    part: Part, lab: Lab, needs: list[dict[str, Tensor]], conditions: Conditions, ctx: Context, workspace: Workspace
+) -> Result:
+    supplies = Inputs(replace(conditions.request, reference=None, device=str(ctx.device)), workspace, Live())
+    supplies.data = lab.data
+    reached = 0.0
+
+    def forwards_only(fraction: float, stage: str) -> None:  # each step of a part counts from its own start
+        nonlocal reached
+        reached = max(reached, fraction)
+        ctx.journal.on_progress(min(reached, ctx.span[1] - 0.3 * (ctx.span[1] - ctx.span[0])), stage)
+
+    journal, threads = (
+        Journal(on_progress=forwards_only, is_cancelled=ctx.journal.is_cancelled),
+        torch.get_num_threads(),
+    )
+    torch.set_num_threads(conditions.threads)
+    try:
+        with run_conditions(ctx.device, ctx.derive(part.key)):
+            ctx.check()
+            result = part.work(lab, replace(ctx, journal=journal, supplies=supplies), *needs)
+    finally:
+        torch.set_num_threads(threads)
+    return replace(result, warnings=journal.warnings)
+
+
+def _remote(part: Part, lab: Lab, needs: list[dict[str, Tensor]], conditions: Conditions, batch_size: int) -> Result:
+    use_gpu = torch.cuda.is_available() and conditions.request.device != "cpu"
+    ctx = Context(
+        device=torch.device("cuda:0" if use_gpu else "cpu"), seed=conditions.request.seed, batch_size=batch_size
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        result = _do(part, lab.on(ctx.device), needs, conditions, ctx, Workspace(folder))
+    return replace(result, tensors={name: values.cpu() for name, values in result.tensors.items()})
+
+
+def _on_ray(ray: Any, ledger: Ledger, lab: Lab, conditions: Conditions, ctx: Context) -> None:
+    for name in [name for name in sys.modules if name.startswith("faultlens_user_")]:
+        ray.cloudpickle.register_pickle_by_value(sys.modules[name])  # a user's class file is on this machine only
+    cpus = min(conditions.threads, max(node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"]))
+    gpus = int(ray.cluster_resources().get("GPU", 0) > 0 and conditions.request.device != "cpu")
+    task, shipped, running = (
+        ray.remote(num_cpus=cpus, num_gpus=gpus, max_retries=_RETRIES)(_remote),
+        ray.put(lab),
+        dict[Any, Part](),
+    )
+    try:
+        while True:
+            for part in (part for part in ledger.ready() if part not in running.values()):
+                running[task.remote(part, shipped, ledger.tensors(part), conditions, ctx.batch_size)] = part
+            if not running:
+                return
+            ctx.check()
+            ctx.phase(0, 1, _stage(ledger, "on Ray")).progress(ledger.share_done(), 1)
+            for done in ray.wait(list(running), timeout=0.3)[0]:
+                part = running.pop(done)
+                try:
+                    result = ray.get(done)
+                except ray.exceptions.RayError as error:
+                    ledger.fail(part, error)
+                else:
+                    ledger.store(part, result)
+    finally:
+        for left in running:
+            ray.cancel(left, force=True)
+
+
+def local_ray_environment() -> dict[str, str]:
+    """Return what keeps a Ray on this machine to loopback, behind a token, and from reporting its use."""
+    quiet = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    return {**quiet, "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+
+
+@contextmanager
+def _connected(address: str) -> Iterator[Any]:
+    for name, value in (local_ray_environment() if address == "local" else {"RAY_USAGE_STATS_ENABLED": "0"}).items():
+        os.environ.setdefault(name, value)  # before the import, which reads them
+    try:
+        import ray
+    except ImportError as error:
+        raise UserError("--ray needs Ray. Install it with `pip install 'faultlens[ray]'`.") from error
+    if ray.is_initialized():  # the caller's own connection, which is theirs to close
+        yield ray
+        return
+    local: dict[str, Any] = {"_node_ip_address": "127.0.0.1", "include_dashboard": False} if address == "local" else {}
+    try:
+        ray.init(address, log_to_driver=False, logging_level="error", **local)
+    except Exception as error:
+        raise UserError(f"Cannot reach Ray at {address}. {brief(error)}") from error
+    try:
+        yield ray
+    finally:
+        ray.shutdown()

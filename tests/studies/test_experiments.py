@@ -1,0 +1,139 @@
+import os
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import small_problem, warned
+
+import faultlens
+from faultlens.core.reports import correlations, study_results
+from faultlens.core.reports.papers import CLAIMS, FIGURES
+from faultlens.core.reports.recorded import recorded
+from faultlens.core.store.workspace import Workspace
+from faultlens.core.studies import fanout, selection
+
+NETWORK, X, Y = small_problem(count=150)
+TINY = {
+    "fol-distribution": ({}, {"R1"}),
+    "selection": ({"shares": 0.1, "repeats": 1, "pools": "fgsm+pgd,dlfuzz"}, {"R2 fgsm+pgd", "R2 dlfuzz"}),
+    "fuzzers": (
+        {"times": 0.2, "seeds": 4, "features": "lenet4@mnist", "filter_fgsm": True},
+        {"R3", "R3 cases", "C2", "G2"},
+    ),
+    "cross-robustness": ({"epochs": 1}, {"R2b", "C3"}),
+    "growth": ({}, {"C2a"}),
+    "nested-sets": ({"sets": 2, "added": 5}, {"C1", "C1 coverage", "C1 metrics"}),
+    "transfer": ({"epochs": 2, "repeats": 1, "filter_fgsm": True}, {"G1"}),
+    "augmentation": ({"seeds": 12, "epochs": 1, "features": "lenet4@mnist"}, {"G3", "G3 epochs", "G3 equal"}),
+    "fresh-selection": ({"repeats": 1, "efforts": 0.1}, {"Open"}),
+}
+SMALL = {"eps": 0.1, "options": {"shares": "0.1,0.3", "repeats": 1, "threads": 1}}
+
+
+@pytest.mark.parametrize("name", TINY)
+def test_a_tiny_version_of_each_study_on_a_users_model(name, tmp_path):
+    options, figures = TINY[name]
+    run = faultlens.study(name, NETWORK, (X, Y), eps=0.1, options=options)
+    assert set(run.table("results")["figure"]) == figures
+    assert all("made no case" in cause for cause in run.summary["failed_parts"].values()), run.summary["failed_parts"]
+    assert CLAIMS[name][:20] in faultlens.report(run, tmp_path / "r.html").read_text()
+
+
+def test_the_correlation_study_has_a_row_for_every_model_and_its_retrained_form(tmp_path):
+    options = {"train_images": 100, "seeds": 4, "clever": 1, "models": "lenet1,lenet1-pgd", "train": "sadl2-x0.05"}
+    run = faultlens.study("correlation", limit=20, options=options)
+    models, gains = run.table("models").set_index("model"), run.table("gains").set_index("model")
+    assert (len(models), len(gains), len(run.table("adversarial"))) == (8, 4, 8)
+    assert set(models["family"]) == {"lenet", "sadl"} and (gains.filter(like="coverage:") >= 0).all(axis=None)
+    column = "robustness:lipschitz_log10"
+    assert gains.at["lenet5 + fgsm", column] == pytest.approx(
+        models.at["lenet5 + fgsm", column] - models.at["lenet5", column], abs=1e-5
+    )
+    assert "Gain against gain" in faultlens.report(run, tmp_path / "r.html").read_text()
+
+
+@pytest.mark.parametrize(("coefficient", "value"), [("kendall", 0.6), ("spearman", 0.8), ("pearson", 0.8)])
+def test_heatmap_worked_example(coefficient, value):
+    table = pd.DataFrame(
+        {"model": list("abcde"), "coverage:nc": [1, 2, 3, 4, 5], "coverage:nbc": 0, "robustness:fresh": [1, 3, 2, 5, 4]}
+    )
+    view = correlations.VIEWS["D1"]
+    found = correlations.cells(table, view, coefficient)
+    assert found["value"][0] == pytest.approx(value) and found["mark"].tolist() == ["X", "?"]
+    assert coefficient != "kendall" or found["p"][0] == pytest.approx(0.2333, abs=1e-4)
+    assert set(correlations.cells(table[:4], view, coefficient)["mark"]) == {"?"}
+    assert (
+        "bootstrap interval" in correlations.scatter(table, view, "robustness:fresh", "coverage:nc", coefficient).note
+    )
+
+
+@pytest.mark.parametrize(
+    ("values", "said"),
+    [((0.8, 0.82), "above"), ((0.51, 0.53), "not distinguishable"), ((0.4, 0.99), "not distinguishable")],
+)
+def test_our_finding_is_worded_from_the_numbers(values, said):
+    rows = pd.DataFrame(
+        {
+            "group": ["random", "be-st"] * 2,
+            "x": 0.1,
+            "measure": "fresh",
+            "total": 1000,
+            "value": np.ravel([(0.5, one) for one in values]),
+        }
+    )
+    assert f"; {said}: BE-ST" in study_results.compared(FIGURES["R2"], study_results.pooled(rows))[0]
+
+
+def test_recorded_results_can_be_worded_and_drawn():
+    assert all(study_results.findings(one.tables) and one.command.startswith("faultlens study") for one in recorded())
+
+
+def test_a_failed_part_sinks_no_other_and_resuming_does_only_what_is_missing(monkeypatch, cli):
+    whole = faultlens.study("selection", limit=20, eps=0.1, options={**SMALL["options"], "train_images": 100})
+    arm, done = selection._arm, []
+
+    def flaky(figure, selector, *rest):
+        done.append(selector.name)
+        if len(done) == 2:
+            raise RuntimeError("out of luck")
+        if len(done) == 5:
+            Workspace().cancel(faultlens.runs()[0])
+        return arm(figure, selector, *rest)
+
+    monkeypatch.setattr(selection, "_arm", flaky)
+    run = faultlens.study("selection", limit=20, eps=0.1, options={**SMALL["options"], "train_images": 100})
+    assert run.status == "cancelled" and "out of luck" in (run.folder / "log.txt").read_text()
+    assert cli("runs", "resume", run.id).status == 0 and len(done) == 8 + 2
+    assert run.table("results").equals(whole.table("results"))
+
+
+def test_a_failed_part_is_reported(monkeypatch):
+    monkeypatch.setattr(selection, "_maps", lambda *_: 1 / 0)
+    run = faultlens.study("selection", NETWORK, (X, Y), **SMALL)
+    assert (
+        list(run.summary["failed_parts"]) == ["maps"] and warned(run, "ZeroDivisionError") and len(run.table("results"))
+    )
+
+
+def test_on_a_two_node_ray_cluster_the_tables_equal_a_serial_runs_even_if_a_node_is_killed(monkeypatch):
+    for name, value in fanout.local_ray_environment().items():
+        monkeypatch.setenv(name, os.environ.get(name, value))
+    ray = pytest.importorskip("ray")
+    from ray.cluster_utils import Cluster
+
+    node = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 100 << 20}
+    cluster = Cluster(initialize_head=True, head_node_args={**node, "include_dashboard": False})
+    doomed = [cluster.add_node(**node)]
+
+    def kill_half_way(done, stage):
+        if done > 0.4 and doomed:
+            assert len([one for one in ray.nodes() if one["Alive"]]) == 2
+            cluster.remove_node(doomed.pop(), allow_graceful=False)
+
+    try:
+        spread = faultlens.study("selection", NETWORK, (X, Y), ray=cluster.address, on_progress=kill_half_way, **SMALL)
+    finally:
+        cluster.shutdown()
+    serial = faultlens.study("selection", NETWORK, (X, Y), **SMALL)
+    assert not doomed and spread.summary["failed_parts"] == {}
+    assert all(spread.table(name).equals(serial.table(name)) for name in ("results", "pool"))
