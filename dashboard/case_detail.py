@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import streamlit as st
 
@@ -56,7 +57,11 @@ def one_by_one(desk: Desk, shown: pd.DataFrame) -> None:
 def _inside(desk: Desk, found: dict[str, Any], label: int) -> None:
     before, after = found["probabilities"]
     maps = [
-        cards.figure(image_charts.heat(one / max(float(one.max()), 1e-30)), f"Saliency {when}", "bright sways it most")
+        cards.figure(
+            image_charts.heat(one / max(float(np.percentile(one, 98)), 1e-30)),
+            f"Saliency {when}",
+            "bright sways it most",
+        )
         for when, one in zip(("before", "after"), found["saliency"], strict=True)
     ]
     if (likeness := found["ssim_map"]) is not None:

@@ -55,28 +55,23 @@ def budget(key: str, own_bound: Mapping[str, Any] | None = None) -> dict[str, An
     return {"norm": norm, "eps": eps.strip() or None}
 
 
-def limit(key: str, default: int | None, label: str = "Images", empty: str = "all") -> int | None:
-    explanation = "A seeded sample, spread over the classes."
-    return widgets.kept(
-        st.number_input, label, f"{key} limit", default, min_value=1, step=100, value=None, placeholder=empty,
-        help=explanation,
-    )  # fmt: skip
+def limit(key: str, default: int | None, label: str = "Images", empty: str = "all") -> str | None:
+    return widgets.typed(
+        label, f"{key} limit", default, placeholder=empty, help="A seeded sample, spread over the classes."
+    )
 
 
 def effort(key: str, *, seconds: bool = True) -> dict[str, Any]:
     """Draw the seed and the time budget."""
     columns = st.columns(_ACROSS)
     with columns[0]:
-        explanation = "The same seed gives the same result."
-        settings: dict[str, Any] = {
-            "seed": widgets.kept(st.number_input, "Seed", f"{key} seed", 0, step=1, help=explanation)
-        }
+        settings = {"seed": widgets.typed("Seed", f"{key} seed", 0, help="The same seed gives the same result.")}
     if seconds:
         with columns[1]:
-            settings["seconds"] = widgets.kept(
-                st.number_input, "Time budget (seconds)", f"{key} seconds", None, min_value=1, value=None,
-                placeholder="none", help="Stop after this long, and keep what was found.",
-            )  # fmt: skip
+            explanation = "Stop after this long, and keep what was found."
+            settings["seconds"] = widgets.typed(
+                "Time budget (seconds)", f"{key} seconds", placeholder="none", help=explanation
+            )
     return settings
 
 
@@ -100,8 +95,5 @@ def _widget(option: OptionSchema, key: str) -> Any:
         return widgets.choose(label, key, titles, default, help=explanation)
     if option["type"] == "bool" and not option["optional"]:
         return widgets.kept(st.toggle, label, key, default, help=explanation)
-    # Numbers are typed as text, so that 8/255 and 1e-4 work, and the request checks them as it does a flag.
     shown = "" if default is None else ",".join(map(str, default)) if option["many"] else str(default)
-    return (
-        widgets.kept(st.text_input, label, key, shown, placeholder=shown or "auto", help=explanation).strip() or default
-    )
+    return widgets.typed(label, key, shown, placeholder=shown or "auto", help=explanation) or default

@@ -33,7 +33,8 @@ def render() -> None:
     show.charts(charts_of(run))
     if run.has_cases:
         cases = history.cases(run)
-        gallery.gallery(cases, range(len(cases)), run.id)
+        each_seed_first = cases.table.groupby("seed").cumcount().to_numpy().argsort(kind="stable")
+        gallery.gallery(cases, each_seed_first.tolist(), run.id)
         gallery.distances_explained()
         with st.container(horizontal=True):
             page.link("review", "Review them", run=run.id)

@@ -5,6 +5,7 @@ import streamlit as st
 
 from faultlens.core.base.errors import UserError
 from faultlens.core.reports import blocks, cards, overview
+from faultlens.core.reports.sentences import plural
 from faultlens.core.store.reviews import VERDICTS
 from faultlens.dashboard import downloads, gallery, history, page, show, state, widgets
 from faultlens.dashboard.case_detail import one_by_one
@@ -59,7 +60,7 @@ def render() -> None:
 
 
 def _faults(desk: Desk) -> None:
-    table = desk.table
+    table, by_features = desk.table, True
     try:
         if desk.run.status != "done":
             raise UserError("The run has not finished.")
@@ -67,7 +68,7 @@ def _faults(desk: Desk) -> None:
             table = table.join(fault_groups(desk))
     except UserError as error:
         show.text(f"These are grouped by confusion pair alone. {error}", "note")
-        pairs = table.groupby(["seed_label", "prediction"])
+        by_features, pairs = False, table.groupby(["seed_label", "prediction"])
         table = table.assign(
             group=(pairs.ngroup() - pairs["case"].transform("size") * len(table)).rank(method="dense") - 1, oddness=0
         )
@@ -79,9 +80,7 @@ def _faults(desk: Desk) -> None:
     place = st.container()
     for number in range(len(groups))[gallery.page_of(len(groups), _GROUPS_PER_PAGE, f"faults {desk.run.id}")]:
         with place, st.container(border=True, gap="xsmall"):
-            _fault(
-                desk, number, table.loc[groups[number]], can_open="oddness" in table and bool(table["oddness"].any())
-            )
+            _fault(desk, number, table.loc[groups[number]], can_open=by_features)
 
 
 def _fault(desk: Desk, number: int, rows: pd.DataFrame, can_open: bool) -> None:
@@ -96,7 +95,7 @@ def _fault(desk: Desk, number: int, rows: pd.DataFrame, can_open: bool) -> None:
     judged = "".join(
         f" · {VERDICTS[str(name)].lower()}: {count:,}" for name, count in rows["review"].value_counts().items() if name
     )
-    about = f"{len(rows):,} cases from {rows['seed'].nunique():,} distinct seeds{judged}"
+    about = f"{plural(len(rows), 'case')} from {plural(rows['seed'].nunique(), 'distinct seed')}{judged}"
     st.html(blocks.text(f"{number + 1}. {title}", "chart-title") + blocks.text(about, "note"))
     typical = rows.nsmallest(2000, "oddness").drop_duplicates("seed").head(_EXAMPLES)
     captions = [
@@ -105,7 +104,7 @@ def _fault(desk: Desk, number: int, rows: pd.DataFrame, can_open: bool) -> None:
     ]
     st.html(blocks.grid(map(cards.figure, desk.cases.images(typical.index), [""] * len(typical), captions), "strip"))
     with st.container(horizontal=True, vertical_alignment="center", gap="xsmall"):
-        st.caption(f"All {len(rows):,}:", width="content")
+        st.caption("Judge the group:", width="content")
         desk.buttons(f"fault {number}", lambda: list(rows.index))
         if can_open:
             st.button(

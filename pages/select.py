@@ -53,9 +53,7 @@ def _form(pools: list[Run]) -> tuple[Run, Request | None]:
         with second:
             method = forms.method("select", "Strategy", "select method")
         with third:
-            count = widgets.kept(
-                st.number_input, "How many", "select count", None, min_value=1, value=None, placeholder="a tenth"
-            )
+            count = widgets.typed("How many", "select count", placeholder="a tenth")
         show.text(method["summary"], "note")
         options = {"method": method["name"], "count": count}
         if method["options"]:

@@ -62,7 +62,8 @@ class Evolving(Strategy):
     def _next(self) -> Tensor:
         if not self._untried:
             self._untried.extend(self._children())
-        return self._untried.popleft()
+        vector: Tensor = self._untried.popleft()
+        return vector
 
     def _children(self) -> Tensor:
         if len(self._tried) < _PARENTS:

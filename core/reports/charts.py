@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
+from plotly.colors import hex_to_rgb
 from plotly.subplots import make_subplots
 
 from faultlens.core.reports.sentences import method_title
@@ -120,6 +121,10 @@ def densities(groups: Mapping[str, Any], x: str, *, log: bool = False) -> tuple[
         positive = np.concatenate([group[group > 0] for group in values.values()] + [np.ones(1)])
         floor = max(positive.min(), positive.max() * 1e-6)
         values = {name: np.log10(np.maximum(group, floor)) for name, group in values.items()}
+    elif len(every := np.concatenate(list(values.values()))) > 100:
+        low, high = np.percentile(every, [1, 95])
+        if np.ptp(every) > 5 * (high - low):  # a few far values would squeeze all the others
+            values = {name: group.clip(low, high) for name, group in values.items()}
     edges = np.histogram_bin_edges(np.concatenate(list(values.values())), 40)
     centres = (edges[1:] + edges[:-1]) / 2
     table = pd.concat(
@@ -128,7 +133,8 @@ def densities(groups: Mapping[str, Any], x: str, *, log: bool = False) -> tuple[
         for count in [np.histogram(group, edges)[0]]
     )
     figure = lines(table, "value", "share", "group", (x, "Share of cases"), markers=False)
-    figure.update_traces(fill="tozeroy", line_shape="hvh", opacity=0.8).update_yaxes(tickformat=".0%")
+    figure.update_traces(fill="tozeroy", line_shape="hvh").update_yaxes(tickformat=".0%")
+    figure.for_each_trace(lambda trace: trace.update(fillcolor=f"rgba{(*hex_to_rgb(trace.line.color), 0.22)}"))
     return figure.update_xaxes(type="log" if log else "linear", dtick=1 if log else None), table
 
 

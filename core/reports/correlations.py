@@ -52,7 +52,7 @@ def correlate(x: Any, y: Any, coefficient: str) -> tuple[float, float]:
 def cells(table: pd.DataFrame, view: View, coefficient: str) -> pd.DataFrame:
     """Return a row for each cell, marked X where it is not significant and ? where it is not defined."""
     down, across = (
-        [name for name in table if name.partition(":")[0] in groups and ":" in name]
+        [name for name in table.columns if name.partition(":")[0] in groups and ":" in name]
         for groups in (view.rows, view.columns)
     )
     values, found = {name: table[name].to_numpy(dtype=float) for name in {*down, *across}}, []
@@ -86,7 +86,7 @@ def heatmap(table: pd.DataFrame, view: View, coefficient: str, scope: str = "") 
     figure.add_scatter(
         x=x, y=y, text=text, mode="markers+text", marker={"symbol": "square", "size": 32, "color": "rgba(0,0,0,0)"},
         textfont={"color": "#1F2630", "size": 11}, unselected={"textfont": {"color": "#1F2630"}},
-        customdata=found[["row", "column", "n", "p"]].fillna("").to_numpy().tolist(),
+        customdata=found[["row", "column", "n", "p"]].astype(object).fillna("").to_numpy().tolist(),
         hovertemplate="%{y} and %{x}: %{text}<br>n = %{customdata[2]}, p = %{customdata[3]:.3f}<extra></extra>",
     )  # fmt: skip
     finish(
@@ -145,7 +145,7 @@ def worded(table: pd.DataFrame, view: View) -> str:
         return f"{start}not defined."
     if clear.empty:
         return f"{start}none of {len(found)} correlations is distinguishable from zero."
-    best = clear.loc[clear["value"].abs().idxmax()].to_dict()
+    best = max(clear.to_dict("records"), key=lambda cell: abs(cell["value"]))
     size = (
         "low"
         if abs(best["value"]) < 0.4

@@ -87,13 +87,13 @@ def growth(table: pd.DataFrame) -> Chart:
         "images",
         "value",
         "source",
-        ("Images (log scale)", "Coverage"),
+        ("Images", "Coverage"),
         panel="criterion",
         across=4,
         markers=False,
         shared=False,
     )
-    figure.update_xaxes(type="log", dtick=1).update_yaxes(rangemode="tozero")
+    figure.update_yaxes(rangemode="tozero")
     for place, name in enumerate(table["criterion"].unique()):
         figure.update_yaxes(tickformat="," if name == "tknp" else ".1~%", row=place // 4 + 1, col=place % 4 + 1)
     note = "Each set of images on its own, in a random order. More coverage is not more robustness."
@@ -139,7 +139,12 @@ def surprise(table: pd.DataFrame) -> list[Chart]:
         log = score == "lsa" and table[score].min() > 0
         figure, bins = densities(groups, f"{score.upper()}{' (log scale)' * bool(log)}", log=log)
         found.append(
-            Chart(f"Surprise: {score.upper()}", "Further right is less like the training images.", figure, bins)
+            Chart(
+                f"Surprise: {score.upper()}",
+                "Further right is less like the training images. The end bins hold any far outliers.",
+                figure,
+                bins,
+            )
         )
     return found
 

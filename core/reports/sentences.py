@@ -38,6 +38,10 @@ def counts(value: Rate) -> str:
     return f"{value['count']:,} of {value['total']:,}"
 
 
+def plural(count: int, thing: str) -> str:
+    return f"{count:,} {thing}{'s' * (count != 1)}"
+
+
 def interval(value: Rate) -> str:
     return "" if value["low"] is None else f"{100 * value['low']:.1f}–{value['high']:.1%}"
 

@@ -137,9 +137,9 @@ class Correlation(Experiment):
                 if key.startswith("robustness") and row[key] is not None
             },
             **{
-                f"defence:{key}": share(v) if isinstance(v := defence[key], dict) else v
+                f"defence:{key}": share(defence[key]) if key in ("crr", "csr") else defence[key]
                 for key in ("cav", "crr", "csr", "ccv", "cos")
-            },  # type: ignore[arg-type]
+            },
             **_metrics(metrics[len(metrics) // 2]),
         }
         about = _about(f"{name} + {attack}", model, lab)

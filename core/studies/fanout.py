@@ -1,6 +1,7 @@
 """Does a study's parts: one after another here, or as Ray tasks. Finished parts are stored, and never done twice."""
 
 import json
+import logging
 import os
 import secrets
 import sys
@@ -197,7 +198,7 @@ def _connected(address: str) -> Iterator[Any]:
         return
     local: dict[str, Any] = {"_node_ip_address": "127.0.0.1", "include_dashboard": False} if address == "local" else {}
     try:
-        ray.init(address, log_to_driver=False, logging_level="error", **local)
+        ray.init(address, log_to_driver=False, logging_level=logging.ERROR, **local)
     except Exception as error:
         raise UserError(f"Cannot reach Ray at {address}. {brief(error)}") from error
     try:

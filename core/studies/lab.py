@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -166,7 +166,7 @@ def points(figure: str, group: str, values: Mapping[str, Any], x: float = 0, rep
         {
             **where,
             "measure": name,
-            **({"value": share(value), **value} if isinstance(value, dict) else {"value": value}),
-        }  # type: ignore[arg-type]
+            **({"value": share(cast(Rate, value)), **value} if isinstance(value, dict) else {"value": value}),
+        }
         for name, value in values.items()
     ]

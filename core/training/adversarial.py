@@ -86,7 +86,7 @@ class Adversarial(RecipeTrainer):
 
 def _usual_epochs(data: TrainingData) -> int:
     """Return enough for about 600 steps, within reason."""
-    return min(15, max(5, round(60_000 / len(data.images))))
+    return min(15, max(6, round(60_000 / len(data.images))))
 
 
 def _usual_steps(data: TrainingData) -> int:

@@ -20,7 +20,7 @@ def test_a_filled_page_draws_without_an_error(name, filled):
 
 def test_generate_shows_cases_and_its_url_names_the_run():
     app = open_page("generate")
-    app.number_input(key="generate limit").set_value(20)
+    app.text_input(key="generate limit").set_value("20")
     press(app, "Generate")
     (run,) = faultlens.runs()
     assert app.query_params["run"] in (run.id, [run.id])
@@ -30,7 +30,7 @@ def test_generate_shows_cases_and_its_url_names_the_run():
 
 def test_results_are_marked_as_earlier_once_the_settings_change_and_settings_survive_a_reload():
     app = open_page("generate")
-    app.number_input(key="generate limit").set_value(20)
+    app.text_input(key="generate limit").set_value("20")
     press(app, "Generate").text_input(key="generate eps linf").set_value("4/255")
     assert "Earlier result" in words(redraw(app))
     assert open_page("generate").text_input(key="generate eps linf").value == "4/255"

@@ -52,9 +52,9 @@ def test_a_weak_fgsm_result_is_explained():
 def test_a_slow_evaluation_is_estimated_first_and_models_stand_side_by_side():
     app = open_page("evaluate")
     app.selectbox(key="Model").set_value('{"model": "lenet5-pgd"}')
-    app.number_input(key="evaluate limit").set_value(2000)
+    app.text_input(key="evaluate limit").set_value("2000")
     assert "This will take about" in words(press(app, "Evaluate")) and faultlens.runs() == []
-    app.number_input(key="evaluate limit").set_value(10)
+    app.text_input(key="evaluate limit").set_value("10")
     app.selectbox(key="evaluate preset").set_value("quick")
     app.multiselect(key="evaluate others").set_value(['{"model": "lenet1"}'])
     press(app, "Evaluate")
