@@ -43,8 +43,15 @@ def toured(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def browser():
+def _chromium():
     from dashboards import chromium
 
     with chromium() as running:
         yield running
+
+
+@pytest.fixture
+def browser(_chromium):
+    yield _chromium
+    for context in _chromium.contexts:  # an open tab would keep calling its dead server
+        context.close()

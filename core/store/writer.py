@@ -131,9 +131,10 @@ class RunWriter:
 
     def stop(self, status: str, error: str | None = None, details: str = "") -> None:
         """End as failed or cancelled. `details`, such as a traceback, go to the log."""
-        self._update(status=status, error=error)
-        if details:
-            self.log(details)
+        with suppress(OSError):  # on a full disk the run then reads as crashed, and can be resumed all the same
+            self._update(status=status, error=error)
+            if details:
+                self.log(details)
 
     def log(self, details: str) -> None:
         with (self.run.folder / "log.txt").open("a", encoding="utf-8") as log:

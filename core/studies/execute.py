@@ -1,5 +1,6 @@
 """From a request to a finished run folder."""
 
+import errno
 import platform
 import traceback
 from collections.abc import Callable, Iterator, Mapping
@@ -89,6 +90,12 @@ def recording_the_end(out: RunWriter) -> Iterator[None]:
         out.stop("failed", str(error))
         raise
     except Exception as error:
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            full = UserError(
+                f"The disk is full. Free some space, and then: faultlens runs resume {(out.run.parent or out.run).id}"
+            )
+            out.stop("failed", str(full))
+            raise full from error
         out.stop("failed", brief(error), traceback.format_exc())
         raise
 
@@ -105,6 +112,28 @@ def _prepare(request: Request, workspace: Workspace, live: Live) -> tuple[Study,
 def _compute(
     study: Study, inputs: Inputs, out: RunWriter, on_progress: OnProgress | None, is_cancelled: Callable[[], bool]
 ) -> None:
+    """Do the study. If the device runs out of memory, start again with half the batch."""
+    batch_size = inputs.batch_size()
+    while True:
+        try:
+            return _attempt(study, inputs, batch_size, out, on_progress, is_cancelled)
+        except torch.OutOfMemoryError as error:
+            if batch_size == 1:
+                raise UserError(
+                    "The device ran out of memory even on one image. Try --device cpu, or --set batch=8."
+                ) from error
+        batch_size //= 2
+        torch.cuda.empty_cache()
+
+
+def _attempt(
+    study: Study,
+    inputs: Inputs,
+    batch_size: int,
+    out: RunWriter,
+    on_progress: OnProgress | None,
+    is_cancelled: Callable[[], bool],
+) -> None:
     def report(fraction: float, stage: str) -> None:
         out.progress(fraction, stage)
         if on_progress:
@@ -112,9 +141,9 @@ def _compute(
 
     journal = Journal(on_progress=report, on_table=out.table, is_cancelled=is_cancelled)
     ctx = Context(
-        device=inputs.device, seed=inputs.request.seed, batch_size=inputs.batch_size(), journal=journal, supplies=inputs
+        device=inputs.device, seed=inputs.request.seed, batch_size=batch_size, journal=journal, supplies=inputs
     )
-    out.start(_environment(inputs))
+    out.start(_environment(inputs) | {"batch_size": batch_size})
     with run_conditions(inputs.device, inputs.request.seed):
         ctx.check()
         for note in inputs.notes():

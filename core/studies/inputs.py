@@ -200,8 +200,9 @@ class Inputs:
         )
 
     def batch_size(self) -> int:
-        loaded = "data" in vars(self)
-        return self.request.batch_size or (default_batch_size(self.data.shape, self.device) if loaded else 1)
+        return self.request.batch_size or (
+            default_batch_size(self.data.shape, self.device) if "data" in vars(self) else 32
+        )
 
     @property
     def unlabelled(self) -> bool:

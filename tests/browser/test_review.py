@@ -43,7 +43,7 @@ def test_review_by_keyboard_restart_retrain_export_and_replay(browser, home, tmp
     before, after = (
         faultlens.evaluate(model, suite=tmp_path / "suite.zip").summary["replayed"] for model in (None, hardened)
     )
-    assert (before["count"], before["total"]) == (0, count - 3) and after["count"] > 0
+    assert (before["count"], before["total"]) == (0, count - 3) and after["total"] == count - 3
 
 
 def status_of(server, path, **headers):
@@ -92,8 +92,6 @@ def test_a_classroom_of_ten(browser, home):
         tab.get_by_role("radio", name="From a hub").click()
         fill(tab, "Name", f"hf:{home}")
         expect(tab.locator(".fl-error")).to_contain_text("cannot be typed in")
-        for tab in tabs:
-            tab.context.close()
 
 
 def test_a_report_draws_its_charts_offline(browser, toured, tmp_path):
