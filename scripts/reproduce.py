@@ -40,7 +40,7 @@ RUNS = {
         "--set epochs=2 --set seeds=500 --set clever=20",
     ),
     "table-3-mnist": ("LeNet-5 on MNIST", f"cross-robustness {MNIST} --eps 0.3 {TABLE_3} --set epochs=5"),
-    "table-3-cifar10": ("ResNet-20 on CIFAR-10", f"cross-robustness {CIFAR} {TABLE_3} --set epochs=10"),
+    "table-3-cifar10": ("ResNet-20 on CIFAR-10", f"cross-robustness {CIFAR} {TABLE_3} --set epochs=6"),
     "table-5-mnist": ("errors on MNIST", f"fuzzers {MNIST} --eps 0.3 {TABLE_5}"),
     "table-5-cifar10": ("errors on CIFAR-10", f"fuzzers {CIFAR} {TABLE_5}"),
     "fresh-selection": ("Fashion-MNIST", "fresh-selection --preset full"),

@@ -67,12 +67,13 @@ def confusion(run: Run) -> Chart:
     )
     ticks = [label(f"{index} {names[index][:18]}" if names[index] != str(index) else index) for index in shown]
     heatmap = go.Heatmap(
-        z=counts,
+        z=np.where(counts > 0, counts, np.nan),
+        hoverongaps=False,
         x=ticks,
         y=ticks,
         text=np.where(counts > 0, counts.astype(int).astype(str), ""),
         texttemplate="%{text}",
-        colorscale=[[0, "rgba(27,131,196,0.04)"], [1, "#0072B2"]],
+        colorscale=[[0, "#DCEBF5"], [1, "#0072B2"]],
         showscale=False,
         xgap=1,
         ygap=1,
