@@ -22,7 +22,7 @@ CIFAR = (
 TABLE_3 = "--preset full --limit 2000 --set figures=c3 --set arms=deephunter,pgd"
 TABLE_5 = "--preset full --limit 2300 --set figures=g2 --set mutants=4"
 OTHERS = "lenet1@mnist,lenet4@mnist,lenet4-pgd@mnist,lenet5-pgd@mnist"
-TRAINED = "vgg11-x0.125,vgg13-x0.125,resnet20-x0.5,resnet20-x0.75,sadl2-x0.25,sadl3-x0.25,googlenet12-x0.125"
+TRAINED = "vgg11-x0.125,vgg13-x0.125,resnet20-x0.25,resnet20-x0.5,sadl1-x0.25,sadl2-x0.25,sadl3-x0.25"
 RUNS = {
     "selection-mnist": (
         "MNIST",

@@ -58,12 +58,13 @@ class Outcome:
 
 def predict(model: Classifier, samples: Samples, ctx: Context) -> Tensor:
     """Return the model's class [N] for every image, on the CPU."""
-    found = [torch.empty(0, dtype=torch.long, device=ctx.device)]
+    # One tensor for all: a small one for each batch pins the freed batches in the heap, and memory then grows.
+    found = torch.empty(len(samples), dtype=torch.long, device=ctx.device)
     for number, batch in enumerate(samples.batches(ctx.batch_size, ctx.device), start=1):
         ctx.check()
-        found.append(answers(model.verdict(batch.x)))
+        found[(number - 1) * ctx.batch_size :][: len(batch.y)] = answers(model.verdict(batch.x))
         ctx.progress(number * ctx.batch_size, len(samples))
-    return torch.cat(found).cpu()
+    return found.cpu()
 
 
 def accuracy(model: Classifier, samples: Samples, ctx: Context) -> Rate:

@@ -94,9 +94,9 @@ def signs_of_masking(
     square = next((stage for stage in standing.stages if stage["attack"] == "square"), None)
     if square and (broke := int(str(square["broke"]))) >= max(3, 0.02 * len(samples)):
         yield f"Square, which uses no gradients, broke {broke:,} images that the gradient attacks could not"
-    if threat.eps == 0 or not standing.right.any():
+    if threat.eps == 0 or not standing.alive.any():  # with none left, no failure can have been missed
         return
-    few = samples.take(standing.right).split(_PROBED, ctx.rng("masking"))[0]
+    few = samples.take(standing.right).split(min(_PROBED, max(8, ctx.batch_size)), ctx.rng("masking"))[0]
     whole = 1.0 if threat.norm == "linf" else float(few.first(ctx.device)[0].numel()) ** 0.5
     half, once, twice, unlimited = (
         driver.generate(

@@ -1,4 +1,6 @@
 import stat
+import subprocess
+import sys
 import zipfile
 
 import numpy as np
@@ -158,3 +160,20 @@ def test_limits_are_enforced(limit, cause, tmp_path, monkeypatch):
     monkeypatch.setattr(limits, limit, 1)
     with pytest.raises(faultlens.UserError, match=cause):
         read(zipped(tmp_path / "d.zip", [("a.png", content), ("b.png", content)]))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory from /proc")
+def test_memory_does_not_grow_with_the_number_of_photographs(tmp_path):
+    for count in (200, 6000):
+        first = save_image(tmp_path / f"{count}/0/first.jpg", torch.zeros(3, 120, 160))
+        for number in range(count):
+            first.with_name(f"{number}.jpg").hardlink_to(first)
+    code = f"""
+import faultlens, torch.nn as nn
+for count in (200, 6000):
+    model = nn.Sequential(nn.Conv2d(3, 2, 8, 8), nn.AdaptiveAvgPool2d(1), nn.Flatten())
+    faultlens.check(model, f"{tmp_path}/{{count}}")
+    print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
+"""
+    few, many = map(int, subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout.split())
+    assert many - few < 50_000  # kilobytes; the pixels alone would be 340,000
