@@ -77,7 +77,8 @@ def _picked(run: Run) -> None:
 
 
 def _retrained(run: Run) -> None:
-    show.result(run)
+    if said := findings(run):
+        st.html(blocks.findings([said[0], *(line for line in said if line.startswith("Replayed"))]))
     show.charts(charts_of(run, ["results"]))
     st.html(blocks.glossary(("replayed", "fresh")))
 

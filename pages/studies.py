@@ -108,7 +108,7 @@ def _beside(study: str, ours: list[str]) -> None:
 
 def _results(study: str, ours: list[str], tables: Mapping[str, pd.DataFrame], run: Run | None) -> None:
     _beside(study, ours)
-    show.charts(charts_from({name: table for name, table in tables.items() if name not in _DRAWN_APART}))
+    show.charts(charts_from({name: table for name, table in tables.items() if name not in (*_DRAWN_APART, "attacks")}))
     if "gallery" in tables:
         st.html(study_results.gallery(tables["gallery"]) + overview.attacks(tables["attacks"]))
     if _DRAWN_APART & tables.keys():

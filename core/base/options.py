@@ -4,6 +4,7 @@ Options are flat, with dotted keys: {"method": "pgd", "method.steps": 40}. A use
 (`steps=40`); the least nested option of that name takes it.
 """
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -16,7 +17,8 @@ _TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no"
 
 def resolve(methods: Sequence[MethodSchema], study: str, given: Mapping[str, Any]) -> dict[str, Any]:
     """Return every option of the study and of the methods it uses, with defaults filled in."""
-    left = {str(key).replace("-", "_"): value for key, value in given.items()}
+    # An option's own name may be written with hyphens; a method's name on the way to it, such as km-st, keeps them.
+    left = {re.sub(r"-(?=[^.]*$)", "_", str(key)): value for key, value in given.items()}
     resolved: dict[str, Any] = {}
     level = {option["name"]: option for option in find(methods, ["study"], study)["options"]}
     while level:

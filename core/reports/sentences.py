@@ -128,7 +128,7 @@ def findings(run: Run) -> list[str]:
             return [
                 line
                 for key in ("hardened", "attack", "picks", "comparison", "coverage")
-                for line in findings(parts[key])[:2]
+                for line in findings(parts[key])[:1]
             ]
     return []
 

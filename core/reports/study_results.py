@@ -101,15 +101,15 @@ def compared(about: Figure, table: pd.DataFrame) -> list[str]:
         sides: dict[str, list[str]] = {}
         for row in rows.values():
             side = (
-                "above"
+                "Clearly higher"
                 if row["low"] > base["high"]
-                else "below"
+                else "Clearly lower"
                 if row["high"] < base["low"]
-                else "not distinguishable"
+                else "Not distinguishable from it"
             )
-            sides.setdefault(side if row["total"] > 0 or row["seeds"] > 1 else "beside it", []).append(_figure(row))
-        others = "".join(f"; {side}: {', '.join(names)}" for side, names in sides.items())
-        found.append(f"{name_of(measure)}: {_figure(base)}{others}.")
+            sides.setdefault(side if row["total"] > 0 or row["seeds"] > 1 else "Beside it", []).append(_figure(row))
+        others = "".join(f" {side}: {', '.join(names)}." for side, names in sides.items())
+        found.append(f"{name_of(measure)}: {_figure(base)}.{others}")
     return found
 
 
@@ -157,8 +157,18 @@ def findings(tables: Tables) -> list[str]:
             found.append(correlations.worded(tables[view.table], view))
     for about, table in figures(tables["results"]) if "results" in tables else ():
         if not about.title.startswith(("PGD's metrics", "By epoch")):
-            where = f", at {about.x.partition(',')[0].lower()} {table['x'].max():.3g}" if about.x else ""
-            found += [f"{about.title}{where}. {' '.join(compared(about, table))}"]
+            last = table["x"].max()
+            where = (
+                f" ({about.x.partition(',')[0].lower()}: {last:{'.0%' if 'hare' in about.x else 'g'}})"
+                if about.x
+                else ""
+            )
+            lines_of_it = compared(about, table)
+            found += (
+                [f"{about.title}{where}.", *lines_of_it]
+                if len(lines_of_it) <= 4
+                else [f"{about.title}{where}. {' '.join(lines_of_it)}"]
+            )
     return found
 
 

@@ -48,7 +48,7 @@ def test_options_survive_json(kind):
     options = json.loads(json.dumps(registry.options_of(kind())))
     assert registry.build([kind.kind], kind.name, options) == kind()
     if kind.kind == "study":
-        assert resolve(registry.schemas(), kind.name, {}) == options
+        assert resolve(registry.schemas(), kind.name, {}) == options == resolve(registry.schemas(), kind.name, options)
 
 
 @EVERY
@@ -79,3 +79,8 @@ def test_the_batch_size_changes_no_attack(kind):
 def test_a_cancel_is_honoured(kind):
     with pytest.raises(Cancelled):
         proposals(kind, THREATS[0], journal=Journal(is_cancelled=lambda: True))
+
+
+def test_a_hyphen_in_a_methods_name_survives_in_an_options_key():
+    options = resolve(registry.schemas(), "selection", {"km-st.sections": 7, "train-images": 50})
+    assert (options["strategies.km-st.sections"], options["train_images"]) == (7, 50)

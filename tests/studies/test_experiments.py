@@ -69,7 +69,11 @@ def test_heatmap_worked_example(coefficient, value):
 
 @pytest.mark.parametrize(
     ("values", "said"),
-    [((0.8, 0.82), "above"), ((0.51, 0.53), "not distinguishable"), ((0.4, 0.99), "not distinguishable")],
+    [
+        ((0.8, 0.82), "Clearly higher"),
+        ((0.51, 0.53), "Not distinguishable from it"),
+        ((0.4, 0.99), "Not distinguishable from it"),
+    ],
 )
 def test_our_finding_is_worded_from_the_numbers(values, said):
     rows = pd.DataFrame(
@@ -81,7 +85,7 @@ def test_our_finding_is_worded_from_the_numbers(values, said):
             "value": np.ravel([(0.5, one) for one in values]),
         }
     )
-    assert f"; {said}: BE-ST" in study_results.compared(FIGURES["R2"], study_results.pooled(rows))[0]
+    assert f". {said}: BE-ST" in study_results.compared(FIGURES["R2"], study_results.pooled(rows))[0]
 
 
 def test_recorded_results_can_be_worded_and_drawn():
