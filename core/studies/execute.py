@@ -24,6 +24,7 @@ from faultlens.core.store.workspace import Workspace
 from faultlens.core.store.writer import RunWriter, requeue
 from faultlens.core.studies.estimate import estimate
 from faultlens.core.studies.inputs import Inputs, Live
+from faultlens.core.studies.notes import reading_notes
 from faultlens.core.studies.study import Study
 
 OnProgress = Callable[[float, str], None]  # the share done, and what is being done
@@ -146,7 +147,7 @@ def _attempt(
     out.start(_environment(inputs) | {"batch_size": batch_size})
     with run_conditions(inputs.device, inputs.request.seed):
         ctx.check()
-        for note in inputs.notes():
+        for note in reading_notes(inputs):
             ctx.warn(note)
         if not out.run.parent and (expected := estimate(study, inputs, ctx)) and expected["seconds"] > SLOW_SECONDS:
             out.estimated(words := f"{ESTIMATE} {estimate_text(expected)}.")

@@ -39,16 +39,6 @@ from faultlens.core.store.reviews import Reviews
 from faultlens.core.store.workspace import Workspace
 from faultlens.core.studies.casework import for_training
 
-_OUTPUT_NOTES = {
-    "softmax": "The model ends in a softmax, which hides gradients, so the scores before it are used. Nothing to fix.",
-    "sigmoid": "The model ends in a sigmoid, which hides gradients, so the scores before it are used. Nothing to fix.",
-    "log-probabilities": "The model returns log-probabilities (log-softmax), which serve as logits. Nothing to fix.",
-    "probabilities": (
-        "The model returns probabilities, as from a softmax, so their logarithms are used. Where one rounds to zero, "
-        "attacks lose their way: return logits if you can."
-    ),
-}
-
 
 @dataclass(frozen=True)
 class Live:
@@ -212,40 +202,15 @@ class Inputs:
         """Return the images that the study has reported on."""
         return vars(self).get("test") or vars(self).get("samples")
 
-    def notes(self) -> list[str]:
-        """Return the warnings that follow from how the model and the data were read."""
-        if "model" not in vars(self):
-            return []
-        data, info = self.data, self.model.info
-        notes = list(data.notes)
-        if data.skipped:
-            notes.append(
-                f"{len(data.skipped):,} files were skipped, such as {data.skipped[0]}. `check` lists them all."
-            )
-        if not data.labelled:
-            notes.append(
-                "These images have no labels, so the model's own answers stand in for them. The figures count changed "
-                "predictions, not accuracy."
-            )
-        if 0 < len(data.written_labels) < len(info.classes) and not self.plan.classes and not data.classes[0].isdigit():
-            notes.append(
-                f"The data names {len(data.classes)} classes and the model has {len(info.classes)}, so the "
-                "alphabetical "
-                "order may not be the model's. Give all names as --classes."
-            )
-        if info.output != "logits":
-            notes.append(_OUTPUT_NOTES[info.output])
-        if info.passes > 1:
-            notes.append(
-                f"The model is random even in eval mode, so every answer and gradient is the mean of {info.passes} "
-                "passes. Figures will vary, and may overstate its robustness. Is dropout left on?"
-            )
-        return notes
+    @property
+    def has_model(self) -> bool:
+        """Whether the study has loaded one."""
+        return "model" in vars(self)
 
     def provenance(self) -> dict[str, Any]:
         """Identify the model and the data, as far as the study has loaded them."""
         found: dict[str, Any] = {}
-        if "model" in vars(self):
+        if self.has_model:
             found["model"] = {**asdict(self.model.info), "weights_sha256": self.model.weights_hash()}
         if "data" in vars(self):
             found["data"] = {"name": self.data.name, "fingerprint": self.data.fingerprint}
