@@ -21,14 +21,14 @@ _USUAL: dict[int, list[tuple[tuple[float, ...], tuple[float, ...]]]] = {
     3: [_IMAGENET, ((0.4914, 0.4822, 0.4465), (0.247, 0.243, 0.261))],
 }
 _CAFFE = Preprocessing(mean=(0.408, 0.458, 0.485), std=(1 / 255,), bgr=True)
-_SUSPECT_BELOW, _WORTH_A_LOOK_BELOW = 0.7, 0.99
 _MOST_VALUES_COMPARED = 1 << 28
 
 
 def probe(model: Classifier, samples: Samples, clean: Rate, ctx: Context, *, thorough: bool = False) -> bool:
     """Warn of what would make the figures mislead, and say whether gradient attacks apply."""
     ctx = ctx.quiet().within(None)
-    if (share(clean) or 0.0) < (_WORTH_A_LOOK_BELOW if thorough else _SUSPECT_BELOW):
+    cheap = math.prod(samples.shape[1:]) <= 64 * 64
+    if (share(clean) or 0.0) < (0.99 if thorough else 0.9 if cheap else 0.7):
         explained = _try_normalisations(model, samples, ctx, thorough) or _try_label_orders(
             model, samples, ctx, thorough
         )
