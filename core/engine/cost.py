@@ -10,6 +10,8 @@ from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.context import Context
 from faultlens.core.engine.losses import input_gradient
 
+SMALL, MEDIUM = 2e7, 5e8  # the most operations of a LeNet, and of a ResNet for 32x32 images
+
 
 def operations(model: Classifier, x: Tensor) -> int:
     """Return the floating-point operations of one image's forward pass. Unlike a time, it is the same anywhere."""

@@ -45,7 +45,7 @@ class Evolving(Strategy):
         self._in_use: list[Tensor] = []
         self.generations = 0
 
-    def scores(self, progress: Progress, rows: Tensor, noise: Tensor) -> Tensor:
+    def scores(self, progress: Progress, noise: Tensor) -> Tensor:
         w, counts = torch.stack(self._in_use).to(self._device), progress.counts
         decile = counts.argsort(dim=1, descending=True, stable=True).argsort(1) * 10 // counts.shape[1]
         changing = w[:, 17:18] * progress.in_finding + w[:, 18:19] * (counts == 0) + w[:, 19:].gather(1, decile)

@@ -114,5 +114,5 @@ class DeepXplore(NeuronFuzzer):
 
 
 class _Uncovered(Strategy):
-    def scores(self, progress: Progress, rows: Tensor, noise: Tensor) -> Tensor:
+    def scores(self, progress: Progress, noise: Tensor) -> Tensor:
         return noise + (progress.counts == 0)

@@ -23,6 +23,6 @@ class _InTurn(Strategy):
     def __init__(self, heaviest: Tensor) -> None:
         self._heaviest = heaviest
 
-    def scores(self, progress: Progress, rows: Tensor, noise: Tensor) -> Tensor:
+    def scores(self, progress: Progress, noise: Tensor) -> Tensor:
         turn = progress.episode[:, None] % 3
         return noise + torch.where(turn == 2, self._heaviest.long(), progress.counts * (1 - 2 * turn))

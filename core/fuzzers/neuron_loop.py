@@ -29,8 +29,8 @@ class Progress:
 
 
 class Strategy:
-    def scores(self, progress: Progress, rows: Tensor, noise: Tensor) -> Tensor:
-        """Return [rows, neurons]: the highest are chosen. `noise` is uniform in [0, 1), of that shape."""
+    def scores(self, progress: Progress, noise: Tensor) -> Tensor:
+        """Return [N, neurons]: the highest are chosen. `noise` is uniform in [0, 1), of that shape."""
         raise NotImplementedError
 
     def begin(self, progress: Progress, ended: list[int] | None) -> None:
@@ -95,7 +95,7 @@ class NeuronFuzzer(Fuzzer):
         while True:
             parents, found = [queue.popleft() for queue in queues], []
             noise = torch.rand(active.shape, generator=rng).to(ctx.device)
-            scores = campaign.strategy.scores(progress, rows, noise).masked_fill(~allowed, -torch.inf)
+            scores = campaign.strategy.scores(progress, noise).masked_fill(~allowed, -torch.inf)
             chosen = torch.zeros_like(active).scatter(1, scores.topk(min(self.neurons, len(allowed))).indices, True)
             chosen &= allowed & self.guided
             x = torch.stack([parent.image for parent in parents])

@@ -68,7 +68,3 @@ TERMS = {
     "lsc": Term("LSC", "The share of buckets of likelihood-based surprise that hold an image."),
     "dsc": Term("DSC", "The share of buckets of distance-based surprise that hold an image."),
 }
-
-
-def title_of(name: str) -> str:
-    return TERMS[name].title if name in TERMS else name.replace("_", " ").capitalize()

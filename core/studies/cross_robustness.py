@@ -13,9 +13,9 @@ from faultlens.core.selection.highest import DeepGini, HighestDSA, HighestLSA
 from faultlens.core.selection.km_st import Sections
 from faultlens.core.selection.random import Random
 from faultlens.core.studies.experiment import Experiment
-from faultlens.core.studies.fuzzers import ONE_SHOT
+from faultlens.core.studies.fuzzers import mutated_once
 from faultlens.core.studies.inputs import Inputs
-from faultlens.core.studies.lab import Lab, Part, Pool, Result, mapped, picked, points, samples_of
+from faultlens.core.studies.lab import Lab, Part, Pool, Result, picked, points, samples_of
 from faultlens.core.studies.selection import pool_part
 from faultlens.core.training.adversarial import Adversarial
 
@@ -58,12 +58,12 @@ class CrossRobustness(Experiment):
         if arm == "pgd":
             model = Adversarial(epochs=self.epochs).fit(model, lab.training(), ctx.child("train")).model
         elif arm == "deephunter":
-            model = lab.retrain(model, mapped(lab.train, lambda x, _, own: ONE_SHOT.mutated(x, own), ctx), epochs, ctx)
+            model = lab.retrain(model, mutated_once(lab.train, ctx), epochs, ctx)
         elif pool is not None:
             model = lab.retrain(
                 model, picked(pool, _SURPRISE[arm], 0.1, ctx) if arm in _SURPRISE else samples_of(pool), epochs, ctx
             )
-        mutants = mapped(lab.test, lambda x, _, own: ONE_SHOT.mutated(x, own), ctx)
+        mutants = mutated_once(lab.test, ctx)
         clean, fresh = lab.accuracies(model, ctx).values()
         values = {"clean": clean, "DeepHunter images": driver.accuracy(model, mutants, ctx), "fresh": fresh}
         return Result(

@@ -31,7 +31,6 @@ from faultlens.core.studies.probes import probe
 from faultlens.core.studies.replay import replay_suite
 from faultlens.core.studies.study import Study, Summary
 
-_SMALL, _MEDIUM = 2e7, 5e8  # operations in a forward pass: LeNets, and ResNets for 32x32 images
 _COMPARED = (FGSM(), PGD(), DDN(), APGD(), JSMA(), CarliniWagner(), Square(queries=1000))  # the cheapest first
 _SAMPLED = 32
 QUICK_NOTE = "This is the quick preset, for exploring. It can overstate robustness: report the full one."
@@ -167,9 +166,9 @@ class Evaluate(Study):
     def _extras(self, inputs: Inputs) -> tuple[tuple[Attack, ...], int, int]:
         """Return the attacks to compare, on how many images, and the number of images for CLEVER."""
         size, full = cost.operations(inputs.model, inputs.samples.first(inputs.device)), self.preset == "full"
-        count, images = (7 if full else 3, 50) if size < _SMALL else (3, 16) if size < _MEDIUM else (2, 4)
+        count, images = (7 if full else 3, 50) if size < cost.SMALL else (3, 16) if size < cost.MEDIUM else (2, 4)
         attacks = _COMPARED if self.compare else _COMPARED[:count]
-        clever = 10 * (size < _SMALL and full) if self.clever is None else self.clever
+        clever = 10 * (size < cost.SMALL and full) if self.clever is None else self.clever
         return attacks, min(len(inputs.samples), images if self.compare is None else self.compare), clever
 
 

@@ -12,6 +12,7 @@ from faultlens.core.engine import driver
 from faultlens.core.engine.context import Context
 from faultlens.core.engine.kinds import Generator
 from faultlens.core.engine.registry import register
+from faultlens.core.engine.samples import Samples
 from faultlens.core.fuzzers.adapt import Adapt
 from faultlens.core.fuzzers.cagfuzz import CAGFuzz
 from faultlens.core.fuzzers.deephunter import DeepHunter
@@ -24,6 +25,11 @@ from faultlens.core.studies.selection import replay_part
 
 ONE_SHOT = DeepHunter(wide=True, single_shot=True)
 _SHOWN = 8
+
+
+def mutated_once(images: Samples, ctx: Context) -> Samples:
+    """Return CovTesting's DeepHunter set: one random mutant of every image."""
+    return mapped(images, lambda x, _, own: ONE_SHOT.mutated(x, own), ctx)
 
 
 def one_try_each(features: str | None, mutants: int) -> tuple[Generator, ...]:

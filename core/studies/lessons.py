@@ -52,5 +52,5 @@ def coverage_against_robustness(inputs: Inputs, ctx: Context) -> dict[str, Any]:
 
 def _few(inputs: Inputs, ctx: Context) -> Samples:
     size = cost.operations(inputs.model, inputs.data.test.first(ctx.device))
-    few = inputs.data.test.split(200 if size < 2e7 else 40 if size < 5e8 else 5, ctx.rng("lesson"))[0]
+    few = inputs.data.test.split(200 if size < cost.SMALL else 40 if size < cost.MEDIUM else 5, ctx.rng("lesson"))[0]
     return few if inputs.data.labelled else replace(few, labels=driver.predict(inputs.model, few, ctx))

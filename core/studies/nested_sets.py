@@ -15,9 +15,9 @@ from faultlens.core.engine import driver
 from faultlens.core.engine.context import Context
 from faultlens.core.engine.registry import register
 from faultlens.core.studies.experiment import Experiment
-from faultlens.core.studies.fuzzers import ONE_SHOT
+from faultlens.core.studies.fuzzers import mutated_once
 from faultlens.core.studies.inputs import Inputs
-from faultlens.core.studies.lab import Lab, Part, Pool, Result, mapped, points, rows_of, samples_of
+from faultlens.core.studies.lab import Lab, Part, Pool, Result, points, rows_of, samples_of
 
 _CRITERIA = (NC(), KMNC(), NBC(), SNAC(), TKNC(), TKNP())
 _GUIDES = ("nc", "kmnc", "nbc", "tknc")
@@ -48,7 +48,7 @@ class NestedSets(Experiment):
     def _chain(self, chain: str, sets: int, lab: Lab, ctx: Context) -> Result:
         """Return mutants in the order in which they join, and the original model's coverage of each set."""
         seeds = lab.train.split(4 * sets * self.added, ctx.rng("seeds"))[0]
-        mutants = mapped(seeds, lambda x, _, own: ONE_SHOT.mutated(x, own), ctx)
+        mutants = mutated_once(seeds, ctx)
         meter = Meter(lab.model, _CRITERIA, seeds.first(ctx.device), ctx)
         trackers = meter.trackers()
         first = meter.cover(lab.train, ctx, trackers)
@@ -76,7 +76,7 @@ class NestedSets(Experiment):
     def _model(self, chain: str, number: int, lab: Lab, ctx: Context, mutants: dict[str, Tensor]) -> Result:
         added: Pool = rows_of(mutants, slice(number * self.added))
         model = lab.retrain(lab.model, samples_of(added), self.size(self.epochs, 1, 30), ctx)
-        fixed = mapped(lab.test, lambda x, _, own: ONE_SHOT.mutated(x, own), ctx)
+        fixed = mutated_once(lab.test, ctx)
         values = {**lab.accuracies(model, ctx), "DeepHunter images": driver.accuracy(model, fixed, ctx)}
         found = lab.attack(model, PGD(steps=10), lab.test, ctx)[1]
         metrics = points("C1 metrics", chain, {name: found.get(name) for name in _METRICS}, number)

@@ -105,7 +105,7 @@ def path(
     along = torch.nn.functional.normalize(changes[-1], dim=0)
     rest = torch.cat([changes, 1e-4 * torch.randn(1, len(along), generator=ctx.rng("plane"))])
     across = torch.linalg.svd(rest - (rest @ along)[:, None] * along, full_matrices=False).Vh[0]
-    reach, side = max(float(changes.norm(dim=1).max()), 1e-3), 41 if cost.operations(model, x) < 2e7 else 11
+    reach, side = max(float(changes.norm(dim=1).max()), 1e-3), 41 if cost.operations(model, x) < cost.SMALL else 11
     us, vs = torch.linspace(-0.4, 1.4, side) * reach, torch.linspace(-1, 1, side) * reach
     points = (us[None, :, None] * along + vs[:, None, None] * across).view(-1, *x.shape[1:])
     logits = torch.cat([model.verdict((x + part.to(ctx.device)).clamp(0, 1)) for part in points.split(ctx.batch_size)])

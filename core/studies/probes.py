@@ -4,11 +4,9 @@ import math
 from dataclasses import replace
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from faultlens.core.base.numbers import eps_text
-from faultlens.core.base.rates import Rate, share
+from faultlens.core.base.rates import Rate, rate, share
 from faultlens.core.engine import driver, sanity
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.context import Context
@@ -73,7 +71,9 @@ def _try_normalisations(model: Classifier, samples: Samples, ctx: Context, thoro
     nearly_best = 0.95 * max(int(right_then.sum()) for right_then in found.values())
     best = next(steps for steps in tries if int(found[steps].sum()) >= nearly_best)  # the plainest of those
     gained, lost = int((found[best] & ~right).sum()), int((right & ~found[best]).sum())
-    if gained - lost <= 2.6 * math.sqrt(gained + lost) or sanity.near_chance(_count(found[best]), few):
+    if gained - lost <= 2.6 * math.sqrt(gained + lost) or sanity.near_chance(
+        rate(int(found[best].sum()), len(few)), few
+    ):
         return False
     figures = f"{int(found[best].sum())} of {len(few)} sampled images are right, against {int(right.sum())} now"
     if best == Preprocessing():
@@ -116,10 +116,6 @@ def _try_label_orders(model: Classifier, samples: Samples, ctx: Context, thoroug
 
 def _with(model: Classifier, steps: Preprocessing) -> Classifier:
     return Classifier(model.network, replace(model.info, preprocessing=steps)).to(model.device)
-
-
-def _count(right: Tensor) -> Rate:
-    return Rate(count=int(torch.sum(right)), total=len(right), low=None, high=None)
 
 
 def _flags(steps: Preprocessing) -> str:
