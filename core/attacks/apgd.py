@@ -8,9 +8,9 @@ from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.context import Context
 from faultlens.core.engine.goal import Goal
 from faultlens.core.engine.kinds import Attack
-from faultlens.core.engine.losses import input_gradient
+from faultlens.core.engine.losses import input_gradient, tolerance
 from faultlens.core.engine.registry import register
-from faultlens.core.engine.threat import Threat, per_image
+from faultlens.core.engine.threat import Ball, Threat, keep_where, per_image
 
 
 def checkpoints(steps: int) -> list[int]:
@@ -79,40 +79,41 @@ class APGD(Attack):
         def loss(logits: Tensor, y: Tensor) -> Tensor:
             return goal.loss(logits) if rival is None else targeted_loss(logits, y, rival, self.loss == "dlr")
 
-        result, met = start.clone(), torch.zeros(len(x), dtype=torch.bool, device=x.device)
+        result, met = start.clone(), torch.ones(len(x), dtype=torch.bool, device=x.device)
         lowest, marks = torch.full((len(x),), -torch.inf, device=x.device), [0, *checkpoints(self.steps)]
         # Everything with a row for each image that is still being worked on.
         s = {
-            "row": torch.arange(len(x), device=x.device), "seed": x, "now": start, "before": start, "best": start,
-            "best gradient": torch.zeros_like(x), "best loss": lowest, "last loss": lowest, "marked loss": lowest,
-            "lead": lowest, "size": torch.full_like(lowest, 2 * threat.eps), "rises": torch.zeros_like(lowest),
-            "halved": ~met,
+            "row": torch.arange(len(x), device=x.device), "now": start, "before": start, "best": start,
+            "closest": start, "best gradient": torch.zeros_like(x), "best loss": lowest, "last loss": lowest,
+            "marked loss": lowest, "lead": lowest, "size": torch.full_like(lowest, 2 * threat.eps),
+            "rises": torch.zeros_like(lowest), "halved": met.clone(),
         }  # fmt: skip
+        s |= {name: s[name].clone() for name in ("best", "closest")}  # these are written in place
+        ball = Ball.around(x, threat)
         for step in range(self.steps + 1):
             ctx.check()
             logits, gradient = input_gradient(model, s["now"], goal.classes, ctx, loss)
-            value, lead, done = loss(logits, goal.classes), goal.lead(logits), goal.met(logits)
-            result[s["row"]] = torch.where(per_image(lead > s["lead"]), s["now"], result[s["row"]])
-            met[s["row"]], s["lead"] = done, torch.fmax(lead, s["lead"])
-            better = per_image(value > s["best loss"])
-            s["best"], s["best gradient"] = (
-                torch.where(better, s["now"], s["best"]),
-                torch.where(better, gradient, s["best gradient"]),
-            )
+            value, lead = loss(logits, goal.classes), goal.lead(logits)
+            keep_where(lead > s["lead"], s["closest"], s["now"])
+            keep_where(better := value > s["best loss"], s["best"], s["now"])
+            keep_where(better, s["best gradient"], gradient)
             s["rises"] = s["rises"] + (value > s["last loss"]) * (step > 0)
             s["best loss"], s["last loss"] = torch.fmax(value, s["best loss"]), value
+            s["lead"] = torch.fmax(lead, s["lead"])
             if step in marks[1:]:
                 gradient = _halve_where_stuck(s, gradient, step - marks[marks.index(step) - 1])
-            ahead = threat.project(s["now"] + per_image(s["size"]) * threat.direction(gradient), s["seed"])
-            if step:
-                ahead = threat.project(torch.lerp(2 * s["now"] - s["before"], ahead, 0.75), s["seed"])
+            ahead = ball.project_(s["now"].addcmul(per_image(s["size"]), threat.direction(gradient)))
+            if step:  # three quarters of this step, and a quarter of the last
+                ahead = ball.project_(ahead.mul_(0.75).add_(s["now"], alpha=0.5).sub_(s["before"], alpha=0.25))
             s["before"], s["now"] = s["now"], ahead
-            going = (~done).nonzero()[:, 0]
+            going = (~(lead > tolerance(logits))).nonzero()[:, 0]
+            if len(going) < len(lead):
+                result[s["row"]] = s["closest"]
+                s, goal, ball = {name: rows[going] for name, rows in s.items()}, goal[going], ball[going]
+                rival = None if rival is None else rival[going]
             if len(going) == 0:
                 break
-            if len(going) < len(done):
-                s, goal = {name: rows[going] for name, rows in s.items()}, goal[going]
-                rival = None if rival is None else rival[going]
+        result[s["row"]], met[s["row"]] = s["closest"], False
         return result, met
 
 

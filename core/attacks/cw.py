@@ -1,5 +1,7 @@
 """Carlini and Wagner's L2 attack."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -62,10 +64,11 @@ class CarliniWagner(Minimal):
             succeeded = self._succeeds(logits, goal)
             closest.offer(images, succeeded)
             ever |= succeeded
-            gradient = gradient.add(images - x, alpha=2).mul_(2 * images * (1 - images))
+            gradient = gradient.add(images - x, alpha=2).mul_(images.addcmul(images, images, value=-1)).mul_(2)
             mean.lerp_(gradient, 0.1)
             square.lerp_(gradient.square_(), 0.001)
-            w.addcdiv_(mean, (square / (1 - 0.999**step)).sqrt_().add_(1e-8), value=-self.rate / (1 - 0.9**step))
+            warmed = math.sqrt(1 - 0.999**step)
+            w.addcdiv_(mean, square.sqrt().add_(1e-8 * warmed), value=-self.rate * warmed / (1 - 0.9**step))
         return ever
 
     def _succeeds(self, logits: Tensor, goal: Goal) -> Tensor:

@@ -10,7 +10,7 @@ from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.context import Context
 from faultlens.core.engine.goal import Goal
 from faultlens.core.engine.kinds import Attack
-from faultlens.core.engine.threat import Threat, per_image
+from faultlens.core.engine.threat import Threat, keep_where
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,7 +36,7 @@ class Closest:
         self.squared = torch.full((len(x),), torch.inf, device=x.device)
 
     def offer(self, images: Tensor, succeeded: Tensor) -> None:
-        squared = (images - self.seeds).flatten(1).square().sum(1)
+        squared = (images - self.seeds).flatten(1).square_().sum(1)
         better = succeeded & (squared < self.squared)
         self.squared = torch.where(better, squared, self.squared)
-        self.images = torch.where(per_image(better), images, self.images)
+        keep_where(better, self.images, images)

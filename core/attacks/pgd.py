@@ -8,8 +8,12 @@ from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.context import Context
 from faultlens.core.engine.goal import Goal
 from faultlens.core.engine.kinds import Attack
+from faultlens.core.engine.mixed import in_mixed_precision
 from faultlens.core.engine.registry import register
-from faultlens.core.engine.threat import Threat, per_image
+from faultlens.core.engine.threat import Ball, Threat, keep_where
+
+_SCOUTING = (1.0, 0.5, 0.25)  # step lengths, in units of the budget
+_WORTH_SCOUTING = 20  # steps
 
 
 @register
@@ -17,7 +21,8 @@ class PGD(Attack):
     """Many small gradient steps within a fixed budget, from a random start. The standard test of robustness.
 
     It returns the last misclassified iterate, or the last one if none was. RobOT's pools keep the last iterate
-    whatever it is, which would lose the failures that a later step undoes.
+    whatever it is, which would lose the failures that a later step undoes. With `early_stop`, a long attack first
+    takes three long steps, which settle most easy images at once. The others still get the whole attack.
     """
 
     name, title, paper = "pgd", "PGD", "Madry et al., Towards Deep Learning Models Resistant to Adversarial Attacks"
@@ -26,42 +31,47 @@ class PGD(Attack):
     restarts: int = option(1, low=1, help="Tries per image, each from a new random start.")
     random_start: bool = option(True, help="Start from a random point of the ball. Without it, this is BIM.")
     early_stop: bool = option(False, help="Leave an image as soon as it is broken: faster, with milder cases.")
+    mixed: bool = option(False, help="Search in 16 bits, but for close calls: faster on large models and new chips.")
 
     def passes(self, shape: tuple[int, ...]) -> float:
         return self.steps * self.restarts
 
+    def searched(self, model: Classifier, x: Tensor, ctx: Context) -> Classifier:
+        tuned = super().searched(model, x, ctx)
+        return in_mixed_precision(tuned, x, ctx) if self.mixed else tuned
+
     def perturb(self, model: Classifier, x: Tensor, y: Tensor, threat: Threat, ctx: Context) -> Tensor:
-        best, goal = x.clone(), self.goal(model, y, ctx)
-        settled = torch.zeros_like(y, dtype=torch.bool)
-        for restart in range(self.restarts):
-            start = threat.random_start(x, ctx.child(restart)) if self.random_start else x
-            left = (~settled).nonzero()[:, 0] if restart else torch.arange(len(x), device=x.device)
-            if len(left):
-                best[left], settled[left] = self._climb(model, start[left], x[left], goal[left], threat, ctx)
+        best, goal, ball = x.clone(), self.goal(model, y, ctx), Ball.around(x, threat)
+        left, even = torch.arange(len(x), device=x.device), (self.reach / self.steps,) * self.steps
+        for attempt in range(-1 if self.early_stop and self.steps >= _WORTH_SCOUTING else 0, self.restarts):
+            start = threat.random_start(x, ctx.child(attempt)) if self.random_start and attempt >= 0 else x
+            lengths = _SCOUTING if attempt < 0 else even
+            best[left], settled = self._climb(model, start[left], ball[left], goal[left], lengths, ctx)
+            if attempt == self.restarts - 1 or len(left := left[~settled]) == 0:
+                break
         return best
 
     def _climb(
-        self, model: Classifier, start: Tensor, x: Tensor, goal: Goal, threat: Threat, ctx: Context
+        self, model: Classifier, current: Tensor, ball: Ball, goal: Goal, lengths: tuple[float, ...], ctx: Context
     ) -> tuple[Tensor, Tensor]:
-        """Return each image's result, and whether it is misclassified."""
-        length = self.reach * threat.eps / self.steps
-        best, found = start.clone(), torch.zeros_like(goal.classes, dtype=torch.bool)
-        active, current = torch.arange(len(x), device=x.device), start
-        for step in range(self.steps + 1):
+        """Return each image's result, and whether it is firmly misclassified."""
+        result, settled = current.clone(), torch.ones_like(goal.classes, dtype=torch.bool)
+        active, best = torch.arange(len(current), device=current.device), current.clone()
+        found = firm = ~settled
+        for length in (*lengths, None):
             ctx.check()
-            if step == self.steps:
-                logits, gradient = model.verdict(current), current
-            else:
-                logits, gradient = goal.gradient(model, current, ctx)
-            wrong = ~(goal.lead(logits) < 0)  # a tie or NaN may be a failure too
-            best[active] = torch.where(per_image(wrong | ~found[active]), current, best[active])
-            found[active] |= wrong
-            if step == self.steps:
+            logits, gradient = (model.verdict(current), None) if length is None else goal.gradient(model, current, ctx)
+            wrong, met = ~(goal.lead(logits) < 0), goal.met(logits)  # a tie or NaN may be a failure too
+            keep_where(met | (wrong & ~firm) | ~found, best, current)
+            found, firm = found | wrong, firm | met
+            if length is None or gradient is None:
                 break
-            current = threat.step(current, gradient, length, around=x)
-            if self.early_stop:
-                going = (~goal.met(logits)).nonzero()[:, 0]
+            current = ball.step(current, gradient, length * ball.threat.eps)
+            if self.early_stop and len(going := (~met).nonzero()[:, 0]) < len(active):
+                result[active] = best
+                active, current, best, found, firm = (rows[going] for rows in (active, current, best, found, firm))
+                ball, goal = ball[going], goal[going]
                 if len(going) == 0:
                     break
-                active, current, x, goal = active[going], current[going], x[going], goal[going]
-        return best, found
+        result[active], settled[active] = best, firm
+        return result, settled

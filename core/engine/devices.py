@@ -29,8 +29,15 @@ def pick_device(name: str) -> torch.device:
 
 def default_batch_size(shape: Sequence[int], device: torch.device) -> int:
     """Return a batch that suits the CPU's caches, or keeps a GPU busy."""
-    values, most = (1 << 23, 4096) if device.type == "cuda" else (1 << 19, 128)
+    values, most = (1 << 23, 4096) if device.type == "cuda" else (1 << 19, 256)
     return max(1, min(most, values // math.prod(shape)))
+
+
+def free_memory(device: torch.device) -> int | None:
+    """Return the bytes that a GPU can still give this process; None for a device that shares the computer's."""
+    if device.type != "cuda":
+        return None
+    return torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
 
 
 @contextmanager

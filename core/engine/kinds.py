@@ -75,8 +75,12 @@ class Attack(Generator):
             raise UserError(f"The target must be one of the model's classes, 0 to {classes - 1}, not {self.target}.")
         return labels != (-1 if self.target is None else self.target)
 
+    def searched(self, model: Classifier, x: Tensor, ctx: Context) -> Classifier:
+        """Return the copy of the model that `perturb` gets. `x` is a few images to check it on."""
+        return tuned_copy(model, x)
+
     def propose(self, model: Classifier, seeds: Samples, threat: Threat, ctx: Context) -> Iterator[Candidates]:
-        tuned = tuned_copy(model, seeds.first(ctx.device))
+        tuned = self.searched(model, seeds.first(ctx.device), ctx)
         for batch in seeds.batches(ctx.batch_size, ctx.device):
             ctx.check()
             own = ctx.child(self.name).for_images(batch.ids)

@@ -17,6 +17,11 @@ def per_image(values: Tensor) -> Tensor:
     return values.view(-1, 1, 1, 1)
 
 
+def keep_where(chosen: Tensor, kept: Tensor, new: Tensor) -> None:
+    """Overwrite the `chosen` [N] images of `kept` with those of `new`, which must be finite. Faster than `where`."""
+    kept.lerp_(new, per_image(chosen).to(new.dtype))
+
+
 def to_bytes(x: Tensor) -> Tensor:
     return (x * LEVELS).round().to(torch.uint8)
 
@@ -101,6 +106,30 @@ class Threat:
 
     def _radius(self, around: Tensor) -> Tensor | float:
         return self.eps * self.size(around) if self.norm == "relative-l2" else self.eps
+
+
+@dataclass(frozen=True)
+class Ball:
+    """A threat around given images, for a loop that projects at every step."""
+
+    threat: Threat
+    centre: Tensor
+    box: tuple[Tensor, ...]  # under L∞, the least and the greatest value of each pixel
+
+    @classmethod
+    def around(cls, x: Tensor, threat: Threat) -> "Ball":
+        sides = (-threat.eps, threat.eps) if threat.norm == "linf" else ()
+        return cls(threat, x, tuple((x + side).clamp_(0, 1) for side in sides))
+
+    def __getitem__(self, rows: Tensor) -> "Ball":
+        return Ball(self.threat, self.centre[rows], tuple(side[rows] for side in self.box))
+
+    def project_(self, x: Tensor) -> Tensor:
+        """Return `x` moved into the ball. It may be changed in place."""
+        return x.clamp_(*self.box) if self.box else self.threat.project(x, self.centre)
+
+    def step(self, x: Tensor, gradient: Tensor, length: float) -> Tensor:
+        return self.project_(x.add(self.threat.direction(gradient), alpha=length))
 
 
 def _shrink_to(change: Tensor, wanted: Tensor, squared_radius: int | Tensor) -> Tensor:

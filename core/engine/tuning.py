@@ -10,9 +10,14 @@ from torch import Tensor, nn
 from faultlens.core.engine.classifier import Classifier, clone
 from faultlens.core.engine.context import Context
 from faultlens.core.engine.losses import input_gradient
-from faultlens.core.engine.pooled_conv import PooledConv
+from faultlens.core.engine.narrow_conv import NarrowConv, PooledConv
 
 Rewrite = Callable[[Classifier], None]
+
+
+def _neighbours(model: Classifier) -> list[tuple[nn.Sequential, int, int]]:
+    sequences = [module for module in model.modules() if type(module) is nn.Sequential]
+    return [(layers, *places) for layers in sequences for places in pairwise(range(len(layers)))]
 
 
 def _channels_last(model: Classifier) -> None:
@@ -28,17 +33,30 @@ def _channels_last_if_safe(model: Classifier) -> None:
 
 def _pool_first(model: Classifier) -> None:
     """Swap each ReLU with the max pooling that follows it: the same result, from a quarter of the values."""
-    for layers in [module for module in model.modules() if type(module) is nn.Sequential]:
-        for first, second in pairwise(range(len(layers))):
-            if type(layers[first]) is nn.ReLU and type(layers[second]) is nn.MaxPool2d:
-                layers[first], layers[second] = layers[second], nn.ReLU(inplace=True)
+    for layers, first, second in _neighbours(model):
+        if type(layers[first]) is nn.ReLU and type(layers[second]) is nn.MaxPool2d:
+            layers[first], layers[second] = layers[second], nn.ReLU(inplace=True)
 
 
 def _join_first_pool(model: Classifier) -> None:
-    for layers in [module for module in model.modules() if type(module) is nn.Sequential]:
-        for first, second in pairwise(range(len(layers))):
-            if PooledConv.replaces(layers[first], layers[second]):
-                layers[first], layers[second] = PooledConv(cast(nn.Conv2d, layers[first])), nn.Identity()
+    for layers, first, second in _neighbours(model):
+        if PooledConv.replaces(layers[first], layers[second]):
+            layers[first], layers[second] = PooledConv(cast(nn.Conv2d, layers[first])), nn.Identity()
+
+
+def _flatten_first(model: Classifier) -> None:
+    """Swap a ReLU with the flattening that follows it, whose gradient would reach it in another layout."""
+    for layers, first, second in _neighbours(model):
+        if type(layers[first]) is nn.ReLU and type(layers[second]) is nn.Flatten:
+            layers[first], layers[second] = layers[second], nn.ReLU()
+
+
+def _pair_narrow(model: Classifier) -> None:
+    for name, layer in list(model.named_modules()):
+        if isinstance(layer, PooledConv):
+            layer.freeze()
+        elif isinstance(layer, nn.Conv2d) and NarrowConv.replaces(layer):
+            model.set_submodule(name, NarrowConv(layer.weight, layer.bias, cast(tuple[int, ...], layer.padding)))
 
 
 def _fold_batch_norm(model: Classifier) -> None:
@@ -49,14 +67,15 @@ def _fold_batch_norm(model: Classifier) -> None:
 
 
 SAME_LAYERS = (_fold_batch_norm, _channels_last)  # for whatever reads neurons
-SAME_WEIGHTS = (_pool_first, _join_first_pool, _channels_last_if_safe)  # for training
-SAME_LOGITS = (_pool_first, _fold_batch_norm, _join_first_pool, _channels_last)
+SAME_WEIGHTS = (_pool_first, _flatten_first, _join_first_pool, _channels_last_if_safe)  # for training
+SAME_LOGITS = (_pool_first, _flatten_first, _fold_batch_norm, _join_first_pool, _channels_last, _pair_narrow)
 
 
 def tuned_copy(model: Classifier, x: Tensor, rewrites: Sequence[Rewrite] = SAME_LOGITS) -> Classifier:
-    """Return a frozen copy of `model`, with those rewrites that leave its logits on the images `x` as they are."""
-    x = x[:4]
-    expected = model.verdict(x)
+    """Return a frozen copy of `model`, with those rewrites that leave its logits and gradients on `x` as they are."""
+    # A little noise, because on a flat background pooling has ties, and a gradient may go either way.
+    x = (x[:4] + 0.01 * torch.rand(x[:4].shape, generator=Context().rng("tuning")).to(x.device)).clamp_(0, 1)
+    expected = _behaviour(model, x)
     if tuned := _checked(model, rewrites, x, expected):
         return tuned
     kept: list[Rewrite] = []
@@ -66,12 +85,20 @@ def tuned_copy(model: Classifier, x: Tensor, rewrites: Sequence[Rewrite] = SAME_
     return tuned or clone(model)
 
 
-def _checked(model: Classifier, rewrites: Sequence[Rewrite], x: Tensor, expected: Tensor) -> Classifier | None:
+def _behaviour(model: Classifier, x: Tensor) -> tuple[Tensor, Tensor]:
+    return input_gradient(model, x, torch.zeros(len(x), dtype=torch.long, device=x.device), Context())
+
+
+def _checked(
+    model: Classifier, rewrites: Sequence[Rewrite], x: Tensor, expected: tuple[Tensor, Tensor]
+) -> Classifier | None:
     tuned = clone(model)
     try:
         for rewrite in rewrites:
             rewrite(tuned)
-        logits, _ = input_gradient(tuned, x, torch.zeros(len(x), dtype=torch.long, device=x.device), Context())
+        logits, gradient = _behaviour(tuned, x)
     except Exception:  # such as `x.view(n, -1)`, which needs the plain layout, or a branch that cannot be traced
         return None
-    return tuned if (logits - expected).abs().amax() <= 1e-4 * expected.abs().amax() else None
+    same_logits = (logits - expected[0]).abs().amax() <= 1e-4 * expected[0].abs().amax()
+    # Looser, since rounding may switch a ReLU. It catches a rewrite that drops a user's own backward pass.
+    return tuned if same_logits & ((gradient - expected[1]).norm() <= 0.05 * expected[1].norm()) else None

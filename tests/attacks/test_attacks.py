@@ -146,3 +146,9 @@ faultlens.generate(torchvision.models.resnet18(), torch.rand(4, 3, 224, 224), me
 print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
 """
     assert int(subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout) < 2_000_000
+
+
+def test_stopping_early_misses_nothing_that_all_steps_find():
+    full, early = (faultlens.generate(limit=200, eps=8 / 255, options={"early_stop": on}) for on in (False, True))
+    assert 0 < full.summary["broken"]["count"] <= early.summary["broken"]["count"] < early.summary["broken"]["total"]
+    assert set(full.cases().table["seed"]) <= set(early.cases().table["seed"])

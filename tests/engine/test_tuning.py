@@ -1,11 +1,13 @@
 import pytest
 import torch
 from helpers import wrap
+from hypothesis import given
+from hypothesis import strategies as st
 from torch import nn
 
 from faultlens.core.engine.context import Context
 from faultlens.core.engine.losses import input_gradient
-from faultlens.core.engine.pooled_conv import PooledConv
+from faultlens.core.engine.narrow_conv import NarrowConv, PooledConv
 from faultlens.core.engine.tuning import SAME_WEIGHTS, tuned_copy
 from faultlens.core.models import zoo
 
@@ -22,6 +24,31 @@ def test_the_tuned_copy_has_the_same_logits_and_gradients(name, shape):
     assert nn.BatchNorm2d not in kinds(tuned)
     assert (PooledConv in kinds(tuned)) == name.startswith("lenet")
     torch.testing.assert_close(input_gradient(tuned, x, y, Context()), input_gradient(model, x, y, Context()))
+
+
+@given(
+    inputs=st.integers(2, 8),
+    kernel=st.tuples(st.integers(1, 5), st.integers(1, 5)),
+    padding=st.tuples(st.integers(0, 3), st.integers(0, 3)),
+    size=st.tuples(st.integers(5, 9), st.integers(5, 10)),
+)
+def test_a_narrow_convolution_has_the_first_and_second_derivatives_of_a_plain_one(inputs, kernel, padding, size):
+    torch.manual_seed(0)
+    plain, x = nn.Conv2d(inputs, 3, kernel, padding=padding).requires_grad_(False), torch.rand(2, inputs, *size)
+
+    def derivatives(layer):
+        (first,) = torch.autograd.grad(layer(x.requires_grad_()).sin().sum(), x, create_graph=True)
+        return first, *torch.autograd.grad(first.square().sum(), x)
+
+    torch.testing.assert_close(derivatives(NarrowConv(plain.weight, plain.bias, padding)), derivatives(plain))
+
+
+def test_a_rewrite_that_would_change_the_gradient_is_left_out():
+    convolution = nn.Conv2d(3, 4, 3)
+    convolution.register_full_backward_hook(lambda _, inputs, __: (-inputs[0],))
+    model, x = wrap(nn.Sequential(convolution, nn.Flatten()), (3, 4, 4), 16), torch.rand(5, 3, 4, 4)
+    y = torch.zeros(5, dtype=torch.long)
+    torch.testing.assert_close(*(input_gradient(one, x, y, Context()) for one in (tuned_copy(model, x), model)))
 
 
 def test_the_copy_for_training_keeps_every_key():

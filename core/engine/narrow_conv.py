@@ -1,0 +1,89 @@
+"""Faster forms of convolutions with few input channels, which leave most of a CPU's vector registers empty."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+_LANES = 8  # floats in a vector register, at least
+_LAST = torch.channels_last
+
+
+def _is_plain(layer: nn.Module) -> bool:
+    if type(layer) is not nn.Conv2d or layer.weight.device.type != "cpu" or isinstance(layer.padding, str):
+        return False
+    return layer.stride == layer.dilation == (1, 1) and layer.groups == 1 and layer.padding_mode == "zeros"
+
+
+class NarrowConv(nn.Module):
+    """A frozen convolution whose backward pass works out two neighbouring pixels at once."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None, padding: tuple[int, ...]) -> None:
+        super().__init__()
+        self.weight, self.bias, self.padding = weight.contiguous(memory_format=_LAST), bias, padding
+        turned = weight.transpose(0, 1).flip(2, 3)
+        self.pairs = torch.cat([F.pad(turned, (0, 1)), F.pad(turned, (1, 0))]).contiguous(memory_format=_LAST)
+        self.back_padding = tuple(side - 1 - pad for side, pad in zip(weight.shape[2:], padding, strict=True))
+
+    @staticmethod
+    def replaces(layer: nn.Module) -> bool:
+        return _is_plain(layer) and isinstance(layer, nn.Conv2d) and 1 < layer.in_channels <= _LANES
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.shape[3] % 2 or min(self.back_padding) < 0:
+            return F.conv2d(x, self.weight, self.bias, padding=self.padding)
+        maps: Tensor = _InPairs.apply(x, self)
+        return maps
+
+
+class _InPairs(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, layer: NarrowConv) -> Tensor:
+        ctx.layer, ctx.shape = layer, x.shape
+        return F.conv2d(x, layer.weight, layer.bias, padding=layer.padding)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        count, channels, rows, columns = ctx.shape
+        pairs = F.conv2d(gradient, ctx.layer.pairs.to(gradient.dtype), stride=(1, 2), padding=ctx.layer.back_padding)
+        return pairs.permute(0, 2, 3, 1).reshape(count, rows, columns, channels).permute(0, 3, 1, 2), None
+
+
+class PooledConv(nn.Module):
+    """A first convolution on grey images and the 2x2 max pooling after it, as one layer.
+
+    It convolves at half the resolution, with a set of filters for each of a window's four pixels, and so has four
+    times the channels on both sides. It holds the convolution's own parameters, so it trains as well.
+    """
+
+    def __init__(self, convolution: nn.Conv2d) -> None:
+        super().__init__()
+        self.weight, self.bias = convolution.weight, convolution.bias
+        self.padding = (int(convolution.padding[0]) // 2,) * 2
+        self.frozen: NarrowConv | None = None
+
+    @staticmethod
+    def replaces(first: nn.Module, second: nn.Module) -> bool:
+        if not isinstance(first, nn.Conv2d) or not _is_plain(first) or type(second) is not nn.MaxPool2d:
+            return False
+        halves = (second.kernel_size, second.stride, second.padding, second.dilation) == (2, 2, 0, 1)
+        usual = first.padding in ((0, 0), (2, 2)) and first.kernel_size in ((3, 3), (5, 5))
+        return halves and usual and first.in_channels == 1
+
+    def freeze(self) -> None:
+        self.frozen = NarrowConv(*self._for_blocks(), self.padding)
+
+    def forward(self, x: Tensor) -> Tensor:
+        blocks = F.pixel_unshuffle(x, 2).contiguous(memory_format=_LAST)
+        maps = self.frozen(blocks) if self.frozen else F.conv2d(blocks, *self._for_blocks(), padding=self.padding)
+        count, _, rows, columns = maps.shape
+        windows = maps.permute(0, 2, 3, 1).reshape(count, rows * columns, 4, -1).permute(0, 3, 1, 2)
+        pooled = F.max_pool2d(windows, (1, 4)).permute(0, 2, 3, 1).reshape(count, rows, columns, -1)
+        return pooled[..., : len(self.weight)].permute(0, 3, 1, 2).clone(memory_format=_LAST)
+
+    def _for_blocks(self) -> tuple[Tensor, Tensor | None]:
+        spare = -len(self.weight) % _LANES
+        shifted = [F.pad(self.weight, (j, 1 - j, i, 1 - i, 0, 0, 0, spare)) for i in (0, 1) for j in (0, 1)]
+        weight = F.pixel_unshuffle(torch.cat(shifted), 2).contiguous(memory_format=_LAST)
+        return weight, None if self.bias is None else F.pad(self.bias, (0, spare)).repeat(4)
