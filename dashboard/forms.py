@@ -25,21 +25,34 @@ def method(study: str, label: str, key: str) -> MethodSchema:
     return schema(option["kinds"], widgets.choose(label, key, _titles(option), option["default"], help=option["help"]))
 
 
-def options(owner: MethodSchema, key: str, prefix: str = "", skip: Collection[str] = ()) -> dict[str, Any]:
-    """Draw the options of `owner` and of the methods that it uses, and return them as `--set` takes them."""
-    values: dict[str, Any] = {}
-    shown = [option for option in owner["options"] if option["name"] not in skip]
+def options(
+    owner: MethodSchema, key: str, prefix: str = "", skip: Collection[str] = (), drawn: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
+    """Draw the options of `owner` and of the methods that it uses, and return them as `--set` takes them.
+
+    `drawn` holds the values of options that have their widget elsewhere on the page.
+    """
+    values = dict(drawn or {})
+    taken = [option for option in owner["options"] if option["name"] not in skip]
+    shown = [option for option in taken if option["name"] not in values]
     for first in range(0, len(shown), _ACROSS):
         for column, option in zip(st.columns(_ACROSS, vertical_alignment="bottom"), shown[first:], strict=False):
             with column:
                 values[prefix + option["name"]] = _widget(option, f"{key} {owner['name']} {prefix}{option['name']}")
-    for option in shown:
+    for option in taken:
         name = prefix + option["name"]
         for start, used in used_by(option, name, values[name] or ()).items():
             if (inner := schema(option["kinds"], used))["options"]:
                 show.text(f"Options of {inner['title']}", "note")
                 values |= options(inner, key, start)
     return values
+
+
+def criteria(study: str) -> dict[str, Any]:
+    """Draw the choice of coverage criteria, where those of plug-ins are ticked too. `options` then takes it."""
+    option = next(option for option in schema(["study"], study)["options"] if option["name"] == "criteria")
+    added = [name for name in option["choices"] or () if not schema(option["kinds"], name)["built_in"]]
+    return {"criteria": _widget({**option, "default": option["default"] + added}, f"{study} criteria")}
 
 
 def budget(key: str, own_bound: Mapping[str, Any] | None = None) -> dict[str, Any]:

@@ -53,18 +53,15 @@ def _example(stage: Stage) -> None:
 
 def _fol(stage: Stage) -> None:
     show.text(
-        "An attack climbs the model's loss. FOL, the first-order loss, is how much more it could gain within "
-        "the budget "
-        "if the slope stayed as it is. Near zero, the attack is on a peak or on a flat; when it is high, "
-        "there is far to go. "
-        "RobOT uses it to tell test cases apart, and trains on both kinds."
+        "An attack climbs the model's loss. FOL, the first-order loss, is how much more it could gain within the "
+        "budget if the slope stayed as it is. Near zero, the attack is on a peak or on a flat; when it is high, there "
+        "is far to go. RobOT uses it to tell test cases apart, and trains on both kinds."
     )
     path = stage.ask("path", attack="pgd", norm="linf", eps=stage.request.budget)
     fol, loss = path["fol"], path["zol"]
     show.text(
         f"Here the loss went from {loss[0]:.2g} to {loss[-1]:.2g}. FOL peaked at {fol.max():.2g} in step "
-        f"{fol.argmax()}, "
-        f"and ended at {fol[-1]:.2g}.",
+        f"{fol.argmax()}, and ended at {fol[-1]:.2g}.",
         "headline",
     )
     show.chart(image_charts.steps(path))
@@ -72,9 +69,8 @@ def _fol(stage: Stage) -> None:
 
 def _replay(stage: Stage) -> None:
     show.text(
-        "Collect a model's failures, retrain on them, and replay failures of the same kind: most now pass. "
-        "But they were "
-        "made for the old weights. An attacker would simply attack the new ones."
+        "Collect a model's failures, retrain on them, and replay failures of the same kind: most now pass. But they "
+        "were made for the old weights. An attacker would simply attack the new ones."
     )
     settings, options = {**stage.request.settings, "limit": 300}, {"method": "retrain", "epochs": 1}
     request = asking.request_for("harden", settings, options)

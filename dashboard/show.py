@@ -7,7 +7,7 @@ import streamlit as st
 
 from faultlens.core.reports import blocks
 from faultlens.core.reports.charts import Chart
-from faultlens.core.reports.sentences import findings
+from faultlens.core.reports.findings import findings
 from faultlens.core.store.run import Run
 
 _TOOLS = {"displaylogo": False, "modeBarButtonsToRemove": ["zoomIn", "zoomOut", "autoScale"]}

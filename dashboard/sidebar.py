@@ -12,7 +12,7 @@ from faultlens.core.base.request import DATA_SETTINGS, LIVE, MODEL_SETTINGS, Req
 from faultlens.core.reports.labels import model_label, preprocessing_label, run_label
 from faultlens.core.store.run import Run
 from faultlens.core.store.workspace import is_run_id
-from faultlens.dashboard import asking, history, state, widgets
+from faultlens.dashboard import asking, history, show, state, widgets
 
 _DEFAULTS = Request(study="").settings
 
@@ -30,6 +30,8 @@ def render() -> None:
         devices = {"auto": f"auto: {next(iter(catalog['devices'].values()))}"}
         devices |= {name: title if name == "cpu" else f"{name}: {title}" for name, title in catalog["devices"].items()}
         device = widgets.choose("Device", "device", devices, visitor.subject.get("device"))
+        for warning in catalog["warnings"]:
+            show.text(warning, "warning")
     visitor.subject = {**model, **data, "device": device}
 
 
@@ -59,6 +61,12 @@ def models_for(data: str) -> dict[str, str]:
         if name != LIVE and (len(own) > 1 or not (name in built_in or is_run_id(name))):
             offered.setdefault(_key(own), model_label(own) + preprocessing_label(own))
     return offered | {_key({"model": run.id}): run_label(run) for run in runs if run.has_model}
+
+
+def with_model(key: str) -> dict[str, Any]:
+    """Return the sidebar's settings with another model, given as a key of `models_for`."""
+    rest = {name: value for name, value in state.visitor().subject.items() if name not in MODEL_SETTINGS}
+    return {**rest, **json.loads(key)}
 
 
 def _has_own_model(run: Run, built_in: set[str]) -> bool:

@@ -12,6 +12,7 @@ from typing import Any
 import streamlit as st
 
 from faultlens.core.base.errors import UserError
+from faultlens.core.reports import titles
 from faultlens.core.store.answers import Answers
 from faultlens.core.store.catalog import Catalog, read_catalog
 from faultlens.core.store.jobs import Workers
@@ -86,12 +87,14 @@ def usual_reviewer() -> str:
 def catalog() -> Catalog:
     """Return what the engine offers. On the very first launch this waits for a worker to say."""
     shared = server()
-    shared.catalog = shared.catalog or read_catalog(shared.workspace)
-    if shared.catalog is None:
+    if shared.catalog:
+        return shared.catalog
+    if (found := read_catalog(shared.workspace)) is None:
         with st.spinner("Starting the engine. This takes a few seconds."):
             while (found := read_catalog(shared.workspace)) is None:
                 if shared.workers.broken:
                     raise UserError(f"The engine did not start. The cause is in {shared.workspace.worker_log}.")
                 time.sleep(0.1)
-            shared.catalog = found
-    return shared.catalog
+    titles.learn(found["methods"])
+    shared.catalog = found
+    return found

@@ -51,8 +51,10 @@ def _form() -> Request | None:
             cases = widgets.choose_many("Cases to add", "coverage cases", history.titles(found), [], placeholder=hint)
         with right:
             settings = {"limit": forms.limit("coverage", 2000, "Clean images")}
+        criteria = forms.criteria("coverage")
         with st.expander("More options"):
-            options = forms.options(forms.schema(["study"], "coverage"), "coverage", skip=["more_cases"])
+            about = forms.schema(["study"], "coverage")
+            options = forms.options(about, "coverage", skip=["more_cases"], drawn=criteria)
         return progress.start_button("Measure", "coverage", subject | settings, options | {"more_cases": cases or None})
 
 

@@ -1,11 +1,9 @@
 """The robustness figure, and what lies behind it."""
 
-import json
-
 import pandas as pd
 import streamlit as st
 
-from faultlens.core.base.request import MODEL_SETTINGS, Request
+from faultlens.core.base.request import Request
 from faultlens.core.reports import blocks, overview, result_charts
 from faultlens.core.reports.labels import run_label
 from faultlens.core.reports.run_charts import charts_of
@@ -67,12 +65,9 @@ def _form() -> Request | None:
                 "Also evaluate", "evaluate others", sidebar.models_for(subject["data"]), [], placeholder="other models"
             )
         with st.expander("More options"):
-            options = forms.options(forms.schema(["study"], "evaluate"), "evaluate", skip=["preset"]) | {
-                "preset": preset
-            }
+            options = forms.options(forms.schema(["study"], "evaluate"), "evaluate", drawn={"preset": preset})
             settings |= forms.effort("evaluate")
-        rest = {name: value for name, value in subject.items() if name not in MODEL_SETTINGS}
-        also = [rest | json.loads(other) | settings for other in others]
+        also = [sidebar.with_model(other) | settings for other in others]
         return progress.start_button("Evaluate", "evaluate", subject | settings, options, also=also, estimate=True)
 
 

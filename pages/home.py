@@ -5,8 +5,8 @@ from collections.abc import Callable
 import streamlit as st
 
 from faultlens.core.reports import blocks, cards, result_charts, score_charts
+from faultlens.core.reports.findings import findings
 from faultlens.core.reports.run_charts import charts_of
-from faultlens.core.reports.sentences import findings
 from faultlens.core.store.run import ACTIVE, Run
 from faultlens.dashboard import asking, history, page, progress, show, state
 

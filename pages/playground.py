@@ -7,7 +7,7 @@ import streamlit as st
 
 from faultlens.core.base.named_sets import default_eps
 from faultlens.core.base.numbers import NORM_TITLES, eps_text
-from faultlens.core.base.request import MODEL_SETTINGS, Request
+from faultlens.core.base.request import Request
 from faultlens.core.reports import blocks, cards, image_charts
 from faultlens.core.reports.labels import model_label
 from faultlens.core.reports.terms import TERMS
@@ -65,8 +65,7 @@ def _other(request: Request) -> Request | None:
         {"model": request.model.replace("@", "-pgd@") if "@" in request.model else f"{request.model}-pgd"}
     )
     chosen = widgets.choose("Compare with", f"playground other {request.model}", offered, twin)
-    rest = {name: value for name, value in state.visitor().subject.items() if name not in MODEL_SETTINGS}
-    return asking.request_for("check", rest | json.loads(chosen)) if chosen else None
+    return asking.request_for("check", sidebar.with_model(chosen)) if chosen else None
 
 
 def _attack(request: Request, first: Any, second: Any) -> tuple[dict[str, Any], list[float]]:

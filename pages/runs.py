@@ -4,6 +4,7 @@ from typing import Any
 
 import streamlit as st
 
+from faultlens.core.base.errors import UserError
 from faultlens.core.reports import blocks
 from faultlens.core.reports.command import repeat_command
 from faultlens.core.reports.labels import run_label, time_label
@@ -56,8 +57,11 @@ def _details(run: Run) -> None:
         show.text(f"Run {run.id} cannot be read. {run.problem}", "error")
     else:
         show.text(run_label(run), "chart-title")
-        if progress.follow(run):
-            show.result(run)
+        try:
+            if progress.follow(run):
+                show.result(run)
+        except UserError as error:  # a damaged file must not hide the history, or the Delete button
+            show.text(str(error), "error")
         if command := repeat_command(run.request, state.catalog()["methods"]):
             st.code(command, language=None, wrap_lines=True)
         else:

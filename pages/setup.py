@@ -21,9 +21,8 @@ PAGE = page.Page(
     studies=("check",),
 )
 _LIMITS = (
-    f"Up to {limits.UPLOAD_MEGABYTES >> 10} GB an upload, {limits.ZIP_FILES:,} files or "
-    f"{limits.UNPACKED_BYTES >> 30} GB "
-    f"in a zip, and {limits.PIXELS // 10**6} megapixels an image."
+    f"Up to {limits.UPLOAD_MEGABYTES >> 10} GB an upload, {limits.ZIP_FILES:,} files or {limits.UNPACKED_BYTES >> 30} "
+    f"GB in a zip, and {limits.PIXELS // 10**6} megapixels an image."
 )
 
 

@@ -7,10 +7,11 @@ import streamlit as st
 
 from faultlens.core.base.request import Request
 from faultlens.core.reports import blocks, correlations, overview, study_results
+from faultlens.core.reports.findings import findings
 from faultlens.core.reports.papers import CLAIMS
 from faultlens.core.reports.recorded import recorded
 from faultlens.core.reports.run_charts import charts_from
-from faultlens.core.reports.sentences import bound, findings
+from faultlens.core.reports.sentences import bound
 from faultlens.core.store.run import Run
 from faultlens.dashboard import downloads, forms, history, page, progress, show, state, widgets
 
@@ -71,9 +72,11 @@ def _form() -> tuple[str, Request | None]:
             settings = {"limit": forms.limit("study", None, "Test images", "auto")}
         about = forms.schema(["study"], study)
         show.text(about["summary"], "chart-title")
+        takes_criteria = any(option["name"] == "criteria" for option in about["options"])
+        criteria = forms.criteria(study) if takes_criteria else {}
         with st.expander("More options"):
             settings |= forms.budget("study") | forms.effort("study", seconds=False)
-            options = forms.options(about, "study", skip=["preset"]) | {"preset": preset}
+            options = forms.options(about, "study", skip=["preset"], drawn=criteria) | {"preset": preset}
         return study, progress.start_button(
             "Run the study", study, state.visitor().subject | settings, options, estimate=preset == "full"
         )

@@ -36,8 +36,7 @@ RUNS = {
     "correlation-mnist": (
         "24 models on MNIST",
         f"correlation {MNIST} --eps 0.1 --limit 2000 --set train_images=30000 --set models={OTHERS} --set "
-        f"train={TRAINED} "
-        "--set epochs=2 --set seeds=500 --set clever=20",
+        f"train={TRAINED} --set epochs=2 --set seeds=500 --set clever=20",
     ),
     "table-3-mnist": ("LeNet-5 on MNIST", f"cross-robustness {MNIST} --eps 0.3 {TABLE_3} --set epochs=5"),
     "table-3-cifar10": ("ResNet-20 on CIFAR-10", f"cross-robustness {CIFAR} {TABLE_3} --set epochs=6"),

@@ -55,3 +55,14 @@ def browser(_chromium):
     yield _chromium
     for context in _chromium.contexts:  # an open tab would keep calling its dead server
         context.close()
+
+
+@pytest.fixture
+def own_registry(monkeypatch):
+    """Forget, after the test, the methods that it registers."""
+    from faultlens.core.engine import registry
+
+    registry.classes()
+    monkeypatch.setattr(registry, "_CLASSES", dict(registry._CLASSES))
+    yield
+    registry.schemas.cache_clear()

@@ -48,10 +48,8 @@ class Square(Attack):
                 tried = _with_square(images, seeds, draws[active, query % _DRAWN_AT_ONCE], side, threat)
                 logits = model.verdict(tried)
                 better = (aim.lead(logits) > best) & ~done
-                images, best = (
-                    torch.where(per_image(better), tried, images),
-                    torch.where(better, aim.lead(logits), best),
-                )
+                images = torch.where(per_image(better), tried, images)
+                best = torch.where(better, aim.lead(logits), best)
                 done = done | (better & aim.met(logits))
             result[active], lead[active], met[active] = images, best, done
         return result

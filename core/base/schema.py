@@ -1,12 +1,11 @@
 """Methods described as plain data, so that front ends can list and check options without importing them."""
 
-import inspect
 from collections.abc import Iterable, Sequence
 from dataclasses import Field, fields
 from types import NoneType, UnionType
 from typing import Any, TypedDict, get_args, get_origin, get_type_hints
 
-from faultlens.core.base.errors import unknown
+from faultlens.core.base.errors import UserError, unknown
 from faultlens.core.base.method import Method
 
 
@@ -29,6 +28,7 @@ class MethodSchema(TypedDict):
     title: str
     summary: str
     paper: str
+    built_in: bool
     traits: dict[str, Any]
     options: list[OptionSchema]
 
@@ -40,13 +40,18 @@ def describe(classes: Sequence[type[Method]]) -> list[MethodSchema]:
             kind=cls.kind,
             name=cls.name,
             title=cls.title,
-            summary=" ".join((inspect.getdoc(cls) or "").split("\n\n")[0].split()),
+            summary=" ".join((cls.__doc__ or "").split("\n\n")[0].split()),
             paper=cls.paper,
+            built_in=is_built_in(cls),
             traits=cls.traits(),
             options=[_describe_option(field, get_type_hints(cls)[field.name], classes) for field in fields(cls)],
         )
         for cls in classes
     ]
+
+
+def is_built_in(cls: type) -> bool:
+    return cls.__module__.startswith("faultlens.core.")
 
 
 def find(methods: Iterable[MethodSchema], kinds: Sequence[str], name: str) -> MethodSchema:
@@ -66,6 +71,8 @@ def _describe_option(field: Field[Any], hint: Any, classes: Sequence[type[Method
         hint = get_args(hint)[0]
     default: Any = field.default
     choices, kinds = field.metadata["choices"], []
+    if hint not in (bool, int, float, str) and not (isinstance(hint, type) and issubclass(hint, Method)):
+        raise UserError(f"The option {field.name} must be a bool, int, float or str, or a tuple of one of these.")
     if issubclass(hint, Method):
         fitting = [cls for cls in classes if issubclass(cls, hint) and (not choices or cls.name in choices)]
         choices, kinds = choices or [cls.name for cls in fitting], sorted({cls.kind for cls in fitting})

@@ -66,6 +66,7 @@ def methods(_: argparse.Namespace) -> Result:
             lines += [line for option in method["options"] for line in _wrapped(_option_line(option), 10)]
     lines += ["", "Built-in models", *(f"  {family}: {', '.join(names)}" for family, names in offer["models"].items())]
     lines += ["", "Architectures to train", *_wrapped(f"  {', '.join(offer['architectures'])}", 2)]
+    lines += [line for warning in offer["warnings"] for line in ("", f"Warning: {warning}")]
     return Result(dict(offer), lines[1:])
 
 

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 from faultlens.core.base.errors import UserError, unknown
 from faultlens.core.base.request import OPTION_FLAGS, SETTINGS
 
-_COMMANDS = {
+COMMANDS = {
     "check": "is this model wired to this data correctly?",
     "generate": "make test cases with an attack or a fuzzer",
     "evaluate": "worst-case accuracy within the budget",
@@ -99,16 +99,29 @@ class _Parser(argparse.ArgumentParser):
         raise UserError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
 
 
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        from importlib import metadata  # only here, so that --help stays instant
+
+        print(f"faultlens {metadata.version('faultlens')}")
+        parser.exit()
+
+
 def parse(words: list[str]) -> argparse.Namespace:
-    if words and not words[0].startswith("-") and words[0] not in _COMMANDS:
-        raise unknown("command", words[0], _COMMANDS)
-    parser = _Parser(
+    if words and not words[0].startswith("-") and words[0] not in COMMANDS:
+        raise unknown("command", words[0], COMMANDS)
+    return parser().parse_args(words)
+
+
+def parser() -> argparse.ArgumentParser:
+    top = _Parser(
         prog="faultlens",
         description="Find the inputs that break an image classifier, and fix it. With no command, opens the dashboard.",
     )
-    _add(parser, _DASHBOARD | _SUBJECT | _ALWAYS)
-    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
-    for name, purpose in _COMMANDS.items():
+    top.add_argument("--version", action=_Version, nargs=0, help="print the version")
+    _add(top, _DASHBOARD | _SUBJECT | _ALWAYS)
+    commands = top.add_subparsers(dest="command", metavar="COMMAND")
+    for name, purpose in COMMANDS.items():
         command = commands.add_parser(name, help=purpose, description=purpose)
         if name == "select":
             command.add_argument("cases", metavar="RUN", help="the run to pick from")
@@ -128,7 +141,7 @@ def parse(words: list[str]) -> argparse.Namespace:
                 "--set", action="append", default=[], metavar="NAME=VALUE", help="an option; repeatable"
             )
         _add(command, _ALWAYS)
-    return parser.parse_args(words)
+    return top
 
 
 def given(arguments: argparse.Namespace, names: tuple[str, ...] = (*SETTINGS, *OPTION_FLAGS)) -> dict[str, Any]:

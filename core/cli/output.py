@@ -6,16 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from faultlens.core.reports.sentences import (
-    MEASURES,
-    counts,
-    coverage_text,
-    findings,
-    interval,
-    metric_texts,
-    percent,
-    rate_text,
-)
+from faultlens.core.reports.findings import findings
+from faultlens.core.reports.sentences import MEASURES, counts, coverage_text, interval, metric_texts, percent, rate_text
 from faultlens.core.reports.terms import TERMS
 from faultlens.core.store.run import Run
 

@@ -78,4 +78,4 @@ class Tracker:
     def _places(self, hits: Tensor) -> Tensor:
         if not len(self._first):
             self._first = torch.full((hits.shape[1], 1 + self._cells), _NEVER, device=hits.device)
-        return (hits.long() if hits.dtype == torch.bool else hits + 1).T
+        return (hits.long() if hits.dtype == torch.bool else hits.long() + 1).T

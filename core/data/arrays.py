@@ -104,9 +104,8 @@ def as_pixels(images: Any, what: str, steps: Preprocessing) -> Tensor:
         array = (array * std + mean)[:, :: -1 if steps.bgr else 1]
         if array.min() < -_ROUNDING or array.max() > 1 + _ROUNDING:
             raise UserError(
-                f"{what} runs from {low:.3g} to {high:.3g}, so it looks normalised. Give plain pixels (uint8, "
-                "or floats "
-                "from 0 to 1), or the mean and std that it was normalised with."
+                f"{what} runs from {low:.3g} to {high:.3g}, so it looks normalised. Give plain pixels (uint8, or "
+                "floats from 0 to 1), or the mean and std that it was normalised with."
             )
     return torch.from_numpy(np.array(array, dtype=np.float32, order="C")).clamp_(0, 1)
 

@@ -14,6 +14,7 @@ from torch import Tensor
 from faultlens.core.base import limits
 from faultlens.core.base.errors import UserError, brief
 from faultlens.core.engine.preprocessing import Preprocessing
+from faultlens.core.engine.samples import is_small
 
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")  # not EPS, which Pillow hands to another program
 _GREY = ("1", "L", "LA", "I", "I;16", "I;16B", "I;16L", "F")
@@ -74,7 +75,7 @@ class Files:
     steps: Preprocessing
 
     def read(self, rows: Tensor) -> Tensor:
-        if self.shape[1] * self.shape[2] <= 64 * 64:
+        if is_small(self.shape):
             return torch.stack([self._decode(row) for row in rows.tolist()])
         with ThreadPoolExecutor(min(8, torch.get_num_threads())) as pool:
             return torch.stack(list(pool.map(self._decode, rows.tolist())))

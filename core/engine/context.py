@@ -4,6 +4,7 @@ import hashlib
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import pandas as pd
@@ -40,6 +41,7 @@ class Context:
     deadline: float | None = None  # on the clock of time.monotonic
     images: Sequence[str] = ()  # ids of the batch in hand
     supplies: "Supplies | None" = None
+    checkpoints: Path | None = None  # where training saves its state
     stage: str = ""
     span: tuple[float, float] = (0.0, 1.0)  # the part of the run's progress bar that this work fills
 

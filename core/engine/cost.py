@@ -46,3 +46,11 @@ def bytes_per_image(model: Classifier, x: Tensor) -> int:
 
 def weight_bytes(model: Classifier) -> int:
     return sum(weight.nbytes for weight in model.parameters())
+
+
+def batch_that_fits(model: Classifier, x: Tensor, free: int, most: int) -> int:
+    """Return `most`, halved until a batch takes no more than half of what the model's working copies leave free."""
+    room, each = (free - 3 * weight_bytes(model)) // 2, bytes_per_image(model, x)
+    while most > 1 and most * each > room:
+        most //= 2
+    return most

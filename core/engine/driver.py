@@ -3,57 +3,33 @@
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from faultlens.core.base.errors import BudgetSpent
 from faultlens.core.base.rates import Rate, rate
+from faultlens.core.engine.checkpoints import Checkpoint, Place
 from faultlens.core.engine.classifier import Classifier, answers
 from faultlens.core.engine.context import Context
 from faultlens.core.engine.kinds import Candidates, Generator
+from faultlens.core.engine.outcome import Outcome
 from faultlens.core.engine.rounding import Failures, round_to_8_bits
 from faultlens.core.engine.samples import Samples
 from faultlens.core.engine.threat import Threat, per_image
 
 
-@dataclass
-class Outcome:
-    """What became of each image, judged in floating point: rounding first would shrink the budget."""
+@dataclass(frozen=True)
+class Keeper:
+    """Where the failures that survive 8 bits go, and where the work of finding them is saved."""
 
-    right: Tensor  # [N] bool: before the attack
-    unfit: Tensor  # the method cannot take it, as when the target is its own class
-    broken: Tensor  # right at first, and then made wrong
-    reached: Tensor  # made the class that was aimed at
-    finished: Tensor  # the generator did all that it meant to
-    aimed: bool = False
-    stored: int = 0
-    lost_to_rounding: int = 0
-    duplicates: int = 0
-    pairs: set[tuple[int, int]] = field(default_factory=set)  # true and predicted class of the stored cases
-    standing: dict[str, Any] = field(default_factory=dict)  # a fuzzer's last word on its mutants and coverage
+    add: Callable[[Failures], None]
+    checkpoints: Place | None = None
 
-    @property
-    def clean(self) -> Rate:
-        return rate(int(self.right.sum()), len(self.right))
-
-    @property
-    def success(self) -> Rate:
-        return rate(int(self.broken.sum()), int((self.right & ~self.unfit).sum()))
-
-    @property
-    def survivors(self) -> Tensor:
-        return self.right & self.finished & ~self.broken
-
-    @property
-    def survived(self) -> Rate:
-        return rate(int(self.survivors.sum()), len(self.right))
-
-    @property
-    def untested(self) -> int:
-        return int((self.right & ~self.unfit & ~self.finished & ~self.broken).sum())
+    def under(self, method: str) -> "Keeper":
+        """Return one that files its failures under another method's name."""
+        return replace(self, add=lambda failures: self.add(replace(failures, method=method)))
 
 
 def predict(model: Classifier, samples: Samples, ctx: Context) -> Tensor:
@@ -77,7 +53,7 @@ def generate(
     samples: Samples,
     threat: Threat,
     ctx: Context,
-    keep: Callable[[Failures], None] | None = None,
+    keep: Keeper | None = None,
     *,
     known_right: bool = False,
 ) -> Outcome:
@@ -91,21 +67,31 @@ def generate(
         if known_right
         else predict(model, samples, ctx.within(None).phase(0, 0.05)) == samples.labels
     )
-    outcome = Outcome(right, unfit, torch.zeros_like(right), torch.zeros_like(right), torch.zeros_like(right))
-    places = (right & ~unfit).nonzero()[:, 0]
+    outcome = Outcome.before_attack(right, unfit)
+    places = outcome.seeds.nonzero()[:, 0]
     if seconds is not None:  # so that the seeds reached are a fair sample of data sorted by class
         places = places[torch.randperm(len(places), generator=ctx.rng("order"))]
-    if len(places) == 0:
+    ctx = ctx.phase(0.05, 1).within(seconds)
+    # A fuzzer carries its coverage from batch to batch, so it cannot take up in the middle.
+    place = keep.checkpoints if keep and generator.kind == "attack" else None
+    checkpoint = Checkpoint(place, ctx, generator, threat, place and places.tolist())
+    if saved := checkpoint.restore():
+        outcome.restore(saved)
+    left = places[outcome.seeds_done :]
+    if len(left) == 0:
         return outcome
-    judge, ctx = _Judge(model, threat, outcome, places, keep), ctx.phase(0.05, 1).within(seconds)
+    judge = _Judge(model, threat, outcome, left, keep)
     with suppress(BudgetSpent):
-        for candidates in generator.propose(model, samples.take(places), threat, ctx):
+        for candidates in generator.propose(model, samples.take(left), threat, ctx):
             if len(candidates.images):
                 judge.rule(candidates, ctx)
             judge.report(candidates, ctx)
+            if candidates.last:
+                outcome.seeds_done += len(candidates.images)
+                checkpoint.offer(outcome.state, last=outcome.seeds_done == len(places))
             timed = 0.0 if seconds is None else 1 - (ctx.seconds_left or 0) / max(seconds, 1e-9)
             lapping = seconds is not None and generator.kind == "fuzzer"
-            ctx.progress(timed if lapping else max(timed, int(outcome.finished.sum()) / len(places)), 1)
+            ctx.progress(timed if lapping else max(timed, outcome.seeds_done / len(places)), 1)
     judge.report(None, ctx)
     return outcome
 
@@ -117,11 +103,11 @@ class _Judge:
         threat: Threat,
         outcome: Outcome,
         places: Tensor,
-        keep: Callable[[Failures], None] | None,
+        keep: Keeper | None,
     ) -> None:
         self.model, self.threat, self.outcome, self.places, self.keep = model, threat, outcome, places, keep
         self._seen: set[str] = set()
-        self._started = self._reported = time.monotonic()
+        self._started = self._reported = time.monotonic() - outcome.seconds
 
     def rule(self, candidates: Candidates, ctx: Context) -> None:
         batch, outcome = candidates.seeds, self.outcome
@@ -149,13 +135,14 @@ class _Judge:
         if self.keep and len(failures.labels):
             self.outcome.stored += len(failures.labels)
             self.outcome.pairs |= set(zip(failures.labels.tolist(), failures.logits.argmax(1).tolist(), strict=True))
-            self.keep(failures)
+            self.keep.add(failures)
 
     def report(self, candidates: Candidates | None, ctx: Context) -> None:
         """Add a point to a fuzzer's curves, now and then and at the end."""
         outcome, now = self.outcome, time.monotonic()
+        outcome.seconds = now - self._started
         outcome.standing = (candidates and candidates.standing) or outcome.standing
         if outcome.standing and (candidates is None or now - self._reported > max(0.5, (now - self._started) / 30)):
             self._reported = now
             found = {"findings": outcome.stored, "seeds_broken": int(outcome.broken.sum())}
-            ctx.record("fuzzing", {"seconds": now - self._started, **found, **outcome.standing})
+            ctx.record("fuzzing", {"seconds": outcome.seconds, **found, **outcome.standing})

@@ -1,15 +1,19 @@
 """Every method, filed by kind and name. Modules are found by walking their packages, so there is no list to edit."""
 
 import pkgutil
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from functools import cache
 from importlib import import_module
 from typing import Any, TypeVar, dataclass_transform
 
+from faultlens.core.base import plugins
+from faultlens.core.base.errors import UserError, brief
 from faultlens.core.base.method import Method
 from faultlens.core.base.options import used_by
-from faultlens.core.base.schema import MethodSchema, describe, find
+from faultlens.core.base.schema import MethodSchema, describe, find, is_built_in
+from faultlens.core.reports import titles
 
 MethodT = TypeVar("MethodT", bound=Method)
 
@@ -20,23 +24,62 @@ _CLASSES: dict[tuple[str, str], type[Method]] = {}
 @dataclass_transform(kw_only_default=True, frozen_default=True)
 def register(cls: type[MethodT]) -> type[MethodT]:
     """Make `cls` a frozen dataclass of its options, and offer it in every front end."""
+    cls.__doc__ = cls.__doc__ or " "  # or `dataclass` would make one of its signature
     cls = dataclass(frozen=True, kw_only=True)(cls)
+    if not is_built_in(cls):
+        _admit(cls)
     _CLASSES[cls.kind, cls.name] = cls
+    schemas.cache_clear()
     return cls
 
 
+def _admit(cls: type[Method]) -> None:
+    """Refuse a method from outside that no front end could offer, or that would pass for another."""
+    _load_built_in()
+    what = cls.__qualname__
+    if not issubclass(cls, Method) or not hasattr(cls, "kind"):
+        raise UserError(f"{what} must be a subclass of faultlens.Criterion, faultlens.Attack or faultlens.Selector.")
+    if not re.fullmatch(r"[a-z][a-z0-9-]*", str(getattr(cls, "name", ""))):
+        raise UserError(f"{what} needs a `name` of small letters, digits and hyphens.")
+    rivals = [other for other in _CLASSES.values() if other.name == cls.name]
+    if any((other.__module__, other.__qualname__) != (cls.__module__, what) for other in rivals):
+        raise UserError(f"{what} cannot be named {cls.name!r}: another method has that name.")
+    if plain := [entry.name for entry in fields(cls) if "help" not in entry.metadata]:
+        raise UserError(f"Declare {what}.{plain[0]} with faultlens.option, or as a ClassVar.")
+    cls.title = vars(cls).get("title", cls.name)
+    describe([cls])
+
+
 @cache
-def classes() -> tuple[type[Method], ...]:
+def _load_built_in() -> None:
     for name in _PACKAGES:
         package = import_module(f"faultlens.core.{name}")
         for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
             import_module(module.name)
+
+
+@cache
+def plugin_problems() -> list[str]:
+    """Load the plug-ins, and say which could not be. A broken one must not take the rest of faultlens with it."""
+    problems = []
+    for entry in plugins.installed():
+        try:
+            entry.load()
+        except Exception as error:
+            problems.append(plugins.blame(error) or f"The plug-in {entry.name} could not be loaded. {brief(error)}")
+    return problems
+
+
+def classes() -> tuple[type[Method], ...]:
+    _load_built_in()
+    plugin_problems()
     return tuple(_CLASSES[key] for key in sorted(_CLASSES))
 
 
 @cache
 def schemas() -> list[MethodSchema]:
-    return describe(classes())
+    titles.learn(described := describe(classes()))
+    return described
 
 
 def build(kinds: list[str], name: str, options: Mapping[str, Any], prefix: str = "") -> Method:

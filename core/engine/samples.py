@@ -11,6 +11,11 @@ from torch import Tensor
 from faultlens.core.engine.threat import to_bytes, to_unit
 
 
+def is_small(shape: tuple[int, ...]) -> bool:
+    """Say whether images [C, H, W] are thumbnails, like CIFAR-10's, and not photographs."""
+    return shape[1] * shape[2] <= 64 * 64
+
+
 class Source(Protocol):
     @property
     def shape(self) -> tuple[int, ...]:

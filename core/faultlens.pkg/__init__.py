@@ -7,7 +7,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 __all__ = [
+    "Attack",
+    "Criterion",
     "Run",
+    "Selector",
     "UserError",
     "check",
     "coverage",
@@ -17,6 +20,8 @@ __all__ = [
     "harden",
     "methods",
     "open_run",
+    "option",
+    "register",
     "report",
     "runs",
     "select",
@@ -26,6 +31,10 @@ __all__ = [
 
 if TYPE_CHECKING:
     from faultlens.core.base.errors import UserError
+    from faultlens.core.base.method import option
+    from faultlens.core.coverage.criterion import Criterion
+    from faultlens.core.engine.kinds import Attack, Selector
+    from faultlens.core.engine.registry import register
     from faultlens.core.reports.publish import export
     from faultlens.core.store.run import Run
     from faultlens.core.studies.api import (
@@ -45,6 +54,11 @@ if TYPE_CHECKING:
 else:
     _HOMES = {
         "UserError": "faultlens.core.base.errors",
+        "option": "faultlens.core.base.method",
+        "register": "faultlens.core.engine.registry",
+        "Attack": "faultlens.core.engine.kinds",
+        "Selector": "faultlens.core.engine.kinds",
+        "Criterion": "faultlens.core.coverage.criterion",
         "Run": "faultlens.core.store.run",
         "export": "faultlens.core.reports.publish",
     }

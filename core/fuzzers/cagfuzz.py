@@ -1,32 +1,29 @@
 """CAGFuzz."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib.resources import files
 
 import torch
-import torch.nn.functional as F
 from safetensors.torch import load
 from torch import Tensor
 
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.method import option
 from faultlens.core.coverage.nc import NC
-from faultlens.core.engine.activations import Recorder
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.context import Context
 from faultlens.core.engine.registry import register
 from faultlens.core.engine.samples import Batch
 from faultlens.core.engine.threat import LEVELS, Threat
 from faultlens.core.fuzzers.fuzzer import Campaign, Fuzzer, Mutants
+from faultlens.core.fuzzers.meaning import Meaning, family_of
 from faultlens.core.models import zoo
 from faultlens.core.models.cyclegan import CycleGAN
 from faultlens.core.store.run import WEIGHTS_FILE
 from faultlens.core.store.workspace import is_run_id
 
-_USUAL_FEATURES = "timm:resnet18.a1_in1k"
-_PAPERS_THRESHOLD = 0.9
-_LEAST_SIDE, _DRAWS, _BINS = 64, 3, 50
+_DRAWS, _BINS = 3, 50
 
 
 @dataclass
@@ -41,8 +38,7 @@ class _Entry:
 
 class _Campaign(Campaign):
     gan: CycleGAN
-    features: Callable[[Tensor], Tensor]
-    features_name: str
+    meaning: Meaning
     threshold: float
     similarities: Tensor  # a histogram over [0, 1]
 
@@ -56,7 +52,7 @@ class CAGFuzz(Fuzzer):
     """
 
     name, title, paper = "cagfuzz", "CAGFuzz", "Zhang et al., CAGFuzz, algorithm 1"
-    usual_iterations, seeds_at_once = 2, 0.0625
+    usual_iterations, seeds_at_once = 2, 1 / 32
     generator: str | None = option(
         None, help="A run of `train --model cyclegan`, or fashion-mnist, mnist or cifar10. Auto suits the data."
     )
@@ -86,33 +82,16 @@ class CAGFuzz(Fuzzer):
     def start(self, model: Classifier, x: Tensor, threat: Threat, ctx: Context) -> Campaign:
         campaign = _Campaign(model, NC(mode="scale_first", threshold=0.1), x, threat, ctx)
         campaign.gan = self.mutator(x.shape[1], ctx).to(ctx.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        judge = self._judge(model, ctx)
-        campaign.features, campaign.features_name = self._extractor(judge, x, ctx), judge.info.name
+        campaign.meaning = Meaning(model, self.features, self.feature_layer, x, ctx)
         campaign.similarities = torch.zeros(_BINS, dtype=torch.long, device=ctx.device)
-        campaign.threshold = self._usual_threshold(campaign, ctx) if self.similarity is None else self.similarity
+        campaign.threshold = campaign.meaning.usual_threshold(ctx) if self.similarity is None else self.similarity
         return campaign
-
-    def _usual_threshold(self, campaign: _Campaign, ctx: Context) -> float:
-        """Return the paper's 0.9, or less: what only one in twenty pairs of images of different classes exceeds.
-
-        The 0.9 was chosen for VGG-19. Under other features it can reject every mutant.
-        """
-        if self.features == "vgg19" or ctx.supplies is None:
-            return _PAPERS_THRESHOLD
-        few = ctx.supplies.data.test.split(min(60, max(12, ctx.batch_size)), ctx.rng("calibration"))[0]
-        batch = few.load(torch.arange(len(few)), ctx.device)
-        features, kinds = (
-            campaign.features(batch.x),
-            batch.y if ctx.supplies.data.labelled else batch.places.to(ctx.device),
-        )
-        strangers = (features @ features.T)[kinds[:, None] != kinds]
-        return min(_PAPERS_THRESHOLD, float(strangers.quantile(0.95))) if len(strangers) else _PAPERS_THRESHOLD
 
     def fuzz(self, campaign: Campaign, seeds: Batch, ctx: Context) -> Iterator[list[Mutants]]:
         assert isinstance(campaign, _Campaign)
-        rng, meaning = ctx.rng("pool"), campaign.features(seeds.x)
+        rng, of_seeds = ctx.rng("pool"), campaign.meaning.features(seeds.x)
         counts = campaign.observe(seeds.x, ctx)[1].sum(1).tolist()
-        pools = [[_Entry(*entry, joined=0)] for entry in zip(seeds.x, meaning, counts, strict=True)]
+        pools = [[_Entry(*entry, joined=0)] for entry in zip(seeds.x, of_seeds, counts, strict=True)]
         time, keep = 0, min(self.keep, self.mutants)
         while active := [row for row, pool in enumerate(pools) if pool]:
             time += 1
@@ -123,9 +102,9 @@ class CAGFuzz(Fuzzer):
             x = campaign.confine(
                 (x.flatten(0, 1) * LEVELS).round() / LEVELS, seeds.x[rows.repeat_interleave(self.mutants)]
             )
-            features = campaign.features(x).view(len(rows), self.mutants, -1)
+            features = campaign.meaning.features(x).view(len(rows), self.mutants, -1)
             to_parent = (features * torch.stack([parent.features for parent in parents])[:, None]).sum(2)
-            to_seed = (features * meaning[rows, None]).sum(2)
+            to_seed = (features * of_seeds[rows, None]).sum(2)
             self._record(campaign, torch.minimum(to_parent, to_seed), ctx)
             alike, best = to_parent.masked_fill(to_seed <= campaign.threshold, -1).topk(keep)
             places = (best + self.mutants * torch.arange(len(rows), device=ctx.device)[:, None]).flatten()
@@ -145,14 +124,14 @@ class CAGFuzz(Fuzzer):
 
     def _record(self, campaign: _Campaign, similarities: Tensor, ctx: Context) -> None:
         campaign.similarities += (similarities.flatten() * _BINS).long().clamp(0, _BINS - 1).bincount(minlength=_BINS)
-        about = {"threshold": campaign.threshold, "features": campaign.features_name}
+        about = {"threshold": campaign.threshold, "features": campaign.meaning.name}
         counts = enumerate(campaign.similarities.tolist())
         ctx.record(
             "similarity", *({"similarity": (n + 0.5) / _BINS, "mutants": c, **about} for n, c in counts), anew=True
         )
 
     def mutator(self, channels: int, ctx: Context) -> CycleGAN:
-        family = _family(ctx)
+        family = family_of(ctx)
         name = self.generator or (
             family if family in zoo.generators() else "cifar10" if channels == 3 else "fashion-mnist"
         )
@@ -177,54 +156,6 @@ class CAGFuzz(Fuzzer):
             gan = CycleGAN(channels)
         gan.load_state_dict(weights, assign=True)
         return gan.requires_grad_(False)
-
-    def _judge(self, model: Classifier, ctx: Context) -> Classifier:
-        """Return the model that judges meaning. The one under test would filter out its own failures."""
-        if ctx.supplies is None:
-            raise UserError("CAGFuzz needs a second model, to judge meaning. Run it through `generate`.")
-        if self.features:
-            name = "torchvision:vgg19" if self.features == "vgg19" else self.features
-            return ctx.supplies.other_model(name, any_size=True)
-        home = "mnist" if _family(ctx) == "mnist" else "fashion-mnist"
-        stand_ins = ["resnet20@cifar10"] * (model.info.shape[0] == 3) + [f"lenet4@{home}", f"lenet5@{home}"]
-        cause = "is the model under test"
-        for name in (_USUAL_FEATURES, *stand_ins):
-            try:
-                judge = ctx.supplies.other_model(name, any_size=True)
-            except UserError:
-                cause = "needs timm and, once, a network"
-                continue
-            if judge.weights_hash() != model.weights_hash():
-                ctx.warn(f"CAGFuzz judged meaning with {name}: {_USUAL_FEATURES} {cause}.", name != _USUAL_FEATURES)
-                return judge
-        raise UserError("CAGFuzz found no model to judge meaning. Give one as --set features=NAME.")
-
-    def _extractor(self, judge: Classifier, example: Tensor, ctx: Context) -> Callable[[Tensor], Tensor]:
-        channels, *size = judge.info.shape
-        if judge.info.source == _USUAL_FEATURES:  # it pools over any size, and small images gain little from 224
-            size = [min(size[0], max(_LEAST_SIDE, side)) for side in example.shape[2:]]
-
-        def fitted(x: Tensor) -> Tensor:
-            x = x if x.shape[1] == channels else x.mean(1, keepdim=True).expand(-1, channels, -1, -1)
-            return x if list(x.shape[2:]) == size else F.interpolate(x, size, mode="bilinear")
-
-        recorder = Recorder(judge, fitted(example))
-
-        @torch.no_grad()
-        def features(x: Tensor) -> Tensor:
-            traces = (recorder(fitted(part)) for part in x.split(min(32, ctx.batch_size)))
-            parts = [trace.logits if self.feature_layer == "output" else trace.layers[trace.hidden] for trace in traces]
-            return F.normalize(torch.cat(parts))
-
-        return features
-
-
-def _family(ctx: Context) -> str | None:
-    """Return the named data set that the run's images are, or that a file of them is named after."""
-    if ctx.supplies is None:
-        return None
-    data = ctx.supplies.data
-    return data.family or next((name for name in zoo.generators() if data.name.lower().startswith(name)), None)
 
 
 def _draw(pool: list[_Entry], rng: torch.Generator) -> _Entry:

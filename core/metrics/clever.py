@@ -22,28 +22,36 @@ class Clever:
     points: int = 32  # in each batch
     rivals: int = 3
 
-    def score(self, model: Classifier, x: Tensor, norm: str, radius: float, ctx: Context) -> tuple[float, int]:
-        """Return the score of one image [C, H, W], and how many of its fits fell back on the largest maximum."""
-        logits = model.verdict(x[None])[0]
-        top = logits.topk(min(self.rivals + 1, len(logits)))
-        own, *rivals = top.indices.tolist()
-        rng, found = np.random.default_rng(ctx.derive("clever", norm)), []
-        total = self.batches * self.points
+    def scores(
+        self, model: Classifier, x: Tensor, norm: str, radius: float, ctx: Context
+    ) -> tuple[NDArray[np.float64], int]:
+        """Return the scores of images [N, C, H, W], and how many of their fits fell back on the largest maximum."""
+        logits = model.verdict(x)
+        top = logits.topk(min(self.rivals + 1, logits.shape[1]))
+        maxima = x.new_empty(len(x), top.indices.shape[1] - 1, self.batches)
+        for row, image in enumerate(ctx.images or [str(row) for row in range(len(x))]):
+            slopes = self._slopes(model, x[row], top.indices[row], norm, radius, ctx.child(image))
+            maxima[row] = slopes.view(-1, self.batches, self.points).amax(2)
+        seen = maxima.cpu().double().numpy()
+        ends = np.array([[upper_end(one) or np.nan for one in image] for image in seen])
+        steepest, leads = np.where(np.isnan(ends), seen.max(2), ends), (top.values[:, :1] - top.values[:, 1:]).cpu()
+        bounds = np.divide(leads.numpy(), steepest, out=np.full_like(steepest, radius), where=steepest > 0)
+        return bounds.min(1).clip(max=radius), int(np.isnan(ends).sum())
+
+    def _slopes(self, model: Classifier, x: Tensor, classes: Tensor, norm: str, radius: float, ctx: Context) -> Tensor:
+        """Return [rivals, points]: how steep the first class's lead over each other is, at random points near `x`."""
+        rng, total = np.random.default_rng(ctx.derive("clever", norm)), self.batches * self.points
+        found = x.new_empty(len(classes) - 1, total)
         for start in range(0, total, ctx.batch_size):
             ctx.check()
-            offsets = np.stack([_in_ball(rng, x.numel(), norm) for _ in range(min(ctx.batch_size, total - start))])
-            points = (
-                (x + radius * torch.from_numpy(offsets).to(x.device).view(-1, *x.shape)).clamp(0, 1).requires_grad_()
-            )
-            z = model(points)  # one forward pass serves every rival
-            slopes = [torch.autograd.grad((z[:, own] - z[:, j]).sum(), points, retain_graph=True)[0] for j in rivals]
-            found.append(torch.stack([slope.flatten(1).norm(DUAL[norm], dim=1) for slope in slopes]))
-        maxima = torch.cat(found, 1).view(len(rivals), self.batches, self.points).amax(2).cpu().double().numpy()
-        ends = [upper_end(row) for row in maxima]
-        steepest = [end or float(row.max()) for end, row in zip(ends, maxima, strict=True)]
-        leads = (top.values[0] - top.values[1:]).tolist()
-        scores = [lead / slope if slope > 0 else radius for lead, slope in zip(leads, steepest, strict=True)]
-        return min(radius, *scores), ends.count(None)
+            drawn = np.stack([_in_ball(rng, x.numel(), norm) for _ in range(min(ctx.batch_size, total - start))])
+            offsets = torch.from_numpy(drawn).to(x.device).view(-1, *x.shape)
+            points = (x + radius * offsets).clamp(0, 1).requires_grad_()
+            own, *rivals = model(points).index_select(1, classes).sum(0)  # one forward pass serves every rival
+            for place, rival in enumerate(rivals):
+                (slope,) = torch.autograd.grad(own - rival, points, retain_graph=True)
+                found[place, start : start + len(points)] = slope.flatten(1).norm(DUAL[norm], dim=1)
+        return found
 
 
 def upper_end(maxima: NDArray[np.float64]) -> float | None:

@@ -12,9 +12,8 @@ from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.outputs import logits_of
 
 _NEVER_STRETCH = frozenset(
-    "relu relu6 tanh hardtanh sigmoid clamp max_pool2d avg_pool2d adaptive_avg_pool2d adaptive_max_pool2d "
-    "mean amax pad "
-    "flatten view reshape permute transpose squeeze unsqueeze contiguous clone flip "
+    "relu relu6 tanh hardtanh sigmoid clamp max_pool2d avg_pool2d adaptive_avg_pool2d adaptive_max_pool2d mean amax "
+    "pad flatten view reshape permute transpose squeeze unsqueeze contiguous clone flip "
     "getitem float dropout dropout2d neg".split()
 )
 _UNKNOWN = math.nan

@@ -86,9 +86,8 @@ def _class_names(plan: Blueprint, data: Data, count: int, named_by_user: bool) -
     names = plan.classes or data.classes
     if named_by_user and len(names) != count:
         raise UserError(
-            f"The class list has {len(names):,} names, starting with {names[0]!r}, but the model has "
-            f"{count:,} outputs. "
-            "Give one name on each line, and nothing else."
+            f"The class list has {len(names):,} names, starting with {names[0]!r}, but the model has {count:,} "
+            "outputs. Give one name on each line, and nothing else."
         )
     if data.labels_needed > count:
         raise UserError(

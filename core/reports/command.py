@@ -6,6 +6,7 @@ import subprocess
 from collections.abc import Sequence
 from typing import Any
 
+from faultlens.core.base.errors import UserError
 from faultlens.core.base.numbers import eps_text
 from faultlens.core.base.options import changed
 from faultlens.core.base.request import COMMANDS, LIVE, OPTION_FLAGS, Request, is_model_path
@@ -26,7 +27,11 @@ def repeat_command(request: Request, methods: Sequence[MethodSchema], workspace:
             settings |= {"norm": request.norm, "eps": request.budget}
     if LIVE in settings.values():
         return None
-    for key, value in changed(methods, request.study, request.options).items():
+    try:
+        options = changed(methods, request.study, request.options)
+    except UserError:  # it names a plug-in that is no longer installed
+        options = {key: value for key, value in request.options.items() if value is not None}
+    for key, value in options.items():
         words += [f"--{key}", _text(value)] if key in OPTION_FLAGS else ["--set", f"{key}={_text(value)}"]
     for name, value in (settings | ({"workspace": workspace} if workspace else {})).items():
         flag, text = f"--{name.replace('_', '-')}", eps_text(float(value)) if name == "eps" else _text(value)

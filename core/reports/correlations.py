@@ -11,6 +11,7 @@ from faultlens.core.reports.charts import BLUE, RED, Chart, colours, finish, lab
 
 COEFFICIENTS = {"kendall": "Kendall's τ", "spearman": "Spearman", "pearson": "Pearson"}
 LEAST_ROWS = 5
+_SIZES = {"low": 0.4, "moderate": 0.7, "high": 0.9, "very high": np.inf}
 
 
 class View(NamedTuple):
@@ -42,10 +43,9 @@ def correlate(x: Any, y: Any, coefficient: str) -> tuple[float, float]:
 
     if len(x) < LEAST_ROWS or np.ptp(x) == 0 or np.ptp(y) == 0:
         return np.nan, np.nan
+    tests: dict[str, Any] = {"kendall": stats.kendalltau, "spearman": stats.spearmanr, "pearson": stats.pearsonr}
     with warnings.catch_warnings(action="ignore"):
-        found: Any = {"kendall": stats.kendalltau, "spearman": stats.spearmanr, "pearson": stats.pearsonr}[coefficient](
-            x, y
-        )  # type: ignore[operator]
+        found = tests[coefficient](x, y)
     return float(found.statistic), float(found.pvalue)
 
 
@@ -96,8 +96,7 @@ def heatmap(table: pd.DataFrame, view: View, coefficient: str, scope: str = "") 
     figure.update_yaxes(showgrid=False, range=[len(set(y)) - 0.5, -0.5])
     note = (
         f"{COEFFICIENTS[coefficient]}, n = {len(table)}. X: not significant (p > 0.05). ?: constant, or under "
-        f"{LEAST_ROWS} "
-        "rows. One cell in twenty passes by chance."
+        f"{LEAST_ROWS} rows. One cell in twenty passes by chance."
     )
     return Chart(view.title + (f": {scope}" if scope else ""), note, figure, found, wide=True)
 
@@ -117,10 +116,8 @@ def scatter(table: pd.DataFrame, view: View, row: str, column: str, coefficient:
             mode="markers",
             marker=marker,
         )
-    value, note = (
-        correlate(x, y, coefficient)[0],
-        f"Not defined: a variable is constant, or there are under {LEAST_ROWS} rows.",
-    )
+    value = correlate(x, y, coefficient)[0]
+    note = f"Not defined: a variable is constant, or there are under {LEAST_ROWS} rows."
     if np.isfinite(value):
         draws = np.random.default_rng(0).integers(len(x), size=(500, len(x)))
         low, high = np.nanpercentile([correlate(x[draw], y[draw], coefficient)[0] for draw in draws], [2.5, 97.5])
@@ -146,15 +143,7 @@ def worded(table: pd.DataFrame, view: View) -> str:
     if clear.empty:
         return f"{start}none of {len(found)} correlations is distinguishable from zero."
     best = max(clear.to_dict("records"), key=lambda cell: abs(cell["value"]))
-    size = (
-        "low"
-        if abs(best["value"]) < 0.4
-        else "moderate"
-        if abs(best["value"]) < 0.7
-        else "high"
-        if abs(best["value"]) < 0.9
-        else "very high"
-    )
+    size = next(word for word, below in _SIZES.items() if abs(best["value"]) < below)
     pair = f"{axis_title(best['column'], view)} and {axis_title(best['row'], view)}"
     return (
         f"{start}{len(clear)} of {len(found)} correlations are significant, where chance would give "

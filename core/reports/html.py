@@ -13,10 +13,10 @@ from faultlens.core.reports import blocks, cards, overview, wiring
 from faultlens.core.reports.charts import Chart
 from faultlens.core.reports.command import repeat_command
 from faultlens.core.reports.export import safe_csv
+from faultlens.core.reports.findings import findings
 from faultlens.core.reports.labels import run_label, subject_label
 from faultlens.core.reports.papers import CLAIMS
 from faultlens.core.reports.run_charts import charts_of
-from faultlens.core.reports.sentences import findings
 from faultlens.core.store.reviews import Reviews
 from faultlens.core.store.run import Run
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from faultlens.core.base.numbers import threat_text
 from faultlens.core.base.request import HUB_PREFIXES
-from faultlens.core.reports.sentences import method_title
+from faultlens.core.reports.titles import method_title
 from faultlens.core.store.run import Run
 from faultlens.core.store.workspace import is_run_id
 

@@ -7,8 +7,9 @@ import pandas as pd
 
 from faultlens.core.base.rates import rate
 from faultlens.core.reports import blocks, wiring
-from faultlens.core.reports.sentences import coverage_text, method_title, metric_texts, number_text, rate_text
+from faultlens.core.reports.sentences import coverage_text, metric_texts, number_text, rate_text
 from faultlens.core.reports.terms import TERMS
+from faultlens.core.reports.titles import added_summary, method_title
 from faultlens.core.store.run import Run
 
 
@@ -20,7 +21,9 @@ def tiles(run: Run) -> str:
         return blocks.before_and_after(summary)
     if run.study == "coverage":
         found = [
-            blocks.tile(method_title(name), coverage_text(value), "", TERMS[name].help if name in TERMS else "")
+            blocks.tile(
+                method_title(name), coverage_text(value), "", TERMS[name].help if name in TERMS else added_summary(name)
+            )
             for name, value in summary["coverage"].items()
         ]
         return blocks.grid(found, "tiles fl-four")
@@ -43,9 +46,8 @@ def metrics(summary: Mapping[str, Any]) -> str:
     if "clever_images" in found:
         fits = found["clever_fallbacks"]
         notes.append(
-            f"CLEVER is the mean over {found['clever_images']} images. {fits['count']} of its {fits['total']} "
-            "fits fell "
-            "back on the largest slope seen."
+            f"CLEVER is the mean over {found['clever_images']} images. {fits['count']} of its {fits['total']} fits "
+            "fell back on the largest slope seen."
         )
     return blocks.table(rows, ("Metric", "Value", "What it says")) + "".join(
         blocks.text(note, "note") for note in notes

@@ -39,20 +39,17 @@ CLAIMS = {
         "and its robustness is what we call replayed accuracy."
     ),
     "fuzzers": (
-        "RobOT: FOL-Fuzz finds fewer cases than ADAPT in equal time, but they help more. CovTesting: PGD "
-        "fools a model far "
-        "more often than DeepHunter, with far smaller changes. CAGFuzz: it finds more errors than FGSM, "
+        "RobOT: FOL-Fuzz finds fewer cases than ADAPT in equal time, but they help more. CovTesting: PGD fools a "
+        "model far more often than DeepHunter, with far smaller changes. CAGFuzz: it finds more errors than FGSM, "
         "DeepHunter or DeepXplore."
     ),
     "cross-robustness": (
-        "RobOT: cases picked by FOL also protect against fuzzers' findings. CovTesting: retraining on "
-        "DeepHunter's cases "
-        "gives no protection against PGD."
+        "RobOT: cases picked by FOL also protect against fuzzers' findings. CovTesting: retraining on DeepHunter's "
+        "cases gives no protection against PGD."
     ),
     "correlation": (
-        "DRTest and CovTesting: coverage says little about robustness, and a gain in one little about a gain "
-        "in the other. "
-        "The criteria mostly agree with each other."
+        "DRTest and CovTesting: coverage says little about robustness, and a gain in one little about a gain in the "
+        "other. The criteria mostly agree with each other."
     ),
     "growth": "CovTesting: the ratios level off early, and TKNP grows almost linearly, for PGD cases and "
     "clean images alike.",

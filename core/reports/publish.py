@@ -1,14 +1,11 @@
 """The library's `export`, which needs no engine."""
 
-import os
 from pathlib import Path
 from typing import Any
 
 from faultlens.core.reports import export as files
 from faultlens.core.store.run import Run
-from faultlens.core.store.workspace import Workspace
-
-PathLike = str | os.PathLike[str]
+from faultlens.core.store.workspace import PathLike, Workspace
 
 
 def export(run: Run | str, to: PathLike, *, images: bool = True, workspace: PathLike | None = None) -> dict[str, Any]:

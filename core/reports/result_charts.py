@@ -19,7 +19,7 @@ from faultlens.core.reports.charts import (
     name_of,
     with_share,
 )
-from faultlens.core.reports.sentences import method_title
+from faultlens.core.reports.titles import method_title
 from faultlens.core.reports.training_charts import WHISKERS
 
 _WEAKEST = 10

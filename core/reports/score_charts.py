@@ -8,7 +8,7 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from faultlens.core.reports.charts import BLUE, GREY, ORANGE, Chart, densities, finish, panels
-from faultlens.core.reports.sentences import method_title
+from faultlens.core.reports.titles import method_title
 
 _PICKED = "picked_by_"
 _MOST_POINTS, _MOST_CELLS = 20_000, 1600

@@ -177,9 +177,8 @@ def selection_lesson(results: pd.DataFrame) -> str:
     last = table[table["x"] == table["x"].max()]
     replayed, fresh = (last.loc[last["measure"] == name, "value"] for name in ("replayed", "fresh"))
     return (
-        f"Retraining on {results['cases'].max():,.0f} picked cases fixed {replayed.min():.1%} to "
-        f"{replayed.max():.1%} of the "
-        f"known failures. Under a fresh attack, at most {fresh.max():.1%} of images stayed right."
+        f"Retraining on {results['cases'].max():,.0f} picked cases fixed {replayed.min():.1%} to {replayed.max():.1%} "
+        f"of the known failures. Under a fresh attack, at most {fresh.max():.1%} of images stayed right."
     )
 
 

@@ -12,26 +12,28 @@ _LEAST_VARIANCE = 1e-5
 _BLOCK = 1 << 22  # distances held at once
 
 
+def _precise(traces: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the traces in 64 bits, which Apple's GPU lacks."""
+    device = "cpu" if traces.device.type == "mps" else traces.device
+    return traces.to(device).double(), classes.to(device)
+
+
 class LikelihoodSurprise:
     """LSA: minus the log of a Gaussian kernel density estimate, with Scott's bandwidth."""
 
     def __init__(self, traces: Tensor, classes: Tensor) -> None:
-        self._device = traces.device
-        # On the CPU, because it needs 64 bits, which not every device has.
-        traces, classes = traces.cpu().double(), classes.cpu()
+        traces, classes = _precise(traces, classes)
         groups = {c: traces[classes == c] for c in classes.unique().tolist() if int((classes == c).sum()) > 1}
         varying = {c: rows.var(0) >= _LEAST_VARIANCE for c, rows in groups.items()}
-        shared = (
-            torch.stack(list(varying.values())).all(0) if groups else torch.zeros(traces.shape[1], dtype=torch.bool)
-        )
+        shared = torch.stack(list(varying.values())).all(0) if groups else torch.zeros(0, dtype=torch.bool)
         self._kept = {c: shared if shared.any() else own for c, own in varying.items()}
         self._groups = {c: rows[:, self._kept[c]] for c, rows in groups.items() if self._kept[c].any()}
         self._fits: dict[int, tuple[Tensor, Tensor, float, Tensor, float]] = {}
         self.dropped = traces.shape[1] - min((int(kept.sum()) for kept in self._kept.values()), default=0)
 
     def __call__(self, traces: Tensor, classes: Tensor) -> Tensor:
-        traces, classes = traces.cpu().double(), classes.cpu()
-        scores = torch.full((len(traces),), torch.nan, dtype=torch.float64)
+        device, (traces, classes) = traces.device, _precise(traces, classes)
+        scores = traces.new_full((len(traces),), torch.nan)
         for c in set(classes.unique().tolist()) & self._groups.keys():
             axes, scales, ridge, whitened, log_norm = self._fits.get(c) or self._fit(c)
             offsets = traces[classes == c][:, self._kept[c]] - self._groups[c].mean(0)
@@ -40,7 +42,7 @@ class LikelihoodSurprise:
             parts = (along / scales).split(max(1, _BLOCK // len(whitened)))
             near = torch.cat([(-torch.cdist(part, whitened).square() / 2).logsumexp(1) for part in parts])
             scores[classes == c] = log_norm - near + beside / 2
-        return scores.float().to(self._device)
+        return scores.float().to(device)
 
     def _fit(self, c: int) -> tuple[Tensor, Tensor, float, Tensor, float]:
         """Fit in the span of the class's traces, so that a wide layer needs no D x D matrix."""

@@ -1,7 +1,6 @@
 """Test cases on disk, in shards: 8-bit images with their seeds, and a table with a row for each."""
 
 import copy
-from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,14 +9,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from safetensors import safe_open
-from safetensors.numpy import save
 
-from faultlens.core.base.formats import FORMAT, require_readable
+from faultlens.core.base.formats import require_readable
 from faultlens.core.store import files
 
 Pixels = NDArray[np.uint8]  # [N, C, H, W]
 
-_SHARD_BYTES = 16 << 20
 _OPEN_SHARDS = 64
 
 
@@ -101,42 +98,3 @@ class CaseSet:
                 self._handles.clear()
             self._handles[shard] = safe_open(path, framework="np")
         return self._handles[shard]
-
-
-class CaseWriter:
-    """Streams cases out. Shards start small and double, so that the first cases can be seen at once."""
-
-    def __init__(self, folder: Path, about: Mapping[str, Any]) -> None:
-        files.write_json(folder / "about.json", {**about, "format": FORMAT})
-        self.folder = folder
-        self._pending: list[tuple[Pixels, Pixels, pd.DataFrame]] = []
-        self._shards = 0
-        self._written_bytes = 0
-
-    def __enter__(self) -> "CaseWriter":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._flush()  # also on a cancel or an error: what was found is kept
-
-    def add(self, images: Pixels, seeds: Pixels, table: pd.DataFrame) -> None:
-        if len(table):
-            self._pending.append((images, seeds, table))
-        if sum(part[0].nbytes for part in self._pending) >= min(self._written_bytes, _SHARD_BYTES):
-            self._flush()
-
-    def _flush(self) -> None:
-        if not self._pending:
-            return
-        images, seeds, tables = zip(*self._pending, strict=True)
-        # safetensors writes memory as it lies, and channels-last images lie in another order.
-        pixels = {
-            "images": np.ascontiguousarray(np.concatenate(images)),
-            "seeds": np.ascontiguousarray(np.concatenate(seeds)),
-        }
-        stem = self.folder / f"{self._shards:06d}"
-        files.write_bytes(stem.with_suffix(".safetensors"), save(pixels))
-        files.write_table(stem.with_suffix(".parquet"), pd.concat(tables))  # last: it marks the shard complete
-        self._pending.clear()
-        self._shards += 1
-        self._written_bytes += pixels["images"].nbytes

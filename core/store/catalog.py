@@ -2,10 +2,12 @@
 
 import hashlib
 import sys
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import TypedDict, cast
 
+from faultlens.core.base import plugins
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.schema import MethodSchema
 from faultlens.core.store import files
@@ -17,6 +19,7 @@ class Catalog(TypedDict):
     models: dict[str, list[str]]  # the built-in models that have weights, by family of data
     architectures: list[str]
     devices: dict[str, str]  # name: title, the one that `auto` takes first
+    warnings: list[str]  # of plug-ins that could not be loaded
 
 
 def read_catalog(workspace: Workspace) -> Catalog | None:
@@ -38,6 +41,9 @@ def _path(workspace: Workspace) -> Path:
 @cache
 def _installation_hash() -> str:
     digest = hashlib.sha256(sys.prefix.encode())
-    for source in sorted(Path(__file__).parents[1].rglob("*.py")):
-        digest.update(source.read_bytes())
+    added = [source for entry in plugins.installed() for source in plugins.sources(entry)]
+    digest.update(repr(plugins.installed()).encode())
+    for source in (*sorted(Path(__file__).parents[1].rglob("*.py")), *added):
+        with suppress(OSError):
+            digest.update(source.read_bytes())
     return digest.hexdigest()[:16]

@@ -1,11 +1,13 @@
 """Files that are either whole or absent, and readers that name a damaged one."""
 
+import errno
 import json
 import os
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -56,6 +58,23 @@ def read_table(path: Path) -> "pd.DataFrame":
         return pd.read_parquet(path)
 
 
+def is_disk_full(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+def is_whole(path: Path) -> bool:
+    """Say whether a stored JSON, Parquet or safetensors file can be read."""
+    from safetensors import safe_open
+
+    readers: dict[str, Callable[[Path], object]] = {".json": read_json, ".parquet": read_table}
+    try:
+        with reading(path):
+            readers.get(path.suffix, partial(safe_open, framework="np"))(path)
+    except UserError:
+        return False
+    return True
+
+
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
     """Turn a parser's complaint about `path` into an error that names the file."""
@@ -64,7 +83,16 @@ def reading(path: Path) -> Iterator[None]:
     except UserError:
         raise
     except Exception as error:
-        raise UserError(f"Cannot read {path}: {brief(error)}") from error
+        raise UserError(f"Cannot read {path}: {brief(error).rstrip('.')}.{_remedy(path)}") from error
+
+
+def _remedy(path: Path) -> str:
+    run = next((folder for folder in path.parents if folder.parent.name == "runs"), None)
+    if run is None or path.name == "request.json":
+        return ""
+    if "reviews" in path.relative_to(run).parts:
+        return " Delete that file to go on without this one verdict."
+    return f" To make it again: faultlens runs resume {run.name}"
 
 
 def _replace(source: Path, target: Path) -> None:

@@ -120,6 +120,13 @@ class Run:
     def has_cases(self) -> bool:
         return any((self.folder / "cases").glob("*.parquet"))
 
+    def is_whole(self) -> bool:
+        """Say whether the run is done, and all that it wrote can still be read."""
+        if self.status != "done" or not (self.folder / "summary.json").exists():
+            return False
+        stored = (path for path in self.folder.rglob("*") if path.suffix in (".json", ".parquet", ".safetensors"))
+        return all(files.is_whole(path) for path in stored if "reviews" not in path.relative_to(self.folder).parts)
+
     def table_names(self) -> list[str]:
         return sorted(path.stem for path in (self.folder / "tables").glob("*.parquet"))
 
@@ -154,7 +161,13 @@ class Run:
         try:
             return State(**files.read_json(self.folder / "status.json"))
         except (UserError, TypeError) as error:
-            return State("crashed", error=str(error))
+            return State("crashed", created=self._requested(), error=str(error))
+
+    def _requested(self) -> float:
+        try:
+            return (self.folder / "request.json").stat().st_mtime
+        except OSError:
+            return 0.0
 
 
 def runs_in(folder: Path) -> list[Run]:

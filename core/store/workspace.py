@@ -13,6 +13,8 @@ from faultlens.core.store import locks
 from faultlens.core.store.run import ACTIVE, ID_TIME, Run, runs_in
 from faultlens.core.store.writer import create_run
 
+PathLike = str | os.PathLike[str]
+
 HOME_VARIABLE = "FAULTLENS_HOME"
 _RUN_ID = re.compile(r"\d{8}-\d{6}-[a-z0-9-]+(\.[a-z0-9-]+)*")
 
@@ -22,7 +24,7 @@ def is_run_id(name: str) -> bool:
 
 
 class Workspace:
-    def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
+    def __init__(self, path: PathLike | None = None) -> None:
         """Use `path`, else FAULTLENS_HOME, else the user's data folder. Nothing is created until it is needed."""
         self.root = Path(path or os.environ.get(HOME_VARIABLE) or _user_folder()).expanduser().resolve()
         if self.root.exists() and not self.root.is_dir():

@@ -56,12 +56,14 @@ class RunWriter:
         return self
 
     def __exit__(self, *_: object) -> None:
-        shutil.rmtree(self.run.folder / "scratch", ignore_errors=True)
         self._lock.release()
 
     def start(self, env: Mapping[str, Any]) -> None:
-        """Begin the work. What an interrupted attempt wrote is made anew, but for its parts."""
-        for name in ("cases", "tables", "pictures", "scratch"):
+        """Begin the work. An interrupted attempt's cases, parts and checkpoints are kept; the rest is made anew."""
+        for left in list(self.run.folder.rglob(".*.tmp")):
+            if "reviews" not in left.relative_to(self.run.folder).parts:  # a reviewer may be writing just now
+                left.unlink(missing_ok=True)
+        for name in ("tables", "pictures"):
             shutil.rmtree(self.run.folder / name, ignore_errors=True)
         files.write_json(self.run.folder / "env.json", env)
         self._update(status="running")
@@ -83,8 +85,11 @@ class RunWriter:
         files.write_bytes(self.run.folder / "pictures" / f"{name}.safetensors", save({"images": pixels.copy("C")}))
 
     def cases_folder(self, scratch: str | None = None) -> Path:
-        """Where the run's cases go, or those of a named working set that is deleted when the run ends."""
+        """Where the run's cases go, or those of a named working set that is deleted when the run is done."""
         return self.run.folder / "scratch" / scratch if scratch else self.run.folder / "cases"
+
+    def checkpoints_folder(self) -> Path:
+        return self.run.folder / "checkpoints"
 
     def model(self, weights: bytes, record: Mapping[str, Any]) -> str:
         """Store a trained model, and return the summary's entry for its weights."""
@@ -100,11 +105,10 @@ class RunWriter:
         self._update(estimate=words)
 
     def part(self, key: str, request: Request) -> Run:
-        """Return the sub-run under `key`: as it is if an earlier attempt finished it, otherwise queued."""
+        """Return the sub-run under `key`: as it is if an earlier attempt finished it, otherwise queued to go on."""
         part = Run(self.run.folder / "parts" / key)
-        if part.status == "done":
+        if part.is_whole():
             return part
-        shutil.rmtree(part.folder, ignore_errors=True)
         return create_run(part.folder, request)
 
     def piece(self, key: str, record: Mapping[str, Any], tensors: bytes) -> None:
@@ -128,6 +132,8 @@ class RunWriter:
     def finish(self, summary: Mapping[str, Any]) -> None:
         files.write_json(self.run.folder / "summary.json", summary)
         self._update(status="done", progress=1.0, stage="")
+        for working in ("scratch", "checkpoints", "cases/checkpoints"):
+            shutil.rmtree(self.run.folder / working, ignore_errors=True)
 
     def stop(self, status: str, error: str | None = None, details: str = "") -> None:
         """End as failed or cancelled. `details`, such as a traceback, go to the log."""

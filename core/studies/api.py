@@ -16,11 +16,10 @@ from faultlens.core.store import files
 from faultlens.core.store.archives import keep_upload
 from faultlens.core.store.requests import build_request
 from faultlens.core.store.run import Run
-from faultlens.core.store.workspace import Workspace
+from faultlens.core.store.workspace import PathLike, Workspace
 from faultlens.core.studies.execute import OnProgress, execute
 from faultlens.core.studies.inputs import Live
 
-PathLike = str | os.PathLike[str]
 ModelLike = nn.Module | Run | PathLike | None
 
 

@@ -32,10 +32,8 @@ class Augmentation(Experiment):
     features: str | None = option(None, help="CAGFuzz's judge of meaning. Auto: a ResNet-18.")
 
     def parts(self, lab: Lab, inputs: Inputs) -> list[Part]:
-        methods, seeds = (
-            one_try_each(self.features, self.size(None, 3, 20)),
-            min(len(lab.train), self.size(self.seeds, 600, 10_000)),
-        )
+        methods = one_try_each(self.features, self.size(None, 3, 20))
+        seeds = min(len(lab.train), self.size(self.seeds, 600, 10_000))
         found = [Part(one.name, partial(_cases, one, seeds), seeds * one.passes(lab.data.shape)) for one in methods]
         cost, names = 2 * self.size(self.epochs, 3, 5) * len(lab.train), tuple(one.name for one in methods)
         found += [Part(f"{name}-retrain", partial(self._all, name), cost, (name,)) for name in names]

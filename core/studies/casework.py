@@ -1,5 +1,6 @@
 """Making, scoring, storing and picking cases: the steps that several studies share."""
 
+import hashlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,9 +16,11 @@ from torch import Tensor
 from faultlens.core.coverage.meter import Meter
 from faultlens.core.coverage.surprise import DSC, LSC, Buckets
 from faultlens.core.engine import driver
+from faultlens.core.engine.checkpoints import Place
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.context import Context
 from faultlens.core.engine.kinds import Generator, Selector
+from faultlens.core.engine.outcome import Outcome
 from faultlens.core.engine.rounding import Failures
 from faultlens.core.engine.samples import Samples
 from faultlens.core.engine.threat import Threat, to_bytes
@@ -25,7 +28,8 @@ from faultlens.core.metrics.lp import distances
 from faultlens.core.metrics.ssim import ssim, window_size
 from faultlens.core.scores.deepgini import deepgini
 from faultlens.core.scores.fol import loss_scores
-from faultlens.core.store.cases import CaseSet, CaseWriter
+from faultlens.core.store.case_writer import CaseWriter
+from faultlens.core.store.cases import CaseSet
 
 
 def collect(
@@ -36,27 +40,27 @@ def collect(
     ctx: Context,
     folder: Path,
     **about: Any,
-) -> tuple[driver.Outcome, CaseSet]:
+) -> tuple[Outcome, CaseSet]:
     """Run `generator`, and store every failure in `folder` with its scores and distances."""
-    with storing(model, threat, ctx, folder, **about) as keep:
+    seeds = hashlib.sha256(repr(samples.ids).encode()).hexdigest()  # cases of other seeds are not this work's
+    with storing(model, threat, ctx, folder, seeds_sha256=seeds, **about) as keep:
         outcome = driver.generate(model, generator, samples, threat, ctx, keep)
     return outcome, CaseSet(folder)
 
 
 @contextmanager
-def storing(
-    model: Classifier, threat: Threat, ctx: Context, folder: Path, **about: Any
-) -> Iterator[Callable[[Failures], None]]:
+def storing(model: Classifier, threat: Threat, ctx: Context, folder: Path, **about: Any) -> Iterator[driver.Keeper]:
     """Yield what the driver hands its failures to."""
     info = model.info
     about = {"model": info.name, "classes": info.classes, "shape": info.shape, "threat": threat.record, **about}
-    with CaseWriter(folder, {**about, "ssim_window": window_size(*info.shape[1:])}) as writer:
+    about |= {"weights_sha256": model.weights_hash(), "ssim_window": window_size(*info.shape[1:])}
+    with CaseWriter(folder, about, go_on=True) as writer:
 
         def keep(failures: Failures) -> None:
             images, seeds = (to_bytes(x).cpu().numpy() for x in (failures.images, failures.seeds))
             writer.add(images, seeds, _describe(model, failures, threat, ctx))
 
-        yield keep
+        yield driver.Keeper(keep, Place(writer.checkpoints, writer.flush))
 
 
 def surprise_of(model: Classifier, cases: CaseSet, ctx: Context) -> pd.DataFrame:

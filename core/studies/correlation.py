@@ -16,6 +16,7 @@ from faultlens.core.base.rates import share
 from faultlens.core.coverage.criterion import Criterion
 from faultlens.core.coverage.meter import Meter
 from faultlens.core.engine import cost, driver
+from faultlens.core.engine.checkpoints import prefixed, under
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.context import Context
 from faultlens.core.engine.kinds import Generator
@@ -105,14 +106,14 @@ class Correlation(Experiment):
             pool, found = lab.attack(model, attack, self._seeds(lab.test, ctx), ctx)
             covered = _coverage(meter.cover(samples_of(pool), ctx)) if found["cases"] else {}
             attacks.append({**about, "attack": attack.name, **covered, **_metrics(found)})
-        tensors = {f"weights/{key}": value for key, value in model.weights().items()} if architecture else {}
+        tensors = prefixed("weights", model.weights()) if architecture else {}
         measured = {f"row/{key}": Tensor([math.nan if value is None else value]).double() for key, value in row.items()}
         return Result({"models": [about | row], "adversarial": attacks}, tensors | measured)
 
     def _retrained(
         self, name: str, architecture: str | None, attack: str, lab: Lab, ctx: Context, base: dict[str, Tensor]
     ) -> Result:
-        weights = {key.removeprefix("weights/"): value for key, value in base.items() if key.startswith("weights/")}
+        weights = under("weights", base)
         model = (
             with_weights(_untrained(architecture, lab).to(ctx.device), weights) if architecture else lab.models[name]
         )
@@ -125,10 +126,8 @@ class Correlation(Experiment):
             pools.append(samples_of(lab.attack(model, generator, self._seeds(lab.train, ctx), ctx, threat=threat)[0]))
             metrics.append(found)
         tuned = lab.retrain(model, sum(pools[1:], pools[0]), self.size(self.epochs, 1, 10), ctx)
-        row, defence = (
-            self._measured(tuned, self._meter(tuned, lab, ctx), lab, ctx),
-            defence_metrics(model, tuned, lab.test, ctx),
-        )
+        row = self._measured(tuned, self._meter(tuned, lab, ctx), lab, ctx)
+        defence = defence_metrics(model, tuned, lab.test, ctx)
         gains = {
             **_coverage({key: together[key] - alone[key] for key in alone}),
             **{

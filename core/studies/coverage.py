@@ -20,7 +20,7 @@ from faultlens.core.engine import driver, registry
 from faultlens.core.engine.context import Context
 from faultlens.core.engine.registry import register
 from faultlens.core.engine.samples import Samples
-from faultlens.core.reports.sentences import method_title
+from faultlens.core.reports.titles import method_title
 from faultlens.core.store.writer import RunWriter
 from faultlens.core.studies.casework import for_training
 from faultlens.core.studies.inputs import Inputs
@@ -101,7 +101,7 @@ class Coverage(Study):
 
     @property
     def _takes_all(self) -> bool:
-        return [one.name for one in self.criteria] == [one.name for one in EVERY_CRITERION]
+        return {one.name for one in self.criteria} >= {one.name for one in EVERY_CRITERION}
 
     def _sources(self, inputs: Inputs) -> dict[str, Samples]:
         sources = {"clean": inputs.samples}

@@ -7,7 +7,7 @@ from faultlens.core.engine import driver
 from faultlens.core.engine.context import Context
 from faultlens.core.engine.kinds import Selector
 from faultlens.core.engine.registry import register
-from faultlens.core.reports.sentences import method_title
+from faultlens.core.reports.titles import method_title
 from faultlens.core.selection.be_st import BothEnds
 from faultlens.core.selection.highest import DeepGini, HighestDSA, HighestLSA
 from faultlens.core.selection.km_st import Sections
@@ -16,7 +16,7 @@ from faultlens.core.studies.experiment import Experiment
 from faultlens.core.studies.fuzzers import mutated_once
 from faultlens.core.studies.inputs import Inputs
 from faultlens.core.studies.lab import Lab, Part, Pool, Result, picked, points, samples_of
-from faultlens.core.studies.selection import pool_part
+from faultlens.core.studies.pools import pool_part
 from faultlens.core.training.adversarial import Adversarial
 
 _TESTERS = ("deepxplore", "dlfuzz", "adapt")

@@ -1,7 +1,7 @@
 """The worst case per image: each attack runs on the images that all before it left unbroken."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
@@ -15,7 +15,6 @@ from faultlens.core.engine import driver
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.context import Context
 from faultlens.core.engine.kinds import Attack
-from faultlens.core.engine.rounding import Failures
 from faultlens.core.engine.samples import Samples
 from faultlens.core.engine.threat import Threat
 
@@ -42,7 +41,6 @@ class Standing:
     broken: Tensor
     untested: Tensor
     stages: list[dict[str, object]] = field(default_factory=list)
-    stored: int = 0
     lost_to_rounding: int = 0
 
     @classmethod
@@ -64,18 +62,17 @@ class Standing:
         samples: Samples,
         threat: Threat,
         ctx: Context,
-        keep: Callable[[Failures], None] | None = None,
+        keep: driver.Keeper | None = None,
     ) -> None:
         costs = [attack.passes(samples.shape) + 100 for attack in stages.values()]
         for number, (name, attack) in enumerate(stages.items()):
             places = self.alive.nonzero()[:, 0]
             span = sum(costs[:number]) / sum(costs), sum(costs[: number + 1]) / sum(costs)
             own = ctx.phase(*span, f"{ctx.stage}: {name} on {len(places):,} images").child(name)
-            named = (lambda failures, name=name: keep(replace(failures, method=name))) if keep else None
+            named = keep and keep.under(name)
             outcome = driver.generate(model, attack, samples.take(places), threat, own, named, known_right=True)
             self.broken[places[outcome.broken]] = True
             self.untested[places[~outcome.finished & ~outcome.broken]] = True
-            self.stored += outcome.stored
             self.lost_to_rounding += outcome.lost_to_rounding
             self.stages.append(
                 {"attack": name, "attacked": len(places), "broke": int(outcome.broken.sum()), **self.robust}

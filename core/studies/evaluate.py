@@ -1,7 +1,6 @@
 """`faultlens evaluate`."""
 
 from contextlib import suppress
-from typing import Any
 
 import pandas as pd
 import torch
@@ -88,7 +87,7 @@ class Evaluate(Study):
             "robust": standing.robust,
             "broken": rate(int(standing.broken.sum()), clean["count"]),
             "untested": untested,
-            "cases": standing.stored,
+            "cases": len(out.run.cases()),
             "lost_to_rounding": standing.lost_to_rounding,
             "threat": threat.record,
             "preset": self.preset,
@@ -104,7 +103,9 @@ class Evaluate(Study):
             summary["gate"] = {"measure": "robust", "target": self.fail_under, "passed": passed}
         return summary
 
-    def _attack(self, standing: ensemble.Standing, inputs: Inputs, gradients: bool, ctx: Context, keep: Any) -> bool:
+    def _attack(
+        self, standing: ensemble.Standing, inputs: Inputs, gradients: bool, ctx: Context, keep: driver.Keeper
+    ) -> bool:
         """Run the ensemble, and the gradient-free searches if gradients look masked. Say whether they do."""
         model, samples, threat = inputs.model, inputs.samples, inputs.threat
         stages = self.stages if threat.eps else {}

@@ -1,23 +1,22 @@
 """From a request to a finished run folder."""
 
-import errno
-import platform
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from importlib import metadata
 from typing import Any
 
 import pandas as pd
 import torch
 
+from faultlens.core.base import plugins
 from faultlens.core.base.errors import Cancelled, UserError, brief
 from faultlens.core.base.rates import rate
 from faultlens.core.base.request import Request
 from faultlens.core.engine import registry
 from faultlens.core.engine.context import Context, Journal
-from faultlens.core.engine.devices import available_devices, run_conditions
+from faultlens.core.engine.devices import run_conditions
 from faultlens.core.reports.sentences import SLOW_SECONDS, estimate_text
+from faultlens.core.store import files
 from faultlens.core.store.requests import build_request
 from faultlens.core.store.run import Run
 from faultlens.core.store.workspace import Workspace
@@ -25,7 +24,8 @@ from faultlens.core.store.writer import RunWriter, requeue
 from faultlens.core.studies.estimate import estimate
 from faultlens.core.studies.inputs import Inputs, Live
 from faultlens.core.studies.notes import reading_notes
-from faultlens.core.studies.study import Study
+from faultlens.core.studies.provenance import earlier_environment, environment, require_same_inputs
+from faultlens.core.studies.study import Study, Summary
 
 OnProgress = Callable[[float, str], None]  # the share done, and what is being done
 ESTIMATE = "Estimate:"  # begins the first stage that a slow run reports
@@ -40,12 +40,13 @@ def execute(request: Request, workspace: Workspace, live: Live, on_progress: OnP
 
 
 def resume(run: Run, workspace: Workspace, live: Live, on_progress: OnProgress | None = None) -> Run:
-    """Finish a run that stopped early. Finished parts are kept; the rest is redone, to the same result."""
-    if run.status == "done" and not run.summary.get("failed_parts"):
+    """Finish a run that stopped early or was damaged. Finished work is kept; the result is an unbroken run's."""
+    if run.is_whole() and not run.summary.get("failed_parts"):
         return run
     if run.parent:
         raise UserError(f"Run {run.id} is a part of {run.parent.id}. Resume that run instead.")
     study, inputs = _prepare(run.request, workspace, live)
+    require_same_inputs(run, environment(inputs))
     requeue(run)
     with RunWriter(run) as out, suppress(Cancelled), recording_the_end(out):
         _compute(study, inputs, out, on_progress, out.cancel_requested)
@@ -91,13 +92,12 @@ def recording_the_end(out: RunWriter) -> Iterator[None]:
         out.stop("failed", str(error))
         raise
     except Exception as error:
-        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-            full = UserError(
-                f"The disk is full. Free some space, and then: faultlens runs resume {(out.run.parent or out.run).id}"
-            )
-            out.stop("failed", str(full))
-            raise full from error
-        out.stop("failed", brief(error), traceback.format_exc())
+        resuming = f"faultlens runs resume {(out.run.parent or out.run).id}"
+        full = files.is_disk_full(error)
+        cause = f"The disk is full. Free some space, and then: {resuming}" if full else plugins.blame(error)
+        out.stop("failed", cause or brief(error), traceback.format_exc())
+        if cause:
+            raise UserError(cause) from error
         raise
 
 
@@ -113,8 +113,9 @@ def _prepare(request: Request, workspace: Workspace, live: Live) -> tuple[Study,
 def _compute(
     study: Study, inputs: Inputs, out: RunWriter, on_progress: OnProgress | None, is_cancelled: Callable[[], bool]
 ) -> None:
-    """Do the study. If the device runs out of memory, start again with half the batch."""
-    batch_size = inputs.batch_size()
+    """Do the study. If the device runs out of memory, try again with half the batch."""
+    # A fuzzer's draws depend on it, so a resumed run keeps the size that it began with.
+    batch_size = earlier_environment(out.run).get("batch_size") or inputs.batch_size()
     while True:
         try:
             return _attempt(study, inputs, batch_size, out, on_progress, is_cancelled)
@@ -142,29 +143,31 @@ def _attempt(
 
     journal = Journal(on_progress=report, on_table=out.table, is_cancelled=is_cancelled)
     ctx = Context(
-        device=inputs.device, seed=inputs.request.seed, batch_size=batch_size, journal=journal, supplies=inputs
+        device=inputs.device,
+        seed=inputs.request.seed,
+        batch_size=batch_size,
+        journal=journal,
+        supplies=inputs,
+        checkpoints=out.checkpoints_folder(),
     )
-    out.start(_environment(inputs) | {"batch_size": batch_size})
+    require_same_inputs(out.run, env := environment(inputs))
+    out.start(env | {"batch_size": batch_size})
     with run_conditions(inputs.device, inputs.request.seed):
         ctx.check()
-        for note in reading_notes(inputs):
+        for note in (*reading_notes(inputs), *registry.plugin_problems()):
             ctx.warn(note)
         if not out.run.parent and (expected := estimate(study, inputs, ctx)) and expected["seconds"] > SLOW_SECONDS:
             out.estimated(words := f"{ESTIMATE} {estimate_text(expected)}.")
             report(0, words)
         summary = study.run(inputs, ctx, out)
-    if inputs.unlabelled:
+    out.finish(_completed(summary, inputs, ctx, out))
+
+
+def _completed(summary: Summary, inputs: Inputs, ctx: Context, out: RunWriter) -> Summary:
+    """Add what every result has: its tables, among them the images used, and its warnings."""
+    if inputs.has_data and not inputs.data.labelled:
         summary |= {"clean": rate(0, 0), "labelled": False}
     if (used := inputs.images_used()) and "images" not in out.run.table_names():
         out.table("images", pd.DataFrame({"image": used.ids, "label": used.labels}))
     own_tables = {name: f"tables/{name}.parquet" for name in out.run.table_names()}
-    out.finish({**summary, "tables": own_tables | summary.get("tables", {}), "warnings": journal.warnings})
-
-
-def _environment(inputs: Inputs) -> dict[str, Any]:
-    versions = {"python": platform.python_version()}
-    for package in ("faultlens", "torch", "torchvision", "numpy", "pillow"):
-        with suppress(metadata.PackageNotFoundError):
-            versions[package] = metadata.version(package)
-    device = "CPU" if inputs.device.type == "cpu" else available_devices()[str(inputs.device)]
-    return {"versions": versions, "device": device, "threads": torch.get_num_threads(), **inputs.provenance()}
+    return {**summary, "tables": own_tables | summary.get("tables", {}), "warnings": ctx.journal.warnings}

@@ -16,10 +16,12 @@ import torch
 from safetensors.torch import load, save
 from torch import Tensor
 
+from faultlens.core.base import plugins
 from faultlens.core.base.errors import Cancelled, UserError, brief
 from faultlens.core.base.request import Request
 from faultlens.core.engine.context import Context, Journal
 from faultlens.core.engine.devices import run_conditions
+from faultlens.core.store import files
 from faultlens.core.store.workspace import Workspace
 from faultlens.core.store.writer import RunWriter
 from faultlens.core.studies.inputs import Inputs, Live
@@ -71,7 +73,7 @@ class Ledger:
 
     def fail(self, part: Part, error: BaseException) -> None:
         cause = getattr(error, "cause", error)
-        self.failed[part.key] = str(cause) if isinstance(cause, UserError) else brief(cause)
+        self.failed[part.key] = str(cause) if isinstance(cause, UserError) else plugins.blame(cause) or brief(cause)
         self._out.log(f"Part {part.key} failed.\n{''.join(traceback.format_exception(error))}")
 
     def publish(self) -> None:
@@ -102,6 +104,8 @@ def fan_out(parts: Sequence[Part], lab: Lab, inputs: Inputs, threads: int, ctx: 
         except (Cancelled, torch.OutOfMemoryError):
             raise
         except Exception as error:
+            if files.is_disk_full(error):
+                raise
             ledger.fail(part, error)
         else:
             ledger.store(part, result)
@@ -124,15 +128,13 @@ def _do(
         reached = max(reached, fraction)
         ctx.journal.on_progress(min(reached, ctx.span[1] - 0.3 * (ctx.span[1] - ctx.span[0])), stage)
 
-    journal, threads = (
-        Journal(on_progress=forwards_only, is_cancelled=ctx.journal.is_cancelled),
-        torch.get_num_threads(),
-    )
+    journal = Journal(on_progress=forwards_only, is_cancelled=ctx.journal.is_cancelled)
+    threads = torch.get_num_threads()
     torch.set_num_threads(conditions.threads)
     try:
         with run_conditions(ctx.device, ctx.derive(part.key)):
             ctx.check()
-            result = part.work(lab, replace(ctx, journal=journal, supplies=supplies), *needs)
+            result = part.work(lab, replace(ctx, journal=journal, supplies=supplies, checkpoints=None), *needs)
     finally:
         torch.set_num_threads(threads)
     return replace(result, warnings=journal.warnings)
@@ -153,11 +155,9 @@ def _on_ray(ray: Any, ledger: Ledger, lab: Lab, conditions: Conditions, ctx: Con
         ray.cloudpickle.register_pickle_by_value(sys.modules[name])  # a user's class file is on this machine only
     cpus = min(conditions.threads, max(node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"]))
     gpus = int(ray.cluster_resources().get("GPU", 0) > 0 and conditions.request.device != "cpu")
-    task, shipped, running = (
-        ray.remote(num_cpus=cpus, num_gpus=gpus, max_retries=_RETRIES)(_remote),
-        ray.put(lab),
-        dict[Any, Part](),
-    )
+    task = ray.remote(num_cpus=cpus, num_gpus=gpus, max_retries=_RETRIES)(_remote)
+    shipped = ray.put(lab)
+    running = dict[Any, Part]()
     try:
         while True:
             for part in (part for part in ledger.ready() if part not in running.values()):

@@ -11,7 +11,7 @@ from faultlens.core.selection.be_st import BothEnds
 from faultlens.core.studies.experiment import Experiment
 from faultlens.core.studies.inputs import Inputs
 from faultlens.core.studies.lab import Lab, Part, Pool, Result, picked, points
-from faultlens.core.studies.selection import pool_part
+from faultlens.core.studies.pools import pool_part
 
 
 @register

@@ -21,7 +21,7 @@ from faultlens.core.fuzzers.fol_fuzz import FOLFuzz
 from faultlens.core.studies.experiment import Experiment
 from faultlens.core.studies.inputs import Inputs
 from faultlens.core.studies.lab import Lab, Part, Pool, Result, mapped, points, samples_of, wakes_more_neurons
-from faultlens.core.studies.selection import replay_part
+from faultlens.core.studies.pools import replay_part
 
 ONE_SHOT = DeepHunter(wide=True, single_shot=True)
 _SHOWN = 8
@@ -95,10 +95,8 @@ class Fuzzers(Experiment):
 
 
 def _side_by_side(count: int, lab: Lab, ctx: Context) -> Result:
-    seeds, tables = (
-        lab.test.split(count, ctx.rng("seeds"))[0],
-        dict[str, list[dict[str, object]]](results=[], attacks=[]),
-    )
+    seeds = lab.test.split(count, ctx.rng("seeds"))[0]
+    tables = dict[str, list[dict[str, object]]](results=[], attacks=[])
     for generator in (ONE_SHOT, PGD()):
         found = lab.attack(lab.model, generator, seeds, ctx)[1]
         wrong = rate(round(found["mr"] * len(seeds)), len(seeds))

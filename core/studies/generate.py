@@ -6,8 +6,8 @@ from faultlens.core.base.method import option
 from faultlens.core.base.presets import PRESETS
 from faultlens.core.base.rates import rate
 from faultlens.core.engine.context import Context
-from faultlens.core.engine.driver import Outcome
 from faultlens.core.engine.kinds import Generator
+from faultlens.core.engine.outcome import Outcome
 from faultlens.core.engine.registry import register
 from faultlens.core.engine.threat import Threat
 from faultlens.core.store.writer import RunWriter
@@ -36,13 +36,13 @@ class Generate(Study):
         model, samples, request, threat = inputs.model, inputs.samples, inputs.request, inputs.threat_for(self.method)
         work = ctx.phase(0, 1, f"Running {self.method.title}").within(request.seconds)
         about = {"data": inputs.data.name, "split": request.split}
-        outcome, _, metrics = measure_attack(model, self.method, samples, threat, work, out.cases_folder(), **about)
+        outcome, cases, metrics = measure_attack(model, self.method, samples, threat, work, out.cases_folder(), **about)
         probe(model, samples, outcome.clean, ctx)
         self._warn(outcome, threat, ctx)
         summary = {
             "clean": outcome.clean,
             "broken": outcome.success,
-            "cases": outcome.stored,
+            "cases": len(cases),
             "confusion_pairs": len(outcome.pairs),
             "lost_to_rounding": outcome.lost_to_rounding,
             "untested": outcome.untested,

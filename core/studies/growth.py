@@ -32,10 +32,8 @@ class Growth(Experiment):
         pool = lab.attack(lab.model, PGD(), lab.test, ctx)[0]
         if not (count := len(pool["labels"])):
             raise UserError("PGD found no failure. Try a larger --eps.")
-        meter, order = (
-            Meter(lab.model, self.criteria, lab.test.first(ctx.device), ctx),
-            torch.randperm(count, generator=ctx.rng()),
-        )
+        meter = Meter(lab.model, self.criteria, lab.test.first(ctx.device), ctx)
+        order = torch.randperm(count, generator=ctx.rng())
         tables: dict[str, list[Row]] = {"growth": [], "results": []}
         for source, key in (("clean", "seeds"), ("PGD", "images")):
             trackers, gains = meter.trackers(), {name: list[torch.Tensor]() for name in meter.criteria}

@@ -5,7 +5,7 @@ import json
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -20,10 +20,11 @@ from faultlens.core.base.request import Request
 from faultlens.core.data.class_names import read_class_list
 from faultlens.core.data.load import load_data
 from faultlens.core.data.suite import read_suite
+from faultlens.core.engine import cost
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.context import Context
 from faultlens.core.engine.data import Data, Wanted
-from faultlens.core.engine.devices import default_batch_size, pick_device
+from faultlens.core.engine.devices import default_batch_size, free_memory, pick_device
 from faultlens.core.engine.driver import predict
 from faultlens.core.engine.kinds import Generator, TrainingData
 from faultlens.core.engine.preprocessing import Preprocessing
@@ -190,31 +191,25 @@ class Inputs:
         )
 
     def batch_size(self) -> int:
-        return self.request.batch_size or (
-            default_batch_size(self.data.shape, self.device) if "data" in vars(self) else 32
-        )
-
-    @property
-    def unlabelled(self) -> bool:
-        return "data" in vars(self) and not self.data.labelled
-
-    def images_used(self) -> Samples | None:
-        """Return the images that the study has reported on."""
-        return vars(self).get("test") or vars(self).get("samples")
+        if self.request.batch_size or not self.has_data:
+            return self.request.batch_size or 32
+        usual = default_batch_size(self.data.shape, self.device)
+        if not self.has_model or (free := free_memory(self.device)) is None:
+            return usual
+        return cost.batch_that_fits(self.model, self.data.test.first(self.device), free, usual)
 
     @property
     def has_model(self) -> bool:
         """Whether the study has loaded one."""
         return "model" in vars(self)
 
-    def provenance(self) -> dict[str, Any]:
-        """Identify the model and the data, as far as the study has loaded them."""
-        found: dict[str, Any] = {}
-        if self.has_model:
-            found["model"] = {**asdict(self.model.info), "weights_sha256": self.model.weights_hash()}
-        if "data" in vars(self):
-            found["data"] = {"name": self.data.name, "fingerprint": self.data.fingerprint}
-        return found
+    @property
+    def has_data(self) -> bool:
+        return "data" in vars(self)
+
+    def images_used(self) -> Samples | None:
+        """Return the images that the study has reported on."""
+        return vars(self).get("test") or vars(self).get("samples")
 
     @cached_property
     def _splits(self) -> tuple[Samples, Samples]:

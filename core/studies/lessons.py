@@ -4,31 +4,19 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import Tensor
 
+from faultlens.core.attacks.noise import Noise
 from faultlens.core.attacks.pgd import PGD
 from faultlens.core.base.rates import Rate
 from faultlens.core.coverage.meter import Meter
 from faultlens.core.coverage.nc import NC
 from faultlens.core.coverage.top import TKNC
 from faultlens.core.engine import cost, driver
-from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.context import Context
-from faultlens.core.engine.kinds import Attack
 from faultlens.core.engine.samples import InMemory, Samples
-from faultlens.core.engine.threat import Threat
 from faultlens.core.studies.inputs import Inputs
 
 _ATTACK = PGD(steps=20, early_stop=True)
-
-
-class Noise(Attack):
-    """A change of the whole budget in a random direction: the control for every attack."""
-
-    name, title = "noise", "Noise"
-
-    def perturb(self, model: Classifier, x: Tensor, y: Tensor, threat: Threat, ctx: Context) -> Tensor:
-        return threat.step(x, ctx.noise(torch.randn, x.shape, "noise"), threat.eps, around=x)
 
 
 def attack_against_noise(inputs: Inputs, ctx: Context) -> dict[str, Rate]:

@@ -1,7 +1,6 @@
 """The metrics of an attack and of a model, as rows for a run's tables."""
 
 import math
-import time
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +8,10 @@ import pandas as pd
 import torch
 
 from faultlens.core.base.rates import rate
-from faultlens.core.engine import driver
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.context import Context
 from faultlens.core.engine.kinds import Generator
+from faultlens.core.engine.outcome import Outcome
 from faultlens.core.engine.samples import Samples
 from faultlens.core.engine.threat import Threat
 from faultlens.core.engine.tuning import tuned_copy
@@ -21,18 +20,17 @@ from faultlens.core.metrics.clever import DUAL, Clever
 from faultlens.core.store.cases import CaseSet
 from faultlens.core.studies.casework import as_samples, collect
 
-_MOST_CASES = 1000
+_MOST_CASES, _CLEVER_AT_ONCE = 1000, 16
 
 
 def measure_attack(
     model: Classifier, generator: Generator, samples: Samples, threat: Threat, ctx: Context, folder: Path, **about: Any
-) -> tuple[driver.Outcome, CaseSet, dict[str, Any]]:
+) -> tuple[Outcome, CaseSet, dict[str, Any]]:
     """Run `generator`, store its failures, and return its metrics too: means over the failures, or a sample of them."""
-    start = time.perf_counter()
     outcome, cases = collect(model, generator, samples, threat, ctx, folder, **about)
-    seconds, attacked = time.perf_counter() - start, len(samples) - int(outcome.unfit.sum())
+    attacked = len(samples) - int(outcome.unfit.sum())
     wrong = int((~outcome.right & ~outcome.unfit).sum()) + outcome.success["count"]
-    metrics: dict[str, Any] = {"mr": rate(wrong, attacked), "cc": seconds / max(1, attacked - outcome.untested)}
+    metrics: dict[str, Any] = {"mr": rate(wrong, attacked), "cc": outcome.seconds / max(1, attacked - outcome.untested)}
     return outcome, cases, metrics | _case_means(model, cases, ctx.within(None))
 
 
@@ -50,7 +48,7 @@ def _case_means(model: Classifier, cases: CaseSet, ctx: Context) -> dict[str, An
     return {"averaged_over": len(rows), **{str(k): float(v) if math.isfinite(v) else None for k, v in means.items()}}
 
 
-def as_row(outcome: driver.Outcome, metrics: dict[str, Any]) -> dict[str, Any]:
+def as_row(outcome: Outcome, metrics: dict[str, Any]) -> dict[str, Any]:
     """Flatten an attack's result: its success rate, and one number for each metric."""
     mr = metrics["mr"]
     return {**outcome.success, **metrics, "mr": mr["count"] / mr["total"] if mr["total"] else None}
@@ -61,12 +59,12 @@ def mean_clever(model: Classifier, right: Samples, eps: float, clever: Clever, c
     radii, tuned = {"l1": 30.0, "l2": 3.0, "linf": max(0.1, eps)}, tuned_copy(model, right.first(ctx.device))
     scores: dict[str, list[float]] = {norm: [] for norm in DUAL}
     fallbacks = 0
-    for number, batch in enumerate(right.batches(1, ctx.device), start=1):
-        for norm in DUAL:
-            score, fell_back = clever.score(tuned, batch.x[0], norm, radii[norm], ctx.child(batch.ids[0]))
-            scores[norm].append(score)
+    for number, batch in enumerate(right.batches(_CLEVER_AT_ONCE, ctx.device)):
+        for place, norm in enumerate(DUAL, start=1):
+            found, fell_back = clever.scores(tuned, batch.x, norm, radii[norm], ctx.for_images(batch.ids))
+            scores[norm] += found.tolist()
             fallbacks += fell_back
-        ctx.progress(number, len(right))
+            ctx.progress(number * _CLEVER_AT_ONCE + len(found) * place / len(DUAL), len(right))
     fits = len(right) * len(DUAL) * min(clever.rivals, len(model.info.classes) - 1)
     means = {f"clever_{norm}": sum(found) / len(found) for norm, found in scores.items()}
     return {**means, "clever_images": len(right), "clever_fallbacks": rate(fallbacks, fits)}

@@ -27,8 +27,7 @@ def reading_notes(inputs: Inputs) -> list[str]:
         )
     if 0 < len(data.written_labels) < len(info.classes) and not inputs.plan.classes and not data.classes[0].isdigit():
         notes.append(
-            f"The data names {len(data.classes)} classes and the model has {len(info.classes)}, so the "
-            "alphabetical "
+            f"The data names {len(data.classes)} classes and the model has {len(info.classes)}, so the alphabetical "
             "order may not be the model's. Give all names as --classes."
         )
     if info.output != "logits":

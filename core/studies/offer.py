@@ -12,4 +12,5 @@ def catalog() -> Catalog:
         models=zoo.names_by_family(),
         architectures=list(zoo.ARCHITECTURES),
         devices=available_devices(),
+        warnings=registry.plugin_problems(),
     )

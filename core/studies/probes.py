@@ -11,7 +11,7 @@ from faultlens.core.engine import driver, sanity
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.context import Context
 from faultlens.core.engine.preprocessing import Preprocessing
-from faultlens.core.engine.samples import InMemory, Samples
+from faultlens.core.engine.samples import InMemory, Samples, is_small
 
 _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _USUAL: dict[int, list[tuple[tuple[float, ...], tuple[float, ...]]]] = {
@@ -25,8 +25,7 @@ _MOST_VALUES_COMPARED = 1 << 28
 def probe(model: Classifier, samples: Samples, clean: Rate, ctx: Context, *, thorough: bool = False) -> bool:
     """Warn of what would make the figures mislead, and say whether gradient attacks apply."""
     ctx = ctx.quiet().within(None)
-    cheap = math.prod(samples.shape[1:]) <= 64 * 64
-    if (share(clean) or 0.0) < (0.99 if thorough else 0.9 if cheap else 0.7):
+    if (share(clean) or 0.0) < (0.99 if thorough else 0.9 if is_small(samples.shape) else 0.7):
         explained = _try_normalisations(model, samples, ctx, thorough) or _try_label_orders(
             model, samples, ctx, thorough
         )
@@ -47,9 +46,8 @@ def warn_of_overlap(train: Samples, test: Samples, ctx: Context) -> None:
     shared = [name for name, digest in zip(test.ids, test.digests(), strict=True) if digest in seen]
     if shared:
         ctx.warn(
-            f"{'At least ' if most < len(train) else ''}{len(shared):,} of the {len(test):,} test images are "
-            "also in the "
-            f"training set, such as {shared[0]}. They flatter accuracy and any gain from training: remove them."
+            f"{'At least ' if most < len(train) else ''}{len(shared):,} of the {len(test):,} test images are also in "
+            f"the training set, such as {shared[0]}. They flatter accuracy and any gain from training: remove them."
         )
 
 

@@ -9,7 +9,7 @@ from faultlens.core.engine.context import Context
 from faultlens.core.engine.kinds import Selector
 from faultlens.core.engine.registry import register
 from faultlens.core.selection.be_st import BothEnds
-from faultlens.core.store.cases import CaseWriter
+from faultlens.core.store.case_writer import CaseWriter
 from faultlens.core.store.reviews import Reviews
 from faultlens.core.store.writer import RunWriter
 from faultlens.core.studies.casework import count_for, pick, scored_for

@@ -6,11 +6,9 @@ from itertools import product
 
 import numpy as np
 
-from faultlens.core.attacks.fgsm_pgd import FGSMAndPGD
 from faultlens.core.base.method import option
-from faultlens.core.engine import registry
 from faultlens.core.engine.context import Context
-from faultlens.core.engine.kinds import Generator, Selector
+from faultlens.core.engine.kinds import Selector
 from faultlens.core.engine.registry import register
 from faultlens.core.selection.be_st import BothEnds
 from faultlens.core.selection.highest import DeepGini
@@ -20,32 +18,10 @@ from faultlens.core.studies.casework import count_for, pick, scored_for
 from faultlens.core.studies.experiment import Experiment
 from faultlens.core.studies.inputs import Inputs
 from faultlens.core.studies.lab import Lab, Part, Pool, Result, as_pool, picked, points, scores_of
+from faultlens.core.studies.pools import pool_part, replay_part
 
 _POOLS = ("fgsm+pgd", "deepxplore", "dlfuzz", "adapt", "fol-fuzz", "deephunter")
 _MOST_MAPPED = 5000
-
-
-def replay_part(lab: Lab) -> Part:
-    """Return the part that makes the stored failures on which `replayed` is measured."""
-    return Part("replay", _replay, 16 * len(lab.test))
-
-
-def _replay(lab: Lab, ctx: Context) -> Result:
-    return Result(tensors=lab.attack(lab.model, FGSMAndPGD(), lab.test, ctx.child("replay"))[0])
-
-
-def pool_part(name: str, seeds: int, lab: Lab, selectors: tuple[Selector, ...] = (), split: str = "train") -> Part:
-    generator = registry.build(["attack", "fuzzer"], name, {})
-    assert isinstance(generator, Generator)
-    work = partial(_pool, generator, seeds, selectors, split)
-    return Part(f"{name}-{split}", work, min(seeds, len(getattr(lab, split))) * generator.passes(lab.data.shape))
-
-
-def _pool(
-    generator: Generator, seeds: int, selectors: tuple[Selector, ...], split: str, lab: Lab, ctx: Context
-) -> Result:
-    images = getattr(lab, split).split(seeds, ctx.rng("seeds"))[0]
-    return Result(tensors=lab.attack(lab.model, generator, images, ctx, selectors)[0])
 
 
 @register

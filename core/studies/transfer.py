@@ -5,6 +5,7 @@ from functools import partial
 import torch
 
 from faultlens.core.attacks.fgsm import FGSM
+from faultlens.core.attacks.noise import Noise
 from faultlens.core.base.method import option
 from faultlens.core.engine import driver
 from faultlens.core.engine.classifier import Classifier, clone
@@ -15,7 +16,6 @@ from faultlens.core.fuzzers.cagfuzz import CAGFuzz
 from faultlens.core.studies.experiment import Experiment, with_siblings
 from faultlens.core.studies.inputs import Inputs
 from faultlens.core.studies.lab import Lab, Part, Pool, Result, mapped, points, rows_of, samples_of, wakes_more_neurons
-from faultlens.core.studies.lessons import Noise
 from faultlens.core.training.loop import Recipe, fit
 
 _NOTHING, _CYCLEGAN, _NOISE = "Nothing added", "cagfuzz", "Noise"

@@ -1,6 +1,6 @@
 """Adversarial training."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
@@ -9,6 +9,7 @@ from faultlens.core.attacks.pgd import PGD
 from faultlens.core.base.method import option
 from faultlens.core.base.rates import share
 from faultlens.core.engine import driver
+from faultlens.core.engine.checkpoints import State, prefixed, under
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.context import Context
 from faultlens.core.engine.kinds import Trained, TrainingData
@@ -80,8 +81,8 @@ class Adversarial(RecipeTrainer):
         watch = _Watch(held_out, data.threat, ctx.within(None), stop_on_collapse=steps == 1)
         watch(model, 0)
         recipe = self._recipe(data)
-        trained = fit(model, images + data.cases if data.cases else images, recipe, ctx, perturb, watch)
-        return Trained(with_weights(model, watch.best_weights) if watch.collapsed and watch.best_weights else trained)
+        trained = fit(model, images + data.cases if data.cases else images, recipe, ctx, perturb, watch, watch.memory)
+        return Trained(with_weights(model, under("weights", watch.memory)) if watch.collapsed else trained)
 
 
 def _usual_epochs(data: TrainingData) -> int:
@@ -102,9 +103,11 @@ class _Watch:
     threat: Threat
     ctx: Context
     stop_on_collapse: bool
-    best: float = 0.0
-    best_weights: dict[str, Tensor] | None = None
-    collapsed: bool = False
+    memory: State = field(default_factory=dict)  # the best accuracy, the weights that had it, and the latest
+
+    @property
+    def collapsed(self) -> bool:
+        return bool(self.memory and self.memory["latest"] < self.memory["best"] - _COLLAPSE)
 
     def __call__(self, model: Classifier, epoch: int) -> bool:
         if not self.images:
@@ -115,12 +118,12 @@ class _Watch:
         robust = share(outcome.survived) or 0.0
         if not self.stop_on_collapse or epoch == 0:
             return True
-        if robust >= self.best:
-            self.best, self.best_weights = robust, model.weights()
-        self.collapsed = robust < self.best - _COLLAPSE
+        self.memory["latest"] = torch.tensor(robust, dtype=torch.float64)
+        if robust >= (best := float(self.memory.get("best", 0))):
+            self.memory.update(prefixed("weights", model.weights()), best=self.memory["latest"].clone())
         if self.collapsed:
             self.ctx.warn(
-                f"In epoch {epoch} accuracy under PGD fell from {self.best:.0%} to {robust:.0%}: the model had learnt "
+                f"In epoch {epoch} accuracy under PGD fell from {best:.0%} to {robust:.0%}: the model had learnt "
                 "to beat one-step attacks only. Training stopped, and the best earlier weights were kept."
             )
         return not self.collapsed

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from faultlens.core.engine.context import Context
 from faultlens.core.engine.samples import Samples
 from faultlens.core.models.cyclegan import CycleGAN, discriminator, padded
-from faultlens.core.training.loop import Clock
+from faultlens.core.training.progress import Clock
 
 _CYCLE_WEIGHT, _REPORTS, _SIDE = 10, 20, 32
 
@@ -36,7 +36,7 @@ def train_cyclegan(
             optimiser.param_groups[0]["lr"] = rate * min(1.0, 2 * (1 - done))  # level, then falling to zero
         sums, since = sums + _step(gan, judges, optimisers, x, y), since + 1
         ctx.progress(done, 1)
-        over = clock.step >= steps or clock.out_of_time
+        over = clock.over
         if over or done * _REPORTS >= reports + 1:
             losses = dict(zip(("cycle", "generators", "discriminators"), (sums / since).tolist(), strict=True))
             ctx.record("gan", *({"step": clock.step, "loss": name, "value": value} for name, value in losses.items()))

@@ -1,7 +1,6 @@
 """The one training loop."""
 
 import math
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -11,11 +10,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from faultlens.core.base.errors import UserError
+from faultlens.core.engine.checkpoints import Checkpoint, Place, State
 from faultlens.core.engine.classifier import Classifier, clone
 from faultlens.core.engine.context import Context
 from faultlens.core.engine.samples import Samples
 from faultlens.core.engine.tuning import SAME_WEIGHTS, tuned_copy
 from faultlens.core.training.augment import augment
+from faultlens.core.training.progress import Clock, Progress
 
 # (model in eval mode, images, labels, share of training done, context) -> the images and labels to learn from
 Perturb = Callable[[Classifier, Tensor, Tensor, float, Context], tuple[Tensor, Tensor]]
@@ -44,34 +45,42 @@ def fit(
     ctx: Context,
     perturb: Perturb | None = None,
     after_epoch: AfterEpoch | None = None,
+    memory: State | None = None,
 ) -> Classifier:
-    """Return a trained copy of `model`. Under a time budget the whole schedule is squeezed into that time."""
-    student = tuned_copy(model, images.first(ctx.device), SAME_WEIGHTS)
-    optimiser = _optimiser(student, recipe)
-    size = _batch_size(len(images), recipe.batch)
-    clock = Clock(max(1, round(recipe.epochs * math.ceil(len(images) / size))), ctx.seconds_left)
+    """Return a trained copy of `model`. Under a time budget the whole schedule is squeezed into that time.
+
+    `memory` is what `after_epoch` keeps from one call to the next. It is saved and restored with the training.
+    """
+    student, size = tuned_copy(model, images.first(ctx.device), SAME_WEIGHTS), _batch_size(len(images), recipe.batch)
+    per_epoch = math.ceil(len(images) / size)
+    clock = Clock(max(1, round(recipe.epochs * per_epoch)), ctx.seconds_left)
+    work = Progress(student, _optimiser(student, recipe), clock, {} if memory is None else memory, ctx.device)
+    key = ctx.checkpoints and (model.weights_hash(), recipe, images.ids, images.labels.tolist())
+    checkpoint = Checkpoint(Place(ctx.checkpoints) if ctx.checkpoints else None, ctx, key)
+    if saved := checkpoint.restore():
+        work.restore(saved)
     ctx = ctx.within(None)
-    for epoch in range(1, math.ceil(recipe.epochs) + 1):
-        totals = torch.zeros(3, device=ctx.device)  # images, loss, right answers
+    while not work.ended:
+        epoch, taken = clock.step // per_epoch + 1, clock.step % per_epoch
         order = torch.randperm(len(images), generator=ctx.rng("epoch", epoch))
-        for x, y, _, _ in images.batches(size, ctx.device, order):
+        for x, y, _, _ in images.batches(size, ctx.device, order[taken * size :]):
+            checkpoint.offer(work.state)
             ctx.check()
             done, step_ctx = clock.tick(), ctx.child(clock.step)
             x = augment(x, recipe.shift, recipe.mirror, step_ctx)
             if perturb:
                 x, y = perturb(student.eval(), x, y, done, step_ctx)
-            totals += _learn(student.train(), optimiser, recipe.rate_at(done), x, y)
+            work.totals += _learn(student.train(), work.optimiser, recipe.rate_at(done), x, y)
             ctx.progress(done, 1)
-            if clock.out_of_time or clock.step == clock.steps:
+            if clock.over:
                 break
-        seen, loss, right = totals.tolist()
+        (seen, loss, right), work.totals = work.totals.tolist(), torch.zeros_like(work.totals)
         if not math.isfinite(loss):
-            raise UserError(
-                f"Training diverged in epoch {epoch}. Try a lower rate, as --set rate={recipe.rate / 10:g}."
-            )
+            lower = recipe.rate / 10
+            raise UserError(f"Training diverged in epoch {epoch}. Try a lower rate, as --set rate={lower:g}.")
         ctx.record("training", {"stage": ctx.stage, "epoch": epoch, "loss": loss / seen, "accuracy": right / seen})
-        if (after_epoch and not after_epoch(student.eval(), epoch)) or clock.out_of_time or clock.step == clock.steps:
-            break
+        work.ended = (after_epoch is not None and not after_epoch(student.eval(), epoch)) or clock.over
+    checkpoint.offer(work.state, last=True)
     if clock.step < clock.steps and clock.out_of_time:
         ctx.warn(f"The time budget allowed only {clock.step:,} of {clock.steps:,} training steps.")
     return with_weights(model, student.weights())
@@ -82,25 +91,6 @@ def with_weights(model: Classifier, weights: dict[str, Tensor]) -> Classifier:
     copy = clone(model)
     copy.network.load_state_dict(weights)
     return copy
-
-
-class Clock:
-    """Tells how much of training is done: by steps, or by time where that runs out first."""
-
-    def __init__(self, steps: int, seconds: float | None) -> None:
-        self.steps, self.step = steps, 0
-        self._seconds, self._start = seconds, time.monotonic()
-
-    def tick(self) -> float:
-        self.step += 1
-        return min(1.0, max((self.step - 0.5) / self.steps, self._time_spent()))
-
-    @property
-    def out_of_time(self) -> bool:
-        return self._time_spent() >= 1
-
-    def _time_spent(self) -> float:
-        return 0.0 if self._seconds is None else (time.monotonic() - self._start) / max(self._seconds, 1e-9)
 
 
 def _batch_size(count: int, wanted: int) -> int:

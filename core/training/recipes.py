@@ -1,10 +1,10 @@
 """The options that trainers share, and the recipe that they add up to for a kind of image."""
 
-import math
 from dataclasses import dataclass, replace
 
 from faultlens.core.base.method import option
 from faultlens.core.engine.kinds import Trainer, TrainingData
+from faultlens.core.engine.samples import is_small
 from faultlens.core.training.loop import Recipe
 
 GREY = Recipe(epochs=10, batch=100, optimiser="adam", rate=5e-3, peak=0.4)
@@ -22,7 +22,7 @@ class RecipeTrainer(Trainer):
 
     def recipe(self, usual: Recipe, data: TrainingData) -> Recipe:
         """Return `usual` with the options that were given in place of its own."""
-        if data.pretrained and math.prod(data.images.shape[1:]) > 64 * 64:
+        if data.pretrained and not is_small(data.images.shape):
             usual = replace(usual, epochs=3, batch=16, optimiser="adam", rate=5e-5)  # fine-tuning a large network
         elif data.pretrained and usual.optimiser == "sgd" and len(data.images) < 10_000:
             usual = replace(usual, rate=0.01)  # too few images to learn again what a high rate would wipe out

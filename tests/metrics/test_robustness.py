@@ -50,7 +50,9 @@ def test_clever_on_a_linear_model_is_the_distance_to_its_boundary(norm, radius):
     network, x, y = linear_problem(4)
     z, w, own = network(x[:1])[0].detach(), network[1].weight.detach(), int(y[0])
     exact = min((z[own] - z[j]) / (w[own] - w[j]).norm(DUAL[norm]) for j in range(4) if j != own)
-    score, fallbacks = Clever(batches=3, points=4).score(wrap(network, x.shape[1:], 4), x[0], norm, radius, Context())
+    (score,), fallbacks = Clever(batches=3, points=4).scores(
+        wrap(network, x.shape[1:], 4), x[:1], norm, radius, Context()
+    )
     assert (score, fallbacks) == (pytest.approx(min(radius, exact.item()), rel=1e-4), 3)
 
 

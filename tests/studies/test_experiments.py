@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import small_problem, warned
+from tiny_studies import TINY
 
 import faultlens
 from faultlens.core.reports import correlations, study_results
@@ -13,20 +14,6 @@ from faultlens.core.store.workspace import Workspace
 from faultlens.core.studies import fanout, selection
 
 NETWORK, X, Y = small_problem(count=150)
-TINY = {
-    "fol-distribution": ({}, {"R1"}),
-    "selection": ({"shares": 0.1, "repeats": 1, "pools": "fgsm+pgd,dlfuzz"}, {"R2 fgsm+pgd", "R2 dlfuzz"}),
-    "fuzzers": (
-        {"times": 0.2, "seeds": 4, "features": "lenet4@mnist", "filter_fgsm": True},
-        {"R3", "R3 cases", "C2", "G2"},
-    ),
-    "cross-robustness": ({"epochs": 1}, {"R2b", "C3"}),
-    "growth": ({}, {"C2a"}),
-    "nested-sets": ({"sets": 2, "added": 5}, {"C1", "C1 coverage", "C1 metrics"}),
-    "transfer": ({"epochs": 2, "repeats": 1, "filter_fgsm": True}, {"G1"}),
-    "augmentation": ({"seeds": 12, "epochs": 1, "features": "lenet4@mnist"}, {"G3", "G3 epochs", "G3 equal"}),
-    "fresh-selection": ({"repeats": 1, "efforts": 0.1}, {"Open"}),
-}
 SMALL = {"eps": 0.1, "options": {"shares": "0.1,0.3", "repeats": 1, "threads": 1}}
 
 

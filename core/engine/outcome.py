@@ -1,0 +1,67 @@
+"""What became of each image in an attack, judged in floating point: rounding first would shrink the budget."""
+
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from faultlens.core.base.rates import Rate, rate
+from faultlens.core.engine.checkpoints import State
+
+_MASKS = ("broken", "reached", "finished")
+_NUMBERS = ("aimed", "stored", "lost_to_rounding", "seeds_done", "seconds")
+
+
+@dataclass
+class Outcome:
+    right: Tensor  # [N] bool: before the attack
+    unfit: Tensor  # the method cannot take it, as when the target is its own class
+    broken: Tensor  # right at first, and then made wrong
+    reached: Tensor  # made the class that was aimed at
+    finished: Tensor  # the generator did all that it meant to
+    aimed: bool = False
+    stored: int = 0
+    lost_to_rounding: int = 0
+    duplicates: int = 0
+    seeds_done: int = 0
+    seconds: float = 0.0
+    pairs: set[tuple[int, int]] = field(default_factory=set)  # true and predicted class of the stored cases
+    standing: dict[str, Any] = field(default_factory=dict)  # a fuzzer's last word on its mutants and coverage
+
+    @classmethod
+    def before_attack(cls, right: Tensor, unfit: Tensor) -> Self:
+        return cls(right, unfit, torch.zeros_like(right), torch.zeros_like(right), torch.zeros_like(right))
+
+    @property
+    def clean(self) -> Rate:
+        return rate(int(self.right.sum()), len(self.right))
+
+    @property
+    def seeds(self) -> Tensor:
+        """The images to attack."""
+        return self.right & ~self.unfit
+
+    @property
+    def success(self) -> Rate:
+        return rate(int(self.broken.sum()), int(self.seeds.sum()))
+
+    @property
+    def survivors(self) -> Tensor:
+        return self.right & self.finished & ~self.broken
+
+    @property
+    def survived(self) -> Rate:
+        return rate(int(self.survivors.sum()), len(self.right))
+
+    @property
+    def untested(self) -> int:
+        return int((self.seeds & ~self.finished & ~self.broken).sum())
+
+    def state(self) -> State:
+        numbers = {name: torch.tensor(getattr(self, name)) for name in _NUMBERS}
+        return {name: getattr(self, name) for name in _MASKS} | numbers | {"pairs": torch.tensor(sorted(self.pairs))}
+
+    def restore(self, state: State) -> None:
+        vars(self).update({name: state[name] for name in _MASKS}, **{name: state[name].item() for name in _NUMBERS})
+        self.pairs = {(label, said) for label, said in state["pairs"].tolist()}

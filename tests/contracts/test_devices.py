@@ -1,0 +1,129 @@
+"""Every registered method keeps its work on the device, and never waits for it once per image. No GPU is needed."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from far_device import DEVICE, far_device
+from helpers import small_problem, wrap
+from tiny_studies import TINY
+
+import faultlens
+from faultlens.core.engine import cost, registry
+from faultlens.core.studies import inputs
+
+NETWORK, X, Y = small_problem(count=240)
+FEW = {"steps": 3, "queries": 12, "iterations": 1, "searches": 1, "mutants": 3, "cells": 4, "epochs": 1, "rounds": 1}
+FEW |= {"features": "lenet1@mnist", "similarity": 0}
+# It sends back what it found a few times for each kind of mutation, and more seeds draw more kinds.
+SLACK = {"deephunter": 60}
+
+
+def named(*kinds):
+    return [kind for kind in registry.classes() if kind.kind in kinds]
+
+
+def few(kind):
+    return {name: value for name, value in FEW.items() if name in kind.__dataclass_fields__}
+
+
+def data(count):
+    return {"x_train": X[120:][:count], "y_train": Y[120:][:count], "x_test": X[:count], "y_test": Y[:count]}
+
+
+def far(study, count, **flags):
+    """Return a run on the stand-in, and its traffic."""
+    with far_device() as traffic:
+        run = faultlens.study(study, NETWORK, data(count), eps=0.1, batch_size=2048, **flags)
+    assert run.env["device"] == "Far" and not run.summary.get("failed_parts")
+    assert traffic.heavy_on_device > 0 and not traffic.heavy_on_cpu
+    return run, traffic
+
+
+def assert_no_wait_per_image(study, slack=0, **flags):
+    (_, small), (run, large) = far(study, 40, **flags), far(study, 120, **flags)
+    assert large.waits.total() - small.waits.total() < 40 + slack, (small.waits, large.waits)
+    return run
+
+
+def test_the_stand_in_refuses_what_a_gpu_would_and_counts_its_waits():
+    with far_device() as traffic:
+        x = torch.ones(3, device=DEVICE)
+        for mistake in (lambda: x + torch.ones(3), lambda: torch.ones(3)[x > 0], x.numpy):
+            with pytest.raises((RuntimeError, TypeError)):
+                mistake()
+        assert [float(value) for value in x * torch.tensor(2.0)] == [2, 2, 2] and traffic.waits.total() == 3
+        torch.ones(3, 3) @ torch.ones(3, 3)
+        assert traffic.heavy_on_cpu == {"mm": 1}
+
+
+@pytest.mark.parametrize("kind", named("attack", "fuzzer"))
+def test_attacks_and_fuzzers(kind):
+    flags = {"method": kind.name, "options": few(kind)}
+    run = assert_no_wait_per_image("generate", SLACK.get(kind.name, 0), **flags)
+    here = faultlens.generate(NETWORK, data(120), eps=0.1, batch_size=2048, device="cpu", **flags)
+    assert run.summary["broken"]["count"] == pytest.approx(here.summary["broken"]["count"], abs=2)
+
+
+@pytest.mark.parametrize("kind", named("criterion"))
+def test_criteria(kind):
+    run = assert_no_wait_per_image("coverage", options={"criteria": kind.name})
+    here = faultlens.coverage(NETWORK, data(120), device="cpu", options={"criteria": kind.name})
+    assert run.summary["coverage"] == pytest.approx(here.summary["coverage"], rel=0.03)
+
+
+@pytest.mark.parametrize("kind", named("selector"))
+def test_selectors(kind):
+    pool = faultlens.generate(NETWORK, data(40), eps=0.1, method="fgsm", device="cpu")
+    with far_device() as traffic:
+        run = faultlens.study("select", NETWORK, data(40), cases=pool, method=kind.name, count=3, device="auto")
+    assert run.summary["selected"] == 3 and not traffic.heavy_on_cpu
+
+
+@pytest.mark.parametrize("kind", named("trainer"))
+def test_trainers(kind):
+    options = few(kind) | {"epochs": 1, "batch": 512}
+    if kind.name != "standard":
+        assert_no_wait_per_image("harden", method=kind.name, options=options)
+        return
+    for model in ("lenet1", "cyclegan"):
+        with far_device() as traffic:
+            faultlens.train(model, data(20), options=options)
+        assert traffic.heavy_on_device > 0 and not traffic.heavy_on_cpu
+
+
+def test_check_and_evaluate():
+    assert_no_wait_per_image("check")
+    assert_no_wait_per_image("evaluate", preset="quick", options={"compare": 0, "curve": False, "clever": 2})
+
+
+@pytest.mark.parametrize("name", [*TINY, "correlation", "tour"])
+def test_studies(name):
+    options = TINY[name][0] if name in TINY else {"seeds": 3, "clever": 1} if name == "correlation" else {}
+    with far_device() as traffic:
+        flags = {"seconds": 0.2} if name == "tour" else {}
+        run = faultlens.study(name, NETWORK, data(30), eps=0.1, batch_size=2048, options=options, **flags)
+    assert all("made no case" in cause for cause in run.summary.get("failed_parts", {}).values())
+    assert traffic.heavy_on_device > 0 and not traffic.heavy_on_cpu
+
+
+def test_the_batch_size_fits_the_free_memory(monkeypatch):
+    each = cost.bytes_per_image(wrap(NETWORK, X.shape[1:], 3), X)
+    for free, fitting in ((10**12, 256), (100 * each, 32), (0, 1)):
+        monkeypatch.setattr(inputs, "free_memory", lambda device, free=free: free)
+        assert faultlens.check(NETWORK, (X, Y)).env["batch_size"] == fitting
+
+
+def test_the_gpu_tests_and_benchmarks_need_no_dashboard_package():
+    code = """
+import sys
+sys.modules.update(dict.fromkeys(["streamlit", "plotly", "starlette", "platformdirs", "ray"]))
+sys.path.append("benchmarks")
+import faultlens, speed
+assert speed.resnet(4).x.shape[1:] == (3, 32, 32) and faultlens.generate(limit=4).summary["cases"]
+"""
+    embedded_only = {name: value for name, value in os.environ.items() if name != "FAULTLENS_TEST_DATA"}
+    subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[2], env=embedded_only, check=True)

@@ -1,0 +1,96 @@
+import json
+import subprocess
+import sys
+
+import pytest
+import torch
+from example_plugin import documented, install
+from helpers import small_problem
+
+import faultlens
+
+NETWORK, X, Y = small_problem()
+FAILING = """import faultlens
+@faultlens.register
+class Failing(faultlens.Criterion):
+    name = "failing"
+    def hits(self, trace, profile):
+        return 1 / 0
+"""
+
+
+def command(*words):
+    done = subprocess.run([sys.executable, "-m", "faultlens", *words, "--json"], capture_output=True, text=True)
+    return done.returncode, json.loads(done.stdout), done.stderr
+
+
+def test_the_manuals_plugin_works_beside_a_broken_one_and_its_run_outlives_it(tmp_path, monkeypatch, cli):
+    install(tmp_path / "site", monkeypatch, runner_up=documented(), broken="import no_such_module")
+    status, result, _ = command("coverage", "--limit=1", "--set=criteria=nc,runner-up", "--set=runner-up.place=3")
+    assert status == 0 and result["coverage"]["runner-up"] == len(result["layers"]) / result["neurons"]
+    assert any("broken.py, line 1" in warning and "no_such_module" in warning for warning in result["warnings"])
+    assert faultlens.open_run(result["run"]).env["versions"]["my-criteria"] == "1.0"
+    assert cli("report", result["run"], "--to", tmp_path / "report.html").status == 0
+    assert "runner-up.place=3" in (tmp_path / "report.html").read_text()
+
+
+def test_an_error_in_a_plugin_is_laid_at_its_door(tmp_path, monkeypatch):
+    install(tmp_path / "site", monkeypatch, failing=FAILING)
+    status, result, said = command("coverage", "--limit=5", "--set=criteria=failing")
+    assert status == 2 and "failing.py, line 6. ZeroDivisionError" in result["error"] and "Traceback" not in said
+
+
+def test_the_cached_forms_follow_a_plugins_source(tmp_path, monkeypatch):
+    code, hashes = "from faultlens.core.store.catalog import _installation_hash as h; print(h())", set()
+    for source in ("", "x = 1", "x = 1"):
+        install(tmp_path / "site", monkeypatch, edited=source)
+        hashes.add(subprocess.check_output([sys.executable, "-c", code]))
+    assert len(hashes) == 2
+
+
+def test_an_attack_and_a_selector_registered_in_a_script_are_held_to_the_rules(own_registry):
+    @faultlens.register
+    class Whiten(faultlens.Attack):
+        name = "whiten"
+
+        def perturb(self, model, x, y, threat, ctx):
+            return torch.ones_like(x)
+
+    @faultlens.register
+    class Mildest(faultlens.Selector):
+        name, score = "mildest", "l2"
+
+        def select(self, scores, count, rng):
+            return scores.argsort()[:count]
+
+    run = faultlens.generate(NETWORK, (X, Y), method="whiten", eps=0.2)
+    assert run.summary["broken"]["count"] == int((NETWORK((X + 0.2).clamp(0, 1)).argmax(1) != Y).sum()) > 1
+    picked = faultlens.select(run, method="mildest", count=1).cases().table
+    assert picked["l2"].tolist() == [run.cases().table["l2"].min()]
+
+
+@pytest.mark.parametrize(
+    ("members", "complaint"),
+    [
+        ({"name": "nc"}, "another method has that name"),
+        ({"name": "My Criterion"}, "small letters"),
+        ({}, "needs a `name`"),
+        ({"name": "mine", "__annotations__": {"k": int}, "k": 3}, "with faultlens.option"),
+        ({"name": "mine", "__annotations__": {"k": dict}, "k": faultlens.option(None, help="")}, "must be a bool"),
+    ],
+)
+def test_a_badly_declared_method_is_refused(own_registry, members, complaint):
+    with pytest.raises(faultlens.UserError, match=complaint):
+        faultlens.register(type("Mine", (faultlens.Criterion,), members))
+
+
+@pytest.mark.parametrize(
+    "hits",
+    [lambda values: values, lambda values: values[:, :2] > 0, lambda values: (values > 0) * 2, lambda values: None],
+    ids=["floats", "too few", "no such cell", "nothing"],
+)
+def test_a_criterion_that_answers_wrongly_is_told_how(own_registry, hits):
+    members = {"name": "mine", "hits": lambda self, trace, profile: hits(trace.values)}
+    faultlens.register(type("Mine", (faultlens.Criterion,), members))
+    with pytest.raises(faultlens.UserError, match="`hits` of mine must return"):
+        faultlens.coverage(NETWORK, (X, Y), options={"criteria": "mine"})
