@@ -1,84 +1,140 @@
-"""How quickly does the dashboard answer? Times a first launch, the Playground, and Review with 100,000 cases."""
+"""How quickly does the dashboard answer? Times a first launch, and then every page with 100,000 cases and 500 runs."""
 
+import math
 import shutil
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 import faultlens
-from faultlens.core.store.cases import CaseWriter
+from faultlens.core.store.case_writer import CaseWriter
 
 sys.path.append(str(Path(__file__).parents[1] / "tests" / "support"))
-from dashboards import chromium, new_tab, served, settle, wait_until
+from dashboards import chromium, click, fill, new_tab, served, settle, wait_until
 
-CASES = 100_000
+CASES, RUNS = 100_000, 500
+PAGES = ("Playground", "Set-up", "Generate", "Evaluate", "Review", "Coverage", "Select", "Harden", "Studies", "Runs")
+# Times in the page itself, from the next click or key until an element has changed and the page has finished drawing.
+_STOPWATCH = """([selector, until]) => { window.lap = new Promise(done => {
+    const seen = () => document.querySelector(selector)?.innerHTML, before = seen();
+    const look = start => {
+        const resting = document.querySelector('[data-test-script-state="notRunning"]');
+        const there = until ? new RegExp(until).test(document.body.innerText) : resting && seen() && seen() != before;
+        there ? done((performance.now() - start) / 1000) : setTimeout(look, 10, start);
+    };
+    const stop = new AbortController();
+    for (const act of ['click', 'keydown'])
+        addEventListener(act, () => { stop.abort(); look(performance.now()) }, {capture: true, signal: stop.signal});
+}) }"""
 
 
-def timed(act: Callable[[], object], tab: Any, selector: str) -> float:
-    """Return the seconds from an act until the first element under `selector` has changed."""
-    before = tab.locator(selector).first.inner_html()
-    start = time.perf_counter()
+def timed(tab: Any, act: Callable[[], object], selector: str, until: str = "") -> float:
+    tab.evaluate(_STOPWATCH, [selector, until])
     act()
-    tab.wait_for_function(
-        "([s, old]) => (e => e && e.innerHTML != old)(document.querySelector(s))", arg=[selector, before]
-    )
-    seconds = time.perf_counter() - start
+    seconds = tab.evaluate("window.lap")
     settle(tab)
     return seconds
 
 
-def many_cases(workspace: Path) -> str:
-    """Store a run whose cases are a real run's, over and over."""
+def say(what: str, *seconds: float) -> None:
+    spread = f" ({min(seconds):.2f} to {max(seconds):.2f})" if len(seconds) > 1 else ""
+    print(f"{what}: {statistics.median(seconds):.2f} s{spread}", flush=True)
+
+
+def crowd(workspace: Path) -> str:
+    """Store many copies of a small run, and last a run whose cases are a real run's, over and over."""
+    small = faultlens.generate(workspace=workspace, method="fgsm", limit=20)
+    for number in range(RUNS):
+        shutil.copytree(small.folder, small.folder.with_name(f"{small.id[:-6]}{number:06x}"))
+    faultlens.evaluate(workspace=workspace, limit=50, preset="quick")
+    faultlens.check(workspace=workspace)
     run = faultlens.generate(workspace=workspace, method="fgsm")
     cases = run.cases()
     table, images, seeds = cases.table, cases.images(range(len(cases))), cases.seeds(range(len(cases)))
-    about = cases.about
-    shutil.rmtree(run.folder / "cases")
-    with CaseWriter(run.folder / "cases", about) as writer:
-        for lap in range(int(np.ceil(CASES / len(table)))):
+    with CaseWriter(run.folder / "cases", cases.about) as writer:
+        for lap in range(math.ceil(CASES / len(table))):
             writer.add(images, seeds, table.assign(case=table["case"] + f"-{lap}"))
     return run.id
 
 
+def change_page(tab: Any, title: str) -> float:
+    return timed(tab, tab.get_by_test_id("stSidebarNav").get_by_role("link", name=title).click, "h1")
+
+
+def first_launch(tab: Any, url: str, start: float, home: Path) -> None:
+    tab.goto(url)
+    for what, selector in (("first paint", "h1"), ("first broken image", ".fl-card"), ("end of the tour", ".fl-key")):
+        tab.wait_for_selector(selector)
+        say(f"From launch to the {what}", time.perf_counter() - start)
+    wait_until(lambda: faultlens.runs(home)[0].status == "done")
+
+
+def playground(tab: Any, url: str) -> None:
+    tab.goto(f"{url}/playground")
+    tab.wait_for_selector(".fl-scale")
+    settle(tab)
+    tab.get_by_role("slider").focus()
+    say("A step of the slider", *(timed(tab, partial(tab.keyboard.press, "ArrowRight"), ".fl-facts") for _ in range(7)))
+
+
+def reviewing(tab: Any, url: str, run: str) -> None:
+    start = time.perf_counter()
+    tab.goto(f"{url}/review?run={run}")
+    tab.wait_for_selector(".fl-strip")
+    say(f"Grouping {CASES:,} cases, once", time.perf_counter() - start)
+    laps = [{title: change_page(tab, title) for title in (*PAGES, "Home")} for _ in range(4)]
+    for title in laps[0]:
+        say(f"To {title}, after a first visit of {laps[0][title]:.2f} s", *(lap[title] for lap in laps[1:]))
+    change_page(tab, "Review")
+    tab.get_by_role("radio", name="Gallery").click()
+    settle(tab)
+    times = []
+    for option in range(1, 8):
+        tab.get_by_test_id("stSelectbox").filter(has_text="Class").get_by_role("combobox").first.click()
+        times.append(timed(tab, tab.get_by_role("option").nth(option).click, ".fl-card"))
+    say("A filter", *times)
+    tab.get_by_role("radio", name="One by one").click()
+    tab.wait_for_selector(".fl-large")
+    settle(tab)
+    say("A verdict and the next case", *(timed(tab, partial(tab.keyboard.press, "f"), ".fl-large") for _ in range(7)))
+
+
+def jobs(tab: Any, home: Path) -> None:
+    change_page(tab, "Generate")
+    times, button = [], tab.get_by_test_id("stMain").get_by_role("button", name="Generate", exact=True)
+    for count in (2000, 1999, 1998):
+        fill(tab, "Images", count)
+        time.sleep(8)  # until the next worker is warm, as it is for a person who has looked at the last result
+        times.append(timed(tab, button.click, "h1", until=r"Running PGD · \d+%"))
+        wait_until(lambda: faultlens.runs(home)[0].status == "done")
+    say("From a click to the job's first progress", *times)
+    change_page(tab, "Harden")
+    click(tab, "Harden")
+    times = [change_page(tab, title) for title in ("Generate", "Review", "Runs", "Set-up", "Evaluate", "Studies")]
+    assert faultlens.runs(home)[0].status == "running"
+    say("A page change while a job trains", *times)
+    (faultlens.runs(home)[0].folder / "cancel").touch()
+    wait_until(lambda: faultlens.runs(home)[0].status != "running")
+
+
+def asking_for_help() -> float:
+    start = time.perf_counter()
+    subprocess.run([sys.executable, "-m", "faultlens", "--help"], check=True, capture_output=True)
+    return time.perf_counter() - start
+
+
 if __name__ == "__main__":
+    say("faultlens --help", *(asking_for_help() for _ in range(7)))
     with tempfile.TemporaryDirectory() as folder, chromium() as browser:
         home, tab, start = Path(folder, "workspace"), new_tab(browser), time.perf_counter()
         with served(home) as server:
-            tab.goto(server.url)
-            for what, selector in (
-                ("first paint", "h1"),
-                ("first broken image", ".fl-card"),
-                ("the whole tour", ".fl-key"),
-            ):
-                tab.wait_for_selector(selector)
-                print(f"{what}: {time.perf_counter() - start:.1f} s from launch", flush=True)
-            wait_until(lambda: faultlens.runs(home)[0].status == "done")
-            print(f"the tour's own time: {faultlens.runs(home)[0].state.seconds:.0f} s")
-            if len(sys.argv) > 1:
-                tab.reload()
-                settle(tab)
-                tab.wait_for_timeout(2000)
-                tab.screenshot(path=sys.argv[1])
-
-            tab.goto(f"{server.url}/playground")
-            tab.wait_for_selector(".fl-scale")
-            settle(tab)
-            tab.get_by_role("slider").focus()
-            times = [timed(lambda: tab.keyboard.press("ArrowRight"), tab, ".fl-facts") for _ in range(7)]
-            print(f"a step of the Playground's slider: median {statistics.median(times):.2f} s")
-
-            run, start = many_cases(home), time.perf_counter()
-            tab.goto(f"{server.url}/review?run={run}")
-            tab.wait_for_selector(".fl-strip")
-            print(f"grouping {CASES:,} cases, once: {time.perf_counter() - start:.0f} s")
-            tab.get_by_role("radio", name="One by one").click()
-            tab.wait_for_selector(".fl-large")
-            settle(tab)
-            times = [timed(lambda: tab.keyboard.press("f"), tab, ".fl-large") for _ in range(7)]
-            print(f"a verdict and the next case, among {CASES:,}: median {statistics.median(times):.2f} s")
+            first_launch(tab, server.url, start, home)
+            playground(tab, server.url)
+            reviewing(tab, server.url, crowd(home))
+            jobs(tab, home)

@@ -1,7 +1,7 @@
 """The models and images that the benchmarks share."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from faultlens.core.base.request import Request
 from faultlens.core.engine.classifier import clone
 from faultlens.core.engine.context import Context
+from faultlens.core.engine.samples import InMemory, Samples
 from faultlens.core.store.workspace import Workspace
 from faultlens.core.studies.inputs import Inputs, Live
 
@@ -27,6 +28,15 @@ class Subject:
     @property
     def ctx(self) -> Context:
         return Context(device=self.inputs.device, batch_size=self.inputs.batch_size())
+
+    @property
+    def samples(self) -> Samples:
+        return Samples.of(InMemory(self.x.cpu()), self.y.cpu(), "test")
+
+    def right_only(self, most: int | None = None) -> "Subject":
+        """Return it with just the images that the model has right."""
+        right = self.inputs.model.verdict(self.x).argmax(1) == self.y
+        return replace(self, x=self.x[right][:most], y=self.y[right][:most])
 
     def plain(self) -> nn.Module:
         """Return the model as a peer's user has it: in eval mode, and otherwise as it was loaded."""

@@ -1,0 +1,245 @@
+"""Us and the fastest peer, on the same model, images and threads. `python benchmarks/speed.py [ROW ...]`
+
+Attacks get only the images that the model has right, so skipping the others earns us nothing. Our time includes
+making the tuned copy of the model. Each peer runs at two batch sizes, and its better time counts.
+"""
+
+import logging
+import sys
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import peers
+import torch
+from race import Lap, race
+from subjects import Subject, resnet, subject
+from torch import Tensor
+
+from faultlens.core.attacks.apgd import APGD
+from faultlens.core.attacks.cw import CarliniWagner
+from faultlens.core.attacks.jsma import JSMA
+from faultlens.core.attacks.minimal import Minimal
+from faultlens.core.attacks.pgd import PGD
+from faultlens.core.base.memory import keep_freed_memory
+from faultlens.core.coverage.meter import Meter
+from faultlens.core.coverage.profile import profile_of
+from faultlens.core.engine import driver
+from faultlens.core.engine.activations import Recorder
+from faultlens.core.engine.devices import run_conditions
+from faultlens.core.engine.kinds import Attack
+from faultlens.core.engine.outcome import Outcome
+from faultlens.core.engine.threat import Threat
+from faultlens.core.engine.tuning import tuned_copy
+from faultlens.core.fuzzers.fol_fuzz import FOLFuzz
+from faultlens.core.metrics.clever import Clever
+from faultlens.core.metrics.ssim import ssim
+from faultlens.core.scores.surprise import DistanceSurprise
+from faultlens.core.studies.coverage import EVERY_CRITERION
+from faultlens.core.studies.ensemble import Standing
+
+Peer = Callable[[Tensor, Tensor], Tensor]  # images and labels -> attacked images
+
+
+@dataclass(frozen=True)
+class Row:
+    ours: Lap
+    peer: Lap
+    quality: str
+
+
+def _in_batches(attacks: dict[str, Peer], one: Subject, labels: Tensor | None = None) -> dict[str, Callable[[], Any]]:
+    def run(attack: Peer, size: int) -> Tensor:
+        y = one.y if labels is None else labels
+        return torch.cat([attack(*part) for part in zip(one.x.split(size), y.split(size), strict=True)])
+
+    sizes = (len(one.x),) if one.x.is_cuda else (32, 128) if one.x.shape[1] == 3 else (128, 512)
+    sizes = tuple(dict.fromkeys(min(size, len(one.x)) for size in sizes))
+    return {f"{name}, {size}": partial(run, attack, size) for name, attack in attacks.items() for size in sizes}
+
+
+def _art(one: Subject) -> Any:
+    from art.estimators.classification import PyTorchClassifier
+
+    shape, device = tuple(one.x.shape[1:]), "gpu" if one.x.is_cuda else "cpu"
+    return PyTorchClassifier(
+        one.plain(), torch.nn.CrossEntropyLoss(), shape, 10, clip_values=(0, 1), device_type=device
+    )
+
+
+def _through_numpy(make: Callable[[int], Any]) -> Peer:
+    return lambda x, y: torch.from_numpy(make(len(x)).generate(x.cpu().numpy(), np.eye(10)[y.cpu()])).to(x.device)
+
+
+def _judged(one: Subject, attack: Attack, threat: Threat) -> Outcome:
+    return driver.generate(one.inputs.model, attack, one.samples, threat, one.ctx, known_right=True)
+
+
+def _proposed(one: Subject, attack: Minimal) -> Tensor:
+    """Return the attack's images as they are before rounding."""
+    return torch.cat(
+        [part.images for part in attack.propose(one.inputs.model, one.samples, attack.own_threat, one.ctx)]
+    )
+
+
+def _left_right(one: Subject, images: Tensor) -> Tensor:
+    return one.inputs.model.verdict(images).argmax(1) == one.y
+
+
+def pgd(one: Subject, steps: int, early_stop: bool) -> Row:
+    import foolbox
+    import torchattacks
+    from art.attacks.evasion import ProjectedGradientDescent
+
+    threat, art = one.inputs.threat, _art(one)
+    eps, step, wrapped = threat.eps, 2.5 * threat.eps / steps, foolbox.PyTorchModel(one.plain(), (0, 1), one.x.device)
+    settings = {"eps": eps, "eps_step": step, "max_iter": steps, "num_random_init": 1, "verbose": False}
+    attacks = {
+        "torchattacks": torchattacks.PGD(one.plain(), eps, step, steps),
+        "Foolbox": partial(foolbox.attacks.LinfPGD(abs_stepsize=step, steps=steps).run, wrapped, epsilon=eps),
+        "ART": _through_numpy(lambda size: ProjectedGradientDescent(art, batch_size=size, **settings)),
+    }
+    ours, peer = race(partial(_judged, one, PGD(steps=steps, early_stop=early_stop), threat), _in_batches(attacks, one))
+    counts = ours.result.survived["count"], int(_left_right(one, peer.result).sum())
+    return Row(ours, peer, f"{counts[0]:,} and {counts[1]:,} of {len(one.x):,} left right")
+
+
+def apgd(one: Subject) -> Row:
+    from pyautoattack import AutoAttack
+
+    def theirs(size: int) -> Tensor:
+        attack = AutoAttack(one.plain(), norm="Linf", eps=one.inputs.threat.eps, seed=0, device=one.x.device)
+        attack.attacks_to_run = ["apgd-ce", "apgd-t"]
+        return attack.run_standard_evaluation(one.x, one.y, batch_size=size)[0]
+
+    def both() -> int:
+        standing, stages = Standing.of(torch.ones(len(one.x), dtype=torch.bool)), {"ce": APGD(), "t": APGD(loss="dlr")}
+        standing.attack(one.inputs.model, stages, one.samples, one.inputs.threat, one.ctx)
+        return standing.robust["count"]
+
+    ours, peer = race(both, {f"pyautoattack, {size}": partial(theirs, size) for size in (128, 512)})
+    return Row(ours, peer, f"{ours.result} and {int(_left_right(one, peer.result).sum())} of {len(one.x)} left right")
+
+
+def cw(one: Subject) -> Row:
+    import foolbox
+
+    attack = foolbox.attacks.L2CarliniWagnerAttack(binary_search_steps=5, steps=100, stepsize=0.05, initial_const=1)
+    theirs = partial(attack.run, foolbox.PyTorchModel(one.plain(), (0, 1), one.x.device))
+    laps = race(partial(_proposed, one, CarliniWagner()), _in_batches({"Foolbox": theirs}, one))
+    sizes = [
+        (lap.result - one.x).flatten(1).norm(dim=1).where(~_left_right(one, lap.result), torch.inf) for lap in laps
+    ]
+    return Row(*laps, f"median L2 {sizes[0].median():.3f} and {sizes[1].median():.3f}, on {len(one.x)} images")
+
+
+def jsma(one: Subject) -> Row:
+    from art.attacks.evasion import SaliencyMapMethod
+
+    art, targets = _art(one), one.inputs.model.verdict(one.x).topk(2).indices[:, 1]
+    theirs = _through_numpy(lambda size: SaliencyMapMethod(art, theta=1, gamma=0.1, batch_size=size, verbose=False))
+    laps = race(partial(_proposed, one, JSMA()), _in_batches({"ART": theirs}, one, targets))
+    counts = [int((one.inputs.model.verdict(lap.result).argmax(1) == targets).sum()) for lap in laps]
+    return Row(*laps, f"{counts[0]} and {counts[1]} of {len(one.x)} reach the runner-up class")
+
+
+def clever(one: Subject) -> Row:
+    from art.metrics import clever_u
+
+    def scores() -> Any:
+        return Clever(rivals=9).scores(tuned_copy(one.inputs.model, one.x), one.x, "l2", 3.0, one.ctx)[0]
+
+    art, images = _art(one), one.x.cpu().numpy()
+    np.random.seed(0)
+    laps = race(scores, {"ART": lambda: [clever_u(art, x, 20, 32, 3.0, 2, verbose=False) for x in images]})
+    return Row(*laps, "L2 scores " + " and ".join(", ".join(f"{score:.2f}" for score in lap.result) for lap in laps))
+
+
+def dsa(one: Subject) -> Row:
+    from dnn_tip.surprise import DSA
+
+    recorder, train = Recorder(one.inputs.model, one.x), one.inputs.train
+    x = train.load(torch.arange(len(train)), one.x.device).x
+    with torch.no_grad():
+        traces = recorder(torch.cat([x, x.roll(1, 2), x.roll(1, 3)])), recorder(one.x)
+    known, new = ((trace.layers[trace.hidden].contiguous(), trace.predictions) for trace in traces)
+    arrays = [part.cpu().numpy() for part in (*known, *new)]
+    ours, peer = race(lambda: DistanceSurprise(*known)(*new), {"dnn-tip": lambda: DSA(*arrays[:2])(*arrays[2:])})
+    return Row(ours, peer, f"largest gap {np.abs(ours.result.cpu().numpy() - peer.result).max():.0e}")
+
+
+def similarity(one: Subject) -> Row:
+    from skimage.metrics import structural_similarity
+
+    x = one.x[torch.arange(5000) % len(one.x)]
+    y = (x + 0.05 * torch.randn(x.shape, generator=one.ctx.rng("noise")).to(x.device)).clamp(0, 1)
+    pairs, size = list(zip(x.cpu().numpy(), y.cpu().numpy(), strict=True)), one.ctx.batch_size
+    ours, peer = race(
+        lambda: torch.cat([ssim(a, b) for a, b in zip(x.split(size), y.split(size), strict=True)]),
+        {"scikit-image": lambda: [structural_similarity(a, b, data_range=1, channel_axis=0) for a, b in pairs]},
+    )
+    return Row(ours, peer, f"largest gap {np.abs(ours.result.cpu().numpy() - peer.result).max():.0e}")
+
+
+def fol_fuzz(one: Subject) -> Row:
+    def fuzzed(size: int) -> Outcome:
+        fuzzer, ctx = FOLFuzz(iterations=4), replace(one.ctx, batch_size=size)
+        return driver.generate(one.inputs.model, fuzzer, one.samples, fuzzer.own_threat, ctx, known_right=True)
+
+    laps = race(partial(fuzzed, one.ctx.batch_size), {"one seed at a time": partial(fuzzed, 1)})
+    steps, broken = [lap.result.standing["mutants"] for lap in laps], [lap.result.success["count"] for lap in laps]
+    ours, peer = (replace(lap, seconds=lap.seconds / count * 1000) for lap, count in zip(laps, steps, strict=True))
+    return Row(ours, peer, f"times are per 1,000 steps; {broken[0]} and {broken[1]} of {len(one.x)} seeds broken")
+
+
+def criteria(one: Subject) -> Row:
+    model, plain = one.inputs.model, one.plain()
+    profile = profile_of(Recorder(model, one.x), one.samples.take(torch.arange(64)), one.ctx)
+
+    def covered() -> dict[str, float]:
+        return Meter(model, EVERY_CRITERION[:6], one.x, one.ctx, profile=profile).cover(one.samples, one.ctx)
+
+    laps = race(covered, _in_batches({"a forward pass": torch.no_grad()(lambda x, _: plain(x))}, one))
+    return Row(*laps, f"{', '.join(laps[0].result)} on {len(one.x):,} images")
+
+
+# name: (the target, what measures it)
+ROWS: dict[str, tuple[float, Callable[[], Row]]] = {
+    "pgd-lenet": (1.7, lambda: pgd(subject(1000, eps=8 / 255).right_only(), 40, False)),
+    "pgd-resnet": (1.7, lambda: pgd(resnet(140).right_only(128), 10, False)),
+    "verdict-lenet": (3, lambda: pgd(subject(1000, eps=8 / 255).right_only(), 40, True)),
+    "verdict-resnet": (3, lambda: pgd(resnet(140, eps=1 / 255).right_only(128), 40, True)),
+    "apgd": (2, lambda: apgd(subject(300, model="lenet5-pgd").right_only())),
+    "cw": (2, lambda: cw(subject(300).right_only(256))),
+    "jsma": (5, lambda: jsma(subject(600).right_only(512))),
+    "clever": (2, lambda: clever(subject(10).right_only(5))),
+    "dsa": (200, lambda: dsa(subject(2000))),
+    "ssim": (8, lambda: similarity(resnet(5000))),
+    "fol-fuzz": (8, lambda: fol_fuzz(subject(300).right_only(256))),
+    "criteria": (1 / 1.5, lambda: criteria(resnet(1024))),
+}
+
+
+def main(names: list[str]) -> None:
+    peers.provide()
+    keep_freed_memory()  # as the command line does; here the peers gain from it too
+    logging.disable(logging.WARNING)
+    warnings.simplefilter("ignore")
+    device = subject(1).inputs.device
+    print(f"On {device}, with {torch.get_num_threads()} threads and torch {torch.__version__}.\n")
+    print("| Row | Ours | Fastest peer, batch | Its time | Ratio | Target | Ours and theirs |\n|" + " --- |" * 7)
+    for name in names or ROWS:
+        target, measure = ROWS[name]
+        with run_conditions(device, 0):
+            row = measure()
+        ratio = row.peer.seconds / row.ours.seconds
+        times = f"{row.ours.seconds:.3g} s | {row.peer.name} | {row.peer.seconds:.3g} s"
+        verdict = f"{target:.3g}{'' if ratio >= target else ', missed'}"
+        print(f"| `{name}` | {times} | {ratio:.3g} | {verdict} | {row.quality} |", flush=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
