@@ -57,6 +57,9 @@ def _megabytes(field: str) -> float:
 
 
 def _measure_here(words: list[str]) -> None:
+    from faultlens.core.base.memory import manage_memory
+
+    manage_memory()
     from faultlens.core.cli.main import main
     from faultlens.core.studies.offer import catalog
 

@@ -24,7 +24,7 @@ from faultlens.core.attacks.cw import CarliniWagner
 from faultlens.core.attacks.jsma import JSMA
 from faultlens.core.attacks.minimal import Minimal
 from faultlens.core.attacks.pgd import PGD
-from faultlens.core.base.memory import keep_freed_memory
+from faultlens.core.base.memory import manage_memory
 from faultlens.core.coverage.meter import Meter
 from faultlens.core.coverage.profile import profile_of
 from faultlens.core.engine import driver
@@ -225,7 +225,7 @@ ROWS: dict[str, tuple[float, Callable[[], Row]]] = {
 
 def main(names: list[str]) -> None:
     peers.provide()
-    keep_freed_memory()  # as the command line does; here the peers gain from it too
+    manage_memory()  # as the command line does; here the peers gain from it too
     logging.disable(logging.WARNING)
     warnings.simplefilter("ignore")
     device = subject(1).inputs.device

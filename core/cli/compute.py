@@ -8,7 +8,6 @@ from contextlib import contextmanager
 
 from tqdm import tqdm
 
-from faultlens.core.base.memory import keep_freed_memory
 from faultlens.core.base.schema import OptionSchema
 from faultlens.core.cli import flags
 from faultlens.core.cli.output import Result, describe
@@ -29,7 +28,6 @@ _HEADINGS = {
 
 
 def study(arguments: argparse.Namespace) -> Result:
-    keep_freed_memory()
     name = arguments.name if arguments.command == "study" else arguments.command
     with _progress_bar() as show:
         run = api.study(
@@ -45,7 +43,6 @@ def study(arguments: argparse.Namespace) -> Result:
 
 
 def resume(arguments: argparse.Namespace) -> Result:
-    keep_freed_memory()
     workspace = Workspace(flags.workspace_of(arguments))
     with _progress_bar() as show:
         run = execute.resume(

@@ -45,6 +45,9 @@ def _dispatch(words: list[str]) -> Result | None:
             from faultlens.core.cli.results import manage_runs
 
             return manage_runs(arguments)
+        from faultlens.core.base.memory import manage_memory
+
+        manage_memory()
         if arguments.command in ("export", "report"):
             from faultlens.core.cli import publishing
 

@@ -1,8 +1,10 @@
 """Images and labels that arrive as arrays: from an `.npz` file, or live."""
 
 import hashlib
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -13,20 +15,16 @@ from torch import Tensor
 
 from faultlens.core.base import limits
 from faultlens.core.base.errors import UserError, brief
+from faultlens.core.data.npz import OnDisk, arrays_in
 from faultlens.core.engine.data import Data
 from faultlens.core.engine.preprocessing import Preprocessing
-from faultlens.core.engine.samples import InMemory, Samples
+from faultlens.core.engine.samples import InMemory, Samples, Source
 
 _ROUNDING = 1e-5  # how far outside [0, 1] float arithmetic may have left a pixel
 
 
 def read_npz(file: BinaryIO, name: str, steps: Preprocessing) -> Data:
-    try:
-        with np.load(file, allow_pickle=False) as stored:
-            arrays = {key.lower(): stored[key] for key in stored.files}
-    except Exception as error:
-        raise UserError(f"{name} is not an .npz file of plain arrays. {brief(error)}") from error
-    return from_arrays(arrays, name, steps)
+    return from_arrays(arrays_in(file, name), name, steps)
 
 
 def from_arrays(arrays: Mapping[str, Any], name: str, steps: Preprocessing) -> Data:
@@ -41,14 +39,17 @@ def from_arrays(arrays: Mapping[str, Any], name: str, steps: Preprocessing) -> D
         what = f"x{suffix} of {name}" if len(arrays) > 2 else name
         if f"y{suffix}" not in arrays:
             raise UserError(f"{name} has x{suffix} but no labels y{suffix}.")
-        pixels, labels = as_pixels(arrays[f"x{suffix}"], what, steps), as_labels(arrays[f"y{suffix}"], what)
-        if len(pixels) != len(labels):
-            raise UserError(f"{what} has {len(pixels):,} images but {len(labels):,} labels.")
-        own, size = steps.for_sizes({(pixels.shape[2], pixels.shape[3]): what}, name)
-        source = _Resized(pixels, own, (pixels.shape[1], *size)) if own.resize or own.crop else InMemory(pixels)
+        images, labels = arrays[f"x{suffix}"], as_labels(arrays[f"y{suffix}"], what)
+        whole: Source = _Stored(images) if isinstance(images, OnDisk) else InMemory(as_pixels(images, what, steps))
+        count = len(whole.pixels if isinstance(whole, InMemory) else images)
+        if count != len(labels):
+            raise UserError(f"{what} has {count:,} images but {len(labels):,} labels.")
+        own, size = steps.for_sizes({(whole.shape[1], whole.shape[2]): what}, name)
+        source = _Resized(whole, own, (whole.shape[0], *size)) if own.resize or own.crop else whole
         splits[split] = Samples.of(source, labels, split)
         digest.update(repr((source.shape, own.resize, own.crop)).encode())
-        digest.update(pixels.numpy().data)
+        for rows in torch.arange(count).split(max(1, (1 << 20) // math.prod(whole.shape))):
+            digest.update(whole.read(rows).numpy().data)
         digest.update(labels.numpy().data)
     if not splits:
         raise UserError(f"{name} needs x_train, y_train, x_test and y_test, or x and y. It has: {', '.join(arrays)}.")
@@ -78,13 +79,25 @@ def resized(pixels: Tensor, steps: Preprocessing) -> Tensor:
 
 
 @dataclass(frozen=True)
+class _Stored:
+    images: OnDisk
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.read(torch.zeros(1, dtype=torch.long)).shape[1:])
+
+    def read(self, rows: Tensor) -> Tensor:
+        return torch.from_numpy(np.ascontiguousarray(_upright(self.images.rows(rows.tolist()))))
+
+
+@dataclass(frozen=True)
 class _Resized:
-    pixels: Tensor
+    whole: Source
     steps: Preprocessing
     shape: tuple[int, ...]
 
     def read(self, rows: Tensor) -> Tensor:
-        return resized(self.pixels[rows], self.steps).contiguous()
+        return resized(self.whole.read(rows), self.steps).contiguous()
 
 
 def as_pixels(images: Any, what: str, steps: Preprocessing) -> Tensor:
@@ -138,6 +151,10 @@ def _as_array(values: Any) -> NDArray[Any]:
 def _channels_first(array: NDArray[Any], what: str) -> NDArray[Any]:
     if array.ndim not in (3, 4) or array.size == 0:
         raise UserError(f"{what} must be images [N, C, H, W], [N, H, W, C] or [N, H, W], not {list(array.shape)}.")
+    return _upright(array)
+
+
+def _upright(array: NDArray[Any]) -> NDArray[Any]:
     if array.ndim == 3:
         return array[:, None]
     first, last = array.shape[1], array.shape[3]

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import cast
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +14,8 @@ from faultlens.core.engine.losses import input_gradient
 from faultlens.core.engine.narrow_conv import NarrowConv, PooledConv
 
 Rewrite = Callable[[Classifier], None]
+
+_COPIES: WeakKeyDictionary[Classifier, dict[object, Classifier]] = WeakKeyDictionary()
 
 
 def _neighbours(model: Classifier) -> list[tuple[nn.Sequential, int, int]]:
@@ -72,7 +75,20 @@ SAME_LOGITS = (_pool_first, _flatten_first, _fold_batch_norm, _join_first_pool, 
 
 
 def tuned_copy(model: Classifier, x: Tensor, rewrites: Sequence[Rewrite] = SAME_LOGITS) -> Classifier:
-    """Return a frozen copy of `model`, with those rewrites that leave its logits and gradients on `x` as they are."""
+    """Return a frozen copy of `model`, with those rewrites that leave its logits and gradients on `x` as they are.
+
+    The copy is shared with later callers, unless it is for training or `model` is being trained.
+    """
+    if rewrites is SAME_WEIGHTS or any(weight.requires_grad for weight in model.parameters()):
+        return _rewritten(model, x, rewrites)
+    copies = _COPIES.setdefault(model, {})
+    key = (tuple(rewrites), x.device, x.shape[1:], *(weight._version for weight in model.parameters()))
+    if key not in copies:
+        copies[key] = _rewritten(model, x, rewrites)
+    return copies[key]
+
+
+def _rewritten(model: Classifier, x: Tensor, rewrites: Sequence[Rewrite]) -> Classifier:
     # A little noise, because on a flat background pooling has ties, and a gradient may go either way.
     x = (x[:4] + 0.01 * torch.rand(x[:4].shape, generator=Context().rng("tuning")).to(x.device)).clamp_(0, 1)
     expected = _behaviour(model, x)

@@ -16,7 +16,7 @@ from faultlens.core.base.formats import FORMAT
 from faultlens.core.store import files
 from faultlens.core.store.cases import Pixels
 
-_SHARD_BYTES = 4 << 20
+_SHARD_BYTES, _SHARD_ROWS = 4 << 20, 1500
 
 
 class CaseWriter:
@@ -47,7 +47,8 @@ class CaseWriter:
             images, seeds, table = images[new], seeds[new], table[new]
         if len(table):
             self._pending.append((images, seeds, table))
-        if sum(part[0].nbytes for part in self._pending) >= min(self._written_bytes, _SHARD_BYTES):
+        rows, size = sum(len(part[0]) for part in self._pending), sum(part[0].nbytes for part in self._pending)
+        if rows >= _SHARD_ROWS or size >= min(self._written_bytes, _SHARD_BYTES):
             self.flush()
 
     def flush(self) -> None:

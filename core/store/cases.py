@@ -1,6 +1,7 @@
 """Test cases on disk, in shards: 8-bit images with their seeds, and a table with a row for each."""
 
 import copy
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,15 +16,12 @@ from faultlens.core.store import files
 
 Pixels = NDArray[np.uint8]  # [N, C, H, W]
 
-_OPEN_SHARDS = 64
-
 
 class CaseSet:
     """The complete shards of a folder, as they were when first read."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._handles: dict[int, Any] = {}
         self._stored_rows: NDArray[np.int64] | None = None  # set in a view
 
     @cached_property
@@ -36,10 +34,14 @@ class CaseSet:
     @cached_property
     def table(self) -> pd.DataFrame:
         """One row per case. A row's position is what `images` and `seeds` take."""
-        return pd.concat(self._tables.values(), ignore_index=True) if self._tables else pd.DataFrame()
+        return self._joined(None)
+
+    def columns(self, *names: str) -> pd.DataFrame:
+        """Return some columns of `table`, without reading the others if it has not been read."""
+        return self.table.reindex(columns=names) if "table" in vars(self) else self._joined(list(names))
 
     def __len__(self) -> int:
-        return len(self.table)
+        return int(self._starts[-1]) if self._stored_rows is None else len(self._stored_rows)
 
     @cached_property
     def index(self) -> "pd.Index[str]":
@@ -49,14 +51,17 @@ class CaseSet:
 
     def view(self, rows: pd.DataFrame) -> "CaseSet":
         """Return the cases of some rows of `table`, whose columns may have been changed."""
+        _ = self._starts  # so that the view has the same shards, even if more are written
         view = copy.copy(self)
         vars(view).pop("index", None)
         view.table, view._stored_rows = rows.reset_index(drop=True), self._stored(rows.index)
         return view
 
-    def _stored(self, rows: ArrayLike) -> NDArray[np.int64]:
-        wanted = np.asarray(rows, dtype=np.int64)
-        return wanted if self._stored_rows is None else self._stored_rows[wanted]
+    def by_shard(self) -> Iterator["CaseSet"]:
+        """Yield all stored cases in order, as views that each hold no more than one shard's table."""
+        for path, start in zip(self._paths, self._starts, strict=False):
+            table = files.read_table(path)
+            yield self.view(table.set_axis(table.index + start))
 
     def row(self, position: int) -> dict[Any, Any]:
         return self.table.iloc[position].to_dict()
@@ -73,28 +78,29 @@ class CaseSet:
         return self._read("seeds", rows)
 
     @cached_property
-    def _tables(self) -> dict[Path, pd.DataFrame]:
-        return {path: files.read_table(path) for path in sorted(self.folder.glob("*.parquet"))}
+    def _paths(self) -> list[Path]:
+        return sorted(self.folder.glob("*.parquet"))
 
     @cached_property
     def _starts(self) -> NDArray[np.int64]:
-        return np.cumsum([0, *map(len, self._tables.values())])
+        return np.cumsum([0, *map(files.count_rows, self._paths)])
+
+    def _joined(self, columns: list[str] | None) -> pd.DataFrame:
+        tables = [files.read_table(path, columns) for path in self._paths]
+        return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=columns)
+
+    def _stored(self, rows: ArrayLike) -> NDArray[np.int64]:
+        wanted = np.asarray(rows, dtype=np.int64)
+        return wanted if self._stored_rows is None else self._stored_rows[wanted]
 
     def _read(self, key: str, rows: ArrayLike) -> Pixels:
         wanted = self._stored(rows)
         pixels = np.empty((len(wanted), *self.about["shape"]), dtype=np.uint8)
         shards = np.searchsorted(self._starts, wanted, side="right") - 1
         for shard in np.unique(shards).tolist():
-            path = list(self._tables)[shard].with_suffix(".safetensors")
-            with files.reading(path):
-                stored = self._open(shard, path).get_slice(key)
+            path = self._paths[shard].with_suffix(".safetensors")
+            with files.reading(path), safe_open(path, framework="np") as file:
+                stored = file.get_slice(key)
                 for place in np.flatnonzero(shards == shard):
                     pixels[place] = stored[int(wanted[place] - self._starts[shard])]
         return pixels
-
-    def _open(self, shard: int, path: Path) -> Any:
-        if shard not in self._handles:
-            if len(self._handles) >= _OPEN_SHARDS:
-                self._handles.clear()
-            self._handles[shard] = safe_open(path, framework="np")
-        return self._handles[shard]

@@ -51,11 +51,18 @@ def read_json(path: Path) -> dict[str, Any]:
         return record
 
 
-def read_table(path: Path) -> "pd.DataFrame":
+def read_table(path: Path, columns: list[str] | None = None) -> "pd.DataFrame":
     import pandas as pd  # only here, so that listing runs stays instant
 
     with reading(path):
-        return pd.read_parquet(path)
+        return pd.read_parquet(path, columns=columns, use_threads=False)  # each thread would keep memory of its own
+
+
+def count_rows(path: Path) -> int:
+    from pyarrow import parquet
+
+    with reading(path):
+        return int(parquet.read_metadata(path).num_rows)
 
 
 def is_disk_full(error: BaseException) -> bool:

@@ -73,9 +73,9 @@ class Reviews:
         label[rows] = np.where(known["review"] == "relabelled", known["new_label"], label[rows])
         return table.assign(review=review, note=note, seed_label=table["label"], label=label)
 
-    def usable(self) -> CaseSet:
+    def usable(self, cases: CaseSet | None = None) -> CaseSet:
         """Return the cases to select, train on or export: none that is not valid, and each under its right label."""
-        table = self.annotated(cases := self.run.cases())
+        table = self.annotated(cases := self.run.cases() if cases is None else cases)
         return cases.view(table[table["review"] != "invalid"])
 
     def copy_to(self, other: Run) -> None:

@@ -6,14 +6,14 @@ import sys
 import traceback
 
 from faultlens.core.base.errors import UserError, brief
-from faultlens.core.base.memory import keep_freed_memory
+from faultlens.core.base.memory import manage_memory
 from faultlens.core.store.workspace import Workspace
 
 
 def main(root: str) -> None:
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever a model prints goes to the log, not into a reply
-    keep_freed_memory()
+    manage_memory()
     from faultlens.core.studies.questions import answer
 
     while True:

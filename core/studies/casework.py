@@ -96,7 +96,7 @@ def count_for(share: float, pool_size: int) -> int:
 
 def as_samples(cases: CaseSet, *, seeds: bool = False) -> Samples:
     """Return the stored cases, or else their seeds, under the true labels and in the order of the case table."""
-    table = cases.table if len(cases) else pd.DataFrame({"label": [], "case": []})
+    table = cases.columns("case", "label")
     labels = torch.tensor(table["label"].to_numpy(dtype=np.int64))
     return Samples(_Stored(cases, seeds), torch.arange(len(table)), labels, tuple(table["case"]))
 

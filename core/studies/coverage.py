@@ -64,6 +64,8 @@ class Coverage(Study):
             ctx.warn(
                 f"{', '.join(left_out)} were not measured: they need the training images. Give them as --reference."
             )
+        few = samples.split(ctx.batch_size, ctx.rng("probe"))[0]
+        probe(model, few, driver.accuracy(model, few, ctx.quiet()), ctx)
         profiling = ctx.phase(0, 0.5, "Profiling the training images")
         meter = Meter(model, criteria, samples.first(ctx.device), profiling, layers=self.layers, traces=self.traces)
         layers, together = meter.recorder.layers, meter.trackers()
@@ -84,8 +86,6 @@ class Coverage(Study):
         out.table("layers", _by_layer(meter, together))
         untested = sum(map(len, sources.values())) - seen
         ctx.warn(f"This result is partial: {untested:,} images were left unmeasured.", untested > 0)
-        few = samples.split(ctx.batch_size, ctx.rng("probe"))[0]
-        probe(model, few, driver.accuracy(model, few, ctx.quiet()), ctx)
         return {
             "neurons": meter.recorder.neurons,
             "coverage": {name: tracker.value() for name, tracker in together.items()},
@@ -134,21 +134,23 @@ def _sweep(
     scorers = {
         one.score: meter.markers[one.name] for one in meter.criteria.values() if isinstance(one, SurpriseCoverage)
     }
-    scores: dict[str, list[Any]] = {name: [] for name in ("image", *scorers)}
+    scores, seen = torch.empty(len(images), len(scorers), device=ctx.device), 0
+    order = torch.randperm(len(images), generator=ctx.rng("order"))  # or data sorted by class would give a staircase
     with suppress(BudgetSpent):
-        # In a random order, or a folder sorted by class would give a staircase.
-        for batch, trace, hits in meter.stream(images, ctx, torch.randperm(len(images), generator=ctx.rng("order"))):
+        for batch, trace, hits in meter.stream(images, ctx, order):
             for name in together:
                 together[name].add(hits[name])
-                gains[name].append(alone[name].add(hits[name]))
+                gains[name].append(alone[name].add(hits[name]).int())
             if neurons:
                 neurons.add(trace, batch.places)
-            scores["image"] += batch.ids
-            for name, buckets in scorers.items():
+            for column, buckets in enumerate(scorers.values()):
                 assert isinstance(buckets, Buckets) and buckets.latest is not None
-                scores[name] += buckets.latest.tolist()
+                scores[seen : seen + len(batch.y), column] = buckets.latest
+            seen += len(batch.y)
     ctx.record("growth", *growth_rows(gains, alone, source))
-    return {name: tracker.value() for name, tracker in alone.items()}, pd.DataFrame(scores).assign(source=source)
+    table = pd.DataFrame(scores[:seen].cpu().numpy(), columns=list(scorers)).assign(source=source)
+    table.insert(0, "image", [images.ids[place] for place in order[:seen].numpy()])
+    return {name: tracker.value() for name, tracker in alone.items()}, table
 
 
 def _by_layer(meter: Meter, trackers: dict[str, Tracker]) -> pd.DataFrame:

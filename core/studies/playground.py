@@ -3,7 +3,6 @@
 import io
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -134,7 +133,6 @@ class _Watching(Classifier):
         return super().forward(x)
 
 
-@lru_cache(maxsize=8)
 def _tuned(inputs: Inputs) -> Classifier:
     return tuned_copy(inputs.model, inputs.data.test.first(inputs.device))
 

@@ -8,7 +8,7 @@ import sys
 import threading
 from importlib import import_module
 
-from faultlens.core.base.memory import keep_freed_memory
+from faultlens.core.base.memory import manage_memory
 from faultlens.core.store.catalog import write_catalog
 from faultlens.core.store.workspace import Workspace
 from faultlens.core.store.writer import RunWriter
@@ -19,7 +19,7 @@ def main(root: str) -> None:
     # In a thread, so that the run's lock is taken at once even while torch is still loading.
     listener = threading.Thread(target=_take_job, args=(workspace, held), daemon=True)
     listener.start()
-    keep_freed_memory()
+    manage_memory()
     from faultlens.core.studies.execute import work
     from faultlens.core.studies.inputs import Live
     from faultlens.core.studies.offer import catalog

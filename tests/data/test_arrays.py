@@ -1,3 +1,5 @@
+import io
+
 import numpy as np
 import pytest
 import torch
@@ -7,8 +9,11 @@ from torch.utils.data import DataLoader, TensorDataset
 from torchvision import datasets
 
 import faultlens
+from faultlens.core.data import npz
+from faultlens.core.data.arrays import read_npz
 from faultlens.core.data.named import read_named
 from faultlens.core.engine.data import Wanted
+from faultlens.core.engine.preprocessing import Preprocessing
 
 NETWORK, X, Y = small_problem(shape=(3, 8, 12))
 
@@ -71,3 +76,19 @@ def test_offline_the_message_says_where_to_put_the_files(name, reader, tmp_path,
     monkeypatch.setattr(getattr(datasets, reader), "download", offline)
     with pytest.raises(faultlens.UserError, match=f"put .*gz.* in {tmp_path}"):
         read_named(name, tmp_path, Wanted())
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+@pytest.mark.parametrize("shape", [(9, 6, 5), (9, 6, 5, 3), (9, 3, 6, 5)])
+def test_a_large_npz_stays_on_disk_and_reads_as_a_small_one_does(save, shape, monkeypatch):
+    file, rows = io.BytesIO(), torch.tensor([7, 0, 7, 3])
+    save(file, x=np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8), y=np.arange(9) % 2)
+
+    def read():
+        return read_npz(io.BytesIO(file.getvalue()), "images", Preprocessing())
+
+    small = read()
+    monkeypatch.setattr(npz, "_IN_MEMORY", 0)
+    large = read()
+    assert isinstance(large.test.source.images, npz.OnDisk) and large.fingerprint == small.fingerprint
+    assert large.shape == small.shape and torch.equal(large.test.source.read(rows), small.test.source.read(rows))

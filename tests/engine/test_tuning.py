@@ -51,6 +51,15 @@ def test_a_rewrite_that_would_change_the_gradient_is_left_out():
     torch.testing.assert_close(*(input_gradient(one, x, y, Context()) for one in (tuned_copy(model, x), model)))
 
 
+def test_a_copy_is_made_once_and_never_outlives_the_weights_it_was_made_from():
+    model, x = wrap(zoo.build("lenet1", (1, 8, 8), 4), (1, 8, 8), 4), torch.rand(2, 1, 8, 8)
+    assert tuned_copy(model, x) is tuned_copy(model, x)
+    model.network.load_state_dict(zoo.build("lenet1", (1, 8, 8), 4).state_dict())
+    torch.testing.assert_close(tuned_copy(model, x)(x), model(x))
+    student = tuned_copy(model, x, SAME_WEIGHTS).requires_grad_()
+    assert tuned_copy(student, x) is not tuned_copy(student, x)
+
+
 def test_the_copy_for_training_keeps_every_key():
     model = wrap(zoo.build("lenet5", (1, 28, 28), 4), (1, 28, 28), 4)
     torch.testing.assert_close(tuned_copy(model, torch.rand(2, 1, 28, 28), SAME_WEIGHTS).weights(), model.weights())
