@@ -89,7 +89,7 @@ def _left_right(one: Subject, images: Tensor) -> Tensor:
     return one.inputs.model.verdict(images).argmax(1) == one.y
 
 
-def pgd(one: Subject, steps: int, early_stop: bool) -> Row:
+def pgd(one: Subject, steps: int, **options: bool) -> Row:
     import foolbox
     import torchattacks
     from art.attacks.evasion import ProjectedGradientDescent
@@ -102,7 +102,7 @@ def pgd(one: Subject, steps: int, early_stop: bool) -> Row:
         "Foolbox": partial(foolbox.attacks.LinfPGD(abs_stepsize=step, steps=steps).run, wrapped, epsilon=eps),
         "ART": _through_numpy(lambda size: ProjectedGradientDescent(art, batch_size=size, **settings)),
     }
-    ours, peer = race(partial(_judged, one, PGD(steps=steps, early_stop=early_stop), threat), _in_batches(attacks, one))
+    ours, peer = race(partial(_judged, one, PGD(steps=steps, **options), threat), _in_batches(attacks, one))
     counts = ours.result.survived["count"], int(_left_right(one, peer.result).sum())
     return Row(ours, peer, f"{counts[0]:,} and {counts[1]:,} of {len(one.x):,} left right")
 
@@ -208,10 +208,11 @@ def criteria(one: Subject) -> Row:
 
 # name: (the target, what measures it)
 ROWS: dict[str, tuple[float, Callable[[], Row]]] = {
-    "pgd-lenet": (1.7, lambda: pgd(subject(1000, eps=8 / 255).right_only(), 40, False)),
-    "pgd-resnet": (1.7, lambda: pgd(resnet(140).right_only(128), 10, False)),
-    "verdict-lenet": (3, lambda: pgd(subject(1000, eps=8 / 255).right_only(), 40, True)),
-    "verdict-resnet": (3, lambda: pgd(resnet(140, eps=1 / 255).right_only(128), 40, True)),
+    "pgd-lenet": (1.7, lambda: pgd(subject(1200, eps=8 / 255).right_only(1024), 40)),
+    "pgd-resnet": (1.7, lambda: pgd(resnet(160, eps=1 / 255).right_only(128), 40)),
+    "pgd-resnet-mixed": (1.7, lambda: pgd(resnet(160, eps=1 / 255).right_only(128), 40, mixed=True)),
+    "verdict-lenet": (3, lambda: pgd(subject(1200, eps=8 / 255).right_only(1024), 40, early_stop=True)),
+    "verdict-resnet": (3, lambda: pgd(resnet(160, eps=1 / 255).right_only(128), 40, early_stop=True)),
     "apgd": (2, lambda: apgd(subject(300, model="lenet5-pgd").right_only())),
     "cw": (2, lambda: cw(subject(300).right_only(256))),
     "jsma": (5, lambda: jsma(subject(600).right_only(512))),

@@ -8,6 +8,7 @@ import streamlit as st
 from faultlens.core.base.named_sets import default_eps
 from faultlens.core.base.numbers import NORM_TITLES, eps_text
 from faultlens.core.base.options import used_by
+from faultlens.core.base.request import Request
 from faultlens.core.base.schema import MethodSchema, OptionSchema, find
 from faultlens.core.reports.terms import TERMS
 from faultlens.dashboard import show, state, widgets
@@ -68,9 +69,15 @@ def budget(key: str, own_bound: Mapping[str, Any] | None = None) -> dict[str, An
     return {"norm": norm, "eps": eps.strip() or None}
 
 
-def limit(key: str, default: int | None, label: str = "Images", empty: str = "all") -> str | None:
+def preset_budget(key: str, request: Request) -> None:
+    """Make a page's budget that of `request`."""
+    widgets.preset(f"{key} norm", request.norm)
+    widgets.preset(f"{key} eps {request.norm}", "" if request.eps is None else eps_text(request.eps))
+
+
+def limit(key: str, default: int | None, label: str = "Images", empty: str = "all", **look: Any) -> str | None:
     return widgets.typed(
-        label, f"{key} limit", default, placeholder=empty, help="A seeded sample, spread over the classes."
+        label, f"{key} limit", default, placeholder=empty, help="A seeded sample, spread over the classes.", **look
     )
 
 
@@ -78,7 +85,7 @@ def effort(key: str, *, seconds: bool = True) -> dict[str, Any]:
     """Draw the seed and the time budget."""
     columns = st.columns(_ACROSS)
     with columns[0]:
-        settings = {"seed": widgets.typed("Seed", f"{key} seed", 0, help="The same seed gives the same result.")}
+        settings = {"seed": widgets.typed("Random seed", f"{key} seed", 0, help="The same seed gives the same result.")}
     if seconds:
         with columns[1]:
             explanation = "Stop after this long, and keep what was found."
@@ -97,7 +104,7 @@ def _titles(option: OptionSchema) -> dict[str, str]:
 
 
 def _widget(option: OptionSchema, key: str) -> Any:
-    label, default, explanation = option["name"].replace("_", " ").capitalize(), option["default"], option["help"]
+    label, default, explanation = option["title"], option["default"], option["help"]
     if option["choices"] and option["many"]:
         return (
             widgets.choose_many(label, key, _titles(option), default or [], help=explanation, placeholder="auto")
@@ -108,5 +115,7 @@ def _widget(option: OptionSchema, key: str) -> Any:
         return widgets.choose(label, key, titles, default, help=explanation)
     if option["type"] == "bool" and not option["optional"]:
         return widgets.kept(st.toggle, label, key, default, help=explanation)
+    if option["type"] == "bool":
+        return widgets.choose(label, key, {"auto": "auto", "true": "yes", "false": "no"}, help=explanation)
     shown = "" if default is None else ",".join(map(str, default)) if option["many"] else str(default)
     return widgets.typed(label, key, shown, placeholder=shown or "auto", help=explanation) or default

@@ -1,8 +1,8 @@
-"""The Playground's four lessons. Every figure in them is computed for the model and data in the sidebar."""
+"""The Playground's lessons. Every figure in them is computed for the model and data in the sidebar."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import streamlit as st
 
@@ -11,6 +11,7 @@ from faultlens.core.base.request import Request
 from faultlens.core.reports import blocks, cards, image_charts
 from faultlens.core.reports.labels import model_label
 from faultlens.core.reports.pictures import Picture
+from faultlens.core.reports.run_charts import charts_of
 from faultlens.core.reports.sentences import counts, percent
 from faultlens.dashboard import asking, history, progress, show
 
@@ -24,6 +25,10 @@ class Stage:
     image: Picture
     label: int
     classes: tuple[str, ...]
+
+    @property
+    def requests(self) -> list[Request]:
+        return [self.request] if self.other is None else [self.request, self.other]
 
     def ask(self, question: str, request: Request | None = None, **given: Any) -> Any:
         return asking.ask(question, request or self.request, image=self.image, label=self.label, **given)
@@ -53,53 +58,76 @@ def _example(stage: Stage) -> None:
 
 def _fol(stage: Stage) -> None:
     show.text(
-        "An attack climbs the model's loss. FOL, the first-order loss, is how much more it could gain within the "
-        "budget if the slope stayed as it is. Near zero, the attack is on a peak or on a flat; when it is high, there "
-        "is far to go. RobOT uses it to tell test cases apart, and trains on both kinds."
+        "An attack climbs the model's loss. FOL, the first-order loss, is how much more the slope promises within the "
+        "budget. It starts near zero, where a sure model's loss is flat, and returns there only if the attack finds a "
+        "smooth peak. On a jagged loss every step promises more, so FOL stays high. RobOT ranks test cases by it."
     )
-    path = stage.ask("path", attack="pgd", norm="linf", eps=stage.request.budget)
-    fol, loss = path["fol"], path["zol"]
-    show.text(
-        f"Here the loss went from {loss[0]:.2g} to {loss[-1]:.2g}. FOL peaked at {fol.max():.2g} in step "
-        f"{fol.argmax()}, and ended at {fol[-1]:.2g}.",
-        "headline",
+    paths = {
+        model_label(request.settings): stage.ask("path", request, attack="pgd", norm="linf", eps=stage.request.budget)
+        for request in stage.requests
+    }
+    ends = (
+        f"{name}, the loss ends at {one['zol'][-1]:.2f} and FOL at {one['fol'][-1]:.2f}" for name, one in paths.items()
     )
-    show.chart(image_charts.steps(path))
+    show.text(" ".join(f"Against {end}." for end in ends), "headline")
+    show.chart(image_charts.steps(paths))
 
 
 def _replay(stage: Stage) -> None:
     show.text(
-        "Collect a model's failures, retrain on them, and replay failures of the same kind: most now pass. But they "
-        "were made for the old weights. An attacker would simply attack the new ones."
+        "Attack every training image, retrain on the failures, and replay stored failures of the same kind: many now "
+        "pass. But they were made for the old weights, and an attacker would simply attack the new ones."
     )
-    settings, options = {**stage.request.settings, "limit": 300}, {"method": "retrain", "epochs": 1}
-    request = asking.request_for("harden", settings, options)
-    if not (runs := history.runs(lambda run: run.request == request)):
-        progress.start_button("Retrain, then test both ways", "harden", settings, options, opens=False)
-    elif progress.follow(runs[0]):
-        show.result(runs[0])
-        st.html(blocks.before_and_after(runs[0].summary))
+    _harden(stage, "Retrain, then test both ways", {"method": "retrain", "epochs": 1})
 
 
 def _coverage(stage: Stage) -> None:
     show.text(
-        "Neuron coverage is the share of a model's neurons that some test image makes active. It says how varied the "
-        "tests are. It rises with almost any images, even meaningless ones, and it says nothing of right or wrong."
+        "Neuron coverage (NC) is the share of a model's neurons that some test image makes active. It says how varied "
+        "the tests are, and nothing of right or wrong. It can only rise as images are added, even meaningless ones."
     )
-    rows = []
-    for request in filter(None, (stage.request, stage.other)):
-        found = asking.ask("coverage_against_robustness", request)
-        values = (f"{value['nc']:.0%}" for value in found["coverage"].values())
-        rows.append((model_label(request.settings), *values, f"{percent(found['fresh'])} ({counts(found['fresh'])})"))
-    sizes = found["images"]
-    heads = (f"NC, {sizes['a tenth']} images", f"NC, {sizes['all']} images", f"NC, {sizes['static']} of pure static")
+    found = {model_label(one.settings): asking.ask("coverage_against_robustness", one) for one in stage.requests}
+    first = next(iter(found.values()))
+    st.html(blocks.grid((cards.figure(one, name) for name, some in first["shown"].items() for one in some), "strip"))
+    rows = [
+        (name, *(f"{value:.0%}" for value in one["coverage"]), f"{percent(one['fresh'])} ({counts(one['fresh'])})")
+        for name, one in found.items()
+    ]
+    few, many = first["images"]
+    heads = (f"NC of {few} images", f"Those, and {many} of static", f"NC of {many} images")
     st.html(blocks.table(rows, ("Model", *heads, "Right under attack")))
     show.text("More coverage is not more robustness: only the last column measures that.", "headline")
 
 
-LESSONS: dict[str, Callable[[Stage], None]] = {
-    "1. Adversarial examples": _example,
-    "2. What FOL measures": _fol,
-    "3. Replay is not robustness": _replay,
-    "4. What coverage says": _coverage,
+def _fix(stage: Stage) -> None:
+    show.text(
+        "Adversarial training attacks the current weights at every step, and learns from those images. There is no "
+        "fixed set to memorise, so the gain holds under a new attack. The price is some accuracy on clean images."
+    )
+    _harden(stage, "Train on fresh attacks, then test both ways", {})
+
+
+def _harden(stage: Stage, label: str, options: dict[str, Any]) -> None:
+    settings = {**stage.request.settings, "limit": 300}
+    request = asking.request_for("harden", settings, options)
+    if not (runs := history.runs(lambda run: run.request == request)):
+        progress.start_button(label, "harden", settings, options, opens=False)
+    elif progress.follow(runs[0]):
+        show.result(runs[0])
+        st.html(blocks.before_and_after(runs[0].summary))
+    if runs:
+        show.charts(charts_of(runs[0], ["epochs"]))
+
+
+class Lesson(NamedTuple):
+    draw: Callable[[Stage], None]
+    on_one_image: bool = False
+
+
+LESSONS = {
+    "1. Adversarial examples": Lesson(_example, on_one_image=True),
+    "2. What FOL measures": Lesson(_fol, on_one_image=True),
+    "3. What coverage says": Lesson(_coverage),
+    "4. Replay is not robustness": Lesson(_replay),
+    "5. What fixes a model": Lesson(_fix),
 }

@@ -15,6 +15,7 @@ from faultlens.core.store.workspace import is_run_id
 from faultlens.dashboard import asking, history, show, state, widgets
 
 _DEFAULTS = Request(study="").settings
+_FITS = 24  # letters in the sidebar's lists
 
 
 def render() -> None:
@@ -50,7 +51,8 @@ def models_for(data: str) -> dict[str, str]:
     family = NAMED_SETS[data].family if data in NAMED_SETS else None
     names = shipped.get(family or "") or [f"{name}@{home}" for home, found in shipped.items() for name in found]
     names = list(asking.IMAGENET_MODELS) if family == "imagenet" else names
-    offered = {_key({"model": name}): name for name in sorted(names, key=lambda name: (name != "lenet5", name))}
+    ours = {_key({"model": name}): name for name in sorted(names, key=lambda name: (name != "lenet5", name))}
+    offered: dict[str, str] = {}
     built_in = {name for found in shipped.values() for name in found}
     runs = history.offered(lambda run: run.request.data == data)
     worked = [run.request.settings for run in runs if _has_own_model(run, built_in) and run.status == "done"]
@@ -60,7 +62,8 @@ def models_for(data: str) -> dict[str, str]:
         name = own.get("model", LIVE)
         if name != LIVE and (len(own) > 1 or not (name in built_in or is_run_id(name))):
             offered.setdefault(_key(own), model_label(own) + preprocessing_label(own))
-    return offered | {_key({"model": run.id}): run_label(run) for run in runs if run.has_model}
+    offered |= {_key({"model": run.id}): run_label(run) for run in runs if run.has_model}
+    return ours | offered if family else offered | ours
 
 
 def with_model(key: str) -> dict[str, Any]:
@@ -75,7 +78,9 @@ def _has_own_model(run: Run, built_in: set[str]) -> bool:
 
 
 def _data_sets() -> dict[str, str]:
-    offered = {_key({"data": name}): name for name in NAMED_SETS}
+    offered = {
+        _key({"data": name}): name + " (a download)" * ("download" in one.title) for name, one in NAMED_SETS.items()
+    }
     earlier = [
         run.request.settings
         for run in history.offered(lambda run: run.request.data not in NAMED_SETS and run.status == "done")
@@ -91,10 +96,12 @@ def _pick(label: str, offered: dict[str, str], names: tuple[str, ...], explanati
     current = _key(_part({names[0]: _DEFAULTS[names[0]], **visitor.subject}, names))
     if visitor.values.pop(f"{label} changed", False):
         widgets.preset(label, current)
-    chosen: dict[str, Any] = json.loads(
-        widgets.choose(label, label, history.distinct(offered), current, help=explanation)
-    )
-    return chosen
+    titles = history.distinct(offered)
+    chosen = widgets.choose(label, label, titles, current, help=explanation)
+    if len(titles[chosen]) > _FITS:
+        show.text(titles[chosen], "note")
+    settings: dict[str, Any] = json.loads(chosen)
+    return settings
 
 
 def _part(settings: Mapping[str, Any], names: tuple[str, ...]) -> dict[str, Any]:

@@ -16,7 +16,7 @@ PAGE = page.Page(
     section="Break",
     order=60,
     question="How much of the model do the tests exercise?",
-    lead="Coverage says how varied a set of tests is, inside the model. More coverage is not more robustness.",
+    lead="Coverage counts how many of the model's inner states a set of images brings out.",
     studies=("coverage",),
 )
 

@@ -17,13 +17,16 @@ PAGE = page.Page(
     lead="Hardening makes a new model and leaves the original alone. Both then face a fresh attack on test images.",
     studies=("harden", "train"),
 )
+_NEXT = (("evaluate", "Evaluate this model", "verified"), ("generate", "Attack this model", "bolt"))
 
 
 def render() -> None:
     form = _form()
     run = history.current(*PAGE.studies)
     if run is None:
-        show.text("No model has been hardened yet. Press Harden: on the default it takes about 30 seconds.", "info")
+        show.text(
+            "No model has been hardened yet. Press Harden. A long run says how long, and can be cancelled.", "info"
+        )
         return
     if progress.follow(run, form):
         _result(run)
@@ -71,6 +74,7 @@ def _form() -> Request | None:
             options = forms.options(forms.schema(["study"], "harden"), "harden", skip=["method"])
             options |= {"method": method["name"], **forms.options(method, "harden", "method.")}
             settings |= forms.effort("harden")
+            settings["limit"] = forms.limit("harden", None, "Test images", width=240)
         return progress.start_button("Harden", "harden", settings, options)
 
 
@@ -84,10 +88,14 @@ def _result(run: Run) -> None:
             "Download the weights",
             weights.read_bytes,
             f"{run.id}.safetensors",
+            help="With the keys of the model that came in. In faultlens, the file also brings its preprocessing.",
             icon=":material/download:",
             on_click="ignore",
         )
         downloads.report_button(run)
-        if run.has_model and st.button("Attack this model", icon=":material/bolt:"):
-            sidebar.use({**run.request.data_settings, "model": run.id})
-            page.go_to("generate")
+        for name, label, icon in _NEXT if run.has_model else ():
+            if st.button(label, icon=f":material/{icon}:"):
+                sidebar.use({**run.request.data_settings, "model": run.id})
+                forms.preset_budget(name, run.request)
+                widgets.preset("evaluate evaluate held_out", bool(run.summary.get("held_out")))
+                page.go_to(name)

@@ -7,6 +7,7 @@ import streamlit as st
 from faultlens.core.reports import blocks, cards, result_charts, score_charts
 from faultlens.core.reports.findings import findings
 from faultlens.core.reports.run_charts import charts_of
+from faultlens.core.reports.sentences import coverage_text
 from faultlens.core.store.run import ACTIVE, Run
 from faultlens.dashboard import asking, history, page, progress, show, state
 
@@ -32,7 +33,7 @@ def render() -> None:
     done, parts = progress.follow(tour), tour.parts()
     steps: list[tuple[str, str, Callable[[Run], None]]] = [
         ("attack", "1. Break it", _broken),
-        ("picks", "2. Pick the cases worth training on", _picked),
+        ("picks", "2. Pick cases to train on", _picked),
         ("comparison", "3. Retrain on them, and attack again", _retrained),
         ("hardened", "4. Harden it for real", _hardened),
         ("coverage", "5. And what does coverage say?", _covered),
@@ -78,14 +79,26 @@ def _picked(run: Run) -> None:
 
 def _retrained(run: Run) -> None:
     if said := findings(run):
-        st.html(blocks.findings([said[0], *(line for line in said if line.startswith("Replayed"))]))
+        strategies = (
+            "BE-ST and KM-ST pick by FOL, and DeepGini by how unsure the model is. Picking at random is the control "
+            "that they have to beat."
+        )
+        st.html(blocks.findings([said[0], strategies, *(line for line in said if line.startswith("Replayed"))]))
     show.charts(charts_of(run, ["results"]))
     st.html(blocks.glossary(("replayed", "fresh")))
 
 
 def _covered(run: Run) -> None:
     if run.status == "done":
-        show.text("Coverage counts how much of the model's inner behaviour a set of images brings out.")
+        clean, together = (
+            coverage_text(one["nc"]) for one in (run.summary["by_source"]["clean"], run.summary["coverage"])
+        )
+        show.text(
+            f"Clean images activate {clean} of the neurons. With the failures added, it is {together}.", "headline"
+        )
+        show.text(
+            "Coverage says how varied a set of tests is, inside the model. It does not say how robust the model is."
+        )
         table = run.table("growth")
         show.chart(result_charts.growth(table[table["criterion"].isin(("nc", "kmnc", "nbc", "tknp"))]))
         st.html(blocks.glossary(("nc", "kmnc", "nbc", "tknp")))

@@ -28,9 +28,16 @@ _ATTACKS = ("pgd", "fgsm", "apgd", "square")
 
 def render() -> None:
     request = asking.request_for("check", state.visitor().subject)
-    view = widgets.switch("View", "playground view", _VIEWS, label_visibility="collapsed")
+    with st.container(gap="xsmall"):
+        view = widgets.switch("View", "playground view", _VIEWS, label_visibility="collapsed")
+        if view == "lessons":
+            names = {name: name for name in LESSONS}
+            lesson = LESSONS[widgets.switch("Lesson", "lesson", names, label_visibility="collapsed")]
     with st.spinner("Loading the model"):
         shelf = asking.ask("shelf", request)
+    if view == "lessons" and not lesson.on_one_image:
+        lesson.draw(Stage(request, _other(request, asked=False), shelf["images"][0], 0, shelf["classes"]))
+        return
     with st.container(border=True):
         columns = st.columns([3, 1.6, 2.2, 1.6, 3], vertical_alignment="bottom")
         image, label = _image(request, shelf, *columns[:2])
@@ -39,9 +46,7 @@ def render() -> None:
         if view != "lessons":
             given, budgets = _attack(request, *columns[2:4])
     if view == "lessons":
-        LESSONS[widgets.switch("Lesson", "lesson", {name: name for name in LESSONS}, label_visibility="collapsed")](
-            stage
-        )
+        lesson.draw(stage)
     else:
         (_try if view == "try" else _steps)(stage, given, budgets)
 
@@ -59,13 +64,14 @@ def _image(request: Request, shelf: dict[str, Any], chooser: Any, uploader: Any)
     return image, label
 
 
-def _other(request: Request) -> Request | None:
+def _other(request: Request, asked: bool = True) -> Request | None:
     offered = {"": "Nothing", **sidebar.models_for(request.data)}
     twin = json.dumps(
         {"model": request.model.replace("@", "-pgd@") if "@" in request.model else f"{request.model}-pgd"}
     )
-    chosen = widgets.choose("Compare with", f"playground other {request.model}", offered, twin)
-    return asking.request_for("check", sidebar.with_model(chosen)) if chosen else None
+    key = f"playground other {request.model}"
+    chosen = widgets.choose("Compare with", key, offered, twin) if asked else state.visitor().values.get(key, twin)
+    return asking.request_for("check", sidebar.with_model(chosen)) if chosen and chosen in offered else None
 
 
 def _attack(request: Request, first: Any, second: Any) -> tuple[dict[str, Any], list[float]]:
@@ -89,14 +95,14 @@ def _attack(request: Request, first: Any, second: Any) -> tuple[dict[str, Any], 
         f"playground budget {norm} {usual}",
         len(budgets) // 4,
         range(len(budgets)),
-        format_func=lambda place: eps_text(budgets[place]),
+        format_func=lambda place: f"{place}/255" if norm == "linf" else eps_text(budgets[place]),
         help=TERMS["eps"].help,
     )
     return {"attack": attack, "norm": norm, "eps": budgets[place]}, budgets
 
 
 def _try(stage: Stage, given: dict[str, Any], budgets: list[float]) -> None:
-    requests, marks = [request for request in (stage.request, stage.other) if request], []
+    requests, marks = stage.requests, []
     for column, request in zip(st.columns(2, gap="medium"), requests, strict=False):
         found = stage.ask("attacked", request, **given)
         images, chances = found["images"], found["probabilities"]
@@ -138,6 +144,6 @@ def _steps(stage: Stage, given: dict[str, Any], _: list[float]) -> None:
         images, chances = path["images"], path["probabilities"]
         figures = stage.figure("Original", images[0], chances[0]), stage.figure(f"Step {at}", images[at], chances[at])
         st.html(blocks.grid([*figures, cards.difference_figure(images[at], images[0])], "quartet"))
-        show.chart(image_charts.steps(path, at))
+        show.chart(image_charts.steps({"": path}, at))
     with right:
         show.chart(image_charts.landscape(path, stage.classes, at))

@@ -74,7 +74,7 @@ def _faults(desk: Desk) -> None:
         )
     groups = [rows for _, rows in table.groupby("group").groups.items()]
     show.text(
-        f"{len(table):,} failures fall into {len(groups)} groups, largest first, each with its most typical cases.",
+        f"{len(table):,} failures fall into {len(groups)} groups, the commonest confusions first.",
         "note",
     )
     place = st.container()
@@ -87,11 +87,8 @@ def _fault(desk: Desk, number: int, rows: pd.DataFrame, can_open: bool) -> None:
     names, pairs = desk.classes, rows[["seed_label", "prediction"]].value_counts()
     label, said = pairs.index[0]
     title = f"{names[label]} taken for {names[said]}"
-    title = (
-        title
-        if len(pairs) == 1
-        else f"Alike inside the model: {title} ({pairs.iloc[0]:,}), and {len(pairs) - 1} more pairs"
-    )
+    if len(pairs) > 1:
+        title = f"Rarer confusions that look alike to the model: {title}, and {plural(len(pairs) - 1, 'other pair')}"
     judged = "".join(
         f" · {VERDICTS[str(name)].lower()}: {count:,}" for name, count in rows["review"].value_counts().items() if name
     )
@@ -145,7 +142,8 @@ def _gallery(desk: Desk, shown: pd.DataFrame) -> None:
             with column, st.container(gap=None):
                 st.html(cards.case_card(desk.cases, row))
                 with st.container(horizontal=True, horizontal_alignment="distribute", vertical_alignment="center"):
-                    st.checkbox(VERDICTS.get(str(here.at[row, "review"]), "Not yet judged"), key=keys[row])
+                    verdict = VERDICTS.get(str(here.at[row, "review"]), "not yet judged").lower()
+                    st.checkbox(f"Tick :gray[({verdict})]", key=keys[row])
                     st.button(
                         "Look closer", f"open {row}", on_click=open_case, args=(here.at[row, "case"],), type="tertiary"
                     )

@@ -9,7 +9,7 @@ from faultlens.core.base.request import DATA_SETTINGS, MODEL_SETTINGS, Request
 from faultlens.core.reports import blocks, wiring
 from faultlens.core.store.archives import keep_upload
 from faultlens.core.store.run import Run
-from faultlens.dashboard import forms, history, page, progress, show, sidebar, state, widgets
+from faultlens.dashboard import asking, forms, history, page, progress, show, sidebar, state, widgets
 
 PAGE = page.Page(
     title="Set-up",
@@ -79,12 +79,10 @@ def _data() -> dict[str, Any] | None:
 
 def _file(label: str, key: str, suffixes: list[str]) -> str | None:
     """Draw an upload box and a field for a path, and return the file that was given. A typed path comes first."""
-    values, upload = state.visitor().values, st.file_uploader(label, suffixes, key=key)
-    if upload and values.get(f"{key} id") != upload.file_id:
+    values = state.visitor().values
+    upload = st.file_uploader(label, suffixes, key=key, on_change=values.pop, args=(f"{key} file", None))
+    if upload and f"{key} file" not in values:
         values[f"{key} file"] = keep_upload(state.workspace(), upload.name, upload.getvalue())
-        values[f"{key} id"], st.session_state[f"{key} here"] = upload.file_id, True
-    elif not upload and st.session_state.pop(f"{key} here", False):
-        values.pop(f"{key} file", None)
     kept = values.get(f"{key} file")
     if kept and not upload:
         show.text(f"Using {kept.name}, uploaded earlier.", "note")
@@ -118,6 +116,14 @@ def _preprocessing() -> dict[str, Any]:
     return {name: value for name, value in given.items() if value}
 
 
+def _check_again(run: Run) -> None:
+    (found,) = run.table("normalisation").to_dict("records")
+    for name, value in found.items():
+        widgets.preset(f"setup {name}", value)
+    settings = run.request.settings | {str(name): value or None for name, value in found.items()}
+    st.query_params["run"] = progress.submit(asking.request_for("check", settings)).id
+
+
 def _result(run: Run) -> None:
     summary, visitor = run.summary, state.visitor()
     if run.id in visitor.runs and visitor.values.get("setup adopted") != run.id:
@@ -127,6 +133,8 @@ def _result(run: Run) -> None:
     show.result(run)
     if not summary["warnings"]:
         show.text("No sign of a wiring fault was found. Compare the clean accuracy with what you expect.", "info")
+    if "normalisation" in run.table_names():
+        st.button("Use that normalisation, and check again", type="primary", on_click=_check_again, args=(run,))
     st.html(wiring.tiles(run))
     if st.button("Break this model", icon=":material/bolt:"):
         sidebar.use(run.request.settings)

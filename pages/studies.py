@@ -110,12 +110,16 @@ def _beside(study: str, ours: list[str]) -> None:
 
 
 def _results(study: str, ours: list[str], tables: Mapping[str, pd.DataFrame], run: Run | None) -> None:
-    _beside(study, ours)
+    headline = ours[:2] if study == "correlation" else ours
+    _beside(study, headline)
     show.charts(charts_from({name: table for name, table in tables.items() if name not in (*_DRAWN_APART, "attacks")}))
     if "gallery" in tables:
         st.html(study_results.gallery(tables["gallery"]) + overview.attacks(tables["attacks"]))
     if _DRAWN_APART & tables.keys():
         _heatmaps(tables, run)
+    if rest := ours[len(headline) :]:
+        with st.expander("Every view, in words"):
+            st.html("".join(map(blocks.text, rest)))
 
 
 def _heatmaps(tables: Mapping[str, pd.DataFrame], run: Run | None) -> None:

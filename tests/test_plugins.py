@@ -4,10 +4,15 @@ import sys
 
 import pytest
 import torch
+from dashboards import wait_until
 from example_plugin import documented, install
 from helpers import small_problem
 
 import faultlens
+from faultlens.core.base import plugins
+from faultlens.core.base.request import Request
+from faultlens.core.store.jobs import Workers
+from faultlens.core.store.workspace import Workspace
 
 NETWORK, X, Y = small_problem()
 FAILING = """import faultlens
@@ -25,10 +30,11 @@ def command(*words):
 
 
 def test_the_manuals_plugin_works_beside_a_broken_one_and_its_run_outlives_it(tmp_path, monkeypatch, cli):
-    install(tmp_path / "site", monkeypatch, runner_up=documented(), broken="import no_such_module")
+    install(tmp_path / "site", monkeypatch, runner_up=documented(), broken="import no_such_module", idle="")
     status, result, _ = command("coverage", "--limit=1", "--set=criteria=nc,runner-up", "--set=runner-up.place=3")
     assert status == 0 and result["coverage"]["runner-up"] == len(result["layers"]) / result["neurons"]
     assert any("broken.py, line 1" in warning and "no_such_module" in warning for warning in result["warnings"])
+    assert any("idle registered no method" in warning for warning in result["warnings"])
     assert faultlens.open_run(result["run"]).env["versions"]["my-criteria"] == "1.0"
     assert cli("report", result["run"], "--to", tmp_path / "report.html").status == 0
     assert "runner-up.place=3" in (tmp_path / "report.html").read_text()
@@ -46,6 +52,28 @@ def test_the_cached_forms_follow_a_plugins_source(tmp_path, monkeypatch):
         install(tmp_path / "site", monkeypatch, edited=source)
         hashes.add(subprocess.check_output([sys.executable, "-c", code]))
     assert len(hashes) == 2
+
+
+def test_an_edit_to_a_plugin_applies_to_the_very_next_job(tmp_path, monkeypatch):
+    install(tmp_path / "site", monkeypatch, edited=FAILING)
+    monkeypatch.syspath_prepend(tmp_path / "site")
+    monkeypatch.setattr(plugins, "installed", plugins.installed.__wrapped__)
+    workers = Workers(workspace := Workspace())
+    try:
+        wait_until(lambda: list(workspace.cache.glob("catalog-*")))  # the waiting worker has loaded it
+        (tmp_path / "site" / "edited.py").write_text(FAILING.replace("1 / 0", "trace.values > -1e9"))
+        workers.start(run := workspace.create(Request(study="coverage", limit=2, options={"criteria": ["failing"]})))
+        wait_until(lambda: run.status not in ("queued", "running"))
+    finally:
+        workers.close()
+    assert run.summary.get("coverage") == {"failing": 1}
+
+
+def test_a_criterion_that_did_not_ask_for_the_profile_is_told_to(own_registry):
+    members = {"name": "mine", "hits": lambda self, trace, profile: trace.values > profile.high}
+    faultlens.register(type("Mine", (faultlens.Criterion,), members))
+    with pytest.raises(faultlens.UserError, match="needs_profile = True"):
+        faultlens.coverage(NETWORK, (X, Y), options={"criteria": "mine"})
 
 
 def test_an_attack_and_a_selector_registered_in_a_script_are_held_to_the_rules(own_registry):

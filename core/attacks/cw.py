@@ -28,7 +28,7 @@ class CarliniWagner(Minimal):
     name, title, paper = "cw", "C&W", "Carlini and Wagner, Towards Evaluating the Robustness of Neural Networks"
     searches: int = option(5, low=1, help="Tries per image, each with a better constant.")
     steps: int = option(100, low=1, help="Adam steps per search.")
-    rate: float = option(0.05, low=0, help="Adam's learning rate.")
+    rate: float = option(0.05, low=0, title="Learning rate", help="Adam's learning rate.")
     constant: float = option(1.0, low=0, help="The first weight of being wrong, against staying close.")
     confidence: float = option(0.0, low=0, help="By how much of a logit the wrong class must lead.")
 

@@ -27,11 +27,17 @@ class PGD(Attack):
 
     name, title, paper = "pgd", "PGD", "Madry et al., Towards Deep Learning Models Resistant to Adversarial Attacks"
     steps: int = option(40, low=1, help="Gradient steps per image.")
-    reach: float = option(2.5, low=0.01, help="Length of all steps together, in units of the budget.")
+    reach: float = option(
+        2.5, low=0.01, title="Total step length", help="Length of all steps together, in units of the budget."
+    )
     restarts: int = option(1, low=1, help="Tries per image, each from a new random start.")
     random_start: bool = option(True, help="Start from a random point of the ball. Without it, this is BIM.")
     early_stop: bool = option(False, help="Leave an image as soon as it is broken: faster, with milder cases.")
-    mixed: bool = option(False, help="Search in 16 bits, but for close calls: faster on large models and new chips.")
+    mixed: bool = option(
+        False,
+        title="Mixed precision",
+        help="Search in 16 bits, but for close calls: faster on large models and new chips.",
+    )
 
     def passes(self, shape: tuple[int, ...]) -> float:
         return self.steps * self.restarts

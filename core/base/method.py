@@ -23,11 +23,17 @@ class Method:
 
 
 def option(
-    default: T, *, help: str, low: float | None = None, high: float | None = None, choices: Sequence[str] | None = None
+    default: T,
+    *,
+    help: str,
+    low: float | None = None,
+    high: float | None = None,
+    choices: Sequence[str] | None = None,
+    title: str | None = None,
 ) -> T:
     """Declare an option: it becomes a widget, a `--set` key and a line of `faultlens methods`.
 
     Its annotation may be bool, int, float, str, a tuple of one of these, or a kind of Method; with `| None`,
-    None stands for "auto".
+    None stands for "auto". `title` is the widget's label, where the option's name would not do.
     """
-    return field(default=default, metadata={"help": help, "low": low, "high": high, "choices": choices})
+    return field(default=default, metadata={"help": help, "low": low, "high": high, "choices": choices, "title": title})

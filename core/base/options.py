@@ -94,5 +94,6 @@ def _parse_one(option: OptionSchema, value: Any) -> Any:
     if low is not None and number < low:
         raise UserError(f"{name} must be at least {low:g}, not {value}.")
     if high is not None and number > high:
-        raise UserError(f"{name} must be at most {high:g}, not {value}.")
+        hint = f" For {number:g}%, give {number / 100:g}." if high == 1 and number <= 100 else ""
+        raise UserError(f"{name} must be at most {high:g}, not {value}.{hint}")
     return number

@@ -1,6 +1,8 @@
 """Installed packages that add methods. Each names a module under the entry point group `faultlens.plugins`."""
 
+import hashlib
 import traceback
+from contextlib import suppress
 from functools import cache
 from importlib import metadata
 from importlib.util import find_spec
@@ -27,6 +29,15 @@ def sources(entry: metadata.EntryPoint) -> list[Path]:
         return []
     folders = spec.submodule_search_locations
     return sorted(file for one in folders for file in Path(one).rglob("*.py")) if folders else [Path(spec.origin or "")]
+
+
+def content() -> bytes:
+    """Return something that changes whenever a plug-in's code does."""
+    found = [repr(installed()).encode()]
+    for source in (source for entry in installed() for source in sources(entry)):
+        with suppress(OSError):
+            found.append(source.read_bytes())
+    return hashlib.sha256(b"".join(found)).digest()
 
 
 def blame(error: BaseException) -> str | None:

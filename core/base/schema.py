@@ -11,6 +11,7 @@ from faultlens.core.base.method import Method
 
 class OptionSchema(TypedDict):
     name: str
+    title: str
     type: str  # bool, int, float, str or method
     many: bool  # a list of that type
     optional: bool
@@ -79,6 +80,7 @@ def _describe_option(field: Field[Any], hint: Any, classes: Sequence[type[Method
         default = [method.name for method in default] if many else default.name
     return OptionSchema(
         name=field.name,
+        title=field.metadata["title"] or field.name.replace("_", " ").capitalize(),
         type="method" if kinds else hint.__name__,
         many=many,
         optional=optional,

@@ -3,6 +3,7 @@
 import argparse
 import sys
 import textwrap
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -17,6 +18,7 @@ from faultlens.core.studies import api, execute
 from faultlens.core.studies.inputs import Live
 from faultlens.core.studies.offer import catalog
 
+_LOG_EVERY = 5  # seconds
 _HEADINGS = {
     "attack": "Attacks",
     "fuzzer": "Fuzzers",
@@ -80,15 +82,19 @@ def _wrapped(line: str, indent: int) -> list[str]:
 
 @contextmanager
 def _progress_bar() -> Iterator[execute.OnProgress]:
-    """Show a bar on standard error once the work has taken a moment; seldom, where that is a log file."""
-    layout = "{percentage:3.0f}% |{bar:30}| {elapsed} {desc}"
-    pause = 0.1 if sys.stderr.isatty() else 5.0
-    with tqdm(total=1.0, bar_format=layout, delay=1.0, mininterval=pause, miniters=0, leave=False) as bar:
+    """Show a bar on standard error once the work has taken a moment; where that is a log, a line now and then."""
+    layout, logged = "{percentage:3.0f}% |{bar:30}| {elapsed} {desc}", time.monotonic()
+    with tqdm(total=1.0, bar_format=layout, delay=1.0, miniters=0, leave=False, disable=None) as bar:
 
         def show(fraction: float, stage: str) -> None:
+            nonlocal logged
             if stage.startswith(execute.ESTIMATE):
-                return bar.write(stage, file=sys.stderr)
-            bar.set_description_str(stage, refresh=False)
-            bar.update(max(0.0, min(fraction, 0.9999) - bar.n))
+                bar.write(stage, file=sys.stderr)
+            elif not bar.disable:
+                bar.set_description_str(stage, refresh=False)
+                bar.update(max(0.0, min(fraction, 0.9999) - bar.n))
+            elif time.monotonic() - logged > _LOG_EVERY:
+                logged = time.monotonic()
+                print(f"{fraction:4.0%} {stage}", file=sys.stderr, flush=True)
 
         yield show

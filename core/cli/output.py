@@ -9,6 +9,7 @@ from typing import Any
 from faultlens.core.reports.findings import findings
 from faultlens.core.reports.sentences import MEASURES, counts, coverage_text, interval, metric_texts, percent, rate_text
 from faultlens.core.reports.terms import TERMS
+from faultlens.core.reports.titles import method_title
 from faultlens.core.store.run import Run
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
@@ -73,7 +74,7 @@ def describe(run: Run, *, computed: bool = False) -> Result:
         blocks.append(columns(rows))
     facts = [(title, rate_text(summary[key])) for key, title in _RATES.items() if key in summary]
     facts += [(title, f"{summary[key]:,}") for key, title in _NUMBERS.items() if summary.get(key)]
-    facts += [(name.upper(), coverage_text(value)) for name, value in summary.get("coverage", {}).items()]
+    facts += [(method_title(name), coverage_text(value)) for name, value in summary.get("coverage", {}).items()]
     facts += [(TERMS[name].title, text) for name, text in metric_texts(summary).items() if name in _METRICS]
     if "input" in summary:
         seen = summary["input"]
@@ -84,5 +85,7 @@ def describe(run: Run, *, computed: bool = False) -> Result:
         names = [f"{index} {name}" for index, name in enumerate(summary["classes"])]
         facts.append(("Classes", ", ".join(names[:12]) + (f", ... ({len(names):,} in all)" if len(names) > 12 else "")))
     facts += [(key.title(), summary[key]) for key in ("weights", "run", "folder") if key in summary]
+    if summary["status"] == "done":
+        facts.append(("Charts", f"`faultlens report {run.id} --to report.html`, or the dashboard"))
     blocks += [columns(facts), [f"Warning: {warning}" for warning in summary["warnings"]]]
     return Result(summary, [line for block in blocks if block for line in ("", *block)][1:], computed)

@@ -5,6 +5,7 @@ import argparse
 from faultlens.core.base.errors import UserError
 from faultlens.core.cli.flags import workspace_of
 from faultlens.core.cli.output import Result, columns, describe
+from faultlens.core.reports.labels import data_label, model_label
 from faultlens.core.store.run import Run
 from faultlens.core.store.workspace import Workspace
 
@@ -35,7 +36,7 @@ def _listing(workspace: Workspace) -> Result:
         state = run.state
         records.append({"run": run.id, "status": state.status, "study": run.study, "folder": str(run.folder)})
         status = f"running {state.progress:.0%}" if state.status == "running" else state.status
-        subject = (run.request.model, run.request.data) if run.study else ("unreadable", "")
+        subject = (model_label(run.request.settings), data_label(run)) if run.study else ("unreadable", "")
         rows.append((run.id, status, f"{state.seconds:.0f} s", *subject))
     empty = [f"No runs yet in {workspace.root}. Try `faultlens study tour`."]
     return Result({"runs": records}, columns(rows) if records else empty)

@@ -1,6 +1,7 @@
 """Several criteria on one model, from one pass over the images."""
 
 from collections.abc import Iterator, Sequence
+from typing import NoReturn, cast
 
 import torch
 from torch import Tensor
@@ -34,7 +35,8 @@ class Meter:
         self.recorder = Recorder(model, x, layers, extremes=any(criterion.needs_extremes for criterion in criteria))
         if profile is None and (needing := [criterion.title for criterion in criteria if criterion.needs_profile]):
             profile = supplied_profile(self.recorder, needing[0], ctx, traces)
-        self.markers = {criterion.name: criterion.marker(profile) for criterion in criteria}
+        lacking = cast(Profile, _NotAskedFor())
+        self.markers = {one.name: one.marker(profile if one.needs_profile else lacking) for one in criteria}
         self._from_outside = [criterion for criterion in criteria if not is_built_in(type(criterion))]
 
     def trackers(self) -> dict[str, Tracker]:
@@ -65,14 +67,26 @@ class Meter:
         return {name: tracker.value() for name, tracker in trackers.items()}
 
 
+class _NotAskedFor:
+    """Stands in for the profile of a criterion that has not said that it needs one."""
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise UserError(f"A criterion that reads `profile.{name}` must set `needs_profile = True`.")
+
+
 def _require_cells(criterion: Criterion, hits: object, trace: Trace) -> None:
-    shape = list(trace.values.shape if criterion.per_neuron else trace.values.shape[:1])
-    if isinstance(hits, Tensor) and hits.ndim == 2 and list(hits.shape[: len(shape)]) == shape:
-        numbered = not hits.is_floating_point() and hits.dtype != torch.bool
-        if hits.dtype == torch.bool or (numbered and bool(((hits >= NONE) & (hits < criterion.cells)).all())):
-            return
-    found = f"{hits.dtype} {list(hits.shape)}" if isinstance(hits, Tensor) else type(hits).__name__
-    raise UserError(
-        f"`hits` of {criterion.name} must return a tensor {list(trace.values.shape)} of True and False, or of cells "
-        f"from {NONE} to {criterion.cells - 1}. It returned {found}."
-    )
+    if fault := _fault_of(criterion, hits, trace):
+        raise UserError(f"`hits` of {criterion.name} must return {fault}.")
+
+
+def _fault_of(criterion: Criterion, hits: object, trace: Trace) -> str | None:
+    if not isinstance(hits, Tensor):
+        return f"a tensor, not {type(hits).__name__}"
+    if hits.ndim != 2 or len(hits) != len(trace.values) or (criterion.per_neuron and hits.shape != trace.values.shape):
+        return f"a row for each image and a column for each neuron, {list(trace.values.shape)}, not {list(hits.shape)}"
+    if hits.is_floating_point():
+        return "True and False, or whole numbers, not floats"
+    if hits.dtype != torch.bool and (hits.min() < NONE or hits.max() >= criterion.cells):
+        found = f"{int(hits.min())} to {int(hits.max())}"
+        return f"cells from {NONE} (none) to {criterion.cells - 1}, since `cells` is {criterion.cells}, not {found}"
+    return None

@@ -54,11 +54,11 @@ def list_folder(root: Path, confined: bool = False) -> Listing:
     return listing
 
 
-def list_table(path: Path, confined: bool = False) -> Listing:
-    rows, columns = _find_header(read_text(path), path.name)
+def list_table(path: Path, confined: bool = False, columns: tuple[str, str] | None = None) -> Listing:
+    rows, places = _find_header(read_text(path), path.name, columns)
     listing, seen = Listing(path.parent), dict[str, str]()
     for line, cells in rows:
-        file, label, split = (cells[place] if 0 <= place < len(cells) else "" for place in columns)
+        file, label, split = (cells[place] if 0 <= place < len(cells) else "" for place in places)
         if folded(file) in _FILE or (not label and not _images([file])):  # a repeated header, a comment or a footer
             continue
         if not label or not file:
@@ -81,7 +81,9 @@ def list_table(path: Path, confined: bool = False) -> Listing:
     return listing
 
 
-def _find_header(text: str, name: str) -> tuple[list[tuple[int, list[str]]], tuple[int, int, int]]:
+def _find_header(
+    text: str, name: str, columns: tuple[str, str] | None
+) -> tuple[list[tuple[int, list[str]]], tuple[int, int, int]]:
     """Return the rows below the header, and the columns of file, label and split."""
     start = "\n".join(text.split("\n", 50)[:50])
     for delimiter in DELIMITERS:
@@ -89,7 +91,7 @@ def _find_header(text: str, name: str) -> tuple[list[tuple[int, list[str]]], tup
             names = [folded(cell.strip(" #:*")) for cell in cells]
             file, label, split = (
                 next((names.index(word) for word in words if word in names), -1)
-                for words in (_FILE, _LABEL, ("split",))
+                for words in (*([(folded(one),) for one in columns] if columns else (_FILE, _LABEL)), ("split",))
             )
             if file >= 0 and label >= 0:
                 return [row for row in rows_of(text, delimiter, name) if row[0] > line], (file, label, split)

@@ -67,6 +67,10 @@ def plugin_problems() -> list[str]:
             entry.load()
         except Exception as error:
             problems.append(plugins.blame(error) or f"The plug-in {entry.name} could not be loaded. {brief(error)}")
+        else:
+            package = entry.module.partition(".")[0]
+            if not any(cls.__module__.partition(".")[0] == package for cls in _CLASSES.values()):
+                problems.append(f"The plug-in {entry.name} registered no method. Is @faultlens.register missing?")
     return problems
 
 

@@ -10,6 +10,8 @@ from torch import Tensor
 
 from faultlens.core.engine.threat import to_bytes, to_unit
 
+DIGEST_BYTES = 8
+
 
 def is_small(shape: tuple[int, ...]) -> bool:
     """Say whether images [C, H, W] are thumbnails, like CIFAR-10's, and not photographs."""
@@ -111,7 +113,9 @@ class Samples:
         for start in range(0, len(self), 64):
             pixels = self.source.read(self.rows[start : start + 64])
             pixels = pixels if pixels.dtype == torch.uint8 else to_bytes(pixels)
-            found += [hashlib.sha1(image.tobytes(), usedforsecurity=False).digest() for image in pixels.numpy()]
+            found += [
+                hashlib.sha1(image.tobytes(), usedforsecurity=False).digest()[:DIGEST_BYTES] for image in pixels.numpy()
+            ]
         return found
 
 

@@ -49,9 +49,9 @@ class FOLFuzz(Fuzzer):
 
     name, title, paper, usual_iterations = "fol-fuzz", "FOL-Fuzz", "Wang et al., RobOT, algorithm 3", 50
     classes: int = option(5, low=2, help="The likeliest classes that the objective uses.")
-    weight: float = option(1.0, low=0, help="The weight of FOL in the objective.")
+    weight: float = option(1.0, low=0, title="Weight of FOL", help="The weight of FOL in the objective.")
     steps: int = option(3, low=1, help="Gradient steps from each queue entry.")
-    rate: float = option(0.1, low=0, help="The step, as a multiple of the gradient.")
+    rate: float = option(0.1, low=0, title="Step size", help="The step, as a multiple of the gradient.")
     least_step: float = option(0.3, low=0, help="The shortest step, in L2. The paper has none.")
     least_gradient: float = option(0.0, low=0, help="Leave seeds whose FOL is no higher. RobOT's code has 0.001.")
     converged: float = option(1e-18, low=0, help="A mutant is also kept if its FOL is below this.")

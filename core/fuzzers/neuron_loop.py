@@ -68,7 +68,7 @@ class NeuronFuzzer(Fuzzer):
     usual_iterations: ClassVar[int] = 15
     neurons: int = option(10, low=1, help="Neurons to excite at once.")
     steps: int = option(3, low=1, help="Gradient steps from each queue entry.")
-    rate: float = option(0.1, low=0, help="The step, as a multiple of the gradient.")
+    rate: float = option(0.1, low=0, title="Step size", help="The step, as a multiple of the gradient.")
 
     @property
     def own_threat(self) -> Threat:

@@ -17,6 +17,7 @@ class Blueprint:
     classes: tuple[str, ...] | None = None
     shape: tuple[int, ...] | None = None  # the only one that it takes
     channels: int | None = None
+    trained_on: frozenset[bytes] = frozenset()  # as in `Lineage`
 
 
 def of_network(network: nn.Module, name: str, source: str, **known: object) -> Blueprint:

@@ -42,7 +42,7 @@ def _extra(package: str) -> Any:
     try:
         return import_module(package)
     except ImportError as error:
-        raise UserError(f"This model needs {package}. Install it with `pip install {package}`.") from error
+        raise UserError(f"This model needs {package}. Install it with `pip install 'faultlens[{package}]'`.") from error
 
 
 def _torchvision(name: str, pretrained: bool, count: int | None) -> _Loaded:

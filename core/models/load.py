@@ -1,6 +1,6 @@
 """Turns what `--model` names into a Classifier: first a Blueprint, and then, once the data is known, the model."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -16,10 +16,10 @@ from faultlens.core.base.request import LIVE, Request, is_model_path
 from faultlens.core.engine import outputs
 from faultlens.core.engine.classifier import Classifier, ModelInfo, clone
 from faultlens.core.engine.data import Data
-from faultlens.core.engine.preprocessing import Preprocessing
 from faultlens.core.models import checkpoint, zoo
 from faultlens.core.models.blueprint import Blueprint, of_network
 from faultlens.core.models.hubs import HUBS, from_hub
+from faultlens.core.models.lineage import as_metadata, lineage_of, preprocessing_from
 from faultlens.core.models.user_code import load_code
 from faultlens.core.store import files
 from faultlens.core.store.run import WEIGHTS_FILE, Run
@@ -31,6 +31,15 @@ _RANDOM_PASSES = 8
 
 
 def plan_model(request: Request, workspace: Workspace, trusts: Trusts, live: nn.Module | None = None) -> Blueprint:
+    plan = _planned(request, workspace, trusts, live)
+    of_run = workspace.find(request.model).folder / WEIGHTS_FILE if is_run_id(request.model) else None
+    weights = Path(request.weights) if request.weights else of_run
+    if weights and (lineage := lineage_of(weights)):
+        return replace(plan, preprocessing=lineage.preprocessing, trained_on=lineage.trained_on)
+    return plan
+
+
+def _planned(request: Request, workspace: Workspace, trusts: Trusts, live: nn.Module | None) -> Blueprint:
     name = request.model
     state = checkpoint.read_weights(Path(request.weights), trusts(request.weights)) if request.weights else None
     if is_run_id(name):
@@ -73,9 +82,9 @@ def assemble(plan: Blueprint, data: Data, named_by_user: bool = False) -> Classi
     return model
 
 
-def serialise(model: Classifier) -> tuple[bytes, dict[str, Any]]:
+def serialise(model: Classifier, trained_on: Iterable[bytes]) -> tuple[bytes, dict[str, Any]]:
     """Return the weights file and the record from which a run's model is loaded again."""
-    return save(model.weights()), asdict(model.info)
+    return save(model.weights(), as_metadata(model.info.preprocessing, trained_on)), asdict(model.info)
 
 
 def _differ(first: Tensor, second: Tensor) -> bool:
@@ -158,11 +167,6 @@ def _shipped(name: str, data: str) -> Blueprint:
 
 
 def _as_recorded(plan: Blueprint, name: str, record: dict[str, Any]) -> Blueprint:
-    steps: dict[str, Any] = {
-        key: tuple(v) if isinstance(v, list) else v for key, v in record.get("preprocessing", {}).items()
-    }
-    shape = tuple(record["shape"])
-    return replace(
-        plan, name=name, preprocessing=Preprocessing(**steps), classes=tuple(record["classes"]), shape=shape,
-        channels=shape[0],
-    )  # fmt: skip
+    shape, steps = tuple(record["shape"]), preprocessing_from(record.get("preprocessing", {}))
+    classes = tuple(record["classes"])
+    return replace(plan, name=name, preprocessing=steps, classes=classes, shape=shape, channels=shape[0])

@@ -1,5 +1,6 @@
 """Pieces of HTML for pages and reports. Every text is escaped here, so that users' text stays text."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from html import escape
@@ -10,6 +11,8 @@ from faultlens.core.base.rates import Rate
 from faultlens.core.reports.sentences import MEASURES, counts, interval, percent
 from faultlens.core.reports.terms import TERMS
 
+_COMMAND = re.compile(r"`((?:faultlens|pip) [^`]*|check|harden|train|generate|select)`")
+
 
 @cache
 def styles() -> str:
@@ -19,7 +22,8 @@ def styles() -> str:
 def text(words: str, kind: str = "text") -> str:
     """Return a paragraph. The kinds are text, lead, headline, note, info, warning and error."""
     role = ' role="alert"' if kind in ("warning", "error") else ""
-    return f'<p class="fl-{kind}"{role}>{escape(words)}</p>'
+    shown = _COMMAND.sub(r"<code>\1</code>", escape(words))
+    return f'<p class="fl-{kind}"{role}>{shown}</p>'
 
 
 def findings(lines: Sequence[str], warnings: Sequence[str] = ()) -> str:

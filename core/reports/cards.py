@@ -23,10 +23,13 @@ def figure(pixels: Picture, title: str, caption: str = "", tone: str = "plain") 
     )
 
 
+def sureness(confidence: float) -> str:
+    return ">99%" if confidence > 0.995 else f"{confidence:.0%}"
+
+
 def answer(name: str, confidence: float, right: bool) -> tuple[str, str]:
     """Return the caption and tone for a prediction. The mark says what the colour does."""
-    sure = ">99%" if confidence > 0.995 else f"{confidence:.0%}"
-    return f"{'✓' if right else '✗'} {name} {sure}", "right" if right else "wrong"
+    return f"{'✓' if right else '✗'} {name} {sureness(confidence)}", "right" if right else "wrong"
 
 
 def difference_figure(image: Picture, seed: Picture) -> str:

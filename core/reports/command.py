@@ -23,6 +23,8 @@ def repeat_command(request: Request, methods: Sequence[MethodSchema], workspace:
         settings = {name: value for name, value in settings.items() if name == "seed"}
     else:  # named even where they are the default, which cases and trained models would otherwise override
         settings = {"model": request.model, "data": request.data} | settings
+        if request.suite and request.data == defaults["data"]:
+            del settings["data"]
         if request.cases:
             settings |= {"norm": request.norm, "eps": request.budget}
     if LIVE in settings.values():
@@ -32,7 +34,9 @@ def repeat_command(request: Request, methods: Sequence[MethodSchema], workspace:
     except UserError:  # it names a plug-in that is no longer installed
         options = {key: value for key, value in request.options.items() if value is not None}
     for key, value in options.items():
-        words += [f"--{key}", _text(value)] if key in OPTION_FLAGS else ["--set", f"{key}={_text(value)}"]
+        words += (
+            [f"--{key.replace('_', '-')}", _text(value)] if key in OPTION_FLAGS else ["--set", f"{key}={_text(value)}"]
+        )
     for name, value in (settings | ({"workspace": workspace} if workspace else {})).items():
         flag, text = f"--{name.replace('_', '-')}", eps_text(float(value)) if name == "eps" else _text(value)
         words += [flag] if value is True else [f"{flag}={text}"] if text.startswith("-") else [flag, text]

@@ -11,6 +11,7 @@ from faultlens.core.reports.charts import BLUE, RED, Chart, colours, finish, lab
 
 COEFFICIENTS = {"kendall": "Kendall's τ", "spearman": "Spearman", "pearson": "Pearson"}
 LEAST_ROWS = 5
+_NAMED = 12  # points; of more, the names would overlap
 _SIZES = {"low": 0.4, "moderate": 0.7, "high": 0.9, "very high": np.inf}
 
 
@@ -74,7 +75,7 @@ def heatmap(table: pd.DataFrame, view: View, coefficient: str, scope: str = "") 
     found = cells(table, view, coefficient)
     x, y = ([axis_title(name, view) for name in found[side]] for side in ("column", "row"))
     text = [
-        "?" if mark == "?" else f"{value:.2f} {mark}".strip()
+        "?" if mark == "?" else f"{value:.2f}" + " (X)" * bool(mark)
         for value, mark in zip(found["value"], found["mark"], strict=True)
     ]
     scale = [[0, BLUE], [0.5, "#F4F4F4"], [1, RED]]
@@ -85,7 +86,8 @@ def heatmap(table: pd.DataFrame, view: View, coefficient: str, scope: str = "") 
     )
     figure.add_scatter(
         x=x, y=y, text=text, mode="markers+text", marker={"symbol": "square", "size": 32, "color": "rgba(0,0,0,0)"},
-        textfont={"color": "#1F2630", "size": 11}, unselected={"textfont": {"color": "#1F2630"}},
+        textfont={"color": np.where(found["value"].abs() > 0.7, "#FFFFFF", "#1F2630"), "size": 12},
+        unselected={"marker": {"opacity": 1}},
         customdata=found[["row", "column", "n", "p"]].astype(object).fillna("").to_numpy().tolist(),
         hovertemplate="%{y} and %{x}: %{text}<br>n = %{customdata[2]}, p = %{customdata[3]:.3f}<extra></extra>",
     )  # fmt: skip
@@ -98,6 +100,8 @@ def heatmap(table: pd.DataFrame, view: View, coefficient: str, scope: str = "") 
         f"{COEFFICIENTS[coefficient]}, n = {len(table)}. X: not significant (p > 0.05). ?: constant, or under "
         f"{LEAST_ROWS} rows. One cell in twenty passes by chance."
     )
+    if any("lipschitz" in name for name in found["row"]):
+        note += " For Lipschitz, unlike the others, lower is more robust."
     return Chart(view.title + (f": {scope}" if scope else ""), note, figure, found, wide=True)
 
 
@@ -113,7 +117,10 @@ def scatter(table: pd.DataFrame, view: View, row: str, column: str, coefficient:
             y=y[own],
             hovertext=shown["model"][own].map(label),
             name=label(family),
-            mode="markers",
+            mode="markers+text" if len(x) <= _NAMED else "markers",
+            text=shown["model"][own].map(label),
+            textposition="top center",
+            textfont_size=10,
             marker=marker,
         )
     value = correlate(x, y, coefficient)[0]
@@ -123,6 +130,9 @@ def scatter(table: pd.DataFrame, view: View, row: str, column: str, coefficient:
         low, high = np.nanpercentile([correlate(x[draw], y[draw], coefficient)[0] for draw in draws], [2.5, 97.5])
         interval = f"a 95% bootstrap interval of {low:.2f} to {high:.2f}"
         note = f"{COEFFICIENTS[coefficient]} is {value:.2f}, with {interval}; n = {len(x)}."
+    for update, name in ((figure.update_xaxes, column), (figure.update_yaxes, row)):
+        is_share = name == "robustness:fresh" or (name.startswith("coverage:") and name != "coverage:tknp")
+        update(tickformat=".1~%" if is_share else None)
     titles = axis_title(column, view), axis_title(row, view)
     return Chart(
         f"{titles[1]} against {titles[0]}",
@@ -131,6 +141,25 @@ def scatter(table: pd.DataFrame, view: View, row: str, column: str, coefficient:
         shown[list(dict.fromkeys(["model", column, row]))],
         wide=True,
     )
+
+
+def answer(table: pd.DataFrame, view: View) -> str:
+    """Say which criteria go with accuracy under a fresh attack, the plainest measure of robustness."""
+    found = cells(table, view, "kendall").query("row == 'robustness:fresh' and mark != '?'")
+    what = "A gain in coverage, against the gain" if view.gains else "Coverage, against accuracy"
+    start = f"{what} under a fresh attack (n = {len(table)}): "
+    if found.empty:
+        return f"{start}not defined."
+    clear = found[found["mark"] == ""]
+    sides = {
+        "more robustness goes with more": clear[clear["value"] > 0],
+        "less robustness goes with more": clear[clear["value"] < 0],
+        "the relation is not distinguishable from chance for": found[found["mark"] == "X"],
+    }
+    if clear.empty:
+        return f"{start}no criterion's relation is distinguishable from chance."
+    names = {side: ", ".join(name_of(one.partition(":")[2]) for one in rows["column"]) for side, rows in sides.items()}
+    return start + "; ".join(f"{side} {listed}" for side, listed in names.items() if listed) + "."
 
 
 def worded(table: pd.DataFrame, view: View) -> str:

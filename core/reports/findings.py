@@ -89,7 +89,7 @@ def _generated(run: Run, summary: Mapping[str, Any]) -> list[str]:
 
 def _evaluated(summary: Mapping[str, Any]) -> list[str]:
     robust, labelled = summary["robust"], summary.get("labelled", True)
-    most = "at most " if summary["preset"] == "quick" or summary["masked_gradients"] else ""
+    most = "at most " if robust["count"] and (summary["preset"] == "quick" or summary["masked_gradients"]) else ""
     lines = [
         f"Within {bound(summary)}, {most}{counts(robust)} images "
         f"{'stay right' if labelled else 'keep their prediction'}."
@@ -105,7 +105,8 @@ def _evaluated(summary: Mapping[str, Any]) -> list[str]:
 def _gate(summary: Mapping[str, Any], reached: Rate) -> list[str]:
     if not (gate := summary.get("gate")):
         return []
-    verdict = "meets" if gate["passed"] else "is not shown to meet"
+    below = (share(reached) or 0) < gate["target"] and not summary.get("untested")
+    verdict = "meets" if gate["passed"] else "is below" if below else "is not shown to meet"
     return [
         f"{gate['measure'].capitalize()} accuracy ({percent(reached)}) {verdict} the target of "
         f"{100 * gate['target']:g}%."
@@ -147,6 +148,11 @@ def _hardened(summary: Mapping[str, Any]) -> list[str]:
         lines.append(
             f"The model now passes {percent(after['replayed'])} of the old failures, yet a new attack breaks it almost "
             "as before. Passing stored tests is not robustness."
+        )
+    if summary.get("held_out"):
+        lines.append(
+            f"The data has no training split, so the model trained on {summary['train_images']:,} of its images. These "
+            f"figures are from {after['clean']['total']:,} others."
         )
     if "stopped" in summary:
         lines.append(f"The loop stopped after round {summary['rounds']}. {summary['stopped']['why']}")

@@ -8,6 +8,7 @@ from html import escape
 import pandas as pd
 from plotly.offline import get_plotlyjs
 
+from faultlens.core.base.numbers import eps_text
 from faultlens.core.base.schema import MethodSchema
 from faultlens.core.reports import blocks, cards, overview, wiring
 from faultlens.core.reports.charts import Chart
@@ -17,6 +18,7 @@ from faultlens.core.reports.findings import findings
 from faultlens.core.reports.labels import run_label, subject_label
 from faultlens.core.reports.papers import CLAIMS
 from faultlens.core.reports.run_charts import charts_of
+from faultlens.core.reports.sentences import plural
 from faultlens.core.store.reviews import Reviews
 from faultlens.core.store.run import Run
 
@@ -51,13 +53,34 @@ def _results(run: Run) -> list[str]:
     if run.study == "check" and summary["status"] == "done":
         found += ["<h3>What the model sees</h3>", wiring.samples(run)]
         drawn += [wiring.confusion(run)] if summary.get("labelled", True) else []
-    if run.has_cases and len(cases := (reviews := Reviews(run)).usable()):
-        found += ["<h3>Example failures</h3>", cards.case_cards(cases, cards.varied_rows(cases, _EXAMPLES))]
-        found += [blocks.glossary(("ssim", "linf", "l2", "l0")), overview.validity(reviews.annotated(run.cases()))]
+    found += _failures(run) if run.has_cases else []
     found.append(blocks.grid(map(_chart, drawn), "charts"))
     if "attacks" in run.table_names():
         found += ["<h3>The attacks' metrics</h3>", overview.attacks(run.table("attacks"))]
     return [*found, "<h3>Metrics</h3>", table] if (table := overview.metrics(summary)) else found
+
+
+def _failures(run: Run) -> list[str]:
+    reviews, stored = Reviews(run), run.cases()
+    if not len(cases := reviews.usable(stored)):
+        return [blocks.text(f"All {len(stored):,} stored cases were judged not valid.", "note")]
+    found = ["<h3>Example failures</h3>"]
+    if run.study == "harden":
+        about = (
+            "The answers below are the original model's. Replayed is the share of these that the new one gets right."
+        )
+        found = ["<h3>Failures before hardening</h3>", blocks.text(about, "note")]
+    found += [
+        cards.case_cards(cases, cards.varied_rows(cases, _EXAMPLES)),
+        blocks.glossary(("ssim", "linf", "l2", "l0")),
+    ]
+    if rejected := len(stored) - len(cases):
+        left_out = (
+            f"{plural(rejected, 'case')} judged not valid in review: left out here, but counted in the figures above."
+        )
+        found.append(blocks.text(left_out, "note"))
+    found.append(overview.validity(reviews.annotated(stored)))
+    return found if run.study == "harden" else [*found, "<h3>The commonest faults</h3>", overview.confusions(cases)]
 
 
 def _chart(chart: Chart) -> str:
@@ -82,7 +105,7 @@ def _provenance(run: Run, methods: Sequence[MethodSchema]) -> list[str]:
     )
     model = {f"model {key}": value for key, value in env.get("model", {}).items() if key != "classes"}
     data = {f"data {key}": value for key, value in env.get("data", {}).items()}
-    settings = {**run.request.settings, "eps": run.request.budget, **run.request.options, **model, **data}
+    settings = {**run.request.settings, "eps": eps_text(run.request.budget), **run.request.options, **model, **data}
     settings |= {"run on": env.get("device"), **env.get("versions", {})}
     rows = [
         (key, value if isinstance(value, str) else json.dumps(value))
@@ -90,5 +113,6 @@ def _provenance(run: Run, methods: Sequence[MethodSchema]) -> list[str]:
         if value is not None
     ]
     tables = ", ".join(_download(run.table(name), name, name) for name in run.table_names())
-    listed = f"<p>The run's tables; <i>images</i> names the exact images used: {tables}.</p>" if tables else ""
-    return ["<h2>To repeat it</h2>", how, listed, blocks.table(rows)]
+    listed = f"<p>Download a table: {tables}. The exact images used are in <i>images</i>.</p>" if tables else ""
+    every = f"<details><summary>Every setting and version</summary>{blocks.table(rows)}</details>"
+    return ["<h2>To repeat it</h2>", how, listed, every]

@@ -10,6 +10,7 @@ import plotly.graph_objects as go
 from numpy.typing import NDArray
 from plotly.colors import sample_colorscale, unlabel_rgb
 
+from faultlens.core.reports.cards import sureness
 from faultlens.core.reports.charts import GREY, RED, Chart, colours, finish, label, lines
 from faultlens.core.reports.pictures import Picture, data_uri
 
@@ -40,7 +41,7 @@ def probabilities(rows: Mapping[str, Floats], names: Sequence[str], label_index:
 
     def bar(value: float, true: bool) -> str:
         fill = f'<i class="{"fl-true" if true else ""}" style="width:{100 * np.nan_to_num(value):.0f}%"></i>'
-        return f'<td><span class="fl-bar">{fill}</span>{value:.0%}</td>'
+        return f'<td><span class="fl-bar">{fill}</span>{escape(sureness(value))}</td>'
 
     body = "".join(
         f"<tr><td>{escape(names[index])}{' ✓' * (index == label_index)}</td>"
@@ -50,13 +51,20 @@ def probabilities(rows: Mapping[str, Floats], names: Sequence[str], label_index:
     return f'<div class="fl-table fl-bars"><table><tr>{head}</tr>{body}</table></div>'
 
 
-def steps(path: Mapping[str, Any], at: int | None = None) -> Chart:
-    table = pd.DataFrame({"step": range(len(path["zol"])), "Loss": path["zol"], "FOL": path["fol"]})
-    figure = lines(table.melt("step"), "step", "value", None, ("Step", "Value"), panel="variable", shared=False)
+def steps(paths: Mapping[str, Mapping[str, Any]], at: int | None = None) -> Chart:
+    """Draw the attack's path against each model, by name."""
+    table = pd.concat(
+        pd.DataFrame({"model": name, "step": range(len(path["zol"])), "Loss": path["zol"], "FOL": path["fol"]})
+        for name, path in paths.items()
+    )
+    by = "model" if len(paths) > 1 else None
+    figure = lines(
+        table.melt(["model", "step"]), "step", "value", by, ("Step", "Value"), panel="variable", shared=False
+    )
     if at is not None:
         figure.add_vline(at, line={"color": GREY, "dash": "dot"})
-    note = "Loss is how wrong the model is. FOL is how much more loss the attack could still gain."
-    return Chart("Loss and FOL at each step", note, figure.update_layout(height=280, margin_t=30), table)
+    note = "Loss is how wrong the model is. FOL is how much more loss the slope at that point promises."
+    return Chart("Loss and FOL at each step", note, figure.update_layout(height=280, margin_t=56 if by else 30), table)
 
 
 def landscape(path: Mapping[str, Any], names: Sequence[str], at: int) -> Chart:
@@ -87,7 +95,7 @@ def landscape(path: Mapping[str, Any], names: Sequence[str], at: int) -> Chart:
         y=[0, path["across"][at]],
         mode="markers+text",
         text=["original", f"step {at}" * bool(at)],
-        textposition="top center",
+        textposition="bottom center",
         marker={"size": 12, "color": RED, "symbol": ["star", "circle-open"]},
         showlegend=False,
     )

@@ -10,7 +10,7 @@ from faultlens.core.reports.titles import method_title
 from faultlens.core.store.run import Run
 from faultlens.core.store.workspace import is_run_id
 
-_MADE = {"adversarial": "hardened", "retrain": "retrained", "robot": "after RobOT's loop"}
+_MADE = {"retrain": "Retrained", "robot": "RobOT-trained"}
 
 
 def model_label(settings: Mapping[str, Any]) -> str:
@@ -29,7 +29,12 @@ def preprocessing_label(settings: Mapping[str, Any]) -> str:
 
 
 def subject_label(run: Run) -> str:
-    return f"{model_label(run.request.settings)} on {PurePath(run.request.data).name}"
+    return f"{model_label(run.request.settings)} on {data_label(run)}"
+
+
+def data_label(run: Run) -> str:
+    request = run.request
+    return f"the suite {PurePath(request.suite).name}" if request.suite else PurePath(request.data).name
 
 
 def time_label(run: Run) -> str:
@@ -40,9 +45,9 @@ def run_label(run: Run) -> str:
     request = run.request
     method, model = request.options.get("method", ""), model_label(request.settings)
     if run.study == "harden":
-        what = f"{model}, {_MADE.get(method, method)}"
+        what = f"{_MADE.get(method, 'Hardened')} {model}"
     elif run.study == "train":
-        what = f"{model}, trained"
+        what = f"Trained {model}"
     elif run.study == "generate":
         bound = "" if request.eps is None else f" {threat_text(request.norm, request.eps)}"
         what = f"{method_title(method)}{bound} against {model}, {request.split} images"

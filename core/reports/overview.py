@@ -10,6 +10,7 @@ from faultlens.core.reports import blocks, wiring
 from faultlens.core.reports.sentences import coverage_text, metric_texts, number_text, rate_text
 from faultlens.core.reports.terms import TERMS
 from faultlens.core.reports.titles import added_summary, method_title
+from faultlens.core.store.cases import CaseSet
 from faultlens.core.store.run import Run
 
 
@@ -66,10 +67,13 @@ def attacks(table: pd.DataFrame) -> str:
 def validity(annotated: pd.DataFrame) -> str:
     """Return the share of each method's judged cases that still show their class."""
     judged = annotated[annotated["review"].isin(("failure", "invalid", "relabelled"))]
-    shares = [
-        f"{method_title(str(method))}: {rate_text(rate(int((rows == 'failure').sum()), len(rows)))}"
-        for method, rows in judged.groupby("method")["review"]
-    ]
-    return (
-        blocks.text(f"Judged valid as labelled, leaving out the unsure: {'. '.join(shares)}.", "note") if shares else ""
-    )
+    real = {name: rate(int((rows == "failure").sum()), len(rows)) for name, rows in judged.groupby("method")["review"]}
+    shares = [f"{method_title(str(name))} {rate_text(value)}" for name, value in real.items()]
+    return blocks.text(f"Real failures among the cases decided so far: {'; '.join(shares)}.", "note") if shares else ""
+
+
+def confusions(cases: CaseSet, most: int = 5) -> str:
+    """Return a table of the commonest pairs of true and predicted class."""
+    names, pairs = cases.about["classes"], cases.table[["label", "prediction"]].value_counts().head(most).reset_index()
+    rows = [(names[label], names[said], f"{count:,}") for label, said, count in pairs.to_numpy().tolist()]
+    return blocks.table(rows, ("True class", "Taken for", f"Cases, of {len(cases):,}"))

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import pandas as pd
 import plotly.graph_objects as go
 
+from faultlens.core.base.numbers import eps_text
 from faultlens.core.reports.charts import (
     BLUE,
     GREY,
@@ -30,6 +31,9 @@ def curve(table: pd.DataFrame) -> Chart:
     figure = lines(with_share(table), "eps", "value", "model" if "model" in table else None, ("Budget", "Accuracy"))
     for eps in table.loc[table["headline"], "eps"].unique():
         figure.add_vline(eps, line={"color": GREY, "dash": "dot", "width": 1})
+    if "/" in eps_text(asked := float(table.loc[table["headline"], "eps"].iloc[0])):
+        ticks = [asked * step / 2 for step in range(5)]
+        figure.update_xaxes(tickvals=ticks, ticktext=[f"{255 * tick:.3g}/255" if tick else "0" for tick in ticks])
     note = (
         "The dotted line is the budget asked for. The other points come from a short attack, so they may be too high."
     )
@@ -47,22 +51,12 @@ def by_class(table: pd.DataFrame) -> Chart:
 
 
 def stages(table: pd.DataFrame) -> Chart:
-    figure = bars(
-        with_share(table).assign(attack=table["attack"].map(name_of)),
-        "attack",
-        "value",
-        None,
-        ("After this attack", "Accuracy"),
-    )
-    figure.update_traces(
-        text=[f"broke {count:,}" for count in table["broke"]], textposition="auto", insidetextanchor="start"
-    )
-    return Chart(
-        "What each attack added",
-        "Each attack runs on the images that those before it left right.",
-        as_percent(figure),
-        table,
-    )
+    named = [
+        f"{name_of(attack)}: broke {count:,}" for attack, count in zip(table["attack"], table["broke"], strict=True)
+    ]
+    figure = bars(with_share(table).assign(attack=named), "attack", "value", None, ("After this attack", "Accuracy"))
+    note = "Each attack runs on the images that those before it left right."
+    return Chart("What each attack added", note, as_percent(figure), table)
 
 
 def attacks(table: pd.DataFrame) -> Chart:
@@ -77,7 +71,10 @@ def attacks(table: pd.DataFrame) -> Chart:
     finish(figure, "Mean SSIM (right is less visible)", "Images broken").update_yaxes(
         tickformat=".0%", range=[-0.05, 1.08]
     )
-    note = f"Each on the same {table['total'].max()} images. JSMA, C&W and DDN are not held to the budget."
+    free = [method_title(name) for name in found["attack"] if name in ("jsma", "cw", "ddn")]
+    note = f"Each on the same {table['total'].max()} images." + f" Not held to the budget: {', '.join(free)}." * bool(
+        free
+    )
     return Chart("Success against visibility", note, figure, table)
 
 
@@ -96,7 +93,7 @@ def growth(table: pd.DataFrame) -> Chart:
     figure.update_yaxes(rangemode="tozero")
     for place, name in enumerate(table["criterion"].unique()):
         figure.update_yaxes(tickformat="," if name == "tknp" else ".1~%", row=place // 4 + 1, col=place % 4 + 1)
-    note = "Each set of images on its own, in a random order. More coverage is not more robustness."
+    note = "Each set of images on its own, in a random order."
     return Chart("How coverage grows", note, figure, table, wide=True)
 
 

@@ -1,6 +1,7 @@
 """A study's tables as charts and sentences. Ours are worded from the numbers, whatever the paper found."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -100,17 +101,18 @@ def compared(about: Figure, table: pd.DataFrame) -> list[str]:
         base = rows.pop(about.control if about.control in rows else next(iter(rows)))
         sides: dict[str, list[str]] = {}
         for row in rows.values():
-            side = (
-                "Clearly higher"
-                if row["low"] > base["high"]
-                else "Clearly lower"
-                if row["high"] < base["low"]
-                else "Not distinguishable from it"
-            )
-            sides.setdefault(side if row["total"] > 0 or row["seeds"] > 1 else "Beside it", []).append(_figure(row))
+            sides.setdefault(_standing(row, base), []).append(_figure(row))
         others = "".join(f" {side}: {', '.join(names)}." for side, names in sides.items())
         found.append(f"{name_of(measure)}: {_figure(base)}.{others}")
     return found
+
+
+def _standing(row: Mapping[Any, Any], base: Mapping[Any, Any]) -> str:
+    if not (row["total"] > 0 or row["seeds"] > 1):
+        return "Beside that"
+    if row["low"] > base["high"] or row["high"] < base["low"]:
+        return f"Clearly {'higher' if row['low'] > base['high'] else 'lower'}"
+    return f"Not distinguishable from {name_of(base['group'])}"
 
 
 def _figure(row: Mapping[object, object]) -> str:
@@ -152,6 +154,8 @@ def _fol_sentence(table: pd.DataFrame) -> str:
 
 def findings(tables: Tables) -> list[str]:
     found = [_fol_sentence(tables["fol"])] if "fol" in tables else []
+    answered = (correlations.VIEWS[key] for key in ("D1", "D2"))
+    found += [correlations.answer(tables[view.table], view) for view in answered if view.table in tables]
     for key, view in correlations.VIEWS.items():
         if view.table in tables and key not in ("D1 all", "C4 growing"):
             found.append(correlations.worded(tables[view.table], view))
@@ -177,8 +181,9 @@ def selection_lesson(results: pd.DataFrame) -> str:
     last = table[table["x"] == table["x"].max()]
     replayed, fresh = (last.loc[last["measure"] == name, "value"] for name in ("replayed", "fresh"))
     return (
-        f"Retraining on {results['cases'].max():,.0f} picked cases fixed {replayed.min():.1%} to {replayed.max():.1%} "
-        f"of the known failures. Under a fresh attack, at most {fresh.max():.1%} of images stayed right."
+        f"Retraining on {results['cases'].max():,.0f} picked cases fixed between {replayed.min():.1%} and "
+        f"{replayed.max():.1%} of the known failures, depending on the strategy. "
+        f"Under a fresh attack, at most {fresh.max():.1%} of images stayed right."
     )
 
 

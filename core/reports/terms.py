@@ -61,7 +61,7 @@ TERMS = {
     },
     "nc": Term("NC", "The share of neurons that at least one image makes active."),
     "kmnc": Term("KMNC", "The share of sections of the neurons' training ranges that are hit."),
-    "nbc": Term("NBC", "The share of the ends of those ranges that are overstepped."),
+    "nbc": Term("NBC", "The share of the ends of the neurons' training ranges that are overstepped."),
     "snac": Term("SNAC", "The share of neurons driven above their training range."),
     "tknc": Term("TKNC", "The share of neurons that were ever among the top of their layer."),
     "tknp": Term("TKNP", "The number of different patterns of top neurons."),

@@ -2,7 +2,6 @@
 
 import hashlib
 import sys
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import TypedDict, cast
@@ -41,9 +40,7 @@ def _path(workspace: Workspace) -> Path:
 @cache
 def _installation_hash() -> str:
     digest = hashlib.sha256(sys.prefix.encode())
-    added = [source for entry in plugins.installed() for source in plugins.sources(entry)]
-    digest.update(repr(plugins.installed()).encode())
-    for source in (*sorted(Path(__file__).parents[1].rglob("*.py")), *added):
-        with suppress(OSError):
-            digest.update(source.read_bytes())
+    digest.update(plugins.content())
+    for source in sorted(Path(__file__).parents[1].rglob("*.py")):
+        digest.update(source.read_bytes())
     return digest.hexdigest()[:16]

@@ -10,6 +10,7 @@ from collections import deque
 
 from filelock import BaseFileLock
 
+from faultlens.core.base import plugins
 from faultlens.core.base.errors import UserError
 from faultlens.core.store import locks
 from faultlens.core.store.run import Run
@@ -45,7 +46,7 @@ class Workers:
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
         self._guard = threading.Lock()
-        self._spare: subprocess.Popen[bytes] | None = spawn("worker", workspace)
+        self._spare: subprocess.Popen[bytes] | None = self._warm_one()
         self._busy: list[subprocess.Popen[bytes]] = []
         self._waiting: deque[tuple[Run, BaseFileLock]] = deque()
         self._last_start = 0.0
@@ -90,7 +91,11 @@ class Workers:
                     return
                 self._dispatch()
                 if not self._spare and (not self._busy or time.monotonic() - self._last_start > _HEAD_START):
-                    self._spare = spawn("worker", self._workspace)
+                    self._spare = self._warm_one()
+
+    def _warm_one(self) -> "subprocess.Popen[bytes]":
+        self._plugins = plugins.content()
+        return spawn("worker", self._workspace)
 
     def _dispatch(self) -> None:
         self._busy = [worker for worker in self._busy if worker.poll() is None]
@@ -109,7 +114,10 @@ class Workers:
                 out.stop("cancelled")
             return
         requeue(run, lock)
-        worker = self._spare if self._spare and self._spare.poll() is None else spawn("worker", self._workspace)
+        if self._spare and self._plugins != plugins.content():  # it has loaded a plug-in that was edited since
+            self._spare.kill()
+            self._spare.communicate()
+        worker = self._spare if self._spare and self._spare.poll() is None else self._warm_one()
         self._spare, self._last_start = None, time.monotonic()
         self._busy.append(worker)
         assert worker.stdin is not None

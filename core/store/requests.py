@@ -71,6 +71,7 @@ def _with_preset(request: Request, methods: Sequence[MethodSchema]) -> Request:
 def check_subject(workspace: Workspace, settings: Mapping[str, Any]) -> dict[str, Any]:
     """Return the settings that were given or follow from them, with paths made absolute."""
     given = {name: value for name, value in settings.items() if value is not None}
+    given |= {name: workspace.in_full(given[name]) for name in ("model", "cases") if isinstance(given.get(name), str)}
     for name in DATA_SETTINGS:
         if given.get(name, LIVE) not in (*NAMED_SETS, LIVE):
             given[name] = _data_path(given[name])

@@ -17,6 +17,7 @@ PathLike = str | os.PathLike[str]
 
 HOME_VARIABLE = "FAULTLENS_HOME"
 _RUN_ID = re.compile(r"\d{8}-\d{6}-[a-z0-9-]+(\.[a-z0-9-]+)*")
+_SHORT_ID = re.compile(r"[0-9a-f]{6}")
 
 
 def is_run_id(name: str) -> bool:
@@ -53,7 +54,13 @@ class Workspace:
             found += [part for run in found for part in run.parts().values()]
         return sorted(found, key=lambda run: run.created, reverse=True)
 
+    def in_full(self, name: str) -> str:
+        """Return the id that ends in `name`, as pages shorten it, if just one does; otherwise `name`."""
+        ending = [run.id for run in self.runs() if run.id.endswith(f"-{name}")] if _SHORT_ID.fullmatch(name) else []
+        return ending[0] if len(ending) == 1 else name
+
     def find(self, run_id: str) -> Run:
+        run_id = self.in_full(run_id)
         folder = self.root / "runs" / run_id.replace(".", "/parts/")
         if not is_run_id(run_id) or not (folder / "request.json").exists():
             raise UserError(f"There is no run {run_id!r} in {self.root}. `faultlens runs` lists them.")

@@ -27,7 +27,9 @@ class Augmentation(Experiment):
     """Does retraining on generated cases win back the accuracy that they cost?"""
 
     name, title, paper = "augmentation", "Retraining on mutants", "Zhang et al., CAGFuzz, figures 7 to 9"
-    seeds: int | None = option(None, low=1, help="Training images from which each method makes one case.")
+    seeds: int | None = option(
+        None, low=1, title="Seed images", help="Training images from which each method makes one case."
+    )
     epochs: int | None = option(None, low=1, help="Epochs of retraining.")
     features: str | None = option(None, help="CAGFuzz's judge of meaning. Auto: a ResNet-18.")
 

@@ -47,17 +47,21 @@ class Correlation(Experiment):
     """Does a model's coverage, or a gain in it, predict its robustness?"""
 
     name, title, paper = "correlation", "Coverage and robustness", "DRTest, figures 4 to 6; CovTesting, figures 4 and 8"
-    models: tuple[str, ...] | None = option(None, help="Models beside --model. Auto: those shipped for its data.")
+    models: tuple[str, ...] | None = option(
+        None, title="Other models", help="Models beside --model. Auto: those shipped for its data."
+    )
     train: tuple[str, ...] | None = option(
-        None, help="Architectures to train and add, such as vgg11-x0.25. Auto: DRTest's if full."
+        None,
+        title="Architectures to train",
+        help="Architectures to train and add, such as vgg11-x0.25. Auto: DRTest's if full.",
     )
     criteria: tuple[Criterion, ...] = option(EVERY_CRITERION, help="The criteria to measure.")
     every_attack: bool | None = option(
         None, help="Retrain each model once per attack, and not on one of them. Auto: if full."
     )
     epochs: int | None = option(None, low=1, help="Epochs of training and of retraining.")
-    seeds: int | None = option(None, low=1, help="Images that each attack runs on.")
-    clever: int | None = option(None, low=1, help="Images for CLEVER.")
+    seeds: int | None = option(None, low=1, title="Seed images", help="Images that each attack runs on.")
+    clever: int | None = option(None, low=1, title="CLEVER images", help="Images for CLEVER.")
 
     def lineup(self, inputs: Inputs) -> dict[str, Classifier]:
         for name in self.size(self.train, (), _DRTEST):

@@ -42,11 +42,22 @@ class Evaluate(Study):
     name, title = "evaluate", "Evaluate"
     preset: str = option("full", choices=("full", "quick"), help="The whole ensemble, or a few steps for exploring.")
     fail_under: float | None = option(None, low=0, high=1, help="Fail unless the accuracy reaches this.")
-    curve: bool = option(True, help="Also measure accuracy at other budgets.")
+    curve: bool = option(True, title="Budget curve", help="Also measure accuracy at other budgets.")
     compare: int | None = option(
-        None, low=0, help="Images on which to compare the attacks. Auto suits the model's size."
+        None,
+        low=0,
+        title="Images to compare on",
+        help="Images on which to compare the attacks. Auto suits the model's size.",
     )
-    clever: int | None = option(None, low=0, help="Images for CLEVER. Auto: 10 for a small model in the full preset.")
+    clever: int | None = option(
+        None, low=0, title="CLEVER images", help="Images for CLEVER. Auto: 10 for a small model in the full preset."
+    )
+    held_out: bool = option(False, title="Held-out images only", help="Leave out the images that `harden` trained on.")
+
+    def prepare(self, inputs: Inputs) -> None:
+        if self.held_out:
+            inputs.leave_out_training_images()
+        super().prepare(inputs)
 
     @property
     def stages(self) -> ensemble.Stages:
@@ -81,7 +92,7 @@ class Evaluate(Study):
         ctx.warn(
             f"This result is partial: {untested:,} images were left untested, and do not count as robust.", untested > 0
         )
-        ctx.warn(QUICK_NOTE, self.preset == "quick")
+        ctx.warn(QUICK_NOTE, self.preset == "quick" and standing.robust["count"] > 0)
         summary: Summary = {
             "clean": clean,
             "robust": standing.robust,

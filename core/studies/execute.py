@@ -23,7 +23,7 @@ from faultlens.core.store.workspace import Workspace
 from faultlens.core.store.writer import RunWriter, requeue
 from faultlens.core.studies.estimate import estimate
 from faultlens.core.studies.inputs import Inputs, Live
-from faultlens.core.studies.notes import reading_notes
+from faultlens.core.studies.notes import reading_notes, training_notes
 from faultlens.core.studies.provenance import earlier_environment, environment, require_same_inputs
 from faultlens.core.studies.study import Study, Summary
 
@@ -165,6 +165,8 @@ def _attempt(
 
 def _completed(summary: Summary, inputs: Inputs, ctx: Context, out: RunWriter) -> Summary:
     """Add what every result has: its tables, among them the images used, and its warnings."""
+    for note in training_notes(inputs):
+        ctx.warn(note)
     if inputs.has_data and not inputs.data.labelled:
         summary |= {"clean": rate(0, 0), "labelled": False}
     if (used := inputs.images_used()) and "images" not in out.run.table_names():

@@ -27,7 +27,9 @@ _QUICK_TRAIN, _QUICK_TEST = 10_000, 500
 class Experiment(Study):
     takes_cases: ClassVar[bool] = False
     preset: str = option("quick", choices=("quick", "full"), help="A few minutes' worth, or the paper's protocol.")
-    train_images: int | None = option(None, low=10, help="Training images to use. Auto: 10,000 if quick, else all.")
+    train_images: int | None = option(
+        None, low=10, title="Training images", help="Training images to use. Auto: 10,000 if quick, else all."
+    )
     threads: int | None = option(None, low=1, help="CPU threads per part, the same on every machine. Auto: up to 2.")
 
     def parts(self, lab: Lab, inputs: Inputs) -> list[Part]:

@@ -6,6 +6,7 @@ import os
 import secrets
 import sys
 import tempfile
+import time
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -27,6 +28,7 @@ from faultlens.core.store.writer import RunWriter
 from faultlens.core.studies.inputs import Inputs, Live
 from faultlens.core.studies.lab import Lab, Part, Result, Row
 
+_PATIENCE = 120  # seconds
 _RETRIES = 3  # of a task whose worker died
 
 
@@ -121,12 +123,13 @@ def _do(
 ) -> Result:
     supplies = Inputs(replace(conditions.request, reference=None, device=str(ctx.device)), workspace, Live())
     supplies.data = lab.data
-    reached = 0.0
+    (low, high), reached, started = ctx.span, 0.0, time.monotonic()
 
-    def forwards_only(fraction: float, stage: str) -> None:  # each step of a part counts from its own start
+    def forwards_only(fraction: float, stage: str) -> None:
+        # Each step of a part counts from its own start, so the last stretch of the bar creeps on with time instead.
         nonlocal reached
-        reached = max(reached, fraction)
-        ctx.journal.on_progress(min(reached, ctx.span[1] - 0.3 * (ctx.span[1] - ctx.span[0])), stage)
+        reached, seconds = max(reached, fraction - low), time.monotonic() - started
+        ctx.journal.on_progress(low + 0.6 * reached + 0.4 * (high - low) * seconds / (seconds + _PATIENCE), stage)
 
     journal = Journal(on_progress=forwards_only, is_cancelled=ctx.journal.is_cancelled)
     threads = torch.get_num_threads()

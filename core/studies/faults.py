@@ -26,19 +26,19 @@ def surprise(inputs: Inputs, ctx: Context, run: str) -> pd.DataFrame:
 
 
 def grouped(table: pd.DataFrame, features: NDArray[np.float32]) -> pd.DataFrame:
-    """Return each case's `group`, 0 being the largest, and its `oddness`: how far it is from the group's centre.
+    """Return each case's `group`, and its `oddness`: how far it is from the group's centre.
 
-    The commonest pairs get groups of their own, and very large ones several. The rest are clustered together.
+    The commonest pairs get groups of their own, and very large ones several. The rest are clustered together. The
+    former come first, and each kind largest first.
     """
     pairs = sorted(map(np.asarray, table.groupby(["label", "prediction"]).indices.values()), key=len, reverse=True)
     usual, groups = max(20, 2 * len(table) / _GROUPS), list[NDArray[np.intp]]()
     while pairs and len(groups) < _GROUPS - min(_FOR_THE_REST, len(pairs)) + (len(pairs) <= _FOR_THE_REST) * len(pairs):
         rows = pairs.pop(0)
         groups += _clusters(rows, features, min(4, math.ceil(len(rows) / usual)))
-    if pairs:
-        groups += _clusters(np.concatenate(pairs), features, min(_FOR_THE_REST, len(pairs)))
+    rest = _clusters(np.concatenate(pairs), features, min(_FOR_THE_REST, len(pairs))) if pairs else []
     group, oddness = np.zeros(len(table), dtype=int), np.zeros(len(table))
-    for number, rows in enumerate(sorted(groups, key=len, reverse=True)):
+    for number, rows in enumerate(rows for kind in (groups, rest) for rows in sorted(kind, key=len, reverse=True)):
         group[rows], oddness[rows] = number, np.linalg.norm(features[rows] - features[rows].mean(0), axis=1)
     return pd.DataFrame({"group": group, "oddness": oddness})
 

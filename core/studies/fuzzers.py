@@ -50,9 +50,13 @@ class Fuzzers(Experiment):
     figures: tuple[str, ...] = option(
         ("r3", "c2", "g2"), choices=("r3", "c2", "g2"), help="Equal time; DeepHunter and PGD; errors found."
     )
-    times: tuple[float, ...] | None = option(None, low=0.1, help="Seconds that FOL-Fuzz and ADAPT each get.")
+    times: tuple[float, ...] | None = option(
+        None, low=0.1, title="Seconds each", help="Seconds that FOL-Fuzz and ADAPT each get."
+    )
     epochs: int | None = option(None, low=1, help="Epochs of retraining on the findings.")
-    seeds: int | None = option(None, low=1, help="Test images from which each method makes one case.")
+    seeds: int | None = option(
+        None, low=1, title="Seed images", help="Test images from which each method makes one case."
+    )
     features: str | None = option(None, help="CAGFuzz's judge of meaning. Auto: a ResNet-18.")
     mutants: int | None = option(None, low=1, help="Mutants of which CAGFuzz tests the most similar.")
     filter_fgsm: bool = option(False, help="Count only the FGSM cases that wake more neurons, as the paper does.")

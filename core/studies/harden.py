@@ -67,7 +67,7 @@ class Harden(Study):
             scratch=out.cases_folder,
         )
         trained = self.method.fit(original, data, training.within(inputs.request.seconds))
-        weights = out.model(*serialise(trained.model))
+        weights = out.model(*serialise(trained.model, inputs.training_digests()))
 
         after = yardstick.measure(trained.model, ctx.phase(0.87, 1, "Attacking the hardened model"))
         ctx.record("accuracies", *as_rows(after, model="after"))
@@ -81,6 +81,8 @@ class Harden(Study):
             "weights": weights,
             "threat": threat.record,
             "defence": defence,
+            "train_images": len(inputs.train),
+            "held_out": inputs.data.train is None,
             **trained.summary,
         }
         if self.target is not None:

@@ -10,10 +10,10 @@ from faultlens.core.attacks.pgd import PGD
 from faultlens.core.base.rates import Rate
 from faultlens.core.coverage.meter import Meter
 from faultlens.core.coverage.nc import NC
-from faultlens.core.coverage.top import TKNC
 from faultlens.core.engine import cost, driver
 from faultlens.core.engine.context import Context
 from faultlens.core.engine.samples import InMemory, Samples
+from faultlens.core.engine.threat import to_bytes
 from faultlens.core.studies.inputs import Inputs
 
 _ATTACK = PGD(steps=20, early_stop=True)
@@ -26,14 +26,14 @@ def attack_against_noise(inputs: Inputs, ctx: Context) -> dict[str, Rate]:
 
 def coverage_against_robustness(inputs: Inputs, ctx: Context) -> dict[str, Any]:
     few = _few(inputs, ctx)
-    meter = Meter(inputs.model, [NC(), TKNC()], few.first(ctx.device), ctx)
-    static = replace(
-        few, source=InMemory(torch.rand(len(few), *few.shape, generator=ctx.rng("static"))), rows=torch.arange(len(few))
-    )
-    sets = {"a tenth": few.split(max(1, len(few) // 10), ctx.rng("tenth"))[0], "all": few, "static": static}
+    meter, tenth = Meter(inputs.model, [NC()], few.first(ctx.device), ctx), few.split(len(few) // 10 or 1, ctx.rng())[0]
+    static = Samples.of(InMemory(torch.rand(len(few), *few.shape, generator=ctx.rng("static"))), few.labels, "static")
     return {
-        "images": {name: len(images) for name, images in sets.items()},
-        "coverage": {name: meter.cover(images, ctx) for name, images in sets.items()},
+        "images": (len(tenth), len(few)),
+        "shown": {
+            name: to_bytes(some.first(ctx.device)).cpu().numpy() for name, some in (("real", tenth), ("static", static))
+        },
+        "coverage": [meter.cover(images, ctx)["nc"] for images in (tenth, tenth + static, few)],
         "fresh": driver.generate(inputs.model, _ATTACK, few, inputs.threat, ctx).survived,
     }
 

@@ -24,20 +24,22 @@ _MOST_VALUES_COMPARED = 1 << 28
 
 def probe(model: Classifier, samples: Samples, clean: Rate, ctx: Context, *, thorough: bool = False) -> bool:
     """Warn of what would make the figures mislead, and say whether gradient attacks apply."""
-    ctx = ctx.quiet().within(None)
-    if (share(clean) or 0.0) < (0.99 if thorough else 0.9 if is_small(samples.shape) else 0.7):
-        explained = _try_normalisations(model, samples, ctx, thorough) or _try_label_orders(
-            model, samples, ctx, thorough
-        )
-        ctx.warn(
-            f"The model gets only {clean['count']:,} of {clean['total']:,} clean images right, which is near chance. "
-            "The likely causes are its preprocessing (--mean, --std, --bgr, --resize), the class order, or "
-            "its weights.",
-            when=not explained and sanity.near_chance(clean, samples),
-        )
+    probe_wiring(model, samples, clean, ctx, thorough=thorough)
     usable = sanity.has_gradients(model, samples, ctx)
     ctx.warn(sanity.NO_GRADIENTS, when=not usable)
     return usable
+
+
+def probe_wiring(model: Classifier, samples: Samples, clean: Rate, ctx: Context, *, thorough: bool = False) -> None:
+    ctx = ctx.quiet().within(None)
+    if (share(clean) or 0.0) < (0.99 if thorough else 0.9 if is_small(samples.shape) else 0.7):
+        explained = any(tried(model, samples, ctx, thorough) for tried in (_try_normalisations, _try_label_orders))
+        ctx.warn(
+            f"The model gets only {clean['count']:,} of {clean['total']:,} clean images right, which is near chance. "
+            "The likely causes are its preprocessing (--mean, --std, --bgr, --resize), the class order, or its "
+            "weights.",
+            when=not explained and sanity.near_chance(clean, samples),
+        )
 
 
 def warn_of_overlap(train: Samples, test: Samples, ctx: Context) -> None:
@@ -74,13 +76,13 @@ def _try_normalisations(model: Classifier, samples: Samples, ctx: Context, thoro
     ):
         return False
     figures = f"{int(found[best].sum())} of {len(few)} sampled images are right, against {int(right.sum())} now"
+    if thorough:  # for the Set-up page to offer
+        ctx.record("normalisation", {"mean": _numbers(best.mean), "std": _numbers(best.std), "bgr": best.bgr})
     if best == Preprocessing():
         ctx.warn(f"The normalisation looks doubled or wrong: without --mean, --std and --bgr, {figures}.")
     else:
-        ctx.warn(
-            f"The normalisation looks {'wrong' if own.mean or own.std else 'forgotten'}: with {_flags(best)}, "
-            f"{figures}."
-        )
+        fault = "wrong" if own.mean or own.std else "forgotten"
+        ctx.warn(f"The normalisation looks {fault}: with {_flags(best)}, {figures}.")
     return True
 
 
@@ -116,7 +118,11 @@ def _with(model: Classifier, steps: Preprocessing) -> Classifier:
     return Classifier(model.network, replace(model.info, preprocessing=steps)).to(model.device)
 
 
+def _numbers(values: tuple[float, ...] | None) -> str:
+    return ",".join(map(eps_text, values or ()))
+
+
 def _flags(steps: Preprocessing) -> str:
     values = {"mean": steps.mean, "std": steps.std}
-    flags = [f"--{name} {','.join(map(eps_text, numbers))}" for name, numbers in values.items() if numbers]
+    flags = [f"--{name} {_numbers(numbers)}" for name, numbers in values.items() if numbers]
     return " ".join(flags + ["--bgr"] * steps.bgr)

@@ -30,7 +30,7 @@ class RobOT(Trainer):
     name, title, paper = "robot", "RobOT's loop", "Wang et al., RobOT, algorithm 1"
     needs_validation = True
     rounds: int = option(5, low=1, help="The most rounds to run.")
-    seeds: int = option(2000, low=1, help="Training images to attack in each round.")
+    seeds: int = option(2000, low=1, title="Seed images", help="Training images to attack in each round.")
     share: float = option(0.1, low=0, high=1, help="The share of each round's cases to add to the training set.")
     max_clean_drop: float | None = option(
         None, low=0, high=1, help="Stop if clean accuracy falls by more. Auto: 0.02 for retraining, otherwise no limit."

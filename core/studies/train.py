@@ -50,7 +50,7 @@ class Train(Study):
         if inputs.request.model == "cyclegan":
             return self._generator(inputs, training, out)
         model = self.method.fit(inputs.model, inputs.training_data(), training).model
-        weights = out.model(*serialise(model))
+        weights = out.model(*serialise(model, inputs.training_digests()))
         clean = driver.accuracy(model, inputs.test, ctx.phase(0.97, 1, "Testing"))
         probe(model, inputs.test, clean, ctx)
         warn_of_overlap(inputs.train, inputs.test, ctx)

@@ -34,14 +34,17 @@ class Adversarial(RecipeTrainer):
     name, title = "adversarial", "Adversarial training"
     paper = "Madry et al.; FGSM-RS is from Wong et al., Fast is Better than Free"
     attack: str = option("pgd", choices=("pgd", "fgsm-rs"), help="PGD, or the cheaper single step of FGSM-RS.")
-    steps: int | None = option(None, low=1, help="PGD steps per batch. Auto suits the budget.")
-    ramp: float = option(0.3, low=0, high=1, help="Share of training over which the budget grows from zero.")
+    steps: int | None = option(None, low=1, title="Attack steps", help="PGD steps per batch. Auto suits the budget.")
+    ramp: float = option(
+        0.3, low=0, high=1, title="Budget ramp", help="Share of training over which the budget grows from zero."
+    )
     choose: str = option(
         "all",
         choices=("all", "fol", "random"),
+        title="Train on",
         help="Train on every attacked image, or on the half at both ends of FOL, or a random half.",
     )
-    effort: float = option(1.0, low=0.001, help="Scales the length of training.")
+    effort: float = option(1.0, low=0.001, title="Training length", help="Scales the length of training.")
 
     def passes(self, data: TrainingData) -> float:
         return len(data.images) * self._recipe(data).epochs * (self._steps(data) + _AFTER_ATTACK[self.choose])

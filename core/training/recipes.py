@@ -14,10 +14,15 @@ COLOUR = Recipe(epochs=15, batch=128, optimiser="sgd", rate=0.2, peak=0.5, shift
 @dataclass(frozen=True, kw_only=True)
 class RecipeTrainer(Trainer):
     epochs: int | None = option(None, low=1, help="Passes over the training images. Auto suits the data.")
-    rate: float | None = option(None, low=0, help="The highest learning rate. Auto suits the data.")
-    batch: int | None = option(None, low=2, help="Images per training step. Auto suits the data.")
+    rate: float | None = option(
+        None, low=0, title="Learning rate", help="The highest learning rate. Auto suits the data."
+    )
+    batch: int | None = option(None, low=2, title="Batch size", help="Images per training step. Auto suits the data.")
     augment: str | None = option(
-        None, choices=("off", "shift", "mirror"), help="Random shifts, or shifts and mirrors. Auto: for colour only."
+        None,
+        choices=("off", "shift", "mirror"),
+        title="Augmentation",
+        help="Random shifts, or shifts and mirrors. Auto: for colour only.",
     )
 
     def recipe(self, usual: Recipe, data: TrainingData) -> Recipe:

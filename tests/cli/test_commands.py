@@ -22,6 +22,7 @@ from faultlens.core.reports.command import repeat_command
         ("generate --eps nan", "must be a number"),
         ("generate --limit 0", "at least 1"),
         ("generate --norm l7", "linf"),
+        ("evaluate --fail-under 90", "give 0.9"),
         ("generate --frob", "--frob"),
         ("generate --model lenet6", "Unknown model"),
         ("generate --data nothing.npz", "no file"),
@@ -53,7 +54,7 @@ def test_generate_select_and_manage(cli):
 
 def test_a_missed_target_is_status_one(cli):
     result = cli("harden", "--limit", 20, "--seconds", 0.2, "--target", 0.99)
-    assert result.status == 1 and "not shown to meet" in result.out
+    assert result.status == 1 and "is below the target" in result.out
 
 
 def test_methods_lists_options(cli):
@@ -61,10 +62,18 @@ def test_methods_lists_options(cli):
     assert {"pgd", "be-st", "robot", "tour"} <= {method["name"] for method in cli("methods", "--json").json["methods"]}
 
 
-def test_the_shown_command_repeats_a_run(cli):
+def test_the_shown_command_repeats_a_run(cli, tmp_path):
     run = faultlens.generate(limit=20, norm="l2", eps=1.5, seed=3, options={"steps": 5, "early_stop": True})
-    again = cli(*shlex.split(repeat_command(run.request, faultlens.methods()))[1:], "--json").json
-    assert faultlens.open_run(again["run"]).request == run.request
+    faultlens.export(run, tmp_path / "suite")
+    for one in (run, faultlens.evaluate(suite=tmp_path / "suite", fail_under=0.3), faultlens.select(run, count=2)):
+        again = cli(*shlex.split(repeat_command(one.request, faultlens.methods()))[1:], "--json").json
+        assert faultlens.open_run(again["run"]).request == one.request
+
+
+def test_a_run_goes_by_the_end_of_its_id_too(cli):
+    run = faultlens.generate(limit=10, method="fgsm")
+    assert cli("runs", "show", run.id[-6:], "--json").json["run"] == run.id
+    assert faultlens.open_run(cli("select", run.id[-6:], "--json").json["run"]).request.cases == run.id
 
 
 @pytest.mark.parametrize(

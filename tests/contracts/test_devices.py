@@ -15,11 +15,9 @@ import faultlens
 from faultlens.core.engine import cost, registry
 from faultlens.core.studies import inputs
 
-NETWORK, X, Y = small_problem(count=240)
+NETWORK, X, Y = small_problem(count=600)
 FEW = {"steps": 3, "queries": 12, "iterations": 1, "searches": 1, "mutants": 3, "cells": 4, "epochs": 1, "rounds": 1}
 FEW |= {"features": "lenet1@mnist", "similarity": 0}
-# It sends back what it found a few times for each kind of mutation, and more seeds draw more kinds.
-SLACK = {"deephunter": 60}
 
 
 def named(*kinds):
@@ -31,21 +29,21 @@ def few(kind):
 
 
 def data(count):
-    return {"x_train": X[120:][:count], "y_train": Y[120:][:count], "x_test": X[:count], "y_test": Y[:count]}
+    return {"x_train": X[300:][:count], "y_train": Y[300:][:count], "x_test": X[:count], "y_test": Y[:count]}
 
 
 def far(study, count, **flags):
     """Return a run on the stand-in, and its traffic."""
     with far_device() as traffic:
-        run = faultlens.study(study, NETWORK, data(count), eps=0.1, batch_size=2048, **flags)
+        run = faultlens.study(study, NETWORK, data(count), eps=0.1, batch_size=16384, **flags)
     assert run.env["device"] == "Far" and not run.summary.get("failed_parts")
     assert traffic.heavy_on_device > 0 and not traffic.heavy_on_cpu
     return run, traffic
 
 
-def assert_no_wait_per_image(study, slack=0, **flags):
-    (_, small), (run, large) = far(study, 40, **flags), far(study, 120, **flags)
-    assert large.waits.total() - small.waits.total() < 40 + slack, (small.waits, large.waits)
+def assert_no_wait_per_image(study, **flags):
+    (_, small), (run, large) = far(study, 40, **flags), far(study, 300, **flags)
+    assert large.waits.total() - small.waits.total() < (300 - 40) / 2, (small.waits, large.waits)
     return run
 
 
@@ -63,15 +61,15 @@ def test_the_stand_in_refuses_what_a_gpu_would_and_counts_its_waits():
 @pytest.mark.parametrize("kind", named("attack", "fuzzer"))
 def test_attacks_and_fuzzers(kind):
     flags = {"method": kind.name, "options": few(kind)}
-    run = assert_no_wait_per_image("generate", SLACK.get(kind.name, 0), **flags)
-    here = faultlens.generate(NETWORK, data(120), eps=0.1, batch_size=2048, device="cpu", **flags)
+    run = assert_no_wait_per_image("generate", **flags)
+    here = faultlens.generate(NETWORK, data(300), eps=0.1, batch_size=16384, device="cpu", **flags)
     assert run.summary["broken"]["count"] == pytest.approx(here.summary["broken"]["count"], abs=2)
 
 
 @pytest.mark.parametrize("kind", named("criterion"))
 def test_criteria(kind):
     run = assert_no_wait_per_image("coverage", options={"criteria": kind.name})
-    here = faultlens.coverage(NETWORK, data(120), device="cpu", options={"criteria": kind.name})
+    here = faultlens.coverage(NETWORK, data(300), device="cpu", options={"criteria": kind.name})
     assert run.summary["coverage"] == pytest.approx(here.summary["coverage"], rel=0.03)
 
 
@@ -105,7 +103,7 @@ def test_studies(name):
     options = TINY[name][0] if name in TINY else {"seeds": 3, "clever": 1} if name == "correlation" else {}
     with far_device() as traffic:
         flags = {"seconds": 0.2} if name == "tour" else {}
-        run = faultlens.study(name, NETWORK, data(30), eps=0.1, batch_size=2048, options=options, **flags)
+        run = faultlens.study(name, NETWORK, data(30), eps=0.1, batch_size=16384, options=options, **flags)
     assert all("made no case" in cause for cause in run.summary.get("failed_parts", {}).values())
     assert traffic.heavy_on_device > 0 and not traffic.heavy_on_cpu
 

@@ -104,7 +104,7 @@ def test_a_saved_module_loads_when_trusted(form, tmp_path):
 
 def test_a_missing_extra_is_named_with_its_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "timm", None)
-    with pytest.raises(faultlens.UserError, match="pip install timm"):
+    with pytest.raises(faultlens.UserError, match=r"pip install .faultlens\[timm\]"):
         faultlens.check("timm:resnet18", "photos")
 
 

@@ -1,7 +1,9 @@
 import pytest
+import torch
 from dashboards import markup, open_page, press, redraw, words
 
 import faultlens
+from faultlens.core.models import zoo
 from faultlens.dashboard.page import pages
 
 
@@ -60,3 +62,20 @@ def test_runs_shows_the_command_and_deletes(filled):
     assert app.code[0].value.startswith("faultlens study tour")
     press(app, "Delete for good")
     assert faultlens.runs() == []
+
+
+def test_set_up_offers_the_normalisation_that_it_found(tmp_path):
+    weights = zoo.weights("lenet1@fashion-mnist")
+    torch.save(weights | {"conv1.weight": weights["conv1.weight"] / 255}, tmp_path / "takes-0-to-255.pt")
+    wrong = faultlens.check("lenet1", weights=tmp_path / "takes-0-to-255.pt", limit=100)
+    app = press(open_page("setup", run=wrong.id), "Use that normalisation, and check again")
+    again = faultlens.runs()[0]
+    assert again.request.std == [1 / 255] and again.summary["clean"]["count"] > 80 and again.id in words(app)
+    assert app.text_input(key="setup std").value == "1/255"
+
+
+def test_a_hardened_model_is_evaluated_at_the_budget_it_was_hardened_for():
+    run = faultlens.harden(eps=2 / 255, limit=10, seconds=0.1)
+    press(open_page("harden", run=run.id), "Evaluate this model")
+    app = open_page("evaluate")
+    assert app.text_input(key="evaluate eps linf").value == "2/255" and run.id in app.selectbox(key="Model").value

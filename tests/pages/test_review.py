@@ -20,7 +20,7 @@ def test_a_whole_group_is_judged_at_once_and_undone(run):
     app = press(open_page("review"), "Not valid")
     judged = Reviews(run).annotated(run.cases()).query("review == 'invalid'")
     assert f"{len(judged)} cases from {judged['seed'].nunique()} distinct seeds" in words(app) and len(judged) > 3
-    assert "Judged valid as labelled" in words(app)
+    assert "Real failures among the cases decided" in words(app)
     assert f"0 of {len(run.cases())} cases judged" in words(press(app, "Undo"))
 
 

@@ -5,6 +5,7 @@ from dashboards import markup, open_page, press, redraw, words
 
 import faultlens
 from faultlens.core.base.numbers import parse_number
+from faultlens.core.training import adversarial
 from faultlens.dashboard.guided_lessons import LESSONS
 
 
@@ -26,7 +27,8 @@ def test_stepping_through_an_attack(attack):
 
 
 @pytest.mark.parametrize("lesson", LESSONS)
-def test_each_lesson_ends_in_a_live_result(lesson):
+def test_each_lesson_ends_in_a_live_result(lesson, monkeypatch):
+    monkeypatch.setattr(adversarial, "_usual_epochs", lambda data: 0.2)
     app = open_page("playground")
     app.session_state["playground view"], app.session_state["lesson"] = "lessons", lesson
     redraw(app)

@@ -58,8 +58,8 @@ def test_heatmap_worked_example(coefficient, value):
     ("values", "said"),
     [
         ((0.8, 0.82), "Clearly higher"),
-        ((0.51, 0.53), "Not distinguishable from it"),
-        ((0.4, 0.99), "Not distinguishable from it"),
+        ((0.51, 0.53), "Not distinguishable from Random"),
+        ((0.4, 0.99), "Not distinguishable from Random"),
     ],
 )
 def test_our_finding_is_worded_from_the_numbers(values, said):
@@ -73,6 +73,13 @@ def test_our_finding_is_worded_from_the_numbers(values, said):
         }
     )
     assert f". {said}: BE-ST" in study_results.compared(FIGURES["R2"], study_results.pooled(rows))[0]
+
+
+def test_the_answer_to_the_correlation_study_follows_each_criterions_sign():
+    rising = np.arange(8)
+    columns = {"coverage:nc": rising, "coverage:kmnc": -rising, "coverage:nbc": rising % 2, "robustness:fresh": rising}
+    said = correlations.answer(pd.DataFrame(columns), correlations.VIEWS["D1"])
+    assert "more robustness goes with more NC; less robustness goes with more KMNC; " in said and said.endswith("NBC.")
 
 
 def test_recorded_results_can_be_worded_and_drawn():

@@ -11,5 +11,6 @@ def test_five_thousand_failures_make_about_twenty_groups_largest_first():
     features[:400] += 30  # the first pair is really two faults
     found = grouped(pd.DataFrame({"label": pairs // 10, "prediction": pairs % 10}), features)["group"]
     sizes = found.value_counts().sort_index()
-    assert 15 <= len(sizes) <= 24 and sizes.is_monotonic_decreasing
+    assert 15 <= len(sizes) <= 24 and sizes[:-5].is_monotonic_decreasing and sizes[-5:].is_monotonic_decreasing
+    assert (pd.Series(pairs).groupby(found).nunique() > 1).tolist() == [False] * (len(sizes) - 5) + [True] * 5
     assert found[:400].nunique() == found[400:800].nunique() == 1 and found[0] != found[400]

@@ -93,7 +93,7 @@ def interrupted(study, at, **flags):
     [
         ("generate", 0.8, {}),
         ("generate", 0.8, {"method": "fgsm+pgd", "options": {"steps": 40}}),
-        ("evaluate", 0.6, {"preset": "quick", "options": {"compare": 0, "curve": False}}),
+        ("evaluate", 0.35, {"preset": "quick", "options": {"compare": 0, "curve": False}}),
         ("harden", 0.8, {"options": {"epochs": 8, "batch": 32}}),
         ("harden", 0.8, {"options": {"epochs": 20, "batch": 32, "attack": "fgsm-rs"}}),
         ("harden", 0.8, {"method": "robot", "target": 1, "options": {"rounds": 2, "epochs": 30, "max_clean_drop": 1}}),

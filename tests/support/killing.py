@@ -3,8 +3,11 @@
 import hashlib
 import multiprocessing
 import random
+import sys
 import time
 from pathlib import Path
+from types import ModuleType
+from unittest import mock
 
 import torch
 
@@ -70,7 +73,9 @@ def _started(workspace, run, again=False):
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["faultlens.core.studies.api", "torch._dynamo"])
     process = context.Process(target=_serve, args=(str(workspace.root), run.id, again))
-    process.start()
+    # A new process would run the main module again, and Streamlit's AppTest leaves a page in its place.
+    with mock.patch.dict(sys.modules, __main__=ModuleType("__main__")):
+        process.start()
     while not again and process.is_alive() and not (run.folder / "env.json").exists():
         time.sleep(0.002)
     return process

@@ -1,0 +1,49 @@
+"""What the weights files that faultlens writes say of themselves, so that it travels with a download."""
+
+import base64
+import json
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+
+from faultlens.core.base.errors import UserError, brief
+from faultlens.core.base.formats import FORMAT, require_readable
+from faultlens.core.engine.preprocessing import Preprocessing
+from faultlens.core.engine.samples import DIGEST_BYTES
+
+_KEY = "faultlens"
+
+
+@dataclass(frozen=True)
+class Lineage:
+    preprocessing: Preprocessing
+    trained_on: frozenset[bytes]  # the digests of those training images that could be taken for test images
+
+
+def as_metadata(preprocessing: Preprocessing, trained_on: Iterable[bytes]) -> dict[str, str]:
+    digests = base64.b64encode(b"".join(sorted(set(trained_on)))).decode()
+    return {_KEY: json.dumps({"format": FORMAT, "preprocessing": asdict(preprocessing), "trained_on": digests})}
+
+
+def lineage_of(path: Path) -> Lineage | None:
+    """Return None for a checkpoint from elsewhere."""
+    try:
+        with safe_open(path, framework="np") as file:
+            text = (file.metadata() or {})[_KEY]
+    except (SafetensorError, KeyError):
+        return None
+    try:
+        require_readable(record := json.loads(text), path.name)
+        joined = base64.b64decode(record["trained_on"])
+        digests = frozenset(joined[start : start + DIGEST_BYTES] for start in range(0, len(joined), DIGEST_BYTES))
+        return Lineage(preprocessing_from(record["preprocessing"]), digests)
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise UserError(f"The record of preprocessing in {path.name} cannot be read. {brief(error)}") from error
+
+
+def preprocessing_from(record: dict[str, Any]) -> Preprocessing:
+    steps: dict[str, Any] = {key: tuple(value) if isinstance(value, list) else value for key, value in record.items()}
+    return Preprocessing(**steps)
