@@ -4,10 +4,12 @@ Attacks get only the images that the model has right, so skipping the others ear
 making the tuned copy of the model. Each peer runs at two batch sizes, and its better time counts.
 """
 
+import io
 import logging
 import sys
 import warnings
 from collections.abc import Callable
+from contextlib import redirect_stderr
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -234,7 +236,7 @@ def main(names: list[str]) -> None:
     print("| Row | Ours | Fastest peer, batch | Its time | Ratio | Target | Ours and theirs |\n|" + " --- |" * 7)
     for name in names or ROWS:
         target, measure = ROWS[name]
-        with run_conditions(device, 0):
+        with run_conditions(device, 0), redirect_stderr(io.StringIO()):  # the peers' progress bars
             row = measure()
         ratio = row.peer.seconds / row.ours.seconds
         times = f"{row.ours.seconds:.3g} s | {row.peer.name} | {row.peer.seconds:.3g} s"

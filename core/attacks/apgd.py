@@ -6,7 +6,7 @@ from torch import Tensor
 from faultlens.core.base.method import option
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.context import Context
-from faultlens.core.engine.goal import Goal
+from faultlens.core.engine.goal import Goal, worth_keeping
 from faultlens.core.engine.kinds import Attack
 from faultlens.core.engine.losses import input_gradient, tolerance
 from faultlens.core.engine.registry import register
@@ -86,7 +86,7 @@ class APGD(Attack):
             "row": torch.arange(len(x), device=x.device), "now": start, "before": start, "best": start,
             "closest": start, "best gradient": torch.zeros_like(x), "best loss": lowest, "last loss": lowest,
             "marked loss": lowest, "lead": lowest, "size": torch.full_like(lowest, 2 * threat.eps),
-            "rises": torch.zeros_like(lowest), "halved": met.clone(),
+            "rises": torch.zeros_like(lowest), "halved": met.clone(), "done": ~met,
         }  # fmt: skip
         s |= {name: s[name].clone() for name in ("best", "closest")}  # these are written in place
         ball = Ball.around(x, threat)
@@ -94,7 +94,7 @@ class APGD(Attack):
             ctx.check()
             logits, gradient = input_gradient(model, s["now"], goal.classes, ctx, loss)
             value, lead = loss(logits, goal.classes), goal.lead(logits)
-            keep_where(lead > s["lead"], s["closest"], s["now"])
+            keep_where((lead > s["lead"]) & ~s["done"], s["closest"], s["now"])
             keep_where(better := value > s["best loss"], s["best"], s["now"])
             keep_where(better, s["best gradient"], gradient)
             s["rises"] = s["rises"] + (value > s["last loss"]) * (step > 0)
@@ -106,14 +106,14 @@ class APGD(Attack):
             if step:  # three quarters of this step, and a quarter of the last
                 ahead = ball.project_(ahead.mul_(0.75).add_(s["now"], alpha=0.5).sub_(s["before"], alpha=0.25))
             s["before"], s["now"] = s["now"], ahead
-            going = (~(lead > tolerance(logits))).nonzero()[:, 0]
-            if len(going) < len(lead):
+            s["done"] = s["done"] | (lead > tolerance(logits))
+            if (going := worth_keeping(s["done"])) is not None:
                 result[s["row"]] = s["closest"]
                 s, goal, ball = {name: rows[going] for name, rows in s.items()}, goal[going], ball[going]
                 rival = None if rival is None else rival[going]
-            if len(going) == 0:
-                break
-        result[s["row"]], met[s["row"]] = s["closest"], False
+                if len(going) == 0:
+                    break
+        result[s["row"]], met[s["row"]] = s["closest"], s["done"]
         return result, met
 
 

@@ -6,13 +6,13 @@ from torch import Tensor
 from faultlens.core.base.method import option
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.context import Context
-from faultlens.core.engine.goal import Goal
+from faultlens.core.engine.goal import Goal, worth_keeping
 from faultlens.core.engine.kinds import Attack
 from faultlens.core.engine.mixed import in_mixed_precision
 from faultlens.core.engine.registry import register
 from faultlens.core.engine.threat import Ball, Threat, keep_where
 
-_SCOUTING = (1.0, 0.5, 0.25)  # step lengths, in units of the budget
+_SCOUTING = (1.0, 1.0, 0.5, 0.25)  # step lengths, in units of the budget
 _WORTH_SCOUTING = 20  # steps
 
 
@@ -22,7 +22,7 @@ class PGD(Attack):
 
     It returns the last misclassified iterate, or the last one if none was. RobOT's pools keep the last iterate
     whatever it is, which would lose the failures that a later step undoes. With `early_stop`, a long attack first
-    takes three long steps, which settle most easy images at once. The others still get the whole attack.
+    takes four long steps, which settle most easy images at once. The others still get the whole attack.
     """
 
     name, title, paper = "pgd", "PGD", "Madry et al., Towards Deep Learning Models Resistant to Adversarial Attacks"
@@ -68,12 +68,12 @@ class PGD(Attack):
             ctx.check()
             logits, gradient = (model.verdict(current), None) if length is None else goal.gradient(model, current, ctx)
             wrong, met = ~(goal.lead(logits) < 0), goal.met(logits)  # a tie or NaN may be a failure too
-            keep_where(met | (wrong & ~firm) | ~found, best, current)
+            keep_where((met & (not self.early_stop)) | ((wrong | ~found) & ~firm), best, current)
             found, firm = found | wrong, firm | met
             if length is None or gradient is None:
                 break
             current = ball.step(current, gradient, length * ball.threat.eps)
-            if self.early_stop and len(going := (~met).nonzero()[:, 0]) < len(active):
+            if self.early_stop and (going := worth_keeping(firm)) is not None:
                 result[active] = best
                 active, current, best, found, firm = (rows[going] for rows in (active, current, best, found, firm))
                 ball, goal = ball[going], goal[going]

@@ -29,7 +29,7 @@ def pick_device(name: str) -> torch.device:
 
 def default_batch_size(shape: Sequence[int], device: torch.device) -> int:
     """Return a batch that suits the CPU's caches, or keeps a GPU busy."""
-    values, most = (1 << 23, 4096) if device.type == "cuda" else (1 << 19, 256)
+    values, most = (1 << 23, 4096) if device.type == "cuda" else (1 << 19, 512)
     return max(1, min(most, values // math.prod(shape)))
 
 

@@ -8,6 +8,12 @@ from faultlens.core.engine.context import Context
 from faultlens.core.engine.losses import Model, input_gradient, log_odds, margin, tolerance
 
 
+def worth_keeping(done: Tensor) -> Tensor | None:
+    """Return the rows that are not `done`, or None while too few are to pay for copying the others."""
+    going = (~done).nonzero()[:, 0]
+    return going if len(going) <= len(done) * 15 / 16 else None
+
+
 @dataclass(frozen=True)
 class Goal:
     classes: Tensor  # [N]: the true classes to leave, or the targets to reach

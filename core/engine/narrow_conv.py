@@ -50,6 +50,23 @@ class _InPairs(torch.autograd.Function):
         return pairs.permute(0, 2, 3, 1).reshape(count, rows, columns, channels).permute(0, 3, 1, 2), None
 
 
+class _Blocks(torch.autograd.Function):
+    """`pixel_unshuffle` of grey images, to channels-last. It moves each two neighbouring floats as one number."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        count, _, rows, columns = x.shape
+        twos = x.contiguous().view(count, rows // 2, 2, columns).view(torch.int64)
+        return torch.stack(twos.unbind(2), 3).view(x.dtype).permute(0, 3, 1, 2)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        if gradient.requires_grad:
+            return F.pixel_shuffle(gradient, 2)
+        twos = gradient.permute(0, 2, 3, 1).contiguous().view(torch.int64)
+        return torch.stack(twos.unbind(3), 2).view(gradient.dtype).flatten(1, 2)[:, None]
+
+
 class PooledConv(nn.Module):
     """A first convolution on grey images and the 2x2 max pooling after it, as one layer.
 
@@ -75,7 +92,7 @@ class PooledConv(nn.Module):
         self.frozen = NarrowConv(*self._for_blocks(), self.padding)
 
     def forward(self, x: Tensor) -> Tensor:
-        blocks = F.pixel_unshuffle(x, 2).contiguous(memory_format=_LAST)
+        blocks = _Blocks.apply(x)
         maps = self.frozen(blocks) if self.frozen else F.conv2d(blocks, *self._for_blocks(), padding=self.padding)
         count, _, rows, columns = maps.shape
         windows = maps.permute(0, 2, 3, 1).reshape(count, rows * columns, 4, -1).permute(0, 3, 1, 2)

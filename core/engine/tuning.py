@@ -54,6 +54,26 @@ def _flatten_first(model: Classifier) -> None:
             layers[first], layers[second] = layers[second], nn.ReLU()
 
 
+class _FlattenPixels(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        return x.permute(0, 2, 3, 1).flatten(1)
+
+
+def _flatten_by_pixel(model: Classifier) -> None:
+    """Flatten maps in the order in which they lie in memory, and reorder the next dense layer's inputs to match."""
+    for layers in [module for module in model.modules() if type(module) is nn.Sequential]:
+        channels, flatten = 0, None
+        for place, layer in enumerate(layers):
+            if isinstance(layer, nn.Conv2d):
+                channels = layer.out_channels
+            elif type(layer) is nn.Flatten:
+                flatten = place
+            elif type(layer) is nn.Linear and channels and flatten is not None:
+                layer.weight.data = layer.weight.unflatten(1, (channels, -1)).transpose(1, 2).flatten(1).contiguous()
+                layers[flatten] = _FlattenPixels()
+                break
+
+
 def _pair_narrow(model: Classifier) -> None:
     for name, layer in list(model.named_modules()):
         if isinstance(layer, PooledConv):
@@ -71,7 +91,7 @@ def _fold_batch_norm(model: Classifier) -> None:
 
 SAME_LAYERS = (_fold_batch_norm, _channels_last)  # for whatever reads neurons
 SAME_WEIGHTS = (_pool_first, _flatten_first, _join_first_pool, _channels_last_if_safe)  # for training
-SAME_LOGITS = (_pool_first, _flatten_first, _fold_batch_norm, _join_first_pool, _channels_last, _pair_narrow)
+SAME_LOGITS = (_pool_first, _flatten_by_pixel, _fold_batch_norm, _join_first_pool, _channels_last, _pair_narrow)
 
 
 def tuned_copy(model: Classifier, x: Tensor, rewrites: Sequence[Rewrite] = SAME_LOGITS) -> Classifier:

@@ -17,6 +17,8 @@ from faultlens.core.engine.kinds import Candidates, Generator
 from faultlens.core.engine.samples import Batch, Samples
 from faultlens.core.engine.threat import Threat
 
+_MOST_ON_A_CPU = 256  # images; with more, one round would outlast a short time budget
+
 
 class Item(NamedTuple):
     """An entry of a seed's queue."""
@@ -72,7 +74,8 @@ class Fuzzer(Generator):
     def propose(self, model: Classifier, seeds: Samples, threat: Threat, ctx: Context) -> Iterator[Candidates]:
         ctx.check()
         campaign = self.start(model, seeds.first(ctx.device), threat, ctx)
-        size = max(1, int(ctx.batch_size * self.seeds_at_once))
+        at_once = min(ctx.batch_size, _MOST_ON_A_CPU) if ctx.device.type == "cpu" else ctx.batch_size
+        size = max(1, int(at_once * self.seeds_at_once))
         for lap in count() if self.iterations is None and ctx.deadline is not None else range(1):
             for batch in seeds.batches(size, ctx.device):
                 ctx.check()

@@ -19,17 +19,19 @@ def ssim(x: Tensor, y: Tensor) -> Tensor:
         return torch.full((len(x),), torch.nan, device=x.device)
     down, across = _averager(x.shape[2], window, x.device), _averager(x.shape[3], window, x.device).T
     # Centred, and in terms of sum and difference: fewer filters, and less cancellation in float32.
-    total, gap = x + y - 1, x - y
-    mean_total, mean_gap, square_total, square_gap = (
-        down @ (term @ across) for term in (total, gap, total.square(), gap.square())
-    )
+    total, gap = (x + y).sub_(1), x - y
+    mean_total, mean_gap = down @ (total @ across), down @ (gap @ across)
     unbiased = window**2 / (window**2 - 1)
-    var_total = unbiased * (square_total - mean_total.square())
-    var_gap = unbiased * (square_gap - mean_gap.square())
-    light_total, light_gap = (mean_total + 1).square(), mean_gap.square()
-    luminance = (light_total - light_gap + 2 * _C1) / (light_total + light_gap + 2 * _C1)
-    structure = (var_total - var_gap + 2 * _C2) / (var_total + var_gap + 2 * _C2)
-    return (luminance * structure).mean((1, 2, 3))
+    var_total = ((unbiased * down) @ (total.square_() @ across)).addcmul_(mean_total, mean_total, value=-unbiased)
+    var_gap = ((unbiased * down) @ (gap.square_() @ across)).addcmul_(mean_gap, mean_gap, value=-unbiased)
+    luminance = _likeness(mean_total.add_(1).square_(), mean_gap.square_(), _C1)
+    return luminance.mul_(_likeness(var_total, var_gap, _C2)).mean((1, 2, 3))
+
+
+def _likeness(of_total: Tensor, of_gap: Tensor, constant: float) -> Tensor:
+    """Return (total - gap + 2c) / (total + gap + 2c). It overwrites `of_total`."""
+    of_total += 2 * constant
+    return (of_total - of_gap).div_(of_total.add_(of_gap))
 
 
 def _averager(size: int, window: int, device: torch.device) -> Tensor:

@@ -13,6 +13,7 @@ from tiny_studies import TINY
 
 import faultlens
 from faultlens.core.engine import cost, registry
+from faultlens.core.fuzzers import fuzzer
 from faultlens.core.studies import inputs
 
 NETWORK, X, Y = small_problem(count=600)
@@ -59,7 +60,8 @@ def test_the_stand_in_refuses_what_a_gpu_would_and_counts_its_waits():
 
 
 @pytest.mark.parametrize("kind", named("attack", "fuzzer"))
-def test_attacks_and_fuzzers(kind):
+def test_attacks_and_fuzzers(kind, monkeypatch):
+    monkeypatch.setattr(fuzzer, "_MOST_ON_A_CPU", 10**6)  # for the same draws on both
     flags = {"method": kind.name, "options": few(kind)}
     run = assert_no_wait_per_image("generate", **flags)
     here = faultlens.generate(NETWORK, data(300), eps=0.1, batch_size=16384, device="cpu", **flags)
@@ -110,7 +112,7 @@ def test_studies(name):
 
 def test_the_batch_size_fits_the_free_memory(monkeypatch):
     each = cost.bytes_per_image(wrap(NETWORK, X.shape[1:], 3), X)
-    for free, fitting in ((10**12, 256), (100 * each, 32), (0, 1)):
+    for free, fitting in ((10**12, 512), (100 * each, 32), (0, 1)):
         monkeypatch.setattr(inputs, "free_memory", lambda device, free=free: free)
         assert faultlens.check(NETWORK, (X, Y)).env["batch_size"] == fitting
 
