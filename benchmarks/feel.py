@@ -131,7 +131,7 @@ def asking_for_help() -> float:
 
 if __name__ == "__main__":
     say("faultlens --help", *(asking_for_help() for _ in range(7)))
-    with tempfile.TemporaryDirectory() as folder, chromium() as browser:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, chromium() as browser:
         home, tab, start = Path(folder, "workspace"), new_tab(browser), time.perf_counter()
         with served(home) as server:
             first_launch(tab, server.url, start, home)

@@ -75,14 +75,14 @@ def preset_budget(key: str, request: Request) -> None:
     widgets.preset(f"{key} eps {request.norm}", "" if request.eps is None else eps_text(request.eps))
 
 
-def limit(key: str, default: int | None, label: str = "Images", empty: str = "all", **look: Any) -> str | None:
+def limit(key: str, default: int | None, label: str = "Images", empty: str = "all") -> str | None:
     return widgets.typed(
-        label, f"{key} limit", default, placeholder=empty, help="A seeded sample, spread over the classes.", **look
+        label, f"{key} limit", default, placeholder=empty, help="A seeded sample, spread over the classes."
     )
 
 
-def effort(key: str, *, seconds: bool = True) -> dict[str, Any]:
-    """Draw the seed and the time budget."""
+def effort(key: str, *, seconds: bool = True, test_images: bool = False) -> dict[str, Any]:
+    """Draw the seed, the time budget, and how many images to report on."""
     columns = st.columns(_ACROSS)
     with columns[0]:
         settings = {"seed": widgets.typed("Random seed", f"{key} seed", 0, help="The same seed gives the same result.")}
@@ -92,6 +92,9 @@ def effort(key: str, *, seconds: bool = True) -> dict[str, Any]:
             settings["seconds"] = widgets.typed(
                 "Time budget (seconds)", f"{key} seconds", placeholder="none", help=explanation
             )
+    if test_images:
+        with columns[2]:
+            settings["limit"] = limit(key, None, "Test images")
     return settings
 
 

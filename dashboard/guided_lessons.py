@@ -11,9 +11,8 @@ from faultlens.core.base.request import Request
 from faultlens.core.reports import blocks, cards, image_charts
 from faultlens.core.reports.labels import model_label
 from faultlens.core.reports.pictures import Picture
-from faultlens.core.reports.run_charts import charts_of
 from faultlens.core.reports.sentences import counts, percent
-from faultlens.dashboard import asking, history, progress, show
+from faultlens.dashboard import asking, drawn, history, progress, show
 
 
 @dataclass(frozen=True)
@@ -116,7 +115,7 @@ def _harden(stage: Stage, label: str, options: dict[str, Any]) -> None:
         show.result(runs[0])
         st.html(blocks.before_and_after(runs[0].summary))
     if runs:
-        show.charts(charts_of(runs[0], ["epochs"]))
+        show.charts(drawn.charts(runs[0], ["epochs"]))
 
 
 class Lesson(NamedTuple):

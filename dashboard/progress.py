@@ -15,7 +15,7 @@ from faultlens.core.reports.sentences import SLOW_SECONDS, duration_text, estima
 from faultlens.core.store.jobs import MOST_RUNNING
 from faultlens.core.store.run import ACTIVE, Run
 from faultlens.core.store.writer import requeue
-from faultlens.dashboard import asking, history, show, state
+from faultlens.dashboard import asking, drawn, history, show, state
 
 _POLL, _REDRAW = 0.5, 2.0  # seconds between looks at the progress, and at least between redraws of the page
 
@@ -54,7 +54,8 @@ def start_button(
         st.button(label, type="primary", disabled=True)
         show.text(str(error), "error")
         return None
-    busy = history.runs(lambda run: run.id in state.visitor().runs and run.study == study and run.status in ACTIVE)
+    own = state.visitor().runs
+    busy = history.runs(lambda run: run.id in own and run.study == study and run.status in ACTIVE)
     pressed = st.button(label, type="primary", disabled=bool(busy), help="One is running already." if busy else None)
     if estimate and (pressed or st.session_state.get("slow job") == requests):
         pressed = _accepted(requests, pressed)
@@ -90,7 +91,7 @@ def follow(run: Run, form: Request | None = None) -> bool:
         about = f"Earlier result, made with other settings than those above: {about}"
     show.text(about, "note")
     if status.status in ACTIVE:
-        _bar(run, _signature(run), time.monotonic())
+        _bar(run, drawn.stamp(run), time.monotonic())
     elif status.status != "done":
         _stopped(run)
     return status.status == "done"
@@ -119,9 +120,9 @@ def _stopped(run: Run) -> None:
 
 
 @st.fragment(run_every=_POLL)
-def _bar(run: Run, drawn: tuple[Any, ...], drawn_at: float) -> None:
-    status, now = run.state, _signature(run)
-    if status.status not in ACTIVE or (now != drawn and time.monotonic() - drawn_at > _REDRAW):
+def _bar(run: Run, shown: tuple[Any, ...], shown_at: float) -> None:
+    status, now = run.state, drawn.stamp(run)
+    if status.status not in ACTIVE or (now != shown and time.monotonic() - shown_at > _REDRAW):
         st.rerun()
     ahead = state.server().workers.ahead_of(run)
     if ahead is not None:
@@ -145,15 +146,3 @@ def _cancel(run: Run) -> None:
 
 def _time_left(seconds: float, done: float) -> str:
     return "" if seconds < 3 or done < 0.05 else f" · about {duration_text(seconds * (1 - done) / done)} left"
-
-
-def _signature(run: Run) -> tuple[Any, ...]:
-    """Return something that changes whenever the run has more to show."""
-    folders = [
-        part.folder / name for part in (run, *run.parts().values()) for name in ("cases", "tables", "summary.json")
-    ]
-    stamps = []
-    for path in folders:
-        with suppress(OSError):
-            stamps.append(path.stat().st_mtime_ns)
-    return tuple(stamps)

@@ -7,8 +7,8 @@ import streamlit as st
 
 from faultlens.core.reports import blocks
 from faultlens.core.reports.charts import Chart
-from faultlens.core.reports.findings import findings
 from faultlens.core.store.run import Run
+from faultlens.dashboard import drawn
 
 _TOOLS = {"displaylogo": False, "modeBarButtonsToRemove": ["zoomIn", "zoomOut", "autoScale"]}
 
@@ -19,19 +19,19 @@ def text(words: str, kind: str = "text") -> None:
 
 def result(run: Run) -> None:
     """Show what a finished run found, and its warnings."""
-    if said := blocks.findings(findings(run), run.summary["warnings"]):
+    if said := blocks.findings(drawn.findings(run), run.summary["warnings"]):
         st.html(said)
 
 
-def chart(drawn: Chart, key: str = "", **settings: Any) -> Any:
-    st.html(blocks.text(drawn.title, "chart-title") + blocks.text(drawn.note, "note"))
-    return st.plotly_chart(drawn.figure, key=f"chart {key} {drawn.title}", config=_TOOLS, **settings)
+def chart(one: Chart, key: str = "", **settings: Any) -> Any:
+    st.html(blocks.text(one.title, "chart-title") + blocks.text(one.note, "note"))
+    return st.plotly_chart(one.figure, key=f"chart {key} {one.title}", config=_TOOLS, **settings)
 
 
-def charts(drawn: Sequence[Chart], key: str = "") -> None:
+def charts(some: Sequence[Chart], key: str = "") -> None:
     """Show charts two to a row, and the wide ones alone."""
     free: list[Any] = []
-    for number, one in enumerate(drawn):
+    for number, one in enumerate(some):
         if one.wide:
             free = [st.container()]
         elif not free:

@@ -33,6 +33,7 @@ class Server:
     workers: Workers
     answers: Answers
     answered: dict[bytes, tuple[Any]] = field(default_factory=dict)
+    drawn: dict[object, object] = field(default_factory=dict)
     visitors: dict[str, Visitor] = field(default_factory=dict)
     catalog: Catalog | None = None
     toured: bool = False

@@ -6,9 +6,8 @@ import streamlit as st
 
 from faultlens.core.base.request import Request
 from faultlens.core.reports import blocks, cards, overview, result_charts
-from faultlens.core.reports.run_charts import charts_of
 from faultlens.core.store.run import Run
-from faultlens.dashboard import downloads, forms, history, page, progress, show, state, widgets
+from faultlens.dashboard import downloads, drawn, forms, history, page, progress, show, state, widgets
 
 PAGE = page.Page(
     title="Coverage",
@@ -33,9 +32,9 @@ def render() -> None:
         return
     show.result(run)
     st.html(overview.tiles(run))
-    show.charts(charts_of(run, ["growth", "layers"]))
+    show.charts(drawn.charts(run, ["growth", "layers"]))
     _neurons(run)
-    show.charts(charts_of(run, ["surprise"]), "surprise")
+    show.charts(drawn.charts(run, ["surprise"]), "surprise")
     with st.expander("What counted as a neuron"):
         st.html(blocks.table((layer.values() for layer in run.summary["layers"]), ("Layer", "Kind", "Neurons")))
     downloads.report_button(run)
@@ -60,9 +59,9 @@ def _form() -> Request | None:
 
 def _neurons(run: Run) -> None:
     table = run.table("neurons")
-    drawn = result_charts.neuron_map(table)
+    every = drawn.once("neurons", lambda: result_charts.neuron_map(table), run)
     chosen = show.chart(
-        replace(drawn, note=f"Click one to see what excites it most. {drawn.note}"),
+        replace(every, note=f"Click one to see what excites it most. {every.note}"),
         run.id,
         on_select="rerun",
         selection_mode="points",

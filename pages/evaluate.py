@@ -6,10 +6,9 @@ import streamlit as st
 from faultlens.core.base.request import Request
 from faultlens.core.reports import blocks, overview, result_charts
 from faultlens.core.reports.labels import run_label
-from faultlens.core.reports.run_charts import charts_of
 from faultlens.core.reports.sentences import number_text, rate_text
 from faultlens.core.store.run import Run
-from faultlens.dashboard import downloads, forms, history, page, progress, show, sidebar, state, widgets
+from faultlens.dashboard import downloads, drawn, forms, history, page, progress, show, sidebar, state, widgets
 
 PAGE = page.Page(
     title="Evaluate",
@@ -42,7 +41,7 @@ def render() -> None:
     if "replay" in run.table_names():
         st.dataframe(run.table("replay").sort_values("fixed", kind="stable"), hide_index=True)
         return
-    show.charts(charts_of(run))
+    show.charts(drawn.charts(run))
     _side_by_side(run)
     with st.expander("Every metric"):
         st.html(overview.metrics(run.summary))

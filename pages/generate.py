@@ -6,8 +6,7 @@ from faultlens.core.base.numbers import threat_text
 from faultlens.core.base.request import Request
 from faultlens.core.base.schema import MethodSchema
 from faultlens.core.reports import overview
-from faultlens.core.reports.run_charts import charts_of
-from faultlens.dashboard import asking, forms, gallery, history, page, progress, show, state, widgets
+from faultlens.dashboard import asking, drawn, forms, gallery, history, page, progress, show, state, widgets
 
 PAGE = page.Page(
     title="Generate",
@@ -30,7 +29,7 @@ def render() -> None:
     if progress.follow(run, form):
         show.result(run)
         st.html(overview.tiles(run))
-    show.charts(charts_of(run))
+    show.charts(drawn.charts(run))
     if run.has_cases:
         cases = history.cases(run)
         each_seed_first = cases.table.groupby("seed").cumcount().to_numpy().argsort(kind="stable")

@@ -4,9 +4,8 @@ import streamlit as st
 
 from faultlens.core.base.request import Request
 from faultlens.core.reports import blocks, cards, overview
-from faultlens.core.reports.run_charts import charts_of
 from faultlens.core.store.run import WEIGHTS_FILE, Run
-from faultlens.dashboard import downloads, forms, history, page, progress, show, sidebar, state, widgets
+from faultlens.dashboard import downloads, drawn, forms, history, page, progress, show, sidebar, state, widgets
 
 PAGE = page.Page(
     title="Harden",
@@ -39,7 +38,7 @@ def render() -> None:
             st.html(
                 blocks.text(title, "chart-title") + blocks.grid((cards.figure(pixels, "") for pixels in row), "strip")
             )
-    show.charts(charts_of(run))
+    show.charts(drawn.charts(run))
     if run.status == "done" and (metrics := overview.metrics(run.summary)):
         with st.expander("What it did to the answers on clean images"):
             st.html(metrics)
@@ -73,8 +72,7 @@ def _form() -> Request | None:
                 settings |= forms.budget("harden")
             options = forms.options(forms.schema(["study"], "harden"), "harden", skip=["method"])
             options |= {"method": method["name"], **forms.options(method, "harden", "method.")}
-            settings |= forms.effort("harden")
-            settings["limit"] = forms.limit("harden", None, "Test images", width=240)
+            settings |= forms.effort("harden", test_images=True)
         return progress.start_button("Harden", "harden", settings, options)
 
 

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 
+import pandas as pd
 import streamlit as st
 
 from faultlens.core.reports import blocks, cards, result_charts, score_charts
-from faultlens.core.reports.findings import findings
-from faultlens.core.reports.run_charts import charts_of
+from faultlens.core.reports.charts import Chart
 from faultlens.core.reports.sentences import coverage_text
 from faultlens.core.store.run import ACTIVE, Run
-from faultlens.dashboard import asking, history, page, progress, show, state
+from faultlens.dashboard import asking, drawn, history, page, progress, show, state
 
 PAGE = page.Page(
     title="Home",
@@ -20,6 +20,7 @@ PAGE = page.Page(
     lead="The tour breaks a real model, picks test cases, and tries two fixes. All of it is computed here and now.",
     studies=("tour",),
 )
+_CRITERIA = ("nc", "kmnc", "nbc", "tknp")
 
 
 def render() -> None:
@@ -71,20 +72,23 @@ def _picked(run: Run) -> None:
         return
     show.result(run)
     show.text("RobOT ranks failures by FOL: how much more loss an attack could still gain. BE-ST takes both ends.")
-    pool = run.table("pool")
-    by_attack = {str(name): rows["fol"] for name, rows in pool.groupby("method")}
-    show.charts([score_charts.fol_distribution(by_attack), score_charts.fol_against_loss(pool, "be-st")])
+    show.charts(drawn.once("tour", lambda: _scores(run.table("pool")), run))
     page.link("select", "Compare the strategies", run=run.id)
 
 
+def _scores(pool: pd.DataFrame) -> list[Chart]:
+    by_attack = {str(name): rows["fol"] for name, rows in pool.groupby("method")}
+    return [score_charts.fol_distribution(by_attack), score_charts.fol_against_loss(pool, "be-st")]
+
+
 def _retrained(run: Run) -> None:
-    if said := findings(run):
+    if said := drawn.findings(run):
         strategies = (
             "BE-ST and KM-ST pick by FOL, and DeepGini by how unsure the model is. Picking at random is the control "
             "that they have to beat."
         )
         st.html(blocks.findings([said[0], strategies, *(line for line in said if line.startswith("Replayed"))]))
-    show.charts(charts_of(run, ["results"]))
+    show.charts(drawn.charts(run, ["results"]))
     st.html(blocks.glossary(("replayed", "fresh")))
 
 
@@ -100,17 +104,17 @@ def _covered(run: Run) -> None:
             "Coverage says how varied a set of tests is, inside the model. It does not say how robust the model is."
         )
         table = run.table("growth")
-        show.chart(result_charts.growth(table[table["criterion"].isin(("nc", "kmnc", "nbc", "tknp"))]))
-        st.html(blocks.glossary(("nc", "kmnc", "nbc", "tknp")))
+        show.chart(drawn.once("tour", lambda: result_charts.growth(table[table["criterion"].isin(_CRITERIA)]), run))
+        st.html(blocks.glossary(_CRITERIA))
         page.link("coverage", "See every criterion, and the neurons", run=run.id)
 
 
 def _hardened(run: Run) -> None:
     if run.status != "done":
         show.text("Training on attacks that are made anew at every step.", "note")
-        show.charts(charts_of(run, ["epochs", "training"]))
+        show.charts(drawn.charts(run, ["epochs", "training"]))
         return
-    st.html(blocks.findings(findings(run), run.summary["warnings"]))
+    st.html(blocks.findings(drawn.findings(run), run.summary["warnings"]))
     show.text("Adversarial training attacks the current weights at every step, so there is no fixed set to memorise.")
     st.html(blocks.before_and_after(run.summary))
     page.link("harden", "See the training, and download the weights", run=run.id)

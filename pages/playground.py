@@ -7,7 +7,7 @@ import streamlit as st
 
 from faultlens.core.base.named_sets import default_eps
 from faultlens.core.base.numbers import NORM_TITLES, eps_text
-from faultlens.core.base.request import Request
+from faultlens.core.base.request import Request, hardened_twin
 from faultlens.core.reports import blocks, cards, image_charts
 from faultlens.core.reports.labels import model_label
 from faultlens.core.reports.terms import TERMS
@@ -66,9 +66,7 @@ def _image(request: Request, shelf: dict[str, Any], chooser: Any, uploader: Any)
 
 def _other(request: Request, asked: bool = True) -> Request | None:
     offered = {"": "Nothing", **sidebar.models_for(request.data)}
-    twin = json.dumps(
-        {"model": request.model.replace("@", "-pgd@") if "@" in request.model else f"{request.model}-pgd"}
-    )
+    twin = json.dumps({"model": hardened_twin(request.model)})
     key = f"playground other {request.model}"
     chosen = widgets.choose("Compare with", key, offered, twin) if asked else state.visitor().values.get(key, twin)
     return asking.request_for("check", sidebar.with_model(chosen)) if chosen and chosen in offered else None

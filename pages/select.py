@@ -6,9 +6,8 @@ import streamlit as st
 
 from faultlens.core.base.request import Request
 from faultlens.core.reports import blocks, score_charts
-from faultlens.core.reports.run_charts import charts_of
 from faultlens.core.store.run import Run
-from faultlens.dashboard import forms, gallery, history, page, progress, show, state, widgets
+from faultlens.dashboard import drawn, forms, gallery, history, page, progress, show, state, widgets
 
 PAGE = page.Page(
     title="Select",
@@ -66,8 +65,8 @@ def _picks(run: Run, source: Run) -> None:
     show.result(run)
     page.link("harden", "Retrain on these picks", cases=run.id)
     pool = run.table("pool")
-    show.chart(score_charts.loss_maps(pool))
-    scatter = score_charts.fol_against_loss(pool, run.summary["method"])
+    show.chart(drawn.once("maps", lambda: score_charts.loss_maps(pool), run))
+    scatter = drawn.once("scatter", lambda: score_charts.fol_against_loss(pool, run.summary["method"]), run)
     scatter = replace(scatter, note=f"{scatter.note} Drag a box or a lasso around some to see their images.")
     chosen = show.chart(scatter, run.id, on_select="rerun", selection_mode=("points", "box", "lasso"))
     names = pool["case"].iloc[[point["customdata"][0] for point in chosen["selection"]["points"]]]
@@ -80,12 +79,12 @@ def _picks(run: Run, source: Run) -> None:
 
 def _distributions(source: Run, pools: list[Run]) -> None:
     st.header("FOL by attack and by model")
-    table = history.cases(source).table
+    table, added = history.cases(source).table, list[str]()
     left, right = st.columns([1, 3])
     with left:
         overlay = widgets.switch("Overlay", "select overlay", {"attack": "By attack", "model": "By model"})
     if overlay == "attack":
-        groups = {str(name): rows["fol"] for name, rows in table.groupby("method")}
+        groups = {str(name): rows["fol"] for name, rows in table[["method", "fol"]].groupby("method")}
     else:
         # FOL scales with the budget and has another form for each norm, so only like is laid over like.
         threat = history.cases(source).about["threat"]
@@ -98,7 +97,8 @@ def _distributions(source: Run, pools: list[Run]) -> None:
         groups = {
             titles[name]: history.cases(state.workspace().find(name)).table["fol"] for name in (source.id, *added)
         }
-    show.chart(score_charts.fol_distribution(groups))
+    shown = [state.workspace().find(name) for name in (source.id, *added)]
+    show.chart(drawn.once(("fol", *groups), lambda: score_charts.fol_distribution(groups), *shown))
 
 
 def _comparison(source: Run) -> None:
@@ -109,6 +109,6 @@ def _comparison(source: Run) -> None:
     elif progress.follow(found[0]):
         show.result(found[0])
     if found:
-        show.charts(charts_of(found[0], ["results"]))
+        show.charts(drawn.charts(found[0], ["results"]))
     settings = {"cases": source.id, "device": state.visitor().subject["device"]}
     progress.start_button("Compare by retraining", "selection", settings, {}, opens=False)

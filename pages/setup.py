@@ -45,7 +45,6 @@ def _form() -> Request | None:
             data = _data() or {name: subject[name] for name in DATA_SETTINGS if name in subject}
         with st.expander("Preprocessing and class names", expanded=bool(model.get("weights"))):
             settings = {**model, **data, **_preprocessing(), "device": subject["device"]}
-            settings["limit"] = forms.limit("setup", 2000, "Images to check")
         return progress.start_button("Check", "check", settings, {})
 
 
@@ -108,9 +107,12 @@ def _preprocessing() -> dict[str, Any]:
             ).strip()
     with last:
         given["bgr"] = widgets.kept(st.toggle, "BGR", "setup bgr", False, help="The model takes blue first.")
-    names = widgets.kept(
-        st.text_area, "Class names, one on each line, in the model's order", "setup classes", "", height=80
-    )
+    left, right = st.columns([10, 2])
+    with left:
+        label = "Class names, one on each line, in the model's order"
+        names = widgets.kept(st.text_area, label, "setup classes", "", height=68)
+    with right:
+        given["limit"] = forms.limit("setup", 2000, "Images to check")
     if names.strip():
         given["classes"] = str(keep_upload(state.workspace(), "classes.txt", names.encode()))
     return {name: value for name, value in given.items() if value}

@@ -7,13 +7,12 @@ import streamlit as st
 
 from faultlens.core.base.request import Request
 from faultlens.core.reports import blocks, correlations, overview, study_results
-from faultlens.core.reports.findings import findings
 from faultlens.core.reports.papers import CLAIMS
 from faultlens.core.reports.recorded import recorded
 from faultlens.core.reports.run_charts import charts_from
 from faultlens.core.reports.sentences import bound
 from faultlens.core.store.run import Run
-from faultlens.dashboard import downloads, forms, history, page, progress, show, state, widgets
+from faultlens.dashboard import downloads, drawn, forms, history, page, progress, show, state, widgets
 
 PAGE = page.Page(
     title="Studies",
@@ -95,7 +94,7 @@ def _own(run: Run, form: Request | None) -> None:
         )
     _results(
         run.study,
-        findings(run) if done else ["Not finished. The charts show the parts done so far."],
+        drawn.findings(run) if done else ["Not finished. The charts show the parts done so far."],
         run.tables(),
         run,
     )

@@ -164,3 +164,9 @@ def _eps(value: object, norm: str) -> float:
     if norm == "linf" and eps > 1:
         raise UserError(f"eps {eps:g} is more than the whole pixel range, 0 to 1. Did you mean {eps:g}/255?")
     return eps
+
+
+def hardened_twin(model: str) -> str:
+    """Return the name that a shipped model's twin has, if there is one."""
+    name, at, family = model.partition("@")
+    return f"{name}-pgd{at}{family}"

@@ -87,7 +87,7 @@ def heatmap(table: pd.DataFrame, view: View, coefficient: str, scope: str = "") 
     figure.add_scatter(
         x=x, y=y, text=text, mode="markers+text", marker={"symbol": "square", "size": 32, "color": "rgba(0,0,0,0)"},
         textfont={"color": np.where(found["value"].abs() > 0.7, "#FFFFFF", "#1F2630"), "size": 12},
-        unselected={"marker": {"opacity": 1}},
+        unselected={"textfont": {"color": "#1F2630"}},
         customdata=found[["row", "column", "n", "p"]].astype(object).fillna("").to_numpy().tolist(),
         hovertemplate="%{y} and %{x}: %{text}<br>n = %{customdata[2]}, p = %{customdata[3]:.3f}<extra></extra>",
     )  # fmt: skip

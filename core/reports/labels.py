@@ -34,7 +34,7 @@ def subject_label(run: Run) -> str:
 
 def data_label(run: Run) -> str:
     request = run.request
-    return f"the suite {PurePath(request.suite).name}" if request.suite else PurePath(request.data).name
+    return f"the cases in {PurePath(request.suite).name}" if request.suite else PurePath(request.data).name
 
 
 def time_label(run: Run) -> str:

@@ -114,11 +114,11 @@ class Run:
 
     @property
     def has_model(self) -> bool:
-        return (self.folder / "model.json").exists()
+        return os.path.exists(f"{self.folder}/model.json")
 
     @property
     def has_cases(self) -> bool:
-        return any((self.folder / "cases").glob("*.parquet"))
+        return os.path.exists(f"{self.folder}/cases/000000.parquet")
 
     def is_whole(self) -> bool:
         """Say whether the run is done, and all that it wrote can still be read."""

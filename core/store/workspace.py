@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from faultlens.core.base.errors import UserError
-from faultlens.core.base.request import Request
+from faultlens.core.base.request import COMMANDS, Request
 from faultlens.core.store import locks
 from faultlens.core.store.run import ACTIVE, ID_TIME, Run, runs_in
 from faultlens.core.store.writer import create_run
@@ -51,7 +51,7 @@ class Workspace:
         """Every run, newest first; with `parts`, also the sub-runs of studies."""
         found = [run for run in runs_in(self.root / "runs") if is_run_id(run.id)]
         if parts:
-            found += [part for run in found for part in run.parts().values()]
+            found += [part for run in found if run.study not in COMMANDS for part in run.parts().values()]
         return sorted(found, key=lambda run: run.created, reverse=True)
 
     def in_full(self, name: str) -> str:

@@ -15,6 +15,7 @@ from faultlens.core.attacks.fgsm import FGSM
 from faultlens.core.attacks.pgd import PGD
 from faultlens.core.attacks.square import Square
 from faultlens.core.base.errors import UserError, brief
+from faultlens.core.base.request import hardened_twin
 from faultlens.core.data.pictures import open_picture, to_pixels
 from faultlens.core.engine import cost
 from faultlens.core.engine.classifier import Classifier
@@ -24,6 +25,7 @@ from faultlens.core.engine.threat import Threat, to_bytes, to_unit
 from faultlens.core.engine.tuning import tuned_copy
 from faultlens.core.metrics.lp import distances
 from faultlens.core.metrics.ssim import ssim
+from faultlens.core.models import zoo
 from faultlens.core.scores.fol import loss_scores
 from faultlens.core.studies.inputs import Inputs
 
@@ -59,6 +61,10 @@ def _most_striking(inputs: Inputs, x: Tensor, y: Tensor, ctx: Context) -> Tensor
     )
     surprise = -among_its_class.gather(1, after.argmax(1, keepdim=True))[:, 0]
     firmly = (before.argmax(1) == y) & (after.argmax(1) != y) & (after.softmax(1).amax(1) > 0.9)
+    name = hardened_twin(inputs.request.model)
+    if name.partition("@")[0] in zoo.names_by_family().get(inputs.data.family or "", ()):
+        twin = inputs.other_model(name)  # which the page shows beside it, and should have the image right
+        firmly &= twin.verdict(x).softmax(1).gather(1, y[:, None])[:, 0] > 0.9
     return (surprise * firmly).argmax()[None]
 
 

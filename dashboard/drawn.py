@@ -1,0 +1,41 @@
+"""Charts and findings, kept for as long as their run stays the same: building one takes far longer than showing it."""
+
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from typing import TypeVar, cast
+
+from faultlens.core.reports import findings as found
+from faultlens.core.reports.charts import Chart
+from faultlens.core.reports.run_charts import charts_of
+from faultlens.core.store.run import Run
+from faultlens.dashboard import state
+
+T = TypeVar("T")
+_REMEMBERED = 96
+
+
+def stamp(run: Run) -> tuple[int, ...]:
+    """Return something that changes whenever the run has more to show."""
+    stamps = []
+    for part in (run, *run.parts().values()):
+        for name in ("cases", "tables", "summary.json"):
+            with suppress(OSError):
+                stamps.append((part.folder / name).stat().st_mtime_ns)
+    return tuple(stamps)
+
+
+def once(key: object, draw: Callable[[], T], *runs: Run) -> T:
+    """Return what `draw` makes of these runs. Nothing may change it afterwards, since every visitor gets the same."""
+    kept, full_key = state.server().drawn, (key, *((run.id, run.status, stamp(run)) for run in runs))
+    kept[full_key] = made = kept.pop(full_key, None) or draw()
+    for old in list(kept)[:-_REMEMBERED]:
+        kept.pop(old, None)
+    return cast(T, made)
+
+
+def charts(run: Run, only: Collection[str] | None = None) -> list[Chart]:
+    return once(repr(only), lambda: charts_of(run, only), run)
+
+
+def findings(run: Run) -> list[str]:
+    return once("findings", lambda: found.findings(run), run)
