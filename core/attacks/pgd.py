@@ -10,7 +10,7 @@ from faultlens.core.engine.goal import Goal, worth_keeping
 from faultlens.core.engine.kinds import Attack
 from faultlens.core.engine.mixed import in_mixed_precision
 from faultlens.core.engine.registry import register
-from faultlens.core.engine.threat import Ball, Threat, keep_where
+from faultlens.core.engine.threat import Ball, Threat, keep_where, per_image
 
 _SCOUTING = (1.0, 1.0, 0.5, 0.25)  # step lengths, in units of the budget
 _WORTH_SCOUTING = 20  # steps
@@ -49,18 +49,21 @@ class PGD(Attack):
     def perturb(self, model: Classifier, x: Tensor, y: Tensor, threat: Threat, ctx: Context) -> Tensor:
         best, goal, ball = x.clone(), self.goal(model, y, ctx), Ball.around(x, threat)
         left, even = torch.arange(len(x), device=x.device), (self.reach / self.steps,) * self.steps
+        broken = torch.zeros_like(y, dtype=torch.bool)
         for attempt in range(-1 if self.early_stop and self.steps >= _WORTH_SCOUTING else 0, self.restarts):
             start = threat.random_start(x, ctx.child(attempt)) if self.random_start and attempt >= 0 else x
             lengths = _SCOUTING if attempt < 0 else even
-            best[left], settled = self._climb(model, start[left], ball[left], goal[left], lengths, ctx)
-            if attempt == self.restarts - 1 or len(left := left[~settled]) == 0:
+            images, found, firm = self._climb(model, start[left], ball[left], goal[left], lengths, ctx)
+            best[left] = torch.where(per_image(found | ~broken[left]), images, best[left])
+            broken[left] |= found
+            if attempt == self.restarts - 1 or len(left := left[~firm]) == 0:
                 break
         return best
 
     def _climb(
         self, model: Classifier, current: Tensor, ball: Ball, goal: Goal, lengths: tuple[float, ...], ctx: Context
-    ) -> tuple[Tensor, Tensor]:
-        """Return each image's result, and whether it is firmly misclassified."""
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Return each image's result, whether it is misclassified, and whether firmly so."""
         result, settled = current.clone(), torch.ones_like(goal.classes, dtype=torch.bool)
         active, best = torch.arange(len(current), device=current.device), current.clone()
         found = firm = ~settled
@@ -80,4 +83,4 @@ class PGD(Attack):
                 if len(going) == 0:
                     break
         result[active], settled[active] = best, firm
-        return result, settled
+        return result, settled.index_put((active,), found), settled

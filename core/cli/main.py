@@ -1,6 +1,7 @@
 """The `faultlens` command: dispatch and exit status."""
 
 import json
+import os
 import sys
 import traceback
 from collections.abc import Sequence
@@ -26,7 +27,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(f"This is a fault in faultlens, not in your input. {brief(error)}", OUR_FAULT, words)
     if result is None:
         return DONE
-    print(json.dumps(result.record) if "--json" in words else printable("\n".join(result.lines)))
+    _say(json.dumps(result.record) if "--json" in words else printable("\n".join(result.lines)))
     if result.computed and result.record["status"] == "cancelled":
         return INTERRUPTED
     return GATE_FAILED if result.computed and not result.record.get("gate", {}).get("passed", True) else DONE
@@ -57,8 +58,15 @@ def _dispatch(words: list[str]) -> Result | None:
         return {"runs": compute.resume, "methods": compute.methods}.get(arguments.command, compute.study)(arguments)
 
 
+def _say(text: str) -> None:
+    try:
+        print(text, flush=True)
+    except BrokenPipeError:  # as under `| head`; the exit status still counts, and Python must not flush again
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 def _fail(message: str, status: int, words: list[str]) -> int:
     print(printable(f"faultlens: {' '.join(message.splitlines())}"), file=sys.stderr)
     if "--json" in words:
-        print(json.dumps({"error": message}))
+        _say(json.dumps({"error": message}))
     return status

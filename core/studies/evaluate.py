@@ -25,6 +25,7 @@ from faultlens.core.store.writer import RunWriter
 from faultlens.core.studies import ensemble
 from faultlens.core.studies.casework import storing
 from faultlens.core.studies.inputs import Inputs
+from faultlens.core.studies.leakage import leave_out_training_images
 from faultlens.core.studies.measures import as_row, mean_clever, measure_attack
 from faultlens.core.studies.probes import probe
 from faultlens.core.studies.replay import replay_suite
@@ -56,7 +57,7 @@ class Evaluate(Study):
 
     def prepare(self, inputs: Inputs) -> None:
         if self.held_out:
-            inputs.leave_out_training_images()
+            leave_out_training_images(inputs)
         super().prepare(inputs)
 
     @property

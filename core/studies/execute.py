@@ -23,7 +23,8 @@ from faultlens.core.store.workspace import Workspace
 from faultlens.core.store.writer import RunWriter, requeue
 from faultlens.core.studies.estimate import estimate
 from faultlens.core.studies.inputs import Inputs, Live
-from faultlens.core.studies.notes import reading_notes, training_notes
+from faultlens.core.studies.leakage import training_notes
+from faultlens.core.studies.notes import reading_notes
 from faultlens.core.studies.provenance import earlier_environment, environment, require_same_inputs
 from faultlens.core.studies.study import Study, Summary
 

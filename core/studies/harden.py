@@ -16,6 +16,7 @@ from faultlens.core.models.load import serialise
 from faultlens.core.store.writer import RunWriter
 from faultlens.core.studies.casework import collect, for_training
 from faultlens.core.studies.inputs import Inputs
+from faultlens.core.studies.leakage import training_digests
 from faultlens.core.studies.probes import probe, warn_of_overlap
 from faultlens.core.studies.study import Study, Summary
 from faultlens.core.studies.yardstick import Accuracies, Yardstick, as_rows, without_seeds_of
@@ -67,7 +68,7 @@ class Harden(Study):
             scratch=out.cases_folder,
         )
         trained = self.method.fit(original, data, training.within(inputs.request.seconds))
-        weights = out.model(*serialise(trained.model, inputs.training_digests()))
+        weights = out.model(*serialise(trained.model, training_digests(inputs)))
 
         after = yardstick.measure(trained.model, ctx.phase(0.87, 1, "Attacking the hardened model"))
         ctx.record("accuracies", *as_rows(after, model="after"))

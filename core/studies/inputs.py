@@ -38,7 +38,7 @@ from faultlens.core.store.cases import CaseSet
 from faultlens.core.store.requests import TRUSTED_VARIABLE, check_subject
 from faultlens.core.store.reviews import Reviews
 from faultlens.core.store.workspace import Workspace
-from faultlens.core.studies.casework import as_samples, for_training
+from faultlens.core.studies.casework import for_training
 
 
 @dataclass(frozen=True)
@@ -143,25 +143,6 @@ class Inputs:
         if cases.shape != info.shape or int(cases.labels.max()) >= len(info.classes):
             raise UserError(f"The cases of run {run} have another shape or other classes than the model.")
         return cases
-
-    def used_in_training(self, images: Samples) -> Tensor:
-        """Say which images the model is known to have trained on, though they are not in a training split."""
-        known = self.plan.trained_on
-        return torch.tensor([one in known for one in images.digests()] if known else [False] * len(images))
-
-    def leave_out_training_images(self) -> None:
-        """Take those images out of the test split, before `--limit` draws from it."""
-        unseen = self.data.test.take(~self.used_in_training(self.data.test))
-        if len(unseen) == 0:
-            raise UserError("The model was trained on every one of these images, so none is left to test it on.")
-        self.data = replace(self.data, test=unseen)
-
-    def training_digests(self) -> set[bytes]:
-        """Return what a model trained now will have seen of images that pass for test images."""
-        found = set(self.plan.trained_on).union(self.train.digests() if self.data.train is None else ())
-        if self.cases is not None and self.cases.about.get("split") == "test":
-            found.update(as_samples(self.cases, seeds=True).digests())
-        return found
 
     def threat_for(self, generator: Generator) -> Threat:
         return (self.request.eps is None and generator.own_threat) or self.threat

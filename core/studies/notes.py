@@ -38,14 +38,3 @@ def reading_notes(inputs: Inputs) -> list[str]:
             "passes. Figures will vary, and may overstate its robustness. Is dropout left on?"
         )
     return notes
-
-
-def training_notes(inputs: Inputs) -> list[str]:
-    """Warn if the test images that a study has reported on helped to train the model."""
-    used = inputs.images_used()
-    if used is None or inputs.request.split != "test" or not (count := int(inputs.used_in_training(used).sum())):
-        return []
-    return [
-        f"{count:,} of these {len(used):,} images were used to train this model, so they flatter it. To leave them "
-        "out, evaluate with the option held_out: --set held_out=true."
-    ]

@@ -15,6 +15,7 @@ from faultlens.core.models.cyclegan import CycleGAN
 from faultlens.core.models.load import plan_untrained, serialise
 from faultlens.core.store.writer import RunWriter
 from faultlens.core.studies.inputs import Inputs
+from faultlens.core.studies.leakage import training_digests
 from faultlens.core.studies.probes import probe, warn_of_overlap
 from faultlens.core.studies.study import Study, Summary
 from faultlens.core.training.cyclegan import train_cyclegan
@@ -50,7 +51,7 @@ class Train(Study):
         if inputs.request.model == "cyclegan":
             return self._generator(inputs, training, out)
         model = self.method.fit(inputs.model, inputs.training_data(), training).model
-        weights = out.model(*serialise(model, inputs.training_digests()))
+        weights = out.model(*serialise(model, training_digests(inputs)))
         clean = driver.accuracy(model, inputs.test, ctx.phase(0.97, 1, "Testing"))
         probe(model, inputs.test, clean, ctx)
         warn_of_overlap(inputs.train, inputs.test, ctx)

@@ -12,6 +12,7 @@ from faultlens.core.attacks.cw import CarliniWagner
 from faultlens.core.attacks.ddn import DDN
 from faultlens.core.attacks.fgsm import FGSM
 from faultlens.core.attacks.jsma import JSMA
+from faultlens.core.attacks.pgd import PGD
 from faultlens.core.attacks.secant import Secant
 from faultlens.core.attacks.square import Square
 from faultlens.core.engine.context import Context
@@ -152,3 +153,14 @@ def test_stopping_early_misses_nothing_that_all_steps_find():
     full, early = (faultlens.generate(limit=200, eps=8 / 255, options={"early_stop": on}) for on in (False, True))
     assert 0 < full.summary["broken"]["count"] <= early.summary["broken"]["count"] < early.summary["broken"]["total"]
     assert set(full.cases().table["seed"]) <= set(early.cases().table["seed"])
+
+
+def test_a_bare_failure_of_one_try_is_not_lost_to_a_later_one(monkeypatch):
+    x, y, tries = torch.zeros(1, 1, 2, 2), torch.zeros(1, dtype=torch.long), iter([(0.1, True), (0.05, False)])
+
+    def climb(*_):
+        value, found = next(tries)
+        return x + value, torch.tensor([found]), torch.tensor([False])
+
+    monkeypatch.setattr(PGD, "_climb", climb)
+    assert torch.equal(PGD(restarts=2).perturb(None, x, y, Threat("linf", 0.1), Context()), x + 0.1)

@@ -84,3 +84,11 @@ def test_listing_runs_and_the_server_never_load_torch(code):
     assert (
         subprocess.run([sys.executable, "-c", f"import sys; {code}; sys.exit('torch' in sys.modules)"]).returncode == 0
     )
+
+
+def test_a_reader_that_has_gone_away_causes_no_traceback():
+    with subprocess.Popen(
+        [sys.executable, "-m", "faultlens", "runs"], stdout=subprocess.PIPE, stderr=subprocess.PIPE
+    ) as run:
+        run.stdout.close()
+        assert (run.stderr.read(), run.wait()) == (b"", 0)

@@ -1,0 +1,64 @@
+"""Programs written against any release keep working, and what they stored keeps opening. See CONTRIBUTING.md."""
+
+import json
+import shutil
+
+import pytest
+from dashboards import open_page, words
+from promises import FOLDER, TINY, contents, one_run_of_each, surface
+
+import faultlens
+from faultlens.core.base.formats import FORMAT
+
+
+def test_the_public_surface_is_the_pinned_one(home, tmp_path):
+    now = set(surface(one_run_of_each(home, tmp_path / "suite"), tmp_path / "suite", home))
+    pinned = set((FOLDER / "surface.txt").read_text().splitlines())
+    assert sorted(pinned - now) == [], "These were promised, and are gone."
+    assert sorted(now - pinned) == [], "These are new. To promise them, run scripts/pin_promises.py."
+
+
+@pytest.fixture(params=range(1, FORMAT + 1), ids="format-{}".format)
+def expected(request, tmp_path):
+    """Unpack a release's fixture, so that its workspace is the test's own."""
+    shutil.unpack_archive(FOLDER / f"format-{request.param}.zip", tmp_path)
+    return json.loads((tmp_path / "expected.json").read_text())
+
+
+def stored(expected, name):
+    return faultlens.open_run(expected["runs"][name]["summary"]["run"])
+
+
+def holds(found, wanted):
+    """Say whether `found` has all that `wanted` has. A later version may add keys."""
+    if isinstance(wanted, dict):
+        return all(key in found and holds(found[key], value) for key, value in wanted.items())
+    return found == wanted
+
+
+def test_every_stored_run_opens_whole_and_reports(expected, tmp_path):
+    assert len(faultlens.runs()) == len(expected["runs"])
+    for name, wanted in expected["runs"].items():
+        assert holds(contents(run := stored(expected, name)), wanted), name
+        assert run.id in faultlens.report(run, tmp_path / "report.html").read_text()
+
+
+def test_a_stored_model_replays_the_stored_export_and_verdicts_still_apply(expected, tmp_path):
+    replayed = faultlens.evaluate(stored(expected, "harden"), suite=tmp_path / "suite")
+    assert replayed.summary["replayed"] == expected["replayed"]
+    faultlens.export(stored(expected, "generate"), tmp_path / "again")
+    for name in ("cases.csv", "verdicts.csv"):
+        earlier, now = ((tmp_path / folder / name).read_text().splitlines() for folder in ("suite", "again"))
+        assert len(now) == len(earlier) and all(new.startswith(old) for old, new in zip(earlier, now, strict=True))
+
+
+def test_a_stored_run_that_was_interrupted_resumes(expected, cli):
+    resumed = cli("runs", "resume", stored(expected, "interrupted").id, "--json").json
+    assert resumed["cases"] == faultlens.generate(**TINY, method="fgsm").summary["cases"] > 0
+
+
+def test_pages_show_the_stored_runs(expected):
+    for page, name in {"home": "tour", "setup": "check", "studies": "study"}.items():
+        assert stored(expected, name).id in words(open_page(page, run=stored(expected, name).id))
+    for name in ("generate", "evaluate", "coverage", "select", "harden"):
+        assert stored(expected, name).id in words(open_page(name, run=stored(expected, name).id))
