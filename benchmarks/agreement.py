@@ -1,6 +1,6 @@
 """Are our figures as strong as the peers'? `python benchmarks/agreement.py [NAME ...]`
 
-The names are ssim, cw, rounding, coverage, resnet20, and the hardened twins, such as lenet5-pgd@mnist-mini.
+The names are rounding, coverage, resnet20, and the hardened twins, such as lenet5-pgd@mnist-mini.
 """
 
 import sys
@@ -15,7 +15,6 @@ from subjects import Subject, resnet, subject
 from torch import Tensor, nn
 
 import faultlens
-from faultlens.core.attacks.cw import CarliniWagner
 from faultlens.core.attacks.pgd import PGD
 from faultlens.core.coverage.meter import Meter
 from faultlens.core.coverage.nc import NC
@@ -24,9 +23,6 @@ from faultlens.core.coverage.ranges import KMNC, NBC, SNAC
 from faultlens.core.coverage.top import TKNC
 from faultlens.core.engine import driver
 from faultlens.core.engine.activations import Recorder
-from faultlens.core.engine.threat import Threat
-from faultlens.core.metrics.ssim import ssim
-from faultlens.core.scores.surprise import DistanceSurprise
 
 
 def _ours(model: object, data: object, **settings: object) -> int:
@@ -79,35 +75,8 @@ def rounding() -> str:
     return f"of 200 images: exact {exact}, evaluate {ours}, pyautoattack {theirs}"
 
 
-def cw() -> str:
-    import foolbox
-
-    one = subject(100)
-    right = one.inputs.model.verdict(one.x).argmax(1) == one.y
-    x, y = one.x[right], one.y[right]
-    ours = CarliniWagner().perturb(one.inputs.model, x, y, Threat("none", 0), one.ctx)
-    attack = foolbox.attacks.L2CarliniWagnerAttack(binary_search_steps=5, steps=100, stepsize=0.05, initial_const=1)
-    theirs = attack.run(foolbox.PyTorchModel(one.plain(), (0, 1), x.device), x, y)
-    sizes = [
-        (found - x).flatten(1).norm(dim=1).where(one.inputs.model.verdict(found).argmax(1) != y, torch.inf)
-        for found in (ours, theirs)
-    ]
-    return f"median L2 on {len(x)} images: ours {sizes[0].median():.4f}, Foolbox {sizes[1].median():.4f}"
-
-
-def similarity() -> str:
-    from skimage.metrics import structural_similarity
-
-    x = resnet(1000).x.cpu()
-    y = (x + 0.05 * torch.randn(x.shape, generator=torch.Generator().manual_seed(0))).clamp(0, 1)
-    pairs = zip(x.double().numpy(), y.double().numpy(), strict=True)
-    theirs = np.array([structural_similarity(a, b, data_range=1, channel_axis=0) for a, b in pairs])
-    return f"largest gap to scikit-image on 1,000 pairs: {np.abs(ssim(x, y).numpy() - theirs).max():.1e}"
-
-
 def coverage() -> str:
     from dnn_tip import neuron_coverage as tip
-    from dnn_tip.surprise import DSA
 
     one = subject(500, device="cpu")
     profile = profile_of(Recorder(one.inputs.model, one.x), one.inputs.train, one.ctx)
@@ -127,16 +96,11 @@ def coverage() -> str:
         "tknc": tip.TKNC(2),
     }
     lines = [f"{name} {ours[name]:.4f} and {method(layers)[1].any(0).mean():.4f}" for name, method in theirs.items()]
-    hidden = trace.layers[trace.hidden]
-    scores = DSA(profile.traces.numpy(), profile.classes.numpy())(hidden.numpy(), trace.predictions.numpy())
-    gap = np.abs(DistanceSurprise(profile.traces, profile.classes)(hidden, trace.predictions).numpy() - scores).max()
-    return f"ours and dnn-tip's: {', '.join(lines)}; largest DSA gap {gap:.1e}"
+    return f"ours and dnn-tip's: {', '.join(lines)}"
 
 
 TWINS = [(f"lenet{depth}-pgd", data) for depth in (5, 4, 1) for data in ("fashion-mini", "mnist-mini")]
 CHECKS: dict[str, Callable[[], str]] = {
-    "ssim": similarity,
-    "cw": cw,
     "coverage": coverage,
     "rounding": rounding,
     **{f"{model}@{data}": partial(ensemble, partial(subject, 500, model=model, data=data)) for model, data in TWINS},

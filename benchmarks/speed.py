@@ -241,7 +241,7 @@ def main(names: list[str]) -> None:
         ratio = row.peer.seconds / row.ours.seconds
         times = f"{row.ours.seconds:.3g} s | {row.peer.name} | {row.peer.seconds:.3g} s"
         verdict = f"{target:.3g}{'' if ratio >= target else ', missed'}"
-        print(f"| `{name}` | {times} | {ratio:.3g} | {verdict} | {row.quality} |", flush=True)
+        print(f"| `{name}` | {times} | {ratio:,.{2 if ratio < 10 else 0}f} | {verdict} | {row.quality} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -78,7 +78,10 @@ def _picked(run: Run) -> None:
 
 def _scores(pool: pd.DataFrame) -> list[Chart]:
     by_attack = {str(name): rows["fol"] for name, rows in pool.groupby("method")}
-    return [score_charts.fol_distribution(by_attack), score_charts.fol_against_loss(pool, "be-st")]
+    return [
+        score_charts.fol_distribution(by_attack),
+        score_charts.fol_against_loss(pool, "be-st", score_charts.FEW_POINTS),
+    ]
 
 
 def _retrained(run: Run) -> None:

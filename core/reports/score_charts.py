@@ -11,6 +11,7 @@ from faultlens.core.reports.charts import BLUE, GREY, ORANGE, Chart, densities, 
 from faultlens.core.reports.titles import method_title
 
 _PICKED = "picked_by_"
+FEW_POINTS = 1000  # up to here, plain drawing is faster than starting WebGL
 _MOST_POINTS, _MOST_CELLS = 20_000, 1600
 
 
@@ -42,15 +43,15 @@ def loss_maps(pool: pd.DataFrame) -> Chart:
     return Chart("What does each strategy pick?", note, figure, table, wide=True)
 
 
-def fol_against_loss(pool: pd.DataFrame, strategy: str | None = None) -> Chart:
+def fol_against_loss(pool: pd.DataFrame, strategy: str | None = None, most: int = _MOST_POINTS) -> Chart:
     """Draw the pool with one strategy's picks marked. Each point carries its row of the pool."""
     strategy = strategy or next(name for name in pool.columns if name.startswith(_PICKED)).removeprefix(_PICKED)
-    shown = pool.sample(_MOST_POINTS, random_state=0) if len(pool) > _MOST_POINTS else pool
+    shown = pool.sample(most, random_state=0) if len(pool) > most else pool
     floor = max(float(pool["fol"].max()) * 1e-6, 1e-30)
     figure = go.Figure()
     for picked, name, colour in ((False, "Not picked", GREY), (True, f"Picked by {method_title(strategy)}", ORANGE)):
         rows = shown[shown[_PICKED + strategy] == picked]
-        figure.add_scattergl(
+        (figure.add_scatter if len(shown) <= FEW_POINTS else figure.add_scattergl)(
             x=rows["fol"].clip(lower=floor),
             y=rows["zol"],
             customdata=rows.index.to_numpy()[:, None].tolist(),

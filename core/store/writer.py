@@ -69,7 +69,7 @@ class RunWriter:
         self._update(status="running")
 
     def progress(self, fraction: float, stage: str) -> None:
-        if time.time() - self._state.updated >= _PROGRESS_INTERVAL:
+        if stage != self._state.stage or time.time() - self._state.updated >= _PROGRESS_INTERVAL:
             self._update(progress=fraction, stage=stage)
 
     def cancel_requested(self) -> bool:

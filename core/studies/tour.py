@@ -13,6 +13,7 @@ from faultlens.core.studies.inputs import Inputs
 from faultlens.core.studies.study import Study, Summary
 
 _SHOWN_IMAGES = 500
+_FIRST_BATCH = 128  # small, so that the first broken images show soon
 _POOL_SEEDS, _FUZZED_SEEDS = 3000, 100
 
 
@@ -37,7 +38,10 @@ class Tour(Study):
             settings = {"split": "test", "seconds": None, **settings}
             return run_part(key, study, settings, options, inputs, ctx.phase(*span, stage), out)
 
-        attack = part("attack", (0, 0.04), "Breaking the model", "generate", {}, limit=limit or _SHOWN_IMAGES)
+        attack = part(
+            "attack", (0, 0.04), "Breaking the model", "generate", {},
+            limit=limit or _SHOWN_IMAGES, batch_size=min(inputs.batch_size(), _FIRST_BATCH),
+        )  # fmt: skip
         pool = part(
             "pool", (0.04, 0.12), "Making test cases", "generate", {"method": "fgsm+pgd"},
             split="train", limit=limit or _POOL_SEEDS,
