@@ -17,9 +17,15 @@ if [ ! -x "$venv/bin/pip" ]; then
     "$python" -m venv "$venv" >&2
 fi
 
-stamp="$venv/installed-${extras:-core}"
-if ! cmp -s "$root/pyproject.toml" "$stamp"; then
+# A stamp for each extra, so that what one script has installed serves the others.
+parts="core $(echo "$extras" | tr , ' ')" missing=
+for part in $parts; do
+    cmp -s "$root/pyproject.toml" "$venv/installed-$part" || missing=yes
+done
+if [ -n "$missing" ]; then
     echo "Installing faultlens into .venv. The first time, this takes a few minutes." >&2
     "$venv/bin/python" -m pip install --quiet --disable-pip-version-check -e "$root${extras:+[$extras]}" >&2
-    cp "$root/pyproject.toml" "$stamp"
+    for part in $parts; do
+        cp "$root/pyproject.toml" "$venv/installed-$part"
+    done
 fi
