@@ -9,9 +9,13 @@ from faultlens.core.engine.losses import Model, input_gradient, log_odds, margin
 
 
 def worth_keeping(done: Tensor) -> Tensor | None:
-    """Return the rows that are not `done`, or None while too few are to pay for copying the others."""
-    going = (~done).nonzero()[:, 0]
-    return going if len(going) <= len(done) * 15 / 16 else None
+    """Return the rows to go on with, or None while too few are `done` to pay for copying the others.
+
+    A few done rows round the number up, to one of eight in each doubling: oneDNN keeps kernels for every batch size.
+    """
+    going = int((~done).sum())
+    going += -going % (1 << max(0, going.bit_length() - 4))
+    return done.byte().argsort(stable=True)[:going] if going <= len(done) * 15 / 16 else None
 
 
 @dataclass(frozen=True)
