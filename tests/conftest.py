@@ -3,6 +3,7 @@ import sys
 from types import SimpleNamespace
 
 import pytest
+import torch
 from hypothesis import HealthCheck, settings
 
 import faultlens
@@ -21,6 +22,12 @@ def home(tmp_path, monkeypatch):
     yield tmp_path / "workspace"
     if state := sys.modules.get("faultlens.dashboard.state"):
         state.shut_down()
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    """Random weights and images are the same whichever tests ran before."""
+    torch.manual_seed(0)
 
 
 @pytest.fixture

@@ -16,6 +16,15 @@ from faultlens.core.store import files
 
 Pixels = NDArray[np.uint8]  # [N, C, H, W]
 
+_MEASURES = ("confidence", "seed_confidence", "l0", "l2", "linf", "ssim", "zol", "fol", "fol_exact", "deepgini")
+# What a table without rows has, so that code which reads it works for a model that nothing broke.
+_COLUMNS = {
+    **dict.fromkeys(("case", "seed", "chain", "method"), "str"),
+    **dict.fromkeys(("label", "prediction"), "int64"),
+    **dict.fromkeys(_MEASURES, "float32"),
+    "repaired": "bool",
+}
+
 
 class CaseSet:
     """The complete shards of a folder, as they were when first read."""
@@ -86,8 +95,9 @@ class CaseSet:
         return np.cumsum([0, *map(files.count_rows, self._paths)])
 
     def _joined(self, columns: list[str] | None) -> pd.DataFrame:
-        tables = [files.read_table(path, columns) for path in self._paths]
-        return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=columns)
+        if not self._paths:
+            return pd.DataFrame(columns=list(_COLUMNS)).astype(_COLUMNS).reindex(columns=columns)
+        return pd.concat([files.read_table(path, columns) for path in self._paths], ignore_index=True)
 
     def _stored(self, rows: ArrayLike) -> NDArray[np.int64]:
         wanted = np.asarray(rows, dtype=np.int64)

@@ -108,7 +108,7 @@ class Lab:
 
 
 def as_pool(cases: CaseSet, table: pd.DataFrame) -> Pool:
-    rows = np.argsort(table["case"].to_numpy(dtype=str), kind="stable") if len(table) else np.empty(0, dtype=int)
+    rows = np.argsort(table["case"].to_numpy(dtype=str), kind="stable")
     columns = table.reindex(
         columns=["label", "seed", *(name for name in _SCORES if name in table or table.empty)]
     ).iloc[rows]

@@ -50,3 +50,10 @@ def test_a_workspace_can_be_moved(toured, tmp_path):
 def test_a_run_id_cannot_leave_the_workspace(name):
     with pytest.raises(faultlens.UserError, match="no run"):
         faultlens.open_run(name)
+
+
+@pytest.mark.parametrize("method", ["fgsm", "fol-fuzz"])
+def test_a_run_that_broke_nothing_has_a_case_table_with_the_usual_columns(method):
+    none, some = (faultlens.generate(method=method, limit=5, eps=eps).cases() for eps in (1e-6, 0.5))
+    assert len(none) == 0 < len(some)
+    assert list(none.table.dtypes.items()) == list(some.table.dtypes.items())
