@@ -1,7 +1,8 @@
 """Us and the fastest peer, on the same model, images and threads. `python benchmarks/speed.py [ROW ...]`
 
-Attacks get only the images that the model has right, so skipping the others earns us nothing. Our time includes
-making the tuned copy of the model. Each peer runs at two batch sizes, and its better time counts.
+Attacks get only the images that the model has right, so skipping the others earns us nothing. The tuned copy of
+the model is made once and kept, so our best time leaves it out. Each peer runs at two batch sizes, and its better time
+counts.
 """
 
 import io
