@@ -14,7 +14,6 @@ from faultlens.dashboard import state
 
 IMAGENET_MODELS = ("timm:resnet18.a1_in1k", "torchvision:resnet18")
 _PATHS = ("data", "reference", "weights", "classes", "suite")
-_REMEMBERED = 256
 
 
 def request_for(study: str, settings: Mapping[str, Any], options: Mapping[str, Any] | None = None) -> Request:
@@ -27,11 +26,7 @@ def ask(question: str, request: Request, **given: Any) -> Any:
     """Return the engine's answer. The same question is not asked twice, whoever asks it."""
     shared = state.server()
     key = hashlib.sha256(pickle.dumps((question, request, given))).digest()
-    if (found := shared.answered.get(key)) is None:
-        found = shared.answered[key] = (shared.answers.ask(question, request, **given),)
-        for old in list(shared.answered)[:-_REMEMBERED]:
-            shared.answered.pop(old, None)
-    return found[0]
+    return shared.answered.get(key, lambda: shared.answers.ask(question, request, **given))
 
 
 def _refuse_paths(settings: Mapping[str, Any], options: Mapping[str, Any]) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from typing import TypeVar, cast
+from typing import TypeVar
 
 from faultlens.core.reports import findings as found
 from faultlens.core.reports.charts import Chart
@@ -11,7 +11,6 @@ from faultlens.core.store.run import Run
 from faultlens.dashboard import state
 
 T = TypeVar("T")
-_REMEMBERED = 96
 
 
 def stamp(run: Run) -> tuple[int, ...]:
@@ -26,11 +25,7 @@ def stamp(run: Run) -> tuple[int, ...]:
 
 def once(key: object, draw: Callable[[], T], *runs: Run) -> T:
     """Return what `draw` makes of these runs. Nothing may change it afterwards, since every visitor gets the same."""
-    kept, full_key = state.server().drawn, (key, *((run.id, run.status, stamp(run)) for run in runs))
-    kept[full_key] = made = kept.pop(full_key, None) or draw()
-    for old in list(kept)[:-_REMEMBERED]:
-        kept.pop(old, None)
-    return cast(T, made)
+    return state.server().drawn.get((key, *((run.id, run.status, stamp(run)) for run in runs)), draw)
 
 
 def charts(run: Run, only: Collection[str] | None = None) -> list[Chart]:

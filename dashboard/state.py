@@ -18,6 +18,7 @@ from faultlens.core.store.catalog import Catalog, read_catalog
 from faultlens.core.store.jobs import Workers
 from faultlens.core.store.requests import SUBJECT_VARIABLE, TOKEN_VARIABLE, VISITOR_COOKIE
 from faultlens.core.store.workspace import Workspace
+from faultlens.dashboard.recent import Recent
 
 
 @dataclass
@@ -32,8 +33,8 @@ class Server:
     workspace: Workspace
     workers: Workers
     answers: Answers
-    answered: dict[bytes, tuple[Any]] = field(default_factory=dict)
-    drawn: dict[object, object] = field(default_factory=dict)
+    answered: Recent = field(default_factory=lambda: Recent(256))
+    drawn: Recent = field(default_factory=lambda: Recent(96))
     visitors: dict[str, Visitor] = field(default_factory=dict)
     catalog: Catalog | None = None
     toured: bool = False

@@ -106,10 +106,13 @@ def _covered(run: Run) -> None:
         show.text(
             "Coverage says how varied a set of tests is, inside the model. It does not say how robust the model is."
         )
-        table = run.table("growth")
-        show.chart(drawn.once("tour", lambda: result_charts.growth(table[table["criterion"].isin(_CRITERIA)]), run))
+        show.chart(drawn.once("tour", lambda: _growth(run.table("growth")), run))
         st.html(blocks.glossary(_CRITERIA))
         page.link("coverage", "See every criterion, and the neurons", run=run.id)
+
+
+def _growth(table: pd.DataFrame) -> Chart:
+    return result_charts.growth(table[table["criterion"].isin(_CRITERIA)])
 
 
 def _hardened(run: Run) -> None:
@@ -117,7 +120,7 @@ def _hardened(run: Run) -> None:
         show.text("Training on attacks that are made anew at every step.", "note")
         show.charts(drawn.charts(run, ["epochs", "training"]))
         return
-    st.html(blocks.findings(drawn.findings(run), run.summary["warnings"]))
+    show.result(run)
     show.text("Adversarial training attacks the current weights at every step, so there is no fixed set to memorise.")
     st.html(blocks.before_and_after(run.summary))
     page.link("harden", "See the training, and download the weights", run=run.id)

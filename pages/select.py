@@ -79,7 +79,7 @@ def _picks(run: Run, source: Run) -> None:
 
 def _distributions(source: Run, pools: list[Run]) -> None:
     st.header("FOL by attack and by model")
-    table, added = history.cases(source).table, list[str]()
+    table, shown = history.cases(source).table, [source]
     left, right = st.columns([1, 3])
     with left:
         overlay = widgets.switch("Overlay", "select overlay", {"attack": "By attack", "model": "By model"})
@@ -94,10 +94,8 @@ def _distributions(source: Run, pools: list[Run]) -> None:
             others = {pool.id: titles[pool.id] for pool in alike}
             hint = "Runs with the same budget" if others else "Generate cases against another model, at this budget"
             added = widgets.choose_many("Compare with", "select others", others, [], placeholder=hint)
-        groups = {
-            titles[name]: history.cases(state.workspace().find(name)).table["fol"] for name in (source.id, *added)
-        }
-    shown = [state.workspace().find(name) for name in (source.id, *added)]
+        shown += map(state.workspace().find, added)
+        groups = {titles[run.id]: history.cases(run).table["fol"] for run in shown}
     show.chart(drawn.once(("fol", *groups), lambda: score_charts.fol_distribution(groups), *shown))
 
 

@@ -38,27 +38,25 @@ def shelf(inputs: Inputs, ctx: Context) -> dict[str, Any]:
     """Return some test images to choose from, the clearest example first."""
     few = inputs.data.test.split(_ON_THE_SHELF, ctx.rng("shelf"))[0]
     batch = few.load(torch.arange(len(few)), ctx.device)
-    said = torch.cat([inputs.model.verdict(x).argmax(1) for x in batch.x.split(ctx.batch_size)])
+    logits = torch.cat([inputs.model.verdict(x) for x in batch.x.split(ctx.batch_size)])
+    said = logits.argmax(1)
     labels = batch.y if inputs.data.labelled else said
     order = (said != labels).long().argsort(stable=True)  # those that the model has right come first
     if cost.operations(inputs.model, batch.x) < cost.SMALL:
-        striking = _most_striking(inputs, batch.x, labels, ctx)
+        striking = _most_striking(inputs, batch.x, labels, logits, ctx)
         order = torch.cat([striking, order[order != striking]])
     return {"images": _pictures(batch.x[order]), "labels": labels[order].tolist(), "classes": inputs.model.info.classes}
 
 
-def _most_striking(inputs: Inputs, x: Tensor, y: Tensor, ctx: Context) -> Tensor:
+def _most_striking(inputs: Inputs, x: Tensor, y: Tensor, before: Tensor, ctx: Context) -> Tensor:
     """Return the place [1] of the image that half the usual budget sends to the class it was least taken for.
 
     A T-shirt that becomes a shirt convinces nobody.
     """
     threat = Threat("linf", inputs.request.budget / 2)
-    before = inputs.model.verdict(x)
     after = inputs.model.verdict(_ATTACKS["pgd"].perturb(_tuned(inputs), x, y, threat, ctx))
-    chances = before.softmax(1)
-    among_its_class = ((y[:, None] == y).float() @ chances.clamp_min(1e-12).log()) / (y[:, None] == y).sum(
-        1, keepdim=True
-    )
+    same_class = (y[:, None] == y).float()
+    among_its_class = same_class @ before.softmax(1).clamp_min(1e-12).log() / same_class.sum(1, keepdim=True)
     surprise = -among_its_class.gather(1, after.argmax(1, keepdim=True))[:, 0]
     firmly = (before.argmax(1) == y) & (after.argmax(1) != y) & (after.softmax(1).amax(1) > 0.9)
     name = hardened_twin(inputs.request.model)
