@@ -4,7 +4,7 @@ from importlib.resources import files
 
 import streamlit as st
 
-from faultlens.core.base.errors import UserError
+from faultlens.core.base.errors import UserError, naming_refusals
 from faultlens.core.reports import blocks
 from faultlens.dashboard import page, show, sidebar, state
 
@@ -21,9 +21,10 @@ def serve(first: str = "home") -> None:
     st.title(heading.question)
     show.text(heading.lead, "lead")
     try:
-        sidebar.render()
-        if name in ("playground", "review", "evaluate", "studies"):
-            state.server().answers.warm_up()
-        chosen.run()
+        with naming_refusals():
+            sidebar.render()
+            if name in ("playground", "review", "evaluate", "studies"):
+                state.server().answers.warm_up()
+            chosen.run()
     except UserError as error:
         show.text(str(error), "error")

@@ -80,9 +80,9 @@ def choose_run(label: str, key: str, found: list[Run], parameter: str, default: 
 def cases(run: Run) -> CaseSet:
     """Return a run's cases, read again only when its shards have changed."""
     folder = run.cases().folder
-    return _cases(folder, tuple(sorted((path.name, path.stat().st_mtime_ns) for path in folder.glob("*.parquet"))))
+    return _cases(run.folder, tuple(sorted((path.name, path.stat().st_mtime_ns) for path in folder.glob("*.parquet"))))
 
 
 @lru_cache(maxsize=8)
-def _cases(folder: Path, _shards: tuple[tuple[str, int], ...]) -> CaseSet:
-    return CaseSet(folder)
+def _cases(run_folder: Path, _shards: tuple[tuple[str, int], ...]) -> CaseSet:
+    return Run(run_folder).cases()

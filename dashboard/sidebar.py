@@ -7,6 +7,7 @@ from typing import Any
 
 import streamlit as st
 
+from faultlens.core.base.file_names import storable
 from faultlens.core.base.named_sets import NAMED_SETS
 from faultlens.core.base.request import DATA_SETTINGS, LIVE, MODEL_SETTINGS, Request
 from faultlens.core.reports.labels import model_label, preprocessing_label, run_label
@@ -87,7 +88,7 @@ def _data_sets() -> dict[str, str]:
     ]
     for settings in (state.launched_with(), state.visitor().subject, *earlier):
         if settings.get("data", LIVE) != LIVE:
-            offered.setdefault(_key(_part(settings, DATA_SETTINGS)), Path(settings["data"]).name)
+            offered.setdefault(_key(_part(settings, DATA_SETTINGS)), storable(Path(settings["data"]).name))
     return offered
 
 

@@ -5,9 +5,10 @@ from typing import Any
 
 import streamlit as st
 
+from faultlens.core.base.model_names import hardened_twin
 from faultlens.core.base.named_sets import default_eps
 from faultlens.core.base.numbers import NORM_TITLES, eps_text
-from faultlens.core.base.request import Request, hardened_twin
+from faultlens.core.base.request import Request
 from faultlens.core.reports import blocks, cards, image_charts
 from faultlens.core.reports.labels import model_label
 from faultlens.core.reports.terms import TERMS

@@ -8,6 +8,7 @@ from faultlens.core.base.errors import UserError
 from faultlens.core.reports import blocks
 from faultlens.core.reports.command import repeat_command
 from faultlens.core.reports.labels import run_label, time_label
+from faultlens.core.store.deleting import delete_run, require_deletable
 from faultlens.core.store.run import ACTIVE, Run
 from faultlens.dashboard import downloads, gallery, history, page, progress, show, state
 
@@ -62,7 +63,7 @@ def _details(run: Run) -> None:
                 show.result(run)
         except UserError as error:  # a damaged file must not hide the history, or the Delete button
             show.text(str(error), "error")
-        if command := repeat_command(run.request, state.catalog()["methods"]):
+        if command := repeat_command(run.request, state.catalog()["methods"], run.workspace_root):
             st.code(command, language=None, wrap_lines=True)
         else:
             show.text("It was run on Python objects, so no command repeats it.", "note")
@@ -73,8 +74,17 @@ def _details(run: Run) -> None:
             downloads.report_button(run)
         if run.status not in ACTIVE and not run.parent and history.is_mine(run):
             with st.popover("Delete", icon=":material/delete:"):
-                show.text("This deletes the run's cases, verdicts and weights for good.")
-                if st.button("Delete for good", type="primary", key=f"delete {run.id}"):
-                    state.workspace().delete(run)
-                    st.query_params.clear()
-                    st.rerun()
+                _delete(run)
+
+
+def _delete(run: Run) -> None:
+    try:
+        require_deletable(state.workspace(), run)
+    except UserError as error:
+        show.text(str(error), "warning")
+        return
+    show.text("This deletes the run's cases, verdicts and weights for good. Picks made from it keep their verdicts.")
+    if st.button("Delete for good", type="primary", key=f"delete {run.id}"):
+        delete_run(state.workspace(), run)
+        st.query_params.clear()
+        st.rerun()

@@ -5,9 +5,10 @@ from typing import Any
 import streamlit as st
 
 from faultlens.core.base import limits
-from faultlens.core.base.request import DATA_SETTINGS, MODEL_SETTINGS, Request
+from faultlens.core.base.model_names import is_onnx
+from faultlens.core.base.request import DATA_SETTINGS, INTERPOLATIONS, MODEL_SETTINGS, Request
 from faultlens.core.reports import blocks, wiring
-from faultlens.core.store.archives import keep_upload
+from faultlens.core.store.archives import keep_upload, keep_uploads
 from faultlens.core.store.run import Run
 from faultlens.dashboard import asking, forms, history, page, progress, show, sidebar, state, widgets
 
@@ -43,25 +44,59 @@ def _form() -> Request | None:
             model = _model() or {name: subject[name] for name in MODEL_SETTINGS if name in subject}
         with right:
             data = _data() or {name: subject[name] for name in DATA_SETTINGS if name in subject}
-        with st.expander("Preprocessing and class names", expanded=bool(model.get("weights"))):
+        with st.expander(
+            "Preprocessing and class names", expanded=bool(model.get("weights")) or is_onnx(model.get("model", ""))
+        ):
             settings = {**model, **data, **_preprocessing(), "device": subject["device"]}
         return progress.start_button("Check", "check", settings, {})
 
 
 def _model() -> dict[str, Any] | None:
-    choices = {"sidebar": "The sidebar's", "own": "My weights", "hub": "From a hub"}
+    choices = {"sidebar": "The sidebar's", "own": "My weights", "onnx": "ONNX", "hub": "From a hub"}
     source = widgets.switch("Model", "setup model", choices)
     if source == "sidebar":
         return None
+    if source == "onnx":
+        return {"model": _onnx_file()}
     if source == "hub":
-        hint = "timm:NAME, hf:OWNER/NAME or torchvision:NAME. It brings its own size, normalisation and class names."
+        hint = (
+            "timm:NAME, hf:OWNER/NAME, torchvision:NAME, or the path of a folder that save_pretrained wrote. It brings "
+            "its own size, normalisation and class names."
+        )
         return {"model": _hub_name("timm:resnet18.a1_in1k", hint)}
     names = {name: name for name in state.catalog()["architectures"]} | {"hub": "one from a hub…"}
     name = widgets.choose("Architecture", "setup architecture", names, "resnet20")
     name = _hub_name("torchvision:resnet18", "The architecture that the weights are for.") if name == "hub" else name
     weights = _file("Weights", "setup weights", ["safetensors", "pt", "pth", "th", "ckpt", "bin", "tar"])
+    explanation = "For a checkpoint that holds several sets of weights. Empty takes the usual one."
+    key = widgets.kept(
+        st.text_input,
+        "Entry of the checkpoint",
+        "setup weights key",
+        "",
+        placeholder="e.g. model_ema",
+        help=explanation,
+    )
     show.text("For a class of your own, start with: faultlens --model FILE.py:NAME --trust-code", "note")
-    return {"model": name, "weights": weights or ""}
+    return {"model": name, "weights": weights or "", "weights_key": key.strip() or None}
+
+
+def _onnx_file() -> str:
+    values, key = state.visitor().values, "setup onnx"
+    label = "An .onnx file, with its .data file if it has one"
+    uploads = st.file_uploader(
+        label, accept_multiple_files=True, key=key, on_change=values.pop, args=(f"{key} file", None)
+    )
+    graphs = [upload.name for upload in uploads if upload.name.lower().endswith(".onnx")]
+    if uploads and len(graphs) != 1:
+        show.text(f"Give one file whose name ends in .onnx. These have {len(graphs) or 'none'}.", "warning")
+        return ""
+    if uploads and f"{key} file" not in values:
+        stored = keep_uploads(state.workspace(), {upload.name: upload.getvalue() for upload in uploads})
+        values[f"{key} file"] = next(path for path in stored if path.suffix.lower() == ".onnx")
+    given = _uploaded_or_typed(key, bool(uploads))
+    show.text("The file does not say how to resize or normalise. Give that below, as it was in training.", "note")
+    return given or ""
 
 
 def _hub_name(example: str, explanation: str) -> str:
@@ -82,8 +117,12 @@ def _file(label: str, key: str, suffixes: list[str]) -> str | None:
     upload = st.file_uploader(label, suffixes, key=key, on_change=values.pop, args=(f"{key} file", None))
     if upload and f"{key} file" not in values:
         values[f"{key} file"] = keep_upload(state.workspace(), upload.name, upload.getvalue())
-    kept = values.get(f"{key} file")
-    if kept and not upload:
+    return _uploaded_or_typed(key, upload is not None)
+
+
+def _uploaded_or_typed(key: str, is_in_the_box: bool) -> str | None:
+    kept = state.visitor().values.get(f"{key} file")
+    if kept and not is_in_the_box:
         show.text(f"Using {kept.name}, uploaded earlier.", "note")
     if state.is_shared():
         return str(kept) if kept else None
@@ -99,18 +138,27 @@ def _preprocessing() -> dict[str, Any]:
         "crop": ("224", "The centre to keep, after resizing."),
     }
     given: dict[str, Any] = {}
-    *columns, last = st.columns([3, 3, 2, 2, 2], vertical_alignment="bottom")
+    *columns, method, last = st.columns([3, 3, 1.7, 1.7, 2.4, 1.6], vertical_alignment="bottom")
     for column, (name, (example, explanation)) in zip(columns, fields.items(), strict=True):
         with column:
             given[name] = widgets.kept(
                 st.text_input, name.capitalize(), f"setup {name}", "", placeholder=f"e.g. {example}", help=explanation
             ).strip()
+    with method:
+        methods = {"": "usual", **{name: name for name in INTERPOLATIONS}}
+        explanation = "How images are resized. The usual one is a hub model's own, and otherwise bilinear."
+        given["interpolation"] = widgets.choose("Interpolation", "setup interpolation", methods, help=explanation)
     with last:
         given["bgr"] = widgets.kept(st.toggle, "BGR", "setup bgr", False, help="The model takes blue first.")
-    left, right = st.columns([10, 2])
+    left, middle, right = st.columns([9.4, 2, 2])
     with left:
         label = "Class names, one on each line, in the model's order"
         names = widgets.kept(st.text_area, label, "setup classes", "", height=68)
+    with middle:
+        explanation = "For images of more than 8 bits: the value that is white. It is 4095 for 12 bits."
+        given["pixel_max"] = widgets.kept(
+            st.text_input, "Pixel max", "setup pixel max", "", placeholder="auto", help=explanation
+        ).strip()
     with right:
         given["limit"] = forms.limit("setup", 2000, "Images to check")
     if names.strip():

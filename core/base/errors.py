@@ -1,7 +1,12 @@
 """The ways in which work stops early."""
 
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
+
+# Only CUDA has an exception class for it. These are the words of the CPU, MPS, cuBLAS, C++ and onnxruntime.
+_OUT_OF_MEMORY = ("defaultcpuallocator", "out of memory", "alloc_failed", "bad_alloc", "failed to allocate")
 
 
 class UserError(Exception):
@@ -30,3 +35,29 @@ def brief(error: BaseException, limit: int = 300) -> str:
     """Return another library's error as one short line, to quote in ours."""
     text = " ".join(f"{type(error).__name__}: {error}".split())
     return text if len(text) <= limit else text[: limit - 3] + "..."
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
+        return True
+    return not isinstance(error, UserError) and any(words in str(error).lower() for words in _OUT_OF_MEMORY)
+
+
+def system_refusal(error: BaseException) -> str | None:
+    """Word an error that says the computer refused a path or memory. Return None for any other."""
+    if is_out_of_memory(error):
+        return f"There is not enough memory. Try a smaller --resize, --batch-size or --limit. {brief(error, 120)}"
+    if isinstance(error, OSError) and isinstance(error.filename, str | os.PathLike):
+        return f"Cannot use {os.fspath(error.filename)}: {error.strerror}."
+    return None
+
+
+@contextmanager
+def naming_refusals() -> Iterator[None]:
+    """Turn the computer's refusal of a path or of memory into a UserError. Every way in is wrapped in this."""
+    try:
+        yield
+    except Exception as error:
+        if cause := system_refusal(error):
+            raise UserError(cause) from error
+        raise

@@ -1,14 +1,26 @@
-"""Settings of the C allocator, for the processes that are ours: the command line and the workers."""
+"""How much memory there is; and settings of the C allocator, for the command line and the workers."""
 
 import ctypes
 import os
 import platform
 import threading
 import time
+from contextlib import suppress
 from functools import cache
+from pathlib import Path
+
+import psutil
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _TIDY_EVERY = 0.5  # seconds
+
+
+def total_memory() -> int:
+    """Return the bytes that this process may use: the computer's, or its container's."""
+    sizes = [psutil.virtual_memory().total]
+    with suppress(OSError, ValueError):
+        sizes.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return min(sizes)
 
 
 @cache

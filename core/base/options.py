@@ -8,6 +8,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from faultlens.core.base import limits
 from faultlens.core.base.errors import UserError, unknown
 from faultlens.core.base.numbers import parse_number, parse_whole
 from faultlens.core.base.schema import MethodSchema, OptionSchema, find
@@ -15,8 +16,10 @@ from faultlens.core.base.schema import MethodSchema, OptionSchema, find
 _TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 
 
-def resolve(methods: Sequence[MethodSchema], study: str, given: Mapping[str, Any]) -> dict[str, Any]:
-    """Return every option of the study and of the methods it uses, with defaults filled in."""
+def resolve(
+    methods: Sequence[MethodSchema], study: str, given: Mapping[str, Any], defaults: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
+    """Return every option of the study and of the methods it uses. `defaults`, by full key, replace their own."""
     # An option's own name may be written with hyphens; a method's name on the way to it, such as km-st, keeps them.
     left = {re.sub(r"-(?=[^.]*$)", "_", str(key)): value for key, value in given.items()}
     resolved: dict[str, Any] = {}
@@ -25,7 +28,7 @@ def resolve(methods: Sequence[MethodSchema], study: str, given: Mapping[str, Any
         taken = _take_matching(left, list(level))
         deeper: dict[str, OptionSchema] = {}
         for key, option in level.items():
-            resolved[key] = parse(option, taken[key]) if key in taken else option["default"]
+            resolved[key] = parse(option, taken[key]) if key in taken else (defaults or {}).get(key, option["default"])
             for prefix, name in used_by(option, key, resolved[key]).items():
                 deeper |= {prefix + inner["name"]: inner for inner in find(methods, option["kinds"], name)["options"]}
         level = deeper
@@ -96,4 +99,6 @@ def _parse_one(option: OptionSchema, value: Any) -> Any:
     if high is not None and number > high:
         hint = f" For {number:g}%, give {number / 100:g}." if high == 1 and number <= 100 else ""
         raise UserError(f"{name} must be at most {high:g}, not {value}.{hint}")
+    if abs(number) > limits.OPTION_SIZE:  # a search that overflows would find nothing, and look like robustness
+        raise UserError(f"{name} must be at most {limits.OPTION_SIZE:g}, not {value}.")
     return number

@@ -8,6 +8,7 @@ from typing import Any, Self
 from faultlens.core.base import limits
 from faultlens.core.base.errors import UserError, unknown
 from faultlens.core.base.formats import FORMAT, require_readable
+from faultlens.core.base.model_names import argument_texts
 from faultlens.core.base.named_sets import default_eps
 from faultlens.core.base.numbers import parse_number, parse_whole
 
@@ -15,10 +16,11 @@ from faultlens.core.base.numbers import parse_number, parse_whole
 LIVE = "<Python object>"
 
 # The settings that say which model is meant, and which images. Each group is inherited from a run as a whole.
-MODEL_SETTINGS = ("model", "weights", "mean", "std", "bgr", "resize", "crop", "classes")
-DATA_SETTINGS = ("data", "reference")
+PREPROCESSING_SETTINGS = ("mean", "std", "bgr", "resize", "crop", "interpolation")
+MODEL_SETTINGS = ("model", "model_arg", "weights", "weights_key", *PREPROCESSING_SETTINGS, "classes")
+DATA_SETTINGS = ("data", "reference", "pixel_max")
 
-HUB_PREFIXES = ("torchvision:", "timm:", "hf:")
+INTERPOLATIONS = ("bilinear", "bicubic", "nearest", "lanczos")
 
 # The studies that are commands of their own. The others run as `faultlens study NAME`.
 COMMANDS = ("check", "generate", "evaluate", "coverage", "select", "harden", "train")
@@ -34,15 +36,19 @@ class Request:
     study: str
     options: dict[str, Any] = field(default_factory=dict)
     model: str = "lenet5"
+    model_arg: list[str] | None = None
     weights: str | None = None
+    weights_key: str | None = None
     mean: list[float] | None = None
     std: list[float] | None = None
     bgr: bool = False
     resize: str | None = None
     crop: str | None = None
+    interpolation: str | None = None
     classes: str | None = None
     data: str = "fashion-mini"
     reference: str | None = None
+    pixel_max: float | None = None
     cases: str | None = None
     suite: str | None = None
     split: str = "test"
@@ -70,8 +76,14 @@ class Request:
     def checked(self) -> Self:
         """Return the request with typed text converted, or say which value is wrong."""
         norm = _one_of(self.norm, "norm", ("linf", "l2"))
+        if self.weights_key is not None and not (self.weights and self.weights_key):
+            raise UserError("--weights-key names an entry of the checkpoint that --weights gives. Give both.")
+        interpolation = self.interpolation
         return replace(
             self,
+            model_arg=argument_texts(self.model_arg) if self.model_arg else None,
+            interpolation=None if interpolation is None else _one_of(interpolation, "interpolation", INTERPOLATIONS),
+            pixel_max=_above_zero(self.pixel_max, "pixel max"),
             split=_one_of(self.split, "split", ("test", "train")),
             mean=_numbers(self.mean, "mean"),
             std=_numbers(self.std, "std"),
@@ -81,8 +93,8 @@ class Request:
             norm=norm,
             eps=None if self.eps is None else _eps(self.eps, norm),
             limit=_at_least_one(self.limit, "limit"),
-            batch_size=_at_least_one(self.batch_size, "batch size"),
-            seconds=None if self.seconds is None else _seconds(self.seconds),
+            batch_size=_batch_size(self.batch_size),
+            seconds=_above_zero(self.seconds, "seconds"),
             seed=parse_whole(self.seed, "seed"),
             device=str(self.device).lower(),
         )
@@ -97,18 +109,6 @@ class Request:
 
 
 SETTINGS = tuple(entry.name for entry in fields(Request) if entry.name not in ("study", "options"))
-
-
-def split_model_path(model: str) -> tuple[str, str]:
-    """Return the file and the name of `FILE.py:NAME`; the name is empty for a saved module."""
-    file, _, name = model.rpartition(":")
-    return (file, name) if file.endswith(".py") else (model, "")
-
-
-def is_model_path(model: str) -> bool:
-    if model.startswith(HUB_PREFIXES):
-        return False
-    return bool(re.search(r"[/\\]|\.(py|pt|pth|pt2|th|pkl|ckpt|bin|jit|ts|safetensors)(:\w*)?$", model))
 
 
 def _numbers(value: Any, name: str) -> list[float] | None:
@@ -150,11 +150,18 @@ def _at_least_one(value: object, name: str) -> int | None:
     return number
 
 
-def _seconds(value: object) -> float:
-    seconds = parse_number(value, "seconds")
-    if seconds <= 0:
-        raise UserError(f"seconds must be above 0, not {value}.")
-    return seconds
+def _batch_size(value: object) -> int | None:
+    size = _at_least_one(value, "batch size")
+    if size is not None and size > limits.BATCH_SIZE:
+        raise UserError(f"The batch size (--batch-size) can be at most {limits.BATCH_SIZE:,}, not {value}.")
+    return size
+
+
+def _above_zero(value: object, name: str) -> float | None:
+    number = None if value is None else parse_number(value, name)
+    if number is not None and number <= 0:
+        raise UserError(f"{name} must be above 0, not {value}.")
+    return number
 
 
 def _eps(value: object, norm: str) -> float:
@@ -163,10 +170,6 @@ def _eps(value: object, norm: str) -> float:
         raise UserError(f"eps cannot be negative ({value}).")
     if norm == "linf" and eps > 1:
         raise UserError(f"eps {eps:g} is more than the whole pixel range, 0 to 1. Did you mean {eps:g}/255?")
+    if eps > limits.L2_BUDGET:
+        raise UserError(f"eps {eps:g} is longer than any change to an image. The most in L2 is {limits.L2_BUDGET:,}.")
     return eps
-
-
-def hardened_twin(model: str) -> str:
-    """Return the name that a shipped model's twin has, if there is one."""
-    name, at, family = model.partition("@")
-    return f"{name}-pgd{at}{family}"

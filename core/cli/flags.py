@@ -26,16 +26,19 @@ COMMANDS = {
 _SUBJECT = {
     "model": (
         "NAME",
-        "lenet5 (default) or another built-in, torchvision:NAME, timm:NAME, hf:NAME, a run's id, FILE.py:NAME, or a "
-        "saved module",
+        "lenet5 (default) or another built-in, torchvision:NAME, timm:NAME, hf:NAME, a run's id, FILE.onnx, a "
+        "save_pretrained folder, FILE.py:NAME, or a saved module",
     ),
+    "model_arg": ("NAME=VALUE", "a literal for the model's constructor; repeatable"),
     "weights": ("FILE", "a checkpoint for that architecture"),
+    "weights_key": ("KEY", "the entry of that checkpoint to load, such as model_ema"),
     "trust_code": (None, "let the model's files run code"),
     "mean": ("R,G,B", "what the model subtracts from pixels in [0, 1]"),
     "std": ("R,G,B", "what it then divides by; 1/255 for a model that takes 0 to 255"),
     "bgr": (None, "the model takes blue first"),
     "resize": ("SIZE", "256 for the shorter side, or 256x256"),
     "crop": ("SIZE", "the centre to keep after resizing, such as 224"),
+    "interpolation": ("NAME", "for resizing: bilinear, bicubic, nearest or lanczos (default: the model's own)"),
     "classes": ("FILE", "class names in the model's order"),
     "data": (
         "NAME",
@@ -43,6 +46,7 @@ _SUBJECT = {
         "file,label, or an .npz",
     ),
     "reference": ("NAME", "training images for coverage and surprise (default: the data's training split)"),
+    "pixel_max": ("N", "the value that is white in images of more than 8 bits, such as 4095"),
     "device": ("NAME", "auto (default), cpu, cuda, cuda:1 or mps"),
 }
 _WORK = {
@@ -166,4 +170,6 @@ def _add(parser: argparse.ArgumentParser, flags: dict[str, Any]) -> None:
     # A flag that is not given leaves no trace, so one given before the command is not overwritten by a default.
     for name, (placeholder, text) in flags.items():
         kind: dict[str, Any] = {"metavar": placeholder} if placeholder else {"action": "store_true"}
+        if name == "model_arg":
+            kind["action"] = "append"
         parser.add_argument(f"--{name.replace('_', '-')}", default=argparse.SUPPRESS, help=text, **kind)

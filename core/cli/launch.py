@@ -9,25 +9,33 @@ import sys
 from importlib import import_module
 from importlib.util import find_spec
 
+from faultlens.core.base.commands import HOME_VARIABLE
 from faultlens.core.base.errors import UserError
+from faultlens.core.base.model_names import runs_code
 from faultlens.core.base.numbers import parse_whole
-from faultlens.core.base.request import SETTINGS, Request, is_model_path
+from faultlens.core.base.request import SETTINGS, Request
 from faultlens.core.cli import flags
 from faultlens.core.store import files
 from faultlens.core.store.jobs import MOST_RUNNING, MOST_WAITING
-from faultlens.core.store.requests import SUBJECT_VARIABLE, TOKEN_VARIABLE, TRUSTED_VARIABLE, check_subject
-from faultlens.core.store.workspace import HOME_VARIABLE, Workspace, is_run_id
+from faultlens.core.store.requests import (
+    SUBJECT_VARIABLE,
+    TOKEN_VARIABLE,
+    TRUSTED_VARIABLE,
+    check_subject,
+    with_own_files,
+)
+from faultlens.core.store.workspace import Workspace, is_run_id
 
 
 def launch(arguments: argparse.Namespace) -> None:
     """Serve until interrupted. The theme and the other safe defaults are in dashboard/.streamlit/config.toml."""
     workspace = Workspace(flags.workspace_of(arguments))
     os.environ[HOME_VARIABLE] = str(workspace.root)
-    given = check_subject(workspace, flags.given(arguments, SETTINGS))
+    given = check_subject(workspace, with_own_files(flags.given(arguments, SETTINGS)))
     checked = Request(study="check", **given).checked().settings
     os.environ[SUBJECT_VARIABLE] = json.dumps({name: checked[name] for name in given})
     trusted = [given[name] for name in ("model", "weights") if name in given and hasattr(arguments, "trust_code")]
-    if is_model_path(given.get("model", "")) and not trusted:
+    if runs_code(given.get("model", "")) and not trusted:
         raise UserError(f"Loading {given['model']} runs its code. Add --trust-code if you trust it.")
     if trusted and is_run_id(trusted[0]) and workspace.find(trusted[0]).has_model:
         trusted.append(files.read_json(workspace.find(trusted[0]).folder / "model.json")["source"])

@@ -7,7 +7,7 @@ import traceback
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 
-from faultlens.core.base.errors import UserError, brief
+from faultlens.core.base.errors import UserError, brief, naming_refusals
 from faultlens.core.cli.flags import parse
 from faultlens.core.cli.output import Result, printable
 
@@ -17,11 +17,16 @@ DONE, GATE_FAILED, BAD_INPUT, OUR_FAULT, INTERRUPTED = 0, 1, 2, 3, 130
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     try:
-        result = _dispatch(words)
+        with naming_refusals():
+            result = _dispatch(words)
     except UserError as error:
         return _fail(str(error), BAD_INPUT, words)
     except KeyboardInterrupt:
-        return _fail("Interrupted. What was finished is kept: see `faultlens runs`.", INTERRUPTED, words)
+        return _fail(
+            "Interrupted. What was finished is kept: `faultlens runs` lists it, in the same workspace.",
+            INTERRUPTED,
+            words,
+        )
     except Exception as error:
         traceback.print_exc()
         return _fail(f"This is a fault in faultlens, not in your input. {brief(error)}", OUR_FAULT, words)

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from faultlens.core.base.commands import command_line
+from faultlens.core.base.file_names import storable
 from faultlens.core.reports.findings import findings
 from faultlens.core.reports.sentences import MEASURES, counts, coverage_text, interval, metric_texts, percent, rate_text
 from faultlens.core.reports.terms import TERMS
@@ -13,6 +15,7 @@ from faultlens.core.reports.titles import method_title
 from faultlens.core.store.run import Run
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+_SKIPPED_SHOWN = 20
 _RATES = {
     "clean": "Clean accuracy",
     "robust": "Robust accuracy",
@@ -55,7 +58,7 @@ def printable(text: str) -> str:
     encoding = sys.stdout.encoding or "utf-8"
     if not encoding.lower().startswith("utf"):
         text = text.replace("∞", "inf").replace("–", "-")
-    return _CONTROL.sub("?", text).encode(encoding, "replace").decode(encoding)
+    return _CONTROL.sub("?", storable(text)).encode(encoding, "replace").decode(encoding)
 
 
 def columns(rows: Sequence[Sequence[str]]) -> list[str]:
@@ -86,6 +89,11 @@ def describe(run: Run, *, computed: bool = False) -> Result:
         facts.append(("Classes", ", ".join(names[:12]) + (f", ... ({len(names):,} in all)" if len(names) > 12 else "")))
     facts += [(key.title(), summary[key]) for key in ("weights", "run", "folder") if key in summary]
     if summary["status"] == "done":
-        facts.append(("Charts", f"`faultlens report {run.id} --to report.html`, or the dashboard"))
+        report = command_line(["report", run.id, "--to", "report.html"], run.workspace_root)
+        facts.append(("Charts", f"`{report}`, or the dashboard"))
+    if summary.get("skipped"):
+        listed = [f"  {line}" for line in summary["skipped"][:_SKIPPED_SHOWN]]
+        more = len(summary["skipped"]) - len(listed)
+        blocks.append(["Skipped", *listed, *([f"  and {more:,} more, which --json lists"] if more else [])])
     blocks += [columns(facts), [f"Warning: {warning}" for warning in summary["warnings"]]]
     return Result(summary, [line for block in blocks if block for line in ("", *block)][1:], computed)

@@ -2,10 +2,13 @@
 
 import argparse
 
+from faultlens.core.base.commands import command_line
 from faultlens.core.base.errors import UserError
 from faultlens.core.cli.flags import workspace_of
 from faultlens.core.cli.output import Result, columns, describe
 from faultlens.core.reports.labels import data_label, model_label
+from faultlens.core.store import files
+from faultlens.core.store.deleting import delete_run
 from faultlens.core.store.run import Run
 from faultlens.core.store.workspace import Workspace
 
@@ -19,14 +22,20 @@ def manage_runs(arguments: argparse.Namespace) -> Result:
         workspace.cancel(run)
         return Result({"run": run.id, "status": run.status}, [f"Asked {run.id} to stop. What it has found is kept."])
     if arguments.action == "delete":
-        workspace.delete(run)
+        delete_run(workspace, run)
         return Result({"run": run.id, "deleted": True}, [f"Deleted {run.id}."])
-    return describe(run)
+    result = describe(run)
+    if run.status == "done" and (missing := run.missing()):
+        warning = f"This run has lost {', '.join(missing[:3])}.{files.remedy(run.folder / 'summary.json')}"
+        result.record["warnings"].append(warning)
+        result.lines.append(f"Warning: {warning}")
+    return result
 
 
 def named_run(arguments: argparse.Namespace, workspace: Workspace) -> Run:
     if arguments.run is None:
-        raise UserError(f"`faultlens runs {arguments.action}` needs a run's id. `faultlens runs` lists them.")
+        listing = command_line(["runs"], workspace.root)
+        raise UserError(f"`faultlens runs {arguments.action}` needs a run's id. `{listing}` lists them.")
     return workspace.find(arguments.run)
 
 
@@ -38,5 +47,5 @@ def _listing(workspace: Workspace) -> Result:
         status = f"running {state.progress:.0%}" if state.status == "running" else state.status
         subject = (model_label(run.request.settings), data_label(run)) if run.study else ("unreadable", "")
         rows.append((run.id, status, f"{state.seconds:.0f} s", *subject))
-    empty = [f"No runs yet in {workspace.root}. Try `faultlens study tour`."]
+    empty = [f"No runs yet in {workspace.root}. Try `{command_line(['study', 'tour'], workspace.root)}`."]
     return Result({"runs": records}, columns(rows) if records else empty)

@@ -33,6 +33,10 @@ class Meter:
         """`x` is any images of the model's size."""
         self.criteria = {criterion.name: criterion for criterion in criteria}
         self.recorder = Recorder(model, x, layers, extremes=any(criterion.needs_extremes for criterion in criteria))
+        ctx.warn(
+            "No layer inside this model can be seen, so its only neurons are its outputs.",
+            when=all(layer.kind == "output" for layer in self.recorder.offered),
+        )
         if profile is None and (needing := [criterion.title for criterion in criteria if criterion.needs_profile]):
             profile = supplied_profile(self.recorder, needing[0], ctx, traces)
         lacking = cast(Profile, _NotAskedFor())

@@ -1,85 +1,181 @@
-"""Class lists, and the map from a data set's own labels to the model's classes."""
+"""The map from a data set's own labels to the model's classes. Every reader of labels goes through it."""
 
-import json
 import re
-from collections.abc import Iterable, Sequence
-from pathlib import Path
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 from faultlens.core.base import limits
 from faultlens.core.base.errors import UserError
-from faultlens.core.data.text import DELIMITERS, folded, read_text, rows_of, whole_number
+from faultlens.core.data.text import folded, whole_number
 
-_HEADERS = {"class", "classes", "name", "names", "label", "labels", "class name", "class names", "category"}
-_NUMBERED = re.compile(r"\"?(\d+)\"?\s*[,;:.)\t ]\s*(\S.*)")
 _SYNSET = re.compile(r"n\d{8}\b")
+_NEGATIVE = re.compile(r"-\d+(\.0+)?")
+_IMAGENET_CLASSES = 1000
+
+CountOutputs = Callable[[int], int]  # the data's number of classes -> the model's
 
 
-def read_class_list(path: Path) -> tuple[str, ...]:
-    """Read names in the model's order: one on each line, `index,name` lines, a single row, or JSON."""
-    text = read_text(path).strip()
-    lines = [line.strip().rstrip(DELIMITERS).strip() for line in text.splitlines()]
-    lines = [line for line in lines if line and not re.match(r"sep=|# ", line)]
-    if text.startswith(("[", "{")) and text.endswith(("]", "}")):
-        names = _from_json(text, path.name)
-    elif len(lines) == 1:
-        names = rows_of(lines[0], max(DELIMITERS, key=lines[0].count), path.name)[0][1]
-    else:
-        names = _from_lines(lines, path.name)
-    if len(names) < 2:
-        raise UserError(f"{path.name} must name at least two classes, one on each line.")
-    return tuple(names)
+class ClassMap(NamedTuple):
+    indices: dict[str, int]  # of each label as it is written
+    classes: tuple[str, ...]
+    notes: list[str]
 
 
 def class_map(
-    labels: Iterable[str], known: Sequence[str] | None, what: str
-) -> tuple[dict[str, int], tuple[str, ...], list[str]]:
-    """Return the index of each label, the class names, and warnings.
-
-    A label is matched by name to the `known` classes if it can be; otherwise a number is an index.
-    """
-    found = sorted(set(labels))
-    named = _by_name(found, known or ())
-    if len(named) == len(found):
-        return named, tuple(known or ()), []
+    labels: Iterable[str], known: Sequence[str] | None, what: str, count_outputs: CountOutputs = lambda count: count
+) -> ClassMap:
+    """Match labels to the `known` classes by name; or else take numbers as indices; or else go by the alphabet."""
+    uses = Counter(labels)
+    found, known = sorted(uses), tuple(known or ())
+    if len(found) > limits.CLASSES:
+        raise UserError(f"{what} has {len(found):,} different labels, and the limit is {limits.CLASSES:,} classes.")
+    named = by_name(found, known)
     numbers = {label: index for label in found if (index := whole_number(label)) is not None}
+    if len(named) == len(found):
+        return ClassMap(named, known, _names_or_indices(named, numbers, known, what))
     if numbers and len(numbers | named) == len(found):
         count = max(2, 1 + max(numbers.values()))
         if count > limits.CLASSES:
-            raise UserError(f"{what} has the label {count - 1}, which is too large for a class index.")
-        return named | numbers, tuple(known or map(str, range(count))), []
-    if all(_SYNSET.fullmatch(label) for label in found) and len(known or ()) == 1000:
-        return _imagenet(found, what), tuple(known or ()), []
-    distinct = list({folded(label): label for label in reversed(found)}.values())
-    in_order = {folded(label): index for index, label in enumerate(sorted(distinct))}
+            raise UserError(f"{what} has the label {count - 1}, and the limit is {limits.CLASSES:,} classes.")
+        return ClassMap(named | numbers, known or tuple(map(str, range(count))), [])
+    if are_imagenet_ids(found, known):
+        return ClassMap(_imagenet(found, what), known, [])
     strangers = [label for label in found if label not in named and label not in numbers]
-    if known and (named or numbers or len(distinct) != len(known)):
+    outputs = len(known) or None
+    if not named and all(_NEGATIVE.fullmatch(label) for label in strangers):
+        return _signed(found, numbers, outputs or count_outputs(len(found)), what)
+    if not known and len(numbers) > len(strangers):
+        raise UserError(
+            f"{what} mixes class indices with names, such as {strangers[0]!r}. Use one kind, or give --classes."
+        )
+    matched = _alphabetical(uses, lambda count: outputs or count_outputs(count), what)
+    if known and (named or numbers or len(matched.classes) != len(known)):
         raise UserError(
             f"{what} has {len(strangers):,} labels that are not among the model's classes, such as {strangers[0]!r}. "
             f"The model's begin {', '.join(map(repr, known[:4]))}. Give the names in the model's order as --classes."
         )
-    if numbers and len(numbers) > len(strangers):
-        raise UserError(
-            f"{what} mixes class indices with names, such as {strangers[0]!r}. Use one kind, or give --classes."
+    if known:
+        matched.notes.append(
+            f"The labels of {what} are not the model's class names, so they were matched in alphabetical order."
         )
-    note = f"The labels of {what} are not the model's class names, so they were matched in alphabetical order."
-    return {label: in_order[folded(label)] for label in found}, tuple(sorted(distinct)), [note] if known else []
+    return matched
 
 
-def _by_name(labels: Sequence[str], known: Sequence[str]) -> dict[str, int]:
-    places: dict[str, set[int]] = {}
+def indexed_class_map(
+    own: Sequence[str], known: Sequence[str] | None, what: str, count_outputs: CountOutputs
+) -> ClassMap:
+    """Map classes that have both a name and an index of their own, as an ImageFolder's do. Names come first."""
+    known = tuple(known or ())
+    named, as_they_are = by_name(own, known), {name: index for index, name in enumerate(own)}
+    if len(named) == len(own) or are_imagenet_ids(own, known):
+        return class_map(own, known, what)
+    numbers = {name: whole_number(name) for name in own}
+    if None not in numbers.values() and numbers != as_they_are:
+        if len(own) != (len(known) or count_outputs(len(own))):
+            return class_map(own, known, what)
+        name = next(name for name in own if numbers[name] != as_they_are[name])
+        note = (
+            f"In {what} the class {name!r} has the index {as_they_are[name]}, and that was kept. If the model goes by "
+            "the numbers in the names, give its class names as classes."
+        )
+        return ClassMap(as_they_are, tuple(own), [note])
+    if known and (len(own) != len(known) or not named or any(as_they_are[name] != named[name] for name in named)):
+        note = f"The classes of {what} are not the model's class names, so its own indices were kept."
+        return ClassMap(as_they_are, tuple(own), [note])
+    return ClassMap(as_they_are, tuple(own), [])
+
+
+def names_a_class(label: str, known: Sequence[str] | None) -> bool:
+    """Say whether a label means a class even with no other label beside it."""
+    index = whole_number(label)
+    is_index = index is not None and index < len(known or range(_IMAGENET_CLASSES))  # and not, say, a year
+    return is_index or bool(by_name([label], known or ())) or are_imagenet_ids([label], known or ())
+
+
+def by_name(labels: Sequence[str], known: Sequence[str]) -> dict[str, int]:
+    """Return the class of each label that names one. A looser spelling counts only where a stricter finds none."""
+    exact, loose, short = (defaultdict[str, list[int]](list) for _ in range(3))
     for index, name in enumerate(known):
-        synset = _SYNSET.match(name)
-        for key in (name, folded(name), *([synset[0]] if synset else [])):
-            places.setdefault(key, set()).add(index)
-    found = {label: places.get(label) or places.get(folded(label)) for label in labels}
-    for label, indices in found.items():
+        exact[name].append(index)
+        loose[_spelling(name)].append(index)
+        for alias in _aliases(name):
+            short[alias].append(index)
+    found = {}
+    for label in labels:
+        indices = exact.get(label) or loose.get(_spelling(label)) or short.get(folded(label))
+        if not indices and len(known) == _IMAGENET_CLASSES:  # whose synonyms the hubs' class names leave out
+            indices = exact.get(label.partition(",")[0])
         if indices and len(indices) > 1:
-            raise UserError(f"The model has {len(indices)} classes named {label!r}. Label those images by index.")
-    return {label: min(indices) for label, indices in found.items() if indices}
+            meant = " or ".join(f"{index} ({known[index]!r})" for index in indices[:3])
+            raise UserError(f"The label {label!r} could mean the model's class {meant}. Label those images by index.")
+        if indices:
+            found[label] = indices[0]
+    return found
+
+
+def are_imagenet_ids(labels: Sequence[str], known: Sequence[str]) -> bool:
+    return len(known) == _IMAGENET_CLASSES and all(_SYNSET.fullmatch(label) for label in labels)
+
+
+def _spelling(name: str) -> str:
+    number = whole_number(name)
+    if _NEGATIVE.fullmatch(name):
+        return str(int(float(name)))
+    return folded(name) if number is None else str(number)
+
+
+def _aliases(name: str) -> set[str]:
+    """Return what `n01440764 tench, Tinca tinca` is also called: its id, and its first synonym."""
+    synset = _SYNSET.match(name)
+    words = name[synset.end() :] if synset else name
+    return {folded(words), folded(words.partition(",")[0]), *([synset[0]] if synset else [])}
+
+
+def _names_or_indices(named: dict[str, int], numbers: dict[str, int], known: Sequence[str], what: str) -> list[str]:
+    moved = [label for label in numbers if numbers[label] != named[label]]
+    if not moved or len(numbers) < len(named) or len(named) == len(known) or max(numbers.values()) >= len(known):
+        return []
+    return [
+        f"The labels of {what} could be class names or indices. They were taken as names, so {moved[0]} is class "
+        f"{named[moved[0]]}."
+    ]
+
+
+def _signed(found: list[str], numbers: dict[str, int], outputs: int, what: str) -> ClassMap:
+    """Map labels such as -1 and 1, which are classes only if the model has as many: -1 often means "no label"."""
+    values = {label: numbers[label] if label in numbers else int(float(label)) for label in found}
+    order = sorted(set(values.values()))
+    if len(order) != outputs:
+        raise UserError(
+            f"{what} has the label {order[0]}, and a class index cannot be negative. Take those images out, or give "
+            "the labels in the model's order as --classes."
+        )
+    note = f"{what} has negative labels, so they were numbered from the lowest up: {order[0]} is class 0."
+    return ClassMap({label: order.index(value) for label, value in values.items()}, tuple(map(str, order)), [note])
+
+
+def _alphabetical(uses: Counter[str], count_outputs: CountOutputs, what: str) -> ClassMap:
+    """Spellings such as `a` and `A` are classes of their own, unless the model has too few outputs for that."""
+    spellings = defaultdict[str, list[str]](list)
+    for label in sorted(uses, key=lambda label: (-uses[label], label)):
+        spellings[folded(label)].append(label)
+    usual, notes = {label: label for label in uses}, []
+    if alike := next((group for group in spellings.values() if len(group) > 1), None):
+        merged = count_outputs(len(uses)) < len(uses)
+        if merged:
+            usual = {label: group[0] for group in spellings.values() for label in group}
+        notes.append(
+            f"In {what}, labels such as {alike[0]!r} and {alike[1]!r} were taken as "
+            f"{'one class' if merged else 'two classes'}. To settle it, give the class names as --classes."
+        )
+    classes = tuple(sorted(set(usual.values())))
+    places = {name: index for index, name in enumerate(classes)}
+    return ClassMap({label: places[name] for label, name in sorted(usual.items())}, classes, notes)
 
 
 def _imagenet(synsets: Sequence[str], what: str) -> dict[str, int]:
-    if len(synsets) < 1000:
+    if len(synsets) < _IMAGENET_CLASSES:
         try:
             from timm.data import ImageNetInfo  # type: ignore[attr-defined]
         except ImportError as error:
@@ -92,38 +188,3 @@ def _imagenet(synsets: Sequence[str], what: str) -> dict[str, int]:
             raise UserError(f"{what} has {min(strangers)}, which is not one of ImageNet's 1,000 classes.")
         return {synset: every.index(synset) for synset in synsets}
     return {synset: index for index, synset in enumerate(synsets)}
-
-
-def _from_json(text: str, name: str) -> list[str]:
-    try:
-        stored = json.loads(text)
-    except ValueError as error:
-        raise UserError(f"{name} starts like JSON, but is not: {error}.") from error
-    if isinstance(stored, list):
-        return [str(entry) for entry in stored]
-    if all(type(value) is int for value in stored.values()):
-        return _in_order([(index, key) for key, index in stored.items()], name)
-    if not all(key.isdigit() for key in stored):
-        raise UserError(f"{name} must be a list of names, or map indices to names.")
-    return _in_order([(int(key), " ".join(v) if isinstance(v, list) else str(v)) for key, v in stored.items()], name)
-
-
-def _from_lines(lines: list[str], name: str) -> list[str]:
-    matches = [_NUMBERED.fullmatch(line) for line in lines]
-    start = next((place for place, match in enumerate(matches[:3]) if match), 0)
-    numbered = [(int(match[1]), _unquoted(match[2])) for match in matches[start:] if match]
-    if numbered and len(numbered) == len(lines) - start and min(numbered)[0] <= 1:
-        return _in_order(numbered, name)
-    names = [_unquoted(line) for line in lines]
-    return names[1:] if names and folded(names[0]) in _HEADERS else names
-
-
-def _in_order(numbered: list[tuple[int, str]], name: str) -> list[str]:
-    indices = sorted(index for index, _ in numbered)
-    if indices not in (list(range(len(indices))), list(range(1, len(indices) + 1))):
-        raise UserError(f"The indices in {name} skip or repeat a number.")
-    return [label for _, label in sorted(numbered)]
-
-
-def _unquoted(cell: str) -> str:
-    return cell[1:-1].replace('""', '"').strip() if len(cell) > 1 and cell[0] == cell[-1] == '"' else cell

@@ -1,89 +1,180 @@
-"""Data from a torch Dataset, read an item at a time."""
+"""Data from a torch Dataset or DataLoader, read an item at a time."""
 
 import hashlib
+import operator
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property, reduce
 from typing import Any
 
+import numpy as np
 import torch
-from PIL import Image
+from numpy.typing import NDArray
+from PIL import Image, ImageOps
 from torch import Tensor
-from torch.utils.data import IterableDataset
+from torch.utils import data as torch_data
 
 from faultlens.core.base.errors import UserError
-from faultlens.core.data.arrays import as_labels, as_pixels, resized
-from faultlens.core.data.pictures import to_pixels
+from faultlens.core.data.array_labels import as_written, matched
+from faultlens.core.data.arrays import Scale, Values, as_array, channels_first, resized
+from faultlens.core.data.depth import DepthSurvey, Whites, deep_kind
+from faultlens.core.data.pictures import is_grey, to_pixels
 from faultlens.core.engine.data import Data, Wanted
 from faultlens.core.engine.preprocessing import Preprocessing
 from faultlens.core.engine.samples import Samples
 
 _NAME = "the given Dataset"
+_SURVEYED = 512  # items from which the range is judged. A later one outside that range is refused.
+_SPOT_CHECKS = 16
+_TRIES_FOR_RANDOMNESS = 24
 
 
-def read_dataset(dataset: Any, wanted: Wanted) -> Data:
-    if isinstance(dataset, IterableDataset):
+def read_loader(loader: "torch_data.DataLoader[Any]", wanted: Wanted) -> Data:
+    notes = []
+    if loader.collate_fn not in (torch_data.default_collate, torch_data.default_convert):
+        notes.append("The DataLoader's collate_fn is not applied: its Dataset's items are measured as they are.")
+    if isinstance(loader.dataset, torch_data.IterableDataset):
+        return read_dataset(loader.dataset, wanted, notes=notes)
+    return read_dataset(loader.dataset, wanted, _sampled_rows(loader), notes)
+
+
+def read_dataset(dataset: Any, wanted: Wanted, rows: list[int] | None = None, notes: Sequence[str] = ()) -> Data:
+    """Read the items at `rows`, or all."""
+    if isinstance(dataset, torch_data.IterableDataset):
         dataset = list(dataset)
-    if len(dataset) == 0:
+    rows = list(range(len(dataset))) if rows is None else rows
+    if not rows:
         raise UserError("The given Dataset is empty.")
-    first = _image(dataset[0])
-    height, width = (first.height, first.width) if isinstance(first, Image.Image) else _one(first, wanted).shape[1:]
-    sizes = {(height, width): "item 0"}
-    source = _Items(dataset, wanted, wanted.preprocessing.for_sizes(sizes, _NAME)[0])
-    if not all(torch.equal(source.item(0), source.item(0)) for _ in range(8)):
+    source, range_notes = _source(dataset, rows, wanted)
+    first = source.item(rows[0])
+    if not all(torch.equal(first, source.item(rows[0])) for _ in range(_TRIES_FOR_RANDOMNESS)):
         raise UserError("The Dataset gives another image each time it is asked. Take out its random transforms.")
-    labelled = isinstance(dataset[0], tuple | list | dict)
-    labels = as_labels(_labels(dataset) if labelled else [0] * len(dataset), _NAME)
-    own = tuple(map(str, getattr(dataset, "classes", None) or range(max(2, int(labels.max()) + 1))))
-    # It cannot be known to be the same data another time, so nothing cached for it is ever used again.
-    fingerprint = hashlib.sha256(source.item(0).numpy().tobytes() + labels.numpy().tobytes()).hexdigest()
-    test = Samples.of(source, labels, "test")
-    return Data(name=_NAME, test=test, classes=own, fingerprint=fingerprint, labelled=labelled, cacheable=False)
+    item = dataset[rows[0]]
+    labelled = isinstance(item, Mapping) or (isinstance(item, tuple | list) and len(item) > 1)
+    written = as_written(_labels(dataset, rows), _NAME) if labelled else ["0"] * len(rows)
+    labels, found = matched(written, _own_classes(dataset), wanted if labelled else Wanted(), source.shape, _NAME)
+    are_indices = all(label == str(index) for label, index in found.indices.items())
+    return Data(
+        name=_NAME,
+        test=Samples(source, torch.tensor(rows), labels, tuple(f"test/{row}" for row in rows)),
+        classes=found.classes,
+        fingerprint=hashlib.sha256(first.numpy().tobytes() + labels.numpy().tobytes()).hexdigest(),
+        labelled=labelled,
+        written_labels={} if are_indices else found.indices,
+        notes=(*notes, *range_notes, *found.notes),
+        cacheable=False,  # it cannot be known to be the same data another time
+    )
+
+
+def _sampled_rows(loader: "torch_data.DataLoader[Any]") -> list[int] | None:
+    """Return the items that a loader draws from, each once; None for all."""
+    batches = loader.batch_sampler
+    sampler: Any = batches.sampler if type(batches) is torch_data.BatchSampler else batches or loader.sampler
+    if isinstance(sampler, torch_data.RandomSampler) and sampler.num_samples >= len(sampler.data_source):
+        return list(range(len(sampler.data_source)))
+    if isinstance(sampler, torch_data.WeightedRandomSampler):
+        return sampler.weights.nonzero()[:, 0].tolist()
+    first, second = (sorted({int(row) for drawn in sampler for row in np.ravel(drawn)}) for _ in range(2))
+    if first != second:
+        raise UserError("The DataLoader's sampler draws other images each time. Give its Dataset, or a Subset of it.")
+    return first
+
+
+def _own_classes(dataset: Any) -> list[str] | None:
+    if isinstance(dataset, torch_data.Subset):
+        return _own_classes(dataset.dataset)
+    if isinstance(dataset, torch_data.ConcatDataset):
+        first, *others = (_own_classes(part) for part in dataset.datasets)
+        return first if all(other == first for other in others) else None
+    classes = getattr(dataset, "classes", None)
+    if classes is None or getattr(dataset, "target_transform", None) is not None:  # that makes the indices the user's
+        return None
+    indices = getattr(dataset, "class_to_idx", None) or {}
+    if any(indices.get(name, index) != index for index, name in enumerate(classes)):
+        return None
+    return [str(name) for name in classes]
+
+
+def _labels(dataset: Any, rows: list[int]) -> list[Any]:
+    """Take `targets`, which spares decoding every image, if it says what the items say."""
+    targets: Any = getattr(dataset, "targets", None)
+    is_offered = (
+        targets is not None and len(targets) == len(dataset) and getattr(dataset, "target_transform", 1) is None
+    )
+    if is_offered and all(_plain(targets[row]) == _label(dataset[row]) for row in _spread(rows, _SPOT_CHECKS)):
+        return [_plain(targets[row]) for row in rows]
+    return [_label(dataset[row]) for row in rows]
+
+
+def _label(item: Any) -> Any:
+    return _plain(_field(item, ("label", "labels", "y", "target")) if isinstance(item, Mapping) else item[1])
+
+
+def _plain(label: Any) -> Any:
+    return label.tolist() if hasattr(label, "tolist") else label
 
 
 def _image(item: Any) -> Any:
-    if isinstance(item, dict):
+    if isinstance(item, Mapping):
         return _field(item, ("image", "img", "pixel_values", "x"))
     return item[0] if isinstance(item, tuple | list) else item
 
 
-def _labels(dataset: Any) -> list[Any]:
-    targets = getattr(dataset, "targets", None)
-    if targets is not None and len(targets) == len(dataset) and getattr(dataset, "target_transform", 1) is None:
-        return [int(target) for target in targets]
-    items = (dataset[row] for row in range(len(dataset)))
-    found = (_field(item, ("label", "labels", "y")) if isinstance(item, dict) else item[1] for item in items)
-    return [label.tolist() if hasattr(label, "tolist") else label for label in found]
-
-
-def _field(item: dict[str, Any], names: tuple[str, ...]) -> Any:
+def _field(item: Mapping[str, Any], names: tuple[str, ...]) -> Any:
     for name in names:
         if name in item:
             return item[name]
-    raise UserError(f"The Dataset's items need the key {names[0]!r}. They have: {', '.join(item)}.")
+    raise UserError(f"The Dataset's items need the key {names[0]!r}. They have: {', '.join(map(str, item))}.")
 
 
-def _one(image: Any, wanted: Wanted) -> Tensor:
-    return as_pixels(torch.as_tensor(image)[None], _NAME, wanted.preprocessing)[0]
+def _spread(rows: list[int], count: int) -> list[int]:
+    return [rows[place] for place in np.linspace(0, len(rows) - 1, min(count, len(rows))).astype(int)]
+
+
+def _batch_of_one(image: Any) -> NDArray[Any]:
+    return channels_first(as_array(image)[None], _NAME)
+
+
+def _source(dataset: Any, rows: list[int], wanted: Wanted) -> tuple["_Items", list[str]]:
+    first, survey, scale = _image(dataset[rows[0]]), DepthSurvey(wanted.pixel_max), Scale()
+    if isinstance(first, Image.Image):
+        channels = 1
+        for row in _spread(rows, _SURVEYED if deep_kind(first) or is_grey(first) else 1):
+            survey.add(image := _image(dataset[row]), f"Item {row}")
+            channels = max(channels, 1 if is_grey(image) else 3)
+        width, height = ImageOps.exif_transpose(first).size
+        notes = survey.notes(_NAME)
+    else:
+        channels, height, width = _batch_of_one(first).shape[1:]
+        values = reduce(
+            operator.or_, (Values.of(_batch_of_one(_image(dataset[row])), _NAME) for row in _spread(rows, _SURVEYED))
+        )
+        scale, notes = values.scale(wanted), values.notes(_NAME, wanted)
+    steps = wanted.preprocessing.for_sizes({(height, width): f"item {rows[0]}"}, _NAME)[0]
+    return _Items(dataset, rows[0], wanted.channels or channels, steps, scale, survey.whites()), notes
 
 
 @dataclass(frozen=True)
 class _Items:
     dataset: Any
-    wanted: Wanted
+    first_row: int
+    channels: int  # for items that are PIL images
     steps: Preprocessing
+    scale: Scale
+    whites: Whites
 
-    @property
+    @cached_property
     def shape(self) -> tuple[int, ...]:
-        return tuple(self.item(0).shape)
+        return tuple(self.item(self.first_row).shape)
 
     def item(self, row: int) -> Tensor:
         image = _image(self.dataset[row])
         if isinstance(image, Image.Image):
-            grey = getattr(_image(self.dataset[0]), "mode", "") == "L"
-            return to_pixels(image, self.wanted.channels or (1 if grey else 3), self.steps)
-        return resized(_one(image, self.wanted)[None], self.steps)[0]
+            return to_pixels(image, self.channels, self.steps, self.whites)
+        return resized(self.scale.pixels(_batch_of_one(image), f"Item {row} of {_NAME}"), self.steps)[0]
 
     def read(self, rows: Tensor) -> Tensor:
-        images, shape = [self.item(row) for row in rows.tolist()], self.shape
-        if any(image.shape != shape for image in images):
+        images = [self.item(row) for row in rows.tolist()]
+        if any(image.shape != self.shape for image in images):
             raise UserError("The Dataset's images differ in size. Give resize and crop, such as 256 and 224.")
         return torch.stack(images)

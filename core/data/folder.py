@@ -1,57 +1,108 @@
 """Data from image files."""
 
 import hashlib
-from dataclasses import replace
+from dataclasses import dataclass, field
+from functools import partial
 
 import torch
 from PIL import UnidentifiedImageError
 
-from faultlens.core.base.errors import UserError
+from faultlens.core.base.errors import UserError, is_out_of_memory
+from faultlens.core.base.file_names import storable, suffix_of
 from faultlens.core.data.class_names import class_map
-from faultlens.core.data.listing import LAYOUT, Entry, Listing
-from faultlens.core.data.pictures import Files, inspect
+from faultlens.core.data.depth import DepthSurvey
+from faultlens.core.data.listing import LAYOUT, Entry, Listing, Skipped
+from faultlens.core.data.pictures import Files, inspect, without_size_warnings
 from faultlens.core.engine.data import Data, Wanted
+from faultlens.core.engine.preprocessing import Size
 from faultlens.core.engine.samples import Samples
 
 
+@dataclass
+class _Readable:
+    """What a look at every file has shown."""
+
+    survey: DepthSurvey
+    skipped: list[Skipped]
+    entries: list[Entry] = field(default_factory=list)
+    sizes: dict[Size, str] = field(default_factory=dict)  # each with an example's name
+    channels: int = 1
+    with_frames: list[str] = field(default_factory=list)
+    digest: "hashlib._Hash" = field(default_factory=hashlib.sha256)
+
+
 def read_listing(listing: Listing, name: str, wanted: Wanted) -> Data:
-    entries, sizes, skipped = list[Entry](), dict[tuple[int, int], str](), list(listing.skipped)
-    channels, digest = 1, hashlib.sha256()
-    for entry in listing.entries:
-        path = listing.root / entry.name
-        try:
-            own_channels, height, width = inspect(path)
-        except Exception as error:
-            cause = "it is not an image of a known format" if isinstance(error, UnidentifiedImageError) else str(error)
-            skipped.append(f"{entry.name}: {cause}")
-            continue
-        entries.append(entry)
-        sizes.setdefault((height, width), entry.name)
-        channels = max(channels, own_channels)
-        digest.update(repr((entry, (stamp := path.stat()).st_size, stamp.st_mtime_ns)).encode())
-    if not entries:
-        first = f" The first of {len(skipped):,} unusable files is {skipped[0]}." if skipped else ""
-        raise UserError(f"{name} holds no usable images.{first} {LAYOUT}")
-    steps, size = wanted.preprocessing.for_sizes(sizes, name)
+    found = _look_at_files(listing, wanted)
+    entries, skipped, notes = found.entries, found.skipped, listing.notes + found.survey.notes(name)
+    has_test_files = any(entry.split == "test" for entry in entries) or any(one.split == "test" for one in skipped)
+    is_split = any(entry.split == "train" for entry in entries) and has_test_files
+    if not entries or (is_split and all(entry.split == "train" for entry in entries)):
+        lost = [one for one in skipped if not entries or one.split == "test"]
+        first = f" The first of {len(lost):,} unusable files is {lost[0].name}: {lost[0].cause}." if lost else ""
+        raise UserError(f"{name} holds no usable {'test ' if entries else ''}images.{first} {LAYOUT}")
+    steps, size = wanted.preprocessing.for_sizes(found.sizes, name)
+    shape, written = (wanted.channels or found.channels, *size), listing.labels
     if any(entry.label is None for entry in entries if entry.split == "test"):
-        entries, listing = [entry for entry in entries if entry.split == "test"], replace(listing, labels=set())
-    if listing.labels and any(entry.label is None for entry in entries):
+        entries, written, is_split = [entry for entry in entries if entry.split == "test"], set(), False
+    if written and any(entry.label is None for entry in entries):
         raise UserError(f"The training images of {name} are in no class folders. {LAYOUT}")
-    indices, classes, notes = class_map(listing.labels, wanted.classes, name)
-    source = Files(listing.root, tuple(entry.name for entry in entries), (wanted.channels or channels, *size), steps)
-    labels = torch.tensor([indices.get(entry.label or "", 0) for entry in entries])
-    every = Samples(source, torch.arange(len(entries)), labels, source.names)
+    uses = [*written, *(entry.label for entry in entries if entry.label)]
+    matched = class_map(uses, wanted.classes, name, partial(wanted.count_outputs, shape))
+    if found.with_frames:
+        notes.append(
+            f"{len(found.with_frames):,} files hold several frames or pages, such as {found.with_frames[0]}. Only the "
+            "first of each is measured."
+        )
+
+    names, whites = tuple(entry.name for entry in entries), found.survey.whites()
+    source = Files(listing.root, names, shape, steps, whites, max(height * width for height, width in found.sizes))
+    labels = torch.tensor([matched.indices.get(entry.label or "", 0) for entry in entries])
+    every = Samples(source, torch.arange(len(entries)), labels, tuple(map(storable, names)))
     is_train = torch.tensor([entry.split == "train" for entry in entries])
-    split = bool(is_train.any()) and not bool(is_train.all())
-    digest.update(repr((source.shape, steps.resize, steps.crop, steps.interpolation, indices)).encode())
+    found.digest.update(repr((shape, steps.resize, steps.crop, steps.interpolation, matched.indices)).encode())
+    if whites or steps.round_down:  # only then, so that runs stored before these existed can be resumed
+        found.digest.update(repr((whites, steps.round_down)).encode())
     return Data(
-        name=name,
-        test=every.take(~is_train) if split else every,
-        train=every.take(is_train) if split else None,
-        classes=classes,
-        fingerprint=digest.hexdigest(),
-        skipped=tuple(skipped),
-        labelled=bool(listing.labels),
-        written_labels=indices,
-        notes=tuple(notes),
+        name=storable(name),
+        test=every.take(~is_train) if is_split else every,
+        train=every.take(is_train) if is_split else None,
+        classes=matched.classes,
+        fingerprint=found.digest.hexdigest(),
+        skipped=tuple(storable(f"{one.name}: {one.cause}") for one in skipped),
+        skipped_from_train=sum(one.split == "train" for one in skipped) if is_split else 0,
+        labelled=bool(written),
+        written_labels=matched.indices,
+        notes=tuple(map(storable, notes + matched.notes)),
     )
+
+
+def _look_at_files(listing: Listing, wanted: Wanted) -> _Readable:
+    found = _Readable(DepthSurvey(wanted.pixel_max), list(listing.skipped))
+    with without_size_warnings():
+        for entry in listing.entries:
+            path = listing.root / entry.name
+            try:
+                seen = inspect(path, found.survey)
+                if cause := wanted.preprocessing.oversize(seen.height, seen.width):
+                    raise ValueError(cause)
+            except Exception as error:
+                if isinstance(error, UserError) or is_out_of_memory(error):
+                    raise
+                found.skipped.append(Skipped(entry.name, _cause(error, entry.name), entry.split))
+                continue
+            found.entries.append(entry)
+            found.sizes.setdefault((seen.height, seen.width), entry.name)
+            found.channels = max(found.channels, seen.channels)
+            if seen.has_frames:
+                found.with_frames.append(entry.name)
+            stamp = path.stat()
+            found.digest.update(repr((entry, stamp.st_size, stamp.st_mtime_ns)).encode())
+    return found
+
+
+def _cause(error: Exception, name: str) -> str:
+    if suffix_of(name) in ("heic", "heif"):
+        return "HEIC is not read. Convert it to JPEG or PNG"
+    if isinstance(error, UnidentifiedImageError):
+        return "it is not an image of a known format"
+    return getattr(error, "strerror", None) or str(error)

@@ -6,18 +6,20 @@ from typing import Any
 
 import numpy as np
 from torch import Tensor
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, IterableDataset
 
 from faultlens.core.base.errors import UserError
+from faultlens.core.base.file_names import storable
 from faultlens.core.base.named_sets import NAMED_SETS
 from faultlens.core.base.request import LIVE
-from faultlens.core.data.arrays import from_arrays, read_npz
-from faultlens.core.data.datasets import read_dataset
+from faultlens.core.data.array_sets import from_arrays, read_npz
+from faultlens.core.data.datasets import read_dataset, read_loader
 from faultlens.core.data.folder import read_listing
-from faultlens.core.data.listing import list_folder, list_table
+from faultlens.core.data.label_files import list_table, read_table
+from faultlens.core.data.layouts import list_folder
 from faultlens.core.data.named import read_named
 from faultlens.core.engine.data import Data, Wanted
-from faultlens.core.store.archives import unpacked
+from faultlens.core.store.archives import name_notes, unpacked
 from faultlens.core.store.workspace import Workspace
 
 
@@ -30,29 +32,32 @@ def load_data(name: str, workspace: Workspace, wanted: Wanted, live: Any = None)
         return read_named(name, workspace.root / "data", wanted)
     path = Path(name)
     if path.is_dir():
-        return read_listing(list_folder(path), path.name, wanted)
+        return read_listing(list_folder(path, wanted.classes), path.name, wanted)
     if not path.is_file():
         raise UserError(f"There is no file or folder {name}.")
     match path.suffix.lower():
         case ".npz":
             with path.open("rb") as file:
-                return read_npz(file, path.name, wanted.preprocessing)
+                return read_npz(file, storable(path.name), wanted)
         case ".zip":
-            return read_listing(list_folder(unpacked(path, workspace), confined=True), path.name, wanted)
+            listing = list_folder(unpacked(path, workspace), wanted.classes, confined=True)
+            listing.notes += name_notes(path)
+            return read_listing(listing, path.name, wanted)
         case ".csv" | ".tsv" | ".txt":
-            return read_listing(list_table(path), path.name, wanted)
+            return read_listing(list_table(read_table(path)), path.name, wanted)
     raise UserError(f"{path.name} is not a folder, a .zip, a .csv of file and label, or an .npz.")
 
 
 def _from_object(live: Any, wanted: Wanted) -> Data:
-    name, steps = "the given data", wanted.preprocessing
+    name = "the given data"
     if isinstance(live, Mapping):
-        return from_arrays(live, name, steps)
+        return from_arrays(live, name, wanted)
     if isinstance(live, Tensor | np.ndarray):
-        return from_arrays({"x": live}, name, steps)
+        return from_arrays({"x": live}, name, wanted)
     if isinstance(live, tuple | list) and len(live) == 2 and not isinstance(live[1], tuple):
-        return from_arrays({"x": live[0], "y": live[1]}, name, steps)
-    dataset = live.dataset if isinstance(live, DataLoader) else live
-    if not hasattr(dataset, "__getitem__"):
+        return from_arrays({"x": live[0], "y": live[1]}, name, wanted)
+    if isinstance(live, DataLoader):
+        return read_loader(live, wanted)
+    if not isinstance(live, IterableDataset) and not (hasattr(live, "__getitem__") and hasattr(live, "__len__")):
         raise UserError(f"data must be a name, a path, (images, labels) or a Dataset, not {type(live).__name__}.")
-    return read_dataset(dataset, wanted)
+    return read_dataset(live, wanted)

@@ -9,7 +9,7 @@ from filelock import FileLock
 
 from faultlens.core.base.errors import UserError, brief
 from faultlens.core.base.named_sets import NAMED_SETS
-from faultlens.core.data.arrays import from_arrays, read_npz
+from faultlens.core.data.array_sets import from_arrays, read_npz
 from faultlens.core.data.folder import read_listing
 from faultlens.core.data.listing import Entry, Listing
 from faultlens.core.engine.data import Data, Wanted
@@ -29,11 +29,12 @@ def read_named(name: str, folder: Path, wanted: Wanted) -> Data:
     if name == "photos":
         bundled = Path(str(files("skimage"))) / "data"
         return read_listing(Listing(bundled, [Entry(photo, None, "test") for photo in _PHOTOS]), name, wanted)
+    wanted = Wanted(preprocessing=wanted.preprocessing)  # their labels are indices, and their pixels bytes
     if name in _DOWNLOADED:
-        data = from_arrays(_downloaded(name, folder), name, wanted.preprocessing)
+        data = from_arrays(_downloaded(name, folder), name, wanted)
     else:
         with (files("faultlens.assets") / "data" / f"{name}.npz").open("rb") as embedded:
-            data = read_npz(embedded, name, wanted.preprocessing)  # type: ignore[arg-type]
+            data = read_npz(embedded, name, wanted)  # type: ignore[arg-type]
     return replace(data, classes=NAMED_SETS[name].classes, family=NAMED_SETS[name].family)
 
 

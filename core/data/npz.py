@@ -5,16 +5,21 @@ import shutil
 import tempfile
 import threading
 import weakref
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import IO, Any, BinaryIO
 
 import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
+from faultlens.core.base import limits
 from faultlens.core.base.errors import UserError, brief
+from faultlens.core.base.memory import total_memory
 
 _IN_MEMORY = 16 << 20  # bytes
 _AT_ONCE = 1 << 20
+_COPIES = 3  # of an array that is held in memory, while it becomes pixels
 
 
 class OnDisk:
@@ -40,22 +45,54 @@ class OnDisk:
         return found
 
 
-def arrays_in(file: BinaryIO, name: str) -> dict[str, Any]:
+class _Arrays(Mapping[str, Any]):
+    """Reads an array only when it is asked for, so that one of no use, such as pickled file names, does no harm."""
+
+    def __init__(self, stored: Any, name: str) -> None:
+        self._stored, self._name = stored, name
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(list(self._stored.files))
+
+    def __len__(self) -> int:
+        return len(self._stored.files)
+
+    def __getitem__(self, key: str) -> Any:
+        with _reading(self._name):
+            return self._on_disk(key) or self._stored[key]
+
+    def _on_disk(self, key: str) -> OnDisk | None:
+        if f"{key}.npy" not in self._stored.zip.namelist():
+            return None
+        with self._stored.zip.open(f"{key}.npy") as member:
+            read_header = npy.read_array_header_1_0 if npy.read_magic(member) == (1, 0) else npy.read_array_header_2_0
+            shape, by_column, dtype = read_header(member)
+            size = math.prod(shape) * dtype.itemsize
+            stays = dtype == np.uint8 and len(shape) in (3, 4) and size > _IN_MEMORY and not by_column
+            room = limits.UNPACKED_BYTES if stays else total_memory() // _COPIES
+            if size > room:
+                raise UserError(
+                    f"{key} of {self._name} unpacks to {size / 2**30:.1f} GB, and the limit here is "
+                    f"{room / 2**30:.1f} GB. Save fewer images, or save them as uint8."
+                )
+            return OnDisk(member, shape) if stays else None
+
+
+@contextmanager
+def arrays_in(file: BinaryIO, name: str) -> Iterator[Mapping[str, Any]]:
+    with _reading(name):
+        stored = np.lib.npyio.NpzFile(file, allow_pickle=False)
+    with stored:
+        yield _Arrays(stored, name)
+
+
+@contextmanager
+def _reading(name: str) -> Iterator[None]:
     try:
-        with np.load(file, allow_pickle=False) as stored:
-            return {key.lower(): _on_disk(stored, key) or stored[key] for key in stored.files}
+        yield
+    except (UserError, MemoryError):
+        raise
     except Exception as error:
         if isinstance(error, OSError) and error.errno:
             raise UserError(f"Cannot unpack {name} into the temporary folder: {error.strerror}.") from error
         raise UserError(f"{name} is not an .npz file of plain arrays. {brief(error)}") from error
-
-
-def _on_disk(stored: Any, key: str) -> OnDisk | None:
-    if not key.lower().startswith("x") or f"{key}.npy" not in stored.zip.namelist():
-        return None
-    with stored.zip.open(f"{key}.npy") as member:
-        if npy.read_magic(member) != (1, 0):
-            return None
-        shape, by_column, dtype = npy.read_array_header_1_0(member)
-        large = dtype == np.uint8 and len(shape) in (3, 4) and math.prod(shape) > _IN_MEMORY
-        return OnDisk(member, shape) if large and not by_column else None

@@ -1,10 +1,13 @@
 """Image files as upright 8-bit pixels at the model's size. Resizing and cropping happen here, once."""
 
+import os
 import warnings
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 import torch
@@ -12,57 +15,74 @@ from PIL import ExifTags, Image, ImageOps
 from torch import Tensor
 
 from faultlens.core.base import limits
-from faultlens.core.base.errors import UserError, brief
+from faultlens.core.base.errors import UserError, brief, is_out_of_memory
+from faultlens.core.data.depth import DepthSurvey, Whites, deep_kind, is_deep_colour, to_8_bits
 from faultlens.core.engine.preprocessing import Preprocessing
 from faultlens.core.engine.samples import is_small
 
-_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")  # not EPS, which Pillow hands to another program
+# Not EPS, which Pillow hands to another program.
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF", "JPEG2000")
 _GREY = ("1", "L", "LA", "I", "I;16", "I;16B", "I;16L", "F")
 _SIDEWAYS = (5, 6, 7, 8)
+_PNG_ORIENTATIONS = (b"eXIf", b"XML:com.adobe.xmp", b"Raw profile type exif")
 
 
-def open_picture(file: Path | BinaryIO) -> Image.Image:
+class Inspection(NamedTuple):
+    channels: int
+    height: int
+    width: int
+    has_frames: bool  # more than the first, which is the one that is read
+
+
+@contextmanager
+def without_size_warnings() -> Iterator[None]:
+    """Silence Pillow's own limit on pixels, since ours is checked. Not for use inside threads."""
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # Pillow's own limit on pixels; ours is checked below
-        image = Image.open(file, formats=_FORMATS)
+        warnings.simplefilter("ignore", Image.DecompressionBombWarning)
+        yield
+
+
+def open_picture(file: BinaryIO) -> Image.Image:
+    """It takes no path: Pillow maps a named file into memory, which scrambles a TIFF that lies on its side."""
+    image = Image.open(file, formats=_FORMATS)
     if image.width * image.height > limits.PIXELS:
-        image.close()
         raise ValueError(f"it has more than {limits.PIXELS:,} pixels")
     return image
 
 
-def inspect(path: Path) -> tuple[int, int, int]:
-    """Return a file's channels, height and width, or raise if it is damaged. Where it can, this decodes nothing."""
-    with open_picture(path) as image:
-        channels, (width, height) = 1 if image.mode in _GREY else 3, image.size
-        if ("exif" in image.info or image.format == "TIFF") and image.getexif().get(
-            ExifTags.Base.Orientation
-        ) in _SIDEWAYS:
-            width, height = (width, height) if image.format == "TIFF" else (height, width)
-            image.load()
-        elif image.format == "PNG":
+def is_grey(image: Image.Image) -> bool:
+    return image.mode in _GREY
+
+
+def inspect(path: Path, survey: DepthSurvey) -> Inspection:
+    """Return what a file holds, or raise if it is damaged. Where it can, this decodes nothing."""
+    if path.exists() and not path.is_file():
+        raise ValueError("it is not a file")  # reading a pipe would never end
+    with path.open("rb") as file, open_picture(file) as image:
+        channels, (width, height) = 1 if is_grey(image) else 3, image.size
+        has_frames = image.format != "MPO" and getattr(image, "is_animated", False)
+        deep_colour = is_deep_colour(image)
+        is_plain = not deep_colour and deep_kind(image) is None
+        if image.format in ("JPEG", "MPO") and _ends_as_jpeg(path):
+            if image.getexif().get(ExifTags.Base.Orientation) in _SIDEWAYS:
+                width, height = height, width
+        elif image.format == "PNG" and is_plain and not _may_be_turned(path):
             image.verify()
-        elif image.format != "JPEG" or not _ends_as_jpeg(path):
-            image.load()
-    return channels, height, width
+        else:
+            ImageOps.exif_transpose(image, in_place=True)
+            width, height = image.size
+            survey.add(image, path.name, deep_colour)
+    return Inspection(channels, height, width, has_frames)
 
 
-def to_pixels(image: Image.Image, channels: int, steps: Preprocessing) -> Tensor:
+def to_pixels(image: Image.Image, channels: int, steps: Preprocessing, whites: Whites) -> Tensor:
     """Return uint8 [C, H, W]."""
-    image = ImageOps.exif_transpose(image)
-    if image.mode.startswith("I") or image.mode == "F":  # `convert` would clip these to 255, not scale them
-        values = np.asarray(image, dtype=np.float64)
-        image = Image.fromarray(
-            (values / (1 if image.mode == "F" else 65535) * 255).round().clip(0, 255).astype(np.uint8)
-        )
+    image = to_8_bits(ImageOps.exif_transpose(image), whites)
     if image.has_transparency_data:  # what lies under a transparent pixel is arbitrary, and no viewer shows it
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    image = image.convert("RGB" if channels == 3 else "L")
-    (height, width), (top, left, bottom, right) = steps.layout(image.height, image.width)
-    image = image.resize((width, height), Image.Resampling[steps.interpolation.upper()]).crop(
-        (left, top, right, bottom)
-    )
-    return torch.from_numpy(np.atleast_3d(np.array(image))).permute(2, 0, 1).contiguous()
+    if image.mode != (mode := "RGB" if channels == 3 else "L"):
+        image = image.convert(mode)
+    return torch.from_numpy(np.atleast_3d(np.array(steps.fitted(image)))).permute(2, 0, 1).contiguous()
 
 
 @dataclass(frozen=True)
@@ -73,25 +93,38 @@ class Files:
     names: tuple[str, ...]
     shape: tuple[int, ...]
     steps: Preprocessing
+    whites: Whites
+    most_pixels: int  # of one file
 
     def read(self, rows: Tensor) -> Tensor:
-        if is_small(self.shape):
-            return torch.stack([self._decode(row) for row in rows.tolist()])
-        with ThreadPoolExecutor(min(8, torch.get_num_threads())) as pool:
-            return torch.stack(list(pool.map(self._decode, rows.tolist())))
+        threads = min(8, torch.get_num_threads(), limits.PIXELS // self.most_pixels)
+        with without_size_warnings():
+            if is_small(self.shape) or threads < 2:
+                return torch.stack([self._decode(row) for row in rows.tolist()])
+            with ThreadPoolExecutor(threads) as pool:
+                return torch.stack(list(pool.map(self._decode, rows.tolist())))
 
     def _decode(self, row: int) -> Tensor:
+        path = self.root / self.names[row]
         try:
-            with open_picture(self.root / self.names[row]) as image:
-                pixels = to_pixels(image, self.shape[0], self.steps)
+            with path.open("rb") as file, open_picture(file) as image:
+                pixels = to_pixels(image, self.shape[0], self.steps, self.whites)
         except Exception as error:
-            raise UserError(f"Cannot decode {self.root / self.names[row]}. Remove it. {brief(error)}") from error
+            if is_out_of_memory(error):
+                raise
+            raise UserError(f"Cannot decode {path}. Remove it. {brief(error)}") from error
         if pixels.shape != self.shape:
-            raise UserError(f"{self.root / self.names[row]} has changed since the run began.")
+            raise UserError(f"{path} has changed since the run began.")
         return pixels
 
 
 def _ends_as_jpeg(path: Path) -> bool:
     with path.open("rb") as file:
-        file.seek(-2, 2)
+        file.seek(-2, os.SEEK_END)
         return file.read() == b"\xff\xd9"
+
+
+def _may_be_turned(png: Path) -> bool:
+    """The orientation may follow the pixels, where Pillow finds it only by decoding them."""
+    content = png.read_bytes()
+    return any(mark in content for mark in _PNG_ORIENTATIONS)

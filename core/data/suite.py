@@ -3,34 +3,71 @@
 from dataclasses import replace
 from pathlib import Path
 
+import torch
+
 from faultlens.core.base.errors import UserError
+from faultlens.core.data.class_names import by_name
 from faultlens.core.data.folder import read_listing
-from faultlens.core.data.listing import list_table
+from faultlens.core.data.label_files import LabelTable, list_table, read_table
+from faultlens.core.data.text import whole_number
 from faultlens.core.engine.data import Data, Wanted
-from faultlens.core.engine.samples import Samples
-from faultlens.core.store.suites import TABLE, about_suite
+from faultlens.core.store.suites import ABOUT, TABLE, about_suite
 
 
 def read_suite(folder: Path, wanted: Wanted) -> Data:
-    """Return the cases as they are: they are at the model's size already, and their labels are indices."""
-    about = about_suite(folder)
-    data = read_listing(list_table(folder / TABLE, confined=True), folder.name, _as_stored(wanted))
-    if data.skipped:  # a gate must not pass because the hard cases went missing
+    """Return every case, or refuse: a gate must not pass because the hard ones went missing."""
+    about, table = about_suite(folder), read_table(folder / TABLE)
+    data = _read(table, wanted)
+    if data.skipped:
         raise UserError(f"The suite lacks {len(data.skipped):,} of its images, such as {data.skipped[0]}.")
-    classes = tuple(about.get("classes", data.classes))
-    differ = wanted.classes and wanted.classes != classes and not classes[0].isdigit()
-    notes = ("The suite's class names are not the model's. Labels were matched by index.",) if differ else ()
-    return replace(data, classes=classes, written_labels={}, notes=notes)
+    if len(data.test) < about.get("cases", 0):
+        raise UserError(
+            f"{TABLE} lists {len(data.test):,} cases, but {ABOUT} says that the suite has {about['cases']:,}. Export "
+            f"it again; or, if rows were taken out on purpose, correct the count in {ABOUT}."
+        )
+    if "prediction" in table.header and len(table.rows[-1].cells) <= table.header.index("prediction"):
+        raise UserError(f"The last row of {TABLE} is cut short. Export the suite again.")
+    if "cases" not in about:
+        note = f"The suite has no {ABOUT} with a count, so nothing shows that its {TABLE} is whole."
+        data = replace(data, notes=(*data.notes, note))
+    return data
 
 
-def read_originals(folder: Path, wanted: Wanted) -> Samples | None:
+def read_originals(folder: Path, wanted: Wanted) -> Data | None:
     """Return the seeds under their own labels; None for a suite that has been stripped of them."""
     try:
-        listing = list_table(folder / TABLE, confined=True, columns=("seed_file", "seed_label"))
-        return read_listing(listing, folder.name, _as_stored(wanted)).test
+        return _read(read_table(folder / TABLE, columns=("seed_file", "seed_label")), wanted)
     except UserError:
         return None
 
 
-def _as_stored(wanted: Wanted) -> Wanted:
-    return Wanted(preprocessing=replace(wanted.preprocessing, resize=None, crop=None), channels=wanted.channels)
+def _read(table: LabelTable, wanted: Wanted) -> Data:
+    """The images are at the model's size already, and the labels are indices among the suite's classes."""
+    folder = table.path.parent
+    listing = list_table(table, confined=True)
+    listing.entries = [entry._replace(split="test") for entry in listing.entries]
+    listing.notes = list(table.notes)  # several cases may share a seed
+    classes = tuple(about_suite(folder).get("classes", ()))
+    # A spreadsheet's user may have corrected a label by its name.
+    known = None if all(whole_number(label) is not None for label in listing.labels) else classes or wanted.classes
+    as_stored = replace(wanted, preprocessing=replace(wanted.preprocessing, resize=None, crop=None), classes=known)
+    data = replace(read_listing(listing, folder.name, as_stored), written_labels={})
+    if not classes:
+        return data
+    if data.labels_needed > len(classes):
+        raise UserError(f"{TABLE} has the label {data.labels_needed - 1}, but {ABOUT} names {len(classes)} classes.")
+    return _in_the_models_order(replace(data, classes=classes), wanted.classes)
+
+
+def _in_the_models_order(data: Data, known: tuple[str, ...] | None) -> Data:
+    if not known or known == data.classes or data.classes[0].isdigit():
+        return data
+    try:
+        places = by_name(data.classes, known)
+    except UserError:  # a name that stands twice
+        places = {}
+    if len(set(places.values())) < len(data.classes):
+        note = "The suite's class names are not the model's. Labels were matched by index."
+        return replace(data, notes=(*data.notes, note))
+    moved = torch.tensor([places[name] for name in data.classes])
+    return replace(data, classes=known, test=replace(data.test, labels=moved[data.test.labels]))

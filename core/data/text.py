@@ -1,53 +1,85 @@
 """Text tables as people, Windows and spreadsheets save them."""
 
-import codecs
 import csv
 import io
+import math
 import re
 import unicodedata
 from pathlib import Path
+from typing import NamedTuple
+
+from charset_normalizer import from_bytes
 
 from faultlens.core.base import limits
 from faultlens.core.base.errors import UserError
 
 DELIMITERS = ",;\t|"
+# How garbled a reading may look. Bytes that are valid Unicode are so by design, however odd the text.
+_MOST_CHAOS = {"utf_8": math.inf, "utf_16": math.inf, "cp1252": 0.5}
 _INVISIBLE = re.compile("[\ufeff\u200b\x1a]")
+_JOINER = re.compile(r"_|(?<=\w)-(?=\w)")  # not the sign of -1, nor the grade A-
 
 
-def read_text(path: Path) -> str:
+class Text(NamedTuple):
+    content: str
+    notes: list[str]  # warnings about how it was read
+
+
+class Row(NamedTuple):
+    line: int  # on which it starts
+    cells: list[str]
+
+
+def read_text(path: Path) -> Text:
     if path.stat().st_size > limits.TEXT_BYTES:
         raise UserError(f"{path.name} is larger than {limits.TEXT_BYTES >> 20} MB, the limit for a text file.")
     content = path.read_bytes()
     if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise UserError(f"{path.name} is a workbook or an archive, not text. Save it as CSV.")
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = content.decode("utf-16", "replace")
-    else:
-        try:
-            text = content.decode()
-        except UnicodeDecodeError:
-            text = content.decode("cp1252", "replace")
-    if "\0" in text:
-        raise UserError(f"{path.name} is not a text file. Save it as UTF-8.")
-    return re.sub(r"\r+\n?", "\n", _INVISIBLE.sub("", text))
+    readings = from_bytes(content, cp_isolation=list(_MOST_CHAOS), threshold=math.inf)
+    plausible = [one for one in readings if one.chaos <= _MOST_CHAOS.get(one.encoding, -1)]
+    decoded = max(plausible, key=lambda one: _MOST_CHAOS[one.encoding], default=None)
+    if decoded is None or "\0" in (text := str(decoded)):
+        raise UserError(
+            f"{path.name} is not text in an encoding that faultlens reads (UTF-8, UTF-16 or Windows-1252). Save it as "
+            "UTF-8."
+        )
+    notes = []
+    # Most bytes mean something in Windows-1252, so text in another code page can pass for it.
+    if decoded.encoding == "cp1252" and (word := re.search(r"\w{0,15}[^\x00-\x7f][^\s,;]{0,15}", text)):
+        notes.append(
+            f"{path.name} was read in the encoding Windows-1252, which gives {word[0]!r}. If that is garbled, save the "
+            "file as UTF-8."
+        )
+    return Text(re.sub(r"\r+\n?", "\n", _INVISIBLE.sub("", text)), notes)
 
 
-def rows_of(text: str, delimiter: str, name: str) -> list[tuple[int, list[str]]]:
-    """Return the line number and trimmed cells of each row that is not blank."""
+def rows_of(text: str, delimiter: str, name: str) -> list[Row]:
+    """Return each row that is not blank, with trimmed cells."""
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    rows, line = [], 1
     try:
-        rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
+        for cells in reader:
+            rows.append(Row(line, [cell.strip() for cell in cells]))
+            line = reader.line_num + 1
     except csv.Error as error:
-        raise UserError(f"{name}, line {reader.line_num}: {error}. Is a quotation mark left open?") from error
-    return [(line, cells) for line, cells in rows if any(cells)]
+        raise UserError(f"{name}, line {line}: {error}. Is a quotation mark left open?") from error
+    return [row for row in rows if any(row.cells)]
+
+
+def open_quote(name: str, row: Row) -> UserError:
+    return UserError(
+        f'{name}, line {row.line}: a quotation mark (") is left open, and swallows the rows after it. Close or remove '
+        "it."
+    )
 
 
 def folded(words: str) -> str:
-    """Return a name without the differences of case, spacing and Unicode form that people do not mean."""
-    return " ".join(re.sub(r"[_-]", " ", unicodedata.normalize("NFKC", words).casefold()).split())
+    """Return a name without the differences of case, spacing and Unicode form that people seldom mean."""
+    return " ".join(_JOINER.sub(" ", unicodedata.normalize("NFKC", words).casefold()).split())
 
 
 def whole_number(words: str) -> int | None:
     """Read an index, also as a spreadsheet writes one: 3.0, 3,00 or '3."""
-    match = re.fullmatch(r"'?\+?(\d{1,9})([.,]0{1,2})?", words.strip(), re.ASCII)
+    match = re.fullmatch(r"'?\+?(\d{1,18})([.,]0{1,2}|\.0+(e\+00)?)?", words.strip(), re.ASCII)
     return int(match[1]) if match else None

@@ -1,5 +1,6 @@
 """Neuron values of any model. It records the operations that run, so it matters not how the model is written."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -29,6 +30,8 @@ _KINDS = {
     for name in names.split()
 }
 _USUAL = ("activation", "pooling", "output")
+
+Axes = dict[tuple[str, int], int | None]  # the batch axis of each operation, by its kind and its turn among those
 
 
 @cache
@@ -76,8 +79,10 @@ class Recorder:
         self, model: Classifier, x: Tensor, patterns: Sequence[str] | None = None, *, extremes: bool = False
     ) -> None:
         self.original, self._extremes = model, extremes
-        with torch.no_grad(), _naming(model.network) as path, _Recording(2, None, False, path) as seen:
-            classes = logits_of(model.raw, x[[0, 0]], model.info.output).shape[1]
+        visible = model.in_torch()
+        self._axes = _batch_axes(visible, x)
+        with torch.no_grad(), _naming(visible.network) as path, _Recording(2, self._axes, None, False, path) as seen:
+            classes = logits_of(visible.raw, x[[0, 0]], model.info.output).shape[1]
         final = model.info.output == "sigmoid" and bool(seen.layers)  # it stands in for the softmax
         inner = seen.layers[:-1] if final else seen.layers
         self.offered = [*inner, Layer("logits", "output", classes), Layer("softmax", "output", classes)]
@@ -91,7 +96,7 @@ class Recorder:
         # Folding batch norm keeps every activation and pooling as it is, so those are counted among themselves.
         self._kinds = set(_USUAL) if kinds <= set(_USUAL) else set(_KINDS.values())
         self._taken = [taken for layer, taken in zip(inner, chosen, strict=False) if layer.kind in self._kinds]
-        self.model = tuned_copy(model, x, SAME_LAYERS) if kinds <= set(_USUAL) else model
+        self.model = tuned_copy(model, x, SAME_LAYERS) if kinds <= set(_USUAL) else visible
 
     @property
     def neurons(self) -> int:
@@ -99,7 +104,7 @@ class Recorder:
 
     def __call__(self, x: Tensor) -> Trace:
         """Return the trace of images [N, C, H, W]. Gradients flow through it."""
-        with _Recording(len(x), self._kinds, self._extremes) as seen:
+        with _Recording(len(x), self._axes, self._kinds, self._extremes) as seen:
             logits = logits_of(self.model.raw, x, self.model.info.output)
         outputs = [values for values, taken in zip((logits, logits.softmax(1)), self._outputs, strict=True) if taken]
         places = [place for place, taken in enumerate(self._taken) if taken]
@@ -115,9 +120,39 @@ class Recorder:
         return Trace(torch.cat(values, 1), sizes, logits, max(0, len(places) - 1), extremes)
 
 
-class _Recording(TorchFunctionMode):
-    def __init__(self, count: int, kinds: set[str] | None, extremes: bool, path: list[str] | None = None) -> None:
+class _Shapes(TorchFunctionMode):
+    def __init__(self) -> None:
         super().__init__()
+        self.by_kind = defaultdict[str, list[torch.Size]](list)
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if kind := _KINDS.get(operation_name(func)):
+            self.by_kind[kind].append((result[0] if isinstance(result, tuple) else result).shape)
+        return result
+
+
+@torch.no_grad()
+def _batch_axes(model: Classifier, x: Tensor) -> Axes:
+    """Find the axis that grows with the batch. A transformer may put it second, and a table of positions has none."""
+    shapes = []
+    for count in (2, 3):
+        with _Shapes() as seen:
+            model.raw(x[[0] * count])
+        shapes.append(seen.by_kind)
+    return {
+        (kind, number): next((axis for axis, (a, b) in enumerate(zip(two, three, strict=False)) if a != b), None)
+        for kind in shapes[0]
+        for number, (two, three) in enumerate(zip(shapes[0][kind], shapes[1][kind], strict=False))
+    }
+
+
+class _Recording(TorchFunctionMode):
+    def __init__(
+        self, count: int, axes: Axes, kinds: set[str] | None, extremes: bool, path: list[str] | None = None
+    ) -> None:
+        super().__init__()
+        self._axes, self._calls = axes, Counter[str]()
         self._count, self._kinds, self._with_extremes, self._path = count, kinds, extremes, path
         self._features_last = False  # as after a dense layer; a convolution puts them second
         self._weight: Tensor | None = None
@@ -132,9 +167,12 @@ class _Recording(TorchFunctionMode):
         if kind in ("dense", "convolution", "pooling"):
             self._features_last = kind == "dense"
             self._weight = args[1] if kind != "pooling" and len(args) > 1 else self._weight
-        per_image = output.ndim >= 2 and len(output) % self._count == 0  # and not, say, a table of positions
-        if per_image and (self._kinds is None or kind in self._kinds):
-            self._note(output, kind, operation_name(func))
+        axis = self._axes.get((kind, self._calls[kind]), 0)
+        self._calls[kind] += 1
+        if axis is None or output.ndim < max(2, axis + 1) or output.shape[axis] % self._count:
+            return result
+        if self._kinds is None or kind in self._kinds:
+            self._note(output.movedim(axis, 0) if axis else output, kind, operation_name(func))
         return result
 
     def _note(self, output: Tensor, kind: str, operation: str) -> None:

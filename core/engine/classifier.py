@@ -2,7 +2,11 @@
 
 import copy
 import hashlib
+import traceback
+from collections import OrderedDict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
@@ -24,6 +28,26 @@ class ModelInfo:
     preprocessing: Preprocessing = field(default_factory=Preprocessing)
     output: str = "logits"  # one of the kinds in `outputs`
     passes: int = 1  # above 1 for a model that stays random in eval mode, whose logits are averaged
+    arguments: tuple[str, ...] = ()  # what `--model-arg` takes to build the network again
+    flat: bool = False  # it takes each image as one row
+    detached: bool = False  # it fails on images that carry a gradient, as a step in NumPy does
+    output_place: int | None = None  # of the class scores, among several outputs
+    notes: tuple[str, ...] = ()  # warnings about how it was loaded
+
+
+class ForeignNetwork(nn.Module):
+    """A network that another runtime runs. Its answers come from there, and it cannot be trained."""
+
+    stand_in: nn.Module | None  # a torch network that was seen to agree with it, for gradients and neurons
+
+    @property
+    def takes_rows(self) -> bool:
+        """Whether it lays each image out as one row."""
+        return False
+
+    def find_stand_in(self, x: Tensor) -> str | None:
+        """Set `stand_in` if one agrees on these inputs. Otherwise say why there is none."""
+        raise NotImplementedError
 
 
 class Classifier(nn.Module):
@@ -45,12 +69,33 @@ class Classifier(nn.Module):
     def device(self) -> torch.device:
         return self.mean.device
 
-    def raw(self, x: Tensor) -> Any:
-        """Return the network's own output for images [N, C, H, W]."""
+    def prepared(self, x: Tensor) -> Tensor:
+        """Return what the network takes for images [N, C, H, W]."""
         steps = self.info.preprocessing
+        x = x.detach() if self.info.detached else x
         x = x.flip(1) if steps.bgr else x
         # A copy in any case: some networks normalise their input in place.
-        return self.network((x - self.mean) / self.std if steps.mean or steps.std else x.clone())
+        x = (x - self.mean) / self.std if steps.mean or steps.std else x.clone()
+        return x.flatten(1) if self.info.flat else x
+
+    def raw(self, x: Tensor) -> Any:
+        """Return the network's own output for images [N, C, H, W]."""
+        output = self.network(self.prepared(x))
+        place = self.info.output_place
+        return output[place] if place is not None and isinstance(output, tuple | list) else output
+
+    def in_torch(self) -> "Classifier":
+        """Return the model to search on and to look inside: this one, or a foreign network's stand-in."""
+        if isinstance(self.network, ForeignNetwork) and self.network.stand_in is not None:
+            return Classifier(self.network.stand_in, self.info).to(self.device)
+        return self
+
+    def require_trainable(self) -> None:
+        if isinstance(self.network, ForeignNetwork):
+            raise UserError(
+                f"{self.info.name} is an ONNX file, which cannot be trained. Give the PyTorch model that it was "
+                "exported from, and export the result."
+            )
 
     def forward(self, x: Tensor) -> Tensor:
         """Return logits [N, K] for images [N, C, H, W]."""
@@ -81,6 +126,25 @@ class Classifier(nn.Module):
 def answers(logits: Tensor) -> Tensor:
     """Return the predicted classes [N], with -1 where the model gave NaN: that is never a right answer."""
     return logits.argmax(1).masked_fill(logits.isnan().any(1), -1)
+
+
+def blame_network(error: BaseException) -> str | None:
+    """Say where in a user's network an error arose; None if it arose elsewhere, or in one of our own layers."""
+    frames = traceback.extract_tb(error.__traceback__)
+    entered = [place for place, frame in enumerate(frames) if (frame.filename, frame.name) == (__file__, "raw")]
+    inside = [frame for frame in frames[entered[-1] + 1 :] if frame.name != "__torch_function__"] if entered else []
+    own = [frame for frame in inside if not Path(frame.filename).is_relative_to(Path(torch.__file__).parent)]
+    if not inside or any(Path(frame.filename).is_relative_to(Path(__file__).parents[1]) for frame in own):
+        return None
+    where = f" in {own[-1].filename}, line {own[-1].lineno}" if own else ""
+    return f"The model failed{where}. {brief(error)}"
+
+
+def load_state(network: nn.Module, state: Mapping[str, Tensor], *, strict: bool = True) -> Any:
+    """Load plain weights as being of the network's own version. MNASNet refuses them without one."""
+    versioned = OrderedDict(state)
+    versioned._metadata = getattr(network.state_dict(), "_metadata", None)  # type: ignore[attr-defined]
+    return network.load_state_dict(versioned, strict=strict)
 
 
 def clone(module: ModuleT) -> ModuleT:

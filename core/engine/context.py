@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from faultlens.core.base.errors import BudgetSpent, Cancelled
+from faultlens.core.base.file_names import storable
 
 if TYPE_CHECKING:
     from faultlens.core.engine.supplies import Supplies
@@ -103,6 +104,7 @@ class Context:
 
     def warn(self, sentence: str, when: bool | Tensor = True) -> None:
         """Add a warning to the result. A tensor as `when` is read only at the end, so the device never waits."""
+        sentence = storable(sentence)
         self.journal.conditions[sentence] = when | self.journal.conditions.get(sentence, False)
 
     def record(self, table: str, *rows: dict[str, Any], anew: bool = False) -> None:

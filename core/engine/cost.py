@@ -16,7 +16,7 @@ SMALL, MEDIUM = 2e7, 5e8  # the most operations of a LeNet, and of a ResNet for 
 def operations(model: Classifier, x: Tensor) -> int:
     """Return the floating-point operations of one image's forward pass. Unlike a time, it is the same anywhere."""
     with FlopCounterMode(display=False) as counter:
-        model.verdict(x[:1])
+        model.in_torch().verdict(x[:1])
     return int(counter.get_total_flops())
 
 
@@ -39,8 +39,8 @@ def bytes_per_image(model: Classifier, x: Tensor) -> int:
         return tensor
 
     with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
-        model(x[:1].clone().requires_grad_())
-    activations = sum(tensor.nbytes for tensor in held.values() if tensor.requires_grad)
+        model(x[[0, 0]].requires_grad_())  # some layers take no batch of one
+    activations = sum(tensor.nbytes for tensor in held.values() if tensor.requires_grad) // 2
     return 2 * activations + 16 * x[0].nbytes  # their gradients too, and an attack's working copies
 
 

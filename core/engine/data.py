@@ -1,5 +1,6 @@
 """A data set: its splits, and what its labels mean."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import torch
@@ -16,6 +17,9 @@ class Wanted:
     preprocessing: Preprocessing = field(default_factory=Preprocessing)
     channels: int | None = None
     classes: tuple[str, ...] | None = None
+    pixel_max: float | None = None  # white, in images of more than 8 bits
+    # (image shape, the data's number of classes) -> the model's. It runs the model, so it is asked only in doubt.
+    count_outputs: Callable[[tuple[int, ...], int], int] = lambda shape, count: count
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +31,7 @@ class Data:
     fingerprint: str  # changes when the images or labels do
     family: str | None = None  # set for the named data sets
     skipped: tuple[str, ...] = ()  # files that could not be read, each with its cause
+    skipped_from_train: int = 0  # how many of those belong to `train`
     labelled: bool = True  # if not, the model's own answers stand in for the labels
     written_labels: dict[str, int] = field(default_factory=dict)  # the index of each folder name or label text
     notes: tuple[str, ...] = ()  # warnings about how it was read
@@ -36,6 +41,13 @@ class Data:
     def labels_needed(self) -> int:
         """How many classes a model must have."""
         return 1 + max(int(split.labels.max()) for split in (self.test, self.train) if split is not None)
+
+    def lost_from(self, split: str) -> tuple[int, int]:
+        """Return how many of the files that a split is drawn from were skipped, and how many there are."""
+        if split == "train" and self.train is not None:
+            return self.skipped_from_train, self.skipped_from_train + len(self.train)
+        lost = len(self.skipped) - self.skipped_from_train
+        return lost, lost + len(self.test)
 
     @property
     def shape(self) -> tuple[int, ...]:

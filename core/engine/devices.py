@@ -1,12 +1,16 @@
 """Which device to use, and the torch settings that a run needs whatever its caller has set."""
 
 import math
+import random
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from typing import Any
 
+import numpy as np
 import torch
 
 from faultlens.core.base.errors import UserError
+from faultlens.core.base.memory import total_memory
 
 
 def available_devices() -> dict[str, str]:
@@ -33,45 +37,76 @@ def default_batch_size(shape: Sequence[int], device: torch.device) -> int:
     return max(1, min(most, values // math.prod(shape)))
 
 
-def free_memory(device: torch.device) -> int | None:
-    """Return the bytes that a GPU can still give this process; None for a device that shares the computer's."""
+def free_memory(device: torch.device) -> int:
+    """Return the bytes that a GPU can still give this process.
+
+    Elsewhere it is all of the computer's, which does not vary, so that a run repeats with the same batch size.
+    """
     if device.type != "cuda":
-        return None
+        return total_memory()
     return torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
 
 
 @contextmanager
 def run_conditions(device: torch.device, seed: int) -> Iterator[None]:
     """Compute in full precision, repeatably and with gradients; give the caller their settings back afterwards."""
-    cuda = [device.index] if device.type == "cuda" else []
     with (
         torch.inference_mode(False),
         torch.enable_grad(),
-        torch.autocast(device.type, enabled=False),
-        torch.random.fork_rng(devices=cuda),
-        _exact_cuda(bool(cuda)),
+        # A model's own autocast keeps 16-bit copies of weights until the outermost one ends, and would train on those.
+        torch.autocast(device.type, enabled=False, cache_enabled=False),
+        _seeded(device, seed),
+        full_precision(),
     ):
-        torch.default_generator.manual_seed(seed % (1 << 63))
-        for index in cuda:
-            torch.cuda.default_generators[index].manual_seed(seed % (1 << 63))
         yield
 
 
 @contextmanager
-def _exact_cuda(needed: bool) -> Iterator[None]:
-    # By default CUDA convolves with 10-bit mantissas, enough to turn the verdict on a case near the boundary.
-    backends = torch.backends
-    wanted = [
-        (backends.cudnn.conv, "fp32_precision", "ieee"),  # type: ignore[attr-defined]
-        (backends.cuda.matmul, "fp32_precision", "ieee"),
-        (backends.cudnn, "deterministic", True),
-        (backends.cudnn, "benchmark", False),
-    ]
-    earlier = [(owner, name, getattr(owner, name)) for owner, name, _ in wanted if needed]
-    for owner, name, value in wanted if needed else []:
-        setattr(owner, name, value)
+def _seeded(device: torch.device, seed: int) -> Iterator[None]:
+    """Seed every global source of randomness that a user's model might draw from."""
+    indices = [device.index or 0] if device.type in ("cuda", "mps") else []
+    numpy_state, python_state = np.random.get_state(), random.getstate()
+    with torch.random.fork_rng(indices, device_type=device.type if indices else "cuda"):
+        torch.default_generator.manual_seed(seed % (1 << 63))
+        if device.type == "cuda":
+            torch.cuda.default_generators[indices[0]].manual_seed(seed % (1 << 63))
+        elif device.type == "mps":
+            torch.mps.manual_seed(seed % (1 << 63))
+        np.random.seed(seed % (1 << 32))
+        random.seed(seed)
+        try:
+            yield
+        finally:
+            np.random.set_state(numpy_state)
+            random.setstate(python_state)
+
+
+@contextmanager
+def full_precision() -> Iterator[None]:
+    """By default CUDA convolves with 10-bit mantissas, enough to turn the verdict on a case near the boundary.
+
+    torch has an older and a newer set of switches, and reading the older raises if they differ. A model may read them,
+    as `cudnn.flags()` does, so both are set.
+    """
+    backends: Any = torch.backends
+    cudnn, mkldnn = backends.cudnn, backends.mkldnn
+    newer = (cudnn.conv, cudnn.rnn, backends.cuda.matmul, mkldnn.conv, mkldnn.matmul)
+    earlier, manner = [switch.fp32_precision for switch in newer], (cudnn.deterministic, cudnn.benchmark)
+    tf32, matmul = True, "highest"  # what the older ones still are, for a caller who has set the newer alone
+    with suppress(RuntimeError):
+        tf32 = cudnn.allow_tf32
+    with suppress(RuntimeError):
+        matmul = torch.get_float32_matmul_precision()
+
+    def set_all(tf32: bool, matmul: str, precisions: Sequence[str], manner: tuple[bool, bool]) -> None:
+        cudnn.allow_tf32 = tf32
+        torch.set_float32_matmul_precision(matmul)
+        for switch, precision in zip(newer, precisions, strict=True):
+            switch.fp32_precision = precision
+        cudnn.deterministic, cudnn.benchmark = manner
+
+    set_all(False, "highest", ["ieee"] * len(newer), (True, False))
     try:
         yield
     finally:
-        for owner, name, value in earlier:
-            setattr(owner, name, value)
+        set_all(tf32, matmul, earlier, manner)

@@ -13,6 +13,11 @@ _MASKS = ("broken", "reached", "finished")
 _NUMBERS = ("aimed", "stored", "lost_to_rounding", "seeds_done", "seconds")
 
 
+def success_rate(broken: int, seeds: int, untested: int) -> Rate:
+    """Return the broken among the seeds. A search that tested none has no rate, rather than one of zero."""
+    return rate(broken, 0 if untested == seeds else seeds)
+
+
 @dataclass
 class Outcome:
     right: Tensor  # [N] bool: before the attack
@@ -44,7 +49,7 @@ class Outcome:
 
     @property
     def success(self) -> Rate:
-        return rate(int(self.broken.sum()), int(self.seeds.sum()))
+        return success_rate(int(self.broken.sum()), int(self.seeds.sum()), self.untested)
 
     @property
     def survivors(self) -> Tensor:

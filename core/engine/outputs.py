@@ -1,8 +1,10 @@
 """Whatever a model returns, as logits [N, K]."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -17,6 +19,7 @@ _SQUASHES = {
     **dict.fromkeys((torch.sigmoid, F.sigmoid, Tensor.sigmoid, torch.special.expit), "sigmoid"),
 }
 _TINY = 1e-37
+_SUM_TOLERANCE = 5e-3  # wide enough for probabilities in 16 bits
 
 
 class _LastSquash(TorchFunctionMode):
@@ -36,9 +39,11 @@ def logits_of(network: Network, x: Tensor, kind: str) -> Tensor:
     if kind in ("softmax", "sigmoid"):
         with _LastSquash() as last:
             network(x)
-        values = last.before.reshape(len(x), -1)
+        values = _plain(last.before).reshape(len(x), -1)
     else:
         values = _table(network(x), len(x))
+    if values.device != x.device:
+        values = values.to(x.device)
     if kind == "probabilities":
         values = torch.cat([1 - values, values], 1) if values.shape[1] == 1 else values
         return values.clamp_min(_TINY).log()
@@ -51,15 +56,31 @@ def kind_of(network: Network, x: Tensor) -> str:
     with _LastSquash() as last:
         output = network(x)
     values = _table(output, len(x))
-    if last.after.numel() == values.numel() and torch.equal(last.after.flatten(), values.flatten()):
+    if last.after.numel() == values.numel() and torch.equal(last.after.float().flatten(), values.flatten()):
         return str(last.name)
     if values.shape[1] == 1:
         # A lone logit may happen to lie in [0, 1], but not also on inputs far outside the pixel range.
         values = torch.cat([values, *(_table(network(x * far), len(x)) for far in (1000, -1000))])
         return "probabilities" if values.min() >= 0 and values.max() <= 1 else "logits"
-    if values.min() >= 0 and (values.sum(1) - 1).abs().max() < 1e-3:
+    if values.min() >= 0 and (values.sum(1) - 1).abs().max() < _SUM_TOLERANCE:
         return "probabilities"
     return "log-probabilities" if values.logsumexp(1).abs().max() < 1e-3 else "logits"
+
+
+def score_tables(output: Any, count: int) -> dict[int, Tensor]:
+    """Return those of a model's several unnamed outputs that could be class scores [count, K], by their place."""
+    if not isinstance(output, tuple | list) or hasattr(output, "logits"):
+        return {}
+    tables = {}
+    for place, part in enumerate(output):
+        with suppress(UserError):
+            tables[place] = _table(part, count)
+    return tables
+
+
+def _plain(values: Tensor) -> Tensor:
+    """Return 32-bit floats that may be changed in place, whatever mode the model computed in."""
+    return values.float().clone() if values.is_inference() else values.float()
 
 
 def _table(output: Any, count: int) -> Tensor:
@@ -72,11 +93,17 @@ def _table(output: Any, count: int) -> Tensor:
         output = (named or list(output.values()))[0]
     elif isinstance(output, tuple | list) and output:
         output = output[0]
+    if isinstance(output, np.ndarray) and output.dtype.kind in "fiu":
+        output = torch.tensor(output)
     if not isinstance(output, Tensor):
         raise UserError(f"The model returns {type(output).__name__}, not a tensor of class scores.")
     output = output.dequantize() if output.is_quantized else output
     if not output.is_floating_point():
         raise UserError("The model returns whole numbers. Have it return a score for each class, not the class.")
-    if sum(side > 1 for side in output.shape[1:]) > 1 or (count > 1 and output.shape[:1] != (count,)):
+    if (
+        sum(side > 1 for side in output.shape[1:]) > 1
+        or (count > 1 and output.shape[:1] != (count,))
+        or not output.numel()
+    ):
         raise UserError(f"For {count} images the model returns {list(output.shape)}, not a row of scores for each.")
-    return output.reshape(count, -1)  # type: ignore[no-any-return]
+    return _plain(output).reshape(count, -1)

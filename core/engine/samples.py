@@ -1,6 +1,7 @@
 """Labelled images at the model's size, read a batch at a time."""
 
 import hashlib
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol, Self
@@ -11,11 +12,17 @@ from torch import Tensor
 from faultlens.core.engine.threat import to_bytes, to_unit
 
 DIGEST_BYTES = 8
+_VALUES_AT_ONCE = 1 << 25
 
 
 def is_small(shape: tuple[int, ...]) -> bool:
     """Say whether images [C, H, W] are thumbnails, like CIFAR-10's, and not photographs."""
     return shape[1] * shape[2] <= 64 * 64
+
+
+def few_enough(count: int, shape: tuple[int, ...]) -> int:
+    """Return `count`, or fewer if that many images [C, H, W] would be too much to hold at once."""
+    return max(1, min(count, _VALUES_AT_ONCE // math.prod(shape)))
 
 
 class Source(Protocol):
@@ -100,7 +107,7 @@ class Samples:
 
     def first(self, device: torch.device) -> Tensor:
         """Return a few images to try a model on."""
-        return self.load(torch.arange(min(4, len(self))), device).x
+        return self.load(torch.arange(min(few_enough(4, self.shape), len(self))), device).x
 
     def batches(self, size: int, device: torch.device, order: Tensor | None = None) -> Iterator[Batch]:
         order = torch.arange(len(self)) if order is None else order
@@ -110,8 +117,9 @@ class Samples:
     def digests(self) -> list[bytes]:
         """Return a hash of each image's 8-bit pixels, by which the same image is known in another set."""
         found: list[bytes] = []
-        for start in range(0, len(self), 64):
-            pixels = self.source.read(self.rows[start : start + 64])
+        at_once = few_enough(64, self.shape)
+        for start in range(0, len(self), at_once):
+            pixels = self.source.read(self.rows[start : start + at_once])
             pixels = pixels if pixels.dtype == torch.uint8 else to_bytes(pixels)
             found += [
                 hashlib.sha1(image.tobytes(), usedforsecurity=False).digest()[:DIGEST_BYTES] for image in pixels.numpy()

@@ -104,7 +104,7 @@ def tuned_copy(model: Classifier, x: Tensor, rewrites: Sequence[Rewrite] = SAME_
     copies = _COPIES.setdefault(model, {})
     key = (tuple(rewrites), x.device, x.shape[1:], *(weight._version for weight in model.parameters()))
     if key not in copies:
-        copies[key] = _rewritten(model, x, rewrites)
+        copies[key] = _rewritten(model.in_torch(), x, rewrites)
     return copies[key]
 
 

@@ -5,12 +5,13 @@ from collections.abc import Iterator
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from faultlens.core.base.method import option
 from faultlens.core.coverage.nc import NC
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.context import Context
-from faultlens.core.engine.losses import cross_entropy
+from faultlens.core.engine.losses import cross_entropy, input_gradient
 from faultlens.core.engine.registry import register
 from faultlens.core.engine.samples import Batch
 from faultlens.core.engine.threat import Threat, per_image
@@ -18,25 +19,52 @@ from faultlens.core.engine.tuning import tuned_copy
 from faultlens.core.fuzzers.fuzzer import Campaign, Fuzzer, Item, Mutants
 
 _L2 = Threat("l2", 1.0)
+_DIFFERENCE_STEP = 0.01  # in L2
 
 
-def objective(model: Classifier, x: Tensor, classes: Tensor, weight: float) -> tuple[Tensor, Tensor, Tensor]:
+def objective(
+    model: Classifier, x: Tensor, classes: Tensor, weight: float, ctx: Context
+) -> tuple[Tensor, Tensor, Tensor]:
     """Return the logits, FOL and the gradient of Σ p(runners-up) - p(own) + weight·FOL, for `classes` [N, k].
 
-    FOL is itself a gradient's length, so this differentiates twice.
+    FOL is itself a gradient's length, so this differentiates twice. The fused attention kernels cannot be, so
+    attention is computed plainly; for any other such operation, a difference of two gradients stands in.
     """
+    try:
+        with sdpa_kernel(SDPBackend.MATH):
+            return _differentiated_twice(model, x, classes, weight)
+    except RuntimeError as error:
+        if "not implemented" not in str(error):
+            raise
+    ctx.warn("The model has an operation without a second derivative, so FOL's gradient is a finite difference.")
+    logits, slope = input_gradient(model, x, classes[:, 0], ctx, cross_entropy)
+    ahead = input_gradient(model, x + _DIFFERENCE_STEP * _L2.direction(slope), classes[:, 0], ctx, cross_entropy)[1]
+    climb = input_gradient(model, x, classes, ctx, _rivals_share)[1]
+    return logits, _length(slope), climb + weight * (ahead - slope) / _DIFFERENCE_STEP
+
+
+def _differentiated_twice(
+    model: Classifier, x: Tensor, classes: Tensor, weight: float
+) -> tuple[Tensor, Tensor, Tensor]:
     with torch.enable_grad():
         x = x.detach().requires_grad_()
         logits = model(x)
         if not logits.requires_grad:
             return logits, torch.zeros_like(logits[:, 0]), torch.zeros_like(x)
         (slope,) = torch.autograd.grad(cross_entropy(logits, classes[:, 0]).sum(), x, create_graph=True)
-        fol = (slope * _L2.direction(slope.detach())).flatten(1).sum(1)  # its length, without squares that underflow
-        p = logits.softmax(1)
-        # The other classes' sum is 1 - p(own), but keeps its precision when the model is confident.
-        value = p.gather(1, classes[:, 1:]).sum(1) + p.scatter(1, classes[:, :1], 0.0).sum(1)
+        fol, value = _length(slope), _rivals_share(logits, classes)
         (gradient,) = torch.autograd.grad((value + weight * fol if weight else value).sum(), x)
     return logits.detach(), fol.detach(), gradient.nan_to_num(0, 0, 0)
+
+
+def _length(slope: Tensor) -> Tensor:
+    return (slope * _L2.direction(slope.detach())).flatten(1).sum(1)  # without squares, which would underflow
+
+
+def _rivals_share(logits: Tensor, classes: Tensor) -> Tensor:
+    p = logits.softmax(1)
+    # The other classes' sum is 1 - p(own), but keeps its precision when the model is confident.
+    return p.gather(1, classes[:, 1:]).sum(1) + p.scatter(1, classes[:, :1], 0.0).sum(1)
 
 
 @register
@@ -72,7 +100,7 @@ class FOLFuzz(Fuzzer):
         model, weight = campaign.model, self.weight * self.guided
         logits = model.verdict(seeds.x)
         classes = logits.topk(min(self.classes, logits.shape[1])).indices
-        _, fol, gradient = objective(model, seeds.x, classes, weight)
+        _, fol, gradient = objective(model, seeds.x, classes, weight, ctx)
         best, rng = torch.zeros_like(fol), ctx.rng("steps")
         worth = (fol > self.least_gradient).tolist()
         queues = [deque([(Item(x), slope)] * go) for x, slope, go in zip(seeds.x, gradient, worth, strict=True)]
@@ -84,7 +112,7 @@ class FOLFuzz(Fuzzer):
                 jitter, coin = torch.rand(2, len(rows), generator=rng).to(ctx.device)
                 length = (self.rate * _L2.size(gradient)).clamp_min(self.least_step) * (0.5 + jitter)
                 x = campaign.confine(x + per_image(length) * _L2.direction(gradient), origin)
-                logits, fol, gradient = objective(model, x, classes[rows], weight)
+                logits, fol, gradient = objective(model, x, classes[rows], weight, ctx)
                 inside, record = campaign.threat.contains(x, origin), fol > best[rows]
                 kept = inside & (record | (fol < self.converged) if self.guided else coin < 0.5)
                 best[rows] = torch.where(inside & record, fol, best[rows])

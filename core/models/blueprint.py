@@ -1,6 +1,6 @@
 """What is known of a model before its data is: how to build it, and how it wants its images."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from torch import nn
@@ -13,14 +13,19 @@ class Blueprint:
     name: str
     source: str
     build: Callable[[tuple[int, ...], int], nn.Module]  # (image shape, the data's number of classes) -> the network
+    arguments: tuple[str, ...] = ()  # as `--model-arg` takes them
     preprocessing: Preprocessing = field(default_factory=Preprocessing)
     classes: tuple[str, ...] | None = None
     shape: tuple[int, ...] | None = None  # the only one that it takes
     channels: int | None = None
+    channels_guessed: bool = False  # so that only a trial tells whether it takes grey or colour
     trained_on: frozenset[bytes] = frozenset()  # as in `Lineage`
+    notes: Sequence[str] = ()  # warnings about how it was loaded; complete once `build` has run
+    class_notes: tuple[str, ...] = ()  # those about how the class list was read
+    preprocessing_notes: tuple[str, ...] = ()  # those that end once the user gives the preprocessing
 
 
-def of_network(network: nn.Module, name: str, source: str, **known: object) -> Blueprint:
+def of_network(network: nn.Module, name: str, source: str) -> Blueprint:
     first = next((weight for weight in network.parameters() if not nn.parameter.is_lazy(weight)), None)
     channels = first.shape[1] if first is not None and first.ndim == 4 and first.shape[1] in (1, 3) else None
-    return Blueprint(name=name, source=source, build=lambda *_: network, **{"channels": channels, **known})  # type: ignore[arg-type]
+    return Blueprint(name=name, source=source, build=lambda *_: network, channels=channels, channels_guessed=True)

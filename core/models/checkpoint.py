@@ -2,109 +2,160 @@
 
 import argparse
 import collections
+import pathlib
 import pickle
 import re
+import tempfile
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load
 from torch import Tensor, nn
+from torch.torch_version import TorchVersion
 
-from faultlens.core.base.errors import UserError, brief
+from faultlens.core.base.errors import UserError, brief, is_out_of_memory
+from faultlens.core.models.pickles import is_newer_pickle, rewrite_as_protocol_2
 
 State = dict[str, Tensor]
 
 _WRAPPERS = ("state_dict", "model_state_dict", "model", "net", "network", "weights", "module")
-_ADDED_BY_WRAPPING = ("module", "_orig_mod")
+_NOT_A_MODEL = re.compile(
+    r"optim|^opt\b|sched|scaler|callbacks|loops|rng|criterion|loss|metric|hyper|args|config|history"
+)
+_AVERAGED = re.compile(r"(^|[_.])(ema|swa)($|[_.])|averag|shadow")
+_DEEPEST = 3  # entries inside entries
 
 
-def read_weights(path: Path, trusted: bool = False) -> State:
+@dataclass(frozen=True)
+class Weights:
+    state: State
+    name: str = "the checkpoint"
+    notes: tuple[str, ...] = ()
+
+
+def read_weights(path: Path, trusted: bool = False, key: str | None = None) -> Weights:
+    """Return the entry `key`, or the usual one. The user is told of other weights that the file holds."""
+    stored = _stored(path, trusted)
+    entries = _entries(stored)
+    if not entries:
+        held = f"a {type(stored).__name__}"
+        if isinstance(stored, Mapping):
+            held = ", ".join(map(str, stored)) or "nothing"
+        raise UserError(f"{path.name} holds no model's weights. It has: {held}.")
+    if key is not None:
+        return Weights(_named_entry(entries, key, path.name), path.name)
+    chosen = _usual_entry(entries, path.name)
+    others = [name for name in entries if name not in (chosen, "")]
+    if chosen and isinstance(stored, Mapping):  # an average may be kept as a bare list, which cannot be loaded
+        averages = [
+            str(name)
+            for name, value in stored.items()
+            if _AVERAGED.search(str(name).lower()) and isinstance(value, Mapping | list)
+        ]
+        others += [name for name in averages if not any(entry.startswith(name) for entry in entries)]
+    return Weights(entries[chosen], path.name, (other_weights_note(path.name, chosen, others),) if others else ())
+
+
+def other_weights_note(file: str, chosen: str, others: list[str]) -> str:
+    return (
+        f"The weights {f'under {chosen}' if chosen else 'at the top'} of {file} were loaded. It also holds "
+        f"{', '.join(others[:4])}: to load other weights, give --weights-key {others[0]}."
+    )
+
+
+def is_average(name: str) -> bool:
+    return bool(_AVERAGED.search(name.lower()))
+
+
+def _stored(path: Path, trusted: bool) -> Any:
     with path.open("rb") as file:
-        is_safetensors = file.read(9)[8:] == b"{"
-    try:
-        if is_safetensors:
-            return load_file(path)
-        with torch.serialization.safe_globals(_plain_data()):
-            stored = torch.load(path, map_location="cpu", weights_only=not trusted)
-    except Exception as error:
-        needed = re.search(r"GLOBAL (\S+)", str(error)) if isinstance(error, pickle.UnpicklingError) else None
-        if needed or "TorchScript" in str(error):
-            what = needed[1] if needed else "TorchScript"
-            raise UserError(
-                f"{path.name} holds {what}, and loading that can run code. Save the model's state_dict() instead, or, "
-                "if you trust the file, add --trust-code on the command line."
-            ) from error
-        cause = "" if isinstance(error, pickle.UnpicklingError) else f" {brief(error, 150)}"
-        raise UserError(f"{path.name} is not a whole PyTorch or safetensors checkpoint.{cause}") from error
-    return _unwrapped(stored, path.name)
+        try:
+            is_safetensors = file.read(9)[8:] == b"{"
+            file.seek(0)
+            if is_safetensors:
+                return load(file.read())
+            if trusted:
+                return torch.load(file, map_location="cpu", weights_only=False)
+            with torch.serialization.safe_globals(_plain_data()), tempfile.TemporaryFile() as rewritten:
+                if is_newer := is_newer_pickle(file):
+                    rewrite_as_protocol_2(file, rewritten)
+                return torch.load(rewritten if is_newer else file, map_location="cpu", weights_only=True)
+        except Exception as error:
+            if is_out_of_memory(error):
+                raise
+            raise _unreadable(path.name, error) from error
 
 
-def load_into(network: nn.Module, state: Mapping[str, Tensor], what: str) -> None:
-    """Load every weight, or refuse: a partly random model would give figures that mean nothing."""
-    own = network.state_dict()
-    given = _renamed(state, own)
-    optional = {key for key in own if key.endswith("num_batches_tracked")}
-    problems = {
-        "missing": [key for key in own if key not in given and key not in optional],
-        "unexpected": [key for key in given if key not in own],
-        "of another shape": [
-            f"{key} is {list(value.shape)}, not {list(own[key].shape)}"
-            for key, value in given.items()
-            if key in own and not nn.parameter.is_lazy(own[key]) and value.shape != own[key].shape
-        ],
-    }
-    found = [f"{len(keys)} {kind} ({'; '.join(keys[:3])})" for kind, keys in problems.items() if keys]
-    if found:
-        raise UserError(
-            f"The keys of {what} do not fit the architecture: {', '.join(found)}. Is --model the right one?"
+def _unreadable(file: str, error: Exception) -> UserError:
+    is_refusal = isinstance(error, pickle.UnpicklingError)
+    needed = re.search(r"GLOBAL (\S+)|but got <class '([^']+)'>", str(error)) if is_refusal else None
+    if needed or "TorchScript" in str(error):
+        what = needed[1] or needed[2] if needed else "TorchScript"
+        return UserError(
+            f"{file} holds {what}, and loading that can run code. Save the model's state_dict() instead, or, "
+            "if you trust the file, add --trust-code on the command line."
         )
-    network.load_state_dict({**{key: own[key] for key in optional}, **given})
+    cause = "" if is_refusal else f" {brief(error, 150)}"
+    return UserError(f"{file} is not a whole PyTorch or safetensors checkpoint.{cause}")
 
 
-def class_count(network: nn.Module, state: Mapping[str, Tensor]) -> int | None:
-    """Return how many classes `state` has in the place of the network's last layer."""
-    heads = [name for name, layer in network.named_modules() if isinstance(layer, nn.Linear | nn.Conv2d)]
-    weight = _renamed(state, network.state_dict()).get(f"{heads[-1]}.weight") if heads else None
-    return None if weight is None else len(weight)
-
-
-def _renamed(state: Mapping[str, Tensor], own: Mapping[str, Any]) -> State:
-    """Return `state` under the network's keys, whatever DataParallel, torch.compile or a trainer put around them."""
-    names = {_bare(key): key for key in own}
-    bare = {_bare(key): value for key, value in state.items()}
-    if len(names) < len(own) or len(bare) < len(state):  # the words are the network's own, and tell layers apart
-        return dict(state)
-    if not names.keys() & bare.keys() and len({key.partition(".")[0] for key in bare}) == 1:
-        inner = {key.partition(".")[2]: value for key, value in bare.items()}
-        bare = inner if names.keys() & inner.keys() else bare
-    return {names.get(key, key): value for key, value in bare.items()}
-
-
-def _bare(key: str) -> str:
-    return ".".join(part for part in key.split(".") if part not in _ADDED_BY_WRAPPING)
-
-
-def _unwrapped(stored: Any, name: str) -> State:
+def _entries(stored: Any, path: str = "", depth: int = 0) -> dict[str, State]:
+    """Return each set of weights in a checkpoint under its dotted key; "" is for those at the top."""
     if isinstance(stored, nn.Module):
-        return dict(stored.state_dict())
-    if not isinstance(stored, Mapping):
-        raise UserError(f"{name} holds a {type(stored).__name__}, not a model's weights.")
-    for key in _WRAPPERS:
-        if isinstance(stored.get(key), Mapping | nn.Module):
-            return _unwrapped(stored[key], name)
+        return {path: dict(stored.state_dict())}
+    if not isinstance(stored, Mapping) or depth > _DEEPEST:
+        return {}
+    found: dict[str, State] = {}
     tensors = {str(key): value for key, value in stored.items() if isinstance(value, Tensor)}
-    if not tensors:
-        raise UserError(f"{name} holds no weights under state_dict or model. It has: {', '.join(map(str, stored))}.")
-    return tensors
+    if any(value.ndim for value in tensors.values()):  # and not just a best accuracy
+        found[path] = tensors
+    for key, value in stored.items():
+        if not _NOT_A_MODEL.search(str(key).lower()):
+            found |= _entries(value, f"{path}.{key}".lstrip("."), depth + 1)
+    return found
+
+
+def _usual_entry(entries: dict[str, State], file: str) -> str:
+    wrapped = [name for name in entries if all(part in _WRAPPERS for part in name.split("."))]
+    if wrapped:
+        return min(wrapped, key=lambda name: (_WRAPPERS.index(name.partition(".")[0]), -name.count(".")))
+    largest = max(map(len, entries.values()))
+    likely = [name for name, state in entries.items() if len(state) > largest / 2]
+    likely = [name for name in likely if not is_average(name)] or likely
+    if len(likely) > 1 and "" not in likely:
+        raise UserError(f"{file} holds several sets of weights: {', '.join(likely)}. Choose one with --weights-key.")
+    return min(likely)
+
+
+def _named_entry(entries: dict[str, State], key: str, file: str) -> State:
+    """Return an entry, the only one inside an entry, or the weights whose own keys begin with `key`."""
+    inside = [name for name in entries if name == key or name.startswith(f"{key}.")]
+    if inside:
+        return entries[key if key in entries else _usual_entry({name: entries[name] for name in inside}, file)]
+    for name, state in entries.items():
+        start = f"{key.removeprefix(f'{name}.')}."
+        if chosen := {own.removeprefix(start): value for own, value in state.items() if own.startswith(start)}:
+            return chosen
+    starts = {own.partition(".")[0] for state in entries.values() for own in state if own.count(".") > 1}
+    offered = [name for name in entries if name] + (sorted(starts)[:6] if len(entries) == 1 else [])
+    raise UserError(f"{file} has no weights under {key!r}. It has: {', '.join(offered) or 'only bare weights'}.")
 
 
 def _plain_data() -> list[Any]:
     """Return what training scripts save beside the weights. None of it runs code."""
     scalar, array = np.float64(0).__reduce__()[0], np.zeros(0).__reduce__()[0]
+    from_buffer = np.zeros(1).__reduce_ex__(5)[0]
     before_numpy_2 = [(scalar, "numpy.core.multiarray.scalar"), (array, "numpy.core.multiarray._reconstruct")]
     dtypes = {type(np.dtype(code)) for code in "?bhilqBHILQefdU"}
-    others = [argparse.Namespace, collections.defaultdict, dict, list, type(Path())]
-    return [scalar, array, *before_numpy_2, np.dtype, np.ndarray, *dtypes, *others]
+    # A path of one system cannot be built on another, and Python 3.13 keeps the classes elsewhere.
+    paths = [
+        (pure, f"{module}.{name}")
+        for pure, name in ((pathlib.PurePosixPath, "PosixPath"), (pathlib.PureWindowsPath, "WindowsPath"))
+        for module in ("pathlib", "pathlib._local")
+    ]
+    others = [argparse.Namespace, collections.defaultdict, dict, list, TorchVersion]
+    return [scalar, array, from_buffer, *before_numpy_2, np.dtype, np.ndarray, *dtypes, *paths, *others]

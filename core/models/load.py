@@ -1,25 +1,28 @@
-"""Turns what `--model` names into a Classifier: first a Blueprint, and then, once the data is known, the model."""
+"""Turns what `--model` names into a Blueprint."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-import torch
 from safetensors.torch import save
-from torch import Tensor, nn
+from torch import nn
 
-from faultlens.core.base.errors import UserError, brief, unknown
+from faultlens.core.base import model_names
+from faultlens.core.base.errors import UserError, unknown
+from faultlens.core.base.file_names import storable
 from faultlens.core.base.formats import require_readable
 from faultlens.core.base.named_sets import NAMED_SETS
-from faultlens.core.base.request import LIVE, Request, is_model_path
-from faultlens.core.engine import outputs
-from faultlens.core.engine.classifier import Classifier, ModelInfo, clone
-from faultlens.core.engine.data import Data
-from faultlens.core.models import checkpoint, zoo
+from faultlens.core.base.request import LIVE, Request
+from faultlens.core.engine.classifier import Classifier, clone
+from faultlens.core.models import zoo
 from faultlens.core.models.blueprint import Blueprint, of_network
-from faultlens.core.models.hubs import HUBS, from_hub
+from faultlens.core.models.checkpoint import Weights, read_weights
+from faultlens.core.models.hubs.from_torchvision import RESCALING
+from faultlens.core.models.hubs.load import from_folder, from_hub
 from faultlens.core.models.lineage import as_metadata, lineage_of, preprocessing_from
+from faultlens.core.models.onnx.network import from_onnx
+from faultlens.core.models.state_keys import class_count, load_into
 from faultlens.core.models.user_code import load_code
 from faultlens.core.store import files
 from faultlens.core.store.run import WEIGHTS_FILE, Run
@@ -27,11 +30,12 @@ from faultlens.core.store.workspace import Workspace, is_run_id
 
 Trusts = Callable[[str], bool]  # whether this model or file may run code
 
-_RANDOM_PASSES = 8
-
 
 def plan_model(request: Request, workspace: Workspace, trusts: Trusts, live: nn.Module | None = None) -> Blueprint:
     plan = _planned(request, workspace, trusts, live)
+    if request.model_arg and not plan.arguments:
+        raise UserError(f"--model-arg is for FILE.py:NAME and for hub models. {plan.name} takes none.")
+    plan = replace(plan, name=storable(plan.name))
     of_run = workspace.find(request.model).folder / WEIGHTS_FILE if is_run_id(request.model) else None
     weights = Path(request.weights) if request.weights else of_run
     if weights and (lineage := lineage_of(weights)):
@@ -39,113 +43,102 @@ def plan_model(request: Request, workspace: Workspace, trusts: Trusts, live: nn.
     return plan
 
 
-def _planned(request: Request, workspace: Workspace, trusts: Trusts, live: nn.Module | None) -> Blueprint:
-    name = request.model
-    state = checkpoint.read_weights(Path(request.weights), trusts(request.weights)) if request.weights else None
-    if is_run_id(name):
-        return _from_run(workspace.find(name), trusts, state)
-    if live is not None:
-        network = clone(getattr(live, "_orig_mod", live))  # what torch.compile wrapped
-        return _with_state(network, type(network).__name__, LIVE, state)
-    if name == LIVE:
-        raise UserError("This run's model was a Python object. Hand it to the library again, as `model`.")
-    if state is None and name.partition(":")[0] not in HUBS and not is_model_path(name):
-        return _shipped(name.lower(), request.data)
-    return _from_source(name, state, trusts)
-
-
 def plan_untrained(name: str) -> Blueprint:
     return Blueprint(name=name, source=name, build=lambda shape, count: zoo.build(name, shape, count))
 
 
-def assemble(plan: Blueprint, data: Data, named_by_user: bool = False) -> Classifier:
-    """Return the model, on the CPU and known to fit `data`."""
-    if plan.shape and plan.shape != data.shape:
-        hint = f" Give --resize {plan.shape[1]}x{plan.shape[2]}." if plan.shape[0] == data.shape[0] else ""
-        raise UserError(f"{plan.name} takes images of shape {plan.shape}, but the data has {data.shape}.{hint}")
-    plan.preprocessing.require_channels(data.shape[0])
-    info = ModelInfo(name=plan.name, source=plan.source, shape=data.shape, classes=(), preprocessing=plan.preprocessing)
-    model = Classifier(plan.build(data.shape, len(plan.classes or data.classes)).cpu().float(), info)
-    x = data.test.load(torch.arange(2) % len(data.test), torch.device("cpu")).x
-    try:
-        model.info = replace(info, output=outputs.kind_of(model.raw, x))
-        first, *others = (model.verdict(x) for _ in range(3))
-    except UserError:
-        raise
-    except Exception as error:
-        hint = "If it takes another size, give --resize."
-        raise UserError(f"The model failed on images of shape {data.shape}. {hint} {brief(error)}") from error
-    if first.isnan().all():
-        raise UserError("The model returns only NaN on these images. Are its weights sound?")
-    passes = _RANDOM_PASSES if any(_differ(first, other) for other in others) else 1
-    model.info = replace(model.info, classes=_class_names(plan, data, first.shape[1], named_by_user), passes=passes)
-    return model
+def weights_file(model: Classifier, trained_on: Iterable[bytes]) -> bytes:
+    return save(model.weights(), as_metadata(model.info.preprocessing, trained_on))
 
 
-def serialise(model: Classifier, trained_on: Iterable[bytes]) -> tuple[bytes, dict[str, Any]]:
-    """Return the weights file and the record from which a run's model is loaded again."""
-    return save(model.weights(), as_metadata(model.info.preprocessing, trained_on)), asdict(model.info)
+def model_record(model: Classifier) -> dict[str, Any]:
+    """Return the record from which a run's model is loaded again."""
+    return asdict(replace(model.info, notes=()))
 
 
-def _differ(first: Tensor, second: Tensor) -> bool:
-    return bool((first - second).abs().max() > 1e-5 * first.abs().max())
+def _planned(request: Request, workspace: Workspace, trusts: Trusts, live: nn.Module | None) -> Blueprint:
+    name, arguments, weights = request.model, tuple(request.model_arg or ()), None
+    if request.weights:
+        weights = read_weights(Path(request.weights), trusts(request.weights), request.weights_key)
+    if is_run_id(name):
+        return _from_run(workspace.find(name), weights, arguments, trusts)
+    if live is not None:
+        network = clone(getattr(live, "_orig_mod", live))  # what torch.compile wrapped
+        return _with_weights(network, type(network).__name__, LIVE, weights)
+    if name == LIVE:
+        raise UserError("This run's model was a Python object. Hand it to the library again, as `model`.")
+    if weights is None and not name.startswith(model_names.HUB_PREFIXES) and not model_names.is_model_path(name):
+        return _shipped(name.lower(), request.data)
+    return _from_source(name, weights, arguments, trusts)
 
 
-def _class_names(plan: Blueprint, data: Data, count: int, named_by_user: bool) -> tuple[str, ...]:
-    names = plan.classes or data.classes
-    if named_by_user and len(names) != count:
+def _from_source(source: str, weights: Weights | None, arguments: tuple[str, ...], trusts: Trusts) -> Blueprint:
+    if source.startswith(model_names.HUB_PREFIXES):
+        return from_hub(source, weights, arguments)
+    if model_names.is_onnx(source):
+        if weights:
+            raise UserError(f"{Path(source).name} holds its own weights, so it takes no --weights.")
+        return from_onnx(Path(source))
+    if model_names.is_pretrained_folder(source):
+        return from_folder(Path(source), weights, arguments)
+    if model_names.is_model_path(source):
+        return _from_code(source, weights, arguments, trusts)
+    assert weights is not None
+    return _built_in(source.lower().partition("@")[0].removesuffix("-pgd"), weights)
+
+
+def _from_code(source: str, weights: Weights | None, arguments: tuple[str, ...], trusts: Trusts) -> Blueprint:
+    file, maker = model_names.split_model_path(source)
+    if not Path(file).is_file():
+        raise UserError(f"The model {file} is no longer there.")
+    if not trusts(source):
         raise UserError(
-            f"The class list has {len(names):,} names, starting with {names[0]!r}, but the model has {count:,} "
-            "outputs. Give one name on each line, and nothing else."
+            f"Loading {Path(source).name} runs its code. If you trust it, name it on the command line with "
+            "--trust-code. A plain checkpoint goes in --weights, with its architecture as --model."
         )
-    if data.labels_needed > count:
-        raise UserError(
-            f"The data has labels up to {data.labels_needed - 1}, but the model's {count} classes run from 0 "
-            f"to {count - 1}."
-        )
-    return names[:count] + tuple(map(str, range(len(names), count)))
+    network = load_code(source, model_names.constructor_arguments(arguments))
+    return replace(_with_weights(network, Path(source).name, source, weights), arguments=arguments if maker else ())
 
 
-def _from_source(source: str, state: checkpoint.State | None, trusts: Trusts) -> Blueprint:
-    if source.partition(":")[0] in HUBS:
-        return from_hub(source, state)
-    if is_model_path(source):
-        if not trusts(source):
-            raise UserError(
-                f"Loading {Path(source).name} runs its code. If you trust it, name it on the command line with "
-                "--trust-code. A plain checkpoint goes in --weights, with its architecture as --model."
-            )
-        return _with_state(load_code(source), Path(source).name, source, state)
-    architecture = source.lower().partition("@")[0].removesuffix("-pgd")
-    assert state is not None
+def _built_in(architecture: str, weights: Weights) -> Blueprint:
+    notes: list[str] = []
 
     def build(shape: tuple[int, ...], count: int) -> nn.Module:
         network = zoo.build(architecture, shape, count)
-        if (stored := checkpoint.class_count(network, state)) and stored != count:
+        if (stored := class_count(network, weights)) and stored != count:
             network = zoo.build(architecture, shape, stored)
-        checkpoint.load_into(network, state, "the checkpoint")
+        notes[:] = load_into(network, weights)
         return network
 
-    inputs = [weight.shape[1] for weight in state.values() if weight.ndim == 4]
+    inputs = [weight.shape[1] for weight in weights.state.values() if weight.ndim == 4]
     channels = min(inputs) if inputs and min(inputs) in (1, 3) else None
-    return Blueprint(name=architecture, source=architecture, build=build, channels=channels)
+    return Blueprint(name=architecture, source=architecture, build=build, channels=channels, notes=notes)
 
 
-def _with_state(network: nn.Module, name: str, source: str, state: checkpoint.State | None) -> Blueprint:
-    if state:
-        checkpoint.load_into(network, state, "the checkpoint")
-    return of_network(network, name, source)
+def _with_weights(network: nn.Module, name: str, source: str, weights: Weights | None) -> Blueprint:
+    notes = load_into(network, weights) if weights else ()
+    return replace(of_network(network, name, source), notes=notes)
 
 
-def _from_run(run: Run, trusts: Trusts, state: checkpoint.State | None) -> Blueprint:
+def _from_run(run: Run, weights: Weights | None, arguments: tuple[str, ...], trusts: Trusts) -> Blueprint:
     if not run.has_model:
         raise UserError(f"Run {run.id} made no model. Give a finished run of `train` or `harden`.")
     record = files.read_json(run.folder / "model.json")
     require_readable(record, f"The model of run {run.id}")
     if record["source"] == LIVE:
         raise UserError(f"Run {run.id} trained a Python object. Load {run.folder / WEIGHTS_FILE} into its class.")
-    plan = _from_source(record["source"], state or checkpoint.read_weights(run.folder / WEIGHTS_FILE), trusts)
-    return _as_recorded(plan, run.id, record)
+    arguments = arguments or tuple(record["arguments"] if "arguments" in record else _unrecorded_arguments(run, record))
+    if weights is None:
+        files.require_whole(run.folder / WEIGHTS_FILE)
+        weights = read_weights(run.folder / WEIGHTS_FILE)
+    return _as_recorded(_from_source(record["source"], weights, arguments, trusts), run.id, record)
+
+
+def _unrecorded_arguments(run: Run, record: dict[str, Any]) -> list[str]:
+    """Say how the first release built the network that it trained: it rescaled only with torchvision's own weights."""
+    if record["source"].removeprefix("torchvision:") not in RESCALING or record["source"] in RESCALING:
+        return []
+    return [f"transform_input={run.request.model == record['source'] and not run.request.weights}"]
 
 
 def _shipped(name: str, data: str) -> Blueprint:
@@ -155,18 +148,24 @@ def _shipped(name: str, data: str) -> Blueprint:
         raise UserError(f"No weights ship for {base}. Give --weights, or make some: `faultlens train --model {base}`.")
     if not families:
         raise unknown("model", base, {*zoo.ARCHITECTURES, *(entry.partition("@")[0] for entry in zoo.entries())})
-    wanted = trained_on or data
+    wanted = trained_on or Path(data).name
     family = NAMED_SETS[wanted].family if wanted in NAMED_SETS else wanted
     if family not in families:
         choices = " or ".join(f"{base}@{known}" for known in families)
-        raise UserError(
-            f"{base} has no weights for {Path(wanted).name}. Give --model {choices}, --weights, or train one."
-        )
+        raise UserError(f"{base} has no weights for {wanted}. Give --model {choices}, --weights, or train one.")
     record = zoo.entries()[f"{base}@{family}"]
-    return _as_recorded(_from_source(record["source"], zoo.weights(f"{base}@{family}"), lambda _: False), name, record)
+    return _as_recorded(_built_in(record["source"], Weights(zoo.weights(f"{base}@{family}"))), name, record)
 
 
 def _as_recorded(plan: Blueprint, name: str, record: dict[str, Any]) -> Blueprint:
-    shape, steps = tuple(record["shape"]), preprocessing_from(record.get("preprocessing", {}))
-    classes = tuple(record["classes"])
-    return replace(plan, name=name, preprocessing=steps, classes=classes, shape=shape, channels=shape[0])
+    shape = tuple(record["shape"])
+    return replace(
+        plan,
+        name=name,
+        preprocessing=preprocessing_from(record.get("preprocessing", {})),
+        preprocessing_notes=(),
+        classes=tuple(record["classes"]),
+        shape=shape,
+        channels=shape[0],
+        channels_guessed=False,
+    )

@@ -1,26 +1,28 @@
 """Models that come as code: a Python file, or a saved module. The caller has made sure that they are trusted."""
 
 import hashlib
+import inspect
 import sys
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import nn
 
 from faultlens.core.base.errors import UserError, brief, unknown
-from faultlens.core.base.request import split_model_path
+from faultlens.core.base.model_names import split_model_path
 
 
-def load_code(source: str) -> nn.Module:
+def load_code(source: str, arguments: dict[str, Any]) -> nn.Module:
     file, name = split_model_path(source)
     path = Path(file)
     try:
         with _as_if_run_from(path):
-            network = _call(path, name) if name else _saved_module(path)
+            network = _call(path, name, arguments) if name else _saved_module(path)
     except UserError:
         raise
     except (Exception, SystemExit) as error:
@@ -43,16 +45,25 @@ def _as_if_run_from(path: Path) -> Iterator[None]:
         sys.argv = arguments
 
 
-def _call(path: Path, name: str) -> object:
+def _call(path: Path, name: str, arguments: dict[str, Any]) -> object:
     spec = spec_from_file_location(f"faultlens_user_{hashlib.sha256(bytes(path)).hexdigest()[:8]}", path)
     assert spec is not None and spec.loader is not None
     module = sys.modules[spec.name] = module_from_spec(spec)
-    spec.loader.exec_module(module)
+    # Not through the loader, whose cached bytecode misses an edit of the same length within the same second.
+    exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
     if not hasattr(module, name):
         own = [key for key, value in vars(module).items() if getattr(value, "__module__", "") == spec.name]
         raise unknown(f"name in {path.name}", name, own)
     maker = getattr(module, name)
-    return maker if isinstance(maker, nn.Module) else maker()
+    if isinstance(maker, nn.Module) and arguments:
+        raise UserError(f"{name} of {path.name} is a model already, so it takes no --model-arg.")
+    if isinstance(maker, nn.Module) or not callable(maker):
+        return maker
+    try:
+        inspect.signature(maker).bind(**arguments)
+    except TypeError as error:
+        raise UserError(f"Cannot call {name} of {path.name}: {error}. Give each as --model-arg NAME=VALUE.") from error
+    return maker(**arguments)
 
 
 class _Exported(nn.Module):

@@ -7,6 +7,7 @@ from html import escape
 from importlib.resources import files
 from typing import Any
 
+from faultlens.core.base.file_names import storable
 from faultlens.core.base.rates import Rate
 from faultlens.core.reports.sentences import MEASURES, counts, interval, percent
 from faultlens.core.reports.terms import TERMS
@@ -22,7 +23,7 @@ def styles() -> str:
 def text(words: str, kind: str = "text") -> str:
     """Return a paragraph. The kinds are text, lead, headline, note, info, warning and error."""
     role = ' role="alert"' if kind in ("warning", "error") else ""
-    shown = _COMMAND.sub(r"<code>\1</code>", escape(words))
+    shown = _COMMAND.sub(r"<code>\1</code>", escape(storable(words)))
     return f'<p class="fl-{kind}"{role}>{shown}</p>'
 
 

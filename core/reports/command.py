@@ -1,47 +1,66 @@
 """The command line that repeats a run."""
 
-import os
-import shlex
-import subprocess
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
+from faultlens.core.base.commands import command_line
 from faultlens.core.base.errors import UserError
+from faultlens.core.base.model_names import runs_code
 from faultlens.core.base.numbers import eps_text
 from faultlens.core.base.options import changed
-from faultlens.core.base.request import COMMANDS, LIVE, OPTION_FLAGS, Request, is_model_path
+from faultlens.core.base.request import COMMANDS, LIVE, OPTION_FLAGS, Request
 from faultlens.core.base.schema import MethodSchema
+from faultlens.core.store.requests import preset_of
 
 
-def repeat_command(request: Request, methods: Sequence[MethodSchema], workspace: str | None = None) -> str | None:
-    """Return the command, quoted for this system's shell; None if the run had a Python object as input."""
-    defaults = Request(study=request.study).settings
-    settings = {name: value for name, value in request.settings.items() if value != defaults[name]}
-    words = ["faultlens", *([] if request.study in COMMANDS else ["study"]), request.study]
-    if request.study == "select":
-        words.append(str(request.cases))
-        settings = {name: value for name, value in settings.items() if name == "seed"}
-    else:  # named even where they are the default, which cases and trained models would otherwise override
-        settings = {"model": request.model, "data": request.data} | settings
-        if request.suite and request.data == defaults["data"]:
-            del settings["data"]
-        if request.cases:
-            settings |= {"norm": request.norm, "eps": request.budget}
+def repeat_command(request: Request, methods: Sequence[MethodSchema], workspace: Path | None = None) -> str | None:
+    """Return the command; None if the run had a Python object as input."""
+    settings = _settings(request)
     if LIVE in settings.values():
         return None
+    words = [request.study] if request.study in COMMANDS else ["study", request.study]
+    if request.study == "select":
+        words.append(settings.pop("cases"))
+    for key, value in _options(request, methods).items():
+        words += _flag(key, _text(value)) if key in OPTION_FLAGS else ["--set", f"{key}={_text(value)}"]
+    for name, value in settings.items():
+        if name == "model_arg":
+            words += [word for argument in value for word in _flag(name, argument)]
+        elif value is True:
+            words.append(f"--{name}")
+        else:
+            words += _flag(name, eps_text(float(value)) if name == "eps" else _text(value))
+    if runs_code(request.model):
+        words.append("--trust-code")
+    return command_line(words, workspace)
+
+
+def _settings(request: Request) -> dict[str, Any]:
+    defaults = Request(study=request.study).settings
+    # Model and data are named even where they are the default, which cases and trained models would override.
+    settings = {"model": request.model, "data": request.data}
+    settings |= {name: value for name, value in request.settings.items() if value != defaults[name]}
+    if request.suite and request.data == defaults["data"]:
+        del settings["data"]
+    if request.study == "select":  # most strategies need neither the model nor the data
+        return {name: value for name, value in settings.items() if value != LIVE}
+    return settings | ({"norm": request.norm, "eps": request.budget} if request.cases else {})
+
+
+def _options(request: Request, methods: Sequence[MethodSchema]) -> dict[str, Any]:
     try:
         options = changed(methods, request.study, request.options)
     except UserError:  # it names a plug-in that is no longer installed
-        options = {key: value for key, value in request.options.items() if value is not None}
-    for key, value in options.items():
-        words += (
-            [f"--{key.replace('_', '-')}", _text(value)] if key in OPTION_FLAGS else ["--set", f"{key}={_text(value)}"]
-        )
-    for name, value in (settings | ({"workspace": workspace} if workspace else {})).items():
-        flag, text = f"--{name.replace('_', '-')}", eps_text(float(value)) if name == "eps" else _text(value)
-        words += [flag] if value is True else [f"{flag}={text}"] if text.startswith("-") else [flag, text]
-    words += ["--trust-code"] if is_model_path(request.model) and request.study != "select" else []
-    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+        return {key: value for key, value in request.options.items() if value is not None}
+    if request.study == "generate" and request.options.get("preset"):  # left out, these would be the preset's
+        options |= {key: request.options[key] for key in preset_of(request)[1]}
+    return options
+
+
+def _flag(name: str, text: str) -> list[str]:
+    flag = f"--{name.replace('_', '-')}"
+    return [f"{flag}={text}"] if text.startswith("-") else [flag, text]
 
 
 def _text(value: Any) -> str:

@@ -5,6 +5,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -53,8 +54,9 @@ def export(run: Run, folder: Path, *, images: bool = True) -> tuple[int, list[st
         folder.mkdir(parents=True, exist_ok=True)
         count = _write(run, reviews, cases, folder, images)
     except BaseException as error:  # the folder was empty, so that the export can be tried again
-        for left in folder.glob("*"):
-            shutil.rmtree(left) if left.is_dir() else left.unlink()
+        with suppress(OSError):
+            for left in folder.iterdir():
+                shutil.rmtree(left) if left.is_dir() else left.unlink()
         if isinstance(error, OSError):
             raise UserError(f"Cannot write to {folder}: {error.strerror}.") from error
         raise

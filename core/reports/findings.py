@@ -10,6 +10,7 @@ from faultlens.core.reports.titles import method_title
 from faultlens.core.store.run import Run
 
 _NEAR_ZERO = 0.1
+_NOTHING_TESTED = "No image was tested to the end, so this run shows nothing about robustness."
 
 
 def findings(run: Run) -> list[str]:
@@ -66,11 +67,15 @@ def findings(run: Run) -> list[str]:
 
 def _generated(run: Run, summary: Mapping[str, Any]) -> list[str]:
     method, broken = run.request.options["method"], summary["broken"]
+    untested = summary.get("untested", 0)
+    if untested and not broken["count"] and untested >= broken["total"]:
+        return [_NOTHING_TESTED]
     if broken["total"] == 0:
         return ["The model was wrong on every image before any attack, so there was nothing to break."]
-    what = f"broke {counts(broken)} images that the model had right"
+    some = f"at least {counts(broken)}" if untested else counts(broken)
+    what = f"broke {some} images that the model had right"
     if not summary.get("labelled", True):
-        what = f"changed the prediction for {counts(broken)} images"
+        what = f"changed the prediction for {some} images"
     within = "With" if summary["threat"]["eps"] is None else "Within"
     lines = [f"{within} {bound(summary)}, {method_title(method)} {what} ({percent(broken)})."]
     if "reached" in summary:
@@ -89,11 +94,16 @@ def _generated(run: Run, summary: Mapping[str, Any]) -> list[str]:
 
 def _evaluated(summary: Mapping[str, Any]) -> list[str]:
     robust, labelled = summary["robust"], summary.get("labelled", True)
+    untested = summary.get("untested", 0)
+    if untested and not summary["broken"]["count"] and not robust["count"]:
+        return [_NOTHING_TESTED, *_gate(summary, robust)]
     most = "at most " if robust["count"] and (summary["preset"] == "quick" or summary["masked_gradients"]) else ""
     lines = [
         f"Within {bound(summary)}, {most}{counts(robust)} images "
         f"{'stay right' if labelled else 'keep their prediction'}."
     ]
+    if untested:
+        lines[0] = f"{lines[0].removesuffix('.')}, and {untested:,} more were not tested to the end."
     if labelled:
         wrong = summary["clean"]["total"] - summary["clean"]["count"]
         lines.append(
@@ -109,7 +119,8 @@ def _gate(summary: Mapping[str, Any], reached: Rate) -> list[str]:
     verdict = "meets" if gate["passed"] else "is below" if below else "is not shown to meet"
     return [
         f"{gate['measure'].capitalize()} accuracy ({percent(reached)}) {verdict} the target of "
-        f"{100 * gate['target']:g}%."
+        f"{100 * gate['target']:g}%.",
+        *(f"The gate fails: {doubt[0].lower()}{doubt[1:]}" for doubt in gate.get("doubts", ())),
     ]
 
 

@@ -97,13 +97,13 @@ def _download(table: pd.DataFrame, name: str, words: str) -> str:
 
 
 def _provenance(run: Run, methods: Sequence[MethodSchema]) -> list[str]:
-    command, env = repeat_command(run.request, methods), run.env
+    command, env = repeat_command(run.request, methods, run.workspace_root), run.env
     how = (
         f"<pre>{escape(command)}</pre>"
         if command
         else blocks.text("It was run on Python objects, with these settings.")
     )
-    model = {f"model {key}": value for key, value in env.get("model", {}).items() if key != "classes"}
+    model = {f"model {key}": value for key, value in env.get("model", {}).items() if key not in ("classes", "notes")}
     data = {f"data {key}": value for key, value in env.get("data", {}).items()}
     settings = {**run.request.settings, "eps": eps_text(run.request.budget), **run.request.options, **model, **data}
     settings |= {"run on": env.get("device"), **env.get("versions", {})}

@@ -1,15 +1,18 @@
 """The library's `export`, which needs no engine."""
 
-from pathlib import Path
 from typing import Any
 
+from faultlens.core.base.errors import UserError, naming_refusals
 from faultlens.core.reports import export as files
 from faultlens.core.store.run import Run
-from faultlens.core.store.workspace import PathLike, Workspace
+from faultlens.core.store.workspace import PathLike, Workspace, full_path
 
 
+@naming_refusals()
 def export(run: Run | str, to: PathLike, *, images: bool = True, workspace: PathLike | None = None) -> dict[str, Any]:
     """Write a run's failures into the new folder `to`, and return what `faultlens export --json` prints."""
-    found, folder = run if isinstance(run, Run) else Workspace(workspace).find(run), Path(to).expanduser().resolve()
+    if not str(to):
+        raise UserError("Give the folder to export to.")
+    found, folder = run if isinstance(run, Run) else Workspace(workspace).find(run), full_path(to)
     count, warnings = files.export(found, folder, images=images)
     return {"run": found.id, "to": str(folder), "cases": count, "warnings": warnings}

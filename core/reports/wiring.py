@@ -21,7 +21,9 @@ _OUTPUTS = {
 def tiles(run: Run) -> str:
     summary = run.summary
     steps, seen = summary["preprocessing"], summary["input"]
-    done = [f"{name} {steps[name]}" for name in ("resize", "crop") if steps[name]] + ["BGR"] * steps["bgr"]
+    done = [f"{name} {steps[name]}" for name in ("resize", "crop") if steps[name]]
+    done += [steps["interpolation"]] if steps["resize"] else []
+    done += ["BGR"] if steps["bgr"] else []
     done += [
         f"{name} {', '.join(eps_text(round(v, 5)) for v in steps[name])}" for name in ("mean", "std") if steps[name]
     ]

@@ -1,44 +1,53 @@
 """Files that come from a browser or in a zip. Their names are never trusted as paths."""
 
 import hashlib
+import os
 import re
 import secrets
 import shutil
 import stat
 import zipfile
+from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 
 from faultlens.core.base import limits
 from faultlens.core.base.errors import UserError, brief
+from faultlens.core.base.file_names import is_clutter
 from faultlens.core.store import files
 from faultlens.core.store.workspace import Workspace
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
-
-
-def is_clutter(name: str) -> bool:
-    """Say whether a file or folder is one that systems and notebooks leave about."""
-    return name.startswith(".") or name in ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN")
+_UTF_8_FLAG = 0x800
+_UNPACKING = 2  # raised when a zip would unpack differently, so that an earlier copy in the cache is not used
 
 
 def keep_upload(workspace: Workspace, name: str, content: bytes) -> Path:
-    safe = re.sub(r"[^\w.\- ]", "_", re.split(r"[/\\]", name)[-1]).lstrip(". ")[-80:] or "upload"
-    path = workspace.root / "uploads" / hashlib.sha256(content).hexdigest()[:16] / safe
-    if not path.exists():
-        files.write_bytes(path, content)
-    return path
+    return keep_uploads(workspace, {name: content})[0]
+
+
+def keep_uploads(workspace: Workspace, uploads: Mapping[str, bytes]) -> list[Path]:
+    """Store files that belong together, such as an ONNX graph and its weights, in a folder that holds nothing else."""
+    digest = hashlib.sha256()
+    for _, content in sorted(uploads.items()):
+        digest.update(content)
+    paths = []
+    for name, content in uploads.items():
+        safe = re.sub(r"[^\w.\-+=(), ]", "_", re.split(r"[/\\]", name)[-1]).lstrip(". ")[-80:] or "upload"
+        paths.append(workspace.root / "uploads" / digest.hexdigest()[:16] / safe)
+        if not paths[-1].exists():
+            files.write_bytes(paths[-1], content)
+    return paths
 
 
 def unpacked(path: Path, workspace: Workspace) -> Path:
-    """Return the folder that holds a zip's images and label files, unpacking it the first time."""
-    stamp = repr((str(path), path.stat().st_size, path.stat().st_mtime_ns))
+    """Return the folder that holds a zip's files, unpacking it the first time."""
+    stamp = repr((str(path), path.stat().st_size, path.stat().st_mtime_ns, _UNPACKING))
     folder = workspace.cache / "unpacked" / hashlib.sha256(stamp.encode()).hexdigest()[:16]
     if not folder.exists():
         partial = folder.with_name(f".{secrets.token_hex(6)}.tmp")
         partial.mkdir(parents=True)
         try:
             with zipfile.ZipFile(path) as archive:
-                _unpack(archive, partial, path.name)
+                _unpack(archive, partial, path)
             partial.rename(folder)
         except UserError:
             raise
@@ -47,13 +56,42 @@ def unpacked(path: Path, workspace: Workspace) -> Path:
                 raise UserError(f"Cannot unpack {path.name}. {brief(error)}") from error
         finally:
             shutil.rmtree(partial, ignore_errors=True)
-    # Zipping a folder puts it inside the zip.
+    return folder
+
+
+def suite_folder(path: Path, workspace: Workspace) -> Path:
+    """Return the folder of an export, which may come zipped."""
+    if not path.is_file():
+        return path
+    folder = unpacked(path, workspace)
     inside = list(folder.iterdir())
-    return inside[0] if len(inside) == 1 and inside[0].is_dir() else folder
+    return inside[0] if len(inside) == 1 and inside[0].is_dir() else folder  # zipping a folder puts it in the zip
 
 
-def _unpack(archive: zipfile.ZipFile, folder: Path, name: str) -> None:
-    members = archive.infolist()
+def name_notes(path: Path) -> list[str]:
+    """Warn of names in a zip whose encoding is a guess. Windows writes them in its own code page, unmarked."""
+    with zipfile.ZipFile(path) as archive:
+        guessed = [member.filename for member in archive.infolist() if _utf_8_name(member) is None]
+    if not guessed:
+        return []
+    return [
+        f"The names in {path.name} are not UTF-8, and were read in the encoding of DOS, which gives {guessed[0]!r}. "
+        "If that is garbled, unpack the zip yourself and give the folder."
+    ]
+
+
+def _utf_8_name(member: zipfile.ZipInfo) -> str | None:
+    """macOS and Linux write UTF-8 without the flag that says so, and `zipfile` then reads code page 437."""
+    if member.flag_bits & _UTF_8_FLAG or member.filename != member.orig_filename.replace(os.sep, "/"):
+        return member.filename
+    try:
+        return member.filename.encode("cp437").decode()
+    except UnicodeError:
+        return None
+
+
+def _unpack(archive: zipfile.ZipFile, folder: Path, path: Path) -> None:
+    members, name, written = archive.infolist(), path.name, path.stat().st_mtime_ns
     if len(members) > limits.ZIP_FILES:
         raise UserError(f"{name} holds more than {limits.ZIP_FILES:,} files. Unpack it yourself, and give the folder.")
     size = sum(member.file_size for member in members)  # zipfile reads no more of a member than it declares
@@ -65,16 +103,19 @@ def _unpack(archive: zipfile.ZipFile, folder: Path, name: str) -> None:
     for member, target in targets:
         if any(map(is_clutter, target.parts)):
             continue
-        if member.is_dir():
+        if member.filename.endswith(("/", "\\")):
             (folder / target).mkdir(parents=True, exist_ok=True)
-        elif target.name.lower().endswith((*IMAGE_SUFFIXES, ".csv", "suite.json")):
-            (folder / target).parent.mkdir(parents=True, exist_ok=True)
-            with archive.open(member) as source, (folder / target).open("wb") as copy:
-                shutil.copyfileobj(source, copy)
+            continue
+        (folder / target).parent.mkdir(parents=True, exist_ok=True)
+        if (folder / target).exists():  # on Windows and macOS, also under another letter case
+            raise UserError(f"{name} holds {target} twice, and one would replace the other. Make the zip again.")
+        with archive.open(member) as source, (folder / target).open("wb") as copy:
+            shutil.copyfileobj(source, copy)
+        os.utime(folder / target, ns=(written, written))  # so that it is the same data after the cache is deleted
 
 
 def _safe_path(member: zipfile.ZipInfo, name: str) -> PurePosixPath:
-    path = PurePosixPath(member.filename.replace("\\", "/"))
+    path = PurePosixPath((_utf_8_name(member) or member.filename).replace("\\", "/"))
     drive = any(re.match(r"[A-Za-z]:", part) for part in path.parts)
     if path.is_absolute() or ".." in path.parts or drive or stat.S_ISLNK(member.external_attr >> 16):
         raise UserError(

@@ -11,6 +11,7 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from safetensors import safe_open
 
+from faultlens.core.base.errors import UserError
 from faultlens.core.base.formats import require_readable
 from faultlens.core.store import files
 
@@ -29,8 +30,9 @@ _COLUMNS = {
 class CaseSet:
     """The complete shards of a folder, as they were when first read."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, made: int | None = None) -> None:
+        """`made` is how many a finished run stored. Fewer are refused, as a gap between shards is."""
+        self.folder, self._made = folder, made
         self._stored_rows: NDArray[np.int64] | None = None  # set in a view
 
     @cached_property
@@ -88,14 +90,24 @@ class CaseSet:
 
     @cached_property
     def _paths(self) -> list[Path]:
-        return sorted(self.folder.glob("*.parquet"))
+        paths = sorted(self.folder.glob("*.parquet"))
+        for number, path in enumerate(paths):
+            if path != (expected := self.folder / f"{number:06d}.parquet") and not expected.exists():
+                raise UserError(f"Some cases are lost: there is no {expected}.{files.remedy(expected)}")
+        return [self.folder / f"{number:06d}.parquet" for number in range(len(paths))]
 
     @cached_property
     def _starts(self) -> NDArray[np.int64]:
-        return np.cumsum([0, *map(files.count_rows, self._paths)])
+        starts = np.cumsum([0, *map(files.count_rows, self._paths)])
+        if self._made is not None and starts[-1] < self._made:
+            raise UserError(
+                f"Some cases are lost: {self.folder} has {starts[-1]:,} of the {self._made:,} that were stored."
+                f"{files.remedy(self.folder)}"
+            )
+        return starts
 
     def _joined(self, columns: list[str] | None) -> pd.DataFrame:
-        if not self._paths:
+        if not self._starts[-1]:
             return pd.DataFrame(columns=list(_COLUMNS)).astype(_COLUMNS).reindex(columns=columns)
         return pd.concat([files.read_table(path, columns) for path in self._paths], ignore_index=True)
 

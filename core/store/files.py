@@ -6,11 +6,12 @@ import os
 import secrets
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from faultlens.core.base.commands import command_line
 from faultlens.core.base.errors import UserError, brief
 
 if TYPE_CHECKING:
@@ -32,7 +33,8 @@ def write_bytes(path: Path, content: bytes, *, durable: bool = False) -> None:
                 os.fsync(file.fileno())
         _replace(temporary, path)
     finally:
-        temporary.unlink(missing_ok=True)
+        with suppress(OSError):
+            temporary.unlink()
 
 
 def write_json(path: Path, record: Any, *, durable: bool = False) -> None:
@@ -69,14 +71,18 @@ def is_disk_full(error: BaseException) -> bool:
     return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
-def is_whole(path: Path) -> bool:
-    """Say whether a stored JSON, Parquet or safetensors file can be read."""
+def require_whole(path: Path) -> None:
+    """Refuse a stored JSON, Parquet or safetensors file that cannot be read."""
     from safetensors import safe_open
 
     readers: dict[str, Callable[[Path], object]] = {".json": read_json, ".parquet": read_table}
+    with reading(path):
+        readers.get(path.suffix, partial(safe_open, framework="np"))(path)
+
+
+def is_whole(path: Path) -> bool:
     try:
-        with reading(path):
-            readers.get(path.suffix, partial(safe_open, framework="np"))(path)
+        require_whole(path)
     except UserError:
         return False
     return True
@@ -90,16 +96,17 @@ def reading(path: Path) -> Iterator[None]:
     except UserError:
         raise
     except Exception as error:
-        raise UserError(f"Cannot read {path}: {brief(error).rstrip('.')}.{_remedy(path)}") from error
+        raise UserError(f"Cannot read {path}: {brief(error).rstrip('.')}.{remedy(path)}") from error
 
 
-def _remedy(path: Path) -> str:
+def remedy(path: Path) -> str:
+    """Say what to do about a stored file that is damaged or missing."""
     run = next((folder for folder in path.parents if folder.parent.name == "runs"), None)
     if run is None or path.name == "request.json":
         return ""
     if "reviews" in path.relative_to(run).parts:
         return " Delete that file to go on without this one verdict."
-    return f" To make it again: faultlens runs resume {run.name}"
+    return f" To make it again: {command_line(['runs', 'resume', run.name], run.parents[1])}"
 
 
 def _replace(source: Path, target: Path) -> None:

@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from faultlens.core.base.errors import UserError, unknown
+from faultlens.core.base.file_names import has_image_suffix, suffix_of
+from faultlens.core.base.model_names import is_model_path, split_model_path
 from faultlens.core.base.named_sets import NAMED_SETS
 from faultlens.core.base.options import resolve
 from faultlens.core.base.presets import preset_for
@@ -16,13 +18,11 @@ from faultlens.core.base.request import (
     MODEL_SETTINGS,
     SETTINGS,
     Request,
-    is_model_path,
-    split_model_path,
 )
 from faultlens.core.base.schema import MethodSchema
-from faultlens.core.store.archives import unpacked
+from faultlens.core.store.archives import suite_folder
 from faultlens.core.store.suites import about_suite
-from faultlens.core.store.workspace import Workspace, is_run_id
+from faultlens.core.store.workspace import Workspace, full_path, is_run_id
 
 # Carries the launcher's --model, --data and so on to the dashboard, as JSON.
 SUBJECT_VARIABLE = "FAULTLENS_SUBJECT"
@@ -48,47 +48,85 @@ def build_request(
     request = Request(
         study=study, options=resolve(methods, study, options), **check_subject(workspace, settings)
     ).checked()
-    return _with_preset(request, methods) if study == "generate" and request.options["preset"] else request
-
-
-def _with_preset(request: Request, methods: Sequence[MethodSchema]) -> Request:
-    """Return a request to generate with a paper's settings wherever it has the defaults."""
-    options = request.options
-    trained_on = request.model.partition("@")[2]
-    named = NAMED_SETS.get(request.data) or NAMED_SETS.get(trained_on)
-    eps, values = preset_for(options["preset"], options["method"], named.family if named else None)
-    usual = resolve(methods, "generate", {"method": options["method"]})
-    values = {
-        f"method.{name}": value
-        for name, value in values.items()
-        if options[f"method.{name}"] == usual[f"method.{name}"]
-    }
+    if request.suite and request.split != "test":
+        raise UserError("A suite has no splits, and is replayed whole. Leave out --split.")
+    if study != "generate" or not request.options["preset"]:
+        return request
+    eps, defaults = preset_of(request)
     if eps is not None and request.eps is None and request.norm != "linf":
-        raise UserError(f"The {options['preset']} preset has L∞ budgets only. Give --eps too.")
-    return replace(request, options=options | values, eps=eps if request.eps is None else request.eps)
+        raise UserError(f"The {request.options['preset']} preset has L∞ budgets only. Give --eps too.")
+    return replace(
+        request, options=resolve(methods, study, options, defaults), eps=eps if request.eps is None else request.eps
+    )
+
+
+def preset_of(request: Request) -> tuple[float | None, dict[str, Any]]:
+    """Return the budget and the options that a request to generate takes from its paper."""
+    named = NAMED_SETS.get(request.data) or NAMED_SETS.get(request.model.partition("@")[2])
+    eps, values = preset_for(request.options["preset"], request.options["method"], named.family if named else None)
+    return eps, {f"method.{name}": value for name, value in values.items()}
+
+
+def with_own_files(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Take a typed name for the user's own folder of that name, where there is one: `photos` may be theirs.
+
+    It is for names that a person typed in a terminal or a program. In a stored request or a list, a bare name is ours.
+    """
+    given = dict(settings)
+    for name in ("data", "reference"):
+        if isinstance(given.get(name), str) and given[name] in NAMED_SETS and _holds_images(given[name]):
+            given[name] = os.path.abspath(given[name])
+    if isinstance(model := given.get("model"), str) and model and os.path.isfile(os.path.join(model, "config.json")):
+        given["model"] = os.path.abspath(model)
+    return given
+
+
+def _holds_images(folder: str) -> bool:
+    """A folder in which torchvision keeps its download of MNIST holds none, and `mnist` then still means ours."""
+    for _, _, names in os.walk(folder, followlinks=True):
+        if any(has_image_suffix(name) or suffix_of(name) in ("csv", "tsv") for name in names):
+            return True
+    return False
 
 
 def check_subject(workspace: Workspace, settings: Mapping[str, Any]) -> dict[str, Any]:
     """Return the settings that were given or follow from them, with paths made absolute."""
     given = {name: value for name, value in settings.items() if value is not None}
     given |= {name: workspace.in_full(given[name]) for name in ("model", "cases") if isinstance(given.get(name), str)}
-    for name in DATA_SETTINGS:
+    for name in ("data", "reference"):
         if given.get(name, LIVE) not in (*NAMED_SETS, LIVE):
             given[name] = _data_path(given[name])
     if "suite" in given:
-        suite = Path(os.path.expanduser(given["suite"])).resolve()
-        given["suite"] = str(suite)
-        if named := about_suite(unpacked(suite, workspace) if suite.is_file() else suite).get("data"):
+        if not given["suite"]:
+            raise UserError("Give the suite: a folder or zip that `faultlens export` wrote.")
+        given["suite"] = str(suite := full_path(given["suite"]))
+        if named := about_suite(suite_folder(suite, workspace)).get("data"):
             given.setdefault("data", named)  # which says whose weights a built-in model has
     for name in ("weights", "classes"):
         if name in given:
             given[name] = _file(given[name], f"{name} file")
+    if given.get("model") == "":
+        raise UserError("Give the model.")
     if is_model_path(given.get("model", "")):
-        file, name = split_model_path(given["model"])
-        if not name and file.endswith((".py", ".py:")):
-            raise UserError(f"Say which class or function of {file} makes the model: --model FILE.py:NAME.")
-        given["model"] = _file(file, "model file") + (f":{name}" if name else "")
-    return _inherited(workspace, given) | given
+        given["model"] = _model_path(given["model"])
+    inherited = _inherited(workspace, given)
+    if given.get("weights", inherited.get("weights")) != inherited.get("weights"):
+        inherited.pop("weights_key", None)  # it named an entry of the other file
+    return inherited | given
+
+
+def _model_path(model: str) -> str:
+    file, name = split_model_path(model)
+    if not name and file.endswith((".py", ".py:")):
+        raise UserError(f"Say which class or function of {file} makes the model: --model FILE.py:NAME.")
+    if os.path.isdir(folder := full_path(file)):
+        if not (folder / "config.json").is_file():
+            raise UserError(f"{file} is a folder without a config.json, so save_pretrained did not write it.")
+        return str(folder)
+    found = _file(file, "model file")
+    if suffix_of(found) != suffix_of(file):  # a link, as in a hub's cache; only its own name says what it is
+        found = os.path.abspath(os.path.expanduser(file))
+    return found + (f":{name}" if name else "")
 
 
 def _file(name: str, what: str) -> str:
@@ -96,7 +134,7 @@ def _file(name: str, what: str) -> str:
         raise UserError(f"Give the {what}.")
     if not os.path.isfile(os.path.expanduser(name)):
         raise UserError(f"There is no {what} {name}.")
-    return str(Path(name).expanduser().resolve())
+    return str(full_path(name))
 
 
 def _data_path(name: str) -> str:

@@ -52,7 +52,7 @@ class Reviews:
 
     def stamp(self) -> tuple[str, ...]:
         """Return the files that hold the verdicts. It changes whenever they do."""
-        folders = [run.folder / "reviews" for run in self._lineage()]
+        folders = [run.folder / "reviews" for run in self.lineage()]
         people = [entry.path for folder in folders if folder.is_dir() for entry in os.scandir(folder) if entry.is_dir()]
         return tuple(f"{person}/{name}" for person in people for name in os.listdir(person) if name.endswith(".json"))
 
@@ -81,9 +81,11 @@ class Reviews:
     def copy_to(self, other: Run) -> None:
         """Give another run the verdicts so far, so that it keeps them if this one is deleted."""
         for path in map(Path, self.stamp()):
-            files.write_bytes(other.folder / "reviews" / path.parent.name / path.name, path.read_bytes())
+            if not (copy := other.folder / "reviews" / path.parent.name / path.name).exists():
+                files.write_bytes(copy, path.read_bytes(), durable=True)
 
-    def _lineage(self) -> list[Run]:
+    def lineage(self) -> list[Run]:
+        """Return the run, the one that it picked from, and so on."""
         found = [self.run]
         while found[-1].study == "select":
             runs = (self.run.parent or self.run).folder.parent

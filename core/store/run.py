@@ -2,6 +2,7 @@
 
 import os
 import time
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property, lru_cache
@@ -9,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from faultlens.core.base.errors import UserError, unknown
-from faultlens.core.base.request import Request
+from faultlens.core.base.request import COMMANDS, Request
 from faultlens.core.store import files, locks
 
 if TYPE_CHECKING:
@@ -52,6 +53,10 @@ class Run:
     def parent(self) -> "Run | None":
         """The run that this one is a part of."""
         return Run(self.folder.parents[1]) if self.folder.parent.name == "parts" else None
+
+    @property
+    def workspace_root(self) -> Path:
+        return (self.parent or self).folder.parents[1]
 
     @cached_property
     def request(self) -> Request:
@@ -117,15 +122,43 @@ class Run:
         return os.path.exists(f"{self.folder}/model.json")
 
     @property
+    def has_weights(self) -> bool:
+        """Whether it has stored weights that can still be read."""
+        return (self.folder / WEIGHTS_FILE).exists() and files.is_whole(self.folder / WEIGHTS_FILE)
+
+    @property
     def has_cases(self) -> bool:
         return os.path.exists(f"{self.folder}/cases/000000.parquet")
 
     def is_whole(self) -> bool:
         """Say whether the run is done, and all that it wrote can still be read."""
-        if self.status != "done" or not (self.folder / "summary.json").exists():
+        if self.status != "done" or self.missing():
             return False
         stored = (path for path in self.folder.rglob("*") if path.suffix in (".json", ".parquet", ".safetensors"))
         return all(files.is_whole(path) for path in stored if "reviews" not in path.relative_to(self.folder).parts)
+
+    def missing(self) -> list[str]:
+        """Name what a finished run wrote, and no longer has."""
+        try:
+            stored = files.read_json(self.folder / "summary.json")
+        except UserError:
+            return ["summary.json"]
+        needed = ["env.json", *stored.get("tables", {}).values(), *filter(None, [stored.get("weights")])]
+        if self.study in ("harden", "train") and "round_trip_ssim" not in stored:
+            needed.append("model.json")
+        if self.study == "check":
+            needed.append("pictures/samples.safetensors")
+        if self._cases_made(stored) is not None:
+            needed.append("cases/about.json")
+        needed += [f"parts/{key}/request.json" for key in stored.get("parts", ())]
+        needed += [f"cases/{table.stem}.safetensors" for table in (self.folder / "cases").glob("*.parquet")]
+        lost = [name for name in needed if not (self.folder / name).exists()]
+        if "cases/about.json" in needed and not lost:
+            try:
+                len(self.cases())
+            except UserError:
+                lost.append("some of its cases")
+        return lost + [f"{name} of {key}" for key, part in self.parts().items() for name in part.missing()]
 
     def table_names(self) -> list[str]:
         return sorted(path.stem for path in (self.folder / "tables").glob("*.parquet"))
@@ -149,13 +182,23 @@ class Run:
         """The failures stored so far."""
         from faultlens.core.store.cases import CaseSet  # only here, so that listing runs stays instant
 
-        if not (self.folder / "cases" / "about.json").exists():
+        made = None
+        with suppress(UserError):
+            if self._stored_state().status == "done":
+                made = self._cases_made(files.read_json(self.folder / "summary.json"))
+        if made is None and not (self.folder / "cases" / "about.json").exists():
             raise UserError(f"Run {self.id} holds no test cases. Give a run of `generate` or `select`.")
-        return CaseSet(self.folder / "cases")
+        return CaseSet(self.folder / "cases", made)
 
     def parts(self) -> dict[str, "Run"]:
         found = runs_in(self.folder / "parts")
         return {part.folder.name: part for part in sorted(found, key=lambda part: part.created)}
+
+    def _cases_made(self, summary: dict[str, Any]) -> int | None:
+        if self.study == "harden":
+            return int(summary["before"]["replayed"]["total"])
+        count: int | None = summary.get("selected", summary.get("cases")) if self.study in COMMANDS else None
+        return count
 
     def _stored_state(self) -> State:
         try:

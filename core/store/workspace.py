@@ -3,19 +3,17 @@
 import os
 import re
 import secrets
-import shutil
 from datetime import UTC, datetime
 from pathlib import Path
 
+from faultlens.core.base.commands import HOME_VARIABLE, command_line, user_folder
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.request import COMMANDS, Request
-from faultlens.core.store import locks
 from faultlens.core.store.run import ACTIVE, ID_TIME, Run, runs_in
 from faultlens.core.store.writer import create_run
 
 PathLike = str | os.PathLike[str]
 
-HOME_VARIABLE = "FAULTLENS_HOME"
 _RUN_ID = re.compile(r"\d{8}-\d{6}-[a-z0-9-]+(\.[a-z0-9-]+)*")
 _SHORT_ID = re.compile(r"[0-9a-f]{6}")
 
@@ -24,11 +22,17 @@ def is_run_id(name: str) -> bool:
     return _RUN_ID.fullmatch(name) is not None
 
 
+def full_path(path: PathLike) -> Path:
+    if "\0" in os.fspath(path):
+        raise UserError(f"{os.fspath(path)!r} is not a path.")
+    return Path(os.path.realpath(os.path.expanduser(path)))
+
+
 class Workspace:
     def __init__(self, path: PathLike | None = None) -> None:
         """Use `path`, else FAULTLENS_HOME, else the user's data folder. Nothing is created until it is needed."""
-        self.root = Path(path or os.environ.get(HOME_VARIABLE) or _user_folder()).expanduser().resolve()
-        if self.root.exists() and not self.root.is_dir():
+        self.root = full_path(path or os.environ.get(HOME_VARIABLE) or user_folder())
+        if os.path.exists(self.root) and not os.path.isdir(self.root):
             raise UserError(f"The workspace {self.root} is a file. Give a folder.")
 
     @property
@@ -63,7 +67,8 @@ class Workspace:
         run_id = self.in_full(run_id)
         folder = self.root / "runs" / run_id.replace(".", "/parts/")
         if not is_run_id(run_id) or not (folder / "request.json").exists():
-            raise UserError(f"There is no run {run_id!r} in {self.root}. `faultlens runs` lists them.")
+            listing = command_line(["runs"], self.root)
+            raise UserError(f"There is no run {run_id!r} in {self.root}. `{listing}` lists them.")
         return Run(folder)
 
     def cancel(self, run: Run) -> None:
@@ -71,18 +76,3 @@ class Workspace:
         if run.status not in ACTIVE:
             raise UserError(f"Run {run.id} is not running: its status is {run.status}.")
         ((run.parent or run).folder / "cancel").touch()
-
-    def delete(self, run: Run) -> None:
-        if run.parent:
-            raise UserError(f"Run {run.id} is a part of {run.parent.id}. Delete that run instead.")
-        if run.status in ACTIVE:
-            raise UserError(f"Run {run.id} is still running. Cancel it first.")
-        locks.acquire(run.folder).release()  # waits for a process that has only just finished
-        # Renamed first, so that no reader ever meets half a run.
-        shutil.rmtree(run.folder.rename(run.folder.with_name(f".deleted-{run.id}")))
-
-
-def _user_folder() -> str:
-    import platformdirs  # only here: the engine also runs where just its numerical packages are installed
-
-    return platformdirs.user_data_dir("faultlens", appauthor=False)

@@ -59,12 +59,17 @@ class RunWriter:
         self._lock.release()
 
     def start(self, env: Mapping[str, Any]) -> None:
-        """Begin the work. An interrupted attempt's cases, parts and checkpoints are kept; the rest is made anew."""
+        """Begin the work. An interrupted attempt's cases, parts and checkpoints are kept; the rest is made anew.
+
+        Once there are weights, the training is not repeated, so the tables and pictures that are whole stay too.
+        """
         for left in list(self.run.folder.rglob(".*.tmp")):
             if "reviews" not in left.relative_to(self.run.folder).parts:  # a reviewer may be writing just now
                 left.unlink(missing_ok=True)
-        for name in ("tables", "pictures"):
-            shutil.rmtree(self.run.folder / name, ignore_errors=True)
+        is_trained = self.run.has_weights
+        for made in (*self.run.folder.glob("tables/*"), *self.run.folder.glob("pictures/*")):
+            if not (is_trained and files.is_whole(made)):
+                made.unlink()
         files.write_json(self.run.folder / "env.json", env)
         self._update(status="running")
 
@@ -91,15 +96,12 @@ class RunWriter:
     def checkpoints_folder(self) -> Path:
         return self.run.folder / "checkpoints"
 
-    def model(self, weights: bytes, record: Mapping[str, Any]) -> str:
-        """Store a trained model, and return the summary's entry for its weights."""
-        self.weights(weights)
-        files.write_json(self.run.folder / "model.json", {**record, "format": FORMAT})
-        return WEIGHTS_FILE
+    def weights(self, weights: bytes) -> None:
+        files.write_bytes(self.run.folder / WEIGHTS_FILE, weights, durable=True)
 
-    def weights(self, weights: bytes) -> str:
-        files.write_bytes(self.run.folder / WEIGHTS_FILE, weights)
-        return WEIGHTS_FILE
+    def record(self, name: str, record: Mapping[str, Any]) -> None:
+        """Store what goes with the weights, such as `model.json`."""
+        files.write_json(self.run.folder / name, {**record, "format": FORMAT})
 
     def estimated(self, words: str) -> None:
         self._update(estimate=words)

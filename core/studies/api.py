@@ -6,23 +6,30 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from torch import nn
 
-from faultlens.core.base.errors import UserError
+from faultlens.core.base.errors import UserError, naming_refusals
+from faultlens.core.base.file_names import storable
+from faultlens.core.base.numbers import parse_number
 from faultlens.core.base.request import LIVE, OPTION_FLAGS
 from faultlens.core.base.schema import MethodSchema
 from faultlens.core.engine import registry
 from faultlens.core.store import files
 from faultlens.core.store.archives import keep_upload
-from faultlens.core.store.requests import build_request
+from faultlens.core.store.requests import build_request, with_own_files
 from faultlens.core.store.run import Run
-from faultlens.core.store.workspace import PathLike, Workspace
+from faultlens.core.store.workspace import PathLike, Workspace, full_path
 from faultlens.core.studies.execute import OnProgress, execute
 from faultlens.core.studies.inputs import Live
+
+# An unset variable makes these empty, which must not switch the gate off.
+_GATES = ("fail_under", "target")
 
 ModelLike = nn.Module | Run | PathLike | None
 
 
+@naming_refusals()
 def study(
     name: str,
     model: ModelLike = None,
@@ -47,7 +54,12 @@ def study(
         if (value := flags.pop(flag, None)) is not None:
             if flag in options:
                 raise UserError(f"{flag} is given twice: on its own, and among the options.")
+            if flag in _GATES and isinstance(value, str):
+                parse_number(value, f"--{flag.replace('_', '-')}")
             options[flag] = value
+    for key, value in options.items():
+        if str(key).replace("-", "_") in _GATES and isinstance(value, str) and not value.strip():
+            raise UserError(f"{key} is empty. Give a number such as 0.6, or leave it out.")
     if not isinstance(model, nn.Module | Run | str | os.PathLike | None):
         raise UserError(f"model must be a name, a run or a torch.nn.Module, not {type(model).__name__}.")
     live = Live(
@@ -60,9 +72,9 @@ def study(
     given = {**flags, "model": model if live.model is None else LIVE, "data": data if live.data is None else LIVE}
     given |= {} if live.reference is None else {"reference": LIVE}
     place = Workspace(workspace) if workspace else _home_of(given)
-    if isinstance(names := given.get("classes"), list | tuple):
+    if isinstance(names := given.get("classes"), list | tuple | np.ndarray):
         given["classes"] = keep_upload(place, "classes.json", json.dumps([str(name) for name in names]).encode())
-    settings = {key: _plain(value) for key, value in given.items()}
+    settings = with_own_files({key: _plain(value) for key, value in given.items()})
     return execute(build_request(place, registry.schemas(), name, settings, options), place, live, on_progress)
 
 
@@ -101,26 +113,29 @@ def train(model: str | None = None, data: Any = None, **flags: Any) -> Run:
     return study("train", model, data, **flags)
 
 
+@naming_refusals()
 def report(run: Run | str, to: PathLike, *, workspace: PathLike | None = None) -> Path:
     """Write a run's report as one HTML file, and return its path."""
     from faultlens.core.reports import html  # only here: computing needs no Plotly
 
-    path = Path(to).expanduser().resolve()
+    path = full_path(to)
     if path.suffix.lower() not in (".html", ".htm"):
         raise UserError(f"A report is an HTML file, so its name must end in .html, not {path.name!r}.")
     page = html.report(run if isinstance(run, Run) else Workspace(workspace).find(run), methods())
     try:
-        files.write_bytes(path, page.encode())
+        files.write_bytes(path, storable(page).encode())
     except OSError as error:
         raise UserError(f"Cannot write {path}: {error.strerror}.") from error
     return path
 
 
+@naming_refusals()
 def runs(workspace: PathLike | None = None) -> list[Run]:
     """Return the stored runs, newest first."""
     return Workspace(workspace).runs()
 
 
+@naming_refusals()
 def open_run(run_id: str, workspace: PathLike | None = None) -> Run:
     """Return the stored run with this id."""
     return Workspace(workspace).find(run_id)
@@ -134,7 +149,7 @@ def methods() -> list[MethodSchema]:
 def _home_of(given: Mapping[str, Any]) -> Workspace:
     """Return the workspace of a run that was handed in, or else the usual one."""
     run = next((value for value in given.values() if isinstance(value, Run)), None)
-    return Workspace((run.parent or run).folder.parents[1] if run else None)
+    return Workspace(run.workspace_root if run else None)
 
 
 def _plain(value: Any) -> Any:

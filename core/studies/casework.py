@@ -60,7 +60,7 @@ def storing(model: Classifier, threat: Threat, ctx: Context, folder: Path, **abo
             images, seeds = (to_bytes(x).cpu().numpy() for x in (failures.images, failures.seeds))
             writer.add(images, seeds, _describe(model, failures, threat, ctx))
 
-        yield driver.Keeper(keep, Place(writer.checkpoints, writer.flush))
+        yield driver.Keeper(keep, Place(writer.checkpoints, writer.before_checkpoint))
 
 
 def surprise_of(model: Classifier, cases: CaseSet, ctx: Context) -> pd.DataFrame:

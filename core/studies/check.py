@@ -10,6 +10,7 @@ from faultlens.core.engine import driver
 from faultlens.core.engine.classifier import answers
 from faultlens.core.engine.context import Context
 from faultlens.core.engine.registry import register
+from faultlens.core.engine.samples import few_enough
 from faultlens.core.engine.threat import to_bytes
 from faultlens.core.store.writer import RunWriter
 from faultlens.core.studies.inputs import Inputs
@@ -27,7 +28,7 @@ class Check(Study):
 
     def run(self, inputs: Inputs, ctx: Context, out: RunWriter) -> Summary:
         model, samples, data = inputs.model, inputs.samples, inputs.data
-        shown = samples.split(_SHOWN, ctx.rng("shown"))[0]
+        shown = samples.split(few_enough(_SHOWN, samples.shape), ctx.rng("shown"))[0]
         batch = shown.load(torch.arange(len(shown)), ctx.device)
         logits = torch.cat([model.verdict(x) for x in batch.x.split(ctx.batch_size)]).cpu()
         out.pictures("samples", to_bytes(batch.x).cpu().numpy())
@@ -37,7 +38,7 @@ class Check(Study):
         predictions = driver.predict(model, samples, ctx.phase(0, 0.7, "Classifying"))
         clean = rate(int((predictions == samples.labels).sum()), len(samples))
         ctx.phase(0.7, 1, "Looking for wiring faults").progress(0, 1)
-        gradients = probe(model, samples, clean, ctx, thorough=True)
+        gradients = probe(model, samples, clean, ctx, thorough=True).gradients
         if data.train is not None and inputs.request.split == "test":
             warn_of_overlap(data.train, samples, ctx)
         pairs = pd.DataFrame({"label": samples.labels.numpy(), "prediction": predictions.numpy()})

@@ -27,7 +27,8 @@ from faultlens.core.metrics.clever import Clever
 from faultlens.core.metrics.defence import defence_metrics
 from faultlens.core.metrics.lipschitz import lipschitz_log10
 from faultlens.core.models import zoo
-from faultlens.core.models.load import assemble, plan_untrained
+from faultlens.core.models.assembly import assemble
+from faultlens.core.models.load import plan_untrained
 from faultlens.core.studies.coverage import EVERY_CRITERION
 from faultlens.core.studies.experiment import Experiment, with_siblings
 from faultlens.core.studies.inputs import Inputs

@@ -15,6 +15,7 @@ from faultlens.core.engine import driver
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.context import Context
 from faultlens.core.engine.kinds import Attack
+from faultlens.core.engine.losses import NAN_GRADIENTS
 from faultlens.core.engine.samples import Samples
 from faultlens.core.engine.threat import Threat
 
@@ -88,6 +89,8 @@ def signs_of_masking(
     model: Classifier, standing: Standing, samples: Samples, threat: Threat, ctx: Context
 ) -> Iterator[str]:
     """Yield what suggests that gradient attacks fail for another reason than robustness."""
+    if NAN_GRADIENTS in ctx.journal.warnings and standing.alive.any():
+        yield "some of them were NaN"
     square = next((stage for stage in standing.stages if stage["attack"] == "square"), None)
     if square and (broke := int(str(square["broke"]))) >= max(3, 0.02 * len(samples)):
         yield f"Square, which uses no gradients, broke {broke:,} images that the gradient attacks could not"

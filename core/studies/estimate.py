@@ -12,6 +12,7 @@ from faultlens.core.studies.inputs import Inputs
 from faultlens.core.studies.study import Study
 
 _ENGINE_BYTES = 600 << 20  # Python, torch and the rest, before any work
+_TIMED = 512  # images at once, at which a pass costs about as little as it will
 
 
 class Estimate(TypedDict):
@@ -25,7 +26,7 @@ def estimate(study: Study, inputs: Inputs, ctx: Context) -> Estimate | None:
     if passes is None:
         return None
     model, images = inputs.model, inputs.data.test
-    x = images.load(torch.arange(ctx.batch_size) % len(images), ctx.device).x
+    x = images.load(torch.arange(min(ctx.batch_size, max(len(images), _TIMED))) % len(images), ctx.device).x
     seconds = passes * cost.seconds_per_pass(tuned_copy(model, x), x)
     memory = _ENGINE_BYTES + 3 * cost.weight_bytes(model) + len(x) * cost.bytes_per_image(model, x)
     return Estimate(seconds=min(seconds, inputs.request.seconds or seconds), megabytes=memory / 2**20)

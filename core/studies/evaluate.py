@@ -18,26 +18,29 @@ from faultlens.core.base.rates import rate, share
 from faultlens.core.engine import cost, driver
 from faultlens.core.engine.context import Context
 from faultlens.core.engine.kinds import Attack
+from faultlens.core.engine.outcome import success_rate
 from faultlens.core.engine.registry import register
 from faultlens.core.metrics.clever import Clever
 from faultlens.core.metrics.lipschitz import lipschitz_log10
 from faultlens.core.store.writer import RunWriter
 from faultlens.core.studies import ensemble
 from faultlens.core.studies.casework import storing
+from faultlens.core.studies.gate import NO_GRADIENTS, WRONGLY_WIRED, GatedStudy, require_labels
 from faultlens.core.studies.inputs import Inputs
 from faultlens.core.studies.leakage import leave_out_training_images
 from faultlens.core.studies.measures import as_row, mean_clever, measure_attack
 from faultlens.core.studies.probes import probe
 from faultlens.core.studies.replay import replay_suite
-from faultlens.core.studies.study import Study, Summary
+from faultlens.core.studies.study import Summary
 
 _COMPARED = (FGSM(), PGD(), DDN(), APGD(), JSMA(), CarliniWagner(), Square(queries=1000))  # the cheapest first
 _SAMPLED = 32
+_NOT_SEARCHED = "No image was searched to the end."
 QUICK_NOTE = "This is the quick preset, for exploring. It can overstate robustness: report the full one."
 
 
 @register
-class Evaluate(Study):
+class Evaluate(GatedStudy):
     """How many images stay right, whatever is done to them within the budget?"""
 
     name, title = "evaluate", "Evaluate"
@@ -56,6 +59,8 @@ class Evaluate(Study):
     held_out: bool = option(False, title="Held-out images only", help="Leave out the images that `harden` trained on.")
 
     def prepare(self, inputs: Inputs) -> None:
+        if self.fail_under is not None:
+            require_labels(inputs)
         if self.held_out:
             leave_out_training_images(inputs)
         super().prepare(inputs)
@@ -76,11 +81,11 @@ class Evaluate(Study):
 
     def run(self, inputs: Inputs, ctx: Context, out: RunWriter) -> Summary:
         if inputs.request.suite:
-            return replay_suite(inputs, self.fail_under, ctx, out)
+            return self._replay(inputs, ctx, out)
         model, samples, threat = inputs.model, inputs.samples, inputs.threat
         right = driver.predict(model, samples, ctx.phase(0, 0.02, "Classifying")) == samples.labels
         clean, standing = rate(int(right.sum()), len(samples)), ensemble.Standing.of(right)
-        gradients = probe(model, samples, clean, ctx)
+        wrongly_wired, gradients = probe(model, samples, clean, ctx, thorough=self.fail_under is not None)
         ctx = ctx.within(inputs.request.seconds)
         with storing(model, threat, ctx, out.cases_folder(), data=inputs.data.name, split=inputs.request.split) as keep:
             masked = self._attack(standing, inputs, gradients, ctx, keep)
@@ -97,7 +102,7 @@ class Evaluate(Study):
         summary: Summary = {
             "clean": clean,
             "robust": standing.robust,
-            "broken": rate(int(standing.broken.sum()), clean["count"]),
+            "broken": success_rate(int(standing.broken.sum()), clean["count"], untested),
             "untested": untested,
             "cases": len(out.run.cases()),
             "lost_to_rounding": standing.lost_to_rounding,
@@ -108,11 +113,22 @@ class Evaluate(Study):
         }
         if len(model.info.classes) < 4 and self.preset == "full":
             summary["notes"] = ["The DLR loss needs four classes, so APGD-T used the plain margin."]
+        if self.fail_under is not None:
+            doubts = {
+                WRONGLY_WIRED: wrongly_wired,
+                NO_GRADIENTS: not gradients,
+                _NOT_SEARCHED: 0 < untested == clean["count"],
+            }
+            held = [doubt for doubt, holds in doubts.items() if holds]
+            summary["gate"] = self.gate("robust", self.fail_under, standing.robust, held, inputs, ctx)
         with suppress(BudgetSpent):
             self._describe(summary, standing, inputs, gradients, ctx, out)
+        return summary
+
+    def _replay(self, inputs: Inputs, ctx: Context, out: RunWriter) -> Summary:
+        summary, doubts = replay_suite(inputs, ctx, out, thorough=self.fail_under is not None)
         if self.fail_under is not None:
-            passed = (share(standing.robust) or 0.0) >= self.fail_under and gradients
-            summary["gate"] = {"measure": "robust", "target": self.fail_under, "passed": passed}
+            summary["gate"] = self.gate("replayed", self.fail_under, summary["replayed"], doubts, inputs, ctx)
         return summary
 
     def _attack(

@@ -9,10 +9,13 @@ import pandas as pd
 import torch
 
 from faultlens.core.base import plugins
-from faultlens.core.base.errors import Cancelled, UserError, brief
+from faultlens.core.base.commands import command_line
+from faultlens.core.base.errors import Cancelled, UserError, brief, is_out_of_memory, system_refusal
+from faultlens.core.base.file_names import storable
 from faultlens.core.base.rates import rate
 from faultlens.core.base.request import Request
 from faultlens.core.engine import registry
+from faultlens.core.engine.classifier import blame_network
 from faultlens.core.engine.context import Context, Journal
 from faultlens.core.engine.devices import run_conditions
 from faultlens.core.reports.sentences import SLOW_SECONDS, estimate_text
@@ -47,7 +50,7 @@ def resume(run: Run, workspace: Workspace, live: Live, on_progress: OnProgress |
     if run.parent:
         raise UserError(f"Run {run.id} is a part of {run.parent.id}. Resume that run instead.")
     study, inputs = _prepare(run.request, workspace, live)
-    require_same_inputs(run, environment(inputs))
+    require_same_inputs(run, inputs, environment(inputs))
     requeue(run)
     with RunWriter(run) as out, suppress(Cancelled), recording_the_end(out):
         _compute(study, inputs, out, on_progress, out.cancel_requested)
@@ -90,16 +93,22 @@ def recording_the_end(out: RunWriter) -> Iterator[None]:
         out.stop("cancelled")
         raise
     except UserError as error:
-        out.stop("failed", str(error))
+        out.stop("failed", storable(str(error)))
         raise
     except Exception as error:
-        resuming = f"faultlens runs resume {(out.run.parent or out.run).id}"
-        full = files.is_disk_full(error)
-        cause = f"The disk is full. Free some space, and then: {resuming}" if full else plugins.blame(error)
+        cause = _cause(error, out.run)
         out.stop("failed", cause or brief(error), traceback.format_exc())
         if cause:
             raise UserError(cause) from error
         raise
+
+
+def _cause(error: Exception, run: Run) -> str | None:
+    """Say what went wrong, if it is not a fault of ours."""
+    if files.is_disk_full(error):
+        resuming = command_line(["runs", "resume", (run.parent or run).id], run.workspace_root)
+        return f"The disk is full. Free some space, and then: {resuming}"
+    return system_refusal(error) or plugins.blame(error) or blame_network(error)
 
 
 def _prepare(request: Request, workspace: Workspace, live: Live) -> tuple[Study, Inputs]:
@@ -120,10 +129,13 @@ def _compute(
     while True:
         try:
             return _attempt(study, inputs, batch_size, out, on_progress, is_cancelled)
-        except torch.OutOfMemoryError as error:
+        except Exception as error:
+            if not is_out_of_memory(error):
+                raise
             if batch_size == 1:
                 raise UserError(
-                    "The device ran out of memory even on one image. Try --device cpu, or --set batch=8."
+                    "The device ran out of memory even on one image. Try a smaller --resize, --device cpu, or, for "
+                    "training, --set batch=8."
                 ) from error
         batch_size //= 2
         torch.cuda.empty_cache()
@@ -151,7 +163,7 @@ def _attempt(
         supplies=inputs,
         checkpoints=out.checkpoints_folder(),
     )
-    require_same_inputs(out.run, env := environment(inputs))
+    require_same_inputs(out.run, inputs, env := environment(inputs))
     out.start(env | {"batch_size": batch_size})
     with run_conditions(inputs.device, inputs.request.seed):
         ctx.check()
@@ -166,7 +178,7 @@ def _attempt(
 
 def _completed(summary: Summary, inputs: Inputs, ctx: Context, out: RunWriter) -> Summary:
     """Add what every result has: its tables, among them the images used, and its warnings."""
-    for note in training_notes(inputs):
+    for note in (*training_notes(inputs), *inputs.reference_notes()):
         ctx.warn(note)
     if inputs.has_data and not inputs.data.labelled:
         summary |= {"clean": rate(0, 0), "labelled": False}

@@ -5,20 +5,21 @@ from dataclasses import replace
 from faultlens.core.attacks.fgsm_pgd import FGSMAndPGD
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.method import option
-from faultlens.core.base.rates import clearly_above, share
+from faultlens.core.base.rates import clearly_above
 from faultlens.core.engine import sanity
 from faultlens.core.engine.context import Context
-from faultlens.core.engine.kinds import Trainer
+from faultlens.core.engine.kinds import Trained, Trainer
 from faultlens.core.engine.registry import register
 from faultlens.core.engine.samples import Samples
 from faultlens.core.metrics.defence import defence_metrics
-from faultlens.core.models.load import serialise
+from faultlens.core.store.run import WEIGHTS_FILE
 from faultlens.core.store.writer import RunWriter
 from faultlens.core.studies.casework import collect, for_training
+from faultlens.core.studies.gate import NO_GRADIENTS, GatedStudy
 from faultlens.core.studies.inputs import Inputs
-from faultlens.core.studies.leakage import training_digests
 from faultlens.core.studies.probes import probe, warn_of_overlap
-from faultlens.core.studies.study import Study, Summary
+from faultlens.core.studies.study import Summary
+from faultlens.core.studies.training_once import trained_model
 from faultlens.core.studies.yardstick import Accuracies, Yardstick, as_rows, without_seeds_of
 from faultlens.core.training.adversarial import Adversarial
 
@@ -26,7 +27,7 @@ _VALIDATION_IMAGES = 500
 
 
 @register
-class Harden(Study):
+class Harden(GatedStudy):
     """Can training make the model harder to fool, and at what cost in clean accuracy?"""
 
     name, title = "harden", "Harden"
@@ -37,7 +38,8 @@ class Harden(Study):
     )
 
     def prepare(self, inputs: Inputs) -> None:
-        _ = inputs.model, inputs.train, inputs.case_samples
+        inputs.model.require_trainable()
+        _ = inputs.train, inputs.case_samples
 
     def passes(self, inputs: Inputs, ctx: Context) -> float:
         making = 15 * len(inputs.train) * (self.method.needs_cases and inputs.cases is None)
@@ -54,21 +56,8 @@ class Harden(Study):
         probe(original, test, before["clean"], ctx)
         warn_of_overlap(inputs.train, test, ctx)
 
-        training, cases = ctx.phase(0.1, 0.87, "Training").child("train"), inputs.case_samples
-        if cases is None and self.method.needs_cases:
-            making, training = training.phase(0, 0.5, "Making cases from training images"), training.phase(0.5, 1)
-            _, pool = collect(original, FGSMAndPGD(), inputs.train, threat, making, out.cases_folder("pool"))
-            cases = for_training(pool)
-        data = replace(
-            inputs.training_data(),
-            cases=cases,
-            validation=validation,
-            target=self.target,
-            target_on=self.target_on,
-            scratch=out.cases_folder,
-        )
-        trained = self.method.fit(original, data, training.within(inputs.request.seconds))
-        weights = out.model(*serialise(trained.model, training_digests(inputs)))
+        training = ctx.phase(0.1, 0.87, "Training").child("train")
+        trained = trained_model(inputs, ctx, out, lambda: self._train(inputs, validation, training, out))
 
         after = yardstick.measure(trained.model, ctx.phase(0.87, 1, "Attacking the hardened model"))
         ctx.record("accuracies", *as_rows(after, model="after"))
@@ -79,7 +68,7 @@ class Harden(Study):
         summary = {
             "before": before,
             "after": after,
-            "weights": weights,
+            "weights": WEIGHTS_FILE,
             "threat": threat.record,
             "defence": defence,
             "train_images": len(inputs.train),
@@ -87,9 +76,25 @@ class Harden(Study):
             **trained.summary,
         }
         if self.target is not None:
-            reached = (share(after[self.target_on]) or 0.0) >= self.target
-            summary["gate"] = {"measure": self.target_on, "target": self.target, "passed": reached and trusted}
+            doubts = [] if trusted else [NO_GRADIENTS]
+            summary["gate"] = self.gate(self.target_on, self.target, after[self.target_on], doubts, inputs, ctx)
         return summary
+
+    def _train(self, inputs: Inputs, validation: Samples | None, ctx: Context, out: RunWriter) -> Trained:
+        cases = inputs.case_samples
+        if cases is None and self.method.needs_cases:
+            making, ctx = ctx.phase(0, 0.5, "Making cases from training images"), ctx.phase(0.5, 1)
+            _, pool = collect(inputs.model, FGSMAndPGD(), inputs.train, inputs.threat, making, out.cases_folder("pool"))
+            cases = for_training(pool)
+        data = replace(
+            inputs.training_data(),
+            cases=cases,
+            validation=validation,
+            target=self.target,
+            target_on=self.target_on,
+            scratch=out.cases_folder,
+        )
+        return self.method.fit(inputs.model, data, ctx.within(inputs.request.seconds))
 
     def _test_and_validation(self, inputs: Inputs, ctx: Context) -> tuple[Samples, Samples | None]:
         """Return the images to report on, and others to steer by.

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -16,24 +16,26 @@ from safetensors.torch import load, save
 from torch import Tensor, nn
 
 from faultlens.core.base.errors import UserError
-from faultlens.core.base.request import Request
-from faultlens.core.data.class_names import read_class_list
+from faultlens.core.base.request import PREPROCESSING_SETTINGS, Request
+from faultlens.core.data.channels import with_channels
+from faultlens.core.data.class_lists import read_class_list
 from faultlens.core.data.load import load_data
 from faultlens.core.data.suite import read_suite
 from faultlens.core.engine import cost
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.context import Context
 from faultlens.core.engine.data import Data, Wanted
-from faultlens.core.engine.devices import default_batch_size, free_memory, pick_device
+from faultlens.core.engine.devices import default_batch_size, free_memory, pick_device, run_conditions
 from faultlens.core.engine.driver import predict
 from faultlens.core.engine.kinds import Generator, TrainingData
 from faultlens.core.engine.preprocessing import Preprocessing
 from faultlens.core.engine.samples import InMemory, Samples
 from faultlens.core.engine.threat import Threat
+from faultlens.core.models.assembly import assemble, channels_taken, count_outputs
 from faultlens.core.models.blueprint import Blueprint
-from faultlens.core.models.load import assemble, plan_model
+from faultlens.core.models.load import plan_model
 from faultlens.core.store import files
-from faultlens.core.store.archives import unpacked
+from faultlens.core.store.archives import suite_folder
 from faultlens.core.store.cases import CaseSet
 from faultlens.core.store.requests import TRUSTED_VARIABLE, check_subject
 from faultlens.core.store.reviews import Reviews
@@ -71,27 +73,38 @@ class Inputs:
 
     def with_flags(self, plan: Blueprint) -> Blueprint:
         """Return `plan` with the request's preprocessing and class names in place of its own."""
-        flags = {name: getattr(self.request, name) for name in ("mean", "std", "bgr", "resize", "crop")}
+        flags = {name: getattr(self.request, name) for name in PREPROCESSING_SETTINGS}
         given: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in flags.items() if v}
         if "resize" in given or "crop" in given:
-            given = {"resize": None, "crop": None, **given}
-        classes = read_class_list(Path(self.request.classes)) if self.request.classes else plan.classes
-        return replace(plan, preprocessing=replace(plan.preprocessing, **given), classes=classes)
+            given = {"resize": None, "crop": None, "pad": False, **given}
+        if "mean" in given or "std" in given:
+            plan = replace(plan, preprocessing_notes=())
+        if self.request.classes:
+            classes, notes = read_class_list(Path(self.request.classes))
+            plan = replace(plan, classes=classes, class_notes=tuple(notes))
+        return replace(plan, preprocessing=replace(plan.preprocessing, **given))
 
     @property
     def wanted(self) -> Wanted:
-        return Wanted(preprocessing=self.plan.preprocessing, channels=self.plan.channels, classes=self.plan.classes)
+        return Wanted(
+            preprocessing=self.plan.preprocessing,
+            channels=self.plan.channels,
+            classes=self.plan.classes,
+            pixel_max=self.request.pixel_max,
+            count_outputs=partial(count_outputs, self.plan),
+        )
 
     @cached_property
     def data(self) -> Data:
         if self.request.suite:
-            return read_suite(self.suite_folder, self.wanted)
-        return load_data(self.request.data, self.workspace, self.wanted, self.live.data)
+            data = read_suite(self.suite_folder, self.wanted)
+        else:
+            data = load_data(self.request.data, self.workspace, self.wanted, self.live.data)
+        return with_channels(data, channels_taken(self.plan, data.shape))
 
     @cached_property
     def suite_folder(self) -> Path:
-        suite = Path(str(self.request.suite))
-        return unpacked(suite, self.workspace) if suite.is_file() else suite
+        return suite_folder(Path(str(self.request.suite)), self.workspace)
 
     @cached_property
     def model(self) -> Classifier:
@@ -177,11 +190,23 @@ class Inputs:
             files.write_bytes(path, save(found))
         return found
 
+    def reference_notes(self) -> list[str]:
+        """Return the warnings about how --reference was read, if the study has read it."""
+        if self.request.reference is None or "_reference_data" not in vars(self):
+            return []
+        data = self._reference_data
+        skipped = (
+            [f"{len(data.skipped):,} reference files were skipped, such as {data.skipped[0]}."] if data.skipped else []
+        )
+        return [*data.notes, *skipped]
+
     @cached_property
     def _reference_data(self) -> Data:
         if self.request.reference is None:
             return self.data
         data = load_data(self.request.reference, self.workspace, self.wanted, self.live.reference)
+        if {data.shape[0], self.data.shape[0]} == {1, 3}:
+            data = with_channels(data, self.data.shape[0])
         if data.shape != self.data.shape:
             raise UserError(f"The reference images have shape {data.shape}, but the data has {self.data.shape}.")
         return data
@@ -195,12 +220,16 @@ class Inputs:
         )
 
     def batch_size(self) -> int:
-        if self.request.batch_size or not self.has_data:
-            return self.request.batch_size or 32
+        """Return the size that was given or the usual one, halved until it fits the device's memory."""
+        given = self.request.batch_size
+        if not self.has_data:
+            return given or 32
         usual = default_batch_size(self.data.shape, self.device)
-        if not self.has_model or (free := free_memory(self.device)) is None:
-            return usual
-        return cost.batch_that_fits(self.model, self.data.test.first(self.device), free, usual)
+        if not self.has_model or (given and given <= usual):
+            return given or usual
+        with run_conditions(self.device, self.request.seed):
+            x = self.data.test.first(self.device)
+            return cost.batch_that_fits(self.model, x, free_memory(self.device), given or usual)
 
     @property
     def has_model(self) -> bool:

@@ -27,10 +27,15 @@ def leave_out_training_images(inputs: Inputs) -> None:
     inputs.data = replace(inputs.data, test=unseen)
 
 
-def training_notes(inputs: Inputs) -> list[str]:
-    """Warn if a study has reported on some."""
+def training_images_used(inputs: Inputs) -> int:
+    """Return how many of them a study has reported on as test images."""
     used = inputs.images_used()
-    if used is None or inputs.request.split != "test" or not (count := int(_seen(inputs, used).sum())):
+    return 0 if used is None or inputs.request.split != "test" else int(_seen(inputs, used).sum())
+
+
+def training_notes(inputs: Inputs) -> list[str]:
+    used, count = inputs.images_used(), training_images_used(inputs)
+    if used is None or not count:
         return []
     return [
         f"{count:,} of these {len(used):,} images were used to train this model, so they flatter it. To leave them "

@@ -14,12 +14,18 @@ _OUTPUT_NOTES = {
 
 
 def reading_notes(inputs: Inputs) -> list[str]:
-    if not inputs.has_model:
+    if not inputs.has_data:
         return []
-    data, info = inputs.data, inputs.model.info
+    data = inputs.data
     notes = list(data.notes)
-    if data.skipped:
+    if len(data.skipped) == 1:
+        notes.append(f"1 file was skipped: {data.skipped[0]}.")
+    elif data.skipped:
         notes.append(f"{len(data.skipped):,} files were skipped, such as {data.skipped[0]}. `check` lists them all.")
+    if not inputs.has_model:
+        return notes
+    info = inputs.model.info
+    notes += info.notes
     if not data.labelled:
         notes.append(
             "These images have no labels, so the model's own answers stand in for them. The figures count changed "
@@ -35,6 +41,6 @@ def reading_notes(inputs: Inputs) -> list[str]:
     if info.passes > 1:
         notes.append(
             f"The model is random even in eval mode, so every answer and gradient is the mean of {info.passes} "
-            "passes. Figures will vary, and may overstate its robustness. Is dropout left on?"
+            "passes. Figures will vary, and may overstate its robustness. Is dropout or an augmentation left on?"
         )
     return notes

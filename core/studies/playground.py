@@ -15,8 +15,9 @@ from faultlens.core.attacks.fgsm import FGSM
 from faultlens.core.attacks.pgd import PGD
 from faultlens.core.attacks.square import Square
 from faultlens.core.base.errors import UserError, brief
-from faultlens.core.base.request import hardened_twin
-from faultlens.core.data.pictures import open_picture, to_pixels
+from faultlens.core.base.model_names import hardened_twin
+from faultlens.core.data.depth import DepthSurvey
+from faultlens.core.data.pictures import open_picture, to_pixels, without_size_warnings
 from faultlens.core.engine import cost
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.context import Context
@@ -72,8 +73,9 @@ def uploaded(inputs: Inputs, ctx: Context, content: bytes) -> tuple[Picture, int
     steps = inputs.model.info.preprocessing
     steps = steps if steps.crop else replace(steps, resize=f"{height}x{width}")
     try:
-        with open_picture(io.BytesIO(content)) as image:
-            pixels = to_pixels(image, channels, steps)
+        with without_size_warnings(), open_picture(io.BytesIO(content)) as image:
+            (survey := DepthSurvey(inputs.request.pixel_max)).add(image, "It")
+            pixels = to_pixels(image, channels, steps, survey.whites())
     except Exception as error:
         raise UserError(f"That file is not an image that can be read. {brief(error, 80)}") from error
     return pixels.numpy(), int(inputs.model.verdict(to_unit(pixels[None]).to(ctx.device)).argmax())

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from faultlens.core.engine import driver, sanity
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.context import Context
 from faultlens.core.engine.preprocessing import Preprocessing
-from faultlens.core.engine.samples import InMemory, Samples, is_small
+from faultlens.core.engine.samples import InMemory, Samples, few_enough, is_small
 
 _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _USUAL: dict[int, list[tuple[tuple[float, ...], tuple[float, ...]]]] = {
@@ -22,16 +23,22 @@ _CAFFE = Preprocessing(mean=(0.408, 0.458, 0.485), std=(1 / 255,), bgr=True)
 _MOST_VALUES_COMPARED = 1 << 28
 
 
-def probe(model: Classifier, samples: Samples, clean: Rate, ctx: Context, *, thorough: bool = False) -> bool:
-    """Warn of what would make the figures mislead, and say whether gradient attacks apply."""
-    probe_wiring(model, samples, clean, ctx, thorough=thorough)
+class Probed(NamedTuple):
+    wrongly_wired: bool  # another normalisation or order of labels does clearly better
+    gradients: bool  # gradient attacks apply
+
+
+def probe(model: Classifier, samples: Samples, clean: Rate, ctx: Context, *, thorough: bool = False) -> Probed:
+    """Warn of what would make the figures mislead."""
+    wrongly_wired = probe_wiring(model, samples, clean, ctx, thorough=thorough)
     usable = sanity.has_gradients(model, samples, ctx)
     ctx.warn(sanity.NO_GRADIENTS, when=not usable)
-    return usable
+    return Probed(wrongly_wired, usable)
 
 
-def probe_wiring(model: Classifier, samples: Samples, clean: Rate, ctx: Context, *, thorough: bool = False) -> None:
-    ctx = ctx.quiet().within(None)
+def probe_wiring(model: Classifier, samples: Samples, clean: Rate, ctx: Context, *, thorough: bool = False) -> bool:
+    """Warn of a wrong normalisation or order of labels, and say whether there is one."""
+    ctx, explained = ctx.quiet().within(None), False
     if (share(clean) or 0.0) < (0.99 if thorough else 0.9 if is_small(samples.shape) else 0.7):
         explained = any(tried(model, samples, ctx, thorough) for tried in (_try_normalisations, _try_label_orders))
         ctx.warn(
@@ -40,6 +47,7 @@ def probe_wiring(model: Classifier, samples: Samples, clean: Rate, ctx: Context,
             "weights.",
             when=not explained and sanity.near_chance(clean, samples),
         )
+    return explained
 
 
 def warn_of_overlap(train: Samples, test: Samples, ctx: Context) -> None:
@@ -54,7 +62,9 @@ def warn_of_overlap(train: Samples, test: Samples, ctx: Context) -> None:
 
 
 def _sample(samples: Samples, ctx: Context, thorough: bool) -> Samples:
-    count = max(32, min(1000, (3 << 19 if thorough else 1 << 19) // math.prod(samples.shape)))
+    count = max(
+        few_enough(32, samples.shape), min(1000, (3 << 19 if thorough else 1 << 19) // math.prod(samples.shape))
+    )
     chosen = samples.split(count, ctx.rng("probe"))[0]
     return Samples.of(InMemory(chosen.source.read(chosen.rows)), chosen.labels, "probe")
 

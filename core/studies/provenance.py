@@ -1,19 +1,32 @@
 """What a run was made with: the record in its env.json."""
 
+import ast
+import hashlib
+import inspect
 import platform
+import sysconfig
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict
 from importlib import metadata
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from faultlens.core.base import plugins
 from faultlens.core.base.errors import UserError
+from faultlens.core.base.model_names import runs_code, split_model_path
+from faultlens.core.base.schema import is_built_in
 from faultlens.core.engine import devices
+from faultlens.core.engine.classifier import Classifier
+from faultlens.core.engine.context import Context
 from faultlens.core.store.run import Run
 from faultlens.core.studies.inputs import Inputs
+
+_CLASSES_RECORDED = 16
+_SAME_ANSWERS = 1e-3  # as a share of the largest logit; another device differs by less
 
 
 def environment(inputs: Inputs) -> dict[str, Any]:
@@ -26,6 +39,7 @@ def environment(inputs: Inputs) -> dict[str, Any]:
     found = {"versions": versions | plugins.versions(), "device": device, "threads": torch.get_num_threads()}
     if inputs.has_model:
         found["model"] = {**asdict(inputs.model.info), "weights_sha256": inputs.model.weights_hash()}
+        found["behaviour"] = {"code_sha256": _code_hash(inputs.model), "answers": _answers(inputs)}
     if inputs.has_data:
         found["data"] = {"name": inputs.data.name, "fingerprint": inputs.data.fingerprint}
     return found
@@ -39,9 +53,62 @@ def earlier_environment(run: Run) -> dict[str, Any]:
         return {}
 
 
-def require_same_inputs(run: Run, now: Mapping[str, Any]) -> None:
+def require_same_inputs(run: Run, inputs: Inputs, now: Mapping[str, Any]) -> None:
     """Refuse to finish a run on another model or other images: its figures would be a mixture of both."""
-    earlier = earlier_environment(run)
+    if what := _changed(run, inputs, earlier_environment(run), now):
+        raise UserError(f"The {what} has changed since run {run.id} began, so it cannot go on. Start a new run.")
+
+
+def _changed(run: Run, inputs: Inputs, earlier: Mapping[str, Any], now: Mapping[str, Any]) -> str | None:
     for what, mark in (("model", "weights_sha256"), ("data", "fingerprint")):
         if what in earlier and what in now and earlier[what][mark] != now[what][mark]:
-            raise UserError(f"The {what} has changed since run {run.id} began, so it cannot go on. Start a new run.")
+            return what
+    if "model" not in now or not (earlier or (run.folder / "cases").exists()):
+        return None
+    if "behaviour" not in earlier:  # the first release recorded none, so only the files' dates can tell
+        is_edited = any(file.stat().st_mtime > run.created.timestamp() for file in _code_files(inputs.model))
+        return "model's code" if is_edited else None
+    before, after = earlier["behaviour"], now["behaviour"]
+    if before["code_sha256"] != after["code_sha256"]:
+        return "model's code"
+    return None if _same_answers(before["answers"], after["answers"]) else "model"
+
+
+def _same_answers(before: list[float], after: list[float]) -> bool:
+    if len(before) != len(after):
+        return False
+    return not before or bool(np.abs(np.subtract(before, after)).max() <= _SAME_ANSWERS * np.abs(before).max())
+
+
+def _answers(inputs: Inputs) -> list[float]:
+    """Return some logits, which show a change that no weight and no file of the model's own does."""
+    model = inputs.model
+    if model.info.passes > 1:
+        return []
+    with devices.run_conditions(inputs.device, 0):
+        image = inputs.data.test.first(inputs.device)[:1]
+        noise = torch.rand(image.shape, generator=Context().rng("behaviour")).to(inputs.device)
+        logits = model.verdict(torch.cat([image, (image + noise) / 2])).cpu()
+    recorded = torch.cat([logits[:, :_CLASSES_RECORDED], logits.amax(1, keepdim=True)], 1)
+    return recorded.nan_to_num(0, 0, 0).flatten().tolist()
+
+
+def _code_files(model: Classifier) -> list[Path]:
+    """Return the model's own file, and those of its layers that belong to no installed library."""
+    if not runs_code(model.info.source):
+        return []
+    found, libraries = {Path(split_model_path(model.info.source)[0])}, sysconfig.get_paths()["purelib"]
+    for kind in {type(layer) for layer in model.network.modules()}:
+        with suppress(TypeError, OSError):  # a class that has no file
+            file = Path(inspect.getfile(kind))
+            if file.is_file() and not is_built_in(kind) and not file.is_relative_to(libraries):
+                found.add(file)
+    return sorted(found)
+
+
+def _code_hash(model: Classifier) -> str:
+    digest = hashlib.sha256()
+    for file in _code_files(model):
+        content = file.read_bytes()
+        digest.update(ast.unparse(ast.parse(content)).encode() if file.suffix == ".py" else content)  # less comments
+    return digest.hexdigest()

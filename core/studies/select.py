@@ -1,6 +1,10 @@
 """`faultlens select`."""
 
+from contextlib import suppress
+
 import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
 
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.method import option
@@ -9,6 +13,7 @@ from faultlens.core.engine.context import Context
 from faultlens.core.engine.kinds import Selector
 from faultlens.core.engine.registry import register
 from faultlens.core.selection.be_st import BothEnds
+from faultlens.core.store import files
 from faultlens.core.store.case_writer import CaseWriter
 from faultlens.core.store.reviews import Reviews
 from faultlens.core.store.writer import RunWriter
@@ -50,6 +55,9 @@ class Select(Study):
             for selector in (self.method, *others)
             if selector.score in pool
         }
+        kept = _earlier_picks(out, pool)
+        if kept is not None:
+            picks[self.method.name] = kept
         marks = {name: np.isin(np.arange(len(pool)), rows) for name, rows in picks.items()}
         scores = pool[["case", "method", "fol", "zol"]]
         out.table("pool", scores.assign(**{f"picked_by_{name}": mark for name, mark in marks.items()}))
@@ -57,6 +65,8 @@ class Select(Study):
         chosen, ctx = picks[self.method.name], ctx.phase(0.8, 1, "Copying the picks")
         as_found = scored.assign(label=scored["seed_label"]).drop(columns=["seed_label", "review", "note"])
         Reviews(source).copy_to(out.run)
+        if kept is not None:
+            return {"selected": len(out.run.cases()), "pool": len(pool), "method": self.method.name}
         with CaseWriter(out.cases_folder(), cases.about) as writer:
             for start in range(0, len(chosen), _COPIED_AT_ONCE):
                 ctx.check()
@@ -64,3 +74,12 @@ class Select(Study):
                 writer.add(cases.images(rows), cases.seeds(rows), as_found.iloc[rows])
                 ctx.progress(start, len(chosen))
         return {"selected": len(chosen), "pool": len(pool), "method": self.method.name}
+
+
+def _earlier_picks(out: RunWriter, pool: pd.DataFrame) -> NDArray[np.int64] | None:
+    """Return the rows that this run picked before, if it is only being mended. Later verdicts would pick others."""
+    with suppress(UserError):
+        picked, count = out.run.cases(), files.read_json(out.run.folder / "summary.json")["selected"]
+        if len(picked) == count and all(map(files.is_whole, picked.folder.iterdir())):
+            return np.flatnonzero(pool["case"].isin(picked.table["case"]))
+    return None

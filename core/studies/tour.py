@@ -25,7 +25,8 @@ class Tour(Study):
     preset: str = option("quick", choices=("quick", "full"), help="A sample of the images, or all of them.")
 
     def prepare(self, inputs: Inputs) -> None:
-        _ = inputs.model, inputs.train
+        inputs.model.require_trainable()
+        _ = inputs.train
 
     def run(self, inputs: Inputs, ctx: Context, out: RunWriter) -> Summary:
         ctx.warn(

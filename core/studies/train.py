@@ -1,5 +1,7 @@
 """`faultlens train`."""
 
+from functools import partial
+
 import torch
 from safetensors.torch import save
 
@@ -12,12 +14,13 @@ from faultlens.core.engine.registry import register
 from faultlens.core.engine.threat import to_bytes
 from faultlens.core.metrics.ssim import ssim
 from faultlens.core.models.cyclegan import CycleGAN
-from faultlens.core.models.load import plan_untrained, serialise
+from faultlens.core.models.load import plan_untrained
+from faultlens.core.store.run import WEIGHTS_FILE
 from faultlens.core.store.writer import RunWriter
 from faultlens.core.studies.inputs import Inputs
-from faultlens.core.studies.leakage import training_digests
 from faultlens.core.studies.probes import probe, warn_of_overlap
 from faultlens.core.studies.study import Study, Summary
+from faultlens.core.studies.training_once import store_training, stored_training, trained_model
 from faultlens.core.training.cyclegan import train_cyclegan
 from faultlens.core.training.recipes import RecipeTrainer
 from faultlens.core.training.standard import Standard
@@ -37,6 +40,8 @@ class Train(Study):
         name = inputs.request.model + ("" if self.width == 1 else f"-x{self.width:g}")
         if inputs.request.weights:
             raise UserError("train starts from random weights. To go on from a checkpoint, use `harden`.")
+        if inputs.request.model_arg:
+            raise UserError("train builds a built-in architecture, which takes no --model-arg. Try --set width=0.5.")
         inputs.plan = inputs.with_flags(plan_untrained(name.lower()))
         if inputs.request.model != "cyclegan":
             _ = inputs.model, inputs.train
@@ -50,12 +55,12 @@ class Train(Study):
         training = ctx.phase(0, 0.97, "Training").child("train").within(inputs.request.seconds)
         if inputs.request.model == "cyclegan":
             return self._generator(inputs, training, out)
-        model = self.method.fit(inputs.model, inputs.training_data(), training).model
-        weights = out.model(*serialise(model, training_digests(inputs)))
+        fit = partial(self.method.fit, inputs.model, inputs.training_data(), training)
+        model = trained_model(inputs, ctx, out, fit).model
         clean = driver.accuracy(model, inputs.test, ctx.phase(0.97, 1, "Testing"))
         probe(model, inputs.test, clean, ctx)
         warn_of_overlap(inputs.train, inputs.test, ctx)
-        return {"clean": clean, "weights": weights}
+        return {"clean": clean, "weights": WEIGHTS_FILE}
 
     def _generator(self, inputs: Inputs, ctx: Context, out: RunWriter) -> Summary:
         given = self.method
@@ -71,11 +76,17 @@ class Train(Study):
             out.pictures("round trips", to_bytes(torch.cat([x, trip(gan, x)])).cpu().numpy())
 
         steps = given.epochs * max(1, len(images) // 2 // batch) if given.epochs else _GAN_STEPS
-        gan = train_cyclegan(images, steps, batch, given.rate or _GAN_RATE, ctx, show)
+        if stored := stored_training(ctx, out):
+            gan = CycleGAN(images.shape[0]).to(ctx.device).requires_grad_(False)
+            gan.load_state_dict(stored[0])
+            show(gan)
+        else:
+            gan = train_cyclegan(images, steps, batch, given.rate or _GAN_RATE, ctx, show)
+            weights = {key: value.cpu().contiguous() for key, value in gan.state_dict().items()}
+            store_training(save(weights), {}, ctx, out)
         alike = torch.cat([ssim(trip(gan, x), x) for x, *_ in test.batches(min(32, ctx.batch_size), ctx.device)])
-        weights = save({key: value.cpu().contiguous() for key, value in gan.state_dict().items()})
         return {
-            "weights": out.weights(weights),
+            "weights": WEIGHTS_FILE,
             "round_trip_ssim": float(alike.nan_to_num().mean()),
             "tested": len(test),
         }

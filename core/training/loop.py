@@ -11,7 +11,7 @@ from torch import Tensor
 
 from faultlens.core.base.errors import UserError
 from faultlens.core.engine.checkpoints import Checkpoint, Place, State
-from faultlens.core.engine.classifier import Classifier, clone
+from faultlens.core.engine.classifier import Classifier, clone, load_state
 from faultlens.core.engine.context import Context
 from faultlens.core.engine.samples import Samples
 from faultlens.core.engine.tuning import SAME_WEIGHTS, tuned_copy
@@ -51,6 +51,7 @@ def fit(
 
     `memory` is what `after_epoch` keeps from one call to the next. It is saved and restored with the training.
     """
+    model.require_trainable()
     student, size = tuned_copy(model, images.first(ctx.device), SAME_WEIGHTS), _batch_size(len(images), recipe.batch)
     per_epoch = math.ceil(len(images) / size)
     clock = Clock(max(1, round(recipe.epochs * per_epoch)), ctx.seconds_left)
@@ -89,7 +90,7 @@ def fit(
 def with_weights(model: Classifier, weights: dict[str, Tensor]) -> Classifier:
     """Return a copy of `model`, in its own layout, that holds `weights`."""
     copy = clone(model)
-    copy.network.load_state_dict(weights)
+    load_state(copy.network, weights)
     return copy
 
 

@@ -1,9 +1,10 @@
+import re
 import shutil
 
 import pytest
 import torch
-from dashboards import click, fill, new_tab, pick, served, settle
-from helpers import save_folder
+from dashboards import click, fill, go_to, new_tab, pick, served, settle
+from helpers import linear_problem, save_folder
 from safetensors.torch import save_file
 
 from faultlens.core.data.named import read_named
@@ -54,3 +55,36 @@ def test_uploaded_weights_and_images_are_checked_and_attacked_and_no_page_can_ru
         click(tab, "Generate")
         expect(tab.get_by_text("lenet1 (mine.safetensors) on digits.zip")).to_be_visible()
         expect(tab.locator(".fl-card").first).to_contain_text("<b>")
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_an_onnx_file_is_uploaded_with_its_weights_and_attacked(shared, browser, home, tmp_path):
+    pytest.importorskip("onnx")
+    from onnx_files import save_linear
+    from playwright.sync_api import expect
+
+    network, x, y = linear_problem()
+    apart = {"save_as_external_data": True, "location": "net.onnx.data", "size_threshold": 64}
+    graph = save_linear(tmp_path / "net.onnx", network, [1, 64, 1], rows=1, **apart)
+    images = shutil.make_archive(tmp_path / "images", "zip", save_folder(tmp_path / "images", x, y))
+
+    with served(home, *(("--host", "127.0.0.1") if shared else ())) as server:
+        tab = new_tab(browser)
+        token = re.search(r"\?token=\w+", server.log.read_text())
+        tab.goto(f"{server.url}/{token[0] if shared else ''}")
+        go_to(tab, "Set-up")
+        for choice in ("ONNX", "My images"):
+            tab.get_by_role("radio", name=choice).click()
+            settle(tab)
+        for place, file in enumerate((graph, images)):
+            tab.locator("input[type=file]").nth(place).set_input_files(file)
+            settle(tab)
+        click(tab, "Check")
+        expect(tab.locator(".fl-error")).to_contain_text("Give both files")
+        tab.locator("input[type=file]").first.set_input_files(tmp_path / "net.onnx.data")
+        settle(tab)
+        click(tab, "Check")
+        expect(tab.locator(".fl-headline")).to_contain_text("60 of 60 images right")
+        click(tab, "Break this model")
+        click(tab, "Generate")
+        expect(tab.locator(".fl-headline")).to_contain_text("PGD broke")

@@ -1,3 +1,5 @@
+import html
+import re
 import shlex
 import subprocess
 import sys
@@ -92,3 +94,27 @@ def test_a_reader_that_has_gone_away_causes_no_traceback():
     ) as run:
         run.stdout.close()
         assert (run.stderr.read(), run.wait()) == (b"", 0)
+
+
+def test_an_option_that_is_given_beats_the_preset_also_at_its_usual_value(cli):
+    assert faultlens.generate(preset="robot", limit=5).request.options["method.steps"] == 10
+    run = faultlens.generate(preset="robot", limit=5, options={"steps": 40})
+    again = cli(*shlex.split(repeat_command(run.request, faultlens.methods()))[1:], "--json").json
+    assert run.request.options["method.steps"] == 40 and faultlens.open_run(again["run"]).request == run.request
+
+
+def test_printed_commands_work_when_pasted(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    workspace = tmp_path / "my work"
+
+    def pasted(text):
+        return cli(*shlex.split(re.search(r"faultlens ((?:report|runs resume|select) [^`\n<]*)", text)[1]))
+
+    made = cli("generate", "--limit", 10, "--method", "fgsm", "--workspace", workspace)
+    assert pasted(made.out).status == 0
+    (source,) = faultlens.runs(workspace)
+    picks = faultlens.select(source, model="lenet1", count=2)
+    assert pasted(html.unescape(faultlens.report(picks, "picks.html").read_text().rpartition("<pre>")[2])).status == 0
+    assert [run.request for run in faultlens.runs(workspace)[:2]] == [picks.request] * 2
+    (source.folder / "summary.json").write_text("{")
+    assert pasted(cli("runs", "show", source.id, "--workspace", workspace).err).status == 0

@@ -3,17 +3,19 @@ import io
 import numpy as np
 import pytest
 import torch
-from helpers import Around, small_problem
+from helpers import Around, clean_count, save_image, small_problem, warned
+from PIL import Image
 from scipy.io import savemat
+from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 from torchvision import datasets
 
 import faultlens
+from faultlens.core.base.request import INTERPOLATIONS
 from faultlens.core.data import npz
-from faultlens.core.data.arrays import read_npz
+from faultlens.core.data.array_sets import read_npz
 from faultlens.core.data.named import read_named
 from faultlens.core.engine.data import Wanted
-from faultlens.core.engine.preprocessing import Preprocessing
 
 NETWORK, X, Y = small_problem(shape=(3, 8, 12))
 
@@ -85,10 +87,64 @@ def test_a_large_npz_stays_on_disk_and_reads_as_a_small_one_does(save, shape, mo
     save(file, x=np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8), y=np.arange(9) % 2)
 
     def read():
-        return read_npz(io.BytesIO(file.getvalue()), "images", Preprocessing())
+        return read_npz(io.BytesIO(file.getvalue()), "images", Wanted())
 
     small = read()
     monkeypatch.setattr(npz, "_IN_MEMORY", 0)
     large = read()
     assert isinstance(large.test.source.images, npz.OnDisk) and large.fingerprint == small.fingerprint
     assert large.shape == small.shape and torch.equal(large.test.source.read(rows), small.test.source.read(rows))
+
+
+@pytest.mark.parametrize(
+    ("images", "labels", "part"),
+    [("x_{}", "y_{}", "val"), ("X_{}", "Y_{}", "valid"), ("{}_images", "{}_labels", "test"), ("{}X", "{}Y", "test")],
+)
+def test_an_npz_is_scored_on_its_held_out_images(images, labels, part, tmp_path):
+    arrays = {"file_names": np.array([None], dtype=object)}
+    for name, rows in (("train", slice(30)), (part, slice(30, 40))):
+        arrays |= {images.format(name): X[rows].numpy(), labels.format(name): Y[rows, None].numpy()}
+    np.savez(tmp_path / "d.npz", **arrays)
+    run = faultlens.check(NETWORK, tmp_path / "d.npz")
+    assert clean_count(run) == (10, 10) and run.summary["warnings"] == []
+
+
+def test_arrays_that_are_not_used_and_training_images_that_are_measured_are_named():
+    pairs = {f"{side}_{part}": values for part in ("val", "test") for side, values in (("x", X), ("y", Y))}
+    assert warned(faultlens.check(NETWORK, pairs), "x_val is not used")
+    assert warned(faultlens.check(NETWORK, {"x_train": X, "y_train": Y}), "training images are measured")
+
+
+@pytest.mark.parametrize(
+    "arrays",
+    [
+        {"x": 3},
+        {"x": 3, "y": 1},
+        {"x": X.numpy(), "y": 1},
+        {"x": X.numpy(), "y": Y.numpy() * np.nan},
+        {"version": 2},
+        {},
+    ],
+    ids=range(6),
+)
+def test_an_npz_of_something_else_is_refused(arrays, tmp_path, cli):
+    np.savez(tmp_path / "d.npz", **arrays)
+    done = cli("check", "--model", "lenet5@mnist", "--data", tmp_path / "d.npz")
+    assert done.status == 2 and "d.npz" in done.err
+
+
+@pytest.mark.parametrize("name", INTERPOLATIONS)
+def test_arrays_and_files_are_resized_as_pillow_does(name, tmp_path):
+    network, flags = nn.Sequential(nn.Flatten(), nn.Linear(3 * 5 * 7, 3)), {"resize": "5x7", "interpolation": name}
+    path = save_image(tmp_path / "one/0/a.png", X[0])
+    expected = np.asarray(Image.open(path).resize((7, 5), Image.Resampling[name.upper()])).transpose(2, 0, 1)
+    for data in (tmp_path / "one", (X[:1], [0])):
+        seen = faultlens.check(network, data, **flags).pictures("samples")[0]
+        assert np.abs(seen.astype(int) - expected).max() <= 2
+
+
+def test_deep_arrays_take_the_value_of_white():
+    deep = ((X * 255).round() * 16).numpy().astype(np.uint16), Y
+    with pytest.raises(faultlens.UserError, match="--pixel-max"):
+        cases(deep)
+    assert np.array_equal(cases(deep, pixel_max=4080), cases((X, Y)))

@@ -6,6 +6,7 @@ from helpers import linear_problem, small_problem, wrap
 from scipy import ndimage
 
 import faultlens
+from faultlens.core.engine.context import Context
 from faultlens.core.engine.losses import cross_entropy
 from faultlens.core.fuzzers import mutations
 from faultlens.core.fuzzers.adapt import fittest
@@ -57,8 +58,8 @@ def test_the_fol_objective_is_second_order():
 
     steps = torch.eye(4).view(4, 1, 1, 2, 2).double() * 1e-5
     expected = [(value(x + step) - value(x - step)) / 2e-5 for step in steps]
-    assert objective(model, x, classes, 1.0)[2].flatten().tolist() == pytest.approx(expected, abs=1e-4)
-    assert objective(model, x, classes, 0.0)[2].flatten().tolist() != pytest.approx(expected, abs=1e-2)
+    assert objective(model, x, classes, 1.0, Context())[2].flatten().tolist() == pytest.approx(expected, abs=1e-4)
+    assert objective(model, x, classes, 0.0, Context())[2].flatten().tolist() != pytest.approx(expected, abs=1e-2)
 
 
 def test_a_time_budget_is_used_and_obeyed():

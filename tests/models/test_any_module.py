@@ -1,13 +1,24 @@
 import copy
+import random
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import Around, exactly_robust, linear_problem, small_problem, warned
+from helpers import (
+    Around,
+    TinyTransformer,
+    clean_count,
+    exactly_robust,
+    linear_problem,
+    save_folder,
+    small_problem,
+    warned,
+)
 from safetensors.torch import load_file
 from torch import nn
+from torch.utils.data import TensorDataset
 
 import faultlens
 from faultlens.core.models import zoo
@@ -125,3 +136,95 @@ def test_an_output_that_cannot_be_used_is_refused(after, cause):
     network, x, y = small_problem()
     with pytest.raises(faultlens.UserError, match=cause):
         faultlens.check(Around(network, after=after), (x, y))
+
+
+class InHalfPrecision(nn.Module):
+    def __init__(self, network):
+        super().__init__()
+        self.network = network
+
+    def forward(self, x):
+        with torch.autocast("cpu", torch.bfloat16):
+            return self.network(x)
+
+
+def test_a_model_under_autocast_is_measured_and_trains_on_its_current_weights():
+    network, x, y = linear_problem()
+    model = InHalfPrecision(network)
+    run = faultlens.evaluate(model, (x, y), eps=0.02, preset="quick")
+    assert run.summary["clean"]["count"] == int((model(x).argmax(1) == y).sum())
+    assert abs(run.summary["robust"]["count"] - int(exactly_robust(network, x, y, 0.02).sum())) <= 2
+    options = {"epochs": 20, "rate": 0.05, "steps": 1}
+    ours, plain = (
+        faultlens.harden(one, (x, (y + 1) % 3), eps=0, options=options).table("training")["loss"]
+        for one in (model, network)
+    )
+    assert ours.tolist() == pytest.approx(plain.tolist(), rel=0.03) and ours.iloc[-1] < 0.8 * ours.iloc[0]
+
+
+@pytest.mark.parametrize(
+    "after",
+    [lambda z: (z.repeat(1, 5).roll(1, 1), z), lambda z: [z.sum(), z.argmax(1), z, -z], lambda z: (z, z[:, :1])],
+)
+def test_of_several_outputs_the_class_scores_are_taken_and_named(after):
+    network, x, y = linear_problem()
+    run = faultlens.check(Around(network, after=after), (x, y))
+    assert clean_count(run) == (60, 60) and len(run.summary["classes"]) == 3 and warned(run, "several outputs")
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        lambda network: Around(network, lambda x: torch.from_numpy(np.sqrt(x.numpy() ** 2))),
+        lambda network: Around(network, after=lambda z: z.numpy()),
+        lambda network: Around(network, after=torch.inference_mode()(lambda z: z + 0)),
+    ],
+)
+def test_a_model_with_a_step_outside_autograd_is_attacked_without_gradients(model):
+    network, x, y = linear_problem(classes=2)
+    run = faultlens.evaluate(model(network), (x, y), eps=0.03, preset="quick", options={"curve": False})
+    assert run.summary["robust"]["count"] == int(exactly_robust(network, x, y, 0.03).sum())
+    assert run.summary["masked_gradients"] and warned(run, "no usable gradients")
+
+
+def test_a_dense_network_gets_flat_rows():
+    network, x, y = linear_problem(classes=2)
+    assert broken(network[1], (x, y))["count"] == int((~exactly_robust(network, x, y, 0.03)).sum())
+
+
+def test_grey_images_reach_a_colour_model_from_every_reader(tmp_path):
+    network, x = TinyTransformer().eval(), linear_problem()[1]
+    y = network(x.repeat(1, 3, 1, 1)).argmax(1)
+    for data in ((x, y), TensorDataset(x, y), save_folder(tmp_path / "grey", x, y)):
+        assert clean_count(faultlens.check(network, data)) == (60, 60)
+    repeating = Around(small_problem((3, 8, 8))[0], lambda grey: grey.repeat(1, 3, 1, 1))
+    assert faultlens.check(repeating, tmp_path / "grey").summary["input"]["shape"] == [1, 8, 8]
+
+
+@pytest.mark.parametrize("coin", [lambda: float(torch.rand(())), np.random.rand, random.random])
+def test_a_rare_random_flip_is_named_for_every_seed_and_repeats_with_the_seed(coin):
+    network, x, y = linear_problem()
+    model = Around(network, lambda x: x.flip(3) if coin() < 0.1 else x)
+    random.seed(0)
+    np.random.seed(0)
+    runs = [faultlens.check(model, (x, y), seed=seed) for seed in (0, 1, 2, 3, 4, 0)]
+    assert all(warned(run, "random even in eval mode") for run in runs)
+    assert runs[0].table("samples").equals(runs[-1].table("samples"))
+    assert (random.random(), np.random.rand()) == (random.Random(0).random(), np.random.RandomState(0).rand())
+
+
+def test_answers_that_depend_on_the_batch_are_named():
+    network, x, y = linear_problem()
+    model = nn.Sequential(network[0], nn.BatchNorm1d(64, track_running_stats=False), network[1])
+    assert warned(faultlens.check(Around(network, lambda x: x - x.mean(0)), (x, y)), "depends on the others")
+    assert warned(faultlens.check(model, (x[:40], y[:40])), "depends on the others")
+
+
+def test_an_error_in_the_users_forward_is_theirs_to_mend():
+    network, x, y = linear_problem()
+
+    def fragile(images):
+        return images.view(2, 1, 8, 8)
+
+    with pytest.raises(faultlens.UserError, match=r"The model failed in .*, line"):
+        faultlens.generate(Around(network, fragile), (x, y))

@@ -1,17 +1,20 @@
 import argparse
 import sys
 import zipfile
+from collections import OrderedDict
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from helpers import outside_data, small_problem, warned
+from helpers import clean_count, linear_problem, outside_data, save_model_file, small_problem, warned
 from own_resnet import Net
 from safetensors.torch import load_file, save_file
 
 import faultlens
+from faultlens.core.base.model_names import constructor_arguments
 from faultlens.core.models import zoo
+from faultlens.core.models.checkpoint import read_weights
 
 OWN = f"{Path(sys.modules[Net.__module__].__file__)}:Net"
 IMAGENET = {"mean": "0.485,0.456,0.406", "std": "0.229,0.224,0.225"}
@@ -139,3 +142,83 @@ def test_hardened_weights_load_strictly_into_the_users_class_and_the_run_remembe
     run = faultlens.harden(OWN, data, weights=tmp_path / "w.pt", trust_code=True, options=options, **IMAGENET)
     Net().load_state_dict(load_file(run.summary["weights"]), strict=True)
     assert faultlens.check(run, data, trust_code=True).summary["preprocessing"]["std"] == [0.229, 0.224, 0.225]
+
+
+@pytest.mark.parametrize("zipped", [True, False])
+@pytest.mark.parametrize("protocol", [2, 3, 4, 5])
+def test_every_pickle_protocol_loads_safely(protocol, zipped, tmp_path):
+    beside = {"torch": torch.__version__, "best": np.float64(0.9), "curve": np.arange(3), "folder": Path("runs")}
+    beside |= {"args": argparse.Namespace(model="torch", tags=["torch"] * 300), "raw": b"\xff\x00"}
+    how = {"pickle_protocol": protocol, "_use_new_zipfile_serialization": zipped}
+    torch.save({"state_dict": OrderedDict(STATE), **beside}, tmp_path / "w.pt", **how)
+    torch.testing.assert_close(read_weights(tmp_path / "w.pt").state, STATE, rtol=0, atol=0)
+    torch.save({"state_dict": STATE, "extra": Payload(tmp_path / "ran")}, tmp_path / "w.pt", **how)
+    with pytest.raises(faultlens.UserError, match="--trust-code"):
+        read_weights(tmp_path / "w.pt")
+    assert not (tmp_path / "ran").exists()
+
+
+BLANK = {key: torch.zeros_like(value) for key, value in STATE.items()}
+
+
+@pytest.mark.parametrize(
+    ("stored", "key"),
+    [
+        ({"model": BLANK, "model_ema": STATE}, "model_ema"),
+        ({"state_dict": BLANK, "ema": {"module": STATE, "updates": 3}}, "ema"),
+        ({"state_dict": {f"model.{key}": value for key, value in BLANK.items()} | prefixed("ema.module.")}, "ema"),
+    ],
+)
+def test_averaged_weights_are_named_and_can_be_chosen(stored, key, tmp_path):
+    torch.save(stored, tmp_path / "w.pt")
+    usual = faultlens.check("lenet5", weights=tmp_path / "w.pt", limit=50)
+    assert usual.summary["clean"]["count"] == 5 and warned(usual, f"--weights-key {key}")
+    assert clean_with(tmp_path / "w.pt", weights_key=key) == faultlens.check(limit=50).summary["clean"]
+    with pytest.raises(faultlens.UserError, match="no weights under 'best'"):
+        clean_with(tmp_path / "w.pt", weights_key="best")
+
+
+@pytest.mark.parametrize(
+    "stored",
+    [
+        {"state_dict": prefixed("model.") | {"criterion.weight": torch.ones(10)}, "optimizer_states": [STATE]},
+        STATE | {"loss_fn.weight": torch.ones(10)},
+        prefixed("module.") | {"n_averaged": torch.tensor(3)},
+        {"my_net": STATE, "best": torch.tensor(0.9), "optimizer": {"state": {0: {"exp_avg": torch.ones(3)}}}},
+    ],
+)
+def test_what_a_trainer_keeps_beside_the_network_is_left_out(stored, tmp_path):
+    torch.save(stored, tmp_path / "w.pt")
+    run = faultlens.check("lenet5", weights=tmp_path / "w.pt", limit=50)
+    assert (run.summary["clean"], run.summary["warnings"]) == (faultlens.check(limit=50).summary["clean"], [])
+
+
+@pytest.mark.parametrize(
+    "stored", [{"student": STATE, "teacher": BLANK}, prefixed("backbone.") | {"head.weight": torch.ones(2, 10)}]
+)
+def test_weights_that_may_be_another_models_need_a_key(stored, tmp_path):
+    torch.save(stored, tmp_path / "w.pt")
+    with pytest.raises(faultlens.UserError, match="--weights-key"):
+        clean_with(tmp_path / "w.pt")
+    assert clean_with(tmp_path / "w.pt", weights_key=next(iter(stored)).partition(".")[0])["count"] > 40
+
+
+def test_arguments_reach_the_constructor_and_stay_with_a_hardened_model(tmp_path, cli):
+    network, x, y = linear_problem(classes=4)
+    flags = save_model_file(tmp_path, network)
+    (tmp_path / "net.py").write_text((tmp_path / "net.py").read_text().replace("classes=4", "classes, wide=True"))
+    np.savez(tmp_path / "d.npz", x=x.numpy(), y=y.numpy())
+    with pytest.raises(faultlens.UserError, match=r"classes.*--model-arg"):
+        faultlens.check(data=(x, y), **flags)
+    words = ["--model", flags["model"], "--weights", flags["weights"], "--trust-code", "--data", tmp_path / "d.npz"]
+    made = cli("harden", *words, "--model-arg", "classes=4", "--model-arg", "wide=false", "--set", "epochs=1", "--json")
+    assert made.json["before"]["clean"]["count"] == 12
+    assert len(faultlens.check(made.json["run"], trust_code=True).summary["classes"]) == 4
+    assert clean_count(faultlens.check(data=(x, y), model_arg={"classes": 4}, **flags)) == (60, 60)
+    with pytest.raises(faultlens.UserError, match="takes none"):
+        faultlens.check(model_arg="width=2")
+
+
+def test_an_arguments_value_is_a_literal_or_else_text():
+    given = constructor_arguments(["a=3", "b=(1, 2)", "c=false", "d=resnet-18", "e='3'", "f=__import__('os')"])
+    assert given == {"a": 3, "b": (1, 2), "c": False, "d": "resnet-18", "e": "3", "f": "__import__('os')"}

@@ -1,4 +1,4 @@
-"""These download two public models."""
+"""These download four public models."""
 
 import pandas as pd
 import pytest
@@ -25,7 +25,12 @@ def hf_pipeline(name):
 
 @pytest.mark.parametrize(
     ("model", "pipeline", "count"),
-    [("timm:resnet18.a1_in1k", timm_pipeline, 20), ("hf:google/vit-base-patch16-224", hf_pipeline, 4)],
+    [
+        ("timm:resnet18.a1_in1k", timm_pipeline, 20),
+        ("timm:resnet50.a1_in1k", timm_pipeline, 8),
+        ("hf:microsoft/resnet-50", hf_pipeline, 8),
+        ("hf:google/vit-base-patch16-224", hf_pipeline, 4),
+    ],
 )
 def test_a_hub_model_sees_what_its_own_pipeline_does(model, pipeline, count):
     table = outside_data("imagenet-100/labels.csv")
@@ -34,6 +39,12 @@ def test_a_hub_model_sees_what_its_own_pipeline_does(model, pipeline, count):
     with torch.no_grad():
         theirs = torch.cat([own(Image.open(table.parent / name).convert("RGB")) for name in ours["image"]]).softmax(1)
     assert ours["prediction"].tolist() == theirs.argmax(1).tolist()
-    assert ours["confidence"].tolist() == pytest.approx(theirs.amax(1).tolist(), abs=0.02)
+    assert ours["confidence"].tolist() == pytest.approx(theirs.amax(1).tolist(), abs=0.01)
     assert ours["label"].tolist() == pd.read_csv(table).set_index("file")["label"][ours["image"]].tolist()
-    assert run.summary["classes"][0] == "tench"
+    assert run.summary["classes"][0] == "tench" and run.summary["warnings"] == []
+
+
+def test_a_hub_model_without_a_head_is_refused():
+    pytest.importorskip("transformers")
+    with pytest.raises(faultlens.UserError, match="trained to classify"):
+        faultlens.check("hf:facebook/dinov2-small", "photos")

@@ -17,10 +17,15 @@ from faultlens.core.store.workspace import Workspace
 NETWORK, X, Y = small_problem()
 
 
-def test_running_out_of_memory_halves_the_batch_and_changes_no_result():
+def on_a_gpu():
+    raise torch.OutOfMemoryError
+
+
+@pytest.mark.parametrize("run_out", [on_a_gpu, lambda: torch.empty(1 << 50), lambda: bytearray(1 << 50)])
+def test_running_out_of_memory_halves_the_batch_and_changes_no_result(run_out):
     def cramped(x):
         if len(x) > 20:
-            raise torch.OutOfMemoryError
+            run_out()
         return x
 
     run = faultlens.generate(Around(NETWORK, cramped), (X, Y), batch_size=64)

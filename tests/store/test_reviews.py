@@ -4,6 +4,7 @@ import pytest
 from helpers import small_problem
 
 import faultlens
+from faultlens.core.store.deleting import delete_run
 from faultlens.core.store.reviews import Reviews
 from faultlens.core.store.workspace import Workspace
 from faultlens.core.training import retrain
@@ -56,7 +57,7 @@ def test_retraining_uses_true_and_corrected_labels_and_never_a_rejected_case(run
 def test_picks_keep_their_verdicts_when_their_source_is_deleted(run):
     Reviews(run).give("a", run.cases().table["case"], "failure")
     picks = faultlens.select(run, count=3)
-    Workspace().delete(run)
+    delete_run(Workspace(), run)
     assert verdicts(picks) == ["failure"] * 3
 
 

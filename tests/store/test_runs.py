@@ -5,6 +5,7 @@ import pytest
 
 import faultlens
 from faultlens.core.base.request import Request
+from faultlens.core.store.deleting import delete_run
 from faultlens.core.store.workspace import Workspace
 from faultlens.core.store.writer import RunWriter
 
@@ -29,7 +30,7 @@ def test_a_run_whose_process_is_gone_reads_as_crashed():
         out.start({})
         assert out.run.status == "running"
         with pytest.raises(faultlens.UserError, match="still running"):
-            Workspace().delete(out.run)
+            delete_run(Workspace(), out.run)
     assert out.run.status == "crashed"
 
 

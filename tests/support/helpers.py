@@ -101,3 +101,47 @@ def save_folder(root, x, y, names=None):
     for number, (pixels, label) in enumerate(zip(x, y.tolist(), strict=True)):
         save_image(root / (names[label] if names else str(label)) / f"{number:03d}.png", pixels)
     return root
+
+
+def clean_count(run):
+    return run.summary["clean"]["count"], run.summary["clean"]["total"]
+
+
+def save_listed(root, x, y, table="labels.csv", folder="", header="file,label", row="{file},{label}"):
+    """Save images in one folder, and a label file whose `row` may use file, stem, label and number."""
+    lines = [header]
+    for number, (pixels, label) in enumerate(zip(x, y, strict=True)):
+        save_image(root / folder / f"i{number:03d}.png", pixels)
+        file = f"{folder}/i{number:03d}.png".lstrip("/")
+        lines.append(row.format(file=file, stem=f"i{number:03d}", label=label, number=number))
+    (root / table).write_text("\n".join(lines) + "\n", encoding="utf-8")
+    return root / table
+
+
+def save_model_file(folder, network, body="return self.layers(x)"):
+    """Write a user's class for a linear network, with its weights beside it. Return the flags that load it."""
+    outputs, inputs = network[1].weight.shape
+    (folder / "net.py").write_text(
+        "from torch import nn\n"
+        "class Net(nn.Module):\n"
+        f"    def __init__(self, classes={outputs}):\n"
+        "        super().__init__()\n"
+        f"        self.layers = nn.Sequential(nn.Flatten(), nn.Linear({inputs}, classes))\n"
+        f"    def forward(self, x):\n        {body}\n"
+    )
+    if not (folder / "net.pt").exists():
+        torch.save({f"layers.{key}": value for key, value in network.state_dict().items()}, folder / "net.pt")
+    return {"model": f"{folder}/net.py:Net", "weights": folder / "net.pt", "trust_code": True}
+
+
+class TinyTransformer(nn.Module):
+    def __init__(self, classes=3, batch_first=True):
+        super().__init__()
+        self.token, self.patches = nn.Parameter(torch.randn(1, 1, 16)), nn.Conv2d(3, 16, 4, 4)
+        self.block = nn.TransformerEncoderLayer(16, 2, 32, 0.0, "gelu", batch_first=batch_first)
+        self.head, self.batch_first = nn.Linear(16, classes), batch_first
+
+    def forward(self, x):
+        tokens = torch.cat([self.token.expand(len(x), -1, -1), self.patches(8 * x - 4).flatten(2).mT], 1)
+        tokens = self.block(tokens) if self.batch_first else self.block(tokens.transpose(0, 1)).transpose(0, 1)
+        return self.head(tokens[:, 1:].mean(1))

@@ -1,0 +1,77 @@
+"""What the text of `--model` and `--model-arg` stands for."""
+
+import ast
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from faultlens.core.base.errors import UserError
+
+HUB_PREFIXES = ("torchvision:", "timm:", "hf:")
+
+_PATH = re.compile(r"[/\\]|\.(py|pt|pth|pt2|th|pkl|ckpt|bin|jit|ts|safetensors|onnx)(:\w*)?$", re.IGNORECASE)
+_WORDS = {"true": True, "false": False, "none": None, "null": None}
+
+
+def split_model_path(model: str) -> tuple[str, str]:
+    """Return the file and the name of `FILE.py:NAME`; the name is empty for any other path."""
+    file, _, name = model.rpartition(":")
+    return (file, name) if file.endswith(".py") else (model, "")
+
+
+def is_model_path(model: str) -> bool:
+    return not model.startswith(HUB_PREFIXES) and bool(_PATH.search(model))
+
+
+def is_onnx(model: str) -> bool:
+    return is_model_path(model) and model.lower().endswith(".onnx")
+
+
+def is_pretrained_folder(model: str) -> bool:
+    """Say whether it is a folder that `save_pretrained` wrote."""
+    return is_model_path(model) and Path(model, "config.json").is_file()
+
+
+def runs_code(model: str) -> bool:
+    """Say whether loading it needs --trust-code."""
+    return is_model_path(model) and not is_onnx(model) and not is_pretrained_folder(model)
+
+
+def hardened_twin(model: str) -> str:
+    """Return the name that a shipped model's twin has, if there is one."""
+    name, at, family = model.partition("@")
+    return f"{name}-pgd{at}{family}"
+
+
+def argument_texts(given: object) -> list[str]:
+    """Return a mapping, or one or more `NAME=VALUE`, as the texts that a request stores."""
+    if isinstance(given, Mapping):
+        texts = [f"{name}={value!r}" for name, value in given.items()]
+        if constructor_arguments(texts) != given:
+            raise UserError("model_arg takes literals only: numbers, text, True, False, None, and lists of them.")
+        return texts
+    texts = [str(text) for text in given] if isinstance(given, list | tuple) else [str(given)]
+    constructor_arguments(texts)
+    return texts
+
+
+def constructor_arguments(texts: Sequence[str]) -> dict[str, Any]:
+    arguments = {}
+    for text in texts:
+        name, equals, value = (part.strip() for part in text.partition("="))
+        if not (equals and name.isidentifier() and value):
+            raise UserError(f"--model-arg takes NAME=VALUE, such as num_classes=10, not {text!r}.")
+        if name in arguments:
+            raise UserError(f"--model-arg gives {name} twice.")
+        arguments[name] = _literal(value)
+    return arguments
+
+
+def _literal(text: str) -> Any:
+    if text.lower() in _WORDS:  # as text, "false" would count as true
+        return _WORDS[text.lower()]
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError, TypeError):  # a shell takes the quotation marks off text
+        return text

@@ -1,0 +1,47 @@
+"""Labels that arrive as an array: indices, one-hot rows or names."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from faultlens.core.base.errors import UserError
+from faultlens.core.data.arrays import as_array
+from faultlens.core.data.class_names import ClassMap, class_map, indexed_class_map
+from faultlens.core.data.text import whole_number
+from faultlens.core.engine.data import Wanted
+
+
+def as_written(labels: Any, what: str) -> list[str]:
+    """Return a text for each image, as a label file would have it."""
+    array = as_array(labels)
+    if array.ndim == 2 and array.shape[1] == 1:
+        array = array[:, 0]
+    elif array.ndim == 2 and array.dtype.kind in "buif" and np.isin(array, (0, 1)).all() and (array.sum(1) == 1).all():
+        array = array.argmax(1)
+    if array.ndim == 1 and array.dtype.kind == "S":
+        return [label.decode(errors="backslashreplace") for label in array.tolist()]
+    if array.ndim == 1 and array.dtype.kind in "UO" and all(isinstance(label, str) for label in array.tolist()):
+        return [label.strip() for label in array.tolist()]
+    numeric = array.ndim == 1 and array.dtype.kind in "buif" and np.isfinite(array).all()
+    if not numeric or (array != np.floor(array.astype(float))).any():
+        raise UserError(f"The labels for {what} must be class indices 0, 1, 2, ... or names, one for each image.")
+    return [str(int(label)) for label in array.tolist()]
+
+
+def matched(
+    labels: Sequence[str], own_classes: Sequence[str] | None, wanted: Wanted, shape: tuple[int, ...], what: str
+) -> tuple[Tensor, ClassMap]:
+    """Return each image's class in the model. `own_classes` are the names that the data gives its indices."""
+    count_outputs = partial(wanted.count_outputs, shape)
+    own, numbers = list(own_classes or ()), {label: whole_number(label) for label in set(labels)}
+    places = {label: number for label, number in numbers.items() if number is not None and number < len(own)}
+    if len(places) == len(numbers) and len(set(own)) == len(own):
+        labels = [own[places[label]] for label in labels]
+        found = indexed_class_map(own, wanted.classes, what, count_outputs)
+    else:
+        found = class_map(labels, wanted.classes, what, count_outputs)
+    return torch.tensor([found.indices[label] for label in labels]), found

@@ -1,0 +1,185 @@
+"""Class lists: the names of a model's classes, in its order."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from faultlens.core.base import limits
+from faultlens.core.base.errors import UserError
+from faultlens.core.data.text import DELIMITERS, Row, folded, open_quote, read_text, rows_of, whole_number
+
+_NAME_HEADERS = (
+    "name", "class name", "label name", "display name", "names", "class names", "class", "classes", "label", "labels",
+    "category",
+)  # fmt: skip
+_JSON_KEYS = ("id2label", "label2id", "class_to_idx", "classes", "names", "class_names", "labels")
+_INDEX_FIRST = re.compile(r"(?P<index>\d+(?:\.0+)?)(?:\s*(?:[:)=]|\.(?!\d)|-\s)\s*|\s+)(?P<name>\S.*)")
+_INDEX_LAST = re.compile(r"(?P<name>.*?\S)(?:\s*[:=]\s*|\s+)(?P<index>\d+(?:\.0+)?)")
+_LINES_ABOVE = 3  # a title, a remark and a header
+
+
+class ClassList(NamedTuple):
+    names: tuple[str, ...]
+    notes: list[str]
+
+
+def read_class_list(path: Path) -> ClassList:
+    """Read a name on each line, a table of indices and names, a single row, or JSON."""
+    text, notes = read_text(path)
+    text = text.strip()
+    if text.startswith(("[", "{")) and text.endswith(("]", "}")):
+        names = _from_json(text, path.name)
+    else:
+        lines = [line.strip().rstrip(DELIMITERS).strip() for line in text.split("\n")]
+        lines = [line for line in lines if line and not re.match(r"sep=|# [^,;\t|]*$", line)]
+        _require_few_enough(len(lines) - _LINES_ABOVE, path.name)
+        names = _from_lines(lines, path.name, notes)
+    _require_few_enough(len(names), path.name)
+    if len(names) < 2:
+        raise UserError(f"{path.name} must name at least two classes, one on each line.")
+    if not all(name.strip() for name in names):
+        raise UserError(f"{path.name} leaves a class without a name.")
+    return ClassList(tuple(names), notes)
+
+
+def _require_few_enough(count: int, file: str) -> None:
+    if count > limits.CLASSES:
+        raise UserError(f"{file} names more than {limits.CLASSES:,} classes, which is the limit.")
+
+
+def _from_lines(lines: list[str], file: str, notes: list[str]) -> list[str]:
+    if len(lines) == 1:
+        return rows_of(lines[0], max(DELIMITERS, key=lines[0].count), file)[0].cells
+    for delimiter in reversed(DELIMITERS):  # the comma last, since it may be a decimal one
+        if names := _from_table(lines, delimiter, file, notes):
+            return names
+    lines = [line for line in lines if not line.startswith("# ")]
+    for pattern in (_INDEX_FIRST, _INDEX_LAST):
+        if names := _from_numbered_lines(lines, pattern, file):
+            return names
+    names = [_unquoted(line) for line in lines]
+    if names and folded(names[0].rstrip(":")) in _NAME_HEADERS:
+        names = names[1:]
+    bulleted = all(name.startswith("- ") for name in names)
+    return [_unquoted(name[2:]) for name in names] if bulleted else names
+
+
+def _from_table(lines: list[str], delimiter: str, file: str, notes: list[str]) -> list[str] | None:
+    """Read a table that has a column of indices, or a header that says which column has the names."""
+    if not any(delimiter in line for line in lines):
+        return None
+    rows = rows_of("\n".join(lines), delimiter, file)
+    for row in rows:
+        if any("\n" in cell for cell in row.cells):
+            raise open_quote(file, row)
+    for start in range(min(_LINES_ABOVE + 1, len(rows) - 1)):
+        body = rows[start:]
+        header = [folded(cell.strip(" #:*")) for cell in rows[start - 1].cells] if start else []
+        numeric = _columns_of_numbers(body)
+        named = [header.index(word) for word in _NAME_HEADERS if word in header and header.index(word) not in numeric]
+        if len(header) < 2:
+            named = []
+        if not named and (not numeric or min(len(row.cells) for row in body) < 2):
+            continue
+        counting = [place for place in numeric if _are_indices(numeric[place])]
+        if named:
+            names = [_cell(row, named[0], len(header), delimiter) for row in body]
+        elif counting:
+            names = _beside_the_index(body, counting[0], delimiter, file, notes)
+        else:
+            raise UserError(f"The indices in {file} skip or repeat a number.")
+        if counting:
+            return _in_order(list(zip(numeric[counting[0]], names, strict=True)), file)
+        if any(re.search(r"\b(index|idx|id|label|class)\b", header[place]) for place in numeric if place < len(header)):
+            raise UserError(f"The indices in {file} skip or repeat a number.")
+        return names
+    return None
+
+
+def _columns_of_numbers(rows: list[Row]) -> dict[int, list[int]]:
+    """Return the columns that hold a whole number in every row. The last, -1, counts where rows differ in length."""
+    widths = {len(row.cells) for row in rows}
+    found = {}
+    for place in (*range(min(widths)), *([-1] if len(widths) > 1 else [])):
+        if whole_number(rows[0].cells[place]) is not None:
+            numbers = [number for row in rows if (number := whole_number(row.cells[place])) is not None]
+            if len(numbers) == len(rows):
+                found[place] = numbers
+    return found
+
+
+def _cell(row: Row, place: int, width: int, delimiter: str) -> str:
+    """Return a cell. The last column takes the rest of its line, as a name with a comma and no quotes needs."""
+    return f"{delimiter} ".join(row.cells[place:] if place == width - 1 else row.cells[place : place + 1])
+
+
+def _beside_the_index(rows: list[Row], index: int, delimiter: str, file: str, notes: list[str]) -> list[str]:
+    others = [[cell for place, cell in enumerate(row.cells) if place != index % len(row.cells)] for row in rows]
+    firsts = [cells[0] for cells in others]
+    example = next((cells for cells in others if len(cells) > 1), None)
+    if example is None:
+        return firsts
+    are_columns = len(set(firsts)) == len(firsts)  # or else "Tomato, healthy" and "Tomato, blight" would be one
+    names = firsts if are_columns else [f"{delimiter} ".join(cells) for cells in others]
+    notes.append(
+        f"{file} has several columns and no header, so its names were taken to be like "
+        f"{names[others.index(example)]!r}. A header that calls one column `name` would settle it."
+    )
+    return names
+
+
+def _from_numbered_lines(lines: list[str], pattern: re.Pattern[str], file: str) -> list[str] | None:
+    """Read lines such as `0: cat` or `cat 0`. The numbers in `1 euro`, `20 mph` and `Grade 1` belong to the names."""
+    matches = [pattern.fullmatch(line) for line in lines]
+    start = next((place for place, match in enumerate(matches[:_LINES_ABOVE]) if match), 0)
+    numbered = [(int(float(match["index"])), _unquoted(match["name"])) for match in matches[start:] if match]
+    if len(numbered) < max(2, len(lines) - start) or len({name for _, name in numbered}) <= len(numbered) / 2:
+        return None
+    if pattern is _INDEX_LAST and not _are_indices([index for index, _ in numbered]):
+        return None
+    return _in_order(numbered, file) if min(numbered)[0] <= 1 else None
+
+
+def _from_json(text: str, file: str) -> list[str]:
+    try:
+        stored = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{file} starts like JSON, but is not: {error}.") from error
+    if isinstance(stored, dict):
+        stored = next((stored[key] for key in _JSON_KEYS if isinstance(stored.get(key), list | dict)), stored)
+    if isinstance(stored, list):
+        return [_json_name(entry, file) for entry in stored]
+    if all(whole_number(key) is not None for key in stored) and not all(type(v) is int for v in stored.values()):
+        return _in_order([(whole_number(key) or 0, _json_name(name, file)) for key, name in stored.items()], file)
+    indices = [whole_number(str(value)) for value in stored.values()]
+    if None in indices:
+        raise _not_names(file)
+    return _in_order([(index or 0, name) for index, name in zip(indices, stored, strict=True)], file)
+
+
+def _json_name(entry: Any, file: str) -> str:
+    if isinstance(entry, list) and entry and all(isinstance(part, str) for part in entry):
+        return " ".join(entry)  # Keras's index of ImageNet has an id and a name for each
+    if not isinstance(entry, str | int | float):
+        raise _not_names(file)
+    return str(entry)
+
+
+def _not_names(file: str) -> UserError:
+    return UserError(f'{file} must be a list of names, ["cat", "dog"], or pair names with indices: {{"0": "cat"}}.')
+
+
+def _are_indices(numbers: list[int]) -> bool:
+    return sorted(numbers) in (list(range(len(numbers))), list(range(1, len(numbers) + 1)))
+
+
+def _in_order(numbered: list[tuple[int, str]], file: str) -> list[str]:
+    if not _are_indices([index for index, _ in numbered]):
+        raise UserError(f"The indices in {file} skip or repeat a number.")
+    return [name for _, name in sorted(numbered)]
+
+
+def _unquoted(cell: str) -> str:
+    quoted = len(cell) > 1 and cell[0] == cell[-1] and cell[0] in "\"'"
+    return cell[1:-1].replace('""', '"').strip() if quoted else cell

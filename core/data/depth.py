@@ -1,0 +1,98 @@
+"""Images of more than 8 bits. Their files do not say which value is white, so a whole data set's values decide."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from PIL import Image
+
+from faultlens.core.base.errors import UserError
+
+_ROUNDING = 1e-5
+_FULL = {"float": 1.0, "integer": 65535.0}
+_SENSOR_WHITES = (255.0, 1023.0, 4095.0, 16383.0, 65535.0)  # 8, 10, 12, 14 and 16 bits
+_LEAST_BYTE_FLOAT = 2.0  # floats that end below this may as well be 0 to 1 with some overshoot
+_DARK = 64  # the high byte of 14 bits stays below this
+
+Whites = dict[str, float]  # for each kind of deep image, float or integer
+
+
+def deep_kind(image: Image.Image) -> str | None:
+    if image.mode == "F":
+        return "float"
+    return "integer" if image.mode.startswith("I") else None
+
+
+def is_deep_colour(image: Image.Image) -> bool:
+    """Say whether a file that is not yet decoded has 16-bit channels, of which Pillow keeps the high 8 bits."""
+    return (
+        deep_kind(image) is None
+        and any(";16" in str(tile[3]) for tile in getattr(image, "tile", ())[:1])
+        and (image.format in ("PNG", "TIFF"))
+    )
+
+
+def to_8_bits(image: Image.Image, whites: Whites) -> Image.Image:
+    """Scale a deep image. `convert` would clip it to 255 instead."""
+    if (kind := deep_kind(image)) is None:
+        return image
+    white, values = whites.get(kind, _FULL[kind]), np.array(image, dtype=np.float32)
+    if not (values.min() >= -_ROUNDING and values.max() <= white * (1 + _ROUNDING)):
+        raise UserError(f"An image runs from {values.min():g} to {values.max():g}, past white at {white:g}.")
+    values *= 255 / white
+    return Image.fromarray(values.round(out=values).astype(np.uint8))
+
+
+@dataclass
+class DepthSurvey:
+    """The highest value of each kind of deep image, with the name of the image that has it."""
+
+    pixel_max: float | None = None  # white, if the user has said
+    _highest: dict[str, tuple[float, str]] = field(default_factory=dict)
+    _highest_colour: int | None = None
+
+    def add(self, image: Image.Image, name: str, deep_colour: bool = False) -> None:
+        if deep_colour:
+            self._highest_colour = max(self._highest_colour or 0, int(np.asarray(image.convert("RGB")).max()))
+        if (kind := deep_kind(image)) is None:
+            return
+        values = np.asarray(image)
+        low, high = float(values.min()), float(values.max())
+        if not (low >= -_ROUNDING and np.isfinite(high)):
+            raise UserError(
+                f"{name} runs from {low:g} to {high:g}, so black and white are not known. Save it with 8 bits, scaled "
+                "as for training."
+            )
+        self._highest[kind] = max(self._highest.get(kind, (0.0, name)), (high, name))
+
+    def whites(self) -> Whites:
+        """Return white for each kind where it is not the type's own: 1.0 for floats, 65535 for integers."""
+        found = {kind: self._white(kind) for kind in self._highest}
+        return {kind: white for kind, white in found.items() if white != _FULL[kind]}
+
+    def notes(self, what: str) -> list[str]:
+        notes = [
+            f"The range of the {'float' if kind == 'float' else '16- or 32-bit'} images of {what} is ambiguous: their "
+            f"values reach {self._highest[kind][0]:g}, so {white:g} was taken for white. Give the right value as "
+            "--pixel-max."
+            for kind, white in self.whites().items()
+            if self.pixel_max is None
+        ]
+        if self._highest_colour is not None and (self._highest_colour < _DARK or self.pixel_max not in (None, 65535)):
+            notes.append(
+                f"The 16-bit colour images of {what} were read with 65535 as white, and seem to use less of that "
+                "range, as 12-bit images do. They then come out dark: save them with 8 bits."
+            )
+        return notes
+
+    def _white(self, kind: str) -> float:
+        high, name = self._highest[kind]
+        if self.pixel_max is not None:
+            choices: tuple[float, ...] = (self.pixel_max,)
+        elif kind == "float":
+            choices = (1.0, 255.0) if high >= _LEAST_BYTE_FLOAT else (1.0,)
+        else:
+            choices = _SENSOR_WHITES
+        for white in choices:
+            if high <= white * (1 + _ROUNDING):
+                return white
+        raise UserError(f"{name} has values up to {high:g}, so its range is not known. Give white as --pixel-max.")

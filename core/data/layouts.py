@@ -1,0 +1,194 @@
+"""The ways in which a folder says what its images show: class folders, splits and label files."""
+
+import os
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from faultlens.core.base.errors import UserError
+from faultlens.core.base.file_names import as_latin_1, has_image_suffix, suffix_of
+from faultlens.core.data.class_names import names_a_class
+from faultlens.core.data.label_files import LabelTable, NoHeader, list_table, read_table
+from faultlens.core.data.listing import Contents, Entry, Listing, Skipped, contents_of, images_below, part_named
+from faultlens.core.data.text import folded
+
+TABLE_SUFFIXES = ("csv", "tsv", "txt")
+_ALWAYS_LABELS = ("labels.csv", "cases.csv")
+_LABEL_STEMS = ("labels", "label", "metadata", "annotations", "ground truth", "groundtruth")
+_MAY_HOLD_LABELS = (*TABLE_SUFFIXES, "json", "jsonl", "xls", "xlsx", "ods", "parquet", "mat")
+_CONTAINER = re.compile(r"(images?|imgs?|photos|pictures|data|jpe?g|png)\b.*")
+
+
+def list_folder(root: Path, known: Sequence[str] | None = None, confined: bool = False) -> Listing:
+    """List a folder for a model with the `known` classes. If `confined`, no label file may point outside it."""
+    return _Reader(known, confined).listing(root)
+
+
+@dataclass(frozen=True)
+class _Reader:
+    known: Sequence[str] | None
+    confined: bool
+
+    def listing(self, root: Path, in_split: bool = False) -> Listing:
+        contents = contents_of(root)
+        tables = _label_tables(root, contents)
+        if tables:
+            listing = self._from_tables(root, tables)
+        elif self._only_wraps(root, contents, in_split):
+            listing = self.listing(root / contents.folders[0], in_split)
+            if not listing.labels and not _is_container(contents.folders[0]):
+                listing.notes.append(
+                    f"{contents.folders[0]} is the only folder, and was not taken for a class. If it is one, give the "
+                    "model's class names as --classes."
+                )
+        elif not in_split and _are_splits(root, contents.folders):
+            listing = self._from_splits(root, contents)
+        else:
+            listing = _from_class_folders(root, contents)
+        listing.notes += _unused_label_files(root, contents, tables, labelled=_has_test_labels(listing))
+        return listing
+
+    def _only_wraps(self, root: Path, contents: Contents, in_split: bool) -> bool:
+        """Say whether the one folder inside is the data set, as in a zip, and not its only class."""
+        if len(contents.folders) != 1 or any(map(has_image_suffix, contents.files)):
+            return False
+        inner = contents_of(root / contents.folders[0])
+        has_labels = any(name.lower() in _ALWAYS_LABELS for name in inner.files)
+        name = as_latin_1(contents.folders[0])
+        is_class = (in_split and not _is_container(name)) or names_a_class(name, self.known)
+        return has_labels or not (inner.images and is_class)
+
+    def _from_tables(self, root: Path, tables: dict[str | None, LabelTable]) -> Listing:
+        listing = Listing(root)
+        for part, table in tables.items():
+            listing.include(list_table(table, self.confined), part if len(tables) > 1 else None)
+        if len(tables) == 1:  # with a file for each split, the images of a third may well lie among them
+            (table,) = tables.values()
+            _name_the_unlisted(listing, table.path)
+        return listing
+
+    def _from_splits(self, root: Path, contents: Contents) -> Listing:
+        parts = {name: self.listing(root / name, in_split=True) for name in contents.folders if part_named(name)}
+        training = [name for name in parts if part_named(name) == "train"]
+        # A test folder without labels gives way to val.
+        testing = sorted(set(parts) - set(training), key=lambda name: (not parts[name].labels, part_named(name), name))
+        listing = Listing(root)
+        for name in training:
+            listing.include(parts[name], "train")
+        for name in testing[:1]:
+            listing.include(parts[name], "test")
+        others = [name for name in contents.folders if name not in (*training, *testing[:1])]
+        unused = [f"{name}/" for name in others if images_below(root / name, depth=2)]
+        unused += filter(has_image_suffix, contents.files)
+        if unused:
+            used = " and ".join(f"{name}/" for name in (*training, *testing[:1]))
+            listing.notes.append(f"Only the images in {used} are used, not {', '.join(unused[:5])}.")
+        if not testing:
+            listing.notes.append(f"{root.name} has no test or val folder, so its training images are measured.")
+        return listing
+
+
+def _from_class_folders(root: Path, contents: Contents) -> Listing:
+    listing = Listing(root)
+    inside = {folder: images_below(root / folder) for folder in contents.folders}
+    if all(_is_container(folder) for folder, images in inside.items() if images) and not _are_classes(inside):
+        names = contents.images + [f"{folder}/{name}" for folder, images in inside.items() for name in images]
+        listing.entries = [Entry(name, None, "test") for name in names]
+        return listing
+    for folder, images in inside.items():
+        listing.labels.add(as_latin_1(folder))
+        listing.entries += [Entry(f"{folder}/{name}", as_latin_1(folder), "test") for name in images]
+    listing.skipped = [Skipped(name, "it is in no class folder", "test") for name in contents.images]
+    return listing
+
+
+def _are_classes(inside: dict[str, list[str]]) -> bool:
+    """Folders called `photo` and `image` are classes after all, if there are several and no digit numbers them."""
+    filled = [folder for folder, images in inside.items() if images]
+    return len(filled) > 1 and not any(part_named(folder) or re.search(r"\d", folder) for folder in filled)
+
+
+def _is_container(name: str) -> bool:
+    """Say whether a folder's name tells what kind of files it holds, and not what they show."""
+    return bool(part_named(name) or _CONTAINER.fullmatch(folded(name)))
+
+
+def _are_splits(root: Path, folders: list[str]) -> bool:
+    """Tell splits from classes, one of which may well be called train."""
+    splits = [name for name in folders if part_named(name)]
+    inside = [contents_of(root / name) for name in splits]
+    has_labels = any(one.folders or any(_is_label_name(name) for name in one.files) for one in inside)
+    return bool(splits) and (len(splits) == len(folders) or has_labels)
+
+
+def _is_label_name(name: str) -> bool:
+    stem = folded(os.path.splitext(name)[0])
+    return name.lower() in _ALWAYS_LABELS or (suffix_of(name) in TABLE_SUFFIXES and stem in _LABEL_STEMS)
+
+
+def _label_tables(root: Path, contents: Contents) -> dict[str | None, LabelTable]:
+    """Return the label file of all images under None, or one under train and one under test.
+
+    Only a name that means labels counts: a predictions.csv has the same columns, and would make any model perfect.
+    """
+    for name in contents.files:
+        if name.lower() in _ALWAYS_LABELS:
+            return {None: read_table(root / name)}
+    found: dict[str | None, LabelTable] = {}
+    for name in contents.files:
+        part = part_named(os.path.splitext(name)[0]) if suffix_of(name) in TABLE_SUFFIXES else None
+        is_surely_labels = folded(os.path.splitext(name)[0]) == "labels" and _is_label_name(name)
+        if is_surely_labels or ((part or _is_label_name(name)) and not _has_class_folders(root, contents)):
+            with suppress(NoHeader):  # such as a labels.txt of class names, or a test.csv without labels
+                found.setdefault(part, read_table(root / name))
+    if None in found:
+        return {None: found[None]}
+    by_split = {"train": found.get("train"), "test": found.get("test") or found.get("val")}
+    return {split: table for split, table in by_split.items() if table}
+
+
+def _has_class_folders(root: Path, contents: Contents) -> bool:
+    if _are_splits(root, contents.folders):
+        return any(len(contents_of(root / name).folders) > 1 for name in contents.folders if part_named(name))
+    return sum(not _is_container(name) and bool(contents_of(root / name).images) for name in contents.folders) > 1
+
+
+def _name_the_unlisted(listing: Listing, table: Path) -> None:
+    """Name the images that lie among the listed ones and have no row, as when the file was cut short."""
+    listed = {os.path.normpath(entry.name) for entry in listing.entries}
+    folders = sorted({os.path.dirname(name) for name in listed})
+    beside = [os.path.join(folder, name) for folder in folders for name in contents_of(listing.root / folder).files]
+    on_disk = {name.casefold() for name in listed}  # Windows and macOS find a file in any letter case
+    unlisted = [name for name in beside if has_image_suffix(name) and name.casefold() not in on_disk]
+    if part_named(table.stem) is None:
+        listing.skipped += [Skipped(name, f"{table.name} has no row for it", "test") for name in unlisted]
+        return
+    rest = f" {len(unlisted):,} other images lie among them." if unlisted else ""
+    listing.notes.append(f"Only the images that {table.name} lists are measured.{rest}")
+
+
+def _has_test_labels(listing: Listing) -> bool:
+    return all(entry.label is not None for entry in listing.entries if entry.split == "test")
+
+
+def _unused_label_files(
+    root: Path, contents: Contents, used: dict[str | None, LabelTable], labelled: bool
+) -> list[str]:
+    taken = [table.path.name for table in used.values()]
+    unused = [name for name in contents.files if suffix_of(name) in _MAY_HOLD_LABELS and name not in taken]
+    if labelled:
+        unused = [name for name in unused[:10] if _is_label_table(root / name)]
+    if not unused:
+        return []
+    return [
+        f"No labels were read from {', '.join(unused[:3])}. To use such a file, give it as --data: a CSV with the "
+        "columns file and label."
+    ]
+
+
+def _is_label_table(path: Path) -> bool:
+    with suppress(UserError):
+        return suffix_of(path.name) in TABLE_SUFFIXES and bool(read_table(path).rows)
+    return False

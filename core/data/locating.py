@@ -1,0 +1,103 @@
+"""Finds the file that a row of a label file means."""
+
+import os
+import re
+import unicodedata
+from collections import defaultdict
+from functools import cached_property
+from pathlib import Path
+
+from faultlens.core.base.errors import UserError
+from faultlens.core.base.file_names import as_latin_1, may_be_image
+from faultlens.core.data.listing import contents_of, images_below, part_named
+
+_SEARCH_DEPTH = 2  # as in train_images/train_images/ or images/cats/
+
+Index = dict[str, list[str]]  # the real names, under each way of writing them
+
+
+class Locator:
+    """Reads each folder once, so that the time grows with the rows and not with their square."""
+
+    def __init__(self, root: Path, confined: bool) -> None:
+        """If `confined`, as an uploaded folder is, no path may lead outside `root`."""
+        self._root, self._confined = root, confined
+        self._folders: dict[str, Index] = {}
+
+    def at(self, written: str) -> str | None:
+        """Follow a path from the label file's folder, in any letter case, and with or without its suffix.
+
+        A path from another machine is followed from its end.
+        """
+        path, parts = written.replace("\\", "/"), _parts(written)
+        absolute = path.startswith("/") or re.match(r"[A-Za-z]:/", path)
+        tails = ["/".join(parts[start:]) for start in range(len(parts))]
+        for name in [path, *tails] if absolute else tails[:1]:
+            if self._confined and not Path(os.path.normpath(self._root / name)).is_relative_to(self._root):
+                continue
+            if os.path.isfile(self._root / name):
+                return name
+            if found := self._loosely(name, written):
+                return found
+        return None
+
+    def below(self, written: str, part: str | None) -> str | None:
+        """Look in the folders beside the label file. If one is named after the row's `part`, look only there."""
+        parts = [_plain(step) for step in _parts(written)]
+        found = self._everything.get(parts[-1], []) if parts else []
+        found = [name for name in found if _plain(name).split("/")[-len(parts) : -1] == parts[:-1]]
+        if part in self._parts_of_folders.values() and part is not None:
+            found = [name for name in found if self._parts_of_folders[name.partition("/")[0]] == part]
+        return _only(found, written)
+
+    def _loosely(self, name: str, written: str) -> str | None:
+        *folders, file = name.split("/")
+        start = ""
+        for step in folders:
+            matches = [step] if step in ("", "..") else self._index(start).get(f"{_plain(step)}/", [])
+            if step not in matches and len(matches) != 1:
+                return None
+            start += f"{step if step in matches else matches[0]}/"
+        return _only([start + match for match in self._index(start).get(_plain(file), [])], written)
+
+    def _index(self, start: str) -> Index:
+        if start not in self._folders:
+            folders, files = contents_of(self._root / start) if os.path.isdir(self._root / start) else ([], [])
+            self._folders[start] = _by_file_name([name for name in files if may_be_image(name)])
+            for name in folders:
+                self._folders[start].setdefault(f"{_plain(name)}/", []).append(name)
+        return self._folders[start]
+
+    @cached_property
+    def _parts_of_folders(self) -> dict[str, str | None]:
+        return {name: part_named(name) for name in contents_of(self._root).folders}
+
+    @cached_property
+    def _everything(self) -> Index:
+        readable = [folder for folder in self._parts_of_folders if os.access(self._root / folder, os.R_OK)]
+        return _by_file_name(
+            [f"{folder}/{name}" for folder in readable for name in images_below(self._root / folder, _SEARCH_DEPTH - 1)]
+        )
+
+
+def _by_file_name(paths: list[str]) -> Index:
+    index = defaultdict[str, list[str]](list)
+    for path in paths:
+        name = _plain(path.rpartition("/")[2])
+        for key in {name, os.path.splitext(name)[0]}:
+            index[key].append(path)
+    return dict(index)
+
+
+def _only(found: list[str], written: str) -> str | None:
+    if len(found) > 1:
+        raise UserError(f"{written} could mean {found[0]} or {found[1]}. Write its whole path in the label file.")
+    return found[0] if found else None
+
+
+def _parts(written: str) -> list[str]:
+    return [part for part in written.replace("\\", "/").split("/") if part not in ("", ".")]
+
+
+def _plain(name: str) -> str:
+    return unicodedata.normalize("NFC", as_latin_1(name)).casefold()

@@ -1,0 +1,216 @@
+"""Makes a Blueprint into a Classifier, and finds by trial what the network takes, returns and does."""
+
+import random
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from faultlens.core.base import limits
+from faultlens.core.base.errors import UserError, brief, is_out_of_memory
+from faultlens.core.engine import outputs
+from faultlens.core.engine.classifier import Classifier, ForeignNetwork, ModelInfo
+from faultlens.core.engine.context import Context
+from faultlens.core.engine.data import Data
+from faultlens.core.engine.losses import input_gradient
+from faultlens.core.engine.samples import Batch, Samples, few_enough, is_small
+from faultlens.core.models.blueprint import Blueprint
+
+_CPU = torch.device("cpu")
+_RANDOM_PASSES = 8
+_IMAGES_TO_CHOOSE_BY, _IMAGES_TO_COMPARE_ON = 48, 4
+_BATCH_EFFECT = 0.05  # as a share of the largest logit; rounding in 16 bits stays below it
+_SECONDS_TO_LOOK = 0.5  # for randomness, beyond the passes that are always made
+
+
+def assemble(plan: Blueprint, data: Data, named_by_user: bool = False) -> Classifier:
+    """Return the model, on the CPU and known to fit `data`."""
+    if plan.shape and plan.shape != data.shape:
+        hint = f" Give --resize {plan.shape[1]}x{plan.shape[2]}." if plan.shape[0] == data.shape[0] else ""
+        raise UserError(f"{plan.name} takes images of shape {plan.shape}, but the data has {data.shape}.{hint}")
+    x = _spread(data.test, 2).x[[0, -1]]
+    model = _running(plan, x, len(plan.classes or data.classes))
+    notes = [*plan.notes, *plan.class_notes, *plan.preprocessing_notes, *_choose_output(model, plan, data, x)]
+    try:
+        model.info = replace(model.info, output=outputs.kind_of(model.raw, x))
+        logits, is_random = model.verdict(x), _is_random(model, x)
+        if not is_random and _depends_on_its_batch(model, x, logits):
+            notes.append(
+                "The model's answer for an image depends on the others in its batch, as with batch norm that keeps no "
+                "statistics. Figures will vary with --batch-size."
+            )
+    except Exception as error:
+        raise _failure(error, data.shape) from error
+    if logits.isnan().all():
+        raise UserError("The model returns only NaN on these images. Are its weights sound?")
+    notes += _find_gradients(model, data, x)
+    takes_rows = model.info.flat or (isinstance(model.network, ForeignNetwork) and model.network.takes_rows)
+    if takes_rows and data.shape[0] > 1:
+        notes.append("The model takes flat rows, so each image was flattened channel by channel, as torch does.")
+    classes = _class_names(plan, data, logits.shape[1], named_by_user)
+    model.info = replace(model.info, classes=classes, passes=_RANDOM_PASSES if is_random else 1, notes=tuple(notes))
+    return model
+
+
+def channels_taken(plan: Blueprint, shape: tuple[int, ...]) -> int:
+    """Return the data's own number of channels, unless the model takes only the other of grey and colour."""
+    own = shape[0]
+    if own not in (1, 3):
+        return own
+    if not plan.channels_guessed:
+        return plan.channels if plan.channels in (1, 3) else own
+    for channels in (own, 3 if own == 1 else 1):
+        with suppress(UserError):
+            _running(plan, torch.zeros(2, channels, *shape[1:]), 2)
+            return channels
+    return own
+
+
+def count_outputs(plan: Blueprint, shape: tuple[int, ...], count: int) -> int:
+    """Return the model's number of classes, for data of this shape that has `count`."""
+    x = torch.zeros(2, channels_taken(plan, shape), *shape[1:])
+    model = _running(plan, x, count)
+    with torch.no_grad():
+        widths = [table.shape[1] for table in outputs.score_tables(model.raw(x), len(x)).values()]
+    return max(2, min(widths, key=lambda width: abs(width - count))) if widths else model.verdict(x).shape[1]
+
+
+def _spread(samples: Samples, count: int) -> Batch:
+    count = min(len(samples), few_enough(count, samples.shape))
+    return samples.load(torch.linspace(0, len(samples) - 1, count, dtype=torch.float64).long(), _CPU)
+
+
+def _running(plan: Blueprint, x: Tensor, count: int) -> Classifier:
+    """Return the model in a form that gives scores for `x`: as it is, or else taking each image as a row."""
+    shape = tuple(x.shape[1:])
+    plan.preprocessing.require_channels(shape[0])
+    network = plan.build(shape, count).cpu().float()
+    info = ModelInfo(
+        name=plan.name,
+        source=plan.source,
+        arguments=plan.arguments,
+        shape=shape,
+        classes=(),
+        preprocessing=plan.preprocessing,
+    )
+    errors = []
+    for flat in (False,) if isinstance(network, ForeignNetwork) else (False, True):
+        model = Classifier(network, replace(info, flat=flat))
+        try:
+            with torch.no_grad():
+                output = model.raw(x)
+            if not outputs.score_tables(output, len(x)):
+                outputs.logits_of(lambda _, found=output: found, x, "logits")  # type: ignore[misc]
+        except Exception as error:
+            if is_out_of_memory(error):
+                raise
+            errors.append(error)
+        else:
+            return model
+    raise _failure(errors[0], shape) from errors[0]
+
+
+def _failure(error: Exception, shape: tuple[int, ...]) -> Exception:
+    if isinstance(error, UserError):
+        return UserError(str(error))
+    if is_out_of_memory(error):
+        return MemoryError(str(error))
+    return UserError(
+        f"The model failed on images of shape {shape}. If it takes another size, give --resize. {brief(error)}"
+    )
+
+
+@torch.no_grad()
+def _choose_output(model: Classifier, plan: Blueprint, data: Data, x: Tensor) -> Iterator[str]:
+    """Of several outputs, take the one that scores the classes. Of two alike, the first: never the luckier."""
+    tables = outputs.score_tables(model.raw(x), len(x))
+    by_width = {max(2, table.shape[1]): place for place, table in reversed(tables.items())}
+    right = dict.fromkeys(by_width, 0)
+    if len(by_width) > 1 and data.labelled:
+        few = _spread(data.test, _IMAGES_TO_CHOOSE_BY)
+        for images, labels in zip(few.x.split(8), few.y.split(8), strict=True):
+            output = model.raw(images)
+            for width, place in by_width.items():
+                logits = outputs.logits_of(lambda _, found=output[place]: found, images, "logits")  # type: ignore[misc]
+                right[width] += int((logits.argmax(1) == labels).sum())
+
+    def likelihood(width: int) -> tuple[bool, int, bool, int]:
+        return width == len(plan.classes or ()), right[width], width == len(data.classes), -by_width[width]
+
+    if by_width:
+        width = max(by_width, key=likelihood)
+        model.info = replace(model.info, output_place=by_width[width])
+        if len(tables) > 1:
+            yield (
+                f"The model returns several outputs. Number {by_width[width] + 1}, with {width:,} scores, was taken "
+                "for the classes. To settle it, return only those, or a dict that names them 'logits'."
+            )
+
+
+def _is_random(model: Classifier, x: Tensor) -> bool:
+    """Look for answers that differ. A coin comes up the same way a few times running, so look long if one is tossed."""
+    x = _with_noise(x, 0.05)  # a symmetric image would hide a random flip
+    before, started = _random_states(), time.monotonic()
+    first = model.verdict(x)
+    least, most = (32, 200) if _random_states() != before else (2, 24)
+    for done in range(most):
+        if done >= least and time.monotonic() - started > _SECONDS_TO_LOOK and not is_small(model.info.shape):
+            break
+        if (first - model.verdict(x)).abs().max() > 1e-5 * first.abs().max():
+            return True
+    return False
+
+
+def _random_states() -> object:
+    numpy_state = np.random.get_state(legacy=False)["state"]
+    return torch.get_rng_state().tolist(), repr(numpy_state), random.getstate()
+
+
+def _with_noise(x: Tensor, size: float) -> Tensor:
+    return (x + size * (2 * torch.rand(x.shape, generator=Context().rng("trial")) - 1)).clamp_(0, 1)
+
+
+def _depends_on_its_batch(model: Classifier, x: Tensor, logits: Tensor) -> bool:
+    beside_another = model.verdict(torch.stack([x[0], 1 - x[1]]))[0]
+    return bool((beside_another - logits[0]).abs().max() > _BATCH_EFFECT * logits.abs().max())
+
+
+def _find_gradients(model: Classifier, data: Data, x: Tensor) -> Iterator[str]:
+    """Make sure that asking for a gradient does no harm, and say where gradients come from if not from the model."""
+    if isinstance(model.network, ForeignNetwork):
+        few = _spread(data.test, _IMAGES_TO_COMPARE_ON).x
+        if cause := model.network.find_stand_in(model.prepared(torch.cat([few, _with_noise(few, 0.2)]))):
+            yield (
+                f"{model.info.name} gives no gradients: {cause}. Only the attacks that need none (square, secant) "
+                "apply, and coverage sees only its outputs."
+            )
+    try:
+        input_gradient(model, x, torch.zeros(len(x), dtype=torch.long), Context())
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise
+        model.info = replace(model.info, detached=True)
+        yield f"The model fails when it is asked for a gradient, so it is used without. {brief(error, 150)}"
+
+
+def _class_names(plan: Blueprint, data: Data, count: int, named_by_user: bool) -> tuple[str, ...]:
+    if count > limits.CLASSES:
+        raise UserError(f"The model has {count:,} outputs, and the limit is {limits.CLASSES:,} classes.")
+    names = plan.classes or data.classes
+    if named_by_user and len(names) != count:
+        raise UserError(
+            f"The class list has {len(names):,} names, starting with {names[0]!r}, but the model has {count:,} "
+            "outputs. Give one name on each line, and nothing else."
+        )
+    if data.labels_needed > count:
+        from_one = data.labels_needed == count + 1 and int(data.test.labels.min()) > 0
+        hint = f" If the labels count from 1, give a class list of 1 to {count} as --classes." if from_one else ""
+        raise UserError(
+            f"The data has labels up to {data.labels_needed - 1}, but the model's {count} classes run from 0 "
+            f"to {count - 1}.{hint}"
+        )
+    return names[:count] + tuple(map(str, range(len(names), count)))

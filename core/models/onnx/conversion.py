@@ -1,0 +1,93 @@
+"""Candidate conversions of a graph to torch. None is trusted until it is seen to agree with onnxruntime."""
+
+import tempfile
+import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from faultlens.core.models.extras import import_extra
+from faultlens.core.models.onnx.graph import Graph
+from faultlens.core.models.onnx.layout import Layout
+from faultlens.core.models.onnx.runtime import open_session, session_options
+
+
+class Conversion(nn.Module):
+    """Gives the graph's outputs for images [N, C, H, W], from a converted module that takes any batch."""
+
+    def __init__(self, converted: nn.Module, layout: Layout) -> None:
+        super().__init__()
+        self.converted, self.layout = converted, layout
+
+    def forward(self, x: Tensor) -> list[Tensor]:
+        return self.outputs(self.layout.arranged(x))
+
+    def outputs(self, images: Tensor) -> list[Tensor]:
+        found = self.converted(images)
+        return list(found) if isinstance(found, list | tuple) else [found]
+
+
+class _ChunkByChunk(Conversion):
+    """For a module that takes only the batch that it was exported with. Its layers are hidden from coverage."""
+
+    def forward(self, x: Tensor) -> list[Tensor]:
+        size = self.layout.batch or 1
+        filled = x[torch.arange(len(x) + -len(x) % size, device=x.device) % len(x)]
+        chunks = self.layout.arranged(filled).unflatten(0, (-1, size))
+        with torch._C.DisableTorchFunction():  # a recorder would take a chunk's values for the whole batch's
+            found = self._each(chunks if self.layout.has_batch_axis else chunks[:, 0])
+        return [output.reshape(len(filled), -1)[: len(x)] for output in found]
+
+    def _each(self, chunks: Tensor) -> list[Tensor]:
+        return [torch.stack(parts) for parts in zip(*map(self.outputs, chunks), strict=True)]
+
+
+class _AllChunksAtOnce(_ChunkByChunk):
+    def _each(self, chunks: Tensor) -> list[Tensor]:
+        return list(torch.vmap(self.outputs)(chunks))
+
+
+def conversions(graph: Graph, layout: Layout) -> Iterator[Callable[[], Conversion]]:
+    """Yield makers of conversions, the most useful first. Each may raise."""
+    for content in (lambda: graph.content, lambda: _simplified(graph.content)):
+        if layout.has_batch_axis:
+            yield lambda read=content: Conversion(_converted(read(), layout.batch), layout)  # type: ignore[misc]
+        for kind in (_AllChunksAtOnce, _ChunkByChunk):
+            yield lambda read=content, kind=kind: kind(_converted(read(), None), layout)  # type: ignore[misc]
+
+
+def _converted(content: bytes, batch_to_free: int | None) -> nn.Module:
+    onnx = import_extra("onnx")
+    model = onnx.load_model_from_string(content)
+    if batch_to_free:
+        _free_the_batch(onnx, model.graph, batch_to_free)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        converted: nn.Module = import_extra("onnx2pytorch", "onnx").ConvertModel(model)
+    return converted.eval().requires_grad_(False).float()
+
+
+def _free_the_batch(onnx: Any, graph: Any, batch: int) -> None:
+    """An export for one batch size has that size written into its reshapes. Have them take any."""
+    shapes = {node.input[1] for node in graph.node if node.op_type == "Reshape" and len(node.input) > 1}
+    constants = [(tensor.name, tensor) for tensor in graph.initializer]
+    constants += [(node.output[0], node.attribute[0].t) for node in graph.node if node.op_type == "Constant"]
+    for name, tensor in constants:
+        if name in shapes and len(tensor.dims) == 1:
+            sides = onnx.numpy_helper.to_array(tensor).copy()
+            if len(sides) > 1 and sides[0] == batch:
+                sides[0] = 0 if -1 in sides else -1  # 0 copies the input's side
+                tensor.CopyFrom(onnx.numpy_helper.from_array(sides, tensor.name))
+
+
+def _simplified(content: bytes) -> bytes:
+    """Return the graph with constants folded and identities gone. The converter trips over shared weights."""
+    options = session_options()
+    options.graph_optimization_level = import_extra("onnxruntime", "onnx").GraphOptimizationLevel.ORT_ENABLE_BASIC
+    with tempfile.TemporaryDirectory() as folder:
+        options.optimized_model_filepath = str(path := Path(folder, "simplified.onnx"))
+        open_session(content, options)
+        return path.read_bytes()

@@ -1,0 +1,105 @@
+"""Puts a checkpoint's weights into a network whose keys are spelt another way."""
+
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from torch import Tensor, nn
+
+from faultlens.core.base.errors import UserError, brief
+from faultlens.core.engine.classifier import load_state
+from faultlens.core.models.checkpoint import State, Weights, is_average, other_weights_note
+
+_ADDED_BY_WRAPPING = ("module", "_orig_mod")
+_DENSENET = re.compile(r"(denselayer\d+\.(?:norm|relu|conv))\.([12]\.)")  # its official files say norm.1 for norm1
+# What a trainer keeps beside the network, and no answer depends on.
+_BESIDE = re.compile(r"([^.]*(criterion|loss|accuracy|class_weight|pos_weight|n_averaged)[^.]*|(\w+_)?metrics?)(\..*)?")
+
+
+def load_into(network: nn.Module, weights: Weights) -> tuple[str, ...]:
+    """Load every weight and return warnings, or refuse: a partly random model would give figures that mean nothing."""
+    own = network.state_dict()
+    given, notes = under_own_keys(weights, own)
+    misshapen = [
+        f"{key} is {list(value.shape)}, not {list(own[key].shape)}"
+        for key, value in given.items()
+        if key in own and not nn.parameter.is_lazy(own[key]) and value.shape != own[key].shape
+    ]
+    missing, unexpected = [key for key in own if key not in given], [key for key in given if key not in own]
+    if not misshapen:
+        missing, unexpected = _loaded(network, given, weights.name)
+    problems = {"missing": _really_missing(missing, own), "unexpected": unexpected, "of another shape": misshapen}
+    found = [f"{len(keys)} {kind} ({'; '.join(keys[:3])})" for kind, keys in problems.items() if keys]
+    if found:
+        raise UserError(
+            f"The keys of {weights.name} do not fit the architecture: {', '.join(found)}. Is --model the right one? "
+            "If the network is only a part of the checkpoint, name that part with --weights-key."
+        )
+    return notes
+
+
+def class_count(network: nn.Module, weights: Weights) -> int | None:
+    """Return how many classes the checkpoint has in the place of the network's last layer."""
+    heads = [name for name, layer in network.named_modules() if isinstance(layer, nn.Linear | nn.Conv2d)]
+    weight = under_own_keys(weights, network.state_dict())[0].get(f"{heads[-1]}.weight") if heads else None
+    return None if weight is None else len(weight)
+
+
+def under_own_keys(weights: Weights, own: Mapping[str, Any]) -> tuple[State, tuple[str, ...]]:
+    """Undo what DataParallel, torch.compile or a trainer put around the keys. Return the warnings too."""
+    names = {_bare(key): key for key in own}
+    bare = {_bare(key): value for key, value in weights.state.items()}
+    if len(names) < len(own) or len(bare) < len(weights.state):  # the words are the network's own
+        names, bare = {key: key for key in own}, dict(weights.state)
+    start, *copies = _prefixes(bare, list(names))
+    given: State = {}
+    for key, value in bare.items():
+        inner = key.removeprefix(start)
+        if key.startswith(start) and inner in names:
+            given[names[inner]] = value
+        elif not (key.startswith(tuple(copies)) or _BESIDE.fullmatch(key) or _BESIDE.fullmatch(inner)):
+            is_namesake = inner in own  # from outside the network, so it must not pass for the network's own
+            given[f"{key} beside {start}" if is_namesake else inner] = value
+    others = [copy.rstrip(".") for copy in copies]
+    notes = [other_weights_note(weights.name, start.rstrip("."), others)] if others else []
+    return given, (*weights.notes, *notes)
+
+
+def _prefixes(state: Mapping[str, Tensor], own: list[str]) -> list[str]:
+    """Return what stands before the network's keys in `state`, and then the same for each other whole copy of it."""
+    ends = tuple(f".{key}" for key in own[:1] + own[-1:])
+    starts = dict.fromkeys(key[: 1 - len(end)] for key in state for end in ends if key.endswith(end))
+    found = {start: sum(start + key in state for key in own) for start in ("", *starts)}
+    best = [start for start, count in found.items() if count == max(found.values())]
+    chosen = min(best, key=is_average)
+    return [chosen, *(start for start in best if start not in (chosen, "") and found[start])]
+
+
+def _bare(key: str) -> str:
+    return _DENSENET.sub(r"\1\2", ".".join(part for part in key.split(".") if part not in _ADDED_BY_WRAPPING))
+
+
+def _loaded(network: nn.Module, state: State, file: str) -> tuple[list[str], list[str]]:
+    """Return the missing and the unexpected keys, as the network's own loading code sees them."""
+    try:
+        result = load_state(network, state, strict=False)
+        if result.unexpected_keys:
+            # Given no version, a layer takes the keys for old ones and renames them, as torchvision's ViT does.
+            with suppress(RuntimeError, ValueError, KeyError):
+                result = network.load_state_dict(state, strict=False)
+    except (RuntimeError, ValueError, KeyError) as error:
+        raise UserError(f"The weights of {file} do not fit the architecture. {brief(error)}") from error
+    return result.missing_keys, result.unexpected_keys
+
+
+def _really_missing(missing: list[str], own: Mapping[str, Any]) -> list[str]:
+    """Leave out batch norm's counters, and tied weights, which safetensors stores only once."""
+
+    def place(key: str) -> object:
+        value = own.get(key)
+        is_plain = isinstance(value, Tensor) and not nn.parameter.is_lazy(value)
+        return (value.data_ptr(), value.shape) if is_plain and value is not None else key
+
+    loaded = {place(key) for key in own.keys() - set(missing)}
+    return [key for key in missing if not key.endswith("num_batches_tracked") and place(key) not in loaded]

@@ -1,0 +1,153 @@
+import json
+
+import numpy as np
+import pytest
+from helpers import clean_count, linear_problem, save_folder, save_listed, warned
+from hypothesis import given
+from hypothesis import strategies as st
+
+import faultlens
+from faultlens.core.data.class_lists import read_class_list
+from faultlens.core.data.class_names import class_map
+
+NETWORK, X, Y = linear_problem()
+NAMES = ("ant", "café", "sea lion")
+
+
+def names_in(tmp_path, content):
+    (tmp_path / "c.txt").write_bytes(content.encode() if isinstance(content, str) else content)
+    return read_class_list(tmp_path / "c.txt").names
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "ant\ncafé\nsea lion".encode("cp1252"),
+        '\ufeffClass\r\n\r\nant \r\ncafé;\r\n"sea lion"\r\n',
+        "index;name\n2;sea lion\n0;ant\n1;café",
+        "ant, café, sea lion".encode("utf-16"),
+        'index,name,note\n0,ant,small\n1,café\n2,sea lion,"wet, loud"',
+        "0,ant,small\n1,café,warm\n2,sea lion,wet",
+        "note,id,name\nsmall,1,ant\nwarm,2,café\nwet,3,sea lion",
+        "name,index\nsea lion,2\nant,0\ncafé,1",
+        "sea lion\t2\nant\t0\ncafé\t1",
+        "sea lion 2\nant 0\ncafé 1",
+        "0.0,ant\n1.0,café\n2.0,sea lion",
+        "0,0;ant\n1,0;café\n2,0;sea lion",
+        "0.0 ant\n1.0 café\n2.0 sea lion",
+        "1. ant\n2. café\n3. sea lion",
+        "Our classes\n\nindex,name\n0,ant\n1,café\n2,sea lion",
+        "name,images\nant,120\ncafé,7\nsea lion,7",
+        "names:\n  0: ant\n  1: café\n  2: sea lion",
+        "names:\n- ant\n- café\n- 'sea lion'",
+        '["ant", "café", "sea lion"]',
+        '{"sea lion": 2, "ant": 0, "café": 1}',
+        '{"id2label": {"2": "sea lion", "0": "ant", "1": "café"}, "size": 3}',
+    ],
+)
+def test_a_class_list_reads_as_the_clean_one(content, tmp_path):
+    assert names_in(tmp_path, content) == NAMES
+
+
+@pytest.mark.parametrize(
+    "names",
+    [("0.5", "1.5"), ("1", "2", "3"), ("-1", "1"), ("1 euro", "2 euro"), ("20 mph", "30 mph"), ("Grade 1", "Grade 2"),
+     ("Tomato, healthy", "Tomato, blight"), ("tench, Tinca tinca", "goldfish")],
+)  # fmt: skip
+def test_numbers_and_commas_that_belong_to_a_name_stay_in_it(names, tmp_path):
+    assert names_in(tmp_path, "\n".join(names)) == names
+    assert names_in(tmp_path, "".join(f"{index},{name}\n" for index, name in enumerate(names)))[0] in (
+        names[0],
+        "tench",
+    )
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ('[{"id": 0, "name": "ant"}, {"id": 1}]', "list of names"),
+        ('{"0": [1, 2], "1": [3]}', "list of names"),
+        ('{"a": {"b": 1}}', "list of names"),
+        ('{"0": null, "1": "b"}', "list of names"),
+        ('["a", ""]', "without a name"),
+        ("{}", "at least two"),
+        ("[" * 50_000 + "]" * 50_000, "starts like JSON"),
+        ("0,ant\n2,bee", "skip or repeat"),
+        ("name,index\nant,0\nbee,0", "skip or repeat"),
+        ('0,"ant\n1,bee\n2,cat', "quotation mark"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_a_class_list_of_another_shape_is_refused(content, cause, tmp_path):
+    with pytest.raises(faultlens.UserError, match=cause):
+        names_in(tmp_path, content)
+
+
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers(-1, 3) | st.floats() | st.text("ab01²", max_size=2),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(["0", "1", "²", "names"]), inner),
+)
+
+
+@given(JSON.map(json.dumps) | st.text('01a ,;"\n.:-#', max_size=30))
+def test_any_class_list_gives_names_or_a_refusal(tmp_path, content):
+    try:
+        names = names_in(tmp_path, content)
+    except faultlens.UserError as error:
+        assert "c.txt" in str(error)
+    else:
+        assert len(names) > 1 and all(isinstance(name, str) and name for name in names)
+
+
+def test_a_class_list_with_a_stray_line_is_refused_and_never_shifted(tmp_path):
+    (tmp_path / "c.txt").write_text("My clothes\n" + "\n".join("abcdefghij"))
+    with pytest.raises(faultlens.UserError, match="11 names, starting with 'My clothes'"):
+        faultlens.check(classes=tmp_path / "c.txt")
+
+
+def test_some_of_imagenets_folders_keep_their_indices():
+    pytest.importorskip("timm")
+    assert class_map(["n01530575", "n01440764"], tuple(f"c{i}" for i in range(1000)), "x")[0]["n01530575"] == 10
+
+
+@pytest.mark.parametrize("names", [("-1", "0", "1"), ("A", "A+", "A-"), ("A", "a", "b"), ("a b", "a-b", "a_b")])
+def test_labels_that_look_alike_stay_classes_of_their_own(names, tmp_path):
+    table = save_listed(tmp_path / "listed", X, [names[label] for label in Y])
+    assert clean_count(faultlens.check(NETWORK, table)) == (60, 60)
+    turned = save_listed(tmp_path / "turned", X, [names[2 - label] for label in Y])
+    assert clean_count(faultlens.check(NETWORK, turned, classes=names[::-1])) == (60, 60)
+
+
+def test_spellings_are_one_class_where_the_model_has_no_room_for_more(tmp_path):
+    labels = [("ant", "bee", "cat")[label] for label in Y]
+    labels[:6] = map(str.upper, labels[:6])
+    run = faultlens.check(NETWORK, save_listed(tmp_path, X, labels))
+    assert clean_count(run) == (60, 60) and warned(run, "were taken as one class")
+
+
+def test_a_spelling_that_two_classes_share_is_refused():
+    with pytest.raises(faultlens.UserError, match="could mean the model's class 0"):
+        class_map(["Sea_Lion"], ("sea lion", "Sea Lion"), "x")
+    with pytest.raises(faultlens.UserError, match="could mean"):
+        class_map(["Tomato"], ("Tomato, healthy", "Tomato, blight"), "x")
+
+
+def test_minus_one_for_no_label_is_no_class():
+    with pytest.raises(faultlens.UserError, match="cannot be negative"):
+        faultlens.check(NETWORK, (X, np.where(np.arange(60) < 3, -1, Y)))
+
+
+def test_every_reader_matches_labels_by_name(tmp_path):
+    np.savez(tmp_path / "d.npz", x=X.numpy(), y=Y.numpy() + 1)
+    readers = [
+        tmp_path / "d.npz",
+        (X, Y + 1),
+        save_folder(tmp_path / "f", X, Y + 1),
+        save_listed(tmp_path / "l", X, Y + 1.0),
+    ]
+    for data in readers:
+        assert clean_count(faultlens.check(NETWORK, data, classes=["1", "2", "3"])) == (60, 60)
+        with pytest.raises(faultlens.UserError, match="count from 1"):
+            faultlens.check(NETWORK, data)
+    words = (X, [NAMES[2 - label] for label in Y])
+    assert clean_count(faultlens.check(NETWORK, words, classes=NAMES[::-1])) == (60, 60)

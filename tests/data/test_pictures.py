@@ -1,0 +1,87 @@
+"""Depth and orientation: what a file shows, against the array that it was made from."""
+
+import numpy as np
+import pytest
+import tifffile
+from PIL import Image, PngImagePlugin
+
+import faultlens
+from faultlens.core.data.load import load_data
+from faultlens.core.engine.data import Wanted
+from faultlens.core.store.workspace import Workspace
+
+TRUE = np.random.default_rng(0).integers(256, size=(2, 6, 10), dtype=np.uint8)
+TRUE[0, 0, 0], TRUE[1] = 255, TRUE[1] // 200  # the second is so dark that, alone, it would pass for another range
+XMP = '<x:xmpmeta><rdf:Description tiff:Orientation="6"/></x:xmpmeta>'
+
+
+def read(folder, **wanted):
+    data = load_data(str(folder), Workspace(), Wanted(**wanted))
+    return data.test.source.read(data.test.rows).numpy()[:, 0], " ".join(data.notes)
+
+
+def saved(folder, values, suffix):
+    for number, image in enumerate(values):
+        Image.fromarray(image).save(folder / f"{number}.{suffix}")
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("white", "dtype", "suffix", "is_ambiguous"),
+    [
+        (1, np.float32, "tif", False),
+        (255, np.float32, "tif", True),
+        (255, np.int32, "tif", True),
+        (65535, np.int32, "tif", False),
+        (4095, np.uint16, "png", True),
+        (1023, np.uint16, "tif", True),
+        (65535, np.uint16, "png", False),
+    ],
+)
+def test_deep_images_are_scaled_together_and_a_guess_is_named(white, dtype, suffix, is_ambiguous, tmp_path):
+    values = TRUE / 255 * white
+    saved(tmp_path, (values if white == 1 else values.round()).astype(dtype), suffix)
+    pixels, notes = read(tmp_path)
+    assert np.array_equal(pixels, TRUE) and ("--pixel-max" in notes) == is_ambiguous
+    assert read(tmp_path, pixel_max=white)[1] == ""
+
+
+def test_the_user_may_say_what_white_is(tmp_path):
+    saved(tmp_path, TRUE.astype(np.uint16) * 4, "png")
+    assert np.array_equal(read(tmp_path, pixel_max=2040)[0], (TRUE / 2).round())
+    with pytest.raises(faultlens.UserError, match="values up to 1020"):
+        read(tmp_path, pixel_max=255)
+
+
+@pytest.mark.parametrize(
+    "values", [TRUE / 100 - 1, TRUE / 200, TRUE * 9.0, TRUE * np.nan, TRUE.astype(np.int32) << 20], ids=range(5)
+)
+def test_a_range_that_cannot_be_known_is_refused(values, tmp_path):
+    saved(tmp_path, values.astype(np.float32 if values.dtype.kind == "f" else np.int32), "tif")
+    with pytest.raises(faultlens.UserError, match="not known"):
+        read(tmp_path)
+
+
+@pytest.mark.parametrize(("factor", "is_dark"), [(16, True), (257, False)])
+def test_twelve_bits_in_a_colour_file_are_named(factor, is_dark, tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", np.dstack([TRUE[0].astype(np.uint16) * factor] * 3), photometric="rgb")
+    assert ("12-bit" in read(tmp_path)[1]) == is_dark
+
+
+@pytest.mark.parametrize("name", ["exif.tif", "exif.webp", "xmp.jpg", "xmp.png", "xmp.webp", "xmp.tif"])
+def test_orientation_is_taken_from_exif_or_xmp(name, tmp_path):
+    true = np.kron(TRUE[0], np.ones((8, 8), np.uint8))
+    exif, text = Image.Exif(), PngImagePlugin.PngInfo()
+    exif[274] = 6
+    text.add_itxt("XML:com.adobe.xmp", XMP)
+    about = {"exif": exif} if "exif" in name else {"xmp": XMP.encode(), "pnginfo": text}
+    about |= {"tiffinfo": {700: XMP.encode()}} if name == "xmp.tif" else {}
+    about |= {"quality": 100} if name.endswith(".jpg") else {"lossless": True}
+    Image.fromarray(true).transpose(Image.Transpose.ROTATE_90).save(tmp_path / name, **about)
+    assert np.abs(read(tmp_path)[0][0].astype(int) - true).max() <= 1
+
+
+def test_further_pages_are_named(tmp_path):
+    Image.fromarray(TRUE[0]).save(tmp_path / "stack.tif", save_all=True, append_images=[Image.fromarray(TRUE[1])])
+    pixels, notes = read(tmp_path)
+    assert np.array_equal(pixels, TRUE[:1]) and "several frames" in notes
