@@ -85,7 +85,7 @@ def describe(run: Run, *, computed: bool = False) -> Result:
             ("Input", f"{'x'.join(map(str, seen['shape']))}, pixels from {seen['low']:.2g} to {seen['high']:.2g}")
         )
         facts.append(("Output", f"{summary['output']}, {len(summary['classes']):,} classes"))
-        names = [f"{index} {name}" for index, name in enumerate(summary["classes"])]
+        names = [name if name == str(index) else f"{index} {name}" for index, name in enumerate(summary["classes"])]
         facts.append(("Classes", ", ".join(names[:12]) + (f", ... ({len(names):,} in all)" if len(names) > 12 else "")))
     facts += [(key.title(), summary[key]) for key in ("weights", "run", "folder") if key in summary]
     if summary["status"] == "done":

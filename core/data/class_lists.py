@@ -16,6 +16,7 @@ _NAME_HEADERS = (
 _JSON_KEYS = ("id2label", "label2id", "class_to_idx", "classes", "names", "class_names", "labels")
 _INDEX_FIRST = re.compile(r"(?P<index>\d+(?:\.0+)?)(?:\s*(?:[:)=]|\.(?!\d)|-\s)\s*|\s+)(?P<name>\S.*)")
 _INDEX_LAST = re.compile(r"(?P<name>.*?\S)(?:\s*[:=]\s*|\s+)(?P<index>\d+(?:\.0+)?)")
+_NOT_CONTENT = re.compile(r"^\s*(```|//).*", re.MULTILINE)  # a code fence or a remark
 _LINES_ABOVE = 3  # a title, a remark and a header
 
 
@@ -27,8 +28,8 @@ class ClassList(NamedTuple):
 def read_class_list(path: Path) -> ClassList:
     """Read a name on each line, a table of indices and names, a single row, or JSON."""
     text, notes = read_text(path)
-    text = text.strip()
-    if text.startswith(("[", "{")) and text.endswith(("]", "}")):
+    text = _NOT_CONTENT.sub("", text).strip()
+    if text.startswith("{") or (text.startswith("[") and text.endswith("]")):
         names = _from_json(text, path.name)
     else:
         lines = [line.strip().rstrip(DELIMITERS).strip() for line in text.split("\n")]

@@ -11,6 +11,7 @@ from faultlens.core.data.text import folded, whole_number
 
 _SYNSET = re.compile(r"n\d{8}\b")
 _NEGATIVE = re.compile(r"-\d+(\.0+)?")
+_NO_VALUE = re.compile(r"|nan|n/a|<na>|null|\?|#[\w/]+[!?]|#n/a", re.IGNORECASE)  # as pandas and spreadsheets write it
 _IMAGENET_CLASSES = 1000
 
 CountOutputs = Callable[[int], int]  # the data's number of classes -> the model's
@@ -42,6 +43,11 @@ def class_map(
     if are_imagenet_ids(found, known):
         return ClassMap(_imagenet(found, what), known, [])
     strangers = [label for label in found if label not in named and label not in numbers]
+    if (blank := next((label for label in strangers if _NO_VALUE.fullmatch(label)), None)) is not None:
+        raise UserError(
+            f"{what} has the label {blank!r}, which stands for none. Label those images or take them out; if it is a "
+            "class, give the names as --classes."
+        )
     outputs = len(known) or None
     if not named and all(_NEGATIVE.fullmatch(label) for label in strangers):
         return _signed(found, numbers, outputs or count_outputs(len(found)), what)

@@ -41,6 +41,7 @@ def names_in(tmp_path, content):
         "names:\n  0: ant\n  1: café\n  2: sea lion",
         "names:\n- ant\n- café\n- 'sea lion'",
         '["ant", "café", "sea lion"]',
+        '```json\n// ours\n["ant", "café", "sea lion"]\n```',
         '{"sea lion": 2, "ant": 0, "café": 1}',
         '{"id2label": {"2": "sea lion", "0": "ant", "1": "café"}, "size": 3}',
     ],
@@ -130,6 +131,12 @@ def test_a_spelling_that_two_classes_share_is_refused():
         class_map(["Sea_Lion"], ("sea lion", "Sea Lion"), "x")
     with pytest.raises(faultlens.UserError, match="could mean"):
         class_map(["Tomato"], ("Tomato, healthy", "Tomato, blight"), "x")
+
+
+@pytest.mark.parametrize("blank", ["NaN", "n/a", "#DIV/0!", "?"])
+def test_a_word_for_no_value_is_no_class(blank):
+    with pytest.raises(faultlens.UserError, match="stands for none"):
+        class_map(["ant", blank, "zebra"], None, "x")
 
 
 def test_minus_one_for_no_label_is_no_class():
