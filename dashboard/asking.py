@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from faultlens.core.base.errors import UserError
-from faultlens.core.base.model_names import HUB_PREFIXES, is_model_path
+from faultlens.core.base.model_names import HUB_PREFIXES, is_model_path, is_onnx
 from faultlens.core.base.named_sets import NAMED_SETS
 from faultlens.core.base.request import Request
 from faultlens.core.store.requests import build_request
@@ -37,17 +37,21 @@ def _refuse_paths(settings: Mapping[str, Any], options: Mapping[str, Any]) -> No
     allowed |= {*NAMED_SETS, *IMAGENET_MODELS}
     uploads = state.workspace().root / "uploads"
     typed = [str(settings[name]) for name in _PATHS if settings.get(name)]
+    typed = [path for path in typed if not Path(path).resolve().is_relative_to(uploads)]
+    model = settings.get("model", "")
+    if is_onnx(model) and Path(model).resolve().is_relative_to(uploads):
+        model = ""
     named = [
         value for key, value in options.items() if key.endswith(("models", "others", "features", "data_sets")) and value
     ]
-    for value in (settings.get("model", ""), *named):
+    for value in (model, *named):
         names = [name.strip() for name in (value.split(",") if isinstance(value, str) else value)]
         typed += [
             name
             for name in names
             if name.startswith(HUB_PREFIXES) or is_model_path(name) or name.startswith(("~", "."))
         ]
-    if any(name not in allowed and not Path(name).resolve().is_relative_to(uploads) for name in typed):
+    if any(name not in allowed for name in typed):
         raise UserError(
             "On a shared dashboard, paths and hub models cannot be typed in. Upload the file, or ask the host."
         )

@@ -71,7 +71,7 @@ def _model() -> dict[str, Any] | None:
     explanation = "For a checkpoint that holds several sets of weights. Empty takes the usual one."
     key = widgets.kept(
         st.text_input,
-        "Entry of the checkpoint",
+        "Weights key (optional)",
         "setup weights key",
         "",
         placeholder="e.g. model_ema",
@@ -95,7 +95,8 @@ def _onnx_file() -> str:
         stored = keep_uploads(state.workspace(), {upload.name: upload.getvalue() for upload in uploads})
         values[f"{key} file"] = next(path for path in stored if path.suffix.lower() == ".onnx")
     given = _uploaded_or_typed(key, bool(uploads))
-    show.text("The file does not say how to resize or normalise. Give that below, as it was in training.", "note")
+    advice = "The file does not say how to resize or normalise: give that under Preprocessing."
+    show.text(f"{advice} Up to {limits.ONNX_BYTES >> 20:,} MB in all.", "note")
     return given or ""
 
 

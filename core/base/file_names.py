@@ -1,6 +1,7 @@
 """What a file's name says of it."""
 
 import os
+import re
 
 _IMAGE_SUFFIXES = frozenset(
     "jpg jpeg jpe jfif png bmp gif tif tiff webp avif jp2 ppm pgm pbm pnm heic heif jxl dcm dng cr2 nef arw".split()
@@ -11,6 +12,7 @@ _OTHER_SUFFIXES = frozenset(
     "cache py pyc ipynb sh bat m pt pth ckpt safetensors onnx data pkl h5 mat zip tar gz tgz md5 sha256 dvc".split()
 )
 _OTHER_NAMES = frozenset(("readme", "license", "licence", "copying", "notice", "makefile", "icon\r"))
+_SURROGATE = re.compile("[\ud800-\udfff]")  # how Python holds such a byte
 _STRAY_BYTES = {0xDC00 + byte: byte for byte in range(0x80, 0x100)}
 
 
@@ -39,4 +41,4 @@ def as_latin_1(name: str) -> str:
 
 def storable(text: str) -> str:
     """Return text with any bytes of a file's name that are not UTF-8 written out, as in caf\\xe9.png."""
-    return text if text.isascii() else text.encode(errors="surrogateescape").decode(errors="backslashreplace")
+    return text if text.isascii() else _SURROGATE.sub(lambda found: f"\\x{ord(found[0]) & 0xFF:02x}", text)

@@ -28,6 +28,12 @@ def is_onnx(model: str) -> bool:
     return is_model_path(model) and model.lower().endswith(".onnx")
 
 
+def untrainable(name: str) -> UserError:
+    return UserError(
+        f"{name} is an ONNX file, which cannot be trained. Harden the PyTorch model that it came from, and export that."
+    )
+
+
 def is_pretrained_folder(model: str) -> bool:
     """Say whether it is a folder that `save_pretrained` wrote."""
     return is_model_path(model) and Path(model, "config.json").is_file()

@@ -4,8 +4,8 @@ import json
 import os
 import sys
 import traceback
-from collections.abc import Sequence
-from contextlib import redirect_stdout
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
 
 from faultlens.core.base.errors import UserError, brief, naming_refusals
 from faultlens.core.cli.flags import parse
@@ -46,7 +46,7 @@ def _dispatch(words: list[str]) -> Result | None:
 
         launch(arguments)
         return None
-    with redirect_stdout(sys.stderr):  # whatever a model prints must not land in the result
+    with redirect_stdout(sys.stderr), _no_exit():  # whatever a model prints must not land in the result
         if arguments.command == "runs" and arguments.action != "resume":
             from faultlens.core.cli.results import manage_runs
 
@@ -61,6 +61,16 @@ def _dispatch(words: list[str]) -> Result | None:
         from faultlens.core.cli import compute
 
         return {"runs": compute.resume, "methods": compute.methods}.get(arguments.command, compute.study)(arguments)
+
+
+@contextmanager
+def _no_exit() -> Iterator[None]:
+    """A `sys.exit()` in a user's model would end us with status 0, which reads as a gate that passed."""
+    try:
+        yield
+    except SystemExit as error:
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        raise UserError(f"{place.filename}, line {place.lineno}, ended the program before the work was done.") from None
 
 
 def _say(text: str) -> None:

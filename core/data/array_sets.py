@@ -24,6 +24,7 @@ from faultlens.core.engine.samples import InMemory, Samples, Source
 
 _ROLES = {"images": "images|image|imgs|inputs|data|arr_0|x", "labels": "labels|label|targets|target|arr_1|y"}
 _CLASS_NAMES = ("classes", "class_names", "label_names")
+_DIVIDER = re.compile(r"split|subset|fold|partition|(train|val|test).*(id|ind|mask)|is_(train|val|test)", re.IGNORECASE)
 _VALUES_AT_ONCE = 1 << 20
 
 
@@ -57,7 +58,8 @@ def from_arrays(arrays: Mapping[str, Any], name: str, wanted: Wanted) -> Data:
         raise UserError(f"The training and test images of {name} differ in shape.")
 
     labelled = all(pair.labels for pair in keys.values())
-    own_classes = next((as_written(arrays[key], key) for key in arrays if key in _CLASS_NAMES), None)
+    offered = [as_array(arrays[key]) for key in arrays if key in _CLASS_NAMES]
+    own_classes = next((as_written(names, name) for names in offered if names.ndim == 1), None)
     every = [label for labels in written.values() for label in labels]
     indices, found = matched(every, own_classes, wanted if labelled else Wanted(), shapes.pop(), name)
     splits, digest = dict[str, Samples](), hashlib.sha256()
@@ -76,6 +78,7 @@ def from_arrays(arrays: Mapping[str, Any], name: str, wanted: Wanted) -> Data:
         train=splits.get("train") if "test" in splits else None,
         classes=found.classes,
         fingerprint=digest.hexdigest(),
+        only_training="test" not in splits,
         labelled=labelled,
         written_labels={} if are_indices else found.indices,
         notes=tuple(notes + found.notes),
@@ -108,8 +111,11 @@ def _keys_by_split(arrays: Mapping[str, Any], name: str) -> tuple[dict[str, _Key
     unused = [str(key) for key in arrays if key not in used and re.search(r"^x|_x$|image", str(key), re.IGNORECASE)]
     unused += [pair.images for pair in parts.values() if pair.images not in used + unused]
     notes = [f"{used[0]} of {name} is measured, and {', '.join(unused)} is not used."] if unused else []
-    if not testing:
-        notes.append(f"{name} has no test or val images, so its training images are measured.")
+    if dividers := [str(key) for key in arrays if _meaning(str(key)) is None and _DIVIDER.search(str(key))]:
+        notes.append(
+            f"{dividers[0]} of {name} may say which images are for testing, but is not used. To measure only those, "
+            "save them as x_test and y_test."
+        )
     return chosen, notes
 
 

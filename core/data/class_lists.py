@@ -7,13 +7,19 @@ from typing import Any, NamedTuple
 
 from faultlens.core.base import limits
 from faultlens.core.base.errors import UserError
+from faultlens.core.base.file_names import storable
 from faultlens.core.data.text import DELIMITERS, Row, folded, open_quote, read_text, rows_of, whole_number
 
 _NAME_HEADERS = (
     "name", "class name", "label name", "display name", "names", "class names", "class", "classes", "label", "labels",
     "category",
 )  # fmt: skip
-_JSON_KEYS = ("id2label", "label2id", "class_to_idx", "classes", "names", "class_names", "labels")
+_INDEX_HEADERS = (
+    r"(class|label|target|category|output) ?(index|idx|id|number|no)?",
+    "index|idx",
+    r"id|n[or]\.?|number|",
+)
+_JSON_KEYS = ("id2label", "label2id", "class_to_idx", "classes", "names", "class_names", "labels", "categories")
 _INDEX_FIRST = re.compile(r"(?P<index>\d+(?:\.0+)?)(?:\s*(?:[:)=]|\.(?!\d)|-\s)\s*|\s+)(?P<name>\S.*)")
 _INDEX_LAST = re.compile(r"(?P<name>.*?\S)(?:\s*[:=]\s*|\s+)(?P<index>\d+(?:\.0+)?)")
 _NOT_CONTENT = re.compile(r"^\s*(```|//).*", re.MULTILINE)  # a code fence or a remark
@@ -41,7 +47,7 @@ def read_class_list(path: Path) -> ClassList:
         raise UserError(f"{path.name} must name at least two classes, one on each line.")
     if not all(name.strip() for name in names):
         raise UserError(f"{path.name} leaves a class without a name.")
-    return ClassList(tuple(names), notes)
+    return ClassList(tuple(map(storable, names)), notes)
 
 
 def _require_few_enough(count: int, file: str) -> None:
@@ -51,7 +57,7 @@ def _require_few_enough(count: int, file: str) -> None:
 
 def _from_lines(lines: list[str], file: str, notes: list[str]) -> list[str]:
     if len(lines) == 1:
-        return rows_of(lines[0], max(DELIMITERS, key=lines[0].count), file)[0].cells
+        return [cell for row in rows_of(lines[0], max(DELIMITERS, key=lines[0].count), file) for cell in row.cells]
     for delimiter in reversed(DELIMITERS):  # the comma last, since it may be a decimal one
         if names := _from_table(lines, delimiter, file, notes):
             return names
@@ -83,7 +89,9 @@ def _from_table(lines: list[str], delimiter: str, file: str, notes: list[str]) -
             named = []
         if not named and (not numeric or min(len(row.cells) for row in body) < 2):
             continue
-        counting = [place for place in numeric if _are_indices(numeric[place])]
+        meant = _index_columns(header) if len(header) > 1 else list(numeric)
+        candidates = [place for place in (meant if named else meant + list(numeric)) if place in numeric]
+        counting = [place for place in candidates if _are_indices(numeric[place])]
         if named:
             names = [_cell(row, named[0], len(header), delimiter) for row in body]
         elif counting:
@@ -92,10 +100,16 @@ def _from_table(lines: list[str], delimiter: str, file: str, notes: list[str]) -
             raise UserError(f"The indices in {file} skip or repeat a number.")
         if counting:
             return _in_order(list(zip(numeric[counting[0]], names, strict=True)), file)
-        if any(re.search(r"\b(index|idx|id|label|class)\b", header[place]) for place in numeric if place < len(header)):
+        if candidates:
             raise UserError(f"The indices in {file} skip or repeat a number.")
         return names
     return None
+
+
+def _index_columns(header: list[str]) -> list[int]:
+    """Return the columns whose header may mean a class's index, the surest first: an id may be the row's number."""
+    found = [place for words in _INDEX_HEADERS for place, name in enumerate(header) if re.fullmatch(words, name)]
+    return list(dict.fromkeys(found))
 
 
 def _columns_of_numbers(rows: list[Row]) -> dict[int, list[int]]:
@@ -135,7 +149,7 @@ def _from_numbered_lines(lines: list[str], pattern: re.Pattern[str], file: str) 
     matches = [pattern.fullmatch(line) for line in lines]
     start = next((place for place, match in enumerate(matches[:_LINES_ABOVE]) if match), 0)
     numbered = [(int(float(match["index"])), _unquoted(match["name"])) for match in matches[start:] if match]
-    if len(numbered) < max(2, len(lines) - start) or len({name for _, name in numbered}) <= len(numbered) / 2:
+    if len(numbered) < max(2, len(lines) - start) or len({name for _, name in numbered}) < 0.9 * len(numbered):
         return None
     if pattern is _INDEX_LAST and not _are_indices([index for index, _ in numbered]):
         return None
@@ -149,6 +163,8 @@ def _from_json(text: str, file: str) -> list[str]:
         raise UserError(f"{file} starts like JSON, but is not: {error}.") from error
     if isinstance(stored, dict):
         stored = next((stored[key] for key in _JSON_KEYS if isinstance(stored.get(key), list | dict)), stored)
+    if isinstance(stored, list) and stored and all(isinstance(entry, dict) and "name" in entry for entry in stored):
+        return _from_records(stored, file)
     if isinstance(stored, list):
         return [_json_name(entry, file) for entry in stored]
     if all(whole_number(key) is not None for key in stored) and not all(type(v) is int for v in stored.values()):
@@ -157,6 +173,16 @@ def _from_json(text: str, file: str) -> list[str]:
     if None in indices:
         raise _not_names(file)
     return _in_order([(index or 0, name) for index, name in zip(indices, stored, strict=True)], file)
+
+
+def _from_records(records: list[dict[str, Any]], file: str) -> list[str]:
+    numbered = []
+    for place, record in enumerate(records):
+        index = whole_number(str(record.get("index", record.get("id", place))))
+        if index is None:
+            raise _not_names(file)
+        numbered.append((index, _json_name(record["name"], file)))
+    return _in_order(numbered, file)
 
 
 def _json_name(entry: Any, file: str) -> str:

@@ -1,5 +1,6 @@
 """Data from a torch Dataset or DataLoader, read an item at a time."""
 
+import bisect
 import hashlib
 import operator
 from collections.abc import Mapping, Sequence
@@ -14,7 +15,7 @@ from PIL import Image, ImageOps
 from torch import Tensor
 from torch.utils import data as torch_data
 
-from faultlens.core.base.errors import UserError
+from faultlens.core.base.errors import UserError, brief, is_out_of_memory
 from faultlens.core.data.array_labels import as_written, matched
 from faultlens.core.data.arrays import Scale, Values, as_array, channels_first, resized
 from faultlens.core.data.depth import DepthSurvey, Whites, deep_kind
@@ -49,10 +50,11 @@ def read_dataset(dataset: Any, wanted: Wanted, rows: list[int] | None = None, no
     first = source.item(rows[0])
     if not all(torch.equal(first, source.item(rows[0])) for _ in range(_TRIES_FOR_RANDOMNESS)):
         raise UserError("The Dataset gives another image each time it is asked. Take out its random transforms.")
-    item = dataset[rows[0]]
+    item = _item(dataset, rows[0])
     labelled = isinstance(item, Mapping) or (isinstance(item, tuple | list) and len(item) > 1)
     written = as_written(_labels(dataset, rows), _NAME) if labelled else ["0"] * len(rows)
-    labels, found = matched(written, _own_classes(dataset), wanted if labelled else Wanted(), source.shape, _NAME)
+    written, own_classes = _in_one_vocabulary(dataset, rows, written)
+    labels, found = matched(written, own_classes, wanted if labelled else Wanted(), source.shape, _NAME)
     are_indices = all(label == str(index) for label, index in found.indices.items())
     return Data(
         name=_NAME,
@@ -80,12 +82,30 @@ def _sampled_rows(loader: "torch_data.DataLoader[Any]") -> list[int] | None:
     return first
 
 
-def _own_classes(dataset: Any) -> list[str] | None:
+def _in_one_vocabulary(dataset: Any, rows: list[int], written: list[str]) -> tuple[list[str], list[str] | None]:
+    """Return the labels, and the names that they index. Joined data sets may each have their own indices."""
+    leaves = [_leaf(dataset, row) for row in rows]
+    classes = {key: _own_classes(leaf) for key, leaf in {id(leaf): leaf for leaf in leaves}.items()}
+    first, *others = classes.values()
+    if all(other == first for other in others):
+        return written, first
+    own = [classes[id(leaf)] or [] for leaf in leaves]
+    if not all(label.isdigit() and int(label) < len(names) for label, names in zip(written, own, strict=True)):
+        return written, None
+    return [names[int(label)] for label, names in zip(written, own, strict=True)], None
+
+
+def _leaf(dataset: Any, row: int) -> Any:
+    """Return the data set that an item really comes from."""
     if isinstance(dataset, torch_data.Subset):
-        return _own_classes(dataset.dataset)
+        return _leaf(dataset.dataset, int(dataset.indices[row]))
     if isinstance(dataset, torch_data.ConcatDataset):
-        first, *others = (_own_classes(part) for part in dataset.datasets)
-        return first if all(other == first for other in others) else None
+        part = bisect.bisect_right(dataset.cumulative_sizes, row)
+        return _leaf(dataset.datasets[part], row - (dataset.cumulative_sizes[part - 1] if part else 0))
+    return dataset
+
+
+def _own_classes(dataset: Any) -> list[str] | None:
     classes = getattr(dataset, "classes", None)
     if classes is None or getattr(dataset, "target_transform", None) is not None:  # that makes the indices the user's
         return None
@@ -101,9 +121,18 @@ def _labels(dataset: Any, rows: list[int]) -> list[Any]:
     is_offered = (
         targets is not None and len(targets) == len(dataset) and getattr(dataset, "target_transform", 1) is None
     )
-    if is_offered and all(_plain(targets[row]) == _label(dataset[row]) for row in _spread(rows, _SPOT_CHECKS)):
+    if is_offered and all(_plain(targets[row]) == _label(_item(dataset, row)) for row in _spread(rows, _SPOT_CHECKS)):
         return [_plain(targets[row]) for row in rows]
-    return [_label(dataset[row]) for row in rows]
+    return [_label(_item(dataset, row)) for row in rows]
+
+
+def _item(dataset: Any, row: int) -> Any:
+    try:
+        return dataset[row]
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise
+        raise UserError(f"The data, of type {type(dataset).__name__}, gives no item {row}. {brief(error)}") from error
 
 
 def _label(item: Any) -> Any:
@@ -136,18 +165,19 @@ def _batch_of_one(image: Any) -> NDArray[Any]:
 
 
 def _source(dataset: Any, rows: list[int], wanted: Wanted) -> tuple["_Items", list[str]]:
-    first, survey, scale = _image(dataset[rows[0]]), DepthSurvey(wanted.pixel_max), Scale()
+    first, survey, scale = _image(_item(dataset, rows[0])), DepthSurvey(wanted.pixel_max), Scale()
     if isinstance(first, Image.Image):
         channels = 1
         for row in _spread(rows, _SURVEYED if deep_kind(first) or is_grey(first) else 1):
-            survey.add(image := _image(dataset[row]), f"Item {row}")
+            survey.add(image := _image(_item(dataset, row)), f"Item {row}")
             channels = max(channels, 1 if is_grey(image) else 3)
         width, height = ImageOps.exif_transpose(first).size
         notes = survey.notes(_NAME)
     else:
         channels, height, width = _batch_of_one(first).shape[1:]
         values = reduce(
-            operator.or_, (Values.of(_batch_of_one(_image(dataset[row])), _NAME) for row in _spread(rows, _SURVEYED))
+            operator.or_,
+            (Values.of(_batch_of_one(_image(_item(dataset, row))), _NAME) for row in _spread(rows, _SURVEYED)),
         )
         scale, notes = values.scale(wanted), values.notes(_NAME, wanted)
     steps = wanted.preprocessing.for_sizes({(height, width): f"item {rows[0]}"}, _NAME)[0]
@@ -168,7 +198,7 @@ class _Items:
         return tuple(self.item(self.first_row).shape)
 
     def item(self, row: int) -> Tensor:
-        image = _image(self.dataset[row])
+        image = _image(_item(self.dataset, row))
         if isinstance(image, Image.Image):
             return to_pixels(image, self.channels, self.steps, self.whites)
         return resized(self.scale.pixels(_batch_of_one(image), f"Item {row} of {_NAME}"), self.steps)[0]

@@ -11,9 +11,21 @@ _ROUNDING = 1e-5
 _FULL = {"float": 1.0, "integer": 65535.0}
 _SENSOR_WHITES = (255.0, 1023.0, 4095.0, 16383.0, 65535.0)  # 8, 10, 12, 14 and 16 bits
 _LEAST_BYTE_FLOAT = 2.0  # floats that end below this may as well be 0 to 1 with some overshoot
+_TWELVE_BITS = 4095
 _DARK = 64  # the high byte of 14 bits stays below this
 
+_PHOTOMETRIC = 262  # the TIFF tag
+
 Whites = dict[str, float]  # for each kind of deep image, float or integer
+
+
+class NotANumber(UserError):
+    """One image is unusable, which says nothing of the others."""
+
+
+def counts_from_white(image: Image.Image) -> bool:
+    """Say whether it is a deep TIFF in which zero is white. Pillow turns only those of 8 bits round."""
+    return deep_kind(image) is not None and getattr(image, "tag_v2", {}).get(_PHOTOMETRIC) == 0
 
 
 def deep_kind(image: Image.Image) -> str | None:
@@ -48,6 +60,7 @@ class DepthSurvey:
 
     pixel_max: float | None = None  # white, if the user has said
     _highest: dict[str, tuple[float, str]] = field(default_factory=dict)
+    _dim: list[str] = field(default_factory=list)  # the images of integers that would fit in 12 bits
     _highest_colour: int | None = None
 
     def add(self, image: Image.Image, name: str, deep_colour: bool = False) -> None:
@@ -57,12 +70,16 @@ class DepthSurvey:
             return
         values = np.asarray(image)
         low, high = float(values.min()), float(values.max())
-        if not (low >= -_ROUNDING and np.isfinite(high)):
+        if not np.isfinite([low, high]).all():
+            raise NotANumber(f"{name} holds NaN or infinite values")
+        if low < -_ROUNDING:
             raise UserError(
                 f"{name} runs from {low:g} to {high:g}, so black and white are not known. Save it with 8 bits, scaled "
                 "as for training."
             )
         self._highest[kind] = max(self._highest.get(kind, (0.0, name)), (high, name))
+        if kind == "integer" and 0 < high <= _TWELVE_BITS:
+            self._dim.append(name)
 
     def whites(self) -> Whites:
         """Return white for each kind where it is not the type's own: 1.0 for floats, 65535 for integers."""
@@ -77,6 +94,11 @@ class DepthSurvey:
             for kind, white in self.whites().items()
             if self.pixel_max is None
         ]
+        if self._dim and self.pixel_max is None and "integer" not in self.whites():
+            notes.append(
+                f"Some images of {what} ({len(self._dim):,}), such as {self._dim[0]}, would fit in 12 bits, but "
+                f"{self._highest['integer'][1]} needs 16. All were read as 16-bit, so those come out nearly black."
+            )
         if self._highest_colour is not None and (self._highest_colour < _DARK or self.pixel_max not in (None, 65535)):
             notes.append(
                 f"The 16-bit colour images of {what} were read with 65535 as white, and seem to use less of that "

@@ -9,8 +9,8 @@ from PIL import UnidentifiedImageError
 
 from faultlens.core.base.errors import UserError, is_out_of_memory
 from faultlens.core.base.file_names import storable, suffix_of
-from faultlens.core.data.class_names import class_map
-from faultlens.core.data.depth import DepthSurvey
+from faultlens.core.data.class_names import class_map, names_a_class
+from faultlens.core.data.depth import DepthSurvey, NotANumber
 from faultlens.core.data.listing import LAYOUT, Entry, Listing, Skipped
 from faultlens.core.data.pictures import Files, inspect, without_size_warnings
 from faultlens.core.engine.data import Data, Wanted
@@ -46,6 +46,7 @@ def read_listing(listing: Listing, name: str, wanted: Wanted) -> Data:
         entries, written, is_split = [entry for entry in entries if entry.split == "test"], set(), False
     if written and any(entry.label is None for entry in entries):
         raise UserError(f"The training images of {name} are in no class folders. {LAYOUT}")
+    written = written - _no_classes(listing, entries, wanted, shape, notes)
     uses = [*written, *(entry.label for entry in entries if entry.label)]
     matched = class_map(uses, wanted.classes, name, partial(wanted.count_outputs, shape))
     if found.with_frames:
@@ -70,10 +71,28 @@ def read_listing(listing: Listing, name: str, wanted: Wanted) -> Data:
         fingerprint=found.digest.hexdigest(),
         skipped=tuple(storable(f"{one.name}: {one.cause}") for one in skipped),
         skipped_from_train=sum(one.split == "train" for one in skipped) if is_split else 0,
+        only_training=not is_split and (listing.only_training or all(entry.split == "train" for entry in entries)),
         labelled=bool(written),
         written_labels=matched.indices,
         notes=tuple(map(storable, notes + matched.notes)),
     )
+
+
+def _no_classes(
+    listing: Listing, entries: list[Entry], wanted: Wanted, shape: tuple[int, ...], notes: list[str]
+) -> set[str]:
+    """Return the folders such as `annotations` that would shift every class after them. An empty one is a class."""
+    doubtful = (listing.imageless & listing.labels) - {entry.label for entry in entries}
+    if not doubtful:
+        return set()
+    if wanted.classes:
+        return {label for label in doubtful if not names_a_class(label, wanted.classes)}
+    has_room = wanted.count_outputs(shape, len(listing.labels)) >= len(listing.labels)
+    notes.append(
+        f"The folder {min(doubtful)} holds files but no image, and was {'' if has_room else 'not '}taken for a "
+        "class. To settle it, give the class names as --classes."
+    )
+    return set() if has_room else doubtful
 
 
 def _look_at_files(listing: Listing, wanted: Wanted) -> _Readable:
@@ -86,7 +105,8 @@ def _look_at_files(listing: Listing, wanted: Wanted) -> _Readable:
                 if cause := wanted.preprocessing.oversize(seen.height, seen.width):
                     raise ValueError(cause)
             except Exception as error:
-                if isinstance(error, UserError) or is_out_of_memory(error):
+                concerns_all = isinstance(error, UserError) and not isinstance(error, NotANumber)
+                if concerns_all or is_out_of_memory(error):
                     raise
                 found.skipped.append(Skipped(entry.name, _cause(error, entry.name), entry.split))
                 continue

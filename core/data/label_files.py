@@ -1,6 +1,6 @@
 """Label files: tables of an image's file, its label and perhaps its split."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,6 +8,7 @@ from faultlens.core.base.errors import UserError
 from faultlens.core.base.file_names import has_image_suffix
 from faultlens.core.data.listing import Entry, Listing, Skipped, part_named, split_of
 from faultlens.core.data.locating import Locator
+from faultlens.core.data.split_columns import parts_of
 from faultlens.core.data.text import DELIMITERS, Row, folded, open_quote, read_text, rows_of, whole_number
 
 # The headers of each column, the surest first.
@@ -16,12 +17,10 @@ _FILE = (
     "image file", "img path", "img name", "image id", "img id", "id code", "id",
 )  # fmt: skip
 _LABEL = (
-    "label", "labels", "class", "class id", "class index", "class name", "category", "target", "classid",
-    "class label", "true label", "ground truth", "y",
+    "true label", "ground truth", "label", "labels", "class", "class id", "class index", "class name", "category",
+    "target", "classid", "class label", "y",
 )  # fmt: skip
-_SPLIT = ("split", "subset", "set", "partition", "phase", "usage", "stage", "dataset", "data set", "fold")
-_FLAGS = {"is valid": "val", "is val": "val", "is test": "test", "is train": "train", "is training": "train"}
-_TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+_IDS = ("image id", "img id", "id code", "id")
 _FOOTERS = ("total", "totals", "grand total", "sum", "count")
 _HEADER_WITHIN = 50  # lines
 
@@ -64,12 +63,28 @@ def read_table(path: Path, columns: tuple[str, str] | None = None) -> LabelTable
             )
             if files and labels:
                 rows = [row for row in rows_of(text, delimiter, path.name) if row.line > line]
-                return LabelTable(path, delimiter, header, rows, files[0], labels[0], notes)
+                table = LabelTable(path, delimiter, header, rows, files[0], labels[0], notes)
+                return _with_surer_columns(table, labels[1:])
     for delimiter in DELIMITERS + " ":
         first = rows_of(start, delimiter, path.name)[:1]
         if first and len(first[0].cells) == 2 and has_image_suffix(first[0].cells[0]):
             return LabelTable(path, delimiter, [], rows_of(text, delimiter, path.name), 0, 1, notes)
     raise NoHeader(f"{path.name} needs the columns file and label. It begins: {text.strip()[:60]!r}.")
+
+
+def _with_surer_columns(table: LabelTable, other_labels: list[int]) -> LabelTable:
+    """An id may be just the row's number, beside the file's name; and a second column of labels may be predictions."""
+    if table.header[table.file_column] in _IDS and table.rows:
+        named = [place for place, cell in enumerate(table.rows[0].cells) if has_image_suffix(cell)]
+        table = replace(table, file_column=named[0]) if named and table.file_column not in named else table
+    labels = table.column(table.label_column)
+    for place in other_labels:
+        if len(set(zip(labels, table.column(place), strict=True))) > len(set(labels)):
+            table.notes.append(
+                f"The labels of {table.path.name} are taken from its column {table.header[table.label_column]}. The "
+                f"column {table.header[place]} disagrees with it: if that has the truth, take the other out."
+            )
+    return table
 
 
 def list_table(table: LabelTable, confined: bool = False) -> Listing:
@@ -105,7 +120,7 @@ def list_table(table: LabelTable, confined: bool = False) -> Listing:
             cause = f"its paths start from its own folder, and there is no {listing.skipped[0].name}"
         raise UserError(f"{name} names no image that exists: {cause}.")
     if repeats:
-        listing.notes.append(f"{repeats:,} rows of {name} repeat an earlier one. Each image is counted once.")
+        listing.notes.append(f"{name} has repeated rows ({repeats:,}). Each image is counted once.")
     listing.entries.sort()  # so that sorting the rows in a spreadsheet changes no sample
     return listing
 
@@ -116,7 +131,8 @@ def _refuse_open_quotes(table: LabelTable, locator: Locator) -> None:
         for place, cell in enumerate(row.cells):
             if "\n" not in cell:
                 continue
-            inside = [line.split(table.delimiter) for line in cell.split("\n")[1:]]
+            first, *later = (line.split(table.delimiter) for line in cell.split("\n"))
+            inside = [[""] * place + first, *later] if place < table.file_column else later
             files = [cells[table.file_column].strip(' "') for cells in inside if len(cells) > max(1, table.file_column)]
             is_note = place not in (table.file_column, table.label_column)
             if not is_note or any(
@@ -129,7 +145,9 @@ def _lines(table: LabelTable, notes: list[str]) -> list[_Line]:
     files, labels = table.column(table.file_column), table.column(table.label_column)
     is_header = [folded(file) in _FILE and folded(label) in _LABEL for file, label in zip(files, labels, strict=True)]
     counted = [bool(label) and not header for label, header in zip(labels, is_header, strict=True)]
-    parts = _parts(table, counted, notes)
+    others = [place for place in range(len(table.header)) if place not in (table.file_column, table.label_column)]
+    columns = {table.header[place]: table.column(place) for place in others}
+    parts = parts_of(columns, [row.line for row in table.rows], counted, table.path.name, notes)
     lines = []
     for row, file, label, part, header in zip(table.rows, files, labels, parts, is_header, strict=True):
         if header:
@@ -149,45 +167,6 @@ def _with_the_rest(table: LabelTable, row: Row) -> str:
     if set("".join(cells[1:])) == {"0"} and len(cells) == 2:  # a decimal comma
         return cells[0]
     raise UserError(f"{table.path.name}, line {row.line}: there are more cells than columns. An image has one label.")
-
-
-def _parts(table: LabelTable, counted: list[bool], notes: list[str]) -> list[str | None]:
-    """Return each row's part of the data, from the column that says so under whatever header."""
-    name = table.path.name
-    others = [place for place in range(len(table.header)) if place not in (table.file_column, table.label_column)]
-    unread = []
-    for place in sorted(others, key=lambda place: table.header[place] != "split"):
-        header, cells = table.header[place], table.column(place)
-        written = {cell for cell, counts in zip(cells, counted, strict=True) if counts and cell}
-        parts = {cell: _part(header, cell) for cell in written}
-        strangers = sorted(cell for cell in written if parts[cell] is None)
-        by_header = header in _SPLIT or header in _FLAGS
-        if strangers and (header == "split" or (by_header and len(strangers) < len(written))):
-            line = table.rows[cells.index(strangers[0])].line
-            raise UserError(f"{name}, line {line}: the {header} must be train, val or test, not {strangers[0]!r}.")
-        if written and not strangers and (by_header or len(set(parts.values())) > 1):
-            if {"val", "test"} <= set(parts.values()):
-                notes.append(f"The val and the test rows of {name} are all measured as test images.")
-            if blank := sum(counts and not cell for cell, counts in zip(cells, counted, strict=True)):
-                notes.append(f"{blank:,} rows of {name} have no {header}, and are measured as test images.")
-            if set(parts.values()) == {"train"} and not blank:
-                notes.append(f"{name} lists training images only, so those are measured.")
-            return [parts.get(cell) for cell in cells]
-        if by_header and len(written) > 1:
-            unread.append(header)
-    notes += [
-        f"The column {header} of {name} does not say train or test, so every row is measured." for header in unread
-    ]
-    return [None] * len(table.rows)
-
-
-def _part(header: str, cell: str) -> str | None:
-    if header not in _FLAGS:
-        return part_named(cell)
-    if cell.lower() not in _TRUTH:
-        return None
-    otherwise = "test" if _FLAGS[header] == "train" else "train"
-    return _FLAGS[header] if _TRUTH[cell.lower()] else otherwise
 
 
 def _require_agreement(first: _Line, again: _Line, where: str) -> None:

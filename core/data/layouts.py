@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,9 +16,11 @@ from faultlens.core.data.listing import Contents, Entry, Listing, Skipped, conte
 from faultlens.core.data.text import folded
 
 TABLE_SUFFIXES = ("csv", "tsv", "txt")
-_ALWAYS_LABELS = ("labels.csv", "cases.csv")
+_EXPORT_TABLE = "cases.csv"
+_ALWAYS_LABELS = ("labels.csv", _EXPORT_TABLE)
 _LABEL_STEMS = ("labels", "label", "metadata", "annotations", "ground truth", "groundtruth")
 _MAY_HOLD_LABELS = (*TABLE_SUFFIXES, "json", "jsonl", "xls", "xlsx", "ods", "parquet", "mat")
+_ARCHIVES = ("zip", "tar", "gz", "tgz")
 _CONTAINER = re.compile(r"(images?|imgs?|photos|pictures|data|jpe?g|png)\b.*")
 
 
@@ -38,6 +41,7 @@ class _Reader:
             listing = self._from_tables(root, tables)
         elif self._only_wraps(root, contents, in_split):
             listing = self.listing(root / contents.folders[0], in_split)
+            listing.only_training |= part_named(contents.folders[0]) == "train"
             if not listing.labels and not _is_container(contents.folders[0]):
                 listing.notes.append(
                     f"{contents.folders[0]} is the only folder, and was not taken for a class. If it is one, give the "
@@ -65,7 +69,8 @@ class _Reader:
         for part, table in tables.items():
             listing.include(list_table(table, self.confined), part if len(tables) > 1 else None)
         if len(tables) == 1:  # with a file for each split, the images of a third may well lie among them
-            (table,) = tables.values()
+            ((part, table),) = tables.items()
+            listing.only_training = part == "train"
             _name_the_unlisted(listing, table.path)
         return listing
 
@@ -85,8 +90,6 @@ class _Reader:
         if unused:
             used = " and ".join(f"{name}/" for name in (*training, *testing[:1]))
             listing.notes.append(f"Only the images in {used} are used, not {', '.join(unused[:5])}.")
-        if not testing:
-            listing.notes.append(f"{root.name} has no test or val folder, so its training images are measured.")
         return listing
 
 
@@ -99,7 +102,12 @@ def _from_class_folders(root: Path, contents: Contents) -> Listing:
         return listing
     for folder, images in inside.items():
         listing.labels.add(as_latin_1(folder))
+        if not images and contents_of(root / folder).files:
+            listing.imageless.add(as_latin_1(folder))
         listing.entries += [Entry(f"{folder}/{name}", as_latin_1(folder), "test") for name in images]
+    packed = [name for name in contents.files if suffix_of(name) in _ARCHIVES and name.partition(".")[0] not in inside]
+    if packed:
+        listing.notes.append(f"{', '.join(packed[:3])} lies beside the class folders, and is not unpacked.")
     listing.skipped = [Skipped(name, "it is in no class folder", "test") for name in contents.images]
     return listing
 
@@ -119,7 +127,7 @@ def _are_splits(root: Path, folders: list[str]) -> bool:
     """Tell splits from classes, one of which may well be called train."""
     splits = [name for name in folders if part_named(name)]
     inside = [contents_of(root / name) for name in splits]
-    has_labels = any(one.folders or any(_is_label_name(name) for name in one.files) for one in inside)
+    has_labels = any(len(one.folders) > len(one.images) or any(map(_is_label_name, one.files)) for one in inside)
     return bool(splits) and (len(splits) == len(folders) or has_labels)
 
 
@@ -156,17 +164,26 @@ def _has_class_folders(root: Path, contents: Contents) -> bool:
 
 
 def _name_the_unlisted(listing: Listing, table: Path) -> None:
-    """Name the images that lie among the listed ones and have no row, as when the file was cut short."""
-    listed = {os.path.normpath(entry.name) for entry in listing.entries}
-    folders = sorted({os.path.dirname(name) for name in listed})
-    beside = [os.path.join(folder, name) for folder in folders for name in contents_of(listing.root / folder).files]
-    on_disk = {name.casefold() for name in listed}  # Windows and macOS find a file in any letter case
-    unlisted = [name for name in beside if has_image_suffix(name) and name.casefold() not in on_disk]
-    if part_named(table.stem) is None:
-        listing.skipped += [Skipped(name, f"{table.name} has no row for it", "test") for name in unlisted]
+    """Name the images that have no row, as when the file was cut short."""
+    listed = {os.path.normpath(entry.name).casefold() for entry in listing.entries}  # as Windows and macOS find them
+    labels = defaultdict[str, set[str | None]](set)
+    for entry in listing.entries:
+        labels[os.path.dirname(os.path.normpath(entry.name).casefold())].add(entry.label)
+    # Where each folder holds one class, the other folders are classes too. Otherwise they may be masks or thumbnails.
+    by_class = all(len(found) == 1 for found in labels.values()) and table.name.lower() != _EXPORT_TABLE
+    among, elsewhere = list[str](), list[str]()
+    for name in filter(has_image_suffix, images_below(listing.root)):
+        if (plain := os.path.normpath(name).casefold()) not in listed:
+            (among if by_class or os.path.dirname(plain) in labels else elsewhere).append(name)
+    if part_named(table.stem) is not None:
+        if among or elsewhere:
+            listing.notes.append(
+                f"Only the images that {table.name} lists are used, not {len(among + elsewhere):,} others."
+            )
         return
-    rest = f" {len(unlisted):,} other images lie among them." if unlisted else ""
-    listing.notes.append(f"Only the images that {table.name} lists are measured.{rest}")
+    listing.skipped += [Skipped(name, f"{table.name} has no row for it", "test") for name in among]
+    if elsewhere and table.name.lower() != _EXPORT_TABLE:
+        listing.notes.append(f"{len(elsewhere):,} images in other folders are not used, such as {elsewhere[0]}.")
 
 
 def _has_test_labels(listing: Listing) -> bool:
@@ -179,7 +196,7 @@ def _unused_label_files(
     taken = [table.path.name for table in used.values()]
     unused = [name for name in contents.files if suffix_of(name) in _MAY_HOLD_LABELS and name not in taken]
     if labelled:
-        unused = [name for name in unused[:10] if _is_label_table(root / name)]
+        unused = [name for name in unused[:10] if part_named(os.path.splitext(name)[0]) or _is_label_table(root / name)]
     if not unused:
         return []
     return [

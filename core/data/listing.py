@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from faultlens.core.base.errors import UserError
-from faultlens.core.base.file_names import is_clutter, may_be_image
+from faultlens.core.base.file_names import has_image_suffix, is_clutter, may_be_image
 from faultlens.core.data.text import folded
 
 LAYOUT = "Expected a folder for each class (cats/1.jpg), those under train/ and test/, a labels.csv, or just images."
@@ -16,6 +16,7 @@ _PARTS = {
     **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
     **dict.fromkeys(("test", "testing", "eval", "evaluation", "holdout"), "test"),
 }
+_PLACEHOLDER = re.compile(r"\.(.+)\.icloud|(.+)\.dvc")  # for a file that has not been fetched
 _PART_NAME = re.compile(rf"(?:seg )?({'|'.join(_PARTS)}) ?(?:set|data|split|images?|imgs?|labels?)?")
 
 
@@ -38,6 +39,8 @@ class Listing:
     labels: set[str] = field(default_factory=set)  # also those that no image has
     skipped: list[Skipped] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    imageless: set[str] = field(default_factory=set)  # labels whose folders hold only other files
+    only_training: bool = False  # by the name of its folder or label file
 
     def include(self, inner: "Listing", split: str | None = None) -> None:
         """Add the listing of a folder inside this one, all under `split` if one is given."""
@@ -45,6 +48,7 @@ class Listing:
         self.entries += [Entry(_joined(start, one.name), one.label, split or one.split) for one in inner.entries]
         self.skipped += [Skipped(_joined(start, one.name), one.cause, split or one.split) for one in inner.skipped]
         self.labels |= inner.labels
+        self.imageless |= inner.imageless
         self.notes += inner.notes
 
 
@@ -54,7 +58,13 @@ class Contents(NamedTuple):
 
     @property
     def images(self) -> list[str]:
-        return [name for name in self.files if may_be_image(name)]
+        """Its files that may be images. One that shares an image's stem, such as its boxes, goes with that image."""
+        stems = {os.path.splitext(name)[0] for name in self.files if has_image_suffix(name)}
+        return [
+            name
+            for name in self.files
+            if has_image_suffix(name) or (may_be_image(name) and os.path.splitext(name)[0] not in stems)
+        ]
 
 
 def part_named(name: str) -> str | None:
@@ -75,10 +85,10 @@ def contents_of(folder: Path) -> Contents:
             )
     except OSError as error:
         raise UserError(f"Cannot read the folder {folder}: {error.strerror}.") from error
-    kept = [(name, is_folder) for name, is_folder in entries if not is_clutter(name)]
-    return Contents(
-        [name for name, is_folder in kept if is_folder], [name for name, is_folder in kept if not is_folder]
-    )
+    files = {name for name, is_folder in entries if not is_folder and not is_clutter(name)}
+    awaited = [match[1] or match[2] for name, _ in entries if (match := _PLACEHOLDER.fullmatch(name))]
+    files.update(filter(has_image_suffix, awaited))  # so that they are named as missing
+    return Contents([name for name, is_folder in entries if is_folder and not is_clutter(name)], sorted(files))
 
 
 def images_below(folder: Path, depth: int = 64, above: frozenset[Path] = frozenset()) -> list[str]:

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from faultlens.core.base import limits
 from faultlens.core.base.errors import UserError, brief, is_out_of_memory
-from faultlens.core.data.depth import DepthSurvey, Whites, deep_kind, is_deep_colour, to_8_bits
+from faultlens.core.data.depth import DepthSurvey, Whites, counts_from_white, deep_kind, is_deep_colour, to_8_bits
 from faultlens.core.engine.preprocessing import Preprocessing
 from faultlens.core.engine.samples import is_small
 
@@ -77,7 +77,10 @@ def inspect(path: Path, survey: DepthSurvey) -> Inspection:
 
 def to_pixels(image: Image.Image, channels: int, steps: Preprocessing, whites: Whites) -> Tensor:
     """Return uint8 [C, H, W]."""
+    is_inverted = counts_from_white(image)
     image = to_8_bits(ImageOps.exif_transpose(image), whites)
+    if is_inverted:
+        image = ImageOps.invert(image)
     if image.has_transparency_data:  # what lies under a transparent pixel is arbitrary, and no viewer shows it
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     if image.mode != (mode := "RGB" if channels == 3 else "L"):

@@ -17,6 +17,8 @@ from faultlens.core.store.suites import ABOUT, TABLE, about_suite
 def read_suite(folder: Path, wanted: Wanted) -> Data:
     """Return every case, or refuse: a gate must not pass because the hard ones went missing."""
     about, table = about_suite(folder), read_table(folder / TABLE)
+    if table.rows and not any(table.column(table.file_column)):
+        raise UserError(f"{folder.name} was exported without its images, so it cannot be replayed.")
     data = _read(table, wanted)
     if data.skipped:
         raise UserError(f"The suite lacks {len(data.skipped):,} of its images, such as {data.skipped[0]}.")
@@ -28,6 +30,10 @@ def read_suite(folder: Path, wanted: Wanted) -> Data:
     if "prediction" in table.header and len(table.rows[-1].cells) <= table.header.index("prediction"):
         raise UserError(f"The last row of {TABLE} is cut short. Export the suite again.")
     if "cases" not in about:
+        if len(data.test) < (files := sum(1 for _ in folder.glob("cases/*.png"))):
+            raise UserError(
+                f"{TABLE} lists {len(data.test):,} cases, but the suite has {files:,} images. Export it again."
+            )
         note = f"The suite has no {ABOUT} with a count, so nothing shows that its {TABLE} is whole."
         data = replace(data, notes=(*data.notes, note))
     return data

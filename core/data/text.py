@@ -60,7 +60,8 @@ def rows_of(text: str, delimiter: str, name: str) -> list[Row]:
     rows, line = [], 1
     try:
         for cells in reader:
-            rows.append(Row(line, [cell.strip() for cell in cells]))
+            # A cell that may have swallowed a row keeps the line break that shows it.
+            rows.append(Row(line, [cell if "\n" in cell and delimiter in cell else cell.strip() for cell in cells]))
             line = reader.line_num + 1
     except csv.Error as error:
         raise UserError(f"{name}, line {line}: {error}. Is a quotation mark left open?") from error

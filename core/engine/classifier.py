@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from faultlens.core.base.errors import UserError, brief
+from faultlens.core.base.model_names import untrainable
 from faultlens.core.engine.outputs import logits_of
 from faultlens.core.engine.preprocessing import Preprocessing
 
@@ -92,10 +93,7 @@ class Classifier(nn.Module):
 
     def require_trainable(self) -> None:
         if isinstance(self.network, ForeignNetwork):
-            raise UserError(
-                f"{self.info.name} is an ONNX file, which cannot be trained. Give the PyTorch model that it was "
-                "exported from, and export the result."
-            )
+            raise untrainable(self.info.name)
 
     def forward(self, x: Tensor) -> Tensor:
         """Return logits [N, K] for images [N, C, H, W]."""

@@ -40,7 +40,8 @@ class Weights:
 def read_weights(path: Path, trusted: bool = False, key: str | None = None) -> Weights:
     """Return the entry `key`, or the usual one. The user is told of other weights that the file holds."""
     stored = _stored(path, trusted)
-    entries = _entries(stored)
+    every = _entries(stored)
+    entries = {name: state for name, state in every.items() if _is_a_model(name) or name == key}
     if not entries:
         held = f"a {type(stored).__name__}"
         if isinstance(stored, Mapping):
@@ -114,9 +115,14 @@ def _entries(stored: Any, path: str = "", depth: int = 0) -> dict[str, State]:
     if any(value.ndim for value in tensors.values()):  # and not just a best accuracy
         found[path] = tensors
     for key, value in stored.items():
-        if not _NOT_A_MODEL.search(str(key).lower()):
-            found |= _entries(value, f"{path}.{key}".lstrip("."), depth + 1)
+        found |= _entries(value, f"{path}.{key}".lstrip("."), depth + 1)
     return found
+
+
+def _is_a_model(name: str) -> bool:
+    """Tell `optimizer.state.0` from `best_loss_model` and `callbacks.EMA`."""
+    other = _NOT_A_MODEL.search(name.lower())
+    return other is None or "model" in name.lower()[other.start() :] or is_average(name)
 
 
 def _usual_entry(entries: dict[str, State], file: str) -> str:

@@ -80,14 +80,14 @@ class CaseWriter:
 
     def _take_over(self) -> None:
         """Keep the shards up to the first that is damaged or lost. From there on, the work is done again."""
-        tables = sorted(self.folder.glob("*.parquet"))
+        tables = sorted(self.folder.glob("[!.]*.parquet"))
         for table in tables:
             if table.stem != f"{self._shards:06d}" or not _is_whole_shard(table):
                 break
             self._earlier.update(files.read_table(table)["case"])
             self._shards += 1
             self._written_bytes += table.with_suffix(".safetensors").stat().st_size // 2
-        stray_pixels = sorted(self.folder.glob("*.safetensors"))[self._shards :]
+        stray_pixels = sorted(self.folder.glob("[!.]*.safetensors"))[self._shards :]
         if len(tables) > self._shards or self._checkpoint_counts_more():
             shutil.rmtree(self.checkpoints, ignore_errors=True)  # first: they count on those shards
         for table in reversed(tables[self._shards :]):
@@ -112,7 +112,7 @@ class CaseWriter:
 
     def _take_back(self) -> None:
         """Store the cases of later shards that were not found again, as after a search against the clock."""
-        for table in sorted(filter(_is_whole_shard, self._set_aside.glob("*.parquet"))):
+        for table in sorted(filter(_is_whole_shard, self._set_aside.glob("[!.]*.parquet"))):
             self._earlier = set(CaseSet(self.folder).columns("case")["case"])
             pixels = load_file(table.with_suffix(".safetensors"))
             self.add(pixels["images"], pixels["seeds"], files.read_table(table))

@@ -90,7 +90,7 @@ class CaseSet:
 
     @cached_property
     def _paths(self) -> list[Path]:
-        paths = sorted(self.folder.glob("*.parquet"))
+        paths = sorted(self.folder.glob("[!.]*.parquet"))
         for number, path in enumerate(paths):
             if path != (expected := self.folder / f"{number:06d}.parquet") and not expected.exists():
                 raise UserError(f"Some cases are lost: there is no {expected}.{files.remedy(expected)}")

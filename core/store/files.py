@@ -56,15 +56,15 @@ def read_json(path: Path) -> dict[str, Any]:
 def read_table(path: Path, columns: list[str] | None = None) -> "pd.DataFrame":
     import pandas as pd  # only here, so that listing runs stays instant
 
-    with reading(path):
-        return pd.read_parquet(path, columns=columns, use_threads=False)  # each thread would keep memory of its own
+    with reading(path), path.open("rb") as file:  # Arrow opens only paths that are UTF-8
+        return pd.read_parquet(file, columns=columns, use_threads=False)  # each thread would keep memory of its own
 
 
 def count_rows(path: Path) -> int:
     from pyarrow import parquet
 
-    with reading(path):
-        return int(parquet.read_metadata(path).num_rows)
+    with reading(path), path.open("rb") as file:
+        return int(parquet.read_metadata(file).num_rows)
 
 
 def is_disk_full(error: BaseException) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 
 from faultlens.core.base.errors import UserError, unknown
 from faultlens.core.base.file_names import has_image_suffix, suffix_of
-from faultlens.core.base.model_names import is_model_path, split_model_path
+from faultlens.core.base.model_names import is_model_path, is_onnx, split_model_path, untrainable
 from faultlens.core.base.named_sets import NAMED_SETS
 from faultlens.core.base.options import resolve
 from faultlens.core.base.presets import preset_for
@@ -48,6 +48,8 @@ def build_request(
     request = Request(
         study=study, options=resolve(methods, study, options), **check_subject(workspace, settings)
     ).checked()
+    if study == "harden" and is_onnx(request.model):
+        raise untrainable(Path(request.model).name)
     if request.suite and request.split != "test":
         raise UserError("A suite has no splits, and is replayed whole. Leave out --split.")
     if study != "generate" or not request.options["preset"]:

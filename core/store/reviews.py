@@ -54,7 +54,7 @@ class Reviews:
         """Return the files that hold the verdicts. It changes whenever they do."""
         folders = [run.folder / "reviews" for run in self.lineage()]
         people = [entry.path for folder in folders if folder.is_dir() for entry in os.scandir(folder) if entry.is_dir()]
-        return tuple(f"{person}/{name}" for person in people for name in os.listdir(person) if name.endswith(".json"))
+        return tuple(f"{person}/{name}" for person in people for name in os.listdir(person) if _is_act(name))
 
     def by_reviewer(self) -> pd.DataFrame:
         """Return each reviewer's standing verdict on each case."""
@@ -106,6 +106,10 @@ class Reviews:
             files.write_json(path, {"format": FORMAT, "reviewer": name, **act}, durable=True)
         except OSError as error:
             raise UserError(f"The verdict was not saved: {error.strerror}. Those before it are safe.") from error
+
+
+def _is_act(name: str) -> bool:
+    return name.endswith(".json") and name[0] != "."  # copied through macOS, each file gains a ._ twin
 
 
 @lru_cache(maxsize=50_000)

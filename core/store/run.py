@@ -134,7 +134,7 @@ class Run:
         """Say whether the run is done, and all that it wrote can still be read."""
         if self.status != "done" or self.missing():
             return False
-        stored = (path for path in self.folder.rglob("*") if path.suffix in (".json", ".parquet", ".safetensors"))
+        stored = (path for path in self.folder.rglob("[!.]*") if path.suffix in (".json", ".parquet", ".safetensors"))
         return all(files.is_whole(path) for path in stored if "reviews" not in path.relative_to(self.folder).parts)
 
     def missing(self) -> list[str]:
@@ -151,7 +151,7 @@ class Run:
         if self._cases_made(stored) is not None:
             needed.append("cases/about.json")
         needed += [f"parts/{key}/request.json" for key in stored.get("parts", ())]
-        needed += [f"cases/{table.stem}.safetensors" for table in (self.folder / "cases").glob("*.parquet")]
+        needed += [f"cases/{table.stem}.safetensors" for table in (self.folder / "cases").glob("[!.]*.parquet")]
         lost = [name for name in needed if not (self.folder / name).exists()]
         if "cases/about.json" in needed and not lost:
             try:
@@ -161,7 +161,7 @@ class Run:
         return lost + [f"{name} of {key}" for key, part in self.parts().items() for name in part.missing()]
 
     def table_names(self) -> list[str]:
-        return sorted(path.stem for path in (self.folder / "tables").glob("*.parquet"))
+        return sorted(path.stem for path in (self.folder / "tables").glob("[!.]*.parquet"))
 
     def table(self, name: str) -> "pd.DataFrame":
         if name not in self.table_names():

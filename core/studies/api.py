@@ -23,8 +23,7 @@ from faultlens.core.store.workspace import PathLike, Workspace, full_path
 from faultlens.core.studies.execute import OnProgress, execute
 from faultlens.core.studies.inputs import Live
 
-# An unset variable makes these empty, which must not switch the gate off.
-_GATES = ("fail_under", "target")
+_GATES = {"evaluate": "fail-under", "harden": "target"}
 
 ModelLike = nn.Module | Run | PathLike | None
 
@@ -54,12 +53,8 @@ def study(
         if (value := flags.pop(flag, None)) is not None:
             if flag in options:
                 raise UserError(f"{flag} is given twice: on its own, and among the options.")
-            if flag in _GATES and isinstance(value, str):
-                parse_number(value, f"--{flag.replace('_', '-')}")
             options[flag] = value
-    for key, value in options.items():
-        if str(key).replace("-", "_") in _GATES and isinstance(value, str) and not value.strip():
-            raise UserError(f"{key} is empty. Give a number such as 0.6, or leave it out.")
+    _require_numbers_for_gates(name, options)
     if not isinstance(model, nn.Module | Run | str | os.PathLike | None):
         raise UserError(f"model must be a name, a run or a torch.nn.Module, not {type(model).__name__}.")
     live = Live(
@@ -144,6 +139,16 @@ def open_run(run_id: str, workspace: PathLike | None = None) -> Run:
 def methods() -> list[MethodSchema]:
     """Describe every attack, selector, trainer and study, with its options."""
     return list(registry.schemas())
+
+
+def _require_numbers_for_gates(study: str, options: Mapping[str, Any]) -> None:
+    """An unset variable gives an empty text, or a word such as None. Neither may switch a gate off."""
+    for key, value in options.items():
+        if str(key).replace("_", "-") == _GATES.get(study) and isinstance(value, str):
+            try:
+                parse_number(value, key)
+            except UserError:
+                raise UserError(f"--{_GATES[study]} must be a share such as 0.6, not {value!r}.") from None
 
 
 def _home_of(given: Mapping[str, Any]) -> Workspace:

@@ -44,6 +44,8 @@ class GatedStudy(Study):
                 f"{lost:,} of the {files:,} images were skipped, and a gate allows {100 * self.max_skipped:g}%. Mend "
                 "them, or allow more with --set max_skipped=SHARE."
             )
+        if inputs.data.only_training and inputs.request.split == "test" and inputs.request.study != "harden":
+            yield "The data has training images only. If those are meant, give --split train."
         if seen := training_images_used(inputs):
             yield f"The model was trained on {seen:,} of these images."
         if NAN_GRADIENTS in ctx.journal.warnings:

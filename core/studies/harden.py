@@ -38,8 +38,7 @@ class Harden(GatedStudy):
     )
 
     def prepare(self, inputs: Inputs) -> None:
-        inputs.model.require_trainable()
-        _ = inputs.train, inputs.case_samples
+        _ = inputs.model, inputs.train, inputs.case_samples
 
     def passes(self, inputs: Inputs, ctx: Context) -> float:
         making = 15 * len(inputs.train) * (self.method.needs_cases and inputs.cases is None)

@@ -22,6 +22,8 @@ def reading_notes(inputs: Inputs) -> list[str]:
         notes.append(f"1 file was skipped: {data.skipped[0]}.")
     elif data.skipped:
         notes.append(f"{len(data.skipped):,} files were skipped, such as {data.skipped[0]}. `check` lists them all.")
+    if data.only_training and inputs.request.split == "test" and inputs.request.study not in ("harden", "train"):
+        notes.append(f"{data.name} has no test or val images, so its training images are measured.")
     if not inputs.has_model:
         return notes
     info = inputs.model.info

@@ -2,14 +2,15 @@
 
 import ast
 import hashlib
-import inspect
 import platform
+import sys
 import sysconfig
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict
 from importlib import metadata
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,6 @@ import torch
 from faultlens.core.base import plugins
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.model_names import runs_code, split_model_path
-from faultlens.core.base.schema import is_built_in
 from faultlens.core.engine import devices
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.context import Context
@@ -39,7 +39,8 @@ def environment(inputs: Inputs) -> dict[str, Any]:
     found = {"versions": versions | plugins.versions(), "device": device, "threads": torch.get_num_threads()}
     if inputs.has_model:
         found["model"] = {**asdict(inputs.model.info), "weights_sha256": inputs.model.weights_hash()}
-        found["behaviour"] = {"code_sha256": _code_hash(inputs.model), "answers": _answers(inputs)}
+        code = {str(file): _code_hash(file) for file in _code_files(inputs.model)}
+        found["behaviour"] = {"code_sha256": code, "answers": _answers(inputs)}
     if inputs.has_data:
         found["data"] = {"name": inputs.data.name, "fingerprint": inputs.data.fingerprint}
     return found
@@ -69,8 +70,9 @@ def _changed(run: Run, inputs: Inputs, earlier: Mapping[str, Any], now: Mapping[
         is_edited = any(file.stat().st_mtime > run.created.timestamp() for file in _code_files(inputs.model))
         return "model's code" if is_edited else None
     before, after = earlier["behaviour"], now["behaviour"]
-    if before["code_sha256"] != after["code_sha256"]:
-        return "model's code"
+    for file, digest in before["code_sha256"].items():
+        if _code_hash(Path(file)) != digest:
+            return f"model's code in {file}"
     return None if _same_answers(before["answers"], after["answers"]) else "model"
 
 
@@ -88,27 +90,33 @@ def _answers(inputs: Inputs) -> list[float]:
     with devices.run_conditions(inputs.device, 0):
         image = inputs.data.test.first(inputs.device)[:1]
         noise = torch.rand(image.shape, generator=Context().rng("behaviour")).to(inputs.device)
-        logits = model.verdict(torch.cat([image, (image + noise) / 2])).cpu()
+        logits = model.verdict(torch.cat([image, (image + noise) / 2, noise.round()])).cpu()
     recorded = torch.cat([logits[:, :_CLASSES_RECORDED], logits.amax(1, keepdim=True)], 1)
     return recorded.nan_to_num(0, 0, 0).flatten().tolist()
 
 
 def _code_files(model: Classifier) -> list[Path]:
-    """Return the model's own file, and those of its layers that belong to no installed library."""
+    """Return the model's own file, the modules loaded from its folder, and those that define its layers."""
     if not runs_code(model.info.source):
         return []
-    found, libraries = {Path(split_model_path(model.info.source)[0])}, sysconfig.get_paths()["purelib"]
-    for kind in {type(layer) for layer in model.network.modules()}:
-        with suppress(TypeError, OSError):  # a class that has no file
-            file = Path(inspect.getfile(kind))
-            if file.is_file() and not is_built_in(kind) and not file.is_relative_to(libraries):
-                found.add(file)
+    own = Path(split_model_path(model.info.source)[0])
+    defining = {type(layer).__module__ for layer in model.network.modules()}
+    installed = [sysconfig.get_paths()[kind] for kind in ("stdlib", "purelib", "platlib")]
+    found = {own}
+    for name, module in list(sys.modules.items()):
+        file = Path(vars(module).get("__file__") or "") if isinstance(module, ModuleType) else Path()
+        is_users = name.partition(".")[0] not in ("__main__", "faultlens") and not any(
+            map(file.is_relative_to, installed)
+        )
+        if is_users and (name in defining or file.is_relative_to(own.parent)) and file.is_file():
+            found.add(file)
     return sorted(found)
 
 
-def _code_hash(model: Classifier) -> str:
-    digest = hashlib.sha256()
-    for file in _code_files(model):
+def _code_hash(file: Path) -> str | None:
+    """Return a hash that comments and layout do not change; None for a file that is gone or no longer parses."""
+    try:
         content = file.read_bytes()
-        digest.update(ast.unparse(ast.parse(content)).encode() if file.suffix == ".py" else content)  # less comments
-    return digest.hexdigest()
+        return hashlib.sha256(ast.unparse(ast.parse(content)).encode() if file.suffix == ".py" else content).hexdigest()
+    except (OSError, SyntaxError):
+        return None

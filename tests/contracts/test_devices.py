@@ -127,3 +127,13 @@ assert speed.resnet(4).x.shape[1:] == (3, 32, 32) and faultlens.generate(limit=4
 """
     embedded_only = {name: value for name, value in os.environ.items() if name != "FAULTLENS_TEST_DATA"}
     subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[2], env=embedded_only, check=True)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_an_onnx_files_conversion_moves_to_the_device(tmp_path):
+    pytest.importorskip("onnx2pytorch")
+    torch.onnx.export(NETWORK, (X[:1],), tmp_path / "m.onnx", dynamo=False)
+    here = faultlens.generate(tmp_path / "m.onnx", (X, Y), method="fgsm").summary["broken"]
+    with far_device() as traffic:
+        assert faultlens.generate(tmp_path / "m.onnx", (X, Y), method="fgsm").summary["broken"] == here
+    assert traffic.heavy_on_device > 0

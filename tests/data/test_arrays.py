@@ -113,6 +113,7 @@ def test_arrays_that_are_not_used_and_training_images_that_are_measured_are_name
     pairs = {f"{side}_{part}": values for part in ("val", "test") for side, values in (("x", X), ("y", Y))}
     assert warned(faultlens.check(NETWORK, pairs), "x_val is not used")
     assert warned(faultlens.check(NETWORK, {"x_train": X, "y_train": Y}), "training images are measured")
+    assert warned(faultlens.check(NETWORK, {"x": X, "y": Y, "test_idx": [0], "classes": 3}), "test_idx")
 
 
 @pytest.mark.parametrize(

@@ -37,6 +37,10 @@ def names_in(tmp_path, content):
         "0.0 ant\n1.0 café\n2.0 sea lion",
         "1. ant\n2. café\n3. sea lion",
         "Our classes\n\nindex,name\n0,ant\n1,café\n2,sea lion",
+        "id,name,class_index\n1,sea lion,2\n2,ant,0\n3,café,1",
+        ",name,label\n0,sea lion,2\n1,ant,0\n2,café,1",
+        "name,severity\nant,3\ncafé,1\nsea lion,2",
+        '[{"id": 3, "name": "sea lion"}, {"id": 1, "name": "ant"}, {"id": 2, "name": "café"}]',
         "name,images\nant,120\ncafé,7\nsea lion,7",
         "names:\n  0: ant\n  1: café\n  2: sea lion",
         "names:\n- ant\n- café\n- 'sea lion'",
@@ -52,7 +56,8 @@ def test_a_class_list_reads_as_the_clean_one(content, tmp_path):
 
 @pytest.mark.parametrize(
     "names",
-    [("0.5", "1.5"), ("1", "2", "3"), ("-1", "1"), ("1 euro", "2 euro"), ("20 mph", "30 mph"), ("Grade 1", "Grade 2"),
+    [("0.5", "1.5"), ("1", "2", "3"), ("-1", "1"), ("1 star", "2 stars", "3 stars"),
+     ("20 mph", "30 mph"), ("Grade 1", "Grade 2"),
      ("Tomato, healthy", "Tomato, blight"), ("tench, Tinca tinca", "goldfish")],
 )  # fmt: skip
 def test_numbers_and_commas_that_belong_to_a_name_stay_in_it(names, tmp_path):
@@ -72,6 +77,7 @@ def test_numbers_and_commas_that_belong_to_a_name_stay_in_it(names, tmp_path):
         ('{"0": null, "1": "b"}', "list of names"),
         ('["a", ""]', "without a name"),
         ("{}", "at least two"),
+        ('""', "at least two"),
         ("[" * 50_000 + "]" * 50_000, "starts like JSON"),
         ("0,ant\n2,bee", "skip or repeat"),
         ("name,index\nant,0\nbee,0", "skip or repeat"),

@@ -1,3 +1,4 @@
+import pandas as pd
 import pytest
 import torch
 from helpers import Around, clean_count, exactly_robust, linear_problem, save_folder, warned
@@ -75,3 +76,14 @@ def test_an_item_outside_the_range_of_those_surveyed_is_refused(monkeypatch):
     x[7] -= 0.5
     with pytest.raises(faultlens.UserError, match=r"Item 7 .* looks normalised"):
         faultlens.check(NETWORK, data.TensorDataset(x, Y), mean=0.5, std=0.5)
+
+
+def test_joined_image_folders_that_number_their_classes_differently_are_matched_by_name(tmp_path):
+    every = datasets.ImageFolder(save_folder(tmp_path / "every", X, Y, NAMES))
+    some = datasets.ImageFolder(save_folder(tmp_path / "some", X[Y != 1], Y[Y != 1], NAMES))
+    assert clean_count(faultlens.check(NETWORK, every + some, classes=NAMES)) == (60 + len(some),) * 2
+
+
+def test_a_dataset_that_fails_is_named():
+    with pytest.raises(faultlens.UserError, match="of type DataFrame, gives no item 0"):
+        faultlens.check(NETWORK, pd.DataFrame({"file": ["a.png"]}))

@@ -94,6 +94,7 @@ def test_long_notes_and_bare_ids_read_as_the_clean_file(content, tmp_path):
         ("subset", "Training", "validation"),
         ("is_valid", "False", "True"),
         ("x", "train", "dev"),
+        ("is_training_image", "1.0", "0.0"),
     ],
 )
 def test_the_split_column_is_found_under_any_name(header, train, test, tmp_path):
@@ -151,3 +152,21 @@ def test_text_in_another_encoding_is_refused_or_warned_of(encoding, word, tmp_pa
 def test_unicode_text_reads_back_as_it_was_written(tmp_path, text, encoding):
     (tmp_path / "t.txt").write_bytes(f"file,label\na.png,{text}".encode(encoding))
     assert read_text(tmp_path / "t.txt") == (f"file,label\na.png,{text}", [])
+
+
+def test_ditto_marks_before_the_file_column_swallow_no_row(tmp_path):
+    with pytest.raises(faultlens.UserError, match="line 2: a quotation mark"):
+        read(tmp_path, 'note,file,label\n",img/a.png,2\n",img/b.png,0\n')
+
+
+def test_a_rows_number_is_not_taken_for_its_file(tmp_path):
+    assert read(tmp_path, "id,picture,label\n1,img/a.png,2\n2,img/b.png,0\n") == [("img/a.png", 2), ("img/b.png", 0)]
+
+
+def test_of_two_columns_of_labels_the_truth_is_taken_and_a_disagreement_is_named(tmp_path):
+    run = faultlens.check(
+        NETWORK, save_listed(tmp_path, X, Y, header="file,class,ground_truth", row="{file},{number},{label}")
+    )
+    assert clean_count(run) == (60, 60) and warned(run, "The column class disagrees")
+    same = save_listed(tmp_path, X, Y, header="file,label,class_name", row="{file},{label},c{label}")
+    assert faultlens.check(NETWORK, same).summary["warnings"] == []

@@ -36,12 +36,13 @@ def test_every_file_in_a_class_folder_is_read_or_named(tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs links, pipes, and names in any encoding")
-def test_links_pipes_and_latin_1_names_do_no_harm(tmp_path, cli):
+def test_links_pipes_and_latin_1_names_do_no_harm(tmp_path, cli, monkeypatch):
     latin = os.fsdecode("café".encode("latin-1"))
     root = save_folder(tmp_path / latin, X, Y, ["zebra", latin, "ant"])
     (root / "ant" / "again").symlink_to(root)
     os.mkfifo(root / "ant" / "pipe.png")
     next((root / "ant").glob("0*.png")).rename(root / "ant" / f"{latin}.png")
+    monkeypatch.setenv("FAULTLENS_HOME", str(tmp_path / f"{latin} work"))
     run = faultlens.generate(NETWORK, root, classes=["zebra", "café", "ant"], method="fgsm", eps=0.2)
     assert clean_count(run) == (60, 60) and r"ant/caf\xe9.png" in set(run.cases().table["seed"])
     assert cli("export", run.id, "--to", tmp_path / f"{latin} suite").status == 0
@@ -145,3 +146,40 @@ def test_the_users_own_folder_comes_before_a_data_set_of_its_name(tmp_path, monk
     (tmp_path / "mnist-mini").mkdir()
     assert clean_count(check("photos")) == (60, 60)
     assert faultlens.check(data="mnist-mini", limit=5).request.data == "mnist-mini"
+
+
+@pytest.mark.parametrize("beside", ["nothing", "an empty test folder", "a test.csv without labels"])
+def test_training_images_alone_are_named_and_pass_no_gate(beside, tmp_path):
+    root = tmp_path / "data"
+    if "csv" in beside:
+        save_listed(root, X, Y, "train.csv", "images").with_name("test.csv").write_text("id\n")
+    else:
+        save_folder(root / "train", X, Y)
+        (root / ("test/0" if "folder" in beside else "")).mkdir(parents=True, exist_ok=True)
+    flags = {"eps": 0.001, "fail_under": 0.5, "preset": "quick", "options": {"curve": False, "compare": 0}}
+    run = faultlens.evaluate(NETWORK, root, **flags)
+    assert warned(run, "its training images are measured") and not run.summary["gate"]["passed"]
+    assert faultlens.evaluate(NETWORK, root, split="train", **flags).summary["gate"]["passed"]
+
+
+def test_whole_class_folders_that_a_label_file_leaves_out_are_named(tmp_path):
+    root = save_folder(tmp_path / "data", X, Y)
+    (root / "labels.csv").write_text("".join(f"0/{path.name},0\n" for path in (root / "0").iterdir()))
+    assert len(check(root).summary["skipped"]) == int((Y > 0).sum())
+
+
+def test_images_that_were_not_fetched_are_named_and_their_sidecars_are_not(tmp_path):
+    root = save_folder(tmp_path / "data", X, Y)
+    for name in ("a.png.dvc", ".b.png.icloud", next((root / "0").iterdir()).with_suffix(".npy").name):
+        (root / "0" / name).touch()
+    assert [line.partition(":")[0] for line in check(root).summary["skipped"]] == ["0/a.png", "0/b.png"]
+
+
+def test_a_folder_of_other_files_shifts_no_class(tmp_path):
+    root = save_folder(tmp_path / "data", X, Y, ["bus", "car", "train"])
+    (root / "train" / "night").mkdir()
+    (root / "annotations").mkdir()
+    (root / "annotations" / "boxes.xml").touch()
+    assert clean_count(run := check(root)) == (60, 60) and warned(run, "annotations holds files but no image")
+    (root / "van.zip").touch()
+    assert clean_count(run := check(root, classes=["bus", "car", "train"])) == (60, 60) and warned(run, "van.zip")

@@ -53,9 +53,7 @@ def test_the_user_may_say_what_white_is(tmp_path):
         read(tmp_path, pixel_max=255)
 
 
-@pytest.mark.parametrize(
-    "values", [TRUE / 100 - 1, TRUE / 200, TRUE * 9.0, TRUE * np.nan, TRUE.astype(np.int32) << 20], ids=range(5)
-)
+@pytest.mark.parametrize("values", [TRUE / 100 - 1, TRUE / 200, TRUE * 9.0, TRUE.astype(np.int32) << 20], ids=range(4))
 def test_a_range_that_cannot_be_known_is_refused(values, tmp_path):
     saved(tmp_path, values.astype(np.float32 if values.dtype.kind == "f" else np.int32), "tif")
     with pytest.raises(faultlens.UserError, match="not known"):
@@ -85,3 +83,18 @@ def test_further_pages_are_named(tmp_path):
     Image.fromarray(TRUE[0]).save(tmp_path / "stack.tif", save_all=True, append_images=[Image.fromarray(TRUE[1])])
     pixels, notes = read(tmp_path)
     assert np.array_equal(pixels, TRUE[:1]) and "several frames" in notes
+
+
+def test_an_image_with_nan_is_skipped_and_one_that_fits_fewer_bits_than_the_rest_is_named(tmp_path):
+    saved(
+        tmp_path,
+        [TRUE[0].astype(np.uint16) * 257, TRUE[0].astype(np.uint16) * 16, np.full((6, 10), np.nan, "f4")],
+        "tif",
+    )
+    pixels, notes = read(tmp_path)
+    assert len(pixels) == 2 and "such as 1.tif, would fit in 12 bits" in notes
+
+
+def test_a_deep_tiff_in_which_zero_is_white_is_turned_round(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", (255 - TRUE[0]).astype(np.uint16) * 257, photometric="miniswhite")
+    assert np.array_equal(read(tmp_path)[0], TRUE[:1])

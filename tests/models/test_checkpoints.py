@@ -165,6 +165,8 @@ BLANK = {key: torch.zeros_like(value) for key, value in STATE.items()}
     ("stored", "key"),
     [
         ({"model": BLANK, "model_ema": STATE}, "model_ema"),
+        ({"model": BLANK, "best_loss_model": STATE}, "best_loss_model"),
+        ({"state_dict": BLANK, "callbacks": {"EMA": {"ema_state_dict": STATE}}}, "callbacks.EMA"),
         ({"state_dict": BLANK, "ema": {"module": STATE, "updates": 3}}, "ema"),
         ({"state_dict": {f"model.{key}": value for key, value in BLANK.items()} | prefixed("ema.module.")}, "ema"),
     ],

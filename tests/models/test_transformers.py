@@ -91,3 +91,15 @@ def test_timms_transform_is_reproduced_or_named(crop_pct, mode):
     assert (difference(steps, timm.data.create_transform(**config)(PHOTO)) < 0.01) == (not doubts) == (mode != "border")
     as_array = resized(torch.from_numpy(np.array(PHOTO)).permute(2, 0, 1)[None], steps)[0].permute(1, 2, 0)
     assert np.abs(as_array.numpy().astype(int) - np.asarray(steps.fitted(PHOTO))).mean() < 0.5
+
+
+def test_a_folder_that_timm_saved_gives_timms_answers(tmp_path):
+    model = timm.create_model("resnet10t", num_classes=3).eval()
+    timm.models._hub.save_for_hf(
+        model, tmp_path / "model", model_config={"label_names": list(LABELS.values())}, safe_serialization=True
+    )
+    save_image(tmp_path / "data" / LABELS[1] / "a.png", torch.rand(3, 200, 260))
+    run = faultlens.check(tmp_path / "model", tmp_path / "data")
+    prepare = timm.data.create_transform(**timm.data.resolve_data_config({}, model=model))
+    theirs = model(prepare(Image.open(tmp_path / "data" / LABELS[1] / "a.png"))[None]).softmax(1).amax().item()
+    assert run.table("samples")[["label", "confidence"]].to_numpy().tolist() == [[1, pytest.approx(theirs, abs=1e-5)]]

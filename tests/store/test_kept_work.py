@@ -137,3 +137,23 @@ def test_mended_picks_stay_the_same_after_later_verdicts(cli):
     Reviews(source).give("ann", names[:2], "invalid")
     (picks.folder / "tables/pool.parquet").unlink()
     assert cli("runs", "resume", picks.id).status == 0 and list(picks.cases().table["case"]) == names
+
+
+def test_an_edit_to_a_module_that_the_model_imports_ends_its_run(tmp_path, cli):
+    network, x, y = linear_problem()
+    np.savez(tmp_path / "d.npz", x=x.numpy(), y=y.numpy())
+    flags, helper = save_model_file(tmp_path, network, "return self.layers(first(x))"), tmp_path / "own_steps.py"
+    (tmp_path / "net.py").write_text("from own_steps import first\n" + (tmp_path / "net.py").read_text())
+    helper.write_text("def first(x): return x")
+    run = interrupted(data=tmp_path / "d.npz", **flags)
+    helper.write_text("def first(x): return x.detach()")
+    assert "own_steps.py has changed" in cli("runs", "resume", run.id, "--trust-code").err
+
+
+def test_a_workspace_that_was_copied_through_macos_is_whole(tmp_path):
+    run = faultlens.generate(limit=20, method="fgsm")
+    Reviews(run).give("ann", list(run.cases().table["case"][:3]), "invalid")
+    for path in list(run.folder.rglob("*.*")):
+        path.with_name(f"._{path.name}").write_bytes(bytes(8))
+    assert run.is_whole() and run.table_names() == ["images"]
+    assert faultlens.export(run, tmp_path / "suite")["cases"] == run.summary["cases"] - 3

@@ -4,7 +4,7 @@ import json
 
 import pytest
 import torch
-from helpers import Around, linear_problem, save_folder, save_listed, warned
+from helpers import Around, linear_problem, save_folder, save_listed, save_model_file, warned
 
 import faultlens
 from faultlens.core.models import zoo
@@ -52,6 +52,7 @@ def test_a_labels_tsv_gates_on_its_labels(tmp_path):
         ("evaluate", "--fail-under", " "),
         ("evaluate", "--fail-under", "None"),
         ("evaluate", "--set", "fail-under="),
+        ("evaluate", "--set", "fail_under=none"),
         ("evaluate", "--suite", "", "--fail-under", "0.5"),
         ("harden", "--target", ""),
         ("harden", "--set", "target="),
@@ -100,6 +101,9 @@ def test_a_suite_is_replayed_whole_or_passes_no_gate(suite, cli):
         (suite / "cases.csv").write_text(cut)
         done = replay(cli, suite)
         assert done.status == 2 and cause in done.err
+    (suite / "cases.csv").write_text("\n".join(rows[:20]))
+    (suite / "suite.json").unlink()
+    assert replay(cli, suite).status == 2
 
 
 @pytest.mark.parametrize(
@@ -154,3 +158,9 @@ def test_a_search_that_never_ran_gives_no_rate(command, cli):
     run = faultlens.runs()[0]
     assert done.out.startswith("No image was tested") and "broke 0" not in done.out
     assert done.status == (command == "evaluate") and run.summary["broken"]["total"] == 0 and warned(run, "partial")
+
+
+def test_a_model_that_ends_the_program_passes_no_gate(tmp_path, cli):
+    flags = save_model_file(tmp_path, linear_problem(shape=(1, 28, 28))[0], "raise SystemExit(0)")
+    done = cli("evaluate", "--model", flags["model"], "--trust-code", "--fail-under", 0.5)
+    assert done.status == 2 and "net.py, line 7, ended the program" in done.err
