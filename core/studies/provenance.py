@@ -25,6 +25,7 @@ from faultlens.core.engine.context import Context
 from faultlens.core.store.run import Run
 from faultlens.core.studies.inputs import Inputs
 
+_STANDARD_LIBRARY = sysconfig.get_paths()["stdlib"]
 _CLASSES_RECORDED = 16
 _SAME_ANSWERS = 1e-3  # as a share of the largest logit; another device differs by less
 
@@ -101,16 +102,17 @@ def _code_files(model: Classifier) -> list[Path]:
         return []
     own = Path(split_model_path(model.info.source)[0])
     defining = {type(layer).__module__ for layer in model.network.modules()}
-    installed = [sysconfig.get_paths()[kind] for kind in ("stdlib", "purelib", "platlib")]
     found = {own}
     for name, module in list(sys.modules.items()):
         file = Path(vars(module).get("__file__") or "") if isinstance(module, ModuleType) else Path()
-        is_users = name.partition(".")[0] not in ("__main__", "faultlens") and not any(
-            map(file.is_relative_to, installed)
-        )
-        if is_users and (name in defining or file.is_relative_to(own.parent)) and file.is_file():
+        if (name in defining or file.is_relative_to(own.parent)) and _is_users(name, file):
             found.add(file)
     return sorted(found)
+
+
+def _is_users(module: str, file: Path) -> bool:
+    is_installed = {"site-packages", "dist-packages"} & set(file.parts) or file.is_relative_to(_STANDARD_LIBRARY)
+    return not is_installed and module.partition(".")[0] not in ("__main__", "faultlens") and file.is_file()
 
 
 def _code_hash(file: Path) -> str | None:
