@@ -20,7 +20,7 @@ repos:
         pass_filenames: false
       - id: import-layers
         name: import layers
-        entry: env PYTHONPATH=.typing .venv/bin/lint-imports
+        entry: .venv/bin/lint-imports
         language: system
         types: [python]
         pass_filenames: false

@@ -4,6 +4,7 @@ Each goes into a new environment that borrows this one's dependencies, to save d
 """
 
 import json
+import os
 import subprocess
 import sys
 import sysconfig
@@ -14,6 +15,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 PACKAGES = ("core", "dashboard", "pages", "assets")
+OWN_FILES = ("__init__.py", "__main__.py", "py.typed")
 OPEN_THE_DASHBOARD = """
 import faultlens.dashboard.app as app, sys
 from streamlit.testing.v1 import AppTest
@@ -29,7 +31,7 @@ def run(*command: str | Path, cwd: Path) -> str:
 
 def check_files(wheel: Path) -> None:
     tracked = run("git", "ls-files", *PACKAGES, cwd=ROOT).splitlines()
-    expected = {f"faultlens/{name.removeprefix('core/faultlens.pkg/')}" for name in tracked}
+    expected = {f"faultlens/{name}" for name in (*tracked, *OWN_FILES)}
     shipped = {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name}
     if shipped != expected:
         sys.exit(f"The wheel lacks {sorted(expected - shipped)}, and should not hold {sorted(shipped - expected)}.")
@@ -57,5 +59,7 @@ if __name__ == "__main__":
         (built,) = scratch.glob("*.whl")
         check_files(built)
         check_install(str(built), scratch / "from-wheel")
+        # As on Windows, where the links in faultlens/ come out as plain files.
+        os.environ |= {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": "core.symlinks", "GIT_CONFIG_VALUE_0": "false"}
         check_install(f"git+{ROOT.as_uri()}", scratch / "from-git")
     print("The wheel and the git URL both install and work.")

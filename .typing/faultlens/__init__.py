@@ -1,1 +1,0 @@
-../../core/faultlens.pkg/__init__.py

@@ -1,1 +1,0 @@
-../../core/faultlens.pkg/__main__.py
