@@ -37,12 +37,12 @@ from faultlens.core.engine.kinds import Attack
 from faultlens.core.engine.outcome import Outcome
 from faultlens.core.engine.threat import Threat
 from faultlens.core.engine.tuning import tuned_copy
+from faultlens.core.evaluation.ensemble import Standing
 from faultlens.core.fuzzers.fol_fuzz import FOLFuzz
 from faultlens.core.metrics.clever import Clever
 from faultlens.core.metrics.ssim import ssim
 from faultlens.core.scores.surprise import DistanceSurprise
 from faultlens.core.studies.coverage import EVERY_CRITERION
-from faultlens.core.studies.ensemble import Standing
 
 Peer = Callable[[Tensor, Tensor], Tensor]  # images and labels -> attacked images
 

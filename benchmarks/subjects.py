@@ -12,8 +12,8 @@ from faultlens.core.base.request import Request
 from faultlens.core.engine.classifier import clone
 from faultlens.core.engine.context import Context
 from faultlens.core.engine.samples import InMemory, Samples
+from faultlens.core.runner.inputs import Inputs, Live
 from faultlens.core.store.workspace import Workspace
-from faultlens.core.studies.inputs import Inputs, Live
 
 DATA = Path(os.environ["FAULTLENS_TEST_DATA"]) if "FAULTLENS_TEST_DATA" in os.environ else None
 

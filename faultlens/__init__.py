@@ -36,8 +36,7 @@ if TYPE_CHECKING:
     from faultlens.core.engine.kinds import Attack, Selector
     from faultlens.core.engine.registry import register
     from faultlens.core.reports.publish import export
-    from faultlens.core.store.run import Run
-    from faultlens.core.studies.api import (
+    from faultlens.core.service.api import (
         check,
         coverage,
         evaluate,
@@ -51,6 +50,7 @@ if TYPE_CHECKING:
         study,
         train,
     )
+    from faultlens.core.store.run import Run
 else:
     _HOMES = {
         "UserError": "faultlens.core.base.errors",
@@ -66,7 +66,7 @@ else:
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'faultlens' has no attribute {name!r}")
-        return getattr(import_module(_HOMES.get(name, "faultlens.core.studies.api")), name)
+        return getattr(import_module(_HOMES.get(name, "faultlens.core.service.api")), name)
 
     def __dir__() -> list[str]:
         return __all__

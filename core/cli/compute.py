@@ -13,10 +13,11 @@ from faultlens.core.base.schema import OptionSchema
 from faultlens.core.cli import flags
 from faultlens.core.cli.output import Result, describe
 from faultlens.core.cli.results import named_run
+from faultlens.core.runner import execute
+from faultlens.core.runner.inputs import Live
+from faultlens.core.service import api
+from faultlens.core.service.offer import catalog
 from faultlens.core.store.workspace import Workspace
-from faultlens.core.studies import api, execute
-from faultlens.core.studies.inputs import Live
-from faultlens.core.studies.offer import catalog
 
 _LOG_EVERY = 5  # seconds
 _HEADINGS = {

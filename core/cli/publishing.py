@@ -17,7 +17,7 @@ def export(arguments: argparse.Namespace) -> Result:
 
 
 def report(arguments: argparse.Namespace) -> Result:
-    from faultlens.core.studies import api
+    from faultlens.core.service import api
 
     path = api.report(arguments.run, arguments.to, workspace=workspace_of(arguments))
     return Result({"run": arguments.run, "to": str(path)}, [f"Wrote {path}."])

@@ -17,7 +17,7 @@ from faultlens.core.reports import titles
 
 MethodT = TypeVar("MethodT", bound=Method)
 
-_PACKAGES = ("attacks", "coverage", "fuzzers", "selection", "training", "studies")
+_PACKAGES = ("attacks", "coverage", "fuzzers", "selection", "training", "evaluation", "studies", "experiments")
 _CLASSES: dict[tuple[str, str], type[Method]] = {}
 
 

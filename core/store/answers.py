@@ -24,7 +24,7 @@ class Answers:
                 self._running()
 
     def ask(self, question: str, request: Request, **given: Any) -> Any:
-        """Return the answer of the function of that name in `studies.questions`."""
+        """Return the answer of the function of that name in `service.questions`."""
         with self._guard:
             process = self._running()
             assert process.stdin is not None and process.stdout is not None

@@ -30,7 +30,7 @@ def spawn(module: str, workspace: Workspace, *, replies: bool = False) -> "subpr
     environment = {"GOMP_SPINCOUNT": "10000", "KMP_BLOCKTIME": "0", **os.environ}
     with workspace.worker_log.open("ab") as log:
         return subprocess.Popen(
-            [sys.executable, "-P", "-m", f"faultlens.core.studies.{module}", str(workspace.root)],
+            [sys.executable, "-P", "-m", f"faultlens.core.service.{module}", str(workspace.root)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE if replies else log,
             stderr=log,

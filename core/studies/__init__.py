@@ -1,1 +1,1 @@
-"""One study per question a user asks, and what runs them."""
+"""A study for each command."""

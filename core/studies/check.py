@@ -12,10 +12,10 @@ from faultlens.core.engine.context import Context
 from faultlens.core.engine.registry import register
 from faultlens.core.engine.samples import few_enough
 from faultlens.core.engine.threat import to_bytes
+from faultlens.core.evaluation.probes import probe, warn_of_overlap
+from faultlens.core.runner.inputs import Inputs
+from faultlens.core.runner.study import Study, Summary
 from faultlens.core.store.writer import RunWriter
-from faultlens.core.studies.inputs import Inputs
-from faultlens.core.studies.probes import probe, warn_of_overlap
-from faultlens.core.studies.study import Study, Summary
 
 _SHOWN = 20
 

@@ -20,13 +20,13 @@ from faultlens.core.engine import driver, registry
 from faultlens.core.engine.context import Context
 from faultlens.core.engine.registry import register
 from faultlens.core.engine.samples import Samples
+from faultlens.core.evaluation.casework import for_training
+from faultlens.core.evaluation.probes import probe
 from faultlens.core.reports.titles import method_title
+from faultlens.core.runner.inputs import Inputs
+from faultlens.core.runner.study import Study, Summary
 from faultlens.core.store.writer import RunWriter
-from faultlens.core.studies.casework import for_training
-from faultlens.core.studies.inputs import Inputs
 from faultlens.core.studies.neuron_map import NeuronMap
-from faultlens.core.studies.probes import probe
-from faultlens.core.studies.study import Study, Summary
 
 EVERY_CRITERION = (NC(), KMNC(), NBC(), SNAC(), TKNC(), TKNP(), LSC(), DSC())
 NEURON = "A neuron is a unit of a dense layer, or a channel's mean over positions or tokens."

@@ -20,18 +20,18 @@ from faultlens.core.engine.context import Context
 from faultlens.core.engine.kinds import Attack
 from faultlens.core.engine.outcome import success_rate
 from faultlens.core.engine.registry import register
+from faultlens.core.evaluation import ensemble
+from faultlens.core.evaluation.casework import storing
+from faultlens.core.evaluation.measures import as_row, mean_clever, measure_attack
+from faultlens.core.evaluation.probes import probe
 from faultlens.core.metrics.clever import Clever
 from faultlens.core.metrics.lipschitz import lipschitz_log10
+from faultlens.core.runner.gate import NO_GRADIENTS, WRONGLY_WIRED, GatedStudy, require_labels
+from faultlens.core.runner.inputs import Inputs
+from faultlens.core.runner.leakage import leave_out_training_images
+from faultlens.core.runner.study import Summary
 from faultlens.core.store.writer import RunWriter
-from faultlens.core.studies import ensemble
-from faultlens.core.studies.casework import storing
-from faultlens.core.studies.gate import NO_GRADIENTS, WRONGLY_WIRED, GatedStudy, require_labels
-from faultlens.core.studies.inputs import Inputs
-from faultlens.core.studies.leakage import leave_out_training_images
-from faultlens.core.studies.measures import as_row, mean_clever, measure_attack
-from faultlens.core.studies.probes import probe
 from faultlens.core.studies.replay import replay_suite
-from faultlens.core.studies.study import Summary
 
 _COMPARED = (FGSM(), PGD(), DDN(), APGD(), JSMA(), CarliniWagner(), Square(queries=1000))  # the cheapest first
 _SAMPLED = 32

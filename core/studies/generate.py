@@ -10,11 +10,11 @@ from faultlens.core.engine.kinds import Generator
 from faultlens.core.engine.outcome import Outcome
 from faultlens.core.engine.registry import register
 from faultlens.core.engine.threat import Threat
+from faultlens.core.evaluation.measures import measure_attack
+from faultlens.core.evaluation.probes import probe
+from faultlens.core.runner.inputs import Inputs
+from faultlens.core.runner.study import Study, Summary
 from faultlens.core.store.writer import RunWriter
-from faultlens.core.studies.inputs import Inputs
-from faultlens.core.studies.measures import measure_attack
-from faultlens.core.studies.probes import probe
-from faultlens.core.studies.study import Study, Summary
 
 
 @register

@@ -11,16 +11,16 @@ from faultlens.core.engine.context import Context
 from faultlens.core.engine.kinds import Trained, Trainer
 from faultlens.core.engine.registry import register
 from faultlens.core.engine.samples import Samples
+from faultlens.core.evaluation.casework import collect, for_training
+from faultlens.core.evaluation.probes import probe, warn_of_overlap
+from faultlens.core.evaluation.yardstick import Accuracies, Yardstick, as_rows, without_seeds_of
 from faultlens.core.metrics.defence import defence_metrics
+from faultlens.core.runner.gate import NO_GRADIENTS, GatedStudy
+from faultlens.core.runner.inputs import Inputs
+from faultlens.core.runner.study import Summary
+from faultlens.core.runner.training_once import trained_model
 from faultlens.core.store.run import WEIGHTS_FILE
 from faultlens.core.store.writer import RunWriter
-from faultlens.core.studies.casework import collect, for_training
-from faultlens.core.studies.gate import NO_GRADIENTS, GatedStudy
-from faultlens.core.studies.inputs import Inputs
-from faultlens.core.studies.probes import probe, warn_of_overlap
-from faultlens.core.studies.study import Summary
-from faultlens.core.studies.training_once import trained_model
-from faultlens.core.studies.yardstick import Accuracies, Yardstick, as_rows, without_seeds_of
 from faultlens.core.training.adversarial import Adversarial
 
 _VALIDATION_IMAGES = 500

@@ -7,12 +7,12 @@ from faultlens.core.data.channels import with_channels
 from faultlens.core.data.suite import read_originals
 from faultlens.core.engine import driver
 from faultlens.core.engine.context import Context
+from faultlens.core.evaluation.probes import probe_wiring
+from faultlens.core.runner.gate import WRONGLY_WIRED
+from faultlens.core.runner.inputs import Inputs
+from faultlens.core.runner.study import Summary
 from faultlens.core.store.suites import about_suite
 from faultlens.core.store.writer import RunWriter
-from faultlens.core.studies.gate import WRONGLY_WIRED
-from faultlens.core.studies.inputs import Inputs
-from faultlens.core.studies.probes import probe_wiring
-from faultlens.core.studies.study import Summary
 
 _ORIGINALS, _USUALLY_RIGHT = 500, 0.6
 

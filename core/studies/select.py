@@ -12,14 +12,14 @@ from faultlens.core.engine import registry
 from faultlens.core.engine.context import Context
 from faultlens.core.engine.kinds import Selector
 from faultlens.core.engine.registry import register
+from faultlens.core.evaluation.casework import count_for, pick, scored_for
+from faultlens.core.runner.inputs import Inputs
+from faultlens.core.runner.study import Study, Summary
 from faultlens.core.selection.be_st import BothEnds
 from faultlens.core.store import files
 from faultlens.core.store.case_writer import CaseWriter
 from faultlens.core.store.reviews import Reviews
 from faultlens.core.store.writer import RunWriter
-from faultlens.core.studies.casework import count_for, pick, scored_for
-from faultlens.core.studies.inputs import Inputs
-from faultlens.core.studies.study import Study, Summary
 
 _COPIED_AT_ONCE = 128
 

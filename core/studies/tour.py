@@ -6,11 +6,11 @@ from faultlens.core.base.errors import UserError
 from faultlens.core.base.method import option
 from faultlens.core.engine.context import Context
 from faultlens.core.engine.registry import register
+from faultlens.core.runner.execute import run_part
+from faultlens.core.runner.inputs import Inputs
+from faultlens.core.runner.study import Study, Summary
 from faultlens.core.store.run import WEIGHTS_FILE, Run
 from faultlens.core.store.writer import RunWriter
-from faultlens.core.studies.execute import run_part
-from faultlens.core.studies.inputs import Inputs
-from faultlens.core.studies.study import Study, Summary
 
 _SHOWN_IMAGES = 500
 _FIRST_BATCH = 128  # small, so that the first broken images show soon

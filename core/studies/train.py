@@ -12,15 +12,15 @@ from faultlens.core.engine.context import Context
 from faultlens.core.engine.kinds import Trainer
 from faultlens.core.engine.registry import register
 from faultlens.core.engine.threat import to_bytes
+from faultlens.core.evaluation.probes import probe, warn_of_overlap
 from faultlens.core.metrics.ssim import ssim
 from faultlens.core.models.cyclegan import CycleGAN
 from faultlens.core.models.load import plan_untrained
+from faultlens.core.runner.inputs import Inputs
+from faultlens.core.runner.study import Study, Summary
+from faultlens.core.runner.training_once import store_training, stored_training, trained_model
 from faultlens.core.store.run import WEIGHTS_FILE
 from faultlens.core.store.writer import RunWriter
-from faultlens.core.studies.inputs import Inputs
-from faultlens.core.studies.probes import probe, warn_of_overlap
-from faultlens.core.studies.study import Study, Summary
-from faultlens.core.studies.training_once import store_training, stored_training, trained_model
 from faultlens.core.training.cyclegan import train_cyclegan
 from faultlens.core.training.recipes import RecipeTrainer
 from faultlens.core.training.standard import Standard

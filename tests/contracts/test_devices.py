@@ -14,7 +14,7 @@ from tiny_studies import TINY
 import faultlens
 from faultlens.core.engine import cost, registry
 from faultlens.core.fuzzers import fuzzer
-from faultlens.core.studies import inputs
+from faultlens.core.runner import inputs
 
 NETWORK, X, Y = small_problem(count=600)
 FEW = {"steps": 3, "queries": 12, "iterations": 1, "searches": 1, "mutants": 3, "cells": 4, "epochs": 1, "rounds": 1}

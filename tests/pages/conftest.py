@@ -4,10 +4,10 @@ from contextlib import suppress
 import pytest
 
 from faultlens.core.base.errors import UserError
+from faultlens.core.service.offer import catalog
+from faultlens.core.service.questions import answer
 from faultlens.core.store.catalog import write_catalog
 from faultlens.core.store.workspace import Workspace
-from faultlens.core.studies.offer import catalog
-from faultlens.core.studies.questions import answer
 from faultlens.dashboard import state
 
 
@@ -21,9 +21,9 @@ class InProcess:
         write_catalog(workspace, catalog())
 
     def start(self, run):
+        from faultlens.core.runner.execute import work
+        from faultlens.core.runner.inputs import Live
         from faultlens.core.store.writer import RunWriter
-        from faultlens.core.studies.execute import work
-        from faultlens.core.studies.inputs import Live
 
         with RunWriter(run) as out, suppress(UserError):
             work(out, self.workspace, Live())

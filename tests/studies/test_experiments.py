@@ -7,11 +7,12 @@ from helpers import small_problem, warned
 from tiny_studies import TINY
 
 import faultlens
+from faultlens.core.experiments import selection
+from faultlens.core.experiments.framework import fanout
 from faultlens.core.reports import correlations, study_results
 from faultlens.core.reports.papers import CLAIMS, FIGURES
 from faultlens.core.reports.recorded import recorded
 from faultlens.core.store.workspace import Workspace
-from faultlens.core.studies import fanout, selection
 
 NETWORK, X, Y = small_problem(count=150)
 SMALL = {"eps": 0.1, "options": {"shares": "0.1,0.3", "repeats": 1, "threads": 1}}

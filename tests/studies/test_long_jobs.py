@@ -13,10 +13,10 @@ import faultlens
 from faultlens.core.attacks.jsma import JSMA
 from faultlens.core.engine import checkpoints
 from faultlens.core.engine.context import Context
+from faultlens.core.runner import execute
+from faultlens.core.runner.inputs import Live
 from faultlens.core.scores.surprise import DistanceSurprise, LikelihoodSurprise
 from faultlens.core.store.workspace import Workspace
-from faultlens.core.studies import execute
-from faultlens.core.studies.inputs import Live
 
 NETWORK, X, Y = small_problem(count=200)
 

@@ -12,13 +12,13 @@ from unittest import mock
 import torch
 
 from faultlens.core.engine import checkpoints, registry
+from faultlens.core.runner.execute import resume, work
+from faultlens.core.runner.inputs import Live
 from faultlens.core.store import files
 from faultlens.core.store.requests import build_request
 from faultlens.core.store.reviews import Reviews
 from faultlens.core.store.workspace import Workspace
 from faultlens.core.store.writer import RunWriter
-from faultlens.core.studies.execute import resume, work
-from faultlens.core.studies.inputs import Live
 
 _SMALL = {"model": "lenet1", "data": "mnist-mini", "device": "cpu"}
 JOBS = {
@@ -71,7 +71,7 @@ def _serve(root, name, again):
 
 def _started(workspace, run, again=False):
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["faultlens.core.studies.api", "torch._dynamo"])
+    context.set_forkserver_preload(["faultlens.core.service.api", "torch._dynamo"])
     process = context.Process(target=_serve, args=(str(workspace.root), run.id, again))
     # A new process would run the main module again, and Streamlit's AppTest leaves a page in its place.
     with mock.patch.dict(sys.modules, __main__=ModuleType("__main__")):

@@ -1,0 +1,1 @@
+"""Measuring a model: the steps that studies and experiments share."""

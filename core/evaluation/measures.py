@@ -1,0 +1,70 @@
+"""The metrics of an attack and of a model, as rows for a run's tables."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import torch
+
+from faultlens.core.base.rates import rate
+from faultlens.core.engine.classifier import Classifier
+from faultlens.core.engine.context import Context
+from faultlens.core.engine.kinds import Generator
+from faultlens.core.engine.outcome import Outcome
+from faultlens.core.engine.samples import Samples
+from faultlens.core.engine.threat import Threat
+from faultlens.core.engine.tuning import tuned_copy
+from faultlens.core.evaluation.casework import as_samples, collect
+from faultlens.core.metrics.attack import attack_metrics
+from faultlens.core.metrics.clever import DUAL, Clever
+from faultlens.core.store.cases import CaseSet
+
+_MOST_CASES, _CLEVER_AT_ONCE = 1000, 16
+
+
+def measure_attack(
+    model: Classifier, generator: Generator, samples: Samples, threat: Threat, ctx: Context, folder: Path, **about: Any
+) -> tuple[Outcome, CaseSet, dict[str, Any]]:
+    """Run `generator`, store its failures, and return its metrics too: means over the failures, or a sample of them."""
+    outcome, cases = collect(model, generator, samples, threat, ctx, folder, **about)
+    attacked = len(samples) - int(outcome.unfit.sum())
+    wrong = int((~outcome.right & ~outcome.unfit).sum()) + outcome.success["count"]
+    metrics: dict[str, Any] = {"mr": rate(wrong, attacked), "cc": outcome.seconds / max(1, attacked - outcome.untested)}
+    return outcome, cases, metrics | _case_means(model, cases, ctx.within(None))
+
+
+def _case_means(model: Classifier, cases: CaseSet, ctx: Context) -> dict[str, Any]:
+    if not len(cases):
+        return {"averaged_over": 0}
+    images, seeds = as_samples(cases), as_samples(cases, seeds=True)
+    rows = torch.tensor(sorted(range(len(cases)), key=lambda row: ctx.derive(images.ids[row]))[:_MOST_CASES])
+    parts = []
+    for batch in images.batches(ctx.batch_size, ctx.device, rows):
+        ctx.check()
+        found = attack_metrics(model, batch.x, seeds.load(batch.places, ctx.device).x, batch.y)
+        parts.append(pd.DataFrame({name: values.cpu().numpy() for name, values in found.items()}))
+    means = pd.concat(parts).mean()
+    return {"averaged_over": len(rows), **{str(k): float(v) if math.isfinite(v) else None for k, v in means.items()}}
+
+
+def as_row(outcome: Outcome, metrics: dict[str, Any]) -> dict[str, Any]:
+    """Flatten an attack's result: its success rate, and one number for each metric."""
+    mr = metrics["mr"]
+    return {**outcome.success, **metrics, "mr": mr["count"] / mr["total"] if mr["total"] else None}
+
+
+def mean_clever(model: Classifier, right: Samples, eps: float, clever: Clever, ctx: Context) -> dict[str, Any]:
+    """Return the mean score in each norm, over images that the model gets right. `eps` is the attack's L∞ budget."""
+    radii, tuned = {"l1": 30.0, "l2": 3.0, "linf": max(0.1, eps)}, tuned_copy(model, right.first(ctx.device))
+    scores: dict[str, list[float]] = {norm: [] for norm in DUAL}
+    fallbacks = 0
+    for number, batch in enumerate(right.batches(_CLEVER_AT_ONCE, ctx.device)):
+        for place, norm in enumerate(DUAL, start=1):
+            found, fell_back = clever.scores(tuned, batch.x, norm, radii[norm], ctx.for_images(batch.ids))
+            scores[norm] += found.tolist()
+            fallbacks += fell_back
+            ctx.progress(number * _CLEVER_AT_ONCE + len(found) * place / len(DUAL), len(right))
+    fits = len(right) * len(DUAL) * min(clever.rivals, len(model.info.classes) - 1)
+    means = {f"clever_{norm}": sum(found) / len(found) for norm, found in scores.items()}
+    return {**means, "clever_images": len(right), "clever_fallbacks": rate(fallbacks, fits)}

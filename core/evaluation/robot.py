@@ -1,0 +1,100 @@
+"""RobOT's loop: test, select, retrain, until the model is robust enough."""
+
+from dataclasses import replace
+
+from faultlens.core.attacks.fgsm_pgd import FGSMAndPGD
+from faultlens.core.base.method import option
+from faultlens.core.base.rates import share
+from faultlens.core.engine.classifier import Classifier
+from faultlens.core.engine.context import Context
+from faultlens.core.engine.kinds import Generator, Selector, Trained, Trainer, TrainingData
+from faultlens.core.engine.registry import register
+from faultlens.core.engine.samples import Samples
+from faultlens.core.evaluation.casework import collect, count_for, for_training, pick, scored_for
+from faultlens.core.evaluation.yardstick import Accuracies, Yardstick, as_rows
+from faultlens.core.selection.be_st import BothEnds
+from faultlens.core.training.retrain import Retrain
+
+_USUAL_TARGET = 0.6
+_RETRAINING_CLEAN_DROP = 0.02
+
+
+@register
+class RobOT(Trainer):
+    """Make cases, pick some by FOL, retrain, and repeat until a target is met. It says why it stopped.
+
+    The paper keeps the epoch that scores best on stored test cases. This keeps the last, and steers by held-out
+    images that are in no reported figure.
+    """
+
+    name, title, paper = "robot", "RobOT's loop", "Wang et al., RobOT, algorithm 1"
+    needs_validation = True
+    rounds: int = option(5, low=1, help="The most rounds to run.")
+    seeds: int = option(2000, low=1, title="Seed images", help="Training images to attack in each round.")
+    share: float = option(0.1, low=0, high=1, help="The share of each round's cases to add to the training set.")
+    max_clean_drop: float | None = option(
+        None, low=0, high=1, help="Stop if clean accuracy falls by more. Auto: 0.02 for retraining, otherwise no limit."
+    )
+    generator: Generator = option(FGSMAndPGD(), help="What makes each round's cases.")
+    selector: Selector = option(BothEnds(), help="What picks among them.")
+    trainer: Trainer = option(Retrain(), choices=("retrain", "adversarial"), help="How each round trains.")
+
+    def passes(self, data: TrainingData) -> float:
+        making = min(self.seeds, len(data.images)) * self.generator.passes(data.images.shape)
+        return self.rounds * (making + self.trainer.passes(data))
+
+    def fit(self, model: Classifier, data: TrainingData, ctx: Context) -> Trained:
+        assert data.validation is not None and data.scratch is not None
+        steering = ctx.within(None).quiet()
+        yardstick = Yardstick.of(model, data.validation, data.threat, steering, data.scratch("validation"))
+        first = latest = yardstick.measure(model, steering)
+        ctx.record("rounds", *as_rows(first, round=0, cases=0))
+        cases, done = data.cases, 0
+        while not (reason := self._reason_to_stop(done, first, latest, data, ctx)):
+            done += 1
+            step = ctx.phase((done - 1) / self.rounds, done / self.rounds, f"Round {done}").child(done)
+            picked = self._new_cases(model, data, done, step.phase(0, 0.3).within(None))
+            if not picked:
+                reason, done = ("no_cases", "The generator found no more failures to train on."), done - 1
+                break
+            cases = cases + picked if cases else picked
+            model = self.trainer.fit(model, replace(data, cases=cases), step.phase(0.3, 1)).model
+            latest = yardstick.measure(model, steering)
+            ctx.record("rounds", *as_rows(latest, round=done, cases=len(cases)))
+        stopped = {"reason": reason[0], "why": reason[1]}
+        return Trained(model, {"rounds": done, "stopped": stopped, "trained_on_cases": len(cases or ())})
+
+    def _new_cases(self, model: Classifier, data: TrainingData, number: int, ctx: Context) -> Samples | None:
+        assert data.scratch is not None
+        seeds, _ = data.images.split(self.seeds, ctx.rng("seeds"))
+        _, pool = collect(
+            model,
+            self.generator,
+            seeds,
+            self.generator.own_threat or data.threat,
+            ctx.aside(),
+            data.scratch(f"round-{number}"),
+        )
+        if not pool:
+            return None
+        scored = scored_for([self.selector], lambda: model, pool, ctx.quiet())
+        return for_training(pool, pick(self.selector, scored, count_for(self.share, len(pool)), ctx))
+
+    def _reason_to_stop(
+        self, done: int, first: Accuracies, latest: Accuracies, data: TrainingData, ctx: Context
+    ) -> tuple[str, str] | None:
+        target = _USUAL_TARGET if data.target is None else data.target
+        reached = share(latest[data.target_on]) or 0.0
+        standing = f"{data.target_on} accuracy on held-out images is {reached:.1%}, and the target {target:.1%}"
+        drop = (share(first["clean"]) or 0.0) - (share(latest["clean"]) or 0.0)
+        usual_limit = _RETRAINING_CLEAN_DROP if isinstance(self.trainer, Retrain) else 1.0
+        limit = usual_limit if self.max_clean_drop is None else self.max_clean_drop
+        if reached >= target:
+            return "target", f"The target was met: {standing}."
+        if drop > limit + 1e-9:
+            return "clean_drop", f"Clean accuracy fell by {100 * drop:.1f} points, past the limit of {100 * limit:g}."
+        if done == self.rounds:
+            return "rounds", f"The last of {self.rounds} rounds has run: {standing}."
+        if ctx.seconds_left is not None and ctx.seconds_left <= 0:
+            return "seconds", f"The time budget is spent: {standing}."
+        return None

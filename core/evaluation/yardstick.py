@@ -1,0 +1,60 @@
+"""The three accuracies of every before and after, on test images that training has not touched."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+
+from faultlens.core.attacks.fgsm_pgd import FGSMAndPGD
+from faultlens.core.attacks.pgd import PGD
+from faultlens.core.base.errors import UserError
+from faultlens.core.base.rates import Rate
+from faultlens.core.engine import driver
+from faultlens.core.engine.classifier import Classifier
+from faultlens.core.engine.context import Context
+from faultlens.core.engine.samples import Samples
+from faultlens.core.engine.threat import Threat
+from faultlens.core.evaluation.casework import as_samples, collect
+from faultlens.core.store.cases import CaseSet
+
+Accuracies = dict[str, Rate]  # clean, replayed and fresh
+
+
+@dataclass(frozen=True)
+class Yardstick:
+    images: Samples
+    replay: Samples  # the original model's failures on `images`
+    threat: Threat
+
+    @classmethod
+    def of(
+        cls, original: Classifier, images: Samples, threat: Threat, ctx: Context, folder: Path, **about: Any
+    ) -> Self:
+        _, failures = collect(original, FGSMAndPGD(), images, threat, ctx.child("replay"), folder, **about)
+        return cls(images, as_samples(failures), threat)
+
+    def measure(self, model: Classifier, ctx: Context) -> Accuracies:
+        replayed = driver.accuracy(model, self.replay, ctx.phase(0, 0.05))
+        fresh = driver.generate(model, PGD(steps=40, early_stop=True), self.images, self.threat, ctx.phase(0.05, 1))
+        return {"clean": fresh.clean, "replayed": replayed, "fresh": fresh.survived}
+
+
+def as_rows(accuracies: Accuracies, **labels: Any) -> list[dict[str, Any]]:
+    return [{**labels, "measure": measure, **rate} for measure, rate in accuracies.items()]
+
+
+def without_seeds_of(cases: CaseSet | None, images: Samples, ctx: Context) -> Samples:
+    """Return the test images from which none of the cases to be trained on was made."""
+    if cases is None:
+        return images
+    seeds = set(as_samples(cases, seeds=True).digests())
+    unseen = images.take(torch.tensor([digest not in seeds for digest in images.digests()]))
+    if len(unseen) == 0:
+        raise UserError("The cases were made from all the test images, so none is left. Generate with --split train.")
+    if len(unseen) < len(images):
+        ctx.warn(
+            f"The cases were made from {len(images) - len(unseen):,} of the test images, which are left out of every "
+            f"figure. The other {len(unseen):,} are not a fair sample. Generate cases from training images instead."
+        )
+    return unseen

@@ -1,0 +1,1 @@
+"""The papers' experiments, one to a module."""

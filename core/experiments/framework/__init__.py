@@ -1,0 +1,1 @@
+"""An experiment's parts, done here or on Ray."""

@@ -1,0 +1,92 @@
+"""A study that is a set of independent parts."""
+
+from dataclasses import dataclass, replace
+from typing import ClassVar, TypeVar
+
+import torch
+
+from faultlens.core.base.errors import UserError
+from faultlens.core.base.method import option
+from faultlens.core.engine import driver
+from faultlens.core.engine.classifier import Classifier
+from faultlens.core.engine.context import Context
+from faultlens.core.evaluation.probes import probe, warn_of_overlap
+from faultlens.core.evaluation.yardstick import without_seeds_of
+from faultlens.core.experiments.framework.fanout import fan_out
+from faultlens.core.experiments.framework.lab import Lab, Part
+from faultlens.core.models import zoo
+from faultlens.core.runner.inputs import Inputs
+from faultlens.core.runner.study import Study, Summary
+from faultlens.core.store.writer import RunWriter
+
+T = TypeVar("T")
+_QUICK_TRAIN, _QUICK_TEST = 10_000, 500
+
+
+@dataclass(frozen=True, kw_only=True)
+class Experiment(Study):
+    takes_cases: ClassVar[bool] = False
+    preset: str = option("quick", choices=("quick", "full"), help="A few minutes' worth, or the paper's protocol.")
+    train_images: int | None = option(
+        None, low=10, title="Training images", help="Training images to use. Auto: 10,000 if quick, else all."
+    )
+    threads: int | None = option(None, low=1, help="CPU threads per part, the same on every machine. Auto: up to 2.")
+
+    def parts(self, lab: Lab, inputs: Inputs) -> list[Part]:
+        raise NotImplementedError
+
+    def lineup(self, inputs: Inputs) -> dict[str, Classifier]:
+        """Return the models that the parts need, by name."""
+        return {inputs.model.info.name: inputs.model}
+
+    def test_images(self) -> int:
+        """Return how many the quick preset uses."""
+        return _QUICK_TEST
+
+    def size(self, given: T | None, quick: T, full: T) -> T:
+        return given if given is not None else quick if self.preset == "quick" else full
+
+    def prepare(self, inputs: Inputs) -> None:
+        _ = inputs.model, inputs.train, inputs.case_samples, self.lineup(inputs)
+        if inputs.request.seconds is not None:
+            raise UserError("--seconds would give a study's arms unequal time. Use --limit, or smaller options.")
+        if inputs.cases is not None and not self.takes_cases:
+            raise UserError(f"The study {self.name} makes its own cases, so it takes no --cases.")
+
+    def passes(self, inputs: Inputs, ctx: Context) -> float:
+        return sum(part.passes for part in self.parts(self._lab(inputs, ctx), inputs))
+
+    def run(self, inputs: Inputs, ctx: Context, out: RunWriter) -> Summary:
+        lab = self._lab(inputs, ctx)
+        probe(lab.model, lab.test, driver.accuracy(lab.model, lab.test, ctx.quiet()), ctx)
+        warn_of_overlap(lab.train, lab.test, ctx)
+        parts = self.parts(lab, inputs)
+        ledger = fan_out(parts, lab, inputs, self.threads or min(2, torch.get_num_threads()), ctx, out)
+        if not ledger.finished:
+            raise UserError(f"No part of the study finished. {next(iter(ledger.failed.values()), 'It has none.')}")
+        for key, cause in ledger.failed.items():
+            ctx.warn(f"The part {key} is missing from the results: {cause}")
+        sizes = {"train_images": len(lab.train), "test_images": len(lab.test), "parts_done": len(ledger.finished)}
+        return {"preset": self.preset, "threat": lab.threat.record, **sizes, "failed_parts": ledger.failed}
+
+    def _lab(self, inputs: Inputs, ctx: Context) -> Lab:
+        test = without_seeds_of(inputs.cases, inputs.test, ctx)
+        test = test.split(self.size(inputs.request.limit, self.test_images(), len(test)), ctx.rng("test"))[0]
+        train = inputs.train.split(self.size(self.train_images, _QUICK_TRAIN, len(inputs.train)), ctx.rng("train"))[0]
+        fingerprint = f"{inputs.data.fingerprint} {len(train)} {ctx.seed} {inputs.request.split} {inputs.request.limit}"
+        return Lab(
+            replace(inputs.data, train=train, test=test, fingerprint=fingerprint), self.lineup(inputs), inputs.threat
+        )
+
+
+def with_siblings(inputs: Inputs, names: tuple[str, ...] | None, twins: bool) -> dict[str, Classifier]:
+    """Return `--model` and the models named; unless any are, those shipped for the same data."""
+    own, _, home = inputs.request.model.partition("@")
+    family = home or inputs.data.family or ""
+    if names is None:
+        shipped = [name for name in zoo.names_by_family().get(family, []) if twins or not name.endswith("-pgd")]
+        names = tuple(f"{name}@{family}" if home else name for name in shipped if name != own or inputs.request.weights)
+    others = {
+        name: inputs.other_model(name) for name in names if name != inputs.request.model or inputs.request.weights
+    }
+    return {inputs.model.info.name + "*" * (inputs.model.info.name in others): inputs.model, **others}

@@ -1,0 +1,157 @@
+"""Does a study's parts: one after another here, or as Ray tasks."""
+
+import logging
+import os
+import secrets
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from faultlens.core.base.errors import Cancelled, UserError, brief
+from faultlens.core.base.request import Request
+from faultlens.core.engine.context import Context, Journal
+from faultlens.core.engine.devices import run_conditions
+from faultlens.core.experiments.framework.lab import Lab, Part, Result
+from faultlens.core.experiments.framework.ledger import Ledger
+from faultlens.core.runner.inputs import Inputs, Live
+from faultlens.core.store import files
+from faultlens.core.store.workspace import Workspace
+from faultlens.core.store.writer import RunWriter
+
+_PATIENCE = 120  # seconds
+_RETRIES = 3  # of a task whose worker died
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """What must be the same on every machine for the results to be."""
+
+    request: Request
+    threads: int
+
+
+def fan_out(parts: Sequence[Part], lab: Lab, inputs: Inputs, threads: int, ctx: Context, out: RunWriter) -> Ledger:
+    ledger, conditions = Ledger(parts, out, ctx), Conditions(inputs.request, threads)
+    ledger.publish()
+    if inputs.live.ray:
+        with _connected(inputs.live.ray) as ray:
+            _on_ray(ray, ledger, lab.packed(), conditions, ctx)
+        return ledger
+    while ready := ledger.ready():
+        part = ready[0]
+        own = ctx.phase(ledger.share_done(), ledger.share_done(part), _stage(ledger, part.key))
+        own.progress(0, 1)
+        try:
+            result = _do(part, lab, ledger.tensors(part), conditions, own, inputs.workspace)
+        except (Cancelled, torch.OutOfMemoryError):
+            raise
+        except Exception as error:
+            if files.is_disk_full(error):
+                raise
+            ledger.fail(part, error)
+        else:
+            ledger.store(part, result)
+    return ledger
+
+
+def _stage(ledger: Ledger, key: str) -> str:
+    return f"Part {len(ledger.finished) + len(ledger.failed) + 1} of {len(ledger.parts)}: {key}"
+
+
+def _do(
+    part: Part, lab: Lab, needs: list[dict[str, Tensor]], conditions: Conditions, ctx: Context, workspace: Workspace
+) -> Result:
+    supplies = Inputs(replace(conditions.request, reference=None, device=str(ctx.device)), workspace, Live())
+    supplies.data = lab.data
+    (low, high), reached, started = ctx.span, 0.0, time.monotonic()
+
+    def forwards_only(fraction: float, stage: str) -> None:
+        # Each step of a part counts from its own start, so the last stretch of the bar creeps on with time instead.
+        nonlocal reached
+        reached, seconds = max(reached, fraction - low), time.monotonic() - started
+        ctx.journal.on_progress(low + 0.6 * reached + 0.4 * (high - low) * seconds / (seconds + _PATIENCE), stage)
+
+    journal = Journal(on_progress=forwards_only, is_cancelled=ctx.journal.is_cancelled)
+    threads = torch.get_num_threads()
+    torch.set_num_threads(conditions.threads)
+    try:
+        with run_conditions(ctx.device, ctx.derive(part.key)):
+            ctx.check()
+            result = part.work(lab, replace(ctx, journal=journal, supplies=supplies, checkpoints=None), *needs)
+    finally:
+        torch.set_num_threads(threads)
+    return replace(result, warnings=journal.warnings)
+
+
+def _remote(part: Part, lab: Lab, needs: list[dict[str, Tensor]], conditions: Conditions, batch_size: int) -> Result:
+    use_gpu = torch.cuda.is_available() and conditions.request.device != "cpu"
+    ctx = Context(
+        device=torch.device("cuda:0" if use_gpu else "cpu"), seed=conditions.request.seed, batch_size=batch_size
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        result = _do(part, lab.on(ctx.device), needs, conditions, ctx, Workspace(folder))
+    return replace(result, tensors={name: values.cpu() for name, values in result.tensors.items()})
+
+
+def _on_ray(ray: Any, ledger: Ledger, lab: Lab, conditions: Conditions, ctx: Context) -> None:
+    for name in [name for name in sys.modules if name.startswith("faultlens_user_")]:
+        ray.cloudpickle.register_pickle_by_value(sys.modules[name])  # a user's class file is on this machine only
+    cpus = min(conditions.threads, max(node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"]))
+    gpus = int(ray.cluster_resources().get("GPU", 0) > 0 and conditions.request.device != "cpu")
+    task = ray.remote(num_cpus=cpus, num_gpus=gpus, max_retries=_RETRIES)(_remote)
+    shipped = ray.put(lab)
+    running = dict[Any, Part]()
+    try:
+        while True:
+            for part in (part for part in ledger.ready() if part not in running.values()):
+                running[task.remote(part, shipped, ledger.tensors(part), conditions, ctx.batch_size)] = part
+            if not running:
+                return
+            ctx.check()
+            ctx.phase(0, 1, _stage(ledger, "on Ray")).progress(ledger.share_done(), 1)
+            for done in ray.wait(list(running), timeout=0.3)[0]:
+                part = running.pop(done)
+                try:
+                    result = ray.get(done)
+                except ray.exceptions.RayError as error:
+                    ledger.fail(part, error)
+                else:
+                    ledger.store(part, result)
+    finally:
+        for left in running:
+            ray.cancel(left, force=True)
+
+
+def local_ray_environment() -> dict[str, str]:
+    """Return what keeps a Ray on this machine to loopback, behind a token, and from reporting its use."""
+    quiet = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    return {**quiet, "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+
+
+@contextmanager
+def _connected(address: str) -> Iterator[Any]:
+    for name, value in (local_ray_environment() if address == "local" else {"RAY_USAGE_STATS_ENABLED": "0"}).items():
+        os.environ.setdefault(name, value)  # before the import, which reads them
+    try:
+        import ray
+    except ImportError as error:
+        raise UserError("--ray needs Ray. Install it with `pip install 'faultlens[ray]'`.") from error
+    if ray.is_initialized():  # the caller's own connection, which is theirs to close
+        yield ray
+        return
+    local: dict[str, Any] = {"_node_ip_address": "127.0.0.1", "include_dashboard": False} if address == "local" else {}
+    try:
+        ray.init(address, log_to_driver=False, logging_level=logging.ERROR, **local)
+    except Exception as error:
+        raise UserError(f"Cannot reach Ray at {address}. {brief(error)}") from error
+    try:
+        yield ray
+    finally:
+        ray.shutdown()

@@ -1,0 +1,132 @@
+"""`faultlens study fuzzers`: fuzzers against each other, and against attacks."""
+
+from functools import partial
+
+import torch
+
+from faultlens.core.attacks.fgsm import FGSM
+from faultlens.core.attacks.pgd import PGD
+from faultlens.core.base.method import option
+from faultlens.core.base.rates import rate
+from faultlens.core.engine import driver
+from faultlens.core.engine.context import Context
+from faultlens.core.engine.kinds import Generator
+from faultlens.core.engine.registry import register
+from faultlens.core.engine.samples import Samples
+from faultlens.core.experiments.framework.experiment import Experiment
+from faultlens.core.experiments.framework.lab import (
+    Lab,
+    Part,
+    Pool,
+    Result,
+    mapped,
+    points,
+    samples_of,
+    wakes_more_neurons,
+)
+from faultlens.core.experiments.framework.pools import replay_part
+from faultlens.core.fuzzers.adapt import Adapt
+from faultlens.core.fuzzers.cagfuzz import CAGFuzz
+from faultlens.core.fuzzers.deephunter import DeepHunter
+from faultlens.core.fuzzers.deepxplore import DeepXplore
+from faultlens.core.fuzzers.fol_fuzz import FOLFuzz
+from faultlens.core.runner.inputs import Inputs
+
+ONE_SHOT = DeepHunter(wide=True, single_shot=True)
+_SHOWN = 8
+
+
+def mutated_once(images: Samples, ctx: Context) -> Samples:
+    """Return CovTesting's DeepHunter set: one random mutant of every image."""
+    return mapped(images, lambda x, _, own: ONE_SHOT.mutated(x, own), ctx)
+
+
+def one_try_each(features: str | None, mutants: int) -> tuple[Generator, ...]:
+    """Return CAGFuzz's four methods, each set to make one case from a seed."""
+    return (
+        FGSM(),
+        ONE_SHOT,
+        DeepXplore(iterations=1, steps=1),
+        CAGFuzz(iterations=1, keep=1, mutants=mutants, features=features),
+    )
+
+
+@register
+class Fuzzers(Experiment):
+    """Which way of making cases finds the most errors, and the most useful ones?"""
+
+    name, title, paper = "fuzzers", "Fuzzers compared", "RobOT, table V; CovTesting, table 2; CAGFuzz, table 5"
+    figures: tuple[str, ...] = option(
+        ("r3", "c2", "g2"), choices=("r3", "c2", "g2"), help="Equal time; DeepHunter and PGD; errors found."
+    )
+    times: tuple[float, ...] | None = option(
+        None, low=0.1, title="Seconds each", help="Seconds that FOL-Fuzz and ADAPT each get."
+    )
+    epochs: int | None = option(None, low=1, help="Epochs of retraining on the findings.")
+    seeds: int | None = option(
+        None, low=1, title="Seed images", help="Test images from which each method makes one case."
+    )
+    features: str | None = option(None, help="CAGFuzz's judge of meaning. Auto: a ResNet-18.")
+    mutants: int | None = option(None, low=1, help="Mutants of which CAGFuzz tests the most similar.")
+    filter_fgsm: bool = option(False, help="Count only the FGSM cases that wake more neurons, as the paper does.")
+
+    def parts(self, lab: Lab, inputs: Inputs) -> list[Part]:
+        found, seeds = [], min(len(lab.test), self.size(self.seeds, 300, 2000))
+        if "r3" in self.figures:
+            found.append(replay_part(lab))
+            for seconds in (0, *self.size(self.times, (4, 8), (300, 600, 1200))):
+                cost = 12_000 * seconds + 3 * self.size(self.epochs, 1, 10) * len(lab.train)
+                found += [
+                    Part(f"{one.name}-{seconds:g}s", partial(self._timed, one, seconds), cost, ("replay",))
+                    for one in (FOLFuzz(), Adapt())
+                ]
+        if "c2" in self.figures:
+            found.append(Part("deephunter-pgd", partial(_side_by_side, min(seeds, 1000)), 50 * seeds))
+        for one in one_try_each(self.features, self.size(self.mutants, 3, 20)) if "g2" in self.figures else ():
+            found.append(
+                Part(f"errors-{one.name}", partial(self._errors, one, seeds), seeds * one.passes(lab.data.shape))
+            )
+        return found
+
+    def _timed(self, fuzzer: Generator, seconds: float, lab: Lab, ctx: Context, replay: Pool) -> Result:
+        model, found = lab.model, {"cases": 0, "count": 0}
+        if seconds:
+            pool, found = lab.attack(model, fuzzer, lab.train, ctx.within(seconds))
+            model = lab.retrain(model, samples_of(pool), self.size(self.epochs, 1, 10), ctx)
+        counts = points("R3 cases", fuzzer.name, {"Failures": found["cases"], "Seeds broken": found["count"]}, seconds)
+        return Result({"results": counts + points("R3", fuzzer.name, lab.accuracies(model, ctx, replay), seconds)})
+
+    def _errors(self, generator: Generator, count: int, lab: Lab, ctx: Context) -> Result:
+        seeds = lab.test.take(driver.predict(lab.model, lab.test, ctx) == lab.test.labels).split(
+            count, ctx.rng("seeds")
+        )[0]
+        pool, found = lab.attack(lab.model, generator, seeds, ctx)
+        if self.filter_fgsm and generator.name == "fgsm":
+            found["count"] = int(wakes_more_neurons(lab.model, pool["images"], pool["seeds"], ctx).sum())
+        values = {"Errors": rate(found["count"], found["total"]), "Mean L2 of the errors": found.get("ald_l2")}
+        return Result({"results": points("G2", generator.name, values)})
+
+
+def _side_by_side(count: int, lab: Lab, ctx: Context) -> Result:
+    seeds = lab.test.split(count, ctx.rng("seeds"))[0]
+    tables = dict[str, list[dict[str, object]]](results=[], attacks=[])
+    for generator in (ONE_SHOT, PGD()):
+        found = lab.attack(lab.model, generator, seeds, ctx)[1]
+        wrong = rate(round(found["mr"] * len(seeds)), len(seeds))
+        tables["results"] += points(
+            "C2", generator.name, {"mr": wrong, "Mean L∞ (0–255)": 255 * (found.get("ald_linf") or 0)}
+        )
+        tables["attacks"].append({"attack": generator.name, **found})
+    few = seeds.split(_SHOWN, ctx.rng("shown"))[0]
+    changes = {
+        "Original": lambda x, y, own: x,
+        "DeepHunter": lambda x, y, own: ONE_SHOT.mutated(x, own),
+        "PGD": lambda x, y, own: PGD().perturb(lab.model, x, y, lab.threat, own),
+    }
+    shown = {name: mapped(few, change, ctx).source.read(torch.arange(len(few))) for name, change in changes.items()}
+    tables["gallery"] = [
+        {"source": name, "shape": list(one.shape), "pixels": one.flatten().tolist()}
+        for name, images in shown.items()
+        for one in images
+    ]
+    return Result(tables)

@@ -1,0 +1,1 @@
+"""Short answers for a page. They make no run."""

@@ -1,0 +1,44 @@
+"""The small experiments behind the Playground's lessons."""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from faultlens.core.attacks.noise import Noise
+from faultlens.core.attacks.pgd import PGD
+from faultlens.core.base.rates import Rate
+from faultlens.core.coverage.meter import Meter
+from faultlens.core.coverage.nc import NC
+from faultlens.core.engine import cost, driver
+from faultlens.core.engine.context import Context
+from faultlens.core.engine.samples import InMemory, Samples
+from faultlens.core.engine.threat import to_bytes
+from faultlens.core.runner.inputs import Inputs
+
+_ATTACK = PGD(steps=20, early_stop=True)
+
+
+def attack_against_noise(inputs: Inputs, ctx: Context) -> dict[str, Rate]:
+    few = _few(inputs, ctx)
+    return {one.name: driver.generate(inputs.model, one, few, inputs.threat, ctx).success for one in (Noise(), _ATTACK)}
+
+
+def coverage_against_robustness(inputs: Inputs, ctx: Context) -> dict[str, Any]:
+    few = _few(inputs, ctx)
+    meter, tenth = Meter(inputs.model, [NC()], few.first(ctx.device), ctx), few.split(len(few) // 10 or 1, ctx.rng())[0]
+    static = Samples.of(InMemory(torch.rand(len(few), *few.shape, generator=ctx.rng("static"))), few.labels, "static")
+    return {
+        "images": (len(tenth), len(few)),
+        "shown": {
+            name: to_bytes(some.first(ctx.device)).cpu().numpy() for name, some in (("real", tenth), ("static", static))
+        },
+        "coverage": [meter.cover(images, ctx)["nc"] for images in (tenth, tenth + static, few)],
+        "fresh": driver.generate(inputs.model, _ATTACK, few, inputs.threat, ctx).survived,
+    }
+
+
+def _few(inputs: Inputs, ctx: Context) -> Samples:
+    size = cost.operations(inputs.model, inputs.data.test.first(ctx.device))
+    few = inputs.data.test.split(200 if size < cost.SMALL else 40 if size < cost.MEDIUM else 5, ctx.rng("lesson"))[0]
+    return few if inputs.data.labelled else replace(few, labels=driver.predict(inputs.model, few, ctx))

@@ -1,0 +1,175 @@
+"""One image under attack, quickly enough to follow a slider. What is judged is the 8-bit image that is shown."""
+
+import io
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from faultlens.core.attacks.apgd import APGD
+from faultlens.core.attacks.fgsm import FGSM
+from faultlens.core.attacks.pgd import PGD
+from faultlens.core.attacks.square import Square
+from faultlens.core.base.errors import UserError, brief
+from faultlens.core.base.model_names import hardened_twin
+from faultlens.core.data.depth import DepthSurvey
+from faultlens.core.data.pictures import open_picture, to_pixels, without_size_warnings
+from faultlens.core.engine import cost
+from faultlens.core.engine.classifier import Classifier
+from faultlens.core.engine.context import Context
+from faultlens.core.engine.losses import cross_entropy
+from faultlens.core.engine.threat import Threat, to_bytes, to_unit
+from faultlens.core.engine.tuning import tuned_copy
+from faultlens.core.metrics.lp import distances
+from faultlens.core.metrics.ssim import ssim
+from faultlens.core.models import zoo
+from faultlens.core.runner.inputs import Inputs
+from faultlens.core.scores.fol import loss_scores
+
+Picture = NDArray[np.uint8]
+_ATTACKS = {"pgd": PGD(steps=20), "fgsm": FGSM(), "apgd": APGD(steps=20), "square": Square(queries=150)}
+_ON_THE_SHELF, _MOST_STEPS = 60, 40
+
+
+def shelf(inputs: Inputs, ctx: Context) -> dict[str, Any]:
+    """Return some test images to choose from, the clearest example first."""
+    few = inputs.data.test.split(_ON_THE_SHELF, ctx.rng("shelf"))[0]
+    batch = few.load(torch.arange(len(few)), ctx.device)
+    logits = torch.cat([inputs.model.verdict(x) for x in batch.x.split(ctx.batch_size)])
+    said = logits.argmax(1)
+    labels = batch.y if inputs.data.labelled else said
+    order = (said != labels).long().argsort(stable=True)  # those that the model has right come first
+    if cost.operations(inputs.model, batch.x) < cost.SMALL:
+        striking = _most_striking(inputs, batch.x, labels, logits, ctx)
+        order = torch.cat([striking, order[order != striking]])
+    return {"images": _pictures(batch.x[order]), "labels": labels[order].tolist(), "classes": inputs.model.info.classes}
+
+
+def _most_striking(inputs: Inputs, x: Tensor, y: Tensor, before: Tensor, ctx: Context) -> Tensor:
+    """Return the place [1] of the image that half the usual budget sends to the class it was least taken for.
+
+    A T-shirt that becomes a shirt convinces nobody.
+    """
+    threat = Threat("linf", inputs.request.budget / 2)
+    after = inputs.model.verdict(_ATTACKS["pgd"].perturb(_tuned(inputs), x, y, threat, ctx))
+    same_class = (y[:, None] == y).float()
+    among_its_class = same_class @ before.softmax(1).clamp_min(1e-12).log() / same_class.sum(1, keepdim=True)
+    surprise = -among_its_class.gather(1, after.argmax(1, keepdim=True))[:, 0]
+    firmly = (before.argmax(1) == y) & (after.argmax(1) != y) & (after.softmax(1).amax(1) > 0.9)
+    name = hardened_twin(inputs.request.model)
+    if name.partition("@")[0] in zoo.names_by_family().get(inputs.data.family or "", ()):
+        twin = inputs.other_model(name)  # which the page shows beside it, and should have the image right
+        firmly &= twin.verdict(x).softmax(1).gather(1, y[:, None])[:, 0] > 0.9
+    return (surprise * firmly).argmax()[None]
+
+
+def uploaded(inputs: Inputs, ctx: Context, content: bytes) -> tuple[Picture, int]:
+    """Return an image file as the model sees it, and the model's own answer, which stands in for its label."""
+    channels, height, width = inputs.model.info.shape
+    steps = inputs.model.info.preprocessing
+    steps = steps if steps.crop else replace(steps, resize=f"{height}x{width}")
+    try:
+        with without_size_warnings(), open_picture(io.BytesIO(content)) as image:
+            (survey := DepthSurvey(inputs.request.pixel_max)).add(image, "It")
+            pixels = to_pixels(image, channels, steps, survey.whites())
+    except Exception as error:
+        raise UserError(f"That file is not an image that can be read. {brief(error, 80)}") from error
+    return pixels.numpy(), int(inputs.model.verdict(to_unit(pixels[None]).to(ctx.device)).argmax())
+
+
+def attacked(
+    inputs: Inputs, ctx: Context, image: Picture, label: int, attack: str, norm: str, eps: float
+) -> dict[str, Any]:
+    """Return the image, its attacked form and a noisy form of the same size, with the probabilities for each."""
+    x, threat = _tensor(image, ctx), Threat(norm, eps)
+    changed = _attack(_tuned(inputs), x, label, attack, threat, ctx)
+    noise = torch.randn(x.shape, generator=ctx.rng("noise")).to(ctx.device)
+    three = torch.cat([x, changed, threat.quantize(threat.step(x, noise, eps, around=x), x)])
+    sizes = distances(three, x.expand_as(three)) | {"ssim": ssim(three, x.expand_as(three))}
+    facts = [{name: float(values[place]) for name, values in sizes.items()} for place in range(3)]
+    return {
+        "images": _pictures(three),
+        "probabilities": inputs.model.verdict(three).softmax(1).cpu().numpy(),
+        "facts": facts,
+    }
+
+
+def smallest_budget(
+    inputs: Inputs, ctx: Context, image: Picture, label: int, attack: str, norm: str, budgets: Sequence[float]
+) -> int | None:
+    """Return the place of a budget that flips the answer while the one before it does not; None if the last fails."""
+    x = _tensor(image, ctx)
+
+    def flips(place: int) -> bool:
+        changed = _attack(_tuned(inputs), x, label, attack, Threat(norm, budgets[place]), ctx)
+        return int(inputs.model.verdict(changed).argmax()) != label
+
+    low, high = -1, len(budgets)
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (low, middle) if flips(middle) else (middle, high)
+    return high if high < len(budgets) else None
+
+
+def path(
+    inputs: Inputs, ctx: Context, image: Picture, label: int, attack: str, norm: str, eps: float
+) -> dict[str, Any]:
+    """Return the attack's steps, and the loss and the answers on the plane through the image that fits them best."""
+    x, threat, model = _tensor(image, ctx), Threat(norm, eps), inputs.model
+    watching = _Watching(_tuned(inputs).network, model.info).to(ctx.device)
+    last = _attack(watching, x, label, attack, threat, ctx)
+    steps = torch.cat([x, *watching.seen[1 if attack == "fgsm" else 0 : -1], last])
+    steps = steps[np.unique(np.linspace(0, len(steps) - 1, _MOST_STEPS).round().astype(int)).tolist()]
+    y = torch.full((len(steps),), label, device=ctx.device)
+    parts = [loss_scores(model, part, x, y[: len(part)], threat, ctx) for part in steps.split(ctx.batch_size)]
+    changes = (steps - x).flatten(1).cpu()
+    along = torch.nn.functional.normalize(changes[-1], dim=0)
+    rest = torch.cat([changes, 1e-4 * torch.randn(1, len(along), generator=ctx.rng("plane"))])
+    across = torch.linalg.svd(rest - (rest @ along)[:, None] * along, full_matrices=False).Vh[0]
+    reach, side = max(float(changes.norm(dim=1).max()), 1e-3), 41 if cost.operations(model, x) < cost.SMALL else 11
+    us, vs = torch.linspace(-0.4, 1.4, side) * reach, torch.linspace(-1, 1, side) * reach
+    points = (us[None, :, None] * along + vs[:, None, None] * across).view(-1, *x.shape[1:])
+    logits = torch.cat([model.verdict((x + part.to(ctx.device)).clamp(0, 1)) for part in points.split(ctx.batch_size)])
+    return {
+        "images": _pictures(steps),
+        "probabilities": torch.cat([model.verdict(part) for part in steps.split(ctx.batch_size)])
+        .softmax(1)
+        .cpu()
+        .numpy(),
+        **{name: torch.cat([part[name] for part in parts]).cpu().numpy() for name in ("zol", "fol")},
+        "along": (changes @ along).numpy(),
+        "across": (changes @ across).numpy(),
+        "axes": (us.numpy(), vs.numpy()),
+        "loss_map": cross_entropy(logits, y[:1].expand(len(logits))).view(side, side).cpu().numpy(),
+        "answer_map": logits.argmax(1).view(side, side).cpu().numpy(),
+    }
+
+
+class _Watching(Classifier):
+    """Notes every image that an attack asks about."""
+
+    seen: tuple[Tensor, ...] = ()
+
+    def forward(self, x: Tensor) -> Tensor:
+        self.seen += (x.detach().clone(),)
+        return super().forward(x)
+
+
+def _tuned(inputs: Inputs) -> Classifier:
+    return tuned_copy(inputs.model, inputs.data.test.first(inputs.device))
+
+
+def _attack(model: Classifier, x: Tensor, label: int, attack: str, threat: Threat, ctx: Context) -> Tensor:
+    return threat.quantize(_ATTACKS[attack].perturb(model, x, torch.tensor([label], device=x.device), threat, ctx), x)
+
+
+def _tensor(image: Picture, ctx: Context) -> Tensor:
+    return to_unit(torch.tensor(image)[None].to(ctx.device))
+
+
+def _pictures(x: Tensor) -> Picture:
+    return to_bytes(x).cpu().numpy()

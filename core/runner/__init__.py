@@ -1,0 +1,1 @@
+"""From a request to a finished run: what every study goes through."""

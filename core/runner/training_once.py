@@ -1,0 +1,77 @@
+"""A run trains once. Resumed after that, it takes up its stored weights and never replaces them."""
+
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from safetensors.torch import load
+from torch import Tensor
+
+from faultlens.core.base.errors import UserError
+from faultlens.core.engine.context import Context
+from faultlens.core.engine.kinds import Trained
+from faultlens.core.models.load import model_record, weights_file
+from faultlens.core.runner.inputs import Inputs
+from faultlens.core.runner.leakage import training_digests
+from faultlens.core.store import files
+from faultlens.core.store.run import WEIGHTS_FILE, Run
+from faultlens.core.store.writer import RunWriter
+from faultlens.core.training.loop import with_weights
+
+_RECORD = "training.json"
+_TABLES = ("training", "epochs", "rounds", "gan")  # those that only training can make
+_RESULT_KEYS = ("rounds", "stopped", "trained_on_cases")
+
+
+def trained_model(inputs: Inputs, ctx: Context, out: RunWriter, fit: Callable[[], Trained]) -> Trained:
+    """Return what `fit` makes, and store it; or what an earlier attempt at this run stored."""
+    if stored := stored_training(ctx, out):
+        weights, result = stored
+        trained = Trained(with_weights(inputs.model, weights), result)
+    else:
+        trained = fit()
+        store_training(weights_file(trained.model, training_digests(inputs)), trained.summary, ctx, out)
+    out.record("model.json", model_record(trained.model))
+    return trained
+
+
+def store_training(weights: bytes, result: dict[str, Any], ctx: Context, out: RunWriter) -> None:
+    tables = {name: rows for name, rows in ctx.journal.rows.items() if name in _TABLES}
+    _write_record(out, {"tables": tables, "warnings": ctx.journal.warnings, "result": result})
+    out.weights(weights)  # last: it marks the training finished
+
+
+def stored_training(ctx: Context, out: RunWriter) -> tuple[dict[str, Tensor], dict[str, Any]] | None:
+    """Return the stored weights and what their trainer added to the result; give the run its tables and warnings."""
+    if not out.run.has_weights:
+        return None
+    try:
+        record = files.read_json(out.run.folder / _RECORD)
+    except UserError:
+        _write_record(out, record := _what_is_left(out.run))
+    for name, rows in record["tables"].items():
+        ctx.record(name, *rows, anew=True)
+    for warning in record["warnings"]:
+        ctx.warn(warning)
+    return load((out.run.folder / WEIGHTS_FILE).read_bytes()), record["result"]
+
+
+def _write_record(out: RunWriter, record: dict[str, Any]) -> None:
+    plain = json.loads(json.dumps(record, default=lambda number: number.item()), parse_constant=lambda _: None)
+    out.record(_RECORD, plain)
+
+
+def _what_is_left(run: Run) -> dict[str, Any]:
+    """Piece the record together from the run's tables and result. The first release stored none."""
+    summary: dict[str, Any] = {}
+    with suppress(UserError):
+        summary = files.read_json(run.folder / "summary.json")
+    tables = {name: run.table(name).to_dict("records") for name in _TABLES if name in run.table_names()}
+    lost = [
+        f"The table {name} is lost. Only training again could make it, and that would replace the weights."
+        for name in _TABLES
+        if name in summary.get("tables", ()) and name not in tables
+    ]
+    result = {key: summary[key] for key in _RESULT_KEYS if key in summary}
+    return {"tables": tables, "warnings": summary.get("warnings", []) + lost, "result": result}
