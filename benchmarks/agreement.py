@@ -21,8 +21,8 @@ from faultlens.core.coverage.nc import NC
 from faultlens.core.coverage.profile import profile_of
 from faultlens.core.coverage.ranges import KMNC, NBC, SNAC
 from faultlens.core.coverage.top import TKNC
-from faultlens.core.engine import driver
-from faultlens.core.engine.activations import Recorder
+from faultlens.core.engine.inspection.activations import Recorder
+from faultlens.core.engine.judge import driver
 
 
 def _ours(model: object, data: object, **settings: object) -> int:

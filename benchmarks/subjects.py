@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from faultlens.core.base.request import Request
 from faultlens.core.engine.classifier import clone
-from faultlens.core.engine.context import Context
+from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import InMemory, Samples
 from faultlens.core.runner.inputs import Inputs, Live
 from faultlens.core.store.workspace import Workspace

@@ -33,8 +33,8 @@ if TYPE_CHECKING:
     from faultlens.core.base.errors import UserError
     from faultlens.core.base.method import option
     from faultlens.core.coverage.criterion import Criterion
-    from faultlens.core.engine.kinds import Attack, Selector
-    from faultlens.core.engine.registry import register
+    from faultlens.core.engine.methods.kinds import Attack, Selector
+    from faultlens.core.engine.methods.registry import register
     from faultlens.core.reports.publish import export
     from faultlens.core.service.api import (
         check,
@@ -55,9 +55,9 @@ else:
     _HOMES = {
         "UserError": "faultlens.core.base.errors",
         "option": "faultlens.core.base.method",
-        "register": "faultlens.core.engine.registry",
-        "Attack": "faultlens.core.engine.kinds",
-        "Selector": "faultlens.core.engine.kinds",
+        "register": "faultlens.core.engine.methods.registry",
+        "Attack": "faultlens.core.engine.methods.kinds",
+        "Selector": "faultlens.core.engine.methods.kinds",
         "Criterion": "faultlens.core.coverage.criterion",
         "Run": "faultlens.core.store.run",
         "export": "faultlens.core.reports.publish",

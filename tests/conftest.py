@@ -67,7 +67,7 @@ def browser(_chromium):
 @pytest.fixture
 def own_registry(monkeypatch):
     """Forget, after the test, the methods that it registers."""
-    from faultlens.core.engine import registry
+    from faultlens.core.engine.methods import registry
 
     registry.classes()
     monkeypatch.setattr(registry, "_CLASSES", dict(registry._CLASSES))

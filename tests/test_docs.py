@@ -11,7 +11,7 @@ from helpers import save_folder
 
 import faultlens
 from faultlens.core.cli import flags
-from faultlens.core.engine import registry
+from faultlens.core.engine.methods import registry
 from faultlens.core.models import zoo
 
 ROOT = Path(__file__).parents[1]

@@ -8,10 +8,10 @@ from torch import Tensor
 from faultlens.core.attacks.minimal import Closest, Minimal
 from faultlens.core.base.method import option
 from faultlens.core.engine.classifier import Classifier
-from faultlens.core.engine.context import Context
-from faultlens.core.engine.goal import Goal
 from faultlens.core.engine.losses import input_gradient, tolerance
-from faultlens.core.engine.registry import register
+from faultlens.core.engine.methods.goal import Goal
+from faultlens.core.engine.methods.registry import register
+from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.threat import Threat, per_image
 
 _BISECTIONS = 10

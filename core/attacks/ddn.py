@@ -8,8 +8,8 @@ from torch import Tensor
 from faultlens.core.attacks.minimal import Closest, Minimal
 from faultlens.core.base.method import option
 from faultlens.core.engine.classifier import Classifier
-from faultlens.core.engine.context import Context
-from faultlens.core.engine.registry import register
+from faultlens.core.engine.methods.registry import register
+from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.threat import LEVELS, Threat, per_image
 
 _L2 = Threat("l2", 1.0)

@@ -4,9 +4,9 @@ from torch import Tensor
 
 from faultlens.core.base.method import option
 from faultlens.core.engine.classifier import Classifier
-from faultlens.core.engine.context import Context
-from faultlens.core.engine.kinds import Attack
-from faultlens.core.engine.registry import register
+from faultlens.core.engine.methods.kinds import Attack
+from faultlens.core.engine.methods.registry import register
+from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.threat import Threat
 
 

@@ -7,9 +7,9 @@ from faultlens.core.attacks.fgsm import FGSM
 from faultlens.core.attacks.pgd import PGD
 from faultlens.core.base.method import option
 from faultlens.core.engine.classifier import Classifier
-from faultlens.core.engine.context import Context
-from faultlens.core.engine.kinds import Candidates, Generator
-from faultlens.core.engine.registry import register
+from faultlens.core.engine.methods.kinds import Candidates, Generator
+from faultlens.core.engine.methods.registry import register
+from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
 from faultlens.core.engine.threat import Threat
 

@@ -7,9 +7,9 @@ from torch import Tensor
 
 from faultlens.core.base.method import option
 from faultlens.core.engine.classifier import Classifier
-from faultlens.core.engine.context import Context
-from faultlens.core.engine.goal import Goal
-from faultlens.core.engine.kinds import Attack
+from faultlens.core.engine.methods.goal import Goal
+from faultlens.core.engine.methods.kinds import Attack
+from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.threat import Threat, keep_where
 
 

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from faultlens.core.engine.classifier import Classifier
-from faultlens.core.engine.context import Context
-from faultlens.core.engine.kinds import Attack
+from faultlens.core.engine.methods.kinds import Attack
+from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.threat import Threat
 
 

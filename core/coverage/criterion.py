@@ -8,7 +8,7 @@ from torch import Tensor
 
 from faultlens.core.base.method import Method
 from faultlens.core.coverage.profile import Profile
-from faultlens.core.engine.activations import Trace
+from faultlens.core.engine.inspection.activations import Trace
 
 NONE = -1
 _NEVER = 1 << 62

@@ -10,9 +10,9 @@ from faultlens.core.base.errors import UserError
 from faultlens.core.base.schema import is_built_in
 from faultlens.core.coverage.criterion import NONE, Criterion, Tracker
 from faultlens.core.coverage.profile import TRACES, Profile, supplied_profile
-from faultlens.core.engine.activations import Recorder, Trace
 from faultlens.core.engine.classifier import Classifier
-from faultlens.core.engine.context import Context
+from faultlens.core.engine.inspection.activations import Recorder, Trace
+from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Batch, Samples
 
 Hits = dict[str, Tensor]

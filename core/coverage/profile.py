@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from faultlens.core.base.errors import UserError
-from faultlens.core.engine.activations import Recorder
-from faultlens.core.engine.context import Context
+from faultlens.core.engine.inspection.activations import Recorder
+from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
 
 TRACES, _HELD_OUT = 5000, 500

@@ -10,8 +10,8 @@ from torch import Tensor
 from faultlens.core.base.method import option
 from faultlens.core.coverage.criterion import Criterion, Tracker
 from faultlens.core.coverage.profile import Profile
-from faultlens.core.engine.activations import Trace
-from faultlens.core.engine.registry import register
+from faultlens.core.engine.inspection.activations import Trace
+from faultlens.core.engine.methods.registry import register
 
 
 @dataclass(frozen=True, kw_only=True)

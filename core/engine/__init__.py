@@ -1,1 +1,1 @@
-"""The types that methods work with, and the driver that judges their output."""
+"""The types that every method works with: a model, its images and a budget."""

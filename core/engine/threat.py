@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from faultlens.core.engine.context import Context
+from faultlens.core.engine.runtime.context import Context
 
 LEVELS = 255
 

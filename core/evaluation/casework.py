@@ -15,13 +15,13 @@ from torch import Tensor
 
 from faultlens.core.coverage.meter import Meter
 from faultlens.core.coverage.surprise import DSC, LSC, Buckets
-from faultlens.core.engine import driver
-from faultlens.core.engine.checkpoints import Place
 from faultlens.core.engine.classifier import Classifier
-from faultlens.core.engine.context import Context
-from faultlens.core.engine.kinds import Generator, Selector
-from faultlens.core.engine.outcome import Outcome
-from faultlens.core.engine.rounding import Failures
+from faultlens.core.engine.judge import driver
+from faultlens.core.engine.judge.outcome import Outcome
+from faultlens.core.engine.judge.rounding import Failures
+from faultlens.core.engine.methods.kinds import Generator, Selector
+from faultlens.core.engine.runtime.checkpoints import Place
+from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
 from faultlens.core.engine.threat import Threat, to_bytes
 from faultlens.core.metrics.lp import distances

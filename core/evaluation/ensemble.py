@@ -11,11 +11,11 @@ from faultlens.core.attacks.pgd import PGD
 from faultlens.core.attacks.secant import Secant
 from faultlens.core.attacks.square import Square
 from faultlens.core.base.rates import Rate, rate
-from faultlens.core.engine import driver
 from faultlens.core.engine.classifier import Classifier
-from faultlens.core.engine.context import Context
-from faultlens.core.engine.kinds import Attack
+from faultlens.core.engine.judge import driver
 from faultlens.core.engine.losses import NAN_GRADIENTS
+from faultlens.core.engine.methods.kinds import Attack
+from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
 from faultlens.core.engine.threat import Threat
 

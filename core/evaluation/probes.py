@@ -8,10 +8,11 @@ import numpy as np
 
 from faultlens.core.base.numbers import eps_text
 from faultlens.core.base.rates import Rate, rate, share
-from faultlens.core.engine import driver, sanity
 from faultlens.core.engine.classifier import Classifier
-from faultlens.core.engine.context import Context
+from faultlens.core.engine.inspection import sanity
+from faultlens.core.engine.judge import driver
 from faultlens.core.engine.preprocessing import Preprocessing
+from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import InMemory, Samples, few_enough, is_small
 
 _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)

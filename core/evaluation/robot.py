@@ -6,9 +6,9 @@ from faultlens.core.attacks.fgsm_pgd import FGSMAndPGD
 from faultlens.core.base.method import option
 from faultlens.core.base.rates import share
 from faultlens.core.engine.classifier import Classifier
-from faultlens.core.engine.context import Context
-from faultlens.core.engine.kinds import Generator, Selector, Trained, Trainer, TrainingData
-from faultlens.core.engine.registry import register
+from faultlens.core.engine.methods.kinds import Generator, Selector, Trained, Trainer, TrainingData
+from faultlens.core.engine.methods.registry import register
+from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
 from faultlens.core.evaluation.casework import collect, count_for, for_training, pick, scored_for
 from faultlens.core.evaluation.yardstick import Accuracies, Yardstick, as_rows

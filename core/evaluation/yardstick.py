@@ -10,9 +10,9 @@ from faultlens.core.attacks.fgsm_pgd import FGSMAndPGD
 from faultlens.core.attacks.pgd import PGD
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.rates import Rate
-from faultlens.core.engine import driver
 from faultlens.core.engine.classifier import Classifier
-from faultlens.core.engine.context import Context
+from faultlens.core.engine.judge import driver
+from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
 from faultlens.core.engine.threat import Threat
 from faultlens.core.evaluation.casework import as_samples, collect

@@ -7,11 +7,11 @@ import torch
 
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.method import option
-from faultlens.core.engine import driver
 from faultlens.core.engine.classifier import Classifier
-from faultlens.core.engine.context import Context
-from faultlens.core.engine.kinds import Generator
-from faultlens.core.engine.registry import register
+from faultlens.core.engine.judge import driver
+from faultlens.core.engine.methods.kinds import Generator
+from faultlens.core.engine.methods.registry import register
+from faultlens.core.engine.runtime.context import Context
 from faultlens.core.experiments.framework.experiment import Experiment
 from faultlens.core.experiments.framework.lab import Lab, Part, Pool, Result, points, rows_of, samples_of
 from faultlens.core.experiments.fuzzers import one_try_each

@@ -15,12 +15,13 @@ from faultlens.core.base.method import option
 from faultlens.core.base.rates import share
 from faultlens.core.coverage.criterion import Criterion
 from faultlens.core.coverage.meter import Meter
-from faultlens.core.engine import cost, driver
-from faultlens.core.engine.checkpoints import prefixed, under
 from faultlens.core.engine.classifier import Classifier
-from faultlens.core.engine.context import Context
-from faultlens.core.engine.kinds import Generator
-from faultlens.core.engine.registry import register
+from faultlens.core.engine.inspection import cost
+from faultlens.core.engine.judge import driver
+from faultlens.core.engine.methods.kinds import Generator
+from faultlens.core.engine.methods.registry import register
+from faultlens.core.engine.runtime.checkpoints import prefixed, under
+from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
 from faultlens.core.engine.threat import Threat
 from faultlens.core.evaluation.measures import mean_clever

@@ -3,10 +3,10 @@
 from functools import partial
 
 from faultlens.core.base.method import option
-from faultlens.core.engine import driver
-from faultlens.core.engine.context import Context
-from faultlens.core.engine.kinds import Selector
-from faultlens.core.engine.registry import register
+from faultlens.core.engine.judge import driver
+from faultlens.core.engine.methods.kinds import Selector
+from faultlens.core.engine.methods.registry import register
+from faultlens.core.engine.runtime.context import Context
 from faultlens.core.experiments.framework.experiment import Experiment
 from faultlens.core.experiments.framework.lab import Lab, Part, Pool, Result, picked, points, samples_of
 from faultlens.core.experiments.framework.pools import pool_part

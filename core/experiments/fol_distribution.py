@@ -5,8 +5,8 @@ from functools import partial
 from faultlens.core.attacks.fgsm import FGSM
 from faultlens.core.attacks.pgd import PGD
 from faultlens.core.base.method import option
-from faultlens.core.engine.context import Context
-from faultlens.core.engine.registry import register
+from faultlens.core.engine.methods.registry import register
+from faultlens.core.engine.runtime.context import Context
 from faultlens.core.experiments.framework.experiment import Experiment
 from faultlens.core.experiments.framework.lab import Lab, Part, Pool, Result, picked, points
 from faultlens.core.experiments.framework.pools import pool_part

@@ -4,8 +4,8 @@ from dataclasses import replace
 from functools import partial
 
 from faultlens.core.base.method import option
-from faultlens.core.engine.context import Context
-from faultlens.core.engine.registry import register
+from faultlens.core.engine.methods.registry import register
+from faultlens.core.engine.runtime.context import Context
 from faultlens.core.experiments.framework.experiment import Experiment
 from faultlens.core.experiments.framework.lab import Lab, Part, Result, points
 from faultlens.core.runner.inputs import Inputs

@@ -8,10 +8,10 @@ from faultlens.core.attacks.fgsm import FGSM
 from faultlens.core.attacks.pgd import PGD
 from faultlens.core.base.method import option
 from faultlens.core.base.rates import rate
-from faultlens.core.engine import driver
-from faultlens.core.engine.context import Context
-from faultlens.core.engine.kinds import Generator
-from faultlens.core.engine.registry import register
+from faultlens.core.engine.judge import driver
+from faultlens.core.engine.methods.kinds import Generator
+from faultlens.core.engine.methods.registry import register
+from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
 from faultlens.core.experiments.framework.experiment import Experiment
 from faultlens.core.experiments.framework.lab import (

@@ -8,8 +8,8 @@ from faultlens.core.base.method import option
 from faultlens.core.base.rates import rate
 from faultlens.core.coverage.criterion import Criterion
 from faultlens.core.coverage.meter import Meter
-from faultlens.core.engine.context import Context
-from faultlens.core.engine.registry import register
+from faultlens.core.engine.methods.registry import register
+from faultlens.core.engine.runtime.context import Context
 from faultlens.core.experiments.framework.experiment import Experiment
 from faultlens.core.experiments.framework.lab import Lab, Part, Result, Row, points, samples_of
 from faultlens.core.runner.inputs import Inputs

@@ -11,9 +11,9 @@ from faultlens.core.coverage.meter import Meter
 from faultlens.core.coverage.nc import NC
 from faultlens.core.coverage.ranges import KMNC, NBC, SNAC
 from faultlens.core.coverage.top import TKNC, TKNP
-from faultlens.core.engine import driver
-from faultlens.core.engine.context import Context
-from faultlens.core.engine.registry import register
+from faultlens.core.engine.judge import driver
+from faultlens.core.engine.methods.registry import register
+from faultlens.core.engine.runtime.context import Context
 from faultlens.core.experiments.framework.experiment import Experiment
 from faultlens.core.experiments.framework.lab import Lab, Part, Pool, Result, points, rows_of, samples_of
 from faultlens.core.experiments.fuzzers import mutated_once

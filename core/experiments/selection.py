@@ -7,9 +7,9 @@ from itertools import product
 import numpy as np
 
 from faultlens.core.base.method import option
-from faultlens.core.engine.context import Context
-from faultlens.core.engine.kinds import Selector
-from faultlens.core.engine.registry import register
+from faultlens.core.engine.methods.kinds import Selector
+from faultlens.core.engine.methods.registry import register
+from faultlens.core.engine.runtime.context import Context
 from faultlens.core.evaluation.casework import count_for, pick, scored_for
 from faultlens.core.experiments.framework.experiment import Experiment
 from faultlens.core.experiments.framework.lab import Lab, Part, Pool, Result, as_pool, picked, points, scores_of

@@ -7,10 +7,10 @@ import torch
 from faultlens.core.attacks.fgsm import FGSM
 from faultlens.core.attacks.noise import Noise
 from faultlens.core.base.method import option
-from faultlens.core.engine import driver
 from faultlens.core.engine.classifier import Classifier, clone
-from faultlens.core.engine.context import Context
-from faultlens.core.engine.registry import register
+from faultlens.core.engine.judge import driver
+from faultlens.core.engine.methods.registry import register
+from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
 from faultlens.core.experiments.framework.experiment import Experiment, with_siblings
 from faultlens.core.experiments.framework.lab import (

@@ -6,9 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from faultlens.core.engine.activations import Recorder
-from faultlens.core.engine.context import Context
-from faultlens.core.engine.registry import register
+from faultlens.core.engine.inspection.activations import Recorder
+from faultlens.core.engine.methods.registry import register
+from faultlens.core.engine.runtime.context import Context
 from faultlens.core.fuzzers.neuron_loop import NeuronFuzzer, Progress, Strategy, weight_ranks
 
 _KINDS = ("normalisation", "pooling", "convolution", "dense", "activation", "merge", "output")

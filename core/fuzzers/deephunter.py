@@ -10,8 +10,8 @@ from faultlens.core.base.method import option
 from faultlens.core.coverage.criterion import Criterion
 from faultlens.core.coverage.nc import NC
 from faultlens.core.engine.classifier import Classifier
-from faultlens.core.engine.context import Context
-from faultlens.core.engine.registry import register
+from faultlens.core.engine.methods.registry import register
+from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Batch
 from faultlens.core.engine.threat import LEVELS, Threat
 from faultlens.core.fuzzers.fuzzer import Campaign, Fuzzer, Mutants

@@ -8,10 +8,10 @@ from torch import Tensor
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.method import option
 from faultlens.core.coverage.nc import NC
-from faultlens.core.engine.activations import Recorder
 from faultlens.core.engine.classifier import Classifier
-from faultlens.core.engine.context import Context
-from faultlens.core.engine.registry import register
+from faultlens.core.engine.inspection.activations import Recorder
+from faultlens.core.engine.methods.registry import register
+from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Batch
 from faultlens.core.engine.threat import Threat, per_image
 from faultlens.core.fuzzers.fuzzer import Campaign, Mutants

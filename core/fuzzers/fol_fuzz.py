@@ -10,12 +10,12 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from faultlens.core.base.method import option
 from faultlens.core.coverage.nc import NC
 from faultlens.core.engine.classifier import Classifier
-from faultlens.core.engine.context import Context
 from faultlens.core.engine.losses import cross_entropy, input_gradient
-from faultlens.core.engine.registry import register
+from faultlens.core.engine.methods.registry import register
+from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Batch
+from faultlens.core.engine.speed.tuning import tuned_copy
 from faultlens.core.engine.threat import Threat, per_image
-from faultlens.core.engine.tuning import tuned_copy
 from faultlens.core.fuzzers.fuzzer import Campaign, Fuzzer, Item, Mutants
 
 _L2 = Threat("l2", 1.0)

@@ -12,8 +12,8 @@ from faultlens.core.base.method import option
 from faultlens.core.coverage.criterion import Criterion
 from faultlens.core.coverage.meter import Meter
 from faultlens.core.engine.classifier import Classifier
-from faultlens.core.engine.context import Context
-from faultlens.core.engine.kinds import Candidates, Generator
+from faultlens.core.engine.methods.kinds import Candidates, Generator
+from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Batch, Samples
 from faultlens.core.engine.threat import Threat
 

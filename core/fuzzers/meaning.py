@@ -5,9 +5,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from faultlens.core.base.errors import UserError
-from faultlens.core.engine.activations import Recorder
 from faultlens.core.engine.classifier import Classifier
-from faultlens.core.engine.context import Context
+from faultlens.core.engine.inspection.activations import Recorder
+from faultlens.core.engine.runtime.context import Context
 from faultlens.core.models import zoo
 
 _USUAL_JUDGE = "timm:resnet18.a1_in1k"

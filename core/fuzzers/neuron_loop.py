@@ -10,9 +10,9 @@ from torch import Tensor
 
 from faultlens.core.base.method import option
 from faultlens.core.coverage.nc import NC
-from faultlens.core.engine.activations import Recorder, Trace
 from faultlens.core.engine.classifier import Classifier
-from faultlens.core.engine.context import Context
+from faultlens.core.engine.inspection.activations import Recorder, Trace
+from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Batch
 from faultlens.core.engine.threat import Threat
 from faultlens.core.fuzzers.fuzzer import Campaign, Fuzzer, Item, Mutants

@@ -18,12 +18,12 @@ from faultlens.core.base.errors import UserError, brief
 from faultlens.core.base.model_names import hardened_twin
 from faultlens.core.data.depth import DepthSurvey
 from faultlens.core.data.pictures import open_picture, to_pixels, without_size_warnings
-from faultlens.core.engine import cost
 from faultlens.core.engine.classifier import Classifier
-from faultlens.core.engine.context import Context
+from faultlens.core.engine.inspection import cost
 from faultlens.core.engine.losses import cross_entropy
+from faultlens.core.engine.runtime.context import Context
+from faultlens.core.engine.speed.tuning import tuned_copy
 from faultlens.core.engine.threat import Threat, to_bytes, to_unit
-from faultlens.core.engine.tuning import tuned_copy
 from faultlens.core.metrics.lp import distances
 from faultlens.core.metrics.ssim import ssim
 from faultlens.core.models import zoo

@@ -11,7 +11,7 @@ from scipy.optimize import minimize_scalar
 from torch import Tensor
 
 from faultlens.core.engine.classifier import Classifier
-from faultlens.core.engine.context import Context
+from faultlens.core.engine.runtime.context import Context
 
 DUAL = {"l1": math.inf, "l2": 2.0, "linf": 1.0}
 

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from faultlens.core.base.rates import rate
 from faultlens.core.engine.classifier import Classifier
-from faultlens.core.engine.context import Context
+from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
 
 

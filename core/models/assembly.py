@@ -14,9 +14,9 @@ from faultlens.core.base import limits
 from faultlens.core.base.errors import UserError, brief, is_out_of_memory
 from faultlens.core.engine import outputs
 from faultlens.core.engine.classifier import Classifier, ForeignNetwork, ModelInfo
-from faultlens.core.engine.context import Context
 from faultlens.core.engine.data import Data
 from faultlens.core.engine.losses import input_gradient
+from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Batch, Samples, few_enough, is_small
 from faultlens.core.models.blueprint import Blueprint
 

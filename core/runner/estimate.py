@@ -5,9 +5,9 @@ from typing import TypedDict
 
 import torch
 
-from faultlens.core.engine import cost
-from faultlens.core.engine.context import Context, Journal
-from faultlens.core.engine.tuning import tuned_copy
+from faultlens.core.engine.inspection import cost
+from faultlens.core.engine.runtime.context import Context, Journal
+from faultlens.core.engine.speed.tuning import tuned_copy
 from faultlens.core.runner.inputs import Inputs
 from faultlens.core.runner.study import Study
 

@@ -14,10 +14,10 @@ from faultlens.core.base.errors import Cancelled, UserError, brief, is_out_of_me
 from faultlens.core.base.file_names import storable
 from faultlens.core.base.rates import rate
 from faultlens.core.base.request import Request
-from faultlens.core.engine import registry
 from faultlens.core.engine.classifier import blame_network
-from faultlens.core.engine.context import Context, Journal
-from faultlens.core.engine.devices import run_conditions
+from faultlens.core.engine.methods import registry
+from faultlens.core.engine.runtime.context import Context, Journal
+from faultlens.core.engine.runtime.devices import run_conditions
 from faultlens.core.reports.sentences import SLOW_SECONDS, estimate_text
 from faultlens.core.runner.estimate import estimate
 from faultlens.core.runner.inputs import Inputs, Live

@@ -7,8 +7,8 @@ from typing import Any
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.method import option
 from faultlens.core.base.rates import Rate, share
-from faultlens.core.engine.context import Context
 from faultlens.core.engine.losses import NAN_GRADIENTS
+from faultlens.core.engine.runtime.context import Context
 from faultlens.core.runner.inputs import Inputs
 from faultlens.core.runner.leakage import training_images_used
 from faultlens.core.runner.study import Study

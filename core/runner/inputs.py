@@ -21,14 +21,14 @@ from faultlens.core.data.channels import with_channels
 from faultlens.core.data.class_lists import read_class_list
 from faultlens.core.data.load import load_data
 from faultlens.core.data.suite import read_suite
-from faultlens.core.engine import cost
 from faultlens.core.engine.classifier import Classifier
-from faultlens.core.engine.context import Context
 from faultlens.core.engine.data import Data, Wanted
-from faultlens.core.engine.devices import default_batch_size, free_memory, pick_device, run_conditions
-from faultlens.core.engine.driver import predict
-from faultlens.core.engine.kinds import Generator, TrainingData
+from faultlens.core.engine.inspection import cost
+from faultlens.core.engine.judge.driver import predict
+from faultlens.core.engine.methods.kinds import Generator, TrainingData
 from faultlens.core.engine.preprocessing import Preprocessing
+from faultlens.core.engine.runtime.context import Context
+from faultlens.core.engine.runtime.devices import default_batch_size, free_memory, pick_device, run_conditions
 from faultlens.core.engine.samples import InMemory, Samples
 from faultlens.core.engine.threat import Threat
 from faultlens.core.evaluation.casework import for_training

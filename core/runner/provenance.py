@@ -19,9 +19,9 @@ import torch
 from faultlens.core.base import plugins
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.model_names import runs_code, split_model_path
-from faultlens.core.engine import devices
 from faultlens.core.engine.classifier import Classifier
-from faultlens.core.engine.context import Context
+from faultlens.core.engine.runtime import devices
+from faultlens.core.engine.runtime.context import Context
 from faultlens.core.runner.inputs import Inputs
 from faultlens.core.store.run import Run
 

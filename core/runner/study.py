@@ -3,7 +3,7 @@
 from typing import Any
 
 from faultlens.core.base.method import Method
-from faultlens.core.engine.context import Context
+from faultlens.core.engine.runtime.context import Context
 from faultlens.core.runner.inputs import Inputs
 from faultlens.core.store.writer import RunWriter
 

@@ -9,8 +9,8 @@ from safetensors.torch import load
 from torch import Tensor
 
 from faultlens.core.base.errors import UserError
-from faultlens.core.engine.context import Context
-from faultlens.core.engine.kinds import Trained
+from faultlens.core.engine.methods.kinds import Trained
+from faultlens.core.engine.runtime.context import Context
 from faultlens.core.models.load import model_record, weights_file
 from faultlens.core.runner.inputs import Inputs
 from faultlens.core.runner.leakage import training_digests

@@ -2,8 +2,8 @@
 
 from torch import Tensor
 
-from faultlens.core.engine.context import Context
 from faultlens.core.engine.losses import Model, cross_entropy, input_gradient
+from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.threat import Threat
 
 

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from faultlens.core.engine.kinds import Selector
-from faultlens.core.engine.registry import register
+from faultlens.core.engine.methods.kinds import Selector
+from faultlens.core.engine.methods.registry import register
 
 
 class Highest(Selector):

@@ -14,7 +14,7 @@ from faultlens.core.base.file_names import storable
 from faultlens.core.base.numbers import parse_number
 from faultlens.core.base.request import LIVE, OPTION_FLAGS
 from faultlens.core.base.schema import MethodSchema
-from faultlens.core.engine import registry
+from faultlens.core.engine.methods import registry
 from faultlens.core.runner.execute import OnProgress, execute
 from faultlens.core.runner.inputs import Live
 from faultlens.core.store import files

@@ -1,7 +1,7 @@
 """What this installation offers."""
 
-from faultlens.core.engine import registry
-from faultlens.core.engine.devices import available_devices
+from faultlens.core.engine.methods import registry
+from faultlens.core.engine.runtime.devices import available_devices
 from faultlens.core.models import zoo
 from faultlens.core.store.catalog import Catalog
 

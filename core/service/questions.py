@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from faultlens.core.base.request import DATA_SETTINGS, MODEL_SETTINGS, Request
-from faultlens.core.engine import registry
-from faultlens.core.engine.context import Context
-from faultlens.core.engine.devices import run_conditions
+from faultlens.core.engine.methods import registry
+from faultlens.core.engine.runtime.context import Context
+from faultlens.core.engine.runtime.devices import run_conditions
 from faultlens.core.interactive import close_up, faults, lessons, playground
 from faultlens.core.runner.estimate import Estimate, estimate
 from faultlens.core.runner.inputs import Inputs, Live

@@ -6,10 +6,10 @@ import pandas as pd
 import torch
 
 from faultlens.core.base.rates import rate
-from faultlens.core.engine import driver
 from faultlens.core.engine.classifier import answers
-from faultlens.core.engine.context import Context
-from faultlens.core.engine.registry import register
+from faultlens.core.engine.judge import driver
+from faultlens.core.engine.methods.registry import register
+from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import few_enough
 from faultlens.core.engine.threat import to_bytes
 from faultlens.core.evaluation.probes import probe, warn_of_overlap

@@ -16,9 +16,10 @@ from faultlens.core.coverage.profile import TRACES
 from faultlens.core.coverage.ranges import KMNC, NBC, SNAC
 from faultlens.core.coverage.surprise import DSC, LSC, Buckets, SurpriseCoverage
 from faultlens.core.coverage.top import TKNC, TKNP
-from faultlens.core.engine import driver, registry
-from faultlens.core.engine.context import Context
-from faultlens.core.engine.registry import register
+from faultlens.core.engine.judge import driver
+from faultlens.core.engine.methods import registry
+from faultlens.core.engine.methods.registry import register
+from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
 from faultlens.core.evaluation.casework import for_training
 from faultlens.core.evaluation.probes import probe

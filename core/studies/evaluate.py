@@ -15,11 +15,12 @@ from faultlens.core.attacks.square import Square
 from faultlens.core.base.errors import BudgetSpent
 from faultlens.core.base.method import option
 from faultlens.core.base.rates import rate, share
-from faultlens.core.engine import cost, driver
-from faultlens.core.engine.context import Context
-from faultlens.core.engine.kinds import Attack
-from faultlens.core.engine.outcome import success_rate
-from faultlens.core.engine.registry import register
+from faultlens.core.engine.inspection import cost
+from faultlens.core.engine.judge import driver
+from faultlens.core.engine.judge.outcome import success_rate
+from faultlens.core.engine.methods.kinds import Attack
+from faultlens.core.engine.methods.registry import register
+from faultlens.core.engine.runtime.context import Context
 from faultlens.core.evaluation import ensemble
 from faultlens.core.evaluation.casework import storing
 from faultlens.core.evaluation.measures import as_row, mean_clever, measure_attack

@@ -5,10 +5,10 @@ from faultlens.core.base.errors import UserError
 from faultlens.core.base.method import option
 from faultlens.core.base.presets import PRESETS
 from faultlens.core.base.rates import rate
-from faultlens.core.engine.context import Context
-from faultlens.core.engine.kinds import Generator
-from faultlens.core.engine.outcome import Outcome
-from faultlens.core.engine.registry import register
+from faultlens.core.engine.judge.outcome import Outcome
+from faultlens.core.engine.methods.kinds import Generator
+from faultlens.core.engine.methods.registry import register
+from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.threat import Threat
 from faultlens.core.evaluation.measures import measure_attack
 from faultlens.core.evaluation.probes import probe

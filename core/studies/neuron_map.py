@@ -7,7 +7,7 @@ from torch import Tensor
 
 from faultlens.core.coverage.nc import NC
 from faultlens.core.data.arrays import resized
-from faultlens.core.engine.activations import Layer, Trace
+from faultlens.core.engine.inspection.activations import Layer, Trace
 from faultlens.core.engine.preprocessing import Preprocessing
 from faultlens.core.engine.samples import Samples
 from faultlens.core.engine.threat import to_bytes

@@ -5,8 +5,8 @@ import pandas as pd
 from faultlens.core.base.rates import rate, share
 from faultlens.core.data.channels import with_channels
 from faultlens.core.data.suite import read_originals
-from faultlens.core.engine import driver
-from faultlens.core.engine.context import Context
+from faultlens.core.engine.judge import driver
+from faultlens.core.engine.runtime.context import Context
 from faultlens.core.evaluation.probes import probe_wiring
 from faultlens.core.runner.gate import WRONGLY_WIRED
 from faultlens.core.runner.inputs import Inputs

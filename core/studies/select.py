@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.method import option
-from faultlens.core.engine import registry
-from faultlens.core.engine.context import Context
-from faultlens.core.engine.kinds import Selector
-from faultlens.core.engine.registry import register
+from faultlens.core.engine.methods import registry
+from faultlens.core.engine.methods.kinds import Selector
+from faultlens.core.engine.methods.registry import register
+from faultlens.core.engine.runtime.context import Context
 from faultlens.core.evaluation.casework import count_for, pick, scored_for
 from faultlens.core.runner.inputs import Inputs
 from faultlens.core.runner.study import Study, Summary

@@ -4,8 +4,8 @@ from typing import Any
 
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.method import option
-from faultlens.core.engine.context import Context
-from faultlens.core.engine.registry import register
+from faultlens.core.engine.methods.registry import register
+from faultlens.core.engine.runtime.context import Context
 from faultlens.core.runner.execute import run_part
 from faultlens.core.runner.inputs import Inputs
 from faultlens.core.runner.study import Study, Summary

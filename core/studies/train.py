@@ -7,10 +7,10 @@ from safetensors.torch import save
 
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.method import option
-from faultlens.core.engine import driver
-from faultlens.core.engine.context import Context
-from faultlens.core.engine.kinds import Trainer
-from faultlens.core.engine.registry import register
+from faultlens.core.engine.judge import driver
+from faultlens.core.engine.methods.kinds import Trainer
+from faultlens.core.engine.methods.registry import register
+from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.threat import to_bytes
 from faultlens.core.evaluation.probes import probe, warn_of_overlap
 from faultlens.core.metrics.ssim import ssim

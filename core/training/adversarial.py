@@ -8,13 +8,13 @@ from torch import Tensor
 from faultlens.core.attacks.pgd import PGD
 from faultlens.core.base.method import option
 from faultlens.core.base.rates import share
-from faultlens.core.engine import driver
-from faultlens.core.engine.checkpoints import State, prefixed, under
 from faultlens.core.engine.classifier import Classifier
-from faultlens.core.engine.context import Context
-from faultlens.core.engine.kinds import Trained, TrainingData
+from faultlens.core.engine.judge import driver
 from faultlens.core.engine.losses import input_gradient
-from faultlens.core.engine.registry import register
+from faultlens.core.engine.methods.kinds import Trained, TrainingData
+from faultlens.core.engine.methods.registry import register
+from faultlens.core.engine.runtime.checkpoints import State, prefixed, under
+from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
 from faultlens.core.engine.threat import Threat
 from faultlens.core.scores.fol import loss_scores

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from faultlens.core.engine.context import Context
+from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.threat import per_image
 
 

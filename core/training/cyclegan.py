@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from faultlens.core.engine.context import Context
+from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
 from faultlens.core.models.cyclegan import CycleGAN, discriminator, padded
 from faultlens.core.training.progress import Clock

@@ -10,11 +10,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from faultlens.core.base.errors import UserError
-from faultlens.core.engine.checkpoints import Checkpoint, Place, State
 from faultlens.core.engine.classifier import Classifier, clone, load_state
-from faultlens.core.engine.context import Context
+from faultlens.core.engine.runtime.checkpoints import Checkpoint, Place, State
+from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
-from faultlens.core.engine.tuning import SAME_WEIGHTS, tuned_copy
+from faultlens.core.engine.speed.tuning import SAME_WEIGHTS, tuned_copy
 from faultlens.core.training.augment import augment
 from faultlens.core.training.progress import Clock, Progress
 

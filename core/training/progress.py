@@ -5,7 +5,7 @@ import time
 import torch
 from torch import nn
 
-from faultlens.core.engine.checkpoints import State, prefixed, under
+from faultlens.core.engine.runtime.checkpoints import State, prefixed, under
 
 
 class Clock:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from faultlens.core.base.method import option
-from faultlens.core.engine.kinds import Trainer, TrainingData
+from faultlens.core.engine.methods.kinds import Trainer, TrainingData
 from faultlens.core.engine.samples import is_small
 from faultlens.core.training.loop import Recipe
 

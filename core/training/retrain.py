@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from faultlens.core.engine.classifier import Classifier
-from faultlens.core.engine.context import Context
-from faultlens.core.engine.kinds import Trained, TrainingData
-from faultlens.core.engine.registry import register
+from faultlens.core.engine.methods.kinds import Trained, TrainingData
+from faultlens.core.engine.methods.registry import register
+from faultlens.core.engine.runtime.context import Context
 from faultlens.core.training.loop import Recipe, fit
 from faultlens.core.training.recipes import RecipeTrainer, is_grey
 

@@ -1,9 +1,9 @@
 """Ordinary training."""
 
 from faultlens.core.engine.classifier import Classifier
-from faultlens.core.engine.context import Context
-from faultlens.core.engine.kinds import Trained, TrainingData
-from faultlens.core.engine.registry import register
+from faultlens.core.engine.methods.kinds import Trained, TrainingData
+from faultlens.core.engine.methods.registry import register
+from faultlens.core.engine.runtime.context import Context
 from faultlens.core.training.loop import fit
 from faultlens.core.training.recipes import COLOUR, GREY, RecipeTrainer, is_grey
 

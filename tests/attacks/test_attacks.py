@@ -15,7 +15,7 @@ from faultlens.core.attacks.jsma import JSMA
 from faultlens.core.attacks.pgd import PGD
 from faultlens.core.attacks.secant import Secant
 from faultlens.core.attacks.square import Square
-from faultlens.core.engine.context import Context
+from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.threat import Threat
 
 FEW = {

@@ -5,8 +5,8 @@ import torch
 from helpers import Around, TinyTransformer, warned, wrap
 
 import faultlens
-from faultlens.core.engine.activations import Recorder
-from faultlens.core.engine.context import Context
+from faultlens.core.engine.inspection.activations import Recorder
+from faultlens.core.engine.runtime.context import Context
 from faultlens.core.fuzzers.fol_fuzz import objective
 
 GENERATORS = {method["name"]: method for method in faultlens.methods() if method["kind"] in ("attack", "fuzzer")}

@@ -12,7 +12,8 @@ from helpers import small_problem, wrap
 from tiny_studies import TINY
 
 import faultlens
-from faultlens.core.engine import cost, registry
+from faultlens.core.engine.inspection import cost
+from faultlens.core.engine.methods import registry
 from faultlens.core.fuzzers import fuzzer
 from faultlens.core.runner import inputs
 

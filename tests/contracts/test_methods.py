@@ -9,9 +9,9 @@ from helpers import samples_of, small_problem, wrap
 
 from faultlens.core.base.errors import Cancelled
 from faultlens.core.base.options import resolve
-from faultlens.core.engine import registry
-from faultlens.core.engine.context import Context, Journal
-from faultlens.core.engine.kinds import Attack, Generator
+from faultlens.core.engine.methods import registry
+from faultlens.core.engine.methods.kinds import Attack, Generator
+from faultlens.core.engine.runtime.context import Context, Journal
 from faultlens.core.engine.threat import Threat
 
 EVERY = pytest.mark.parametrize("kind", registry.classes(), ids=lambda kind: f"{kind.kind}-{kind.name}")

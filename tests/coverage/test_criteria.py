@@ -12,8 +12,8 @@ from faultlens.core.coverage.profile import Profile
 from faultlens.core.coverage.ranges import KMNC, NBC, SNAC
 from faultlens.core.coverage.surprise import Buckets
 from faultlens.core.coverage.top import TKNC, TKNP
-from faultlens.core.engine import registry
-from faultlens.core.engine.activations import Trace
+from faultlens.core.engine.inspection.activations import Trace
+from faultlens.core.engine.methods import registry
 from faultlens.core.scores.surprise import DistanceSurprise, LikelihoodSurprise
 
 TRAIN = torch.tensor([[0.0, 0, 1, 0, 1], [4, 2, 3, 2, 5]])

@@ -8,7 +8,7 @@ from torch import nn
 import faultlens
 from faultlens.core.coverage import profile
 from faultlens.core.coverage.nc import NC
-from faultlens.core.engine.activations import Recorder
+from faultlens.core.engine.inspection.activations import Recorder
 
 
 class Written(nn.Module):

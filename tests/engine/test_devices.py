@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from faultlens.core.engine.devices import run_conditions
+from faultlens.core.engine.runtime.devices import run_conditions
 
 BACKENDS = torch.backends
 SWITCHES = (BACKENDS.cudnn.conv, BACKENDS.cudnn.rnn, BACKENDS.cuda.matmul, BACKENDS.mkldnn.matmul)

@@ -5,9 +5,9 @@ import torch
 from helpers import Around, exactly_robust, linear_problem, samples_of, wrap
 
 from faultlens.core.attacks.pgd import PGD
-from faultlens.core.engine import driver
-from faultlens.core.engine.context import Context
-from faultlens.core.engine.kinds import Attack
+from faultlens.core.engine.judge import driver
+from faultlens.core.engine.methods.kinds import Attack
+from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.threat import Threat
 
 

@@ -2,7 +2,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from faultlens.core.engine.goal import worth_keeping
+from faultlens.core.engine.methods.goal import worth_keeping
 
 
 @given(st.integers(1, 600), st.floats(0, 1), st.integers(0, 99))

@@ -2,8 +2,8 @@ import pytest
 from helpers import Around, small_problem, warned, wrap
 
 import faultlens
-from faultlens.core.engine import mixed
-from faultlens.core.engine.context import Context
+from faultlens.core.engine.runtime.context import Context
+from faultlens.core.engine.speed import mixed
 
 
 @pytest.fixture(autouse=True)

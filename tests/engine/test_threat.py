@@ -2,7 +2,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from faultlens.core.engine.context import Context
+from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.threat import Threat
 
 threats = st.builds(Threat, st.just("linf"), st.floats(0, 1)) | st.builds(Threat, st.just("l2"), st.floats(0, 5))

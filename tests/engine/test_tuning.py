@@ -5,10 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from faultlens.core.engine.context import Context
 from faultlens.core.engine.losses import input_gradient
-from faultlens.core.engine.narrow_conv import NarrowConv, PooledConv
-from faultlens.core.engine.tuning import SAME_WEIGHTS, tuned_copy
+from faultlens.core.engine.runtime.context import Context
+from faultlens.core.engine.speed.narrow_conv import NarrowConv, PooledConv
+from faultlens.core.engine.speed.tuning import SAME_WEIGHTS, tuned_copy
 from faultlens.core.models import zoo
 
 

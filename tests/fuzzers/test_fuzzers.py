@@ -6,8 +6,8 @@ from helpers import linear_problem, small_problem, wrap
 from scipy import ndimage
 
 import faultlens
-from faultlens.core.engine.context import Context
 from faultlens.core.engine.losses import cross_entropy
+from faultlens.core.engine.runtime.context import Context
 from faultlens.core.fuzzers import mutations
 from faultlens.core.fuzzers.adapt import fittest
 from faultlens.core.fuzzers.fol_fuzz import objective

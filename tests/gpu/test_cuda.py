@@ -4,8 +4,8 @@ import pytest
 import torch
 
 import faultlens
-from faultlens.core.engine import registry
-from faultlens.core.engine.kinds import Generator
+from faultlens.core.engine.methods import registry
+from faultlens.core.engine.methods.kinds import Generator
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")]
 FEW = {"steps": 10, "queries": 100, "iterations": 2, "searches": 2, "cells": 50, "features": "lenet4", "mutants": 4}

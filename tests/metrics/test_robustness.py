@@ -9,7 +9,7 @@ from scipy.spatial.distance import jensenshannon
 from scipy.stats import weibull_max
 from torch import nn
 
-from faultlens.core.engine.context import Context
+from faultlens.core.engine.runtime.context import Context
 from faultlens.core.metrics.attack import attack_metrics, psd
 from faultlens.core.metrics.clever import DUAL, Clever, upper_end
 from faultlens.core.metrics.defence import defence_metrics

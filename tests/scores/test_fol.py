@@ -4,7 +4,7 @@ import pytest
 import torch
 from helpers import linear_network, small_problem
 
-from faultlens.core.engine.context import Context
+from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.threat import Threat
 from faultlens.core.scores.deepgini import deepgini
 from faultlens.core.scores.fol import loss_scores

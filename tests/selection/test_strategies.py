@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from faultlens.core.engine import registry
-from faultlens.core.engine.kinds import Selector
+from faultlens.core.engine.methods import registry
+from faultlens.core.engine.methods.kinds import Selector
 from faultlens.core.selection.be_st import BothEnds
 from faultlens.core.selection.highest import DeepGini
 from faultlens.core.selection.km_st import Sections

@@ -11,8 +11,8 @@ from torch.utils._pytree import tree_leaves
 
 import faultlens
 from faultlens.core.attacks.jsma import JSMA
-from faultlens.core.engine import checkpoints
-from faultlens.core.engine.context import Context
+from faultlens.core.engine.runtime import checkpoints
+from faultlens.core.engine.runtime.context import Context
 from faultlens.core.runner import execute
 from faultlens.core.runner.inputs import Live
 from faultlens.core.scores.surprise import DistanceSurprise, LikelihoodSurprise

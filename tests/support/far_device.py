@@ -102,7 +102,9 @@ def far_device():
     torch._C._set_only_lift_cpu_tensors(True)  # or torch.tensor(..., device=) would pass the mode by
     try:
         with (
-            mock.patch("faultlens.core.engine.devices.available_devices", lambda: {str(DEVICE): "Far", "cpu": "CPU"}),
+            mock.patch(
+                "faultlens.core.engine.runtime.devices.available_devices", lambda: {str(DEVICE): "Far", "cpu": "CPU"}
+            ),
             mock.patch("torch.optim.adam._device_dtype_check_for_fused"),
             mock.patch("torch.autocast", mock.MagicMock()),
             _Mode() as mode,

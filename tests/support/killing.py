@@ -11,7 +11,8 @@ from unittest import mock
 
 import torch
 
-from faultlens.core.engine import checkpoints, registry
+from faultlens.core.engine.methods import registry
+from faultlens.core.engine.runtime import checkpoints
 from faultlens.core.runner.execute import resume, work
 from faultlens.core.runner.inputs import Live
 from faultlens.core.store import files

@@ -7,9 +7,9 @@ import torch
 
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.method import option
-from faultlens.core.engine import driver
 from faultlens.core.engine.classifier import Classifier
-from faultlens.core.engine.context import Context
+from faultlens.core.engine.judge import driver
+from faultlens.core.engine.runtime.context import Context
 from faultlens.core.evaluation.probes import probe, warn_of_overlap
 from faultlens.core.evaluation.yardstick import without_seeds_of
 from faultlens.core.experiments.framework.fanout import fan_out

@@ -16,8 +16,8 @@ from torch import Tensor
 
 from faultlens.core.base.errors import Cancelled, UserError, brief
 from faultlens.core.base.request import Request
-from faultlens.core.engine.context import Context, Journal
-from faultlens.core.engine.devices import run_conditions
+from faultlens.core.engine.runtime.context import Context, Journal
+from faultlens.core.engine.runtime.devices import run_conditions
 from faultlens.core.experiments.framework.lab import Lab, Part, Result
 from faultlens.core.experiments.framework.ledger import Ledger
 from faultlens.core.runner.inputs import Inputs, Live

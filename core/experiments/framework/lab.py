@@ -16,11 +16,11 @@ from faultlens.core.base.errors import UserError
 from faultlens.core.base.rates import Rate, share
 from faultlens.core.coverage.meter import Meter
 from faultlens.core.coverage.nc import NC
-from faultlens.core.engine import driver
 from faultlens.core.engine.classifier import Classifier, clone
-from faultlens.core.engine.context import Context
 from faultlens.core.engine.data import Data
-from faultlens.core.engine.kinds import Generator, Selector, TrainingData
+from faultlens.core.engine.judge import driver
+from faultlens.core.engine.methods.kinds import Generator, Selector, TrainingData
+from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import InMemory, Samples
 from faultlens.core.engine.threat import Threat, to_bytes, to_unit
 from faultlens.core.evaluation.casework import count_for, pick, scored_for

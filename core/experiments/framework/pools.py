@@ -3,9 +3,9 @@
 from functools import partial
 
 from faultlens.core.attacks.fgsm_pgd import FGSMAndPGD
-from faultlens.core.engine import registry
-from faultlens.core.engine.context import Context
-from faultlens.core.engine.kinds import Generator, Selector
+from faultlens.core.engine.methods import registry
+from faultlens.core.engine.methods.kinds import Generator, Selector
+from faultlens.core.engine.runtime.context import Context
 from faultlens.core.experiments.framework.lab import Lab, Part, Result
 
 

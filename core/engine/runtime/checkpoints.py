@@ -13,7 +13,7 @@ from safetensors.torch import load, save
 from torch import Tensor
 
 from faultlens.core.base.formats import FORMAT
-from faultlens.core.engine.context import Context
+from faultlens.core.engine.runtime.context import Context
 from faultlens.core.store import files
 
 State = dict[str, Tensor]

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from faultlens.core.base.rates import Rate, rate
-from faultlens.core.engine.checkpoints import State
+from faultlens.core.engine.runtime.checkpoints import State
 
 _MASKS = ("broken", "reached", "finished")
 _NUMBERS = ("aimed", "stored", "lost_to_rounding", "seeds_done", "seconds")

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from faultlens.core.engine.context import Context
 from faultlens.core.engine.losses import Model, input_gradient, log_odds, margin, tolerance
+from faultlens.core.engine.runtime.context import Context
 
 
 def worth_keeping(done: Tensor) -> Tensor | None:

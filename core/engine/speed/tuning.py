@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from faultlens.core.engine.classifier import Classifier, clone
-from faultlens.core.engine.context import Context
 from faultlens.core.engine.losses import input_gradient
-from faultlens.core.engine.narrow_conv import NarrowConv, PooledConv
+from faultlens.core.engine.runtime.context import Context
+from faultlens.core.engine.speed.narrow_conv import NarrowConv, PooledConv
 
 Rewrite = Callable[[Classifier], None]
 

@@ -15,7 +15,7 @@ from torch.overrides import TorchFunctionMode
 from faultlens.core.base.errors import UserError
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.outputs import logits_of
-from faultlens.core.engine.tuning import SAME_LAYERS, tuned_copy
+from faultlens.core.engine.speed.tuning import SAME_LAYERS, tuned_copy
 
 _KINDS = {
     name: kind

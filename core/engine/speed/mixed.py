@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from faultlens.core.engine.classifier import Classifier, clone
-from faultlens.core.engine.context import Context
-from faultlens.core.engine.narrow_conv import NarrowConv, PooledConv
+from faultlens.core.engine.runtime.context import Context
+from faultlens.core.engine.speed.narrow_conv import NarrowConv, PooledConv
 
 _CLOSE = 0.04  # a gap between the two best logits, as a share of the largest
 UNSUITED = "16 bits do not suit this model or this device, so the attack ran in 32."

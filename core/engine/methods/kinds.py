@@ -13,11 +13,11 @@ from torch import Tensor
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.method import Method, option
 from faultlens.core.engine.classifier import Classifier
-from faultlens.core.engine.context import Context
-from faultlens.core.engine.goal import Goal
+from faultlens.core.engine.methods.goal import Goal
+from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Batch, Samples
+from faultlens.core.engine.speed.tuning import tuned_copy
 from faultlens.core.engine.threat import Threat
-from faultlens.core.engine.tuning import tuned_copy
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from faultlens.core.engine.classifier import Classifier, answers
-from faultlens.core.engine.context import Context
-from faultlens.core.engine.kinds import Candidates
 from faultlens.core.engine.losses import firmly_wrong, input_gradient
+from faultlens.core.engine.methods.kinds import Candidates
+from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.threat import LEVELS, Threat, to_bytes, to_unit
 
 _REPAIR_STEPS = 10

@@ -10,12 +10,12 @@ from torch import Tensor
 
 from faultlens.core.base.errors import BudgetSpent
 from faultlens.core.base.rates import Rate, rate
-from faultlens.core.engine.checkpoints import Checkpoint, Place
 from faultlens.core.engine.classifier import Classifier, answers
-from faultlens.core.engine.context import Context
-from faultlens.core.engine.kinds import Candidates, Generator
-from faultlens.core.engine.outcome import Outcome
-from faultlens.core.engine.rounding import Failures, round_to_8_bits
+from faultlens.core.engine.judge.outcome import Outcome
+from faultlens.core.engine.judge.rounding import Failures, round_to_8_bits
+from faultlens.core.engine.methods.kinds import Candidates, Generator
+from faultlens.core.engine.runtime.checkpoints import Checkpoint, Place
+from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
 from faultlens.core.engine.threat import Threat, per_image
 

@@ -4,8 +4,8 @@ import torch
 
 from faultlens.core.base.rates import Rate
 from faultlens.core.engine.classifier import Classifier
-from faultlens.core.engine.context import Context
 from faultlens.core.engine.losses import input_gradient
+from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
 
 NO_GRADIENTS = (

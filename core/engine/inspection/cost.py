@@ -7,8 +7,8 @@ from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
 
 from faultlens.core.engine.classifier import Classifier
-from faultlens.core.engine.context import Context
 from faultlens.core.engine.losses import input_gradient
+from faultlens.core.engine.runtime.context import Context
 
 SMALL, MEDIUM = 2e7, 5e8  # the most operations of a LeNet, and of a ResNet for 32x32 images
 

@@ -1,0 +1,1 @@
+"""Looking inside a model: its neurons, its cost and its gradients."""

@@ -1,0 +1,1 @@
+"""How work is run: device, randomness, time, progress and checkpoints."""

@@ -1,0 +1,1 @@
+"""Faster copies of a model, for searching. They never judge."""
