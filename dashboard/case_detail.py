@@ -7,10 +7,11 @@ import pandas as pd
 import streamlit as st
 
 from faultlens.core.base.errors import UserError
-from faultlens.core.reports import blocks, cards, image_charts
-from faultlens.core.reports.sentences import number_text
-from faultlens.core.reports.terms import TERMS
-from faultlens.core.reports.titles import method_title
+from faultlens.core.reports.charts import image_charts
+from faultlens.core.reports.markup import blocks, cards
+from faultlens.core.reports.text.sentences import number_text
+from faultlens.core.reports.text.terms import TERMS
+from faultlens.core.reports.text.titles import method_title
 from faultlens.core.store.reviews import VERDICTS
 from faultlens.dashboard import asking, show, state
 from faultlens.dashboard.judging import CURRENT, Desk

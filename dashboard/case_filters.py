@@ -3,8 +3,8 @@
 import pandas as pd
 import streamlit as st
 
-from faultlens.core.reports.terms import TERMS
-from faultlens.core.reports.titles import method_title
+from faultlens.core.reports.text.terms import TERMS
+from faultlens.core.reports.text.titles import method_title
 from faultlens.core.store.reviews import VERDICTS
 from faultlens.dashboard import asking, history, state, widgets
 from faultlens.dashboard.judging import GROUP, Desk

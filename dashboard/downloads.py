@@ -4,8 +4,8 @@ from functools import partial
 
 import streamlit as st
 
-from faultlens.core.reports.export import zipped
-from faultlens.core.reports.html import report
+from faultlens.core.reports.export.suite import zipped
+from faultlens.core.reports.views.html import report
 from faultlens.core.store.run import Run
 from faultlens.dashboard import state
 

@@ -4,9 +4,9 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import TypeVar
 
-from faultlens.core.reports import findings as found
-from faultlens.core.reports.charts import Chart
-from faultlens.core.reports.run_charts import charts_of
+from faultlens.core.reports.charts.chart import Chart
+from faultlens.core.reports.views import findings as found
+from faultlens.core.reports.views.run_charts import charts_of
 from faultlens.core.store.run import Run
 from faultlens.dashboard import state
 

@@ -10,7 +10,7 @@ from faultlens.core.base.numbers import NORM_TITLES, eps_text
 from faultlens.core.base.options import used_by
 from faultlens.core.base.request import Request
 from faultlens.core.base.schema import MethodSchema, OptionSchema, find
-from faultlens.core.reports.terms import TERMS
+from faultlens.core.reports.text.terms import TERMS
 from faultlens.dashboard import show, state, widgets
 
 _ACROSS = 4

@@ -5,7 +5,7 @@ from importlib.resources import files
 import streamlit as st
 
 from faultlens.core.base.errors import UserError, naming_refusals
-from faultlens.core.reports import blocks
+from faultlens.core.reports.markup import blocks
 from faultlens.dashboard import page, show, sidebar, state
 
 

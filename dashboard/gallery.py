@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import streamlit as st
 
-from faultlens.core.reports import blocks
-from faultlens.core.reports.cards import case_cards
+from faultlens.core.reports.markup import blocks
+from faultlens.core.reports.markup.cards import case_cards
 from faultlens.core.store.cases import CaseSet
 
 

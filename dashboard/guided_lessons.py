@@ -8,10 +8,11 @@ import streamlit as st
 
 from faultlens.core.base.numbers import threat_text
 from faultlens.core.base.request import Request
-from faultlens.core.reports import blocks, cards, image_charts
-from faultlens.core.reports.labels import model_label
-from faultlens.core.reports.pictures import Picture
-from faultlens.core.reports.sentences import counts, percent
+from faultlens.core.reports.charts import image_charts
+from faultlens.core.reports.markup import blocks, cards
+from faultlens.core.reports.markup.pictures import Picture
+from faultlens.core.reports.text.labels import model_label
+from faultlens.core.reports.text.sentences import counts, percent
 from faultlens.dashboard import asking, drawn, history, progress, show
 
 

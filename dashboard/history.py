@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import streamlit as st
 
-from faultlens.core.reports.labels import run_label
+from faultlens.core.reports.text.labels import run_label
 from faultlens.core.store.cases import CaseSet
 from faultlens.core.store.run import Run
 from faultlens.dashboard import state, widgets

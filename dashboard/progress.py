@@ -10,8 +10,8 @@ import streamlit as st
 
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.request import Request
-from faultlens.core.reports.labels import subject_label, time_label
-from faultlens.core.reports.sentences import SLOW_SECONDS, duration_text, estimate_text
+from faultlens.core.reports.text.labels import subject_label, time_label
+from faultlens.core.reports.text.sentences import SLOW_SECONDS, duration_text, estimate_text
 from faultlens.core.store.jobs import MOST_RUNNING
 from faultlens.core.store.run import ACTIVE, Run
 from faultlens.core.store.writer import requeue

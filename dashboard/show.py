@@ -5,8 +5,8 @@ from typing import Any
 
 import streamlit as st
 
-from faultlens.core.reports import blocks
-from faultlens.core.reports.charts import Chart
+from faultlens.core.reports.charts.chart import Chart
+from faultlens.core.reports.markup import blocks
 from faultlens.core.store.run import Run
 from faultlens.dashboard import drawn
 

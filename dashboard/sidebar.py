@@ -10,7 +10,7 @@ import streamlit as st
 from faultlens.core.base.file_names import storable
 from faultlens.core.base.named_sets import NAMED_SETS
 from faultlens.core.base.request import DATA_SETTINGS, LIVE, MODEL_SETTINGS, Request
-from faultlens.core.reports.labels import model_label, preprocessing_label, run_label
+from faultlens.core.reports.text.labels import model_label, preprocessing_label, run_label
 from faultlens.core.store.run import Run
 from faultlens.core.store.workspace import is_run_id
 from faultlens.dashboard import asking, history, show, state, widgets

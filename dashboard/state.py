@@ -12,7 +12,7 @@ from typing import Any
 import streamlit as st
 
 from faultlens.core.base.errors import UserError
-from faultlens.core.reports import titles
+from faultlens.core.reports.text import titles
 from faultlens.core.store.answers import Answers
 from faultlens.core.store.catalog import Catalog, read_catalog
 from faultlens.core.store.jobs import Workers

@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from faultlens.core.coverage.criterion import Criterion
     from faultlens.core.engine.methods.kinds import Attack, Selector
     from faultlens.core.engine.methods.registry import register
-    from faultlens.core.reports.publish import export
+    from faultlens.core.reports.export.publish import export
     from faultlens.core.service.api import (
         check,
         coverage,
@@ -60,7 +60,7 @@ else:
         "Selector": "faultlens.core.engine.methods.kinds",
         "Criterion": "faultlens.core.coverage.criterion",
         "Run": "faultlens.core.store.run",
-        "export": "faultlens.core.reports.publish",
+        "export": "faultlens.core.reports.export.publish",
     }
 
     def __getattr__(name: str) -> object:

@@ -5,7 +5,9 @@ from dataclasses import replace
 import streamlit as st
 
 from faultlens.core.base.request import Request
-from faultlens.core.reports import blocks, cards, overview, result_charts
+from faultlens.core.reports.charts import result_charts
+from faultlens.core.reports.markup import blocks, cards
+from faultlens.core.reports.views import overview
 from faultlens.core.store.run import Run
 from faultlens.dashboard import downloads, drawn, forms, history, page, progress, show, state, widgets
 

@@ -4,9 +4,11 @@ import pandas as pd
 import streamlit as st
 
 from faultlens.core.base.request import Request
-from faultlens.core.reports import blocks, overview, result_charts
-from faultlens.core.reports.labels import run_label
-from faultlens.core.reports.sentences import number_text, rate_text
+from faultlens.core.reports.charts import result_charts
+from faultlens.core.reports.markup import blocks
+from faultlens.core.reports.text.labels import run_label
+from faultlens.core.reports.text.sentences import number_text, rate_text
+from faultlens.core.reports.views import overview
 from faultlens.core.store.run import Run
 from faultlens.dashboard import downloads, drawn, forms, history, page, progress, show, sidebar, state, widgets
 

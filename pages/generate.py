@@ -5,7 +5,7 @@ import streamlit as st
 from faultlens.core.base.numbers import threat_text
 from faultlens.core.base.request import Request
 from faultlens.core.base.schema import MethodSchema
-from faultlens.core.reports import overview
+from faultlens.core.reports.views import overview
 from faultlens.dashboard import asking, drawn, forms, gallery, history, page, progress, show, state, widgets
 
 PAGE = page.Page(

@@ -3,7 +3,8 @@
 import streamlit as st
 
 from faultlens.core.base.request import Request
-from faultlens.core.reports import blocks, cards, overview
+from faultlens.core.reports.markup import blocks, cards
+from faultlens.core.reports.views import overview
 from faultlens.core.store.run import WEIGHTS_FILE, Run
 from faultlens.dashboard import downloads, drawn, forms, history, page, progress, show, sidebar, state, widgets
 

@@ -5,9 +5,10 @@ from collections.abc import Callable
 import pandas as pd
 import streamlit as st
 
-from faultlens.core.reports import blocks, cards, result_charts, score_charts
-from faultlens.core.reports.charts import Chart
-from faultlens.core.reports.sentences import coverage_text
+from faultlens.core.reports.charts import result_charts, score_charts
+from faultlens.core.reports.charts.chart import Chart
+from faultlens.core.reports.markup import blocks, cards
+from faultlens.core.reports.text.sentences import coverage_text
 from faultlens.core.store.run import ACTIVE, Run
 from faultlens.dashboard import asking, drawn, history, page, progress, show, state
 

@@ -9,9 +9,10 @@ from faultlens.core.base.model_names import hardened_twin
 from faultlens.core.base.named_sets import default_eps
 from faultlens.core.base.numbers import NORM_TITLES, eps_text
 from faultlens.core.base.request import Request
-from faultlens.core.reports import blocks, cards, image_charts
-from faultlens.core.reports.labels import model_label
-from faultlens.core.reports.terms import TERMS
+from faultlens.core.reports.charts import image_charts
+from faultlens.core.reports.markup import blocks, cards
+from faultlens.core.reports.text.labels import model_label
+from faultlens.core.reports.text.terms import TERMS
 from faultlens.dashboard import asking, forms, page, show, sidebar, state, widgets
 from faultlens.dashboard.guided_lessons import LESSONS, Stage
 

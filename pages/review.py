@@ -4,8 +4,9 @@ import pandas as pd
 import streamlit as st
 
 from faultlens.core.base.errors import UserError
-from faultlens.core.reports import blocks, cards, overview
-from faultlens.core.reports.sentences import plural
+from faultlens.core.reports.markup import blocks, cards
+from faultlens.core.reports.text.sentences import plural
+from faultlens.core.reports.views import overview
 from faultlens.core.store.reviews import VERDICTS
 from faultlens.dashboard import downloads, gallery, history, page, show, state, widgets
 from faultlens.dashboard.case_detail import one_by_one

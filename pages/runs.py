@@ -5,9 +5,9 @@ from typing import Any
 import streamlit as st
 
 from faultlens.core.base.errors import UserError
-from faultlens.core.reports import blocks
-from faultlens.core.reports.command import repeat_command
-from faultlens.core.reports.labels import run_label, time_label
+from faultlens.core.reports.markup import blocks
+from faultlens.core.reports.text.command import repeat_command
+from faultlens.core.reports.text.labels import run_label, time_label
 from faultlens.core.store.deleting import delete_run, require_deletable
 from faultlens.core.store.run import ACTIVE, Run
 from faultlens.dashboard import downloads, gallery, history, page, progress, show, state

@@ -5,7 +5,8 @@ from dataclasses import replace
 import streamlit as st
 
 from faultlens.core.base.request import Request
-from faultlens.core.reports import blocks, score_charts
+from faultlens.core.reports.charts import score_charts
+from faultlens.core.reports.markup import blocks
 from faultlens.core.store.run import Run
 from faultlens.dashboard import drawn, forms, gallery, history, page, progress, show, state, widgets
 

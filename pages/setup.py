@@ -7,7 +7,8 @@ import streamlit as st
 from faultlens.core.base import limits
 from faultlens.core.base.model_names import is_onnx
 from faultlens.core.base.request import DATA_SETTINGS, INTERPOLATIONS, MODEL_SETTINGS, Request
-from faultlens.core.reports import blocks, wiring
+from faultlens.core.reports.markup import blocks
+from faultlens.core.reports.views import wiring
 from faultlens.core.store.archives import keep_upload, keep_uploads
 from faultlens.core.store.run import Run
 from faultlens.dashboard import asking, forms, history, page, progress, show, sidebar, state, widgets

@@ -6,11 +6,13 @@ import pandas as pd
 import streamlit as st
 
 from faultlens.core.base.request import Request
-from faultlens.core.reports import blocks, correlations, overview, study_results
-from faultlens.core.reports.papers import CLAIMS
-from faultlens.core.reports.recorded import recorded
-from faultlens.core.reports.run_charts import charts_from
-from faultlens.core.reports.sentences import bound
+from faultlens.core.reports.charts import correlations
+from faultlens.core.reports.markup import blocks
+from faultlens.core.reports.text.papers import CLAIMS
+from faultlens.core.reports.text.sentences import bound
+from faultlens.core.reports.views import overview, study_results
+from faultlens.core.reports.views.recorded import recorded
+from faultlens.core.reports.views.run_charts import charts_from
 from faultlens.core.store.run import Run
 from faultlens.dashboard import downloads, drawn, forms, history, page, progress, show, state, widgets
 

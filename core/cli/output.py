@@ -8,10 +8,18 @@ from typing import Any
 
 from faultlens.core.base.commands import command_line
 from faultlens.core.base.file_names import storable
-from faultlens.core.reports.findings import findings
-from faultlens.core.reports.sentences import MEASURES, counts, coverage_text, interval, metric_texts, percent, rate_text
-from faultlens.core.reports.terms import TERMS
-from faultlens.core.reports.titles import method_title
+from faultlens.core.reports.text.sentences import (
+    MEASURES,
+    counts,
+    coverage_text,
+    interval,
+    metric_texts,
+    percent,
+    rate_text,
+)
+from faultlens.core.reports.text.terms import TERMS
+from faultlens.core.reports.text.titles import method_title
+from faultlens.core.reports.views.findings import findings
 from faultlens.core.store.run import Run
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")

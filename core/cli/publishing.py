@@ -4,7 +4,7 @@ import argparse
 
 from faultlens.core.cli.flags import workspace_of
 from faultlens.core.cli.output import Result
-from faultlens.core.reports import publish
+from faultlens.core.reports.export import publish
 
 
 def export(arguments: argparse.Namespace) -> Result:

@@ -6,7 +6,7 @@ from faultlens.core.base.commands import command_line
 from faultlens.core.base.errors import UserError
 from faultlens.core.cli.flags import workspace_of
 from faultlens.core.cli.output import Result, columns, describe
-from faultlens.core.reports.labels import data_label, model_label
+from faultlens.core.reports.text.labels import data_label, model_label
 from faultlens.core.store import files
 from faultlens.core.store.deleting import delete_run
 from faultlens.core.store.run import Run

@@ -11,7 +11,7 @@ from faultlens.core.experiments.framework.experiment import Experiment
 from faultlens.core.experiments.framework.lab import Lab, Part, Pool, Result, picked, points, samples_of
 from faultlens.core.experiments.framework.pools import pool_part
 from faultlens.core.experiments.fuzzers import mutated_once
-from faultlens.core.reports.titles import method_title
+from faultlens.core.reports.text.titles import method_title
 from faultlens.core.runner.inputs import Inputs
 from faultlens.core.selection.be_st import BothEnds
 from faultlens.core.selection.highest import DeepGini, HighestDSA, HighestLSA

@@ -18,7 +18,7 @@ from faultlens.core.engine.classifier import blame_network
 from faultlens.core.engine.methods import registry
 from faultlens.core.engine.runtime.context import Context, Journal
 from faultlens.core.engine.runtime.devices import run_conditions
-from faultlens.core.reports.sentences import SLOW_SECONDS, estimate_text
+from faultlens.core.reports.text.sentences import SLOW_SECONDS, estimate_text
 from faultlens.core.runner.estimate import estimate
 from faultlens.core.runner.inputs import Inputs, Live
 from faultlens.core.runner.leakage import training_notes

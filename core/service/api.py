@@ -111,7 +111,7 @@ def train(model: str | None = None, data: Any = None, **flags: Any) -> Run:
 @naming_refusals()
 def report(run: Run | str, to: PathLike, *, workspace: PathLike | None = None) -> Path:
     """Write a run's report as one HTML file, and return its path."""
-    from faultlens.core.reports import html  # only here: computing needs no Plotly
+    from faultlens.core.reports.views import html  # only here: computing needs no Plotly
 
     path = full_path(to)
     if path.suffix.lower() not in (".html", ".htm"):

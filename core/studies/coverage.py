@@ -23,7 +23,7 @@ from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
 from faultlens.core.evaluation.casework import for_training
 from faultlens.core.evaluation.probes import probe
-from faultlens.core.reports.titles import method_title
+from faultlens.core.reports.text.titles import method_title
 from faultlens.core.runner.inputs import Inputs
 from faultlens.core.runner.study import Study, Summary
 from faultlens.core.store.writer import RunWriter

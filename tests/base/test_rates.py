@@ -5,7 +5,7 @@ from scipy.stats import binomtest
 
 from faultlens.core.base.numbers import eps_text, parse_number
 from faultlens.core.base.rates import rate, share
-from faultlens.core.reports.sentences import percent
+from faultlens.core.reports.text.sentences import percent
 
 
 @given(st.integers(1, 5000), st.floats(0, 1))

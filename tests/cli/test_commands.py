@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import faultlens
-from faultlens.core.reports.command import repeat_command
+from faultlens.core.reports.text.command import repeat_command
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,8 @@ from dashboards import markup, open_page, press, redraw, words
 
 import faultlens
 from faultlens.core.base.options import resolve
-from faultlens.core.reports.papers import CLAIMS
-from faultlens.core.reports.recorded import recorded
+from faultlens.core.reports.text.papers import CLAIMS
+from faultlens.core.reports.views.recorded import recorded
 from faultlens.dashboard import state
 
 

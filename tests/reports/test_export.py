@@ -16,8 +16,8 @@ from PIL import Image
 
 import faultlens
 from faultlens.core.models import zoo
-from faultlens.core.reports.export import safe_csv, zipped
-from faultlens.core.reports.pictures import difference
+from faultlens.core.reports.export.suite import safe_csv, zipped
+from faultlens.core.reports.markup.pictures import difference
 from faultlens.core.store.reviews import Reviews
 
 HOSTILE = ["=1+1", "<script>alert(1)</script>", "![x](y)", *"abcdefg"]

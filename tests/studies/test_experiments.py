@@ -9,9 +9,10 @@ from tiny_studies import TINY
 import faultlens
 from faultlens.core.experiments import selection
 from faultlens.core.experiments.framework import fanout
-from faultlens.core.reports import correlations, study_results
-from faultlens.core.reports.papers import CLAIMS, FIGURES
-from faultlens.core.reports.recorded import recorded
+from faultlens.core.reports.charts import correlations
+from faultlens.core.reports.text.papers import CLAIMS, FIGURES
+from faultlens.core.reports.views import study_results
+from faultlens.core.reports.views.recorded import recorded
 from faultlens.core.store.workspace import Workspace
 
 NETWORK, X, Y = small_problem(count=150)

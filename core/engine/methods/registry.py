@@ -13,7 +13,7 @@ from faultlens.core.base.errors import UserError, brief
 from faultlens.core.base.method import Method
 from faultlens.core.base.options import used_by
 from faultlens.core.base.schema import MethodSchema, describe, find, is_built_in
-from faultlens.core.reports import titles
+from faultlens.core.reports.text import titles
 
 MethodT = TypeVar("MethodT", bound=Method)
 

@@ -11,8 +11,8 @@ import plotly.graph_objects as go
 from plotly.colors import hex_to_rgb
 from plotly.subplots import make_subplots
 
-from faultlens.core.reports.terms import TERMS
-from faultlens.core.reports.titles import method_title
+from faultlens.core.reports.text.terms import TERMS
+from faultlens.core.reports.text.titles import method_title
 
 # Okabe and Ito's colours, which people with any common colour blindness tell apart, on light and on dark.
 BLUE, ORANGE, GREEN, PINK, SKY, RED, GREY = "#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#8C939D"

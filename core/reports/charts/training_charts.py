@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from faultlens.core.reports.charts import Chart, as_percent, bars, lines, name_of, with_share
+from faultlens.core.reports.charts.chart import Chart, as_percent, bars, lines, name_of, with_share
 
 WHISKERS = "Whiskers are 95% intervals."
 

@@ -6,10 +6,11 @@ from typing import Any
 import pandas as pd
 
 from faultlens.core.base.rates import rate
-from faultlens.core.reports import blocks, wiring
-from faultlens.core.reports.sentences import coverage_text, metric_texts, number_text, rate_text
-from faultlens.core.reports.terms import TERMS
-from faultlens.core.reports.titles import added_summary, method_title
+from faultlens.core.reports.markup import blocks
+from faultlens.core.reports.text.sentences import coverage_text, metric_texts, number_text, rate_text
+from faultlens.core.reports.text.terms import TERMS
+from faultlens.core.reports.text.titles import added_summary, method_title
+from faultlens.core.reports.views import wiring
 from faultlens.core.store.cases import CaseSet
 from faultlens.core.store.run import Run
 

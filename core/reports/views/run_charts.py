@@ -4,8 +4,9 @@ from collections.abc import Callable, Collection, Mapping
 
 import pandas as pd
 
-from faultlens.core.reports import correlations, result_charts, score_charts, study_results, training_charts
-from faultlens.core.reports.charts import Chart
+from faultlens.core.reports.charts import correlations, result_charts, score_charts, training_charts
+from faultlens.core.reports.charts.chart import Chart
+from faultlens.core.reports.views import study_results
 from faultlens.core.store.run import Run
 
 _BY_TABLE: dict[str, Callable[[pd.DataFrame], Chart | list[Chart]]] = {

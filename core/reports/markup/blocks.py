@@ -9,8 +9,8 @@ from typing import Any
 
 from faultlens.core.base.file_names import storable
 from faultlens.core.base.rates import Rate
-from faultlens.core.reports.sentences import MEASURES, counts, interval, percent
-from faultlens.core.reports.terms import TERMS
+from faultlens.core.reports.text.sentences import MEASURES, counts, interval, percent
+from faultlens.core.reports.text.terms import TERMS
 
 _COMMAND = re.compile(r"`((?:faultlens|pip) [^`]*|check|harden|train|generate|select)`")
 

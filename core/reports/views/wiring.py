@@ -4,8 +4,8 @@ import numpy as np
 import plotly.graph_objects as go
 
 from faultlens.core.base.numbers import eps_text
-from faultlens.core.reports import blocks, cards
-from faultlens.core.reports.charts import Chart, finish, label
+from faultlens.core.reports.charts.chart import Chart, finish, label
+from faultlens.core.reports.markup import blocks, cards
 from faultlens.core.store.run import Run
 
 _MOST_CLASSES = 20

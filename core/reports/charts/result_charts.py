@@ -6,7 +6,7 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from faultlens.core.base.numbers import eps_text
-from faultlens.core.reports.charts import (
+from faultlens.core.reports.charts.chart import (
     BLUE,
     GREY,
     Chart,
@@ -20,8 +20,8 @@ from faultlens.core.reports.charts import (
     name_of,
     with_share,
 )
-from faultlens.core.reports.titles import method_title
-from faultlens.core.reports.training_charts import WHISKERS
+from faultlens.core.reports.charts.training_charts import WHISKERS
+from faultlens.core.reports.text.titles import method_title
 
 _WEAKEST = 10
 

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from html import escape
 from typing import Any
 
-from faultlens.core.reports.blocks import grid
-from faultlens.core.reports.pictures import Picture, data_uri, difference
-from faultlens.core.reports.terms import TERMS
-from faultlens.core.reports.titles import method_title
+from faultlens.core.reports.markup.blocks import grid
+from faultlens.core.reports.markup.pictures import Picture, data_uri, difference
+from faultlens.core.reports.text.terms import TERMS
+from faultlens.core.reports.text.titles import method_title
 from faultlens.core.store.cases import CaseSet
 
 _FACTS = {"ssim": ".2f", "linf": ".3f", "l2": ".2f", "l0": ".0%"}

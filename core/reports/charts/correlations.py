@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-from faultlens.core.reports.charts import BLUE, RED, Chart, colours, finish, label, name_of
+from faultlens.core.reports.charts.chart import BLUE, RED, Chart, colours, finish, label, name_of
 
 COEFFICIENTS = {"kendall": "Kendall's τ", "spearman": "Spearman", "pearson": "Pearson"}
 LEAST_ROWS = 5

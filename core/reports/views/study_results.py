@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 
 from faultlens.core.base.rates import rate
-from faultlens.core.reports import blocks, cards, correlations
-from faultlens.core.reports.charts import Chart, bars, densities, lines, name_of
-from faultlens.core.reports.papers import FIGURES, Figure
+from faultlens.core.reports.charts import correlations
+from faultlens.core.reports.charts.chart import Chart, bars, densities, lines, name_of
+from faultlens.core.reports.markup import blocks, cards
+from faultlens.core.reports.text.papers import FIGURES, Figure
 
 Tables = Mapping[str, pd.DataFrame]
 

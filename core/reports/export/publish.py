@@ -3,7 +3,7 @@
 from typing import Any
 
 from faultlens.core.base.errors import UserError, naming_refusals
-from faultlens.core.reports import export as files
+from faultlens.core.reports.export import suite as files
 from faultlens.core.store.run import Run
 from faultlens.core.store.workspace import PathLike, Workspace, full_path
 

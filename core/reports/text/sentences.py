@@ -6,7 +6,7 @@ from typing import Any, cast
 
 from faultlens.core.base.numbers import threat_text
 from faultlens.core.base.rates import Rate, share
-from faultlens.core.reports.terms import TERMS
+from faultlens.core.reports.text.terms import TERMS
 
 MEASURES = {"clean": "Clean", "replayed": "Replayed", "fresh": "Fresh attack"}
 SLOW_SECONDS = 45  # a run that should take longer says so first

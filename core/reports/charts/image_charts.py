@@ -10,9 +10,9 @@ import plotly.graph_objects as go
 from numpy.typing import NDArray
 from plotly.colors import sample_colorscale, unlabel_rgb
 
-from faultlens.core.reports.cards import sureness
-from faultlens.core.reports.charts import GREY, RED, Chart, colours, finish, label, lines
-from faultlens.core.reports.pictures import Picture, data_uri
+from faultlens.core.reports.charts.chart import GREY, RED, Chart, colours, finish, label, lines
+from faultlens.core.reports.markup.cards import sureness
+from faultlens.core.reports.markup.pictures import Picture, data_uri
 
 Floats = NDArray[np.floating[Any]]
 _VIRIDIS = np.array([unlabel_rgb(colour) for colour in sample_colorscale("Viridis", 64)], dtype=np.uint8)

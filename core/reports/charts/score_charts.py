@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-from faultlens.core.reports.charts import BLUE, GREY, ORANGE, Chart, densities, finish, panels
-from faultlens.core.reports.titles import method_title
+from faultlens.core.reports.charts.chart import BLUE, GREY, ORANGE, Chart, densities, finish, panels
+from faultlens.core.reports.text.titles import method_title
 
 _PICKED = "picked_by_"
 FEW_POINTS = 1000  # up to here, plain drawing is faster than starting WebGL

@@ -10,15 +10,16 @@ from plotly.offline import get_plotlyjs
 
 from faultlens.core.base.numbers import eps_text
 from faultlens.core.base.schema import MethodSchema
-from faultlens.core.reports import blocks, cards, overview, wiring
-from faultlens.core.reports.charts import Chart
-from faultlens.core.reports.command import repeat_command
-from faultlens.core.reports.export import safe_csv
-from faultlens.core.reports.findings import findings
-from faultlens.core.reports.labels import run_label, subject_label
-from faultlens.core.reports.papers import CLAIMS
-from faultlens.core.reports.run_charts import charts_of
-from faultlens.core.reports.sentences import plural
+from faultlens.core.reports.charts.chart import Chart
+from faultlens.core.reports.export.suite import safe_csv
+from faultlens.core.reports.markup import blocks, cards
+from faultlens.core.reports.text.command import repeat_command
+from faultlens.core.reports.text.labels import run_label, subject_label
+from faultlens.core.reports.text.papers import CLAIMS
+from faultlens.core.reports.text.sentences import plural
+from faultlens.core.reports.views import overview, wiring
+from faultlens.core.reports.views.findings import findings
+from faultlens.core.reports.views.run_charts import charts_of
 from faultlens.core.store.reviews import Reviews
 from faultlens.core.store.run import Run
 

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from faultlens.core.base.rates import Rate, clearly_above, share
-from faultlens.core.reports.papers import CLAIMS
-from faultlens.core.reports.sentences import bound, counts, coverage_text, percent
-from faultlens.core.reports.titles import method_title
+from faultlens.core.reports.text.papers import CLAIMS
+from faultlens.core.reports.text.sentences import bound, counts, coverage_text, percent
+from faultlens.core.reports.text.titles import method_title
 from faultlens.core.store.run import Run
 
 _NEAR_ZERO = 0.1
@@ -48,7 +48,7 @@ def findings(run: Run) -> list[str]:
         case "harden":
             return _hardened(summary)
         case study if study in CLAIMS:
-            from faultlens.core.reports import study_results  # only here, so that listing runs stays instant
+            from faultlens.core.reports.views import study_results  # only here, so that listing runs stays instant
 
             tables = run.tables()
             lesson = study == "selection" and "cases" in tables.get("results", ())

@@ -1,0 +1,1 @@
+"""Pieces of HTML, in which users' text stays text."""

@@ -1,0 +1,1 @@
+"""What a page, the command line and the report say of a run."""
