@@ -1,1 +1,1 @@
-"""The Streamlit app's frame, and the widgets that pages share."""
+"""The Streamlit app: its entry points, and the frame around every page."""

@@ -6,7 +6,9 @@ import streamlit as st
 
 from faultlens.core.base.errors import UserError, naming_refusals
 from faultlens.core.reports.markup import blocks
-from faultlens.dashboard import page, show, sidebar, state
+from faultlens.dashboard import page, sidebar
+from faultlens.dashboard.controls import show
+from faultlens.dashboard.server import state
 
 
 def serve(first: str = "home") -> None:

@@ -13,7 +13,8 @@ from faultlens.core.base.request import DATA_SETTINGS, LIVE, MODEL_SETTINGS, Req
 from faultlens.core.reports.text.labels import model_label, preprocessing_label, run_label
 from faultlens.core.store.run import Run
 from faultlens.core.store.workspace import is_run_id
-from faultlens.dashboard import asking, history, show, state, widgets
+from faultlens.dashboard.controls import history, show, widgets
+from faultlens.dashboard.server import asking, state
 
 _DEFAULTS = Request(study="").settings
 _FITS = 24  # letters in the sidebar's lists

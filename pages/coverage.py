@@ -9,7 +9,9 @@ from faultlens.core.reports.charts import result_charts
 from faultlens.core.reports.markup import blocks, cards
 from faultlens.core.reports.views import overview
 from faultlens.core.store.run import Run
-from faultlens.dashboard import downloads, drawn, forms, history, page, progress, show, state, widgets
+from faultlens.dashboard import page
+from faultlens.dashboard.controls import downloads, forms, history, progress, show, widgets
+from faultlens.dashboard.server import drawn, state
 
 PAGE = page.Page(
     title="Coverage",

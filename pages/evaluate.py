@@ -10,7 +10,9 @@ from faultlens.core.reports.text.labels import run_label
 from faultlens.core.reports.text.sentences import number_text, rate_text
 from faultlens.core.reports.views import overview
 from faultlens.core.store.run import Run
-from faultlens.dashboard import downloads, drawn, forms, history, page, progress, show, sidebar, state, widgets
+from faultlens.dashboard import page, sidebar
+from faultlens.dashboard.controls import downloads, forms, history, progress, show, widgets
+from faultlens.dashboard.server import drawn, state
 
 PAGE = page.Page(
     title="Evaluate",

@@ -6,7 +6,9 @@ from faultlens.core.base.numbers import threat_text
 from faultlens.core.base.request import Request
 from faultlens.core.base.schema import MethodSchema
 from faultlens.core.reports.views import overview
-from faultlens.dashboard import asking, drawn, forms, gallery, history, page, progress, show, state, widgets
+from faultlens.dashboard import page
+from faultlens.dashboard.controls import forms, gallery, history, progress, show, widgets
+from faultlens.dashboard.server import asking, drawn, state
 
 PAGE = page.Page(
     title="Generate",

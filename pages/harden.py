@@ -6,7 +6,9 @@ from faultlens.core.base.request import Request
 from faultlens.core.reports.markup import blocks, cards
 from faultlens.core.reports.views import overview
 from faultlens.core.store.run import WEIGHTS_FILE, Run
-from faultlens.dashboard import downloads, drawn, forms, history, page, progress, show, sidebar, state, widgets
+from faultlens.dashboard import page, sidebar
+from faultlens.dashboard.controls import downloads, forms, history, progress, show, widgets
+from faultlens.dashboard.server import drawn, state
 
 PAGE = page.Page(
     title="Harden",

@@ -10,7 +10,9 @@ from faultlens.core.reports.charts.chart import Chart
 from faultlens.core.reports.markup import blocks, cards
 from faultlens.core.reports.text.sentences import coverage_text
 from faultlens.core.store.run import ACTIVE, Run
-from faultlens.dashboard import asking, drawn, history, page, progress, show, state
+from faultlens.dashboard import page
+from faultlens.dashboard.controls import history, progress, show
+from faultlens.dashboard.server import asking, drawn, state
 
 PAGE = page.Page(
     title="Home",

@@ -13,8 +13,10 @@ from faultlens.core.reports.charts import image_charts
 from faultlens.core.reports.markup import blocks, cards
 from faultlens.core.reports.text.labels import model_label
 from faultlens.core.reports.text.terms import TERMS
-from faultlens.dashboard import asking, forms, page, show, sidebar, state, widgets
-from faultlens.dashboard.guided_lessons import LESSONS, Stage
+from faultlens.dashboard import page, sidebar
+from faultlens.dashboard.controls import forms, show, widgets
+from faultlens.dashboard.server import asking, state
+from faultlens.dashboard.teaching.guided_lessons import LESSONS, Stage
 
 PAGE = page.Page(
     title="Playground",

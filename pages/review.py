@@ -8,10 +8,12 @@ from faultlens.core.reports.markup import blocks, cards
 from faultlens.core.reports.text.sentences import plural
 from faultlens.core.reports.views import overview
 from faultlens.core.store.reviews import VERDICTS
-from faultlens.dashboard import downloads, gallery, history, page, show, state, widgets
-from faultlens.dashboard.case_detail import one_by_one
-from faultlens.dashboard.case_filters import chosen_cases, fault_groups
-from faultlens.dashboard.judging import GROUP, VIEW, Desk, open_case
+from faultlens.dashboard import page
+from faultlens.dashboard.controls import downloads, gallery, history, show, widgets
+from faultlens.dashboard.reviewing.case_detail import one_by_one
+from faultlens.dashboard.reviewing.case_filters import chosen_cases, fault_groups
+from faultlens.dashboard.reviewing.judging import GROUP, VIEW, Desk, open_case
+from faultlens.dashboard.server import state
 
 PAGE = page.Page(
     title="Review",

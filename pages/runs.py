@@ -10,7 +10,9 @@ from faultlens.core.reports.text.command import repeat_command
 from faultlens.core.reports.text.labels import run_label, time_label
 from faultlens.core.store.deleting import delete_run, require_deletable
 from faultlens.core.store.run import ACTIVE, Run
-from faultlens.dashboard import downloads, gallery, history, page, progress, show, state
+from faultlens.dashboard import page
+from faultlens.dashboard.controls import downloads, gallery, history, progress, show
+from faultlens.dashboard.server import state
 
 PAGE = page.Page(
     title="Runs",

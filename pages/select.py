@@ -8,7 +8,9 @@ from faultlens.core.base.request import Request
 from faultlens.core.reports.charts import score_charts
 from faultlens.core.reports.markup import blocks
 from faultlens.core.store.run import Run
-from faultlens.dashboard import drawn, forms, gallery, history, page, progress, show, state, widgets
+from faultlens.dashboard import page
+from faultlens.dashboard.controls import forms, gallery, history, progress, show, widgets
+from faultlens.dashboard.server import drawn, state
 
 PAGE = page.Page(
     title="Select",

@@ -11,7 +11,9 @@ from faultlens.core.reports.markup import blocks
 from faultlens.core.reports.views import wiring
 from faultlens.core.store.archives import keep_upload, keep_uploads
 from faultlens.core.store.run import Run
-from faultlens.dashboard import asking, forms, history, page, progress, show, sidebar, state, widgets
+from faultlens.dashboard import page, sidebar
+from faultlens.dashboard.controls import forms, history, progress, show, widgets
+from faultlens.dashboard.server import asking, state
 
 PAGE = page.Page(
     title="Set-up",

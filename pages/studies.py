@@ -14,7 +14,9 @@ from faultlens.core.reports.views import overview, study_results
 from faultlens.core.reports.views.recorded import recorded
 from faultlens.core.reports.views.run_charts import charts_from
 from faultlens.core.store.run import Run
-from faultlens.dashboard import downloads, drawn, forms, history, page, progress, show, state, widgets
+from faultlens.dashboard import page
+from faultlens.dashboard.controls import downloads, forms, history, progress, show, widgets
+from faultlens.dashboard.server import drawn, state
 
 PAGE = page.Page(
     title="Studies",

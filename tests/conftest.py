@@ -20,7 +20,7 @@ def home(tmp_path, monkeypatch):
     """Every test has a workspace of its own, and never touches the user's."""
     monkeypatch.setenv("FAULTLENS_HOME", str(tmp_path / "workspace"))
     yield tmp_path / "workspace"
-    if state := sys.modules.get("faultlens.dashboard.state"):
+    if state := sys.modules.get("faultlens.dashboard.server.state"):
         state.shut_down()
 
 

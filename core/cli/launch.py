@@ -58,7 +58,7 @@ def launch(arguments: argparse.Namespace) -> None:
 
     from streamlit.web import cli
 
-    import_module("faultlens.dashboard.state").server()  # the engine warms up while the browser opens
+    import_module("faultlens.dashboard.server.state").server()  # the engine warms up while the browser opens
 
     app = find_spec("faultlens.dashboard.shared_app" if shared else "faultlens.dashboard.app")
     assert app is not None and app.origin is not None

@@ -8,7 +8,7 @@ from faultlens.core.service.offer import catalog
 from faultlens.core.service.questions import answer
 from faultlens.core.store.catalog import write_catalog
 from faultlens.core.store.workspace import Workspace
-from faultlens.dashboard import state
+from faultlens.dashboard.server import state
 
 
 class InProcess:

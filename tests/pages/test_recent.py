@@ -1,4 +1,4 @@
-from faultlens.dashboard.recent import Recent
+from faultlens.dashboard.server.recent import Recent
 
 
 def test_the_values_last_asked_for_are_kept_even_if_empty():

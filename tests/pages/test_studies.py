@@ -5,7 +5,7 @@ import faultlens
 from faultlens.core.base.options import resolve
 from faultlens.core.reports.text.papers import CLAIMS
 from faultlens.core.reports.views.recorded import recorded
-from faultlens.dashboard import state
+from faultlens.dashboard.server import state
 
 
 @pytest.mark.parametrize("study", CLAIMS)

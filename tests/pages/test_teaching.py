@@ -6,7 +6,7 @@ from dashboards import markup, open_page, press, redraw, words
 import faultlens
 from faultlens.core.base.numbers import parse_number
 from faultlens.core.training import adversarial
-from faultlens.dashboard.guided_lessons import LESSONS
+from faultlens.dashboard.teaching.guided_lessons import LESSONS
 
 
 def test_the_marked_budget_flips_the_answer_and_the_one_before_does_not():

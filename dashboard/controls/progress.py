@@ -15,7 +15,8 @@ from faultlens.core.reports.text.sentences import SLOW_SECONDS, duration_text, e
 from faultlens.core.store.jobs import MOST_RUNNING
 from faultlens.core.store.run import ACTIVE, Run
 from faultlens.core.store.writer import requeue
-from faultlens.dashboard import asking, drawn, history, show, state
+from faultlens.dashboard.controls import history, show
+from faultlens.dashboard.server import asking, drawn, state
 
 _POLL, _REDRAW = 0.5, 2.0  # seconds between looks at the progress, and at least between redraws of the page
 

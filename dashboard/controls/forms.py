@@ -11,7 +11,8 @@ from faultlens.core.base.options import used_by
 from faultlens.core.base.request import Request
 from faultlens.core.base.schema import MethodSchema, OptionSchema, find
 from faultlens.core.reports.text.terms import TERMS
-from faultlens.dashboard import show, state, widgets
+from faultlens.dashboard.controls import show, widgets
+from faultlens.dashboard.server import state
 
 _ACROSS = 4
 

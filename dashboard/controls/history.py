@@ -11,7 +11,8 @@ import streamlit as st
 from faultlens.core.reports.text.labels import run_label
 from faultlens.core.store.cases import CaseSet
 from faultlens.core.store.run import Run
-from faultlens.dashboard import state, widgets
+from faultlens.dashboard.controls import widgets
+from faultlens.dashboard.server import state
 
 T = TypeVar("T")
 

@@ -11,7 +11,8 @@ from faultlens.core.base.errors import UserError
 from faultlens.core.store.cases import CaseSet
 from faultlens.core.store.reviews import Reviews
 from faultlens.core.store.run import Run
-from faultlens.dashboard import history, show, state, widgets
+from faultlens.dashboard.controls import history, show, widgets
+from faultlens.dashboard.server import state
 
 _BUTTONS = {"failure": ("Real failure", "F"), "invalid": ("Not valid", "X"), "unsure": ("Unsure", "U")}
 _SAID = {"failure": "a real failure", "invalid": "not valid", "relabelled": "relabelled", "unsure": "unsure"}

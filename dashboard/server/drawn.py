@@ -8,7 +8,7 @@ from faultlens.core.reports.charts.chart import Chart
 from faultlens.core.reports.views import findings as found
 from faultlens.core.reports.views.run_charts import charts_of
 from faultlens.core.store.run import Run
-from faultlens.dashboard import state
+from faultlens.dashboard.server import state
 
 T = TypeVar("T")
 

@@ -11,7 +11,7 @@ from faultlens.core.base.model_names import HUB_PREFIXES, is_model_path, is_onnx
 from faultlens.core.base.named_sets import NAMED_SETS
 from faultlens.core.base.request import Request
 from faultlens.core.store.requests import build_request
-from faultlens.dashboard import state
+from faultlens.dashboard.server import state
 
 IMAGENET_MODELS = ("timm:resnet18.a1_in1k", "torchvision:resnet18")
 _PATHS = ("data", "reference", "weights", "classes", "suite")

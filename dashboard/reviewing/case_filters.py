@@ -6,8 +6,9 @@ import streamlit as st
 from faultlens.core.reports.text.terms import TERMS
 from faultlens.core.reports.text.titles import method_title
 from faultlens.core.store.reviews import VERDICTS
-from faultlens.dashboard import asking, history, state, widgets
-from faultlens.dashboard.judging import GROUP, Desk
+from faultlens.dashboard.controls import history, widgets
+from faultlens.dashboard.reviewing.judging import GROUP, Desk
+from faultlens.dashboard.server import asking, state
 
 _SCORES = ("confidence", "fol", "ssim", "linf", "l2", "lsa", "dsa")
 _BY_NAME = {"label": "Class", "pair": "Confusion pair", "method": "Method", "review": "Review state"}

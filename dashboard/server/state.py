@@ -18,7 +18,7 @@ from faultlens.core.store.catalog import Catalog, read_catalog
 from faultlens.core.store.jobs import Workers
 from faultlens.core.store.requests import SUBJECT_VARIABLE, TOKEN_VARIABLE, VISITOR_COOKIE
 from faultlens.core.store.workspace import Workspace
-from faultlens.dashboard.recent import Recent
+from faultlens.dashboard.server.recent import Recent
 
 
 @dataclass

@@ -13,7 +13,8 @@ from faultlens.core.reports.markup import blocks, cards
 from faultlens.core.reports.markup.pictures import Picture
 from faultlens.core.reports.text.labels import model_label
 from faultlens.core.reports.text.sentences import counts, percent
-from faultlens.dashboard import asking, drawn, history, progress, show
+from faultlens.dashboard.controls import history, progress, show
+from faultlens.dashboard.server import asking, drawn
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,9 @@ from faultlens.core.reports.text.sentences import number_text
 from faultlens.core.reports.text.terms import TERMS
 from faultlens.core.reports.text.titles import method_title
 from faultlens.core.store.reviews import VERDICTS
-from faultlens.dashboard import asking, show, state
-from faultlens.dashboard.judging import CURRENT, Desk
+from faultlens.dashboard.controls import show
+from faultlens.dashboard.reviewing.judging import CURRENT, Desk
+from faultlens.dashboard.server import asking, state
 
 _OWN = ("ssim", "linf", "l2", "l0", "confidence", "zol", "fol", "deepgini")
 _ASKED = ("actc", "nte", "psd", "rgb", "ric")

@@ -7,7 +7,7 @@ import streamlit as st
 from faultlens.core.reports.export.suite import zipped
 from faultlens.core.reports.views.html import report
 from faultlens.core.store.run import Run
-from faultlens.dashboard import state
+from faultlens.dashboard.server import state
 
 _ICON = ":material/download:"
 

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import streamlit as st
 
-from faultlens.dashboard import state
+from faultlens.dashboard.server import state
 
 T = TypeVar("T")
 
