@@ -9,8 +9,9 @@ from faultlens.core.attacks.minimal import Closest, Minimal
 from faultlens.core.base.method import option
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.methods.registry import register
+from faultlens.core.engine.pixels import LEVELS
 from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.threat import LEVELS, Threat, per_image
+from faultlens.core.engine.threat import Threat, per_image
 
 _L2 = Threat("l2", 1.0)
 

@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol, Self
 import torch
 from torch import Tensor
 
-from faultlens.core.engine.threat import to_bytes, to_unit
+from faultlens.core.engine.pixels import to_bytes, to_unit
 
 DIGEST_BYTES = 8
 _VALUES_AT_ONCE = 1 << 25

@@ -7,9 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from faultlens.core.engine.pixels import LEVELS
 from faultlens.core.engine.runtime.context import Context
-
-LEVELS = 255
 
 
 def per_image(values: Tensor) -> Tensor:
@@ -20,14 +19,6 @@ def per_image(values: Tensor) -> Tensor:
 def keep_where(chosen: Tensor, kept: Tensor, new: Tensor) -> None:
     """Overwrite the `chosen` [N] images of `kept` with those of `new`, which must be finite. Faster than `where`."""
     kept.lerp_(new, per_image(chosen).to(new.dtype))
-
-
-def to_bytes(x: Tensor) -> Tensor:
-    return (x * LEVELS).round().to(torch.uint8)
-
-
-def to_unit(pixels: Tensor) -> Tensor:
-    return pixels.float() / LEVELS
 
 
 @dataclass(frozen=True)

@@ -20,10 +20,11 @@ from faultlens.core.engine.judge import driver
 from faultlens.core.engine.judge.outcome import Outcome
 from faultlens.core.engine.judge.rounding import Failures
 from faultlens.core.engine.methods.kinds import Generator, Selector
+from faultlens.core.engine.pixels import to_bytes
 from faultlens.core.engine.runtime.checkpoints import Place
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
-from faultlens.core.engine.threat import Threat, to_bytes
+from faultlens.core.engine.threat import Threat
 from faultlens.core.metrics.lp import distances
 from faultlens.core.metrics.ssim import ssim, window_size
 from faultlens.core.scores.deepgini import deepgini

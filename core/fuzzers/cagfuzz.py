@@ -13,9 +13,10 @@ from faultlens.core.base.method import option
 from faultlens.core.coverage.nc import NC
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.methods.registry import register
+from faultlens.core.engine.pixels import LEVELS
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Batch
-from faultlens.core.engine.threat import LEVELS, Threat
+from faultlens.core.engine.threat import Threat
 from faultlens.core.fuzzers.fuzzer import Campaign, Fuzzer, Mutants
 from faultlens.core.fuzzers.meaning import Meaning, family_of
 from faultlens.core.models import zoo

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from skimage.metrics import structural_similarity
 
 from faultlens.core.engine.losses import input_gradient
+from faultlens.core.engine.pixels import to_unit
 from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.threat import to_unit
 from faultlens.core.metrics.attack import attack_metrics
 from faultlens.core.metrics.ssim import window_size
 from faultlens.core.runner.inputs import Inputs

@@ -12,9 +12,9 @@ from faultlens.core.coverage.meter import Meter
 from faultlens.core.coverage.nc import NC
 from faultlens.core.engine.inspection import cost
 from faultlens.core.engine.judge import driver
+from faultlens.core.engine.pixels import to_bytes
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import InMemory, Samples
-from faultlens.core.engine.threat import to_bytes
 from faultlens.core.runner.inputs import Inputs
 
 _ATTACK = PGD(steps=20, early_stop=True)

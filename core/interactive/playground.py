@@ -21,9 +21,10 @@ from faultlens.core.data.pictures import open_picture, to_pixels, without_size_w
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.inspection import cost
 from faultlens.core.engine.losses import cross_entropy
+from faultlens.core.engine.pixels import to_bytes, to_unit
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.speed.tuning import tuned_copy
-from faultlens.core.engine.threat import Threat, to_bytes, to_unit
+from faultlens.core.engine.threat import Threat
 from faultlens.core.metrics.lp import distances
 from faultlens.core.metrics.ssim import ssim
 from faultlens.core.models import zoo

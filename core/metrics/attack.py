@@ -10,7 +10,7 @@ from PIL import Image, ImageFilter
 from torch import Tensor
 
 from faultlens.core.engine.classifier import Classifier, answers
-from faultlens.core.engine.threat import to_bytes, to_unit
+from faultlens.core.engine.pixels import to_bytes, to_unit
 from faultlens.core.metrics.lp import distances
 from faultlens.core.metrics.ssim import ssim
 

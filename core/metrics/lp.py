@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from faultlens.core.engine.threat import to_bytes
+from faultlens.core.engine.pixels import to_bytes
 
 
 def distances(x: Tensor, seeds: Tensor) -> dict[str, Tensor]:

@@ -9,9 +9,9 @@ from faultlens.core.base.rates import rate
 from faultlens.core.engine.classifier import answers
 from faultlens.core.engine.judge import driver
 from faultlens.core.engine.methods.registry import register
+from faultlens.core.engine.pixels import to_bytes
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import few_enough
-from faultlens.core.engine.threat import to_bytes
 from faultlens.core.evaluation.probes import probe, warn_of_overlap
 from faultlens.core.runner.inputs import Inputs
 from faultlens.core.runner.study import Study, Summary

@@ -8,9 +8,9 @@ from torch import Tensor
 from faultlens.core.coverage.nc import NC
 from faultlens.core.data.arrays import resized
 from faultlens.core.engine.inspection.activations import Layer, Trace
+from faultlens.core.engine.pixels import to_bytes
 from faultlens.core.engine.preprocessing import Preprocessing
 from faultlens.core.engine.samples import Samples
-from faultlens.core.engine.threat import to_bytes
 from faultlens.core.store.writer import RunWriter
 
 _FAVOURITES, _MOST_PER_LAYER, _MOST_IN_ALL, _THUMBNAIL = 6, 128, 2048, 48

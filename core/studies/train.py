@@ -10,8 +10,8 @@ from faultlens.core.base.method import option
 from faultlens.core.engine.judge import driver
 from faultlens.core.engine.methods.kinds import Trainer
 from faultlens.core.engine.methods.registry import register
+from faultlens.core.engine.pixels import to_bytes
 from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.threat import to_bytes
 from faultlens.core.evaluation.probes import probe, warn_of_overlap
 from faultlens.core.metrics.ssim import ssim
 from faultlens.core.models.cyclegan import CycleGAN

@@ -10,8 +10,9 @@ from torch import Tensor
 from faultlens.core.engine.classifier import Classifier, answers
 from faultlens.core.engine.losses import firmly_wrong, input_gradient
 from faultlens.core.engine.methods.kinds import Candidates
+from faultlens.core.engine.pixels import LEVELS, to_bytes, to_unit
 from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.threat import LEVELS, Threat, to_bytes, to_unit
+from faultlens.core.engine.threat import Threat
 
 _REPAIR_STEPS = 10
 

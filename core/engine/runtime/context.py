@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import pandas as pd
 import torch
@@ -13,9 +13,7 @@ from torch import Tensor
 
 from faultlens.core.base.errors import BudgetSpent, Cancelled
 from faultlens.core.base.file_names import storable
-
-if TYPE_CHECKING:
-    from faultlens.core.engine.supplies import Supplies
+from faultlens.core.engine.supplies import Supplies
 
 
 @dataclass
@@ -41,7 +39,7 @@ class Context:
     journal: Journal = field(default_factory=Journal)
     deadline: float | None = None  # on the clock of time.monotonic
     images: Sequence[str] = ()  # ids of the batch in hand
-    supplies: "Supplies | None" = None
+    supplies: Supplies | None = None
     checkpoints: Path | None = None  # where training saves its state
     stage: str = ""
     span: tuple[float, float] = (0.0, 1.0)  # the part of the run's progress bar that this work fills

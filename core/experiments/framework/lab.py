@@ -20,9 +20,10 @@ from faultlens.core.engine.classifier import Classifier, clone
 from faultlens.core.engine.data import Data
 from faultlens.core.engine.judge import driver
 from faultlens.core.engine.methods.kinds import Generator, Selector, TrainingData
+from faultlens.core.engine.pixels import to_bytes, to_unit
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import InMemory, Samples
-from faultlens.core.engine.threat import Threat, to_bytes, to_unit
+from faultlens.core.engine.threat import Threat
 from faultlens.core.evaluation.casework import count_for, pick, scored_for
 from faultlens.core.evaluation.measures import as_row, measure_attack
 from faultlens.core.store.cases import CaseSet
