@@ -16,7 +16,7 @@ from torch import Tensor
 from faultlens.core.base.errors import UserError
 from faultlens.core.data.array_labels import as_written, matched
 from faultlens.core.data.arrays import Values, as_array, channels_first, resized
-from faultlens.core.data.listing import part_named
+from faultlens.core.data.listings.listing import part_named
 from faultlens.core.data.npz import OnDisk, arrays_in
 from faultlens.core.engine.data import Data, Wanted
 from faultlens.core.engine.preprocessing import Preprocessing

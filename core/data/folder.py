@@ -11,7 +11,7 @@ from faultlens.core.base.errors import UserError, is_out_of_memory
 from faultlens.core.base.file_names import storable, suffix_of
 from faultlens.core.data.class_names import class_map, names_a_class
 from faultlens.core.data.depth import DepthSurvey, NotANumber
-from faultlens.core.data.listing import LAYOUT, Entry, Listing, Skipped
+from faultlens.core.data.listings.listing import LAYOUT, Entry, Listing, Skipped
 from faultlens.core.data.pictures import Files, inspect, without_size_warnings
 from faultlens.core.engine.data import Data, Wanted
 from faultlens.core.engine.preprocessing import Size

@@ -15,8 +15,8 @@ from faultlens.core.base.request import LIVE
 from faultlens.core.data.array_sets import from_arrays, read_npz
 from faultlens.core.data.datasets import read_dataset, read_loader
 from faultlens.core.data.folder import read_listing
-from faultlens.core.data.label_files import list_table, read_table
-from faultlens.core.data.layouts import list_folder
+from faultlens.core.data.listings.label_files import list_table, read_table
+from faultlens.core.data.listings.layouts import list_folder
 from faultlens.core.data.named import read_named
 from faultlens.core.engine.data import Data, Wanted
 from faultlens.core.store.archives import name_notes, unpacked

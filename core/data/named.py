@@ -11,7 +11,7 @@ from faultlens.core.base.errors import UserError, brief
 from faultlens.core.base.named_sets import NAMED_SETS
 from faultlens.core.data.array_sets import from_arrays, read_npz
 from faultlens.core.data.folder import read_listing
-from faultlens.core.data.listing import Entry, Listing
+from faultlens.core.data.listings.listing import Entry, Listing
 from faultlens.core.engine.data import Data, Wanted
 
 _PHOTOS = ("astronaut.png", "chelsea.png", "coffee.png", "motorcycle_left.png", "rocket.jpg")

@@ -8,7 +8,7 @@ import torch
 from faultlens.core.base.errors import UserError
 from faultlens.core.data.class_names import by_name
 from faultlens.core.data.folder import read_listing
-from faultlens.core.data.label_files import LabelTable, list_table, read_table
+from faultlens.core.data.listings.label_files import LabelTable, list_table, read_table
 from faultlens.core.data.text import whole_number
 from faultlens.core.engine.data import Data, Wanted
 from faultlens.core.store.suites import ABOUT, TABLE, about_suite

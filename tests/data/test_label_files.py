@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 import faultlens
 from faultlens.core.data.class_names import class_map
-from faultlens.core.data.label_files import list_table, read_table
+from faultlens.core.data.listings.label_files import list_table, read_table
 from faultlens.core.data.text import read_text
 
 NETWORK, X, Y = linear_problem()

@@ -3,7 +3,7 @@
 from typing import Any
 
 from faultlens.core.base.errors import UserError, naming_refusals
-from faultlens.core.reports.export import suite as files
+from faultlens.core.reports.export import suite
 from faultlens.core.store.run import Run
 from faultlens.core.store.workspace import PathLike, Workspace, full_path
 
@@ -14,5 +14,5 @@ def export(run: Run | str, to: PathLike, *, images: bool = True, workspace: Path
     if not str(to):
         raise UserError("Give the folder to export to.")
     found, folder = run if isinstance(run, Run) else Workspace(workspace).find(run), full_path(to)
-    count, warnings = files.export(found, folder, images=images)
+    count, warnings = suite.export(found, folder, images=images)
     return {"run": found.id, "to": str(folder), "cases": count, "warnings": warnings}

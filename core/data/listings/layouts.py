@@ -11,8 +11,16 @@ from pathlib import Path
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.file_names import as_latin_1, has_image_suffix, suffix_of
 from faultlens.core.data.class_names import names_a_class
-from faultlens.core.data.label_files import LabelTable, NoHeader, list_table, read_table
-from faultlens.core.data.listing import Contents, Entry, Listing, Skipped, contents_of, images_below, part_named
+from faultlens.core.data.listings.label_files import LabelTable, NoHeader, list_table, read_table
+from faultlens.core.data.listings.listing import (
+    Contents,
+    Entry,
+    Listing,
+    Skipped,
+    contents_of,
+    images_below,
+    part_named,
+)
 from faultlens.core.data.text import folded
 
 TABLE_SUFFIXES = ("csv", "tsv", "txt")

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.file_names import has_image_suffix
-from faultlens.core.data.listing import Entry, Listing, Skipped, part_named, split_of
-from faultlens.core.data.locating import Locator
-from faultlens.core.data.split_columns import parts_of
+from faultlens.core.data.listings.listing import Entry, Listing, Skipped, part_named, split_of
+from faultlens.core.data.listings.locating import Locator
+from faultlens.core.data.listings.split_columns import parts_of
 from faultlens.core.data.text import DELIMITERS, Row, folded, open_quote, read_text, rows_of, whole_number
 
 # The headers of each column, the surest first.

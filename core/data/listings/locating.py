@@ -9,7 +9,7 @@ from pathlib import Path
 
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.file_names import as_latin_1, may_be_image
-from faultlens.core.data.listing import contents_of, images_below, part_named
+from faultlens.core.data.listings.listing import contents_of, images_below, part_named
 
 _SEARCH_DEPTH = 2  # as in train_images/train_images/ or images/cats/
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from faultlens.core.base.errors import UserError
-from faultlens.core.data.listing import part_named
+from faultlens.core.data.listings.listing import part_named
 
 _SURE = ("split", "subset", "partition")
 _LIKELY = (*_SURE, "set", "fold")
