@@ -61,7 +61,7 @@ def _measure_here(words: list[str]) -> None:
 
     manage_memory()
     from faultlens.core.cli.main import main
-    from faultlens.core.service.offer import catalog
+    from faultlens.core.service.catalog import catalog
 
     catalog(), import_module("torch._dynamo")  # what a waiting worker has loaded
     idle, start = _megabytes("VmRSS"), time.perf_counter()

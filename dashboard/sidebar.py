@@ -14,7 +14,8 @@ from faultlens.core.reports.text.labels import model_label, preprocessing_label,
 from faultlens.core.store.run import Run
 from faultlens.core.store.workspace import is_run_id
 from faultlens.dashboard.controls import history, show, widgets
-from faultlens.dashboard.server import asking, state
+from faultlens.dashboard.server import engine_client as asking
+from faultlens.dashboard.server import state
 
 _DEFAULTS = Request(study="").settings
 _FITS = 24  # letters in the sidebar's lists

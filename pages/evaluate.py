@@ -12,7 +12,8 @@ from faultlens.core.reports.views import overview
 from faultlens.core.store.run import Run
 from faultlens.dashboard import page, sidebar
 from faultlens.dashboard.controls import downloads, forms, history, progress, show, widgets
-from faultlens.dashboard.server import drawn, state
+from faultlens.dashboard.server import render_cache as drawn
+from faultlens.dashboard.server import state
 
 PAGE = page.Page(
     title="Evaluate",

@@ -8,7 +8,9 @@ from faultlens.core.base.schema import MethodSchema
 from faultlens.core.reports.views import overview
 from faultlens.dashboard import page
 from faultlens.dashboard.controls import forms, gallery, history, progress, show, widgets
-from faultlens.dashboard.server import asking, drawn, state
+from faultlens.dashboard.server import engine_client as asking
+from faultlens.dashboard.server import render_cache as drawn
+from faultlens.dashboard.server import state
 
 PAGE = page.Page(
     title="Generate",

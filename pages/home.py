@@ -12,7 +12,9 @@ from faultlens.core.reports.text.sentences import coverage_text
 from faultlens.core.store.run import ACTIVE, Run
 from faultlens.dashboard import page
 from faultlens.dashboard.controls import history, progress, show
-from faultlens.dashboard.server import asking, drawn, state
+from faultlens.dashboard.server import engine_client as asking
+from faultlens.dashboard.server import render_cache as drawn
+from faultlens.dashboard.server import state
 
 PAGE = page.Page(
     title="Home",

@@ -15,7 +15,8 @@ from faultlens.core.reports.text.labels import model_label
 from faultlens.core.reports.text.terms import TERMS
 from faultlens.dashboard import page, sidebar
 from faultlens.dashboard.controls import forms, show, widgets
-from faultlens.dashboard.server import asking, state
+from faultlens.dashboard.server import engine_client as asking
+from faultlens.dashboard.server import state
 from faultlens.dashboard.teaching.guided_lessons import LESSONS, Stage
 
 PAGE = page.Page(

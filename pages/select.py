@@ -10,7 +10,8 @@ from faultlens.core.reports.markup import blocks
 from faultlens.core.store.run import Run
 from faultlens.dashboard import page
 from faultlens.dashboard.controls import forms, gallery, history, progress, show, widgets
-from faultlens.dashboard.server import drawn, state
+from faultlens.dashboard.server import render_cache as drawn
+from faultlens.dashboard.server import state
 
 PAGE = page.Page(
     title="Select",

@@ -13,7 +13,8 @@ from faultlens.core.store.archives import keep_upload, keep_uploads
 from faultlens.core.store.run import Run
 from faultlens.dashboard import page, sidebar
 from faultlens.dashboard.controls import forms, history, progress, show, widgets
-from faultlens.dashboard.server import asking, state
+from faultlens.dashboard.server import engine_client as asking
+from faultlens.dashboard.server import state
 
 PAGE = page.Page(
     title="Set-up",

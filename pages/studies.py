@@ -16,7 +16,8 @@ from faultlens.core.reports.views.run_charts import charts_from
 from faultlens.core.store.run import Run
 from faultlens.dashboard import page
 from faultlens.dashboard.controls import downloads, forms, history, progress, show, widgets
-from faultlens.dashboard.server import drawn, state
+from faultlens.dashboard.server import render_cache as drawn
+from faultlens.dashboard.server import state
 
 PAGE = page.Page(
     title="Studies",

@@ -16,7 +16,7 @@ from faultlens.core.cli.results import named_run
 from faultlens.core.runner import execute
 from faultlens.core.runner.inputs import Live
 from faultlens.core.service import api
-from faultlens.core.service.offer import catalog
+from faultlens.core.service.catalog import catalog
 from faultlens.core.store.workspace import Workspace
 
 _LOG_EVERY = 5  # seconds

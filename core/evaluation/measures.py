@@ -15,7 +15,7 @@ from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
 from faultlens.core.engine.speed.tuning import tuned_copy
 from faultlens.core.engine.threat import Threat
-from faultlens.core.evaluation.casework import as_samples, collect
+from faultlens.core.evaluation.cases import as_samples, collect
 from faultlens.core.metrics.attack import attack_metrics
 from faultlens.core.metrics.clever import DUAL, Clever
 from faultlens.core.store.cases import CaseSet

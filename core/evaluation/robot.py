@@ -10,8 +10,8 @@ from faultlens.core.engine.methods.kinds import Generator, Selector, Trained, Tr
 from faultlens.core.engine.methods.registry import register
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
-from faultlens.core.evaluation.casework import collect, count_for, for_training, pick, scored_for
-from faultlens.core.evaluation.yardstick import Accuracies, Yardstick, as_rows
+from faultlens.core.evaluation.accuracy_suite import Accuracies, Yardstick, as_rows
+from faultlens.core.evaluation.cases import collect, count_for, for_training, pick, scored_for
 from faultlens.core.selection.be_st import BothEnds
 from faultlens.core.training.retrain import Retrain
 

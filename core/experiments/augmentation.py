@@ -13,7 +13,7 @@ from faultlens.core.engine.methods.kinds import Generator
 from faultlens.core.engine.methods.registry import register
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.experiments.framework.experiment import Experiment
-from faultlens.core.experiments.framework.lab import Lab, Part, Pool, Result, points, rows_of, samples_of
+from faultlens.core.experiments.framework.testbed import Lab, Part, Pool, Result, points, rows_of, samples_of
 from faultlens.core.experiments.fuzzers import one_try_each
 from faultlens.core.runner.inputs import Inputs
 from faultlens.core.training.loop import fit

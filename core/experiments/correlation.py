@@ -26,7 +26,7 @@ from faultlens.core.engine.samples import Samples
 from faultlens.core.engine.threat import Threat
 from faultlens.core.evaluation.measures import mean_clever
 from faultlens.core.experiments.framework.experiment import Experiment, with_siblings
-from faultlens.core.experiments.framework.lab import Lab, Part, Result, Row, samples_of
+from faultlens.core.experiments.framework.testbed import Lab, Part, Result, Row, samples_of
 from faultlens.core.metrics.clever import Clever
 from faultlens.core.metrics.defence import defence_metrics
 from faultlens.core.metrics.lipschitz import lipschitz_log10

@@ -8,8 +8,8 @@ from faultlens.core.engine.methods.kinds import Selector
 from faultlens.core.engine.methods.registry import register
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.experiments.framework.experiment import Experiment
-from faultlens.core.experiments.framework.lab import Lab, Part, Pool, Result, picked, points, samples_of
 from faultlens.core.experiments.framework.pools import pool_part
+from faultlens.core.experiments.framework.testbed import Lab, Part, Pool, Result, picked, points, samples_of
 from faultlens.core.experiments.fuzzers import mutated_once
 from faultlens.core.reports.text.titles import method_title
 from faultlens.core.runner.inputs import Inputs

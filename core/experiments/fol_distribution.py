@@ -8,8 +8,8 @@ from faultlens.core.base.method import option
 from faultlens.core.engine.methods.registry import register
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.experiments.framework.experiment import Experiment
-from faultlens.core.experiments.framework.lab import Lab, Part, Pool, Result, picked, points
 from faultlens.core.experiments.framework.pools import pool_part
+from faultlens.core.experiments.framework.testbed import Lab, Part, Pool, Result, picked, points
 from faultlens.core.runner.inputs import Inputs
 from faultlens.core.selection.be_st import BothEnds
 

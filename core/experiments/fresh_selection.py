@@ -7,7 +7,7 @@ from faultlens.core.base.method import option
 from faultlens.core.engine.methods.registry import register
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.experiments.framework.experiment import Experiment
-from faultlens.core.experiments.framework.lab import Lab, Part, Result, points
+from faultlens.core.experiments.framework.testbed import Lab, Part, Result, points
 from faultlens.core.runner.inputs import Inputs
 from faultlens.core.training.adversarial import Adversarial
 

@@ -14,7 +14,8 @@ from faultlens.core.engine.methods.registry import register
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
 from faultlens.core.experiments.framework.experiment import Experiment
-from faultlens.core.experiments.framework.lab import (
+from faultlens.core.experiments.framework.pools import replay_part
+from faultlens.core.experiments.framework.testbed import (
     Lab,
     Part,
     Pool,
@@ -24,7 +25,6 @@ from faultlens.core.experiments.framework.lab import (
     samples_of,
     wakes_more_neurons,
 )
-from faultlens.core.experiments.framework.pools import replay_part
 from faultlens.core.fuzzers.adapt import Adapt
 from faultlens.core.fuzzers.cagfuzz import CAGFuzz
 from faultlens.core.fuzzers.deephunter import DeepHunter

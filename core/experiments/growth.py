@@ -11,7 +11,7 @@ from faultlens.core.coverage.meter import Meter
 from faultlens.core.engine.methods.registry import register
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.experiments.framework.experiment import Experiment
-from faultlens.core.experiments.framework.lab import Lab, Part, Result, Row, points, samples_of
+from faultlens.core.experiments.framework.testbed import Lab, Part, Result, Row, points, samples_of
 from faultlens.core.runner.inputs import Inputs
 from faultlens.core.studies.coverage import EVERY_CRITERION, growth_rows
 

@@ -10,10 +10,10 @@ from faultlens.core.base.method import option
 from faultlens.core.engine.methods.kinds import Selector
 from faultlens.core.engine.methods.registry import register
 from faultlens.core.engine.runtime.context import Context
-from faultlens.core.evaluation.casework import count_for, pick, scored_for
+from faultlens.core.evaluation.cases import count_for, pick, scored_for
 from faultlens.core.experiments.framework.experiment import Experiment
-from faultlens.core.experiments.framework.lab import Lab, Part, Pool, Result, as_pool, picked, points, scores_of
 from faultlens.core.experiments.framework.pools import pool_part, replay_part
+from faultlens.core.experiments.framework.testbed import Lab, Part, Pool, Result, as_pool, picked, points, scores_of
 from faultlens.core.runner.inputs import Inputs
 from faultlens.core.selection.be_st import BothEnds
 from faultlens.core.selection.highest import DeepGini

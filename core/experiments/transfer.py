@@ -13,7 +13,7 @@ from faultlens.core.engine.methods.registry import register
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
 from faultlens.core.experiments.framework.experiment import Experiment, with_siblings
-from faultlens.core.experiments.framework.lab import (
+from faultlens.core.experiments.framework.testbed import (
     Lab,
     Part,
     Pool,

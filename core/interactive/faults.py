@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from faultlens.core.engine.inspection.activations import Recorder
 from faultlens.core.engine.runtime.context import Context
-from faultlens.core.evaluation.casework import as_samples, surprise_of
+from faultlens.core.evaluation.cases import as_samples, surprise_of
 from faultlens.core.runner.inputs import Inputs
 from faultlens.core.store.cases import CaseSet
 

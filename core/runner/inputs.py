@@ -31,7 +31,7 @@ from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.runtime.devices import default_batch_size, free_memory, pick_device, run_conditions
 from faultlens.core.engine.samples import InMemory, Samples
 from faultlens.core.engine.threat import Threat
-from faultlens.core.evaluation.casework import for_training
+from faultlens.core.evaluation.cases import for_training
 from faultlens.core.models.assembly import assemble, channels_taken, count_outputs
 from faultlens.core.models.blueprint import Blueprint
 from faultlens.core.models.load import plan_model

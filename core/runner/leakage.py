@@ -7,7 +7,7 @@ from torch import Tensor
 
 from faultlens.core.base.errors import UserError
 from faultlens.core.engine.samples import Samples
-from faultlens.core.evaluation.casework import as_samples
+from faultlens.core.evaluation.cases import as_samples
 from faultlens.core.runner.inputs import Inputs
 
 

@@ -22,7 +22,7 @@ def main(root: str) -> None:
     manage_memory()
     from faultlens.core.runner.execute import work
     from faultlens.core.runner.inputs import Live
-    from faultlens.core.service.offer import catalog
+    from faultlens.core.service.catalog import catalog
 
     write_catalog(workspace, catalog())
     if not held:

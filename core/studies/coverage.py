@@ -21,7 +21,7 @@ from faultlens.core.engine.methods import registry
 from faultlens.core.engine.methods.registry import register
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
-from faultlens.core.evaluation.casework import for_training
+from faultlens.core.evaluation.cases import for_training
 from faultlens.core.evaluation.probes import probe
 from faultlens.core.reports.text.titles import method_title
 from faultlens.core.runner.inputs import Inputs

@@ -22,7 +22,7 @@ from faultlens.core.engine.methods.kinds import Attack
 from faultlens.core.engine.methods.registry import register
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.evaluation import ensemble
-from faultlens.core.evaluation.casework import storing
+from faultlens.core.evaluation.cases import storing
 from faultlens.core.evaluation.measures import as_row, mean_clever, measure_attack
 from faultlens.core.evaluation.probes import probe
 from faultlens.core.metrics.clever import Clever

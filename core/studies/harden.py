@@ -11,9 +11,9 @@ from faultlens.core.engine.methods.kinds import Trained, Trainer
 from faultlens.core.engine.methods.registry import register
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
-from faultlens.core.evaluation.casework import collect, for_training
+from faultlens.core.evaluation.accuracy_suite import Accuracies, Yardstick, as_rows, without_seeds_of
+from faultlens.core.evaluation.cases import collect, for_training
 from faultlens.core.evaluation.probes import probe, warn_of_overlap
-from faultlens.core.evaluation.yardstick import Accuracies, Yardstick, as_rows, without_seeds_of
 from faultlens.core.metrics.defence import defence_metrics
 from faultlens.core.runner.gate import NO_GRADIENTS, GatedStudy
 from faultlens.core.runner.inputs import Inputs

@@ -12,7 +12,7 @@ from faultlens.core.engine.methods import registry
 from faultlens.core.engine.methods.kinds import Selector
 from faultlens.core.engine.methods.registry import register
 from faultlens.core.engine.runtime.context import Context
-from faultlens.core.evaluation.casework import count_for, pick, scored_for
+from faultlens.core.evaluation.cases import count_for, pick, scored_for
 from faultlens.core.runner.inputs import Inputs
 from faultlens.core.runner.study import Study, Summary
 from faultlens.core.selection.be_st import BothEnds

@@ -16,7 +16,9 @@ from faultlens.core.store.jobs import MOST_RUNNING
 from faultlens.core.store.run import ACTIVE, Run
 from faultlens.core.store.writer import requeue
 from faultlens.dashboard.controls import history, show
-from faultlens.dashboard.server import asking, drawn, state
+from faultlens.dashboard.server import engine_client as asking
+from faultlens.dashboard.server import render_cache as drawn
+from faultlens.dashboard.server import state
 
 _POLL, _REDRAW = 0.5, 2.0  # seconds between looks at the progress, and at least between redraws of the page
 

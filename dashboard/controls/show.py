@@ -8,7 +8,7 @@ import streamlit as st
 from faultlens.core.reports.charts.chart import Chart
 from faultlens.core.reports.markup import blocks
 from faultlens.core.store.run import Run
-from faultlens.dashboard.server import drawn
+from faultlens.dashboard.server import render_cache as drawn
 
 _TOOLS = {"displaylogo": False, "modeBarButtonsToRemove": ["zoomIn", "zoomOut", "autoScale"]}
 

@@ -15,7 +15,8 @@ from faultlens.core.reports.text.titles import method_title
 from faultlens.core.store.reviews import VERDICTS
 from faultlens.dashboard.controls import show
 from faultlens.dashboard.reviewing.judging import CURRENT, Desk
-from faultlens.dashboard.server import asking, state
+from faultlens.dashboard.server import engine_client as asking
+from faultlens.dashboard.server import state
 
 _OWN = ("ssim", "linf", "l2", "l0", "confidence", "zol", "fol", "deepgini")
 _ASKED = ("actc", "nte", "psd", "rgb", "ric")

@@ -8,7 +8,8 @@ from faultlens.core.reports.text.titles import method_title
 from faultlens.core.store.reviews import VERDICTS
 from faultlens.dashboard.controls import history, widgets
 from faultlens.dashboard.reviewing.judging import GROUP, Desk
-from faultlens.dashboard.server import asking, state
+from faultlens.dashboard.server import engine_client as asking
+from faultlens.dashboard.server import state
 
 _SCORES = ("confidence", "fol", "ssim", "linf", "l2", "lsa", "dsa")
 _BY_NAME = {"label": "Class", "pair": "Confusion pair", "method": "Method", "review": "Review state"}

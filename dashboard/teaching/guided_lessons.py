@@ -14,7 +14,8 @@ from faultlens.core.reports.markup.pictures import Picture
 from faultlens.core.reports.text.labels import model_label
 from faultlens.core.reports.text.sentences import counts, percent
 from faultlens.dashboard.controls import history, progress, show
-from faultlens.dashboard.server import asking, drawn
+from faultlens.dashboard.server import engine_client as asking
+from faultlens.dashboard.server import render_cache as drawn
 
 
 @dataclass(frozen=True)

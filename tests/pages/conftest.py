@@ -4,7 +4,7 @@ from contextlib import suppress
 import pytest
 
 from faultlens.core.base.errors import UserError
-from faultlens.core.service.offer import catalog
+from faultlens.core.service.catalog import catalog
 from faultlens.core.service.questions import answer
 from faultlens.core.store.catalog import write_catalog
 from faultlens.core.store.workspace import Workspace

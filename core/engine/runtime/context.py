@@ -13,7 +13,7 @@ from torch import Tensor
 
 from faultlens.core.base.errors import BudgetSpent, Cancelled
 from faultlens.core.base.file_names import storable
-from faultlens.core.engine.supplies import Supplies
+from faultlens.core.engine.resources import Supplies
 
 
 @dataclass

@@ -10,10 +10,10 @@ from faultlens.core.base.method import option
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.judge import driver
 from faultlens.core.engine.runtime.context import Context
+from faultlens.core.evaluation.accuracy_suite import without_seeds_of
 from faultlens.core.evaluation.probes import probe, warn_of_overlap
-from faultlens.core.evaluation.yardstick import without_seeds_of
 from faultlens.core.experiments.framework.fanout import fan_out
-from faultlens.core.experiments.framework.lab import Lab, Part
+from faultlens.core.experiments.framework.testbed import Lab, Part
 from faultlens.core.models import zoo
 from faultlens.core.runner.inputs import Inputs
 from faultlens.core.runner.study import Study, Summary

@@ -18,8 +18,8 @@ from faultlens.core.base.errors import Cancelled, UserError, brief
 from faultlens.core.base.request import Request
 from faultlens.core.engine.runtime.context import Context, Journal
 from faultlens.core.engine.runtime.devices import run_conditions
-from faultlens.core.experiments.framework.lab import Lab, Part, Result
-from faultlens.core.experiments.framework.ledger import Ledger
+from faultlens.core.experiments.framework.part_results import Ledger
+from faultlens.core.experiments.framework.testbed import Lab, Part, Result
 from faultlens.core.runner.inputs import Inputs, Live
 from faultlens.core.store import files
 from faultlens.core.store.workspace import Workspace

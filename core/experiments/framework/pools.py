@@ -6,7 +6,7 @@ from faultlens.core.attacks.fgsm_pgd import FGSMAndPGD
 from faultlens.core.engine.methods import registry
 from faultlens.core.engine.methods.kinds import Generator, Selector
 from faultlens.core.engine.runtime.context import Context
-from faultlens.core.experiments.framework.lab import Lab, Part, Result
+from faultlens.core.experiments.framework.testbed import Lab, Part, Result
 
 
 def replay_part(lab: Lab) -> Part:

@@ -10,7 +10,7 @@ from torch import Tensor
 from faultlens.core.base import plugins
 from faultlens.core.base.errors import UserError, brief
 from faultlens.core.engine.runtime.context import Context
-from faultlens.core.experiments.framework.lab import Part, Result, Row
+from faultlens.core.experiments.framework.testbed import Part, Result, Row
 from faultlens.core.store.writer import RunWriter
 
 

@@ -24,7 +24,7 @@ from faultlens.core.engine.pixels import to_bytes, to_unit
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import InMemory, Samples
 from faultlens.core.engine.threat import Threat
-from faultlens.core.evaluation.casework import count_for, pick, scored_for
+from faultlens.core.evaluation.cases import count_for, pick, scored_for
 from faultlens.core.evaluation.measures import as_row, measure_attack
 from faultlens.core.store.cases import CaseSet
 from faultlens.core.training.retrain import Retrain
