@@ -37,7 +37,7 @@ from faultlens.core.engine.methods.kinds import Attack
 from faultlens.core.engine.runtime.devices import run_conditions
 from faultlens.core.engine.speed.tuning import tuned_copy
 from faultlens.core.engine.threat import Threat
-from faultlens.core.evaluation.ensemble import Standing
+from faultlens.core.evaluation.ensemble import EnsembleResult
 from faultlens.core.fuzzers.fol_fuzz import FOLFuzz
 from faultlens.core.metrics.clever import Clever
 from faultlens.core.metrics.ssim import ssim
@@ -119,9 +119,12 @@ def apgd(one: Subject) -> Row:
         return attack.run_standard_evaluation(one.x, one.y, batch_size=size)[0]
 
     def both() -> int:
-        standing, stages = Standing.of(torch.ones(len(one.x), dtype=torch.bool)), {"ce": APGD(), "t": APGD(loss="dlr")}
-        standing.attack(one.inputs.model, stages, one.samples, one.inputs.threat, one.ctx)
-        return standing.robust["count"]
+        result, stages = (
+            EnsembleResult.of(torch.ones(len(one.x), dtype=torch.bool)),
+            {"ce": APGD(), "t": APGD(loss="dlr")},
+        )
+        result.attack(one.inputs.model, stages, one.samples, one.inputs.threat, one.ctx)
+        return result.robust["count"]
 
     ours, peer = race(both, {f"pyautoattack, {size}": partial(theirs, size) for size in (128, 512)})
     return Row(ours, peer, f"{ours.result} and {int(_left_right(one, peer.result).sum())} of {len(one.x)} left right")
@@ -193,7 +196,7 @@ def fol_fuzz(one: Subject) -> Row:
         return driver.generate(one.inputs.model, fuzzer, one.samples, fuzzer.own_threat, ctx, known_right=True)
 
     laps = race(partial(fuzzed, one.ctx.batch_size), {"one seed at a time": partial(fuzzed, 1)})
-    steps, broken = [lap.result.standing["mutants"] for lap in laps], [lap.result.success["count"] for lap in laps]
+    steps, broken = [lap.result.result["mutants"] for lap in laps], [lap.result.success["count"] for lap in laps]
     ours, peer = (replace(lap, seconds=lap.seconds / count * 1000) for lap, count in zip(laps, steps, strict=True))
     return Row(ours, peer, f"times are per 1,000 steps; {broken[0]} and {broken[1]} of {len(one.x)} seeds broken")
 

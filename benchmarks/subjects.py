@@ -12,7 +12,7 @@ from faultlens.core.base.request import Request
 from faultlens.core.engine.classifier import clone
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import InMemory, Samples
-from faultlens.core.runner.inputs import Inputs, Live
+from faultlens.core.runner.inputs import CallerInputs, Inputs
 from faultlens.core.store.workspace import Workspace
 
 DATA = Path(os.environ["FAULTLENS_TEST_DATA"]) if "FAULTLENS_TEST_DATA" in os.environ else None
@@ -60,7 +60,7 @@ class _Normalise(nn.Module):
 
 def subject(count: int, **settings: Any) -> Subject:
     settings = {"limit": count, "device": os.environ.get("FAULTLENS_DEVICE", "auto"), **settings}
-    inputs = Inputs(Request(study="evaluate", **settings), Workspace(), Live())
+    inputs = Inputs(Request(study="evaluate", **settings), Workspace(), CallerInputs())
     batch = inputs.samples.load(torch.arange(len(inputs.samples)), inputs.device)
     return Subject(settings, inputs, batch.x, batch.y)
 
@@ -71,7 +71,7 @@ def resnet(count: int, **settings: Any) -> Subject:
         found = subject(count)
         x = nn.functional.pad(found.x, (2, 2, 2, 2)).expand(-1, 3, -1, -1).contiguous()
         request = Request(study="evaluate", model="resnet20@cifar10", device=found.settings["device"], **settings)
-        inputs = Inputs(request, Workspace(), Live(data=x))
+        inputs = Inputs(request, Workspace(), CallerInputs(data=x))
         return Subject({}, inputs, x, inputs.samples.labels.to(x.device))
     return subject(
         count,

@@ -9,13 +9,12 @@ import streamlit as st
 
 from faultlens.core.base.file_names import storable
 from faultlens.core.base.named_sets import NAMED_SETS
-from faultlens.core.base.request import DATA_SETTINGS, LIVE, MODEL_SETTINGS, Request
+from faultlens.core.base.request import DATA_SETTINGS, MODEL_SETTINGS, PYTHON_OBJECT, Request
 from faultlens.core.reports.text.labels import model_label, preprocessing_label, run_label
 from faultlens.core.store.run import Run
 from faultlens.core.store.workspace import is_run_id
 from faultlens.dashboard.controls import history, show, widgets
-from faultlens.dashboard.server import engine_client as asking
-from faultlens.dashboard.server import state
+from faultlens.dashboard.server import engine_client, state
 
 _DEFAULTS = Request(study="").settings
 _FITS = 24  # letters in the sidebar's lists
@@ -53,7 +52,7 @@ def models_for(data: str) -> dict[str, str]:
     shipped = state.catalog()["models"]
     family = NAMED_SETS[data].family if data in NAMED_SETS else None
     names = shipped.get(family or "") or [f"{name}@{home}" for home, found in shipped.items() for name in found]
-    names = list(asking.IMAGENET_MODELS) if family == "imagenet" else names
+    names = list(engine_client.IMAGENET_MODELS) if family == "imagenet" else names
     ours = {_key({"model": name}): name for name in sorted(names, key=lambda name: (name != "lenet5", name))}
     offered: dict[str, str] = {}
     built_in = {name for found in shipped.values() for name in found}
@@ -62,8 +61,8 @@ def models_for(data: str) -> dict[str, str]:
     subject = state.visitor().subject
     for settings in (state.launched_with(), subject if subject.get("data", data) == data else {}, *worked):
         own = _part(settings, MODEL_SETTINGS)
-        name = own.get("model", LIVE)
-        if name != LIVE and (len(own) > 1 or not (name in built_in or is_run_id(name))):
+        name = own.get("model", PYTHON_OBJECT)
+        if name != PYTHON_OBJECT and (len(own) > 1 or not (name in built_in or is_run_id(name))):
             offered.setdefault(_key(own), model_label(own) + preprocessing_label(own))
     offered |= {_key({"model": run.id}): run_label(run) for run in runs if run.has_model}
     return ours | offered if family else offered | ours
@@ -89,7 +88,7 @@ def _data_sets() -> dict[str, str]:
         for run in history.offered(lambda run: run.request.data not in NAMED_SETS and run.status == "done")
     ]
     for settings in (state.launched_with(), state.visitor().subject, *earlier):
-        if settings.get("data", LIVE) != LIVE:
+        if settings.get("data", PYTHON_OBJECT) != PYTHON_OBJECT:
             offered.setdefault(_key(_part(settings, DATA_SETTINGS)), storable(Path(settings["data"]).name))
     return offered
 

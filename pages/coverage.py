@@ -11,8 +11,7 @@ from faultlens.core.reports.views import overview
 from faultlens.core.store.run import Run
 from faultlens.dashboard import page
 from faultlens.dashboard.controls import downloads, forms, history, progress, show, widgets
-from faultlens.dashboard.server import render_cache as drawn
-from faultlens.dashboard.server import state
+from faultlens.dashboard.server import render_cache, state
 
 PAGE = page.Page(
     title="Coverage",
@@ -37,9 +36,9 @@ def render() -> None:
         return
     show.result(run)
     st.html(overview.tiles(run))
-    show.charts(drawn.charts(run, ["growth", "layers"]))
+    show.charts(render_cache.charts(run, ["growth", "layers"]))
     _neurons(run)
-    show.charts(drawn.charts(run, ["surprise"]), "surprise")
+    show.charts(render_cache.charts(run, ["surprise"]), "surprise")
     with st.expander("What counted as a neuron"):
         st.html(blocks.table((layer.values() for layer in run.summary["layers"]), ("Layer", "Kind", "Neurons")))
     downloads.report_button(run)
@@ -64,7 +63,7 @@ def _form() -> Request | None:
 
 def _neurons(run: Run) -> None:
     table = run.table("neurons")
-    every = drawn.once("neurons", lambda: result_charts.neuron_map(table), run)
+    every = render_cache.once("neurons", lambda: result_charts.neuron_map(table), run)
     chosen = show.chart(
         replace(every, note=f"Click one to see what excites it most. {every.note}"),
         run.id,

@@ -12,8 +12,7 @@ from faultlens.core.reports.views import overview
 from faultlens.core.store.run import Run
 from faultlens.dashboard import page, sidebar
 from faultlens.dashboard.controls import downloads, forms, history, progress, show, widgets
-from faultlens.dashboard.server import render_cache as drawn
-from faultlens.dashboard.server import state
+from faultlens.dashboard.server import render_cache, state
 
 PAGE = page.Page(
     title="Evaluate",
@@ -46,7 +45,7 @@ def render() -> None:
     if "replay" in run.table_names():
         st.dataframe(run.table("replay").sort_values("fixed", kind="stable"), hide_index=True)
         return
-    show.charts(drawn.charts(run))
+    show.charts(render_cache.charts(run))
     _side_by_side(run)
     with st.expander("Every metric"):
         st.html(overview.metrics(run.summary))

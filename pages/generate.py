@@ -8,9 +8,7 @@ from faultlens.core.base.schema import MethodSchema
 from faultlens.core.reports.views import overview
 from faultlens.dashboard import page
 from faultlens.dashboard.controls import forms, gallery, history, progress, show, widgets
-from faultlens.dashboard.server import engine_client as asking
-from faultlens.dashboard.server import render_cache as drawn
-from faultlens.dashboard.server import state
+from faultlens.dashboard.server import engine_client, render_cache, state
 
 PAGE = page.Page(
     title="Generate",
@@ -33,7 +31,7 @@ def render() -> None:
     if progress.follow(run, form):
         show.result(run)
         st.html(overview.tiles(run))
-    show.charts(drawn.charts(run))
+    show.charts(render_cache.charts(run))
     if run.has_cases:
         cases = history.cases(run)
         each_seed_first = cases.table.groupby("seed").cumcount().to_numpy().argsort(kind="stable")
@@ -73,7 +71,7 @@ def _form() -> Request | None:
                     if name in ("data", "resize", "crop", "device")
                 }
                 page.go_to(
-                    "harden", run=progress.submit(asking.request_for("train", wanted | {"model": "cyclegan"})).id
+                    "harden", run=progress.submit(engine_client.request_for("train", wanted | {"model": "cyclegan"})).id
                 )
         return progress.start_button("Generate", "generate", state.visitor().subject | settings, options)
 

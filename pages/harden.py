@@ -8,8 +8,7 @@ from faultlens.core.reports.views import overview
 from faultlens.core.store.run import WEIGHTS_FILE, Run
 from faultlens.dashboard import page, sidebar
 from faultlens.dashboard.controls import downloads, forms, history, progress, show, widgets
-from faultlens.dashboard.server import render_cache as drawn
-from faultlens.dashboard.server import state
+from faultlens.dashboard.server import render_cache, state
 
 PAGE = page.Page(
     title="Harden",
@@ -42,7 +41,7 @@ def render() -> None:
             st.html(
                 blocks.text(title, "chart-title") + blocks.grid((cards.figure(pixels, "") for pixels in row), "strip")
             )
-    show.charts(drawn.charts(run))
+    show.charts(render_cache.charts(run))
     if run.status == "done" and (metrics := overview.metrics(run.summary)):
         with st.expander("What it did to the answers on clean images"):
             st.html(metrics)

@@ -12,9 +12,7 @@ from faultlens.core.reports.text.sentences import coverage_text
 from faultlens.core.store.run import ACTIVE, Run
 from faultlens.dashboard import page
 from faultlens.dashboard.controls import history, progress, show
-from faultlens.dashboard.server import engine_client as asking
-from faultlens.dashboard.server import render_cache as drawn
-from faultlens.dashboard.server import state
+from faultlens.dashboard.server import engine_client, render_cache, state
 
 PAGE = page.Page(
     title="Home",
@@ -60,7 +58,7 @@ def _start_on_first_launch() -> None:
     with shared.submitting:
         own_subject = {"model", "data"} & state.launched_with().keys()
         if not shared.toured and not own_subject and not shared.workspace.runs():
-            progress.submit(asking.request_for("tour", state.visitor().subject))
+            progress.submit(engine_client.request_for("tour", state.visitor().subject))
         shared.toured = True
 
 
@@ -77,7 +75,7 @@ def _picked(run: Run) -> None:
         return
     show.result(run)
     show.text("RobOT ranks failures by FOL: how much more loss an attack could still gain. BE-ST takes both ends.")
-    show.charts(drawn.once("tour", lambda: _scores(run.table("pool")), run))
+    show.charts(render_cache.once("tour", lambda: _scores(run.table("pool")), run))
     page.link("select", "Compare the strategies", run=run.id)
 
 
@@ -90,13 +88,13 @@ def _scores(pool: pd.DataFrame) -> list[Chart]:
 
 
 def _retrained(run: Run) -> None:
-    if said := drawn.findings(run):
+    if said := render_cache.findings(run):
         strategies = (
             "BE-ST and KM-ST pick by FOL, and DeepGini by how unsure the model is. Picking at random is the control "
             "that they have to beat."
         )
         st.html(blocks.findings([said[0], strategies, *(line for line in said if line.startswith("Replayed"))]))
-    show.charts(drawn.charts(run, ["results"]))
+    show.charts(render_cache.charts(run, ["results"]))
     st.html(blocks.glossary(("replayed", "fresh")))
 
 
@@ -111,7 +109,7 @@ def _covered(run: Run) -> None:
         show.text(
             "Coverage says how varied a set of tests is, inside the model. It does not say how robust the model is."
         )
-        show.chart(drawn.once("tour", lambda: _growth(run.table("growth")), run))
+        show.chart(render_cache.once("tour", lambda: _growth(run.table("growth")), run))
         st.html(blocks.glossary(_CRITERIA))
         page.link("coverage", "See every criterion, and the neurons", run=run.id)
 
@@ -123,7 +121,7 @@ def _growth(table: pd.DataFrame) -> Chart:
 def _hardened(run: Run) -> None:
     if run.status != "done":
         show.text("Training on attacks that are made anew at every step.", "note")
-        show.charts(drawn.charts(run, ["epochs", "training"]))
+        show.charts(render_cache.charts(run, ["epochs", "training"]))
         return
     show.result(run)
     show.text("Adversarial training attacks the current weights at every step, so there is no fixed set to memorise.")

@@ -15,8 +15,7 @@ from faultlens.core.reports.text.labels import model_label
 from faultlens.core.reports.text.terms import TERMS
 from faultlens.dashboard import page, sidebar
 from faultlens.dashboard.controls import forms, show, widgets
-from faultlens.dashboard.server import engine_client as asking
-from faultlens.dashboard.server import state
+from faultlens.dashboard.server import engine_client, state
 from faultlens.dashboard.teaching.guided_lessons import LESSONS, Stage
 
 PAGE = page.Page(
@@ -32,14 +31,14 @@ _ATTACKS = ("pgd", "fgsm", "apgd", "square")
 
 
 def render() -> None:
-    request = asking.request_for("check", state.visitor().subject)
+    request = engine_client.request_for("check", state.visitor().subject)
     with st.container(gap="xsmall"):
         view = widgets.switch("View", "playground view", _VIEWS, label_visibility="collapsed")
         if view == "lessons":
             names = {name: name for name in LESSONS}
             lesson = LESSONS[widgets.switch("Lesson", "lesson", names, label_visibility="collapsed")]
     with st.spinner("Loading the model"):
-        shelf = asking.ask("shelf", request)
+        shelf = engine_client.ask("shelf", request)
     if view == "lessons" and not lesson.on_one_image:
         lesson.draw(Stage(request, _other(request, asked=False), shelf["images"][0], 0, shelf["classes"]))
         return
@@ -65,7 +64,7 @@ def _image(request: Request, shelf: dict[str, Any], chooser: Any, uploader: Any)
         place = widgets.choose("Image", "playground image", titles, disabled=file is not None)
     if file is None:
         return shelf["images"][place], shelf["labels"][place]
-    image, label = asking.ask("uploaded", request, content=file.getvalue())
+    image, label = engine_client.ask("uploaded", request, content=file.getvalue())
     return image, label
 
 
@@ -74,7 +73,7 @@ def _other(request: Request, asked: bool = True) -> Request | None:
     twin = json.dumps({"model": hardened_twin(request.model)})
     key = f"playground other {request.model}"
     chosen = widgets.choose("Compare with", key, offered, twin) if asked else state.visitor().values.get(key, twin)
-    return asking.request_for("check", sidebar.with_model(chosen)) if chosen and chosen in offered else None
+    return engine_client.request_for("check", sidebar.with_model(chosen)) if chosen and chosen in offered else None
 
 
 def _attack(request: Request, first: Any, second: Any) -> tuple[dict[str, Any], list[float]]:

@@ -12,7 +12,7 @@ from faultlens.dashboard import page
 from faultlens.dashboard.controls import downloads, gallery, history, show, widgets
 from faultlens.dashboard.reviewing.case_detail import one_by_one
 from faultlens.dashboard.reviewing.case_filters import chosen_cases, fault_groups
-from faultlens.dashboard.reviewing.judging import GROUP, VIEW, Desk, open_case
+from faultlens.dashboard.reviewing.judging import GROUP, VIEW, ReviewSession, open_case
 from faultlens.dashboard.server import state
 
 PAGE = page.Page(
@@ -38,8 +38,10 @@ def render() -> None:
         run = history.choose_run("Cases", "review run", runs, "run")
     with second:
         explanation = "Verdicts are kept under this name. Where two reviewers disagree, a case is unsure."
-        desk = Desk(run, widgets.kept(st.text_input, "Reviewer", "reviewer", state.usual_reviewer(), help=explanation))
-    table = desk.table
+        session = ReviewSession(
+            run, widgets.kept(st.text_input, "Reviewer", "reviewer", state.usual_reviewer(), help=explanation)
+        )
+    table = session.table
     with third, st.popover("Export", icon=":material/download:", width="stretch"):
         downloads.export_buttons(
             run, int(((table["review"] != "invalid") & (table["label"] != table["prediction"])).sum())
@@ -47,28 +49,28 @@ def render() -> None:
         downloads.report_button(run)
     with st.container(horizontal=True, vertical_alignment="center"):
         view = widgets.switch("View", VIEW, _VIEWS, label_visibility="collapsed")
-        desk.undo_button()
+        session.undo_button()
         st.html(
             blocks.text(f"{(table['review'] != '').sum():,} of {len(table):,} cases judged") + overview.validity(table)
         )
     with st.container():  # always there, so that a message does not move the widgets below it
-        desk.say_what_happened()
+        session.say_what_happened()
     if view == "faults":
-        _faults(desk)
-    elif (shown := chosen_cases(desk)).empty:
+        _faults(session)
+    elif (shown := chosen_cases(session)).empty:
         show.text("No case passes these filters.", "info")
     else:
-        (_gallery if view == "gallery" else one_by_one)(desk, shown)
+        (_gallery if view == "gallery" else one_by_one)(session, shown)
     page.link("harden", "Retrain on the valid cases", cases=run.id)
 
 
-def _faults(desk: Desk) -> None:
-    table, by_features = desk.table, True
+def _faults(session: ReviewSession) -> None:
+    table, by_features = session.table, True
     try:
-        if desk.run.status != "done":
+        if session.run.status != "done":
             raise UserError("The run has not finished.")
         with st.spinner("Grouping the failures"):
-            table = table.join(fault_groups(desk))
+            table = table.join(fault_groups(session))
     except UserError as error:
         show.text(f"These are grouped by confusion pair alone. {error}", "note")
         by_features, pairs = False, table.groupby(["seed_label", "prediction"])
@@ -81,13 +83,13 @@ def _faults(desk: Desk) -> None:
         "note",
     )
     place = st.container()
-    for number in range(len(groups))[gallery.page_of(len(groups), _GROUPS_PER_PAGE, f"faults {desk.run.id}")]:
+    for number in range(len(groups))[gallery.page_of(len(groups), _GROUPS_PER_PAGE, f"faults {session.run.id}")]:
         with place, st.container(border=True, gap="xsmall"):
-            _fault(desk, number, table.loc[groups[number]], can_open=by_features)
+            _fault(session, number, table.loc[groups[number]], can_open=by_features)
 
 
-def _fault(desk: Desk, number: int, rows: pd.DataFrame, can_open: bool) -> None:
-    names, pairs = desk.classes, rows[["seed_label", "prediction"]].value_counts()
+def _fault(session: ReviewSession, number: int, rows: pd.DataFrame, can_open: bool) -> None:
+    names, pairs = session.classes, rows[["seed_label", "prediction"]].value_counts()
     label, said = pairs.index[0]
     title = f"{names[label]} taken for {names[said]}"
     if len(pairs) > 1:
@@ -102,16 +104,16 @@ def _fault(desk: Desk, number: int, rows: pd.DataFrame, can_open: bool) -> None:
         "" if len(pairs) == 1 else f"{names[a]} → {names[b]}"
         for a, b in zip(typical["seed_label"], typical["prediction"], strict=True)
     ]
-    st.html(blocks.grid(map(cards.figure, desk.cases.images(typical.index), [""] * len(typical), captions), "strip"))
+    st.html(blocks.grid(map(cards.figure, session.cases.images(typical.index), [""] * len(typical), captions), "strip"))
     with st.container(horizontal=True, vertical_alignment="center", gap="xsmall"):
         st.caption("Judge the group:", width="content")
-        desk.buttons(f"fault {number}", lambda: list(rows.index))
+        session.buttons(f"fault {number}", lambda: list(rows.index))
         if can_open:
             st.button(
                 "See them all",
                 f"open fault {number}",
                 on_click=_open_group,
-                args=(desk.run.id, number),
+                args=(session.run.id, number),
                 type="tertiary",
             )
 
@@ -121,10 +123,10 @@ def _open_group(run: str, number: int) -> None:
     widgets.preset(VIEW, "gallery")
 
 
-def _gallery(desk: Desk, shown: pd.DataFrame) -> None:
+def _gallery(session: ReviewSession, shown: pd.DataFrame) -> None:
     bar, grid = st.container(horizontal=True, vertical_alignment="center", gap="xsmall"), st.container(gap="xsmall")
-    here = shown.iloc[gallery.page_of(len(shown), _PER_PAGE, f"review {desk.run.id}")]
-    keys = {int(row): f"tick {desk.run.id} {row}" for row in here.index}
+    here = shown.iloc[gallery.page_of(len(shown), _PER_PAGE, f"review {session.run.id}")]
+    keys = {int(row): f"tick {session.run.id} {row}" for row in here.index}
 
     def untick() -> None:
         st.session_state.update(dict.fromkeys(keys.values(), False))
@@ -133,17 +135,17 @@ def _gallery(desk: Desk, shown: pd.DataFrame) -> None:
         scopes = {"ticked": "The ticked cases", "page": "This whole page", "all": "All that pass the filters"}
         scope = widgets.choose("Judge", "review scope", scopes, label_visibility="collapsed", width=210)
         everyone = list(shown.index if scope == "all" else keys)
-        desk.buttons(
+        session.buttons(
             "bulk",
             lambda: [row for row in everyone if scope != "ticked" or st.session_state.get(keys[row])],
             then=untick,
         )
-        desk.note_field("bulk")
+        session.note_field("bulk")
     grid.html(blocks.text(f"{len(shown):,} cases pass the filters.", "note"))
     for start in range(0, len(here), _ACROSS):
         for column, row in zip(grid.columns(_ACROSS), list(keys)[start:], strict=False):
             with column, st.container(gap=None):
-                st.html(cards.case_card(desk.cases, row))
+                st.html(cards.case_card(session.cases, row))
                 with st.container(horizontal=True, horizontal_alignment="distribute", vertical_alignment="center"):
                     verdict = VERDICTS.get(str(here.at[row, "review"]), "not yet judged").lower()
                     st.checkbox(f"Tick :gray[({verdict})]", key=keys[row])

@@ -10,8 +10,7 @@ from faultlens.core.reports.markup import blocks
 from faultlens.core.store.run import Run
 from faultlens.dashboard import page
 from faultlens.dashboard.controls import forms, gallery, history, progress, show, widgets
-from faultlens.dashboard.server import render_cache as drawn
-from faultlens.dashboard.server import state
+from faultlens.dashboard.server import render_cache, state
 
 PAGE = page.Page(
     title="Select",
@@ -69,8 +68,8 @@ def _picks(run: Run, source: Run) -> None:
     show.result(run)
     page.link("harden", "Retrain on these picks", cases=run.id)
     pool = run.table("pool")
-    show.chart(drawn.once("maps", lambda: score_charts.loss_maps(pool), run))
-    scatter = drawn.once("scatter", lambda: score_charts.fol_against_loss(pool, run.summary["method"]), run)
+    show.chart(render_cache.once("maps", lambda: score_charts.loss_maps(pool), run))
+    scatter = render_cache.once("scatter", lambda: score_charts.fol_against_loss(pool, run.summary["method"]), run)
     scatter = replace(scatter, note=f"{scatter.note} Drag a box or a lasso around some to see their images.")
     chosen = show.chart(scatter, run.id, on_select="rerun", selection_mode=("points", "box", "lasso"))
     names = pool["case"].iloc[[point["customdata"][0] for point in chosen["selection"]["points"]]]
@@ -100,7 +99,7 @@ def _distributions(source: Run, pools: list[Run]) -> None:
             added = widgets.choose_many("Compare with", "select others", others, [], placeholder=hint)
         shown += map(state.workspace().find, added)
         groups = {titles[run.id]: history.cases(run).table["fol"] for run in shown}
-    show.chart(drawn.once(("fol", *groups), lambda: score_charts.fol_distribution(groups), *shown))
+    show.chart(render_cache.once(("fol", *groups), lambda: score_charts.fol_distribution(groups), *shown))
 
 
 def _comparison(source: Run) -> None:
@@ -111,6 +110,6 @@ def _comparison(source: Run) -> None:
     elif progress.follow(found[0]):
         show.result(found[0])
     if found:
-        show.charts(drawn.charts(found[0], ["results"]))
+        show.charts(render_cache.charts(found[0], ["results"]))
     settings = {"cases": source.id, "device": state.visitor().subject["device"]}
     progress.start_button("Compare by retraining", "selection", settings, {}, opens=False)

@@ -13,8 +13,7 @@ from faultlens.core.store.archives import keep_upload, keep_uploads
 from faultlens.core.store.run import Run
 from faultlens.dashboard import page, sidebar
 from faultlens.dashboard.controls import forms, history, progress, show, widgets
-from faultlens.dashboard.server import engine_client as asking
-from faultlens.dashboard.server import state
+from faultlens.dashboard.server import engine_client, state
 
 PAGE = page.Page(
     title="Set-up",
@@ -176,7 +175,7 @@ def _check_again(run: Run) -> None:
     for name, value in found.items():
         widgets.preset(f"setup {name}", value)
     settings = run.request.settings | {str(name): value or None for name, value in found.items()}
-    st.query_params["run"] = progress.submit(asking.request_for("check", settings)).id
+    st.query_params["run"] = progress.submit(engine_client.request_for("check", settings)).id
 
 
 def _result(run: Run) -> None:

@@ -16,8 +16,7 @@ from faultlens.core.reports.views.run_charts import charts_from
 from faultlens.core.store.run import Run
 from faultlens.dashboard import page
 from faultlens.dashboard.controls import downloads, forms, history, progress, show, widgets
-from faultlens.dashboard.server import render_cache as drawn
-from faultlens.dashboard.server import state
+from faultlens.dashboard.server import render_cache, state
 
 PAGE = page.Page(
     title="Studies",
@@ -99,7 +98,7 @@ def _own(run: Run, form: Request | None) -> None:
         )
     _results(
         run.study,
-        drawn.findings(run) if done else ["Not finished. The charts show the parts done so far."],
+        render_cache.findings(run) if done else ["Not finished. The charts show the parts done so far."],
         run.tables(),
         run,
     )

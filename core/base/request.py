@@ -13,7 +13,7 @@ from faultlens.core.base.named_sets import default_eps
 from faultlens.core.base.numbers import parse_number, parse_whole
 
 # Stands in a request for a Python object that was handed to the library, and so cannot be loaded again.
-LIVE = "<Python object>"
+PYTHON_OBJECT = "<Python object>"
 
 # The settings that say which model is meant, and which images. Each group is inherited from a run as a whole.
 PREPROCESSING_SETTINGS = ("mean", "std", "bgr", "resize", "crop", "interpolation")

@@ -14,7 +14,7 @@ from faultlens.core.cli import flags
 from faultlens.core.cli.output import Result, describe
 from faultlens.core.cli.results import named_run
 from faultlens.core.runner import execute
-from faultlens.core.runner.inputs import Live
+from faultlens.core.runner.inputs import CallerInputs
 from faultlens.core.service import api
 from faultlens.core.service.catalog import catalog
 from faultlens.core.store.workspace import Workspace
@@ -51,7 +51,7 @@ def resume(arguments: argparse.Namespace) -> Result:
         run = execute.resume(
             named_run(arguments, workspace),
             workspace,
-            Live(trusted=hasattr(arguments, "trust_code"), ray=getattr(arguments, "ray", None)),
+            CallerInputs(trusted=hasattr(arguments, "trust_code"), ray=getattr(arguments, "ray", None)),
             show,
         )
     return describe(run, computed=True)

@@ -47,12 +47,12 @@ def profile_of(recorder: Recorder, reference: Samples, ctx: Context, count: int 
 
 def supplied_profile(recorder: Recorder, needed_by: str, ctx: Context, count: int = TRACES) -> Profile:
     """Return the profile on the run's reference images, cached by model, images and layers."""
-    if ctx.supplies is None or (reference := ctx.supplies.reference) is None:
+    if ctx.resources is None or (reference := ctx.resources.reference) is None:
         raise UserError(
             f"{needed_by} needs the model's training images, and this data has none. Give them as --reference."
         )
     key = repr(("profile", count, [layer.name for layer in recorder.layers]))
-    stored = ctx.supplies.cached(
+    stored = ctx.resources.cached(
         key, recorder.original, lambda: vars(profile_of(recorder, reference, ctx.within(None), count))
     )
     return Profile(**{name: values.to(ctx.device) for name, values in stored.items()})

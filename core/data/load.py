@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader, IterableDataset
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.file_names import storable
 from faultlens.core.base.named_sets import NAMED_SETS
-from faultlens.core.base.request import LIVE
+from faultlens.core.base.request import PYTHON_OBJECT
 from faultlens.core.data.array_sets import from_arrays, read_npz
 from faultlens.core.data.datasets import read_dataset, read_loader
 from faultlens.core.data.folder import read_listing
@@ -23,10 +23,10 @@ from faultlens.core.store.archives import name_notes, unpacked
 from faultlens.core.store.workspace import Workspace
 
 
-def load_data(name: str, workspace: Workspace, wanted: Wanted, live: Any = None) -> Data:
-    if live is not None:
-        return _from_object(live, wanted)
-    if name == LIVE:
+def load_data(name: str, workspace: Workspace, wanted: Wanted, python_object: Any = None) -> Data:
+    if python_object is not None:
+        return _from_object(python_object, wanted)
+    if name == PYTHON_OBJECT:
         raise UserError("This run's data was a Python object. Hand it to the library again, as `data`.")
     if name in NAMED_SETS:
         return read_named(name, workspace.root / "data", wanted)
@@ -48,16 +48,20 @@ def load_data(name: str, workspace: Workspace, wanted: Wanted, live: Any = None)
     raise UserError(f"{path.name} is not a folder, a .zip, a .csv of file and label, or an .npz.")
 
 
-def _from_object(live: Any, wanted: Wanted) -> Data:
+def _from_object(python_object: Any, wanted: Wanted) -> Data:
     name = "the given data"
-    if isinstance(live, Mapping):
-        return from_arrays(live, name, wanted)
-    if isinstance(live, Tensor | np.ndarray):
-        return from_arrays({"x": live}, name, wanted)
-    if isinstance(live, tuple | list) and len(live) == 2 and not isinstance(live[1], tuple):
-        return from_arrays({"x": live[0], "y": live[1]}, name, wanted)
-    if isinstance(live, DataLoader):
-        return read_loader(live, wanted)
-    if not isinstance(live, IterableDataset) and not (hasattr(live, "__getitem__") and hasattr(live, "__len__")):
-        raise UserError(f"data must be a name, a path, (images, labels) or a Dataset, not {type(live).__name__}.")
-    return read_dataset(live, wanted)
+    if isinstance(python_object, Mapping):
+        return from_arrays(python_object, name, wanted)
+    if isinstance(python_object, Tensor | np.ndarray):
+        return from_arrays({"x": python_object}, name, wanted)
+    if isinstance(python_object, tuple | list) and len(python_object) == 2 and not isinstance(python_object[1], tuple):
+        return from_arrays({"x": python_object[0], "y": python_object[1]}, name, wanted)
+    if isinstance(python_object, DataLoader):
+        return read_loader(python_object, wanted)
+    if not isinstance(python_object, IterableDataset) and not (
+        hasattr(python_object, "__getitem__") and hasattr(python_object, "__len__")
+    ):
+        raise UserError(
+            f"data must be a name, a path, (images, labels) or a Dataset, not {type(python_object).__name__}."
+        )
+    return read_dataset(python_object, wanted)

@@ -11,7 +11,7 @@ from faultlens.core.engine.samples import Samples
 from faultlens.core.store.workspace import Workspace
 
 
-class Supplies(Protocol):
+class RunResources(Protocol):
     workspace: Workspace
 
     @property

@@ -22,7 +22,7 @@ Accuracies = dict[str, Rate]  # clean, replayed and fresh
 
 
 @dataclass(frozen=True)
-class Yardstick:
+class AccuracySuite:
     images: Samples
     replay: Samples  # the original model's failures on `images`
     threat: Threat

@@ -44,13 +44,15 @@ def collect(
 ) -> tuple[Outcome, CaseSet]:
     """Run `generator`, and store every failure in `folder` with its scores and distances."""
     seeds = hashlib.sha256(repr(samples.ids).encode()).hexdigest()  # cases of other seeds are not this work's
-    with storing(model, threat, ctx, folder, seeds_sha256=seeds, **about) as keep:
-        outcome = driver.generate(model, generator, samples, threat, ctx, keep)
+    with storing(model, threat, ctx, folder, seeds_sha256=seeds, **about) as sink:
+        outcome = driver.generate(model, generator, samples, threat, ctx, sink)
     return outcome, CaseSet(folder)
 
 
 @contextmanager
-def storing(model: Classifier, threat: Threat, ctx: Context, folder: Path, **about: Any) -> Iterator[driver.Keeper]:
+def storing(
+    model: Classifier, threat: Threat, ctx: Context, folder: Path, **about: Any
+) -> Iterator[driver.FailureSink]:
     """Yield what the driver hands its failures to."""
     info = model.info
     about = {"model": info.name, "classes": info.classes, "shape": info.shape, "threat": threat.record, **about}
@@ -61,7 +63,7 @@ def storing(model: Classifier, threat: Threat, ctx: Context, folder: Path, **abo
             images, seeds = (to_bytes(x).cpu().numpy() for x in (failures.images, failures.seeds))
             writer.add(images, seeds, _describe(model, failures, threat, ctx))
 
-        yield driver.Keeper(keep, Place(writer.checkpoints, writer.before_checkpoint))
+        yield driver.FailureSink(keep, Place(writer.checkpoints, writer.before_checkpoint))
 
 
 def surprise_of(model: Classifier, cases: CaseSet, ctx: Context) -> pd.DataFrame:

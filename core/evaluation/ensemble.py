@@ -35,7 +35,7 @@ _PROBED = 32
 
 
 @dataclass
-class Standing:
+class EnsembleResult:
     """What has become of each image [N] so far."""
 
     right: Tensor
@@ -45,7 +45,7 @@ class Standing:
     lost_to_rounding: int = 0
 
     @classmethod
-    def of(cls, right: Tensor) -> "Standing":
+    def of(cls, right: Tensor) -> "EnsembleResult":
         return cls(right, torch.zeros_like(right), torch.zeros_like(right))
 
     @property
@@ -63,14 +63,14 @@ class Standing:
         samples: Samples,
         threat: Threat,
         ctx: Context,
-        keep: driver.Keeper | None = None,
+        sink: driver.FailureSink | None = None,
     ) -> None:
         costs = [attack.passes(samples.shape) + 100 for attack in stages.values()]
         for number, (name, attack) in enumerate(stages.items()):
             places = self.alive.nonzero()[:, 0]
             span = sum(costs[:number]) / sum(costs), sum(costs[: number + 1]) / sum(costs)
             own = ctx.phase(*span, f"{ctx.stage}: {name} on {len(places):,} images").child(name)
-            named = keep and keep.under(name)
+            named = sink and sink.under(name)
             outcome = driver.generate(model, attack, samples.take(places), threat, own, named, known_right=True)
             self.broken[places[outcome.broken]] = True
             self.untested[places[~outcome.finished & ~outcome.broken]] = True
@@ -86,17 +86,17 @@ def gradient_free(done: Stages, quick: bool) -> Stages:
 
 
 def signs_of_masking(
-    model: Classifier, standing: Standing, samples: Samples, threat: Threat, ctx: Context
+    model: Classifier, result: EnsembleResult, samples: Samples, threat: Threat, ctx: Context
 ) -> Iterator[str]:
     """Yield what suggests that gradient attacks fail for another reason than robustness."""
-    if NAN_GRADIENTS in ctx.journal.warnings and standing.alive.any():
+    if NAN_GRADIENTS in ctx.journal.warnings and result.alive.any():
         yield "some of them were NaN"
-    square = next((stage for stage in standing.stages if stage["attack"] == "square"), None)
+    square = next((stage for stage in result.stages if stage["attack"] == "square"), None)
     if square and (broke := int(str(square["broke"]))) >= max(3, 0.02 * len(samples)):
         yield f"Square, which uses no gradients, broke {broke:,} images that the gradient attacks could not"
-    if threat.eps == 0 or not standing.alive.any():  # with none left, no failure can have been missed
+    if threat.eps == 0 or not result.alive.any():  # with none left, no failure can have been missed
         return
-    few = samples.take(standing.right).split(min(_PROBED, max(8, ctx.batch_size)), ctx.rng("masking"))[0]
+    few = samples.take(result.right).split(min(_PROBED, max(8, ctx.batch_size)), ctx.rng("masking"))[0]
     whole = 1.0 if threat.norm == "linf" else float(few.first(ctx.device)[0].numel()) ** 0.5
     half, once, twice, unlimited = (
         driver.generate(
@@ -112,19 +112,19 @@ def signs_of_masking(
 
 
 def budget_curve(
-    model: Classifier, standing: Standing, samples: Samples, threat: Threat, ctx: Context, gradients: bool
+    model: Classifier, result: EnsembleResult, samples: Samples, threat: Threat, ctx: Context, gradients: bool
 ) -> list[dict[str, object]]:
     """Return accuracy at other budgets. It cannot rise: a failure at one budget is a failure at all larger ones."""
     stages: Stages = _FOR_CURVE if gradients else {"secant": Secant(steps=1)}
-    points = {0.0: standing.right, threat.eps: standing.alive}
+    points = {0.0: result.right, threat.eps: result.alive}
     budgets = [scale * threat.eps for scale in (*_BELOW, *_ABOVE) if threat.norm != "linf" or scale * threat.eps <= 1]
-    failing, alive = standing.broken, standing.alive
+    failing, alive = result.broken, result.alive
     for number, eps in enumerate(budgets if threat.eps else []):
-        step = Standing.of(failing if eps < threat.eps else alive)
+        step = EnsembleResult.of(failing if eps < threat.eps else alive)
         step.attack(model, stages, samples, Threat(threat.norm, eps), ctx.quiet().child(number))
         if eps < threat.eps:
             failing = step.broken | step.untested
-            points[eps] = standing.right & ~failing & ~standing.untested
+            points[eps] = result.right & ~failing & ~result.untested
         else:
             points[eps] = alive = step.alive
         ctx.progress(number + 1, len(budgets))

@@ -10,7 +10,7 @@ from faultlens.core.engine.methods.kinds import Generator, Selector, Trained, Tr
 from faultlens.core.engine.methods.registry import register
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
-from faultlens.core.evaluation.accuracy_suite import Accuracies, Yardstick, as_rows
+from faultlens.core.evaluation.accuracy_suite import Accuracies, AccuracySuite, as_rows
 from faultlens.core.evaluation.cases import collect, count_for, for_training, pick, scored_for
 from faultlens.core.selection.be_st import BothEnds
 from faultlens.core.training.retrain import Retrain
@@ -46,8 +46,8 @@ class RobOT(Trainer):
     def fit(self, model: Classifier, data: TrainingData, ctx: Context) -> Trained:
         assert data.validation is not None and data.scratch is not None
         steering = ctx.within(None).quiet()
-        yardstick = Yardstick.of(model, data.validation, data.threat, steering, data.scratch("validation"))
-        first = latest = yardstick.measure(model, steering)
+        accuracy_suite = AccuracySuite.of(model, data.validation, data.threat, steering, data.scratch("validation"))
+        first = latest = accuracy_suite.measure(model, steering)
         ctx.record("rounds", *as_rows(first, round=0, cases=0))
         cases, done = data.cases, 0
         while not (reason := self._reason_to_stop(done, first, latest, data, ctx)):
@@ -59,7 +59,7 @@ class RobOT(Trainer):
                 break
             cases = cases + picked if cases else picked
             model = self.trainer.fit(model, replace(data, cases=cases), step.phase(0.3, 1)).model
-            latest = yardstick.measure(model, steering)
+            latest = accuracy_suite.measure(model, steering)
             ctx.record("rounds", *as_rows(latest, round=done, cases=len(cases)))
         stopped = {"reason": reason[0], "why": reason[1]}
         return Trained(model, {"rounds": done, "stopped": stopped, "trained_on_cases": len(cases or ())})
@@ -85,16 +85,16 @@ class RobOT(Trainer):
     ) -> tuple[str, str] | None:
         target = _USUAL_TARGET if data.target is None else data.target
         reached = share(latest[data.target_on]) or 0.0
-        standing = f"{data.target_on} accuracy on held-out images is {reached:.1%}, and the target {target:.1%}"
+        figures = f"{data.target_on} accuracy on held-out images is {reached:.1%}, and the target {target:.1%}"
         drop = (share(first["clean"]) or 0.0) - (share(latest["clean"]) or 0.0)
         usual_limit = _RETRAINING_CLEAN_DROP if isinstance(self.trainer, Retrain) else 1.0
         limit = usual_limit if self.max_clean_drop is None else self.max_clean_drop
         if reached >= target:
-            return "target", f"The target was met: {standing}."
+            return "target", f"The target was met: {figures}."
         if drop > limit + 1e-9:
             return "clean_drop", f"Clean accuracy fell by {100 * drop:.1f} points, past the limit of {100 * limit:g}."
         if done == self.rounds:
-            return "rounds", f"The last of {self.rounds} rounds has run: {standing}."
+            return "rounds", f"The last of {self.rounds} rounds has run: {figures}."
         if ctx.seconds_left is not None and ctx.seconds_left <= 0:
-            return "seconds", f"The time budget is spent: {standing}."
+            return "seconds", f"The time budget is spent: {figures}."
         return None

@@ -13,7 +13,7 @@ from faultlens.core.engine.methods.kinds import Generator
 from faultlens.core.engine.methods.registry import register
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.experiments.framework.experiment import Experiment
-from faultlens.core.experiments.framework.testbed import Lab, Part, Pool, Result, points, rows_of, samples_of
+from faultlens.core.experiments.framework.testbed import Part, Pool, Result, Testbed, points, rows_of, samples_of
 from faultlens.core.experiments.fuzzers import one_try_each
 from faultlens.core.runner.inputs import Inputs
 from faultlens.core.training.loop import fit
@@ -33,46 +33,49 @@ class Augmentation(Experiment):
     epochs: int | None = option(None, low=1, help="Epochs of retraining.")
     features: str | None = option(None, help="CAGFuzz's judge of meaning. Auto: a ResNet-18.")
 
-    def parts(self, lab: Lab, inputs: Inputs) -> list[Part]:
+    def parts(self, testbed: Testbed, inputs: Inputs) -> list[Part]:
         methods = one_try_each(self.features, self.size(None, 3, 20))
-        seeds = min(len(lab.train), self.size(self.seeds, 600, 10_000))
-        found = [Part(one.name, partial(_cases, one, seeds), seeds * one.passes(lab.data.shape)) for one in methods]
-        cost, names = 2 * self.size(self.epochs, 3, 5) * len(lab.train), tuple(one.name for one in methods)
+        seeds = min(len(testbed.train), self.size(self.seeds, 600, 10_000))
+        found = [Part(one.name, partial(_cases, one, seeds), seeds * one.passes(testbed.data.shape)) for one in methods]
+        cost, names = 2 * self.size(self.epochs, 3, 5) * len(testbed.train), tuple(one.name for one in methods)
         found += [Part(f"{name}-retrain", partial(self._all, name), cost, (name,)) for name in names]
         return found + [
             Part(f"{name}-equal", partial(self._equal, place, name), cost, names) for place, name in enumerate(names)
         ]
 
-    def _all(self, method: str, lab: Lab, ctx: Context, pool: Pool) -> Result:
+    def _all(self, method: str, testbed: Testbed, ctx: Context, pool: Pool) -> Result:
         train, test = _split(pool, ctx)
-        mixed, rows = lab.test + samples_of(test), []
+        mixed, rows = testbed.test + samples_of(test), []
         before = {
-            "Original, clean": driver.accuracy(lab.model, lab.test, ctx),
-            "Original, mixed": driver.accuracy(lab.model, mixed, ctx),
+            "Original, clean": driver.accuracy(testbed.model, testbed.test, ctx),
+            "Original, mixed": driver.accuracy(testbed.model, mixed, ctx),
         }
         model = self._retrained(
-            lab,
+            testbed,
             train,
             ctx,
             lambda one, epoch: rows.extend(
                 points("G3 epochs", method, {"Mixed test set": driver.accuracy(one, mixed, ctx)}, epoch)
             ),
         )
-        after = {"Retrained, mixed": driver.accuracy(model, mixed, ctx), "fresh": lab.accuracies(model, ctx)["fresh"]}
+        after = {
+            "Retrained, mixed": driver.accuracy(model, mixed, ctx),
+            "fresh": testbed.accuracies(model, ctx)["fresh"],
+        }
         return Result(
             {"results": [row | {"cases": len(train["labels"])} for row in points("G3", method, before | after) + rows]}
         )
 
-    def _equal(self, place: int, method: str, lab: Lab, ctx: Context, *pools: Pool) -> Result:
+    def _equal(self, place: int, method: str, testbed: Testbed, ctx: Context, *pools: Pool) -> Result:
         """Retrain on as many cases as the least productive method made, and test on every method's."""
         halves = [_split(pool, ctx) for pool in pools]
         count = min((len(train["labels"]) for train, _ in halves if len(train["labels"])), default=0)
         if not len(halves[place][0]["labels"]):
             raise UserError(f"{method} made no case to train on. Give more seeds.")
-        mixed, rows = sum((samples_of(test) for _, test in halves), lab.test), []
+        mixed, rows = sum((samples_of(test) for _, test in halves), testbed.test), []
         train = rows_of(halves[place][0], torch.randperm(len(halves[place][0]["labels"]), generator=ctx.rng())[:count])
         self._retrained(
-            lab,
+            testbed,
             train,
             ctx,
             lambda one, epoch: rows.extend(
@@ -81,18 +84,24 @@ class Augmentation(Experiment):
         )
         return Result({"results": [row | {"cases": count} for row in rows]})
 
-    def _retrained(self, lab: Lab, cases: Pool, ctx: Context, note: Callable[[Classifier, int], None]) -> Classifier:
+    def _retrained(
+        self, testbed: Testbed, cases: Pool, ctx: Context, note: Callable[[Classifier, int], None]
+    ) -> Classifier:
         def after_epoch(model: Classifier, epoch: int) -> bool:
             note(model, epoch)
             return True
 
-        after_epoch(lab.model, 0)
-        recipe = Retrain(epochs=self.size(self.epochs, 3, 5)).recipe_for(lab.training())
-        return fit(lab.model, lab.train + samples_of(cases), recipe, ctx.child("train"), after_epoch=after_epoch)
+        after_epoch(testbed.model, 0)
+        recipe = Retrain(epochs=self.size(self.epochs, 3, 5)).recipe_for(testbed.training())
+        return fit(
+            testbed.model, testbed.train + samples_of(cases), recipe, ctx.child("train"), after_epoch=after_epoch
+        )
 
 
-def _cases(generator: Generator, count: int, lab: Lab, ctx: Context) -> Result:
-    return Result(tensors=lab.attack(lab.model, generator, lab.train.split(count, ctx.rng("seeds"))[0], ctx)[0])
+def _cases(generator: Generator, count: int, testbed: Testbed, ctx: Context) -> Result:
+    return Result(
+        tensors=testbed.attack(testbed.model, generator, testbed.train.split(count, ctx.rng("seeds"))[0], ctx)[0]
+    )
 
 
 def _split(pool: Pool, ctx: Context) -> tuple[Pool, Pool]:

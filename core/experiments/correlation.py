@@ -26,7 +26,7 @@ from faultlens.core.engine.samples import Samples
 from faultlens.core.engine.threat import Threat
 from faultlens.core.evaluation.measures import mean_clever
 from faultlens.core.experiments.framework.experiment import Experiment, with_siblings
-from faultlens.core.experiments.framework.testbed import Lab, Part, Result, Row, samples_of
+from faultlens.core.experiments.framework.testbed import Part, Result, Row, Testbed, samples_of
 from faultlens.core.metrics.clever import Clever
 from faultlens.core.metrics.defence import defence_metrics
 from faultlens.core.metrics.lipschitz import lipschitz_log10
@@ -70,25 +70,28 @@ class Correlation(Experiment):
             zoo.parse_known(name)
         return with_siblings(inputs, self.models, twins=True)
 
-    def parts(self, lab: Lab, inputs: Inputs) -> list[Part]:
-        x, epochs, found = lab.test.first(inputs.device), self.size(self.epochs, 1, 10), []
-        seeds, unit = self.size(self.seeds, 64, 2000), max(1, cost.operations(lab.model, x))
+    def parts(self, testbed: Testbed, inputs: Inputs) -> list[Part]:
+        x, epochs, found = testbed.test.first(inputs.device), self.size(self.epochs, 1, 10), []
+        seeds, unit = self.size(self.seeds, 64, 2000), max(1, cost.operations(testbed.model, x))
         measuring = (
-            len(lab.train) / 2
-            + 25 * len(lab.test)
+            len(testbed.train) / 2
+            + 25 * len(testbed.test)
             + self._clever_images * 4 * self._clever.batches * self._clever.points
         )
         trained = {f"{name} (trained)": name for name in self.size(self.train, (), _DRTEST)}
-        for number, name in enumerate([*lab.models, *trained]):
-            model = lab.models.get(name) or _untrained(trained[name], lab).to(inputs.device)
+        for number, name in enumerate([*testbed.models, *trained]):
+            model = testbed.models.get(name) or _untrained(trained[name], testbed).to(inputs.device)
             scale, key = max(0.5, cost.operations(model, x) / unit), f"model-{number}"
-            own = measuring + 250 * seeds + 2 * epochs * len(lab.train) * (name in trained)
+            own = measuring + 250 * seeds + 2 * epochs * len(testbed.train) * (name in trained)
             found.append(Part(key, partial(self._base, name, trained.get(name)), scale * own))
             for attack in _ATTACKS if self.size(self.every_attack, False, True) else _ATTACKS[number % 3 :][:1]:
                 work = partial(self._retrained, name, trained.get(name), attack)
                 found.append(
                     Part(
-                        f"{key}-{attack}", work, scale * (measuring + 300 * seeds + 2 * epochs * len(lab.train)), (key,)
+                        f"{key}-{attack}",
+                        work,
+                        scale * (measuring + 300 * seeds + 2 * epochs * len(testbed.train)),
+                        (key,),
                     )
                 )
         return found
@@ -101,15 +104,15 @@ class Correlation(Experiment):
     def _clever_images(self) -> int:
         return self.size(self.clever, 5, 50)
 
-    def _base(self, name: str, architecture: str | None, lab: Lab, ctx: Context) -> Result:
-        model = lab.models.get(name) or _untrained(str(architecture), lab).to(ctx.device)
+    def _base(self, name: str, architecture: str | None, testbed: Testbed, ctx: Context) -> Result:
+        model = testbed.models.get(name) or _untrained(str(architecture), testbed).to(ctx.device)
         if architecture:
             trainer = Standard(epochs=self.size(self.epochs, 1, 10))
-            model = trainer.fit(model, replace(lab.training(), pretrained=False), ctx.child(name)).model
-        meter, about = self._meter(model, lab, ctx), _about(name, model, lab)
-        row, attacks = self._measured(model, meter, lab, ctx), []
+            model = trainer.fit(model, replace(testbed.training(), pretrained=False), ctx.child(name)).model
+        meter, about = self._meter(model, testbed, ctx), _about(name, model, testbed)
+        row, attacks = self._measured(model, meter, testbed, ctx), []
         for attack in (PGD(steps=20), CarliniWagner(constant=10, searches=1, steps=50, rate=0.1)):
-            pool, found = lab.attack(model, attack, self._seeds(lab.test, ctx), ctx)
+            pool, found = testbed.attack(model, attack, self._seeds(testbed.test, ctx), ctx)
             covered = _coverage(meter.cover(samples_of(pool), ctx)) if found["cases"] else {}
             attacks.append({**about, "attack": attack.name, **covered, **_metrics(found)})
         tensors = prefixed("weights", model.weights()) if architecture else {}
@@ -117,23 +120,27 @@ class Correlation(Experiment):
         return Result({"models": [about | row], "adversarial": attacks}, tensors | measured)
 
     def _retrained(
-        self, name: str, architecture: str | None, attack: str, lab: Lab, ctx: Context, base: dict[str, Tensor]
+        self, name: str, architecture: str | None, attack: str, testbed: Testbed, ctx: Context, base: dict[str, Tensor]
     ) -> Result:
         weights = under("weights", base)
         model = (
-            with_weights(_untrained(architecture, lab).to(ctx.device), weights) if architecture else lab.models[name]
+            with_weights(_untrained(architecture, testbed).to(ctx.device), weights)
+            if architecture
+            else testbed.models[name]
         )
-        meter, pools = self._meter(model, lab, ctx), []
+        meter, pools = self._meter(model, testbed, ctx), []
         trackers = meter.trackers()
-        alone, metrics = meter.cover(lab.test, ctx, trackers), []
-        for generator, threat in self._settings(attack, lab):
-            on_test, found = lab.attack(model, generator, self._seeds(lab.test, ctx), ctx, threat=threat)
+        alone, metrics = meter.cover(testbed.test, ctx, trackers), []
+        for generator, threat in self._settings(attack, testbed):
+            on_test, found = testbed.attack(model, generator, self._seeds(testbed.test, ctx), ctx, threat=threat)
             together = meter.cover(samples_of(on_test), ctx, trackers)
-            pools.append(samples_of(lab.attack(model, generator, self._seeds(lab.train, ctx), ctx, threat=threat)[0]))
+            pools.append(
+                samples_of(testbed.attack(model, generator, self._seeds(testbed.train, ctx), ctx, threat=threat)[0])
+            )
             metrics.append(found)
-        tuned = lab.retrain(model, sum(pools[1:], pools[0]), self.size(self.epochs, 1, 10), ctx)
-        row = self._measured(tuned, self._meter(tuned, lab, ctx), lab, ctx)
-        defence = defence_metrics(model, tuned, lab.test, ctx)
+        tuned = testbed.retrain(model, sum(pools[1:], pools[0]), self.size(self.epochs, 1, 10), ctx)
+        row = self._measured(tuned, self._meter(tuned, testbed, ctx), testbed, ctx)
+        defence = defence_metrics(model, tuned, testbed.test, ctx)
         gains = {
             **_coverage({key: together[key] - alone[key] for key in alone}),
             **{
@@ -147,15 +154,15 @@ class Correlation(Experiment):
             },
             **_metrics(metrics[len(metrics) // 2]),
         }
-        about = _about(f"{name} + {attack}", model, lab)
+        about = _about(f"{name} + {attack}", model, testbed)
         return Result({"models": [about | row], "gains": [about | gains]})
 
-    def _settings(self, attack: str, lab: Lab) -> list[tuple[Generator, Threat | None]]:
+    def _settings(self, attack: str, testbed: Testbed) -> list[tuple[Generator, Threat | None]]:
         """Return the attack at DRTest's three strengths, or at the middle one."""
         steps, found = self.size(None, 60, 1000), list[tuple[Generator, Threat | None]]()
         for level in self.size(None, (0,), (-1, 0, 1)):
             found.append({
-                "fgsm": (FGSM(), replace(lab.threat, eps=lab.threat.eps * (1 + level / 3))),
+                "fgsm": (FGSM(), replace(testbed.threat, eps=testbed.threat.eps * (1 + level / 3))),
                 "jsma": (JSMA(gamma=0.1 + 0.01 * level, spread=True), None),
                 "cw": (CarliniWagner(constant=10 + level, searches=1, steps=steps, rate=0.1, spread=True), None),
             }[attack])  # fmt: skip
@@ -164,30 +171,30 @@ class Correlation(Experiment):
     def _seeds(self, images: Samples, ctx: Context) -> Samples:
         return images.split(self.size(self.seeds, 64, 2000), ctx.rng("seeds"))[0]
 
-    def _meter(self, model: Classifier, lab: Lab, ctx: Context) -> Meter:
-        return Meter(model, self.criteria, lab.test.first(ctx.device), ctx)
+    def _meter(self, model: Classifier, testbed: Testbed, ctx: Context) -> Meter:
+        return Meter(model, self.criteria, testbed.test.first(ctx.device), ctx)
 
-    def _measured(self, model: Classifier, meter: Meter, lab: Lab, ctx: Context) -> Row:
-        right = lab.test.take(driver.predict(model, lab.test, ctx) == lab.test.labels).split(
+    def _measured(self, model: Classifier, meter: Meter, testbed: Testbed, ctx: Context) -> Row:
+        right = testbed.test.take(driver.predict(model, testbed.test, ctx) == testbed.test.labels).split(
             self._clever_images, ctx.rng("clever")
         )[0]
-        found: Row = {name: share(value) for name, value in lab.accuracies(model, ctx).items()}
-        found["lipschitz_log10"] = lipschitz_log10(model, lab.test.first(ctx.device))
-        found |= mean_clever(model, right, lab.threat.eps * (lab.threat.norm == "linf"), self._clever, ctx)
+        found: Row = {name: share(value) for name, value in testbed.accuracies(model, ctx).items()}
+        found["lipschitz_log10"] = lipschitz_log10(model, testbed.test.first(ctx.device))
+        found |= mean_clever(model, right, testbed.threat.eps * (testbed.threat.norm == "linf"), self._clever, ctx)
         return {
             "clean": found["clean"],
-            **_coverage(meter.cover(lab.test, ctx)),
+            **_coverage(meter.cover(testbed.test, ctx)),
             **{f"robustness:{key}": found[key] for key in _ROBUSTNESS},
         }
 
 
-def _untrained(architecture: str, lab: Lab) -> Classifier:
-    return assemble(replace(plan_untrained(architecture), classes=lab.model.info.classes), lab.data)
+def _untrained(architecture: str, testbed: Testbed) -> Classifier:
+    return assemble(replace(plan_untrained(architecture), classes=testbed.model.info.classes), testbed.data)
 
 
-def _about(name: str, model: Classifier, lab: Lab) -> Row:
+def _about(name: str, model: Classifier, testbed: Testbed) -> Row:
     family = re.search(r"lenet|sadl|vgg|resnet|googlenet", model.info.source.lower())
-    return {"model": name, "family": family[0] if family else "other", "data": lab.data.name}
+    return {"model": name, "family": family[0] if family else "other", "data": testbed.data.name}
 
 
 def _coverage(values: dict[str, float]) -> Row:

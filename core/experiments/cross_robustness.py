@@ -9,7 +9,7 @@ from faultlens.core.engine.methods.registry import register
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.experiments.framework.experiment import Experiment
 from faultlens.core.experiments.framework.pools import pool_part
-from faultlens.core.experiments.framework.testbed import Lab, Part, Pool, Result, picked, points, samples_of
+from faultlens.core.experiments.framework.testbed import Part, Pool, Result, Testbed, picked, points, samples_of
 from faultlens.core.experiments.fuzzers import mutated_once
 from faultlens.core.reports.text.titles import method_title
 from faultlens.core.runner.inputs import Inputs
@@ -35,46 +35,48 @@ class CrossRobustness(Experiment):
     arms: tuple[str, ...] = option(_ARMS, choices=_ARMS, help="What to harden on, in the second.")
     epochs: int | None = option(None, low=1, help="Epochs of each training.")
 
-    def parts(self, lab: Lab, inputs: Inputs) -> list[Part]:
+    def parts(self, testbed: Testbed, inputs: Inputs) -> list[Part]:
         found, epochs = dict[str, Part](), self.size(self.epochs, 2, 10)
-        cost, fuzzed = 2 * epochs * len(lab.train), self.size(None, 200, 1000)
-        pool = pool_part("fgsm+pgd", self.size(None, 4000, len(lab.train)), lab, tuple(_SURPRISE.values()))
+        cost, fuzzed = 2 * epochs * len(testbed.train), self.size(None, 200, 1000)
+        pool = pool_part("fgsm+pgd", self.size(None, 4000, len(testbed.train)), testbed, tuple(_SURPRISE.values()))
         if "r2b" in self.figures:
-            needs = [pool, *(pool_part(name, fuzzed, lab, split="test") for name in _TESTERS)]
+            needs = [pool, *(pool_part(name, fuzzed, testbed, split="test") for name in _TESTERS)]
             keys = tuple(part.key for part in needs)
             found |= {part.key: part for part in needs}
             for one in (BothEnds(), Sections(), DeepGini(), Random()):
                 found[one.name] = Part(one.name, partial(_against_fuzzers, one, epochs), cost, keys)
-        sources = {"deepxplore": pool_part("deepxplore", fuzzed, lab), "lsa": pool, "dsa": pool}
+        sources = {"deepxplore": pool_part("deepxplore", fuzzed, testbed), "lsa": pool, "dsa": pool}
         for arm in ("original", *self.arms) if "c3" in self.figures else ():
             keys = (sources[arm].key,) if arm in sources else ()
             found |= {key: sources[arm] for key in keys}
-            own = Adversarial(epochs=self.epochs).passes(lab.training()) if arm == "pgd" else 2 * cost
+            own = Adversarial(epochs=self.epochs).passes(testbed.training()) if arm == "pgd" else 2 * cost
             found[f"harden-{arm}"] = Part(f"harden-{arm}", partial(self._hardened, arm, epochs), own, keys)
         return list(found.values())
 
-    def _hardened(self, arm: str, epochs: int, lab: Lab, ctx: Context, pool: Pool | None = None) -> Result:
-        model = lab.model
+    def _hardened(self, arm: str, epochs: int, testbed: Testbed, ctx: Context, pool: Pool | None = None) -> Result:
+        model = testbed.model
         if arm == "pgd":
-            model = Adversarial(epochs=self.epochs).fit(model, lab.training(), ctx.child("train")).model
+            model = Adversarial(epochs=self.epochs).fit(model, testbed.training(), ctx.child("train")).model
         elif arm == "deephunter":
-            model = lab.retrain(model, mutated_once(lab.train, ctx), epochs, ctx)
+            model = testbed.retrain(model, mutated_once(testbed.train, ctx), epochs, ctx)
         elif pool is not None:
-            model = lab.retrain(
+            model = testbed.retrain(
                 model, picked(pool, _SURPRISE[arm], 0.1, ctx) if arm in _SURPRISE else samples_of(pool), epochs, ctx
             )
-        mutants = mutated_once(lab.test, ctx)
-        clean, fresh = lab.accuracies(model, ctx).values()
+        mutants = mutated_once(testbed.test, ctx)
+        clean, fresh = testbed.accuracies(model, ctx).values()
         values = {"clean": clean, "DeepHunter images": driver.accuracy(model, mutants, ctx), "fresh": fresh}
         return Result(
             {"results": points("C3", "Original" if arm == "original" else f"Trained on {method_title(arm)}", values)}
         )
 
 
-def _against_fuzzers(selector: Selector, epochs: int, lab: Lab, ctx: Context, pool: Pool, *findings: Pool) -> Result:
-    model = lab.retrain(lab.model, picked(pool, selector, 0.1, ctx), epochs, ctx)
+def _against_fuzzers(
+    selector: Selector, epochs: int, testbed: Testbed, ctx: Context, pool: Pool, *findings: Pool
+) -> Result:
+    model = testbed.retrain(testbed.model, picked(pool, selector, 0.1, ctx), epochs, ctx)
     on = {
         f"{method_title(name)} cases": driver.accuracy(model, samples_of(one), ctx)
         for name, one in zip(_TESTERS, findings, strict=True)
     }
-    return Result({"results": points("R2b", selector.name, on | {"fresh": lab.accuracies(model, ctx)["fresh"]})})
+    return Result({"results": points("R2b", selector.name, on | {"fresh": testbed.accuracies(model, ctx)["fresh"]})})

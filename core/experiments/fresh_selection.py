@@ -7,7 +7,7 @@ from faultlens.core.base.method import option
 from faultlens.core.engine.methods.registry import register
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.experiments.framework.experiment import Experiment
-from faultlens.core.experiments.framework.testbed import Lab, Part, Result, points
+from faultlens.core.experiments.framework.testbed import Part, Result, Testbed, points
 from faultlens.core.runner.inputs import Inputs
 from faultlens.core.training.adversarial import Adversarial
 
@@ -24,18 +24,22 @@ class FreshSelection(Experiment):
     )
     repeats: int | None = option(None, low=1, help="Training seeds.")
 
-    def parts(self, lab: Lab, inputs: Inputs) -> list[Part]:
-        usual = Adversarial(choose="all").passes(lab.training())
+    def parts(self, testbed: Testbed, inputs: Inputs) -> list[Part]:
+        usual = Adversarial(choose="all").passes(testbed.training())
         return [
-            Part(f"{arm}-{effort:g}-{repeat}", partial(_arm, arm, effort, repeat), effort * usual + 30 * len(lab.test))
+            Part(
+                f"{arm}-{effort:g}-{repeat}",
+                partial(_arm, arm, effort, repeat),
+                effort * usual + 30 * len(testbed.test),
+            )
             for repeat in range(self.size(self.repeats, 2, 3))
             for effort in self.size(self.efforts, (0.4,), (1 / 3, 1))
             for arm in _ARMS
         ]
 
 
-def _arm(arm: str, effort: float, repeat: int, lab: Lab, ctx: Context) -> Result:
-    data, trainer = lab.training(), Adversarial(choose=arm)
+def _arm(arm: str, effort: float, repeat: int, testbed: Testbed, ctx: Context) -> Result:
+    data, trainer = testbed.training(), Adversarial(choose=arm)
     trainer = replace(trainer, effort=effort * Adversarial(choose="all").passes(data) / trainer.passes(data))
-    model = trainer.fit(lab.model, data, ctx.child("train", repeat)).model
-    return Result({"results": points("Open", _ARMS[arm], lab.accuracies(model, ctx), effort, repeat)})
+    model = trainer.fit(testbed.model, data, ctx.child("train", repeat)).model
+    return Result({"results": points("Open", _ARMS[arm], testbed.accuracies(model, ctx), effort, repeat)})

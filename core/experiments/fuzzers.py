@@ -16,10 +16,10 @@ from faultlens.core.engine.samples import Samples
 from faultlens.core.experiments.framework.experiment import Experiment
 from faultlens.core.experiments.framework.pools import replay_part
 from faultlens.core.experiments.framework.testbed import (
-    Lab,
     Part,
     Pool,
     Result,
+    Testbed,
     mapped,
     points,
     samples_of,
@@ -70,12 +70,12 @@ class Fuzzers(Experiment):
     mutants: int | None = option(None, low=1, help="Mutants of which CAGFuzz tests the most similar.")
     filter_fgsm: bool = option(False, help="Count only the FGSM cases that wake more neurons, as the paper does.")
 
-    def parts(self, lab: Lab, inputs: Inputs) -> list[Part]:
-        found, seeds = [], min(len(lab.test), self.size(self.seeds, 300, 2000))
+    def parts(self, testbed: Testbed, inputs: Inputs) -> list[Part]:
+        found, seeds = [], min(len(testbed.test), self.size(self.seeds, 300, 2000))
         if "r3" in self.figures:
-            found.append(replay_part(lab))
+            found.append(replay_part(testbed))
             for seconds in (0, *self.size(self.times, (4, 8), (300, 600, 1200))):
-                cost = 12_000 * seconds + 3 * self.size(self.epochs, 1, 10) * len(lab.train)
+                cost = 12_000 * seconds + 3 * self.size(self.epochs, 1, 10) * len(testbed.train)
                 found += [
                     Part(f"{one.name}-{seconds:g}s", partial(self._timed, one, seconds), cost, ("replay",))
                     for one in (FOLFuzz(), Adapt())
@@ -84,34 +84,34 @@ class Fuzzers(Experiment):
             found.append(Part("deephunter-pgd", partial(_side_by_side, min(seeds, 1000)), 50 * seeds))
         for one in one_try_each(self.features, self.size(self.mutants, 3, 20)) if "g2" in self.figures else ():
             found.append(
-                Part(f"errors-{one.name}", partial(self._errors, one, seeds), seeds * one.passes(lab.data.shape))
+                Part(f"errors-{one.name}", partial(self._errors, one, seeds), seeds * one.passes(testbed.data.shape))
             )
         return found
 
-    def _timed(self, fuzzer: Generator, seconds: float, lab: Lab, ctx: Context, replay: Pool) -> Result:
-        model, found = lab.model, {"cases": 0, "count": 0}
+    def _timed(self, fuzzer: Generator, seconds: float, testbed: Testbed, ctx: Context, replay: Pool) -> Result:
+        model, found = testbed.model, {"cases": 0, "count": 0}
         if seconds:
-            pool, found = lab.attack(model, fuzzer, lab.train, ctx.within(seconds))
-            model = lab.retrain(model, samples_of(pool), self.size(self.epochs, 1, 10), ctx)
+            pool, found = testbed.attack(model, fuzzer, testbed.train, ctx.within(seconds))
+            model = testbed.retrain(model, samples_of(pool), self.size(self.epochs, 1, 10), ctx)
         counts = points("R3 cases", fuzzer.name, {"Failures": found["cases"], "Seeds broken": found["count"]}, seconds)
-        return Result({"results": counts + points("R3", fuzzer.name, lab.accuracies(model, ctx, replay), seconds)})
+        return Result({"results": counts + points("R3", fuzzer.name, testbed.accuracies(model, ctx, replay), seconds)})
 
-    def _errors(self, generator: Generator, count: int, lab: Lab, ctx: Context) -> Result:
-        seeds = lab.test.take(driver.predict(lab.model, lab.test, ctx) == lab.test.labels).split(
+    def _errors(self, generator: Generator, count: int, testbed: Testbed, ctx: Context) -> Result:
+        seeds = testbed.test.take(driver.predict(testbed.model, testbed.test, ctx) == testbed.test.labels).split(
             count, ctx.rng("seeds")
         )[0]
-        pool, found = lab.attack(lab.model, generator, seeds, ctx)
+        pool, found = testbed.attack(testbed.model, generator, seeds, ctx)
         if self.filter_fgsm and generator.name == "fgsm":
-            found["count"] = int(wakes_more_neurons(lab.model, pool["images"], pool["seeds"], ctx).sum())
+            found["count"] = int(wakes_more_neurons(testbed.model, pool["images"], pool["seeds"], ctx).sum())
         values = {"Errors": rate(found["count"], found["total"]), "Mean L2 of the errors": found.get("ald_l2")}
         return Result({"results": points("G2", generator.name, values)})
 
 
-def _side_by_side(count: int, lab: Lab, ctx: Context) -> Result:
-    seeds = lab.test.split(count, ctx.rng("seeds"))[0]
+def _side_by_side(count: int, testbed: Testbed, ctx: Context) -> Result:
+    seeds = testbed.test.split(count, ctx.rng("seeds"))[0]
     tables = dict[str, list[dict[str, object]]](results=[], attacks=[])
     for generator in (ONE_SHOT, PGD()):
-        found = lab.attack(lab.model, generator, seeds, ctx)[1]
+        found = testbed.attack(testbed.model, generator, seeds, ctx)[1]
         wrong = rate(round(found["mr"] * len(seeds)), len(seeds))
         tables["results"] += points(
             "C2", generator.name, {"mr": wrong, "Mean L∞ (0–255)": 255 * (found.get("ald_linf") or 0)}
@@ -121,7 +121,7 @@ def _side_by_side(count: int, lab: Lab, ctx: Context) -> Result:
     changes = {
         "Original": lambda x, y, own: x,
         "DeepHunter": lambda x, y, own: ONE_SHOT.mutated(x, own),
-        "PGD": lambda x, y, own: PGD().perturb(lab.model, x, y, lab.threat, own),
+        "PGD": lambda x, y, own: PGD().perturb(testbed.model, x, y, testbed.threat, own),
     }
     shown = {name: mapped(few, change, ctx).source.read(torch.arange(len(few))) for name, change in changes.items()}
     tables["gallery"] = [

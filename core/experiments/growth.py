@@ -11,7 +11,7 @@ from faultlens.core.coverage.meter import Meter
 from faultlens.core.engine.methods.registry import register
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.experiments.framework.experiment import Experiment
-from faultlens.core.experiments.framework.testbed import Lab, Part, Result, Row, points, samples_of
+from faultlens.core.experiments.framework.testbed import Part, Result, Row, Testbed, points, samples_of
 from faultlens.core.runner.inputs import Inputs
 from faultlens.core.studies.coverage import EVERY_CRITERION, growth_rows
 
@@ -25,14 +25,14 @@ class Growth(Experiment):
     name, title, paper = "growth", "Growth of coverage", "CovTesting, figures 6 and 7"
     criteria: tuple[Criterion, ...] = option(EVERY_CRITERION, help="The criteria to measure.")
 
-    def parts(self, lab: Lab, inputs: Inputs) -> list[Part]:
-        return [Part("growth", self._curves, 45 * len(lab.test) + len(lab.train))]
+    def parts(self, testbed: Testbed, inputs: Inputs) -> list[Part]:
+        return [Part("growth", self._curves, 45 * len(testbed.test) + len(testbed.train))]
 
-    def _curves(self, lab: Lab, ctx: Context) -> Result:
-        pool = lab.attack(lab.model, PGD(), lab.test, ctx)[0]
+    def _curves(self, testbed: Testbed, ctx: Context) -> Result:
+        pool = testbed.attack(testbed.model, PGD(), testbed.test, ctx)[0]
         if not (count := len(pool["labels"])):
             raise UserError("PGD found no failure. Try a larger --eps.")
-        meter = Meter(lab.model, self.criteria, lab.test.first(ctx.device), ctx)
+        meter = Meter(testbed.model, self.criteria, testbed.test.first(ctx.device), ctx)
         order = torch.randperm(count, generator=ctx.rng())
         tables: dict[str, list[Row]] = {"growth": [], "results": []}
         for source, key in (("clean", "seeds"), ("PGD", "images")):

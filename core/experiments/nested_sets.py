@@ -15,7 +15,7 @@ from faultlens.core.engine.judge import driver
 from faultlens.core.engine.methods.registry import register
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.experiments.framework.experiment import Experiment
-from faultlens.core.experiments.framework.testbed import Lab, Part, Pool, Result, points, rows_of, samples_of
+from faultlens.core.experiments.framework.testbed import Part, Pool, Result, Testbed, points, rows_of, samples_of
 from faultlens.core.experiments.fuzzers import mutated_once
 from faultlens.core.runner.inputs import Inputs
 
@@ -34,24 +34,24 @@ class NestedSets(Experiment):
     added: int = option(250, low=1, help="Mutants added each time.")
     epochs: int | None = option(None, low=1, help="Epochs of retraining.")
 
-    def parts(self, lab: Lab, inputs: Inputs) -> list[Part]:
+    def parts(self, testbed: Testbed, inputs: Inputs) -> list[Part]:
         sets, found = self.size(self.sets, 6, 10), []
-        cost = 2 * self.size(self.epochs, 1, 30) * len(lab.train) + 20 * len(lab.test)
+        cost = 2 * self.size(self.epochs, 1, 30) * len(testbed.train) + 20 * len(testbed.test)
         for number, chain in enumerate(_CHAINS):
-            found.append(Part(f"chain-{number}", partial(self._chain, chain, sets), 3 * len(lab.train)))
+            found.append(Part(f"chain-{number}", partial(self._chain, chain, sets), 3 * len(testbed.train)))
             found += [
                 Part(f"chain-{number}-{i}", partial(self._model, chain, i), cost, (f"chain-{number}",))
                 for i in range(sets + 1)
             ]
         return found
 
-    def _chain(self, chain: str, sets: int, lab: Lab, ctx: Context) -> Result:
+    def _chain(self, chain: str, sets: int, testbed: Testbed, ctx: Context) -> Result:
         """Return mutants in the order in which they join, and the original model's coverage of each set."""
-        seeds = lab.train.split(4 * sets * self.added, ctx.rng("seeds"))[0]
+        seeds = testbed.train.split(4 * sets * self.added, ctx.rng("seeds"))[0]
         mutants = mutated_once(seeds, ctx)
-        meter = Meter(lab.model, _CRITERIA, seeds.first(ctx.device), ctx)
+        meter = Meter(testbed.model, _CRITERIA, seeds.first(ctx.device), ctx)
         trackers = meter.trackers()
-        first = meter.cover(lab.train, ctx, trackers)
+        first = meter.cover(testbed.train, ctx, trackers)
         marks = [hits for _, _, hits in meter.stream(mutants, ctx)]
         hits = {name: torch.cat([part[name] for part in marks]) for name in trackers}
         order, rest, rows = list[int](), torch.randperm(len(mutants), generator=ctx.rng("fill")).tolist(), []
@@ -73,11 +73,11 @@ class NestedSets(Experiment):
             {"results": rows}, {"images": mutants.source.read(torch.tensor(order)), "labels": mutants.labels[order]}
         )
 
-    def _model(self, chain: str, number: int, lab: Lab, ctx: Context, mutants: dict[str, Tensor]) -> Result:
+    def _model(self, chain: str, number: int, testbed: Testbed, ctx: Context, mutants: dict[str, Tensor]) -> Result:
         added: Pool = rows_of(mutants, slice(number * self.added))
-        model = lab.retrain(lab.model, samples_of(added), self.size(self.epochs, 1, 30), ctx)
-        fixed = mutated_once(lab.test, ctx)
-        values = {**lab.accuracies(model, ctx), "DeepHunter images": driver.accuracy(model, fixed, ctx)}
-        found = lab.attack(model, PGD(steps=10), lab.test, ctx)[1]
+        model = testbed.retrain(testbed.model, samples_of(added), self.size(self.epochs, 1, 30), ctx)
+        fixed = mutated_once(testbed.test, ctx)
+        values = {**testbed.accuracies(model, ctx), "DeepHunter images": driver.accuracy(model, fixed, ctx)}
+        found = testbed.attack(model, PGD(steps=10), testbed.test, ctx)[1]
         metrics = points("C1 metrics", chain, {name: found.get(name) for name in _METRICS}, number)
         return Result({"results": points("C1", chain, values, number) + metrics})

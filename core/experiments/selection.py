@@ -13,7 +13,7 @@ from faultlens.core.engine.runtime.context import Context
 from faultlens.core.evaluation.cases import count_for, pick, scored_for
 from faultlens.core.experiments.framework.experiment import Experiment
 from faultlens.core.experiments.framework.pools import pool_part, replay_part
-from faultlens.core.experiments.framework.testbed import Lab, Part, Pool, Result, as_pool, picked, points, scores_of
+from faultlens.core.experiments.framework.testbed import Part, Pool, Result, Testbed, as_pool, picked, points, scores_of
 from faultlens.core.runner.inputs import Inputs
 from faultlens.core.selection.be_st import BothEnds
 from faultlens.core.selection.highest import DeepGini
@@ -37,37 +37,40 @@ class Selection(Experiment):
     epochs: int | None = option(None, low=1, help="Epochs of retraining for each strategy and share.")
     repeats: int | None = option(None, low=1, help="Training seeds.")
 
-    def parts(self, lab: Lab, inputs: Inputs) -> list[Part]:
+    def parts(self, testbed: Testbed, inputs: Inputs) -> list[Part]:
         strategies = tuple({one.name: one for one in (*self.strategies, Random())}.values())
         shares = sorted(self.size(self.shares, (0.02, 0.05, 0.1), (0.01, 0.02, 0.04, 0.06, 0.1)))
         epochs, repeats = self.size(self.epochs, 1, 10), self.size(self.repeats, 2, 3)
         if (cases := inputs.cases) is not None:
-            scored = scored_for(strategies, lambda: lab.model, cases, Context(device=inputs.device, supplies=inputs))
+            scored = scored_for(
+                strategies, lambda: testbed.model, cases, Context(device=inputs.device, resources=inputs)
+            )
             pools = [Part("given", partial(_given, as_pool(cases, scored)), 1)]
         else:
-            seeds = {name: len(lab.train) if name == "fgsm+pgd" else self.size(None, 200, 1000) for name in _POOLS}
+            seeds = {name: len(testbed.train) if name == "fgsm+pgd" else self.size(None, 200, 1000) for name in _POOLS}
             pools = [
-                pool_part(name, seeds[name], lab, strategies) for name in self.size(self.pools, _POOLS[:1], _POOLS[:4])
+                pool_part(name, seeds[name], testbed, strategies)
+                for name in self.size(self.pools, _POOLS[:1], _POOLS[:4])
             ]
-        found = [replay_part(lab), *pools, Part("maps", partial(_maps, strategies, shares[-1]), 1, (pools[0].key,))]
+        found = [replay_part(testbed), *pools, Part("maps", partial(_maps, strategies, shares[-1]), 1, (pools[0].key,))]
         for pool in pools:
             figure = "R2" if len(pools) == 1 else f"R2 {pool.key.removesuffix('-train')}"
             found.append(
-                Part(f"{pool.key}-before", partial(_before, figure, strategies), 5 * len(lab.test), ("replay",))
+                Part(f"{pool.key}-before", partial(_before, figure, strategies), 5 * len(testbed.test), ("replay",))
             )
             for repeat, share, selector in product(range(repeats), shares, strategies):
                 work = partial(_arm, figure, selector, share, epochs, repeat)
-                cost = 2 * epochs * len(lab.train) + 10 * len(lab.test)
+                cost = 2 * epochs * len(testbed.train) + 10 * len(testbed.test)
                 found.append(Part(f"{pool.key}-{selector.name}-{share:g}-{repeat}", work, cost, (pool.key, "replay")))
         return found
 
 
-def _given(pool: Pool, lab: Lab, ctx: Context) -> Result:
+def _given(pool: Pool, testbed: Testbed, ctx: Context) -> Result:
     return Result(tensors=pool)
 
 
-def _before(figure: str, strategies: tuple[Selector, ...], lab: Lab, ctx: Context, replay: Pool) -> Result:
-    found = lab.accuracies(lab.model, ctx, replay)
+def _before(figure: str, strategies: tuple[Selector, ...], testbed: Testbed, ctx: Context, replay: Pool) -> Result:
+    found = testbed.accuracies(testbed.model, ctx, replay)
     return Result({"results": [row for one in strategies for row in points(figure, one.name, found)]})
 
 
@@ -77,19 +80,19 @@ def _arm(
     share: float,
     epochs: int,
     repeat: int,
-    lab: Lab,
+    testbed: Testbed,
     ctx: Context,
     pool: Pool,
     replay: Pool,
 ) -> Result:
     cases = picked(pool, selector, share, ctx.child(repeat))
-    found = lab.accuracies(lab.retrain(lab.model, cases, epochs, ctx, repeat), ctx, replay)
+    found = testbed.accuracies(testbed.retrain(testbed.model, cases, epochs, ctx, repeat), ctx, replay)
     return Result(
         {"results": [row | {"cases": len(cases)} for row in points(figure, selector.name, found, share, repeat)]}
     )
 
 
-def _maps(strategies: tuple[Selector, ...], share: float, lab: Lab, ctx: Context, pool: Pool) -> Result:
+def _maps(strategies: tuple[Selector, ...], share: float, testbed: Testbed, ctx: Context, pool: Pool) -> Result:
     """Return the pool, or a sample of it, with each strategy's picks marked."""
     table = scores_of(pool).assign(method="")
     for one in strategies:

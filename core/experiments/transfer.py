@@ -14,10 +14,10 @@ from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
 from faultlens.core.experiments.framework.experiment import Experiment, with_siblings
 from faultlens.core.experiments.framework.testbed import (
-    Lab,
     Part,
     Pool,
     Result,
+    Testbed,
     mapped,
     points,
     rows_of,
@@ -50,42 +50,44 @@ class Transfer(Experiment):
     def test_images(self) -> int:
         return 1000
 
-    def parts(self, lab: Lab, inputs: Inputs) -> list[Part]:
-        found, cost = [], 8 * self.epochs * len(self._tiny(lab, Context()))
-        for place, source in enumerate((_NOTHING, _NOISE, _CYCLEGAN, *lab.models)):
+    def parts(self, testbed: Testbed, inputs: Inputs) -> list[Part]:
+        found, cost = [], 8 * self.epochs * len(self._tiny(testbed, Context()))
+        for place, source in enumerate((_NOTHING, _NOISE, _CYCLEGAN, *testbed.models)):
             found.append(Part(f"source-{place}", partial(self._cases, source), cost / 20))
-            for number, name in enumerate(lab.models):
+            for number, name in enumerate(testbed.models):
                 work = [partial(self._trained, name, source, repeat) for repeat in range(self.size(self.repeats, 2, 5))]
                 found += [
                     Part(f"source-{place}-{number}-{n}", one, cost, (f"source-{place}",)) for n, one in enumerate(work)
                 ]
         return found
 
-    def _tiny(self, lab: Lab, ctx: Context) -> Samples:
-        each = self.per_class or (10 if lab.data.shape[0] == 1 else 100)
-        return lab.train.split(each * len(lab.train.labels.unique()), ctx.rng("tiny"))[0]
+    def _tiny(self, testbed: Testbed, ctx: Context) -> Samples:
+        each = self.per_class or (10 if testbed.data.shape[0] == 1 else 100)
+        return testbed.train.split(each * len(testbed.train.labels.unique()), ctx.rng("tiny"))[0]
 
-    def _cases(self, source: str, lab: Lab, ctx: Context) -> Result:
-        tiny = self._tiny(lab, ctx)
+    def _cases(self, source: str, testbed: Testbed, ctx: Context) -> Result:
+        tiny = self._tiny(testbed, ctx)
         if source == _CYCLEGAN:
-            gan = CAGFuzz().mutator(lab.data.shape[0], ctx).to(ctx.device)
+            gan = CAGFuzz().mutator(testbed.data.shape[0], ctx).to(ctx.device)
             made = mapped(tiny, lambda x, _, own: gan.round_trips(x, 1, 0.05, own.rng())[:, 0], ctx)
         else:
-            attack, model = (FGSM(), lab.models[source]) if source in lab.models else (Noise(), lab.model)
-            made = mapped(tiny, lambda x, y, own: attack.perturb(model, x, y, lab.threat, own), ctx)
+            attack, model = (FGSM(), testbed.models[source]) if source in testbed.models else (Noise(), testbed.model)
+            made = mapped(tiny, lambda x, y, own: attack.perturb(model, x, y, testbed.threat, own), ctx)
         pool = {"images": made.source.read(made.rows), "labels": made.labels}
         kept = torch.full((len(made),), source != _NOTHING)
-        if self.filter_fgsm and source in lab.models:
+        if self.filter_fgsm and source in testbed.models:
             seeds = mapped(tiny, lambda x, *_: x, ctx)
-            kept = wakes_more_neurons(lab.models[source], pool["images"], seeds.source.read(seeds.rows), ctx)
+            kept = wakes_more_neurons(testbed.models[source], pool["images"], seeds.source.read(seeds.rows), ctx)
         return Result(tensors=rows_of(pool, kept))
 
-    def _trained(self, name: str, source: str, repeat: int, lab: Lab, ctx: Context, added: Pool) -> Result:
-        model = clone(lab.models[name]).cpu()
+    def _trained(self, name: str, source: str, repeat: int, testbed: Testbed, ctx: Context, added: Pool) -> Result:
+        model = clone(testbed.models[name]).cpu()
         torch.manual_seed(ctx.derive("start", repeat))  # the same first weights for every source
         for layer in model.modules():
             getattr(layer, "reset_parameters", lambda: None)()
         recipe = Recipe(epochs=self.epochs, batch=32, optimiser="sgd", rate=0.05, peak=0.2)
-        model = fit(model.to(ctx.device), self._tiny(lab, ctx) + samples_of(added), recipe, ctx.child(repeat))
-        group = f"FGSM on {source}" if source in lab.models else source
-        return Result({"results": points("G1", group, {name: driver.accuracy(model, lab.test, ctx)}, repeat=repeat)})
+        model = fit(model.to(ctx.device), self._tiny(testbed, ctx) + samples_of(added), recipe, ctx.child(repeat))
+        group = f"FGSM on {source}" if source in testbed.models else source
+        return Result(
+            {"results": points("G1", group, {name: driver.accuracy(model, testbed.test, ctx)}, repeat=repeat)}
+        )

@@ -136,8 +136,8 @@ class CAGFuzz(Fuzzer):
         name = self.generator or (
             family if family in zoo.generators() else "cifar10" if channels == 3 else "fashion-mnist"
         )
-        if ctx.supplies and is_run_id(name):
-            run = ctx.supplies.workspace.find(name)
+        if ctx.resources and is_run_id(name):
+            run = ctx.resources.workspace.find(name)
             if run.request.model != "cyclegan" or run.status != "done":
                 raise UserError(f"Run {name} is not a finished run of `faultlens train --model cyclegan`.")
             weights = load((run.folder / WEIGHTS_FILE).read_bytes())

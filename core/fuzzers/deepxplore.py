@@ -53,8 +53,8 @@ class DeepXplore(NeuronFuzzer):
     def start(self, model: Classifier, x: Tensor, threat: Threat, ctx: Context) -> Campaign:
         if not self.others:
             return super().start(model, x, threat, ctx)
-        assert ctx.supplies is not None
-        others = [ctx.supplies.other_model(name) for name in self.others]
+        assert ctx.resources is not None
+        others = [ctx.resources.other_model(name) for name in self.others]
         if any(len(other.info.classes) != len(model.info.classes) for other in others):
             raise UserError("DeepXplore's other models must have the same classes as the one under test.")
         campaign = _Differential(model, NC(), x, threat, ctx)

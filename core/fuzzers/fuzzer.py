@@ -93,9 +93,9 @@ class Fuzzer(Generator):
             images.append(mutants.images[places])
             chains += [" → ".join(mutants.chain(place)) for place in places.tolist()]
             campaign.tried += len(mutants.rows)
-        standing = {
+        fuzzer_stats = {
             "mutants": campaign.tried,
             "criterion": campaign.criterion.name,
             "coverage": campaign.tracker.value(),
         }
-        return Candidates(torch.cat(images), seeds.take(torch.cat(rows)), self.name, False, None, chains, standing)
+        return Candidates(torch.cat(images), seeds.take(torch.cat(rows)), self.name, False, None, chains, fuzzer_stats)

@@ -37,12 +37,12 @@ class Meaning:
 
         The 0.9 was chosen for VGG-19. Under other features it can reject every mutant.
         """
-        if self._asked == "vgg19" or ctx.supplies is None:
+        if self._asked == "vgg19" or ctx.resources is None:
             return _PAPERS_THRESHOLD
-        few = ctx.supplies.data.test.split(min(60, max(12, ctx.batch_size)), ctx.rng("calibration"))[0]
+        few = ctx.resources.data.test.split(min(60, max(12, ctx.batch_size)), ctx.rng("calibration"))[0]
         batch = few.load(torch.arange(len(few)), ctx.device)
         features = self.features(batch.x)
-        kinds = batch.y if ctx.supplies.data.labelled else batch.places.to(ctx.device)
+        kinds = batch.y if ctx.resources.data.labelled else batch.places.to(ctx.device)
         strangers = (features @ features.T)[kinds[:, None] != kinds]
         return min(_PAPERS_THRESHOLD, float(strangers.quantile(0.95))) if len(strangers) else _PAPERS_THRESHOLD
 
@@ -53,17 +53,17 @@ class Meaning:
 
 def _judge(model: Classifier, asked: str | None, ctx: Context) -> Classifier:
     """Return the model that judges meaning. The one under test would filter out its own failures."""
-    if ctx.supplies is None:
+    if ctx.resources is None:
         raise UserError("CAGFuzz needs a second model, to judge meaning. Run it through `generate`.")
     if asked:
         name = "torchvision:vgg19" if asked == "vgg19" else asked
-        return ctx.supplies.other_model(name, any_size=True)
+        return ctx.resources.other_model(name, any_size=True)
     home = "mnist" if family_of(ctx) == "mnist" else "fashion-mnist"
     stand_ins = ["resnet20@cifar10"] * (model.info.shape[0] == 3) + [f"lenet4@{home}", f"lenet5@{home}"]
     cause = "is the model under test"
     for name in (_USUAL_JUDGE, *stand_ins):
         try:
-            judge = ctx.supplies.other_model(name, any_size=True)
+            judge = ctx.resources.other_model(name, any_size=True)
         except UserError:
             cause = "needs timm and, once, a network"
             continue
@@ -75,7 +75,7 @@ def _judge(model: Classifier, asked: str | None, ctx: Context) -> Classifier:
 
 def family_of(ctx: Context) -> str | None:
     """Return the named data set that the run's images are, or that a file of them is named after."""
-    if ctx.supplies is None:
+    if ctx.resources is None:
         return None
-    data = ctx.supplies.data
+    data = ctx.resources.data
     return data.family or next((name for name in zoo.generators() if data.name.lower().startswith(name)), None)

@@ -13,7 +13,7 @@ from faultlens.core.base.errors import UserError, unknown
 from faultlens.core.base.file_names import storable
 from faultlens.core.base.formats import require_readable
 from faultlens.core.base.named_sets import NAMED_SETS
-from faultlens.core.base.request import LIVE, Request
+from faultlens.core.base.request import PYTHON_OBJECT, Request
 from faultlens.core.engine.classifier import Classifier, clone
 from faultlens.core.models import zoo
 from faultlens.core.models.blueprint import Blueprint, of_network
@@ -31,8 +31,10 @@ from faultlens.core.store.workspace import Workspace, is_run_id
 Trusts = Callable[[str], bool]  # whether this model or file may run code
 
 
-def plan_model(request: Request, workspace: Workspace, trusts: Trusts, live: nn.Module | None = None) -> Blueprint:
-    plan = _planned(request, workspace, trusts, live)
+def plan_model(
+    request: Request, workspace: Workspace, trusts: Trusts, python_object: nn.Module | None = None
+) -> Blueprint:
+    plan = _planned(request, workspace, trusts, python_object)
     if request.model_arg and not plan.arguments:
         raise UserError(f"--model-arg is for FILE.py:NAME and for hub models. {plan.name} takes none.")
     plan = replace(plan, name=storable(plan.name))
@@ -56,16 +58,16 @@ def model_record(model: Classifier) -> dict[str, Any]:
     return asdict(replace(model.info, notes=()))
 
 
-def _planned(request: Request, workspace: Workspace, trusts: Trusts, live: nn.Module | None) -> Blueprint:
+def _planned(request: Request, workspace: Workspace, trusts: Trusts, python_object: nn.Module | None) -> Blueprint:
     name, arguments, weights = request.model, tuple(request.model_arg or ()), None
     if request.weights:
         weights = read_weights(Path(request.weights), trusts(request.weights), request.weights_key)
     if is_run_id(name):
         return _from_run(workspace.find(name), weights, arguments, trusts)
-    if live is not None:
-        network = clone(getattr(live, "_orig_mod", live))  # what torch.compile wrapped
-        return _with_weights(network, type(network).__name__, LIVE, weights)
-    if name == LIVE:
+    if python_object is not None:
+        network = clone(getattr(python_object, "_orig_mod", python_object))  # what torch.compile wrapped
+        return _with_weights(network, type(network).__name__, PYTHON_OBJECT, weights)
+    if name == PYTHON_OBJECT:
         raise UserError("This run's model was a Python object. Hand it to the library again, as `model`.")
     if weights is None and not name.startswith(model_names.HUB_PREFIXES) and not model_names.is_model_path(name):
         return _shipped(name.lower(), request.data)
@@ -125,7 +127,7 @@ def _from_run(run: Run, weights: Weights | None, arguments: tuple[str, ...], tru
         raise UserError(f"Run {run.id} made no model. Give a finished run of `train` or `harden`.")
     record = files.read_json(run.folder / "model.json")
     require_readable(record, f"The model of run {run.id}")
-    if record["source"] == LIVE:
+    if record["source"] == PYTHON_OBJECT:
         raise UserError(f"Run {run.id} trained a Python object. Load {run.folder / WEIGHTS_FILE} into its class.")
     arguments = arguments or tuple(record["arguments"] if "arguments" in record else _unrecorded_arguments(run, record))
     if weights is None:

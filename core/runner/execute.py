@@ -20,7 +20,7 @@ from faultlens.core.engine.runtime.context import Context, Journal
 from faultlens.core.engine.runtime.devices import run_conditions
 from faultlens.core.reports.text.sentences import SLOW_SECONDS, estimate_text
 from faultlens.core.runner.estimate import estimate
-from faultlens.core.runner.inputs import Inputs, Live
+from faultlens.core.runner.inputs import CallerInputs, Inputs
 from faultlens.core.runner.leakage import training_notes
 from faultlens.core.runner.notes import reading_notes
 from faultlens.core.runner.provenance import earlier_environment, environment, require_same_inputs
@@ -35,21 +35,21 @@ OnProgress = Callable[[float, str], None]  # the share done, and what is being d
 ESTIMATE = "Estimate:"  # begins the first stage that a slow run reports
 
 
-def execute(request: Request, workspace: Workspace, live: Live, on_progress: OnProgress | None = None) -> Run:
+def execute(request: Request, workspace: Workspace, caller: CallerInputs, on_progress: OnProgress | None = None) -> Run:
     """Make a run and do it. Input that cannot be loaded is refused without leaving a run behind."""
-    study, inputs = _prepare(request, workspace, live)
+    study, inputs = _prepare(request, workspace, caller)
     with RunWriter(workspace.create(request)) as out, suppress(Cancelled), recording_the_end(out):
         _compute(study, inputs, out, on_progress, out.cancel_requested)
     return out.run
 
 
-def resume(run: Run, workspace: Workspace, live: Live, on_progress: OnProgress | None = None) -> Run:
+def resume(run: Run, workspace: Workspace, caller: CallerInputs, on_progress: OnProgress | None = None) -> Run:
     """Finish a run that stopped early or was damaged. Finished work is kept; the result is an unbroken run's."""
     if run.is_whole() and not run.summary.get("failed_parts"):
         return run
     if run.parent:
         raise UserError(f"Run {run.id} is a part of {run.parent.id}. Resume that run instead.")
-    study, inputs = _prepare(run.request, workspace, live)
+    study, inputs = _prepare(run.request, workspace, caller)
     require_same_inputs(run, inputs, environment(inputs))
     requeue(run)
     with RunWriter(run) as out, suppress(Cancelled), recording_the_end(out):
@@ -57,10 +57,10 @@ def resume(run: Run, workspace: Workspace, live: Live, on_progress: OnProgress |
     return run
 
 
-def work(out: RunWriter, workspace: Workspace, live: Live) -> None:
+def work(out: RunWriter, workspace: Workspace, caller: CallerInputs) -> None:
     """Do a run that a page has queued."""
     with suppress(Cancelled), recording_the_end(out):
-        _compute(*_prepare(out.run.request, workspace, live), out, None, out.cancel_requested)
+        _compute(*_prepare(out.run.request, workspace, caller), out, None, out.cancel_requested)
 
 
 def run_part(
@@ -79,7 +79,7 @@ def run_part(
     part = out.part(key, request)
     if part.status != "done":
         with RunWriter(part) as part_out, recording_the_end(part_out):
-            prepared = _prepare(request, inputs.workspace, inputs.live)
+            prepared = _prepare(request, inputs.workspace, inputs.caller)
             _compute(*prepared, part_out, lambda done, _: ctx.progress(done, 1), ctx.journal.is_cancelled)
     return part
 
@@ -111,10 +111,10 @@ def _cause(error: Exception, run: Run) -> str | None:
     return system_refusal(error) or plugins.blame(error) or blame_network(error)
 
 
-def _prepare(request: Request, workspace: Workspace, live: Live) -> tuple[Study, Inputs]:
+def _prepare(request: Request, workspace: Workspace, caller: CallerInputs) -> tuple[Study, Inputs]:
     study = registry.build(["study"], request.study, request.options)
     assert isinstance(study, Study)
-    inputs = Inputs(request, workspace, live)
+    inputs = Inputs(request, workspace, caller)
     with run_conditions(inputs.device, request.seed):
         study.prepare(inputs)
     return study, inputs
@@ -160,7 +160,7 @@ def _attempt(
         seed=inputs.request.seed,
         batch_size=batch_size,
         journal=journal,
-        supplies=inputs,
+        resources=inputs,
         checkpoints=out.checkpoints_folder(),
     )
     require_same_inputs(out.run, inputs, env := environment(inputs))

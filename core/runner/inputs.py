@@ -44,7 +44,7 @@ from faultlens.core.store.workspace import Workspace
 
 
 @dataclass(frozen=True)
-class Live:
+class CallerInputs:
     """What the caller hands over beside the request, and no stored request can bring back."""
 
     model: nn.Module | None = None
@@ -54,7 +54,7 @@ class Live:
     trusted: bool | tuple[str, ...] = False  # whether all files may run code, or those that may
 
     @classmethod
-    def from_launcher(cls) -> "Live":
+    def from_launcher(cls) -> "CallerInputs":
         return cls(trusted=tuple(json.loads(os.environ.get(TRUSTED_VARIABLE, "[]"))))
 
     def trusts(self, name: str) -> bool:
@@ -62,14 +62,14 @@ class Live:
 
 
 class Inputs:
-    def __init__(self, request: Request, workspace: Workspace, live: Live) -> None:
-        self.request, self.workspace, self.live = request, workspace, live
+    def __init__(self, request: Request, workspace: Workspace, caller: CallerInputs) -> None:
+        self.request, self.workspace, self.caller = request, workspace, caller
         self.device = pick_device(request.device)
         self.threat = Threat(request.norm, request.budget)
 
     @cached_property
     def plan(self) -> Blueprint:
-        return self.with_flags(plan_model(self.request, self.workspace, self.live.trusts, self.live.model))
+        return self.with_flags(plan_model(self.request, self.workspace, self.caller.trusts, self.caller.model))
 
     def with_flags(self, plan: Blueprint) -> Blueprint:
         """Return `plan` with the request's preprocessing and class names in place of its own."""
@@ -99,7 +99,7 @@ class Inputs:
         if self.request.suite:
             data = read_suite(self.suite_folder, self.wanted)
         else:
-            data = load_data(self.request.data, self.workspace, self.wanted, self.live.data)
+            data = load_data(self.request.data, self.workspace, self.wanted, self.caller.data)
         return with_channels(data, channels_taken(self.plan, data.shape))
 
     @cached_property
@@ -169,7 +169,7 @@ class Inputs:
     def other_model(self, name: str, *, any_size: bool = False) -> Classifier:
         settings = check_subject(self.workspace, {"model": name})
         request = Request(study=self.request.study, model=settings["model"], data=self.request.data)
-        plan, data = plan_model(request, self.workspace, self.live.trusts), self.data
+        plan, data = plan_model(request, self.workspace, self.caller.trusts), self.data
         if any_size:
             side = plan.preprocessing.crop or plan.preprocessing.resize
             size = Preprocessing(resize=side, crop=side).layout(4096, 4096)[0] if side else data.shape[1:]
@@ -204,7 +204,7 @@ class Inputs:
     def _reference_data(self) -> Data:
         if self.request.reference is None:
             return self.data
-        data = load_data(self.request.reference, self.workspace, self.wanted, self.live.reference)
+        data = load_data(self.request.reference, self.workspace, self.wanted, self.caller.reference)
         if {data.shape[0], self.data.shape[0]} == {1, 3}:
             data = with_channels(data, self.data.shape[0])
         if data.shape != self.data.shape:

@@ -12,11 +12,11 @@ from torch import nn
 from faultlens.core.base.errors import UserError, naming_refusals
 from faultlens.core.base.file_names import storable
 from faultlens.core.base.numbers import parse_number
-from faultlens.core.base.request import LIVE, OPTION_FLAGS
+from faultlens.core.base.request import OPTION_FLAGS, PYTHON_OBJECT
 from faultlens.core.base.schema import MethodSchema
 from faultlens.core.engine.methods import registry
 from faultlens.core.runner.execute import OnProgress, execute
-from faultlens.core.runner.inputs import Live
+from faultlens.core.runner.inputs import CallerInputs
 from faultlens.core.store import files
 from faultlens.core.store.archives import keep_upload
 from faultlens.core.store.requests import build_request, with_own_files
@@ -57,20 +57,24 @@ def study(
     _require_numbers_for_gates(name, options)
     if not isinstance(model, nn.Module | Run | str | os.PathLike | None):
         raise UserError(f"model must be a name, a run or a torch.nn.Module, not {type(model).__name__}.")
-    live = Live(
+    caller = CallerInputs(
         model=model if isinstance(model, nn.Module) else None,
         data=None if isinstance(data, str | os.PathLike) else data,
         reference=None if isinstance(flags.get("reference"), str | os.PathLike) else flags.get("reference"),
         ray=ray,
         trusted=bool(trust_code),
     )
-    given = {**flags, "model": model if live.model is None else LIVE, "data": data if live.data is None else LIVE}
-    given |= {} if live.reference is None else {"reference": LIVE}
+    given = {
+        **flags,
+        "model": model if caller.model is None else PYTHON_OBJECT,
+        "data": data if caller.data is None else PYTHON_OBJECT,
+    }
+    given |= {} if caller.reference is None else {"reference": PYTHON_OBJECT}
     place = Workspace(workspace) if workspace else _home_of(given)
     if isinstance(names := given.get("classes"), list | tuple | np.ndarray):
         given["classes"] = keep_upload(place, "classes.json", json.dumps([str(name) for name in names]).encode())
     settings = with_own_files({key: _plain(value) for key, value in given.items()})
-    return execute(build_request(place, registry.schemas(), name, settings, options), place, live, on_progress)
+    return execute(build_request(place, registry.schemas(), name, settings, options), place, caller, on_progress)
 
 
 def check(model: ModelLike = None, data: Any = None, **flags: Any) -> Run:

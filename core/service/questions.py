@@ -13,7 +13,7 @@ from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.runtime.devices import run_conditions
 from faultlens.core.interactive import close_up, faults, lessons, playground
 from faultlens.core.runner.estimate import Estimate, estimate
-from faultlens.core.runner.inputs import Inputs, Live
+from faultlens.core.runner.inputs import CallerInputs, Inputs
 from faultlens.core.runner.study import Study
 from faultlens.core.store.workspace import Workspace
 
@@ -41,17 +41,19 @@ _ON_A_SUBJECT: dict[str, Callable[..., Any]] = {
 
 def answer(workspace: Workspace, question: str, request: Request, **given: Any) -> Any:
     if question == "estimate":
-        inputs, function = Inputs(request, workspace, Live.from_launcher()), _estimate
+        inputs, function = Inputs(request, workspace, CallerInputs.from_launcher()), _estimate
     else:
         subject = {name: getattr(request, name) for name in (*MODEL_SETTINGS, *DATA_SETTINGS, "device")}
         inputs, function = _loaded(workspace.root, json.dumps(subject)), _ON_A_SUBJECT[question]
     with run_conditions(inputs.device, request.seed):
-        return function(inputs, Context(device=inputs.device, batch_size=inputs.batch_size(), supplies=inputs), **given)
+        return function(
+            inputs, Context(device=inputs.device, batch_size=inputs.batch_size(), resources=inputs), **given
+        )
 
 
 @lru_cache(maxsize=8)
 def _loaded(root: Path, subject: str) -> Inputs:
-    inputs = Inputs(Request(study="check", **json.loads(subject)), Workspace(root), Live.from_launcher())
+    inputs = Inputs(Request(study="check", **json.loads(subject)), Workspace(root), CallerInputs.from_launcher())
     with run_conditions(inputs.device, 0):
         _ = inputs.model
     return inputs

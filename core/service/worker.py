@@ -21,7 +21,7 @@ def main(root: str) -> None:
     listener.start()
     manage_memory()
     from faultlens.core.runner.execute import work
-    from faultlens.core.runner.inputs import Live
+    from faultlens.core.runner.inputs import CallerInputs
     from faultlens.core.service.catalog import catalog
 
     write_catalog(workspace, catalog())
@@ -30,7 +30,7 @@ def main(root: str) -> None:
     listener.join()
     for out in held:
         with out:
-            work(out, workspace, Live.from_launcher())
+            work(out, workspace, CallerInputs.from_launcher())
 
 
 def _take_job(workspace: Workspace, held: list[RunWriter]) -> None:

@@ -14,8 +14,8 @@ from faultlens.core.base.options import resolve
 from faultlens.core.base.presets import preset_for
 from faultlens.core.base.request import (
     DATA_SETTINGS,
-    LIVE,
     MODEL_SETTINGS,
+    PYTHON_OBJECT,
     SETTINGS,
     Request,
 )
@@ -96,7 +96,7 @@ def check_subject(workspace: Workspace, settings: Mapping[str, Any]) -> dict[str
     given = {name: value for name, value in settings.items() if value is not None}
     given |= {name: workspace.in_full(given[name]) for name in ("model", "cases") if isinstance(given.get(name), str)}
     for name in ("data", "reference"):
-        if given.get(name, LIVE) not in (*NAMED_SETS, LIVE):
+        if given.get(name, PYTHON_OBJECT) not in (*NAMED_SETS, PYTHON_OBJECT):
             given[name] = _data_path(given[name])
     if "suite" in given:
         if not given["suite"]:

@@ -85,28 +85,28 @@ class Evaluate(GatedStudy):
             return self._replay(inputs, ctx, out)
         model, samples, threat = inputs.model, inputs.samples, inputs.threat
         right = driver.predict(model, samples, ctx.phase(0, 0.02, "Classifying")) == samples.labels
-        clean, standing = rate(int(right.sum()), len(samples)), ensemble.Standing.of(right)
+        clean, result = rate(int(right.sum()), len(samples)), ensemble.EnsembleResult.of(right)
         wrongly_wired, gradients = probe(model, samples, clean, ctx, thorough=self.fail_under is not None)
         ctx = ctx.within(inputs.request.seconds)
-        with storing(model, threat, ctx, out.cases_folder(), data=inputs.data.name, split=inputs.request.split) as keep:
-            masked = self._attack(standing, inputs, gradients, ctx, keep)
-        ctx.record("stages", *standing.stages)
-        images = pd.DataFrame({"image": samples.ids, "label": samples.labels, "clean": right, "robust": standing.alive})
+        with storing(model, threat, ctx, out.cases_folder(), data=inputs.data.name, split=inputs.request.split) as sink:
+            masked = self._attack(result, inputs, gradients, ctx, sink)
+        ctx.record("stages", *result.stages)
+        images = pd.DataFrame({"image": samples.ids, "label": samples.labels, "clean": right, "robust": result.alive})
         out.table("images", images)
         out.table("by_class", _by_class(images, model.info.classes))
 
-        untested = int(standing.untested.sum())
+        untested = int(result.untested.sum())
         ctx.warn(
             f"This result is partial: {untested:,} images were left untested, and do not count as robust.", untested > 0
         )
-        ctx.warn(QUICK_NOTE, self.preset == "quick" and standing.robust["count"] > 0)
+        ctx.warn(QUICK_NOTE, self.preset == "quick" and result.robust["count"] > 0)
         summary: Summary = {
             "clean": clean,
-            "robust": standing.robust,
-            "broken": success_rate(int(standing.broken.sum()), clean["count"], untested),
+            "robust": result.robust,
+            "broken": success_rate(int(result.broken.sum()), clean["count"], untested),
             "untested": untested,
             "cases": len(out.run.cases()),
-            "lost_to_rounding": standing.lost_to_rounding,
+            "lost_to_rounding": result.lost_to_rounding,
             "threat": threat.record,
             "preset": self.preset,
             "masked_gradients": masked,
@@ -121,9 +121,9 @@ class Evaluate(GatedStudy):
                 _NOT_SEARCHED: 0 < untested == clean["count"],
             }
             held = [doubt for doubt, holds in doubts.items() if holds]
-            summary["gate"] = self.gate("robust", self.fail_under, standing.robust, held, inputs, ctx)
+            summary["gate"] = self.gate("robust", self.fail_under, result.robust, held, inputs, ctx)
         with suppress(BudgetSpent):
-            self._describe(summary, standing, inputs, gradients, ctx, out)
+            self._describe(summary, result, inputs, gradients, ctx, out)
         return summary
 
     def _replay(self, inputs: Inputs, ctx: Context, out: RunWriter) -> Summary:
@@ -133,7 +133,7 @@ class Evaluate(GatedStudy):
         return summary
 
     def _attack(
-        self, standing: ensemble.Standing, inputs: Inputs, gradients: bool, ctx: Context, keep: driver.Keeper
+        self, result: ensemble.EnsembleResult, inputs: Inputs, gradients: bool, ctx: Context, sink: driver.FailureSink
     ) -> bool:
         """Run the ensemble, and the gradient-free searches if gradients look masked. Say whether they do."""
         model, samples, threat = inputs.model, inputs.samples, inputs.threat
@@ -141,9 +141,9 @@ class Evaluate(GatedStudy):
         first = stages if gradients else {name: attack for name, attack in stages.items() if name == "square"}
         if not gradients and stages:  # the exact search first: it leaves Square less to do
             first = ensemble.gradient_free(first, self.preset == "quick") | first
-        standing.attack(model, first, samples, threat, ctx.phase(0.02, 0.75, "Attacking"), keep)
+        result.attack(model, first, samples, threat, ctx.phase(0.02, 0.75, "Attacking"), sink)
         signs = (
-            list(ensemble.signs_of_masking(model, standing, samples, threat, ctx.quiet().within(None)))
+            list(ensemble.signs_of_masking(model, result, samples, threat, ctx.quiet().within(None)))
             if gradients
             else []
         )
@@ -153,7 +153,7 @@ class Evaluate(GatedStudy):
                 "accuracy may be lower still."
             )
             fallback = ensemble.gradient_free(stages, self.preset == "quick")
-            standing.attack(model, fallback, samples, threat, ctx.phase(0.75, 0.8, "Attacking"), keep)
+            result.attack(model, fallback, samples, threat, ctx.phase(0.75, 0.8, "Attacking"), sink)
         ctx.warn(
             "Gradients are masked, so this figure comes from gradient-free search alone and may be too high. "
             "A --fail-under gate fails for that reason.",
@@ -164,7 +164,7 @@ class Evaluate(GatedStudy):
     def _describe(
         self,
         summary: Summary,
-        standing: ensemble.Standing,
+        result: ensemble.EnsembleResult,
         inputs: Inputs,
         gradients: bool,
         ctx: Context,
@@ -175,7 +175,7 @@ class Evaluate(GatedStudy):
         ctx.check()
         if self.curve:
             sweep = ctx.phase(0.8, 0.88, "Trying other budgets")
-            points = ensemble.budget_curve(model, standing, samples, threat, sweep, gradients)
+            points = ensemble.budget_curve(model, result, samples, threat, sweep, gradients)
             ctx.check()
             ctx.record("curve", *points)
         attacks, compared, clevered = self._extras(inputs)
@@ -188,7 +188,7 @@ class Evaluate(GatedStudy):
             outcome, _, metrics = measure_attack(model, attack, few, bound, own, out.cases_folder(attack.name))
             ctx.check()
             ctx.record("attacks", {"attack": attack.name, "norm": bound.norm, **as_row(outcome, metrics)})
-        right = samples.take(standing.right).split(clevered, ctx.rng("clever"))[0]
+        right = samples.take(result.right).split(clevered, ctx.rng("clever"))[0]
         if len(right) and gradients:
             eps = threat.eps if threat.norm == "linf" else 0.0
             summary["metrics"] |= mean_clever(model, right, eps, Clever(), ctx.phase(0.96, 1, "CLEVER"))

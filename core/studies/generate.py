@@ -52,7 +52,7 @@ class Generate(Study):
         if outcome.aimed:
             summary["reached"] = rate(int(outcome.reached.sum()), outcome.success["total"])
         if self.method.kind == "fuzzer":
-            summary["fuzzing"] = {**outcome.standing, "duplicates": outcome.duplicates}
+            summary["fuzzing"] = {**outcome.fuzzer_stats, "duplicates": outcome.duplicates}
         elif self.method.own_threat:
             summary["not_found"] = int(outcome.survivors.sum())
         return summary

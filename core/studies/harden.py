@@ -11,7 +11,7 @@ from faultlens.core.engine.methods.kinds import Trained, Trainer
 from faultlens.core.engine.methods.registry import register
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
-from faultlens.core.evaluation.accuracy_suite import Accuracies, Yardstick, as_rows, without_seeds_of
+from faultlens.core.evaluation.accuracy_suite import Accuracies, AccuracySuite, as_rows, without_seeds_of
 from faultlens.core.evaluation.cases import collect, for_training
 from faultlens.core.evaluation.probes import probe, warn_of_overlap
 from faultlens.core.metrics.defence import defence_metrics
@@ -49,8 +49,8 @@ class Harden(GatedStudy):
         test, validation = self._test_and_validation(inputs, ctx)
         measuring = ctx.phase(0, 0.1, "Attacking the original model")
         about = {"data": inputs.data.name, "split": "test"}
-        yardstick = Yardstick.of(original, test, threat, measuring.phase(0, 0.6), out.cases_folder(), **about)
-        before = yardstick.measure(original, measuring.phase(0.6, 1))
+        accuracy_suite = AccuracySuite.of(original, test, threat, measuring.phase(0, 0.6), out.cases_folder(), **about)
+        before = accuracy_suite.measure(original, measuring.phase(0.6, 1))
         ctx.record("accuracies", *as_rows(before, model="before"))
         probe(original, test, before["clean"], ctx)
         warn_of_overlap(inputs.train, test, ctx)
@@ -58,7 +58,7 @@ class Harden(GatedStudy):
         training = ctx.phase(0.1, 0.87, "Training").child("train")
         trained = trained_model(inputs, ctx, out, lambda: self._train(inputs, validation, training, out))
 
-        after = yardstick.measure(trained.model, ctx.phase(0.87, 1, "Attacking the hardened model"))
+        after = accuracy_suite.measure(trained.model, ctx.phase(0.87, 1, "Attacking the hardened model"))
         ctx.record("accuracies", *as_rows(after, model="after"))
         defence = defence_metrics(original, trained.model, test, ctx)
         trusted = sanity.has_gradients(trained.model, test, ctx)

@@ -30,7 +30,7 @@ class Tour(Study):
 
     def run(self, inputs: Inputs, ctx: Context, out: RunWriter) -> Summary:
         ctx.warn(
-            "The tour runs on this machine: its steps follow each other, so Ray was not used.", bool(inputs.live.ray)
+            "The tour runs on this machine: its steps follow each other, so Ray was not used.", bool(inputs.caller.ray)
         )
         limit, seconds = inputs.request.limit, inputs.request.seconds
         limit = limit or (len(inputs.train) + len(inputs.test) if self.preset == "full" else None)

@@ -16,9 +16,7 @@ from faultlens.core.store.jobs import MOST_RUNNING
 from faultlens.core.store.run import ACTIVE, Run
 from faultlens.core.store.writer import requeue
 from faultlens.dashboard.controls import history, show
-from faultlens.dashboard.server import engine_client as asking
-from faultlens.dashboard.server import render_cache as drawn
-from faultlens.dashboard.server import state
+from faultlens.dashboard.server import engine_client, render_cache, state
 
 _POLL, _REDRAW = 0.5, 2.0  # seconds between looks at the progress, and at least between redraws of the page
 
@@ -52,7 +50,7 @@ def start_button(
     `also` are the settings of further jobs to start with it. With `estimate`, a slow job says so and asks again.
     """
     try:
-        requests = [asking.request_for(study, one, options) for one in (settings, *also)]
+        requests = [engine_client.request_for(study, one, options) for one in (settings, *also)]
     except UserError as error:
         st.button(label, type="primary", disabled=True)
         show.text(str(error), "error")
@@ -73,7 +71,7 @@ def start_button(
 
 def _accepted(requests: list[Request], pressed: bool) -> bool:
     with st.spinner("Estimating how long it will take"):
-        found = [one for request in requests if (one := asking.ask("estimate", request))]
+        found = [one for request in requests if (one := engine_client.ask("estimate", request))]
     total = {
         "seconds": sum(one["seconds"] for one in found),
         "megabytes": max((one["megabytes"] for one in found), default=0),
@@ -94,7 +92,7 @@ def follow(run: Run, form: Request | None = None) -> bool:
         about = f"Earlier result, made with other settings than those above: {about}"
     show.text(about, "note")
     if status.status in ACTIVE:
-        _bar(run, drawn.stamp(run), time.monotonic())
+        _bar(run, render_cache.stamp(run), time.monotonic())
     elif status.status != "done":
         _stopped(run)
     return status.status == "done"
@@ -124,7 +122,7 @@ def _stopped(run: Run) -> None:
 
 @st.fragment(run_every=_POLL)
 def _bar(run: Run, shown: tuple[Any, ...], shown_at: float) -> None:
-    status, now = run.state, drawn.stamp(run)
+    status, now = run.state, render_cache.stamp(run)
     if status.status not in ACTIVE or (now != shown and time.monotonic() - shown_at > _REDRAW):
         st.rerun()
     ahead = state.server().workers.ahead_of(run)

@@ -8,7 +8,7 @@ import streamlit as st
 from faultlens.core.reports.charts.chart import Chart
 from faultlens.core.reports.markup import blocks
 from faultlens.core.store.run import Run
-from faultlens.dashboard.server import render_cache as drawn
+from faultlens.dashboard.server import render_cache
 
 _TOOLS = {"displaylogo": False, "modeBarButtonsToRemove": ["zoomIn", "zoomOut", "autoScale"]}
 
@@ -19,7 +19,7 @@ def text(words: str, kind: str = "text") -> None:
 
 def result(run: Run) -> None:
     """Show what a finished run found, and its warnings."""
-    if said := blocks.findings(drawn.findings(run), run.summary["warnings"]):
+    if said := blocks.findings(render_cache.findings(run), run.summary["warnings"]):
         st.html(said)
 
 

@@ -7,23 +7,22 @@ from faultlens.core.reports.text.terms import TERMS
 from faultlens.core.reports.text.titles import method_title
 from faultlens.core.store.reviews import VERDICTS
 from faultlens.dashboard.controls import history, widgets
-from faultlens.dashboard.reviewing.judging import GROUP, Desk
-from faultlens.dashboard.server import engine_client as asking
-from faultlens.dashboard.server import state
+from faultlens.dashboard.reviewing.judging import GROUP, ReviewSession
+from faultlens.dashboard.server import engine_client, state
 
 _SCORES = ("confidence", "fol", "ssim", "linf", "l2", "lsa", "dsa")
 _BY_NAME = {"label": "Class", "pair": "Confusion pair", "method": "Method", "review": "Review state"}
 _MOST_PAIRS = 200
 
 
-def fault_groups(desk: Desk) -> pd.DataFrame:
-    found: pd.DataFrame = asking.ask("faults", desk.run.request, run=desk.run.id)
+def fault_groups(session: ReviewSession) -> pd.DataFrame:
+    found: pd.DataFrame = engine_client.ask("faults", session.run.request, run=session.run.id)
     return found
 
 
-def chosen_cases(desk: Desk) -> pd.DataFrame:
+def chosen_cases(session: ReviewSession) -> pd.DataFrame:
     """Draw the filters, and return the rows of the case table that pass, in order."""
-    table, names, key = desk.table, desk.classes, f"review {desk.run.id}"
+    table, names, key = session.table, session.classes, f"review {session.run.id}"
     table = table.assign(pair=table["label"] * len(names) + table["prediction"])
     counts = table["pair"].value_counts().head(_MOST_PAIRS)
     offers = {
@@ -47,7 +46,7 @@ def chosen_cases(desk: Desk) -> pd.DataFrame:
         )
     with more_place, st.popover("Ranges", width="stretch"):
         for name in _SCORES[:5]:
-            low, high = float(desk.table[name].min()), float(desk.table[name].max())
+            low, high = float(session.table[name].min()), float(session.table[name].max())
             if low < high:
                 least, most = widgets.kept(
                     st.slider,
@@ -64,24 +63,24 @@ def chosen_cases(desk: Desk) -> pd.DataFrame:
                 table = (
                     table if (least, most) == (low, high) else table[table[name].between(least - slack, most + slack)]
                 )
-    return _ordered(_in_group(desk, table), order, desk)
+    return _ordered(_in_group(session, table), order, session)
 
 
-def _in_group(desk: Desk, table: pd.DataFrame) -> pd.DataFrame:
+def _in_group(session: ReviewSession, table: pd.DataFrame) -> pd.DataFrame:
     values = state.visitor().values
     run, group = values.get(GROUP, ("", 0))
-    if run != desk.run.id:
+    if run != session.run.id:
         return table
     st.button(f"Only fault {group + 1}", icon=":material/close:", on_click=values.pop, args=(GROUP, None))
-    groups = fault_groups(desk)
+    groups = fault_groups(session)
     return table[table.index.isin(groups.index[groups["group"] == group])]
 
 
-def _ordered(table: pd.DataFrame, order: str, desk: Desk) -> pd.DataFrame:
+def _ordered(table: pd.DataFrame, order: str, session: ReviewSession) -> pd.DataFrame:
     if order == "found":
         return table
     side, _, name = ("lowest ssim" if order == "doubtful" else order).rpartition(" ")
     if name not in table:
         with st.spinner("Scoring surprise"):
-            table = table.join(asking.ask("surprise", desk.run.request, run=desk.run.id))
+            table = table.join(engine_client.ask("surprise", session.run.request, run=session.run.id))
     return table.loc[table[name].sort_values(ascending=side != "highest", kind="stable").index]

@@ -20,7 +20,7 @@ CURRENT, VIEW, GROUP = "review case", "review view", "review group"
 
 
 @dataclass
-class Desk:
+class ReviewSession:
     """The run under review."""
 
     run: Run

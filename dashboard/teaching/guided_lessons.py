@@ -14,8 +14,7 @@ from faultlens.core.reports.markup.pictures import Picture
 from faultlens.core.reports.text.labels import model_label
 from faultlens.core.reports.text.sentences import counts, percent
 from faultlens.dashboard.controls import history, progress, show
-from faultlens.dashboard.server import engine_client as asking
-from faultlens.dashboard.server import render_cache as drawn
+from faultlens.dashboard.server import engine_client, render_cache
 
 
 @dataclass(frozen=True)
@@ -33,7 +32,7 @@ class Stage:
         return [self.request] if self.other is None else [self.request, self.other]
 
     def ask(self, question: str, request: Request | None = None, **given: Any) -> Any:
-        return asking.ask(question, request or self.request, image=self.image, label=self.label, **given)
+        return engine_client.ask(question, request or self.request, image=self.image, label=self.label, **given)
 
     def figure(self, title: str, pixels: Picture, probabilities: Any) -> str:
         said = int(probabilities.argmax())
@@ -50,7 +49,7 @@ def _example(stage: Stage) -> None:
         map(stage.figure, ("Original", "Attacked", "With random noise"), found["images"], found["probabilities"])
     )
     st.html(blocks.grid([*figures[:2], cards.difference_figure(*found["images"][1::-1]), figures[2]], "large"))
-    rates = asking.ask("attack_against_noise", stage.request)
+    rates = engine_client.ask("attack_against_noise", stage.request)
     bound = threat_text("linf", stage.request.budget)
     show.text(
         f"Within {bound}, the attack broke {counts(rates['pgd'])} images. Noise broke {counts(rates['noise'])}.",
@@ -88,7 +87,7 @@ def _coverage(stage: Stage) -> None:
         "Neuron coverage (NC) is the share of a model's neurons that some test image makes active. It says how varied "
         "the tests are, and nothing of right or wrong. It can only rise as images are added, even meaningless ones."
     )
-    found = {model_label(one.settings): asking.ask("coverage_against_robustness", one) for one in stage.requests}
+    found = {model_label(one.settings): engine_client.ask("coverage_against_robustness", one) for one in stage.requests}
     first = next(iter(found.values()))
     st.html(blocks.grid((cards.figure(one, name) for name, some in first["shown"].items() for one in some), "strip"))
     rows = [
@@ -111,14 +110,14 @@ def _fix(stage: Stage) -> None:
 
 def _harden(stage: Stage, label: str, options: dict[str, Any]) -> None:
     settings = {**stage.request.settings, "limit": 300}
-    request = asking.request_for("harden", settings, options)
+    request = engine_client.request_for("harden", settings, options)
     if not (runs := history.runs(lambda run: run.request == request)):
         progress.start_button(label, "harden", settings, options, opens=False)
     elif progress.follow(runs[0]):
         show.result(runs[0])
         st.html(blocks.before_and_after(runs[0].summary))
     if runs:
-        show.charts(drawn.charts(runs[0], ["epochs"]))
+        show.charts(render_cache.charts(runs[0], ["epochs"]))
 
 
 class Lesson(NamedTuple):

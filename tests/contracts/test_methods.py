@@ -36,9 +36,9 @@ def quick(kind):
 def proposals(kind, threat, **settings):
     network, x, y = small_problem(count=10)
     model, before = wrap(network, x.shape[1:], 3), x.clone()
-    supplies = SimpleNamespace(data=SimpleNamespace(family=None, name=""), other_model=lambda *_, **__: model)
+    resources = SimpleNamespace(data=SimpleNamespace(family=None, name=""), other_model=lambda *_, **__: model)
     weights = model.weights_hash()
-    found = list(quick(kind).propose(model, samples_of(x, y), threat, Context(supplies=supplies, **settings)))
+    found = list(quick(kind).propose(model, samples_of(x, y), threat, Context(resources=resources, **settings)))
     assert model.weights_hash() == weights and torch.equal(x, before)
     return torch.cat([part.images for part in found]), torch.cat([part.seeds.x for part in found])
 

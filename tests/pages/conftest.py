@@ -22,11 +22,11 @@ class InProcess:
 
     def start(self, run):
         from faultlens.core.runner.execute import work
-        from faultlens.core.runner.inputs import Live
+        from faultlens.core.runner.inputs import CallerInputs
         from faultlens.core.store.writer import RunWriter
 
         with RunWriter(run) as out, suppress(UserError):
-            work(out, self.workspace, Live())
+            work(out, self.workspace, CallerInputs())
 
     def ask(self, question, request, **given):
         return answer(self.workspace, question, request, **given)

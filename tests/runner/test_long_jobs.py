@@ -14,7 +14,7 @@ from faultlens.core.attacks.jsma import JSMA
 from faultlens.core.engine.runtime import checkpoints
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.runner import execute
-from faultlens.core.runner.inputs import Live
+from faultlens.core.runner.inputs import CallerInputs
 from faultlens.core.scores.surprise import DistanceSurprise, LikelihoodSurprise
 from faultlens.core.store.workspace import Workspace
 
@@ -84,7 +84,7 @@ def interrupted(study, at, **flags):
     run = faultlens.runs()[0]
     assert run.status == "cancelled" and "clean" not in run.summary
     passes.clear()
-    assert outcome(execute.resume(run, Workspace(), Live(model=model, data=data))) == expected
+    assert outcome(execute.resume(run, Workspace(), CallerInputs(model=model, data=data))) == expected
     return sum(passes) / whole
 
 
@@ -125,5 +125,5 @@ def test_a_run_does_not_go_on_with_other_inputs(changed):
     run, other = faultlens.runs()[0], {"model": small_problem(seed=1)[0], "data": (X.flip(3), Y)}
     before = run.cases().images(range(len(run.cases())))
     with pytest.raises(faultlens.UserError, match=f"The {changed} has changed"):
-        execute.resume(run, Workspace(), Live(**{"model": NETWORK, "data": (X, Y), changed: other[changed]}))
+        execute.resume(run, Workspace(), CallerInputs(**{"model": NETWORK, "data": (X, Y), changed: other[changed]}))
     assert np.array_equal(before, run.cases().images(range(len(run.cases()))))

@@ -14,7 +14,7 @@ import torch
 from faultlens.core.engine.methods import registry
 from faultlens.core.engine.runtime import checkpoints
 from faultlens.core.runner.execute import resume, work
-from faultlens.core.runner.inputs import Live
+from faultlens.core.runner.inputs import CallerInputs
 from faultlens.core.store import files
 from faultlens.core.store.requests import build_request
 from faultlens.core.store.reviews import Reviews
@@ -64,10 +64,10 @@ def _serve(root, name, again):
     checkpoints.SHORTEST_GAP = 0.02  # so that even these short jobs save their state, and are killed while they do
     workspace = Workspace(root)
     if again:
-        resume(workspace.find(name), workspace, Live())
+        resume(workspace.find(name), workspace, CallerInputs())
     else:
         with RunWriter(workspace.find(name)) as out:
-            work(out, workspace, Live())
+            work(out, workspace, CallerInputs())
 
 
 def _started(workspace, run, again=False):

@@ -21,13 +21,13 @@ from faultlens.core.engine.threat import Threat, per_image
 
 
 @dataclass(frozen=True)
-class Keeper:
+class FailureSink:
     """Where the failures that survive 8 bits go, and where the work of finding them is saved."""
 
     add: Callable[[Failures], None]
     checkpoints: Place | None = None
 
-    def under(self, method: str) -> "Keeper":
+    def under(self, method: str) -> "FailureSink":
         """Return one that files its failures under another method's name."""
         return replace(self, add=lambda failures: self.add(replace(failures, method=method)))
 
@@ -53,11 +53,11 @@ def generate(
     samples: Samples,
     threat: Threat,
     ctx: Context,
-    keep: Keeper | None = None,
+    sink: FailureSink | None = None,
     *,
     known_right: bool = False,
 ) -> Outcome:
-    """Run `generator` on the images that `model` gets right, and hand `keep` the failures that survive 8 bits.
+    """Run `generator` on the images that `model` gets right, and hand `sink` the failures that survive 8 bits.
 
     A time budget starts once clean accuracy is known. The seeds that it cuts off are untested, not robust.
     """
@@ -73,14 +73,14 @@ def generate(
         places = places[torch.randperm(len(places), generator=ctx.rng("order"))]
     ctx = ctx.phase(0.05, 1).within(seconds)
     # A fuzzer carries its coverage from batch to batch, so it cannot take up in the middle.
-    place = keep.checkpoints if keep and generator.kind == "attack" else None
+    place = sink.checkpoints if sink and generator.kind == "attack" else None
     checkpoint = Checkpoint(place, ctx, generator, threat, place and places.tolist())
     if saved := checkpoint.restore():
         outcome.restore(saved)
     left = places[outcome.seeds_done :]
     if len(left) == 0:
         return outcome
-    judge = _Judge(model, threat, outcome, left, keep)
+    judge = _Judge(model, threat, outcome, left, sink)
     with suppress(BudgetSpent):
         for candidates in generator.propose(model, samples.take(left), threat, ctx):
             if len(candidates.images):
@@ -103,9 +103,9 @@ class _Judge:
         threat: Threat,
         outcome: Outcome,
         places: Tensor,
-        keep: Keeper | None,
+        sink: FailureSink | None,
     ) -> None:
-        self.model, self.threat, self.outcome, self.places, self.keep = model, threat, outcome, places, keep
+        self.model, self.threat, self.outcome, self.places, self.sink = model, threat, outcome, places, sink
         self._seen: set[str] = set()
         self._started = self._reported = time.monotonic() - outcome.seconds
 
@@ -122,7 +122,7 @@ class _Judge:
         outcome.reached[self.places[batch.places[reached_here]]] = True
         outcome.finished[self.places[batch.places[finite_here]]] |= candidates.last
         outcome.aimed |= candidates.targets is not None
-        for rows in wrong.nonzero()[:, 0].split(ctx.batch_size) if self.keep and wrong_here.any() else ():
+        for rows in wrong.nonzero()[:, 0].split(ctx.batch_size) if self.sink and wrong_here.any() else ():
             failures = round_to_8_bits(self.model, candidates, images, rows, self.threat, ctx)
             outcome.lost_to_rounding += len(rows) - len(failures.labels)
             self._store(failures)
@@ -132,17 +132,17 @@ class _Judge:
             new = [name not in self._seen and not self._seen.add(name) for name in failures.names]  # type: ignore[func-returns-value]
             self.outcome.duplicates += new.count(False)
             failures = failures.take([row for row, fresh in enumerate(new) if fresh])
-        if self.keep and len(failures.labels):
+        if self.sink and len(failures.labels):
             self.outcome.stored += len(failures.labels)
             self.outcome.pairs |= set(zip(failures.labels.tolist(), failures.logits.argmax(1).tolist(), strict=True))
-            self.keep.add(failures)
+            self.sink.add(failures)
 
     def report(self, candidates: Candidates | None, ctx: Context) -> None:
         """Add a point to a fuzzer's curves, now and then and at the end."""
         outcome, now = self.outcome, time.monotonic()
         outcome.seconds = now - self._started
-        outcome.standing = (candidates and candidates.standing) or outcome.standing
-        if outcome.standing and (candidates is None or now - self._reported > max(0.5, (now - self._started) / 30)):
+        outcome.fuzzer_stats = (candidates and candidates.fuzzer_stats) or outcome.fuzzer_stats
+        if outcome.fuzzer_stats and (candidates is None or now - self._reported > max(0.5, (now - self._started) / 30)):
             self._reported = now
             found = {"findings": outcome.stored, "seeds_broken": int(outcome.broken.sum())}
-            ctx.record("fuzzing", {"seconds": outcome.seconds, **found, **outcome.standing})
+            ctx.record("fuzzing", {"seconds": outcome.seconds, **found, **outcome.fuzzer_stats})

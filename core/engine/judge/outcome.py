@@ -32,7 +32,7 @@ class Outcome:
     seeds_done: int = 0
     seconds: float = 0.0
     pairs: set[tuple[int, int]] = field(default_factory=set)  # true and predicted class of the stored cases
-    standing: dict[str, Any] = field(default_factory=dict)  # a fuzzer's last word on its mutants and coverage
+    fuzzer_stats: dict[str, Any] = field(default_factory=dict)  # a fuzzer's last word on its mutants and coverage
 
     @classmethod
     def before_attack(cls, right: Tensor, unfit: Tensor) -> Self:

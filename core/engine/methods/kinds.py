@@ -30,7 +30,7 @@ class Candidates:
     last: bool = True  # nothing more will be tried on these seeds
     targets: Tensor | None = None  # the classes aimed at
     chains: list[str] | None = None  # a fuzzer's steps from the seed to each image
-    standing: dict[str, Any] | None = None  # a fuzzer's mutants tried and coverage so far
+    fuzzer_stats: dict[str, Any] | None = None  # a fuzzer's mutants tried and coverage so far
 
 
 class Generator(Method):

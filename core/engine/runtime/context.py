@@ -13,7 +13,7 @@ from torch import Tensor
 
 from faultlens.core.base.errors import BudgetSpent, Cancelled
 from faultlens.core.base.file_names import storable
-from faultlens.core.engine.resources import Supplies
+from faultlens.core.engine.resources import RunResources
 
 
 @dataclass
@@ -39,7 +39,7 @@ class Context:
     journal: Journal = field(default_factory=Journal)
     deadline: float | None = None  # on the clock of time.monotonic
     images: Sequence[str] = ()  # ids of the batch in hand
-    supplies: Supplies | None = None
+    resources: RunResources | None = None
     checkpoints: Path | None = None  # where training saves its state
     stage: str = ""
     span: tuple[float, float] = (0.0, 1.0)  # the part of the run's progress bar that this work fills

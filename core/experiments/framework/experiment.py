@@ -13,7 +13,7 @@ from faultlens.core.engine.runtime.context import Context
 from faultlens.core.evaluation.accuracy_suite import without_seeds_of
 from faultlens.core.evaluation.probes import probe, warn_of_overlap
 from faultlens.core.experiments.framework.fanout import fan_out
-from faultlens.core.experiments.framework.testbed import Lab, Part
+from faultlens.core.experiments.framework.testbed import Part, Testbed
 from faultlens.core.models import zoo
 from faultlens.core.runner.inputs import Inputs
 from faultlens.core.runner.study import Study, Summary
@@ -32,7 +32,7 @@ class Experiment(Study):
     )
     threads: int | None = option(None, low=1, help="CPU threads per part, the same on every machine. Auto: up to 2.")
 
-    def parts(self, lab: Lab, inputs: Inputs) -> list[Part]:
+    def parts(self, testbed: Testbed, inputs: Inputs) -> list[Part]:
         raise NotImplementedError
 
     def lineup(self, inputs: Inputs) -> dict[str, Classifier]:
@@ -54,27 +54,33 @@ class Experiment(Study):
             raise UserError(f"The study {self.name} makes its own cases, so it takes no --cases.")
 
     def passes(self, inputs: Inputs, ctx: Context) -> float:
-        return sum(part.passes for part in self.parts(self._lab(inputs, ctx), inputs))
+        return sum(part.passes for part in self.parts(self._testbed(inputs, ctx), inputs))
 
     def run(self, inputs: Inputs, ctx: Context, out: RunWriter) -> Summary:
-        lab = self._lab(inputs, ctx)
-        probe(lab.model, lab.test, driver.accuracy(lab.model, lab.test, ctx.quiet()), ctx)
-        warn_of_overlap(lab.train, lab.test, ctx)
-        parts = self.parts(lab, inputs)
-        ledger = fan_out(parts, lab, inputs, self.threads or min(2, torch.get_num_threads()), ctx, out)
-        if not ledger.finished:
-            raise UserError(f"No part of the study finished. {next(iter(ledger.failed.values()), 'It has none.')}")
-        for key, cause in ledger.failed.items():
+        testbed = self._testbed(inputs, ctx)
+        probe(testbed.model, testbed.test, driver.accuracy(testbed.model, testbed.test, ctx.quiet()), ctx)
+        warn_of_overlap(testbed.train, testbed.test, ctx)
+        parts = self.parts(testbed, inputs)
+        part_results = fan_out(parts, testbed, inputs, self.threads or min(2, torch.get_num_threads()), ctx, out)
+        if not part_results.finished:
+            raise UserError(
+                f"No part of the study finished. {next(iter(part_results.failed.values()), 'It has none.')}"
+            )
+        for key, cause in part_results.failed.items():
             ctx.warn(f"The part {key} is missing from the results: {cause}")
-        sizes = {"train_images": len(lab.train), "test_images": len(lab.test), "parts_done": len(ledger.finished)}
-        return {"preset": self.preset, "threat": lab.threat.record, **sizes, "failed_parts": ledger.failed}
+        sizes = {
+            "train_images": len(testbed.train),
+            "test_images": len(testbed.test),
+            "parts_done": len(part_results.finished),
+        }
+        return {"preset": self.preset, "threat": testbed.threat.record, **sizes, "failed_parts": part_results.failed}
 
-    def _lab(self, inputs: Inputs, ctx: Context) -> Lab:
+    def _testbed(self, inputs: Inputs, ctx: Context) -> Testbed:
         test = without_seeds_of(inputs.cases, inputs.test, ctx)
         test = test.split(self.size(inputs.request.limit, self.test_images(), len(test)), ctx.rng("test"))[0]
         train = inputs.train.split(self.size(self.train_images, _QUICK_TRAIN, len(inputs.train)), ctx.rng("train"))[0]
         fingerprint = f"{inputs.data.fingerprint} {len(train)} {ctx.seed} {inputs.request.split} {inputs.request.limit}"
-        return Lab(
+        return Testbed(
             replace(inputs.data, train=train, test=test, fingerprint=fingerprint), self.lineup(inputs), inputs.threat
         )
 

@@ -18,9 +18,9 @@ from faultlens.core.base.errors import Cancelled, UserError, brief
 from faultlens.core.base.request import Request
 from faultlens.core.engine.runtime.context import Context, Journal
 from faultlens.core.engine.runtime.devices import run_conditions
-from faultlens.core.experiments.framework.part_results import Ledger
-from faultlens.core.experiments.framework.testbed import Lab, Part, Result
-from faultlens.core.runner.inputs import Inputs, Live
+from faultlens.core.experiments.framework.part_results import PartResults
+from faultlens.core.experiments.framework.testbed import Part, Result, Testbed
+from faultlens.core.runner.inputs import CallerInputs, Inputs
 from faultlens.core.store import files
 from faultlens.core.store.workspace import Workspace
 from faultlens.core.store.writer import RunWriter
@@ -37,39 +37,46 @@ class Conditions:
     threads: int
 
 
-def fan_out(parts: Sequence[Part], lab: Lab, inputs: Inputs, threads: int, ctx: Context, out: RunWriter) -> Ledger:
-    ledger, conditions = Ledger(parts, out, ctx), Conditions(inputs.request, threads)
-    ledger.publish()
-    if inputs.live.ray:
-        with _connected(inputs.live.ray) as ray:
-            _on_ray(ray, ledger, lab.packed(), conditions, ctx)
-        return ledger
-    while ready := ledger.ready():
+def fan_out(
+    parts: Sequence[Part], testbed: Testbed, inputs: Inputs, threads: int, ctx: Context, out: RunWriter
+) -> PartResults:
+    part_results, conditions = PartResults(parts, out, ctx), Conditions(inputs.request, threads)
+    part_results.publish()
+    if inputs.caller.ray:
+        with _connected(inputs.caller.ray) as ray:
+            _on_ray(ray, part_results, testbed.packed(), conditions, ctx)
+        return part_results
+    while ready := part_results.ready():
         part = ready[0]
-        own = ctx.phase(ledger.share_done(), ledger.share_done(part), _stage(ledger, part.key))
+        own = ctx.phase(part_results.share_done(), part_results.share_done(part), _stage(part_results, part.key))
         own.progress(0, 1)
         try:
-            result = _do(part, lab, ledger.tensors(part), conditions, own, inputs.workspace)
+            result = _do(part, testbed, part_results.tensors(part), conditions, own, inputs.workspace)
         except (Cancelled, torch.OutOfMemoryError):
             raise
         except Exception as error:
             if files.is_disk_full(error):
                 raise
-            ledger.fail(part, error)
+            part_results.fail(part, error)
         else:
-            ledger.store(part, result)
-    return ledger
+            part_results.store(part, result)
+    return part_results
 
 
-def _stage(ledger: Ledger, key: str) -> str:
-    return f"Part {len(ledger.finished) + len(ledger.failed) + 1} of {len(ledger.parts)}: {key}"
+def _stage(part_results: PartResults, key: str) -> str:
+    return f"Part {len(part_results.finished) + len(part_results.failed) + 1} of {len(part_results.parts)}: {key}"
 
 
 def _do(
-    part: Part, lab: Lab, needs: list[dict[str, Tensor]], conditions: Conditions, ctx: Context, workspace: Workspace
+    part: Part,
+    testbed: Testbed,
+    needs: list[dict[str, Tensor]],
+    conditions: Conditions,
+    ctx: Context,
+    workspace: Workspace,
 ) -> Result:
-    supplies = Inputs(replace(conditions.request, reference=None, device=str(ctx.device)), workspace, Live())
-    supplies.data = lab.data
+    resources = Inputs(replace(conditions.request, reference=None, device=str(ctx.device)), workspace, CallerInputs())
+    resources.data = testbed.data
     (low, high), reached, started = ctx.span, 0.0, time.monotonic()
 
     def forwards_only(fraction: float, stage: str) -> None:
@@ -84,46 +91,48 @@ def _do(
     try:
         with run_conditions(ctx.device, ctx.derive(part.key)):
             ctx.check()
-            result = part.work(lab, replace(ctx, journal=journal, supplies=supplies, checkpoints=None), *needs)
+            result = part.work(testbed, replace(ctx, journal=journal, resources=resources, checkpoints=None), *needs)
     finally:
         torch.set_num_threads(threads)
     return replace(result, warnings=journal.warnings)
 
 
-def _remote(part: Part, lab: Lab, needs: list[dict[str, Tensor]], conditions: Conditions, batch_size: int) -> Result:
+def _remote(
+    part: Part, testbed: Testbed, needs: list[dict[str, Tensor]], conditions: Conditions, batch_size: int
+) -> Result:
     use_gpu = torch.cuda.is_available() and conditions.request.device != "cpu"
     ctx = Context(
         device=torch.device("cuda:0" if use_gpu else "cpu"), seed=conditions.request.seed, batch_size=batch_size
     )
     with tempfile.TemporaryDirectory() as folder:
-        result = _do(part, lab.on(ctx.device), needs, conditions, ctx, Workspace(folder))
+        result = _do(part, testbed.on(ctx.device), needs, conditions, ctx, Workspace(folder))
     return replace(result, tensors={name: values.cpu() for name, values in result.tensors.items()})
 
 
-def _on_ray(ray: Any, ledger: Ledger, lab: Lab, conditions: Conditions, ctx: Context) -> None:
+def _on_ray(ray: Any, part_results: PartResults, testbed: Testbed, conditions: Conditions, ctx: Context) -> None:
     for name in [name for name in sys.modules if name.startswith("faultlens_user_")]:
         ray.cloudpickle.register_pickle_by_value(sys.modules[name])  # a user's class file is on this machine only
     cpus = min(conditions.threads, max(node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"]))
     gpus = int(ray.cluster_resources().get("GPU", 0) > 0 and conditions.request.device != "cpu")
     task = ray.remote(num_cpus=cpus, num_gpus=gpus, max_retries=_RETRIES)(_remote)
-    shipped = ray.put(lab)
+    shipped = ray.put(testbed)
     running = dict[Any, Part]()
     try:
         while True:
-            for part in (part for part in ledger.ready() if part not in running.values()):
-                running[task.remote(part, shipped, ledger.tensors(part), conditions, ctx.batch_size)] = part
+            for part in (part for part in part_results.ready() if part not in running.values()):
+                running[task.remote(part, shipped, part_results.tensors(part), conditions, ctx.batch_size)] = part
             if not running:
                 return
             ctx.check()
-            ctx.phase(0, 1, _stage(ledger, "on Ray")).progress(ledger.share_done(), 1)
+            ctx.phase(0, 1, _stage(part_results, "on Ray")).progress(part_results.share_done(), 1)
             for done in ray.wait(list(running), timeout=0.3)[0]:
                 part = running.pop(done)
                 try:
                     result = ray.get(done)
                 except ray.exceptions.RayError as error:
-                    ledger.fail(part, error)
+                    part_results.fail(part, error)
                 else:
-                    ledger.store(part, result)
+                    part_results.store(part, result)
     finally:
         for left in running:
             ray.cancel(left, force=True)

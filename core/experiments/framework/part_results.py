@@ -14,7 +14,7 @@ from faultlens.core.experiments.framework.testbed import Part, Result, Row
 from faultlens.core.store.writer import RunWriter
 
 
-class Ledger:
+class PartResults:
     """Which parts have finished or failed."""
 
     def __init__(self, parts: Sequence[Part], out: RunWriter, ctx: Context) -> None:

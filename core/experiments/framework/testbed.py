@@ -44,13 +44,13 @@ class Result:
 @dataclass(frozen=True)
 class Part:
     key: str
-    work: Callable[..., Result]  # (lab, context, the tensors of each part in `needs`)
+    work: Callable[..., Result]  # (testbed, context, the tensors of each part in `needs`)
     passes: float  # its cost, as `Study.passes` counts it
     needs: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
-class Lab:
+class Testbed:
     data: Data
     models: dict[str, Classifier]  # the first is `--model`
     threat: Threat
@@ -68,10 +68,10 @@ class Lab:
     def test(self) -> Samples:
         return self.data.test
 
-    def on(self, device: torch.device) -> "Lab":
+    def on(self, device: torch.device) -> "Testbed":
         return replace(self, models={name: clone(model).to(device) for name, model in self.models.items()})
 
-    def packed(self) -> "Lab":
+    def packed(self) -> "Testbed":
         """Return it with every image in memory, for a machine that does not share this one's disk."""
         train, test = (
             replace(one, source=InMemory(one.source.read(one.rows)), rows=torch.arange(len(one)))

@@ -9,7 +9,7 @@ from faultlens.core.base.errors import UserError
 from faultlens.core.base.model_names import runs_code
 from faultlens.core.base.numbers import eps_text
 from faultlens.core.base.options import changed
-from faultlens.core.base.request import COMMANDS, LIVE, OPTION_FLAGS, Request
+from faultlens.core.base.request import COMMANDS, OPTION_FLAGS, PYTHON_OBJECT, Request
 from faultlens.core.base.schema import MethodSchema
 from faultlens.core.store.requests import preset_of
 
@@ -17,7 +17,7 @@ from faultlens.core.store.requests import preset_of
 def repeat_command(request: Request, methods: Sequence[MethodSchema], workspace: Path | None = None) -> str | None:
     """Return the command; None if the run had a Python object as input."""
     settings = _settings(request)
-    if LIVE in settings.values():
+    if PYTHON_OBJECT in settings.values():
         return None
     words = [request.study] if request.study in COMMANDS else ["study", request.study]
     if request.study == "select":
@@ -44,7 +44,7 @@ def _settings(request: Request) -> dict[str, Any]:
     if request.suite and request.data == defaults["data"]:
         del settings["data"]
     if request.study == "select":  # most strategies need neither the model nor the data
-        return {name: value for name, value in settings.items() if value != LIVE}
+        return {name: value for name, value in settings.items() if value != PYTHON_OBJECT}
     return settings | ({"norm": request.norm, "eps": request.budget} if request.cases else {})
 
 

@@ -62,6 +62,6 @@ def test_seeds_that_time_cut_off_are_untested_and_not_robust():
 
 def test_a_budget_under_one_grey_level_breaks_images_although_none_can_be_stored():
     stored = []
-    outcome = judge(PGD(), 0.99 / 255, keep=driver.Keeper(stored.append), classes=10)
+    outcome = judge(PGD(), 0.99 / 255, keep=driver.FailureSink(stored.append), classes=10)
     assert outcome.success["count"] == outcome.lost_to_rounding > 0
     assert stored == []
