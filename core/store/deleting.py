@@ -52,9 +52,8 @@ def _need(other: Run, run: Run) -> str | None:
     options = {key: value for key, value in request.options.items() if not key.endswith("cases")}
     if any(_names(value, run) for value in _texts([request.model, request.weights, *options.values()])):
         return "uses its model"
-    if other.status != "done" and any(
-        _names(value, run) for value in _texts([request.cases, *request.options.values()])
-    ):
+    takes_cases = any(_names(value, run) for value in _texts([request.cases, *request.options.values()]))
+    if takes_cases and other.status != "done":
         return "is not finished, and uses its cases"
     return None
 
@@ -69,4 +68,4 @@ def _texts(values: list[object]) -> Iterator[str]:
 
 def _names(text: str, run: Run) -> bool:
     """Say whether it is the run's id, the end of that id, a part's id, or a path into its folder."""
-    return text.partition(".")[0] in (run.id, run.id[-6:]) or Path(text).is_relative_to(run.folder)
+    return text.partition(".")[0] in (run.id, run.id[-6:]) or (run.id in text and Path(text).is_relative_to(run.folder))
