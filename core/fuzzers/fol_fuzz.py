@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import torch
 from torch import Tensor
+from torch.autograd.graph import Node
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from faultlens.core.base.method import option
@@ -36,7 +37,7 @@ def objective(
     except RuntimeError as error:
         if "not implemented" not in str(error):
             raise
-    ctx.warn("The model has an operation without a second derivative, so FOL's gradient is a finite difference.")
+    ctx.warn("The model has an operation with no known second derivative, so FOL's gradient is a finite difference.")
     logits, slope = input_gradient(model, x, classes[:, 0], ctx, cross_entropy)
     ahead = input_gradient(model, x + _DIFFERENCE_STEP * _L2.direction(slope), classes[:, 0], ctx, cross_entropy)[1]
     climb = input_gradient(model, x, classes, ctx, _rivals_share)[1]
@@ -51,10 +52,28 @@ def _differentiated_twice(
         logits = model(x)
         if not logits.requires_grad:
             return logits, torch.zeros_like(logits[:, 0]), torch.zeros_like(x)
+        if _has_hand_written_backward(logits):
+            raise NotImplementedError("not implemented: the second derivative of a hand-written backward")
         (slope,) = torch.autograd.grad(cross_entropy(logits, classes[:, 0]).sum(), x, create_graph=True)
         fol, value = _length(slope), _rivals_share(logits, classes)
         (gradient,) = torch.autograd.grad((value + weight * fol if weight else value).sum(), x)
     return logits.detach(), fol.detach(), gradient.nan_to_num(0, 0, 0)
+
+
+def _has_hand_written_backward(output: Tensor) -> bool:
+    """Look for a model's own `autograd.Function`, whose missing second derivative torch would take for zero."""
+    waiting: list[Node | None] = [output.grad_fn]
+    seen: set[Node] = set()
+    while waiting:
+        node = waiting.pop()
+        if node is None or node in seen:
+            continue
+        seen.add(node)
+        function = getattr(node, "_forward_cls", None)
+        if function and not function.__module__.startswith(("faultlens.", "torch.")):
+            return True
+        waiting.extend(earlier for earlier, _ in node.next_functions)
+    return False
 
 
 def _length(slope: Tensor) -> Tensor:

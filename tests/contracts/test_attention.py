@@ -3,6 +3,7 @@
 import pytest
 import torch
 from helpers import Around, TinyTransformer, warned, wrap
+from torch.autograd.function import once_differentiable
 
 import faultlens
 from faultlens.core.engine.inspection.activations import Recorder
@@ -56,4 +57,18 @@ def test_without_a_second_derivative_fol_fuzz_takes_a_difference_and_says_so():
     classes = network(x).topk(3).indices
     exact = objective(wrap(network, (3, 16, 16), 3), x, classes, 1.0, Context())[2]
     near = objective(wrap(Around(network, step), (3, 16, 16), 3), x, classes, 1.0, ctx)[2]
+    assert (near - exact).norm() < 0.05 * exact.norm() and "second derivative" in ctx.journal.warnings[0]
+
+
+@pytest.mark.parametrize("hidden", [once_differentiable, lambda backward: lambda ctx, g: backward(ctx, g).detach()])
+def test_a_backward_written_by_hand_does_not_lose_fols_gradient(hidden):
+    class Same(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, x: x.clone())
+        backward = staticmethod(hidden(lambda ctx, gradient: gradient.clone()))
+
+    network, data = problem()
+    x, ctx = data["x_test"], Context()
+    classes = network(x).topk(3).indices
+    exact = objective(wrap(network, (3, 16, 16), 3), x, classes, 100.0, Context())[2]
+    near = objective(wrap(Around(network, Same.apply), (3, 16, 16), 3), x, classes, 100.0, ctx)[2]
     assert (near - exact).norm() < 0.05 * exact.norm() and "second derivative" in ctx.journal.warnings[0]
