@@ -14,6 +14,7 @@ class NamedSet:
     classes: tuple[str, ...]
     linf: float  # default budgets
     l2: float
+    mirror_safe: bool = True  # whether training may flip its images left to right
 
 
 NAMED_SETS = {
@@ -22,7 +23,7 @@ NAMED_SETS = {
     "fashion-mnist": NamedSet("fashion-mnist", "All of Fashion-MNIST, downloaded once", _GARMENTS, 0.1, 1.0),
     "mnist": NamedSet("mnist", "All of MNIST, downloaded once", _DIGITS, 0.3, 2.0),
     "cifar10": NamedSet("cifar10", "CIFAR-10: colour objects, downloaded once", _OBJECTS, 8 / 255, 0.5),
-    "svhn": NamedSet("svhn", "SVHN: colour house numbers, downloaded once", _DIGITS, 8 / 255, 0.5),
+    "svhn": NamedSet("svhn", "SVHN: colour house numbers, downloaded once", _DIGITS, 8 / 255, 0.5, mirror_safe=False),
     "photos": NamedSet("imagenet", "Five photographs from scikit-image, for ImageNet models", (), 4 / 255, 3.0),
 }
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import torch
 
 from faultlens.core.base.errors import UserError
+from faultlens.core.base.named_sets import NAMED_SETS
 from faultlens.core.engine.preprocessing import Preprocessing
 from faultlens.core.engine.samples import Samples
 
@@ -42,6 +43,11 @@ class Data:
     def labels_needed(self) -> int:
         """How many classes a model must have."""
         return 1 + max(int(split.labels.max()) for split in (self.test, self.train) if split is not None)
+
+    @property
+    def mirror_safe(self) -> bool:
+        """Whether training may flip its images left to right."""
+        return all(named.mirror_safe for named in NAMED_SETS.values() if named.family == self.family)
 
     def lost_from(self, split: str) -> tuple[int, int]:
         """Return how many of the files that a split is drawn from were skipped, and how many there are."""

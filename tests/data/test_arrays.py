@@ -1,4 +1,5 @@
 import io
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ from torchvision import datasets
 import faultlens
 from faultlens.core.base.request import INTERPOLATIONS
 from faultlens.core.data import npz
-from faultlens.core.data.array_sets import read_npz
+from faultlens.core.data.array_sets import from_arrays, read_npz
 from faultlens.core.data.named import read_named
 from faultlens.core.engine.data import Wanted
 
@@ -149,3 +150,9 @@ def test_deep_arrays_take_the_value_of_white():
     with pytest.raises(faultlens.UserError, match="--pixel-max"):
         cases(deep)
     assert np.array_equal(cases(deep, pixel_max=4080), cases((X, Y)))
+
+
+@pytest.mark.parametrize(("family", "safe"), [("svhn", False), ("cifar10", True), (None, True)])
+def test_house_numbers_are_not_to_be_mirrored(family, safe):
+    data = from_arrays({"x": X, "y": Y}, "arrays", Wanted())
+    assert replace(data, family=family).mirror_safe is safe
