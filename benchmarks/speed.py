@@ -89,7 +89,7 @@ def _proposed(one: Subject, attack: Minimal) -> Tensor:
 
 
 def _left_right(one: Subject, images: Tensor) -> Tensor:
-    return one.inputs.model.verdict(images).argmax(1) == one.y
+    return one.inputs.model.logits(images).argmax(1) == one.y
 
 
 def pgd(one: Subject, steps: int, **options: bool) -> Row:
@@ -145,10 +145,10 @@ def cw(one: Subject) -> Row:
 def jsma(one: Subject) -> Row:
     from art.attacks.evasion import SaliencyMapMethod
 
-    art, targets = _art(one), one.inputs.model.verdict(one.x).topk(2).indices[:, 1]
+    art, targets = _art(one), one.inputs.model.logits(one.x).topk(2).indices[:, 1]
     theirs = _through_numpy(lambda size: SaliencyMapMethod(art, theta=1, gamma=0.1, batch_size=size, verbose=False))
     laps = race(partial(_proposed, one, JSMA()), _in_batches({"ART": theirs}, one, targets))
-    counts = [int((one.inputs.model.verdict(lap.result).argmax(1) == targets).sum()) for lap in laps]
+    counts = [int((one.inputs.model.logits(lap.result).argmax(1) == targets).sum()) for lap in laps]
     return Row(*laps, f"{counts[0]} and {counts[1]} of {len(one.x)} reach the runner-up class")
 
 

@@ -35,7 +35,7 @@ class Subject:
 
     def right_only(self, most: int | None = None) -> "Subject":
         """Return it with just the images that the model has right."""
-        right = self.inputs.model.verdict(self.x).argmax(1) == self.y
+        right = self.inputs.model.logits(self.x).argmax(1) == self.y
         return replace(self, x=self.x[right][:most], y=self.y[right][:most])
 
     def plain(self) -> nn.Module:

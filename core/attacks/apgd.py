@@ -55,7 +55,7 @@ class APGD(Attack):
         if self.loss == "ce" or goal.towards:
             return self._climb(model, x, threat.random_start(x, ctx), goal, None, threat, ctx)[0]
         count = min(self.rivals, len(model.info.classes) - 1)
-        rivals = model.verdict(x).scatter(1, y[:, None], -torch.inf).topk(count).indices
+        rivals = model.logits(x).scatter(1, y[:, None], -torch.inf).topk(count).indices
         result, left = x.clone(), torch.arange(len(x), device=x.device)
         for rank in range(count):
             start = threat.random_start(x, ctx.child(rank))[left]

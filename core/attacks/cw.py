@@ -46,7 +46,7 @@ class CarliniWagner(Minimal):
         change, low, high = closest.images - x, torch.zeros_like(constant), torch.ones_like(constant)
         for _ in range(_BISECTIONS):
             middle = (low + high) / 2
-            succeeded = self._succeeds(model.verdict(x + per_image(middle) * change), goal)
+            succeeded = self._succeeds(model.logits(x + per_image(middle) * change), goal)
             low, high = torch.where(succeeded, low, middle), torch.where(succeeded, middle, high)
         return threat.project(x + per_image(high) * change, x)
 

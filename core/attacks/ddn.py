@@ -38,5 +38,5 @@ class DDN(Minimal):
             radius = radius * torch.where(met, 0.95, 1.05)
             change = per_image(radius) * _L2.direction(images - x + length * _L2.direction(gradient))
             images = ((x + change).clamp(0, 1) * LEVELS).round() / LEVELS
-        closest.offer(images, goal.met(model.verdict(images)))
+        closest.offer(images, goal.met(model.logits(images)))
         return threat.project(closest.images, x)

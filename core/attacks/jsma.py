@@ -36,7 +36,7 @@ class JSMA(Minimal):
     def perturb(self, model: Classifier, x: Tensor, y: Tensor, threat: Threat, ctx: Context) -> Tensor:
         goal = self.goal(model, y, ctx)
         if not goal.towards:
-            goal = Goal(model.verdict(x).scatter(1, y[:, None], -torch.inf).argmax(1), towards=True)
+            goal = Goal(model.logits(x).scatter(1, y[:, None], -torch.inf).argmax(1), towards=True)
         result, active, free = x.clone(), torch.arange(len(x), device=x.device), x.flatten(1) < 1
         for _ in range(self.own_threat.most_values(x) // 2):
             ctx.check()

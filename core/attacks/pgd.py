@@ -69,7 +69,7 @@ class PGD(Attack):
         found = firm = ~settled
         for length in (*lengths, None):
             ctx.check()
-            logits, gradient = (model.verdict(current), None) if length is None else goal.gradient(model, current, ctx)
+            logits, gradient = (model.logits(current), None) if length is None else goal.gradient(model, current, ctx)
             wrong, met = ~(goal.lead(logits) < 0), goal.met(logits)  # a tie or NaN may be a failure too
             keep_where((met & (not self.early_stop)) | ((wrong | ~found) & ~firm), best, current)
             found, firm = found | wrong, firm | met

@@ -33,7 +33,7 @@ class Secant(Attack):
 
     def perturb(self, model: Classifier, x: Tensor, y: Tensor, threat: Threat, ctx: Context) -> Tensor:
         goal, cell = self.goal(model, y, ctx), self._grid(x)
-        logits = model.verdict(x)
+        logits = model.logits(x)
         others = logits.scatter(1, y[:, None], -torch.inf).topk(min(_RIVALS, logits.shape[1] - 1)).indices
         rivals = goal.classes[:, None] if goal.towards else others
         best, lead, left = x.clone(), goal.lead(logits), torch.arange(len(x), device=x.device)
@@ -42,7 +42,7 @@ class Secant(Attack):
             best[left], lead[left] = _best_step(
                 model, best[left], lead[left], x[left], slopes, cell, goal[left], step, threat
             )
-            if len(left := left[~goal[left].met(model.verdict(best[left]))]) == 0:
+            if len(left := left[~goal[left].met(model.logits(best[left]))]) == 0:
                 break
         return best
 
@@ -63,7 +63,7 @@ def _slopes(model: Classifier, x: Tensor, cell: Tensor, classes: Tensor, threat:
         ctx.check()
         image, inside = pairs // count, cell == per_image(pairs % count)
         up, down = ((x[image] + sign * probe * inside).clamp(0, 1) for sign in (1, -1))
-        rise = (model.verdict(up) - model.verdict(down)).gather(1, classes[image])
+        rise = (model.logits(up) - model.logits(down)).gather(1, classes[image])
         found.append((rise[:, 1:] - rise[:, :1]) / (up - down).flatten(1).sum(1, keepdim=True))
     return torch.cat(found).view(len(x), count, -1).transpose(1, 2).nan_to_num(0, 0, 0)
 
@@ -83,6 +83,6 @@ def _best_step(
     for slope in slopes.unbind(1):
         for length in (2.0, 0.5 / (step + 1)):
             tried = threat.step(start, slope[:, cell], length * threat.eps, around=x)
-            found = goal.lead(model.verdict(tried))
+            found = goal.lead(model.logits(tried))
             best, lead = torch.where(per_image(found > lead), tried, best), torch.fmax(found, lead)
     return best, lead

@@ -33,7 +33,7 @@ class Square(Attack):
         goal, (count, channels, height, width) = self.goal(model, y, ctx), x.shape
         stripes = (ctx.noise(torch.rand, (count, channels, 1, width), "stripes") - 0.5).expand(x.shape)
         result = threat.project(x + threat.eps * threat.direction(stripes.sign()), x)
-        logits = model.verdict(result)
+        logits = model.logits(result)
         lead, met = goal.lead(logits).nan_to_num(-torch.inf), goal.met(logits)
         for first in range(0, self.queries, _SWEEP):
             ctx.check()
@@ -46,7 +46,7 @@ class Square(Attack):
                 share = 0.8 / 2 ** sum(query * 5000 / self.queries >= mark for mark in _HALVINGS)
                 side = min(max(1, round(math.sqrt(share * height * width))), height, width)
                 tried = _with_square(images, seeds, draws[active, query % _DRAWN_AT_ONCE], side, threat)
-                logits = model.verdict(tried)
+                logits = model.logits(tried)
                 better = (aim.lead(logits) > best) & ~done
                 images = torch.where(per_image(better), tried, images)
                 best = torch.where(better, aim.lead(logits), best)

@@ -102,8 +102,8 @@ class Classifier(nn.Module):
         return torch.stack([logits_of(self.raw, x, self.info.output) for _ in range(self.info.passes)]).mean(0)
 
     @torch.no_grad()
-    def verdict(self, x: Tensor) -> Tensor:
-        """Return the logits by which images are judged."""
+    def logits(self, x: Tensor) -> Tensor:
+        """Return the logits [N, K] for images [N, C, H, W], with no gradient."""
         return self.forward(x)
 
     def weights(self) -> dict[str, Tensor]:

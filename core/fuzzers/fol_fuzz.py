@@ -117,7 +117,7 @@ class FOLFuzz(Fuzzer):
 
     def fuzz(self, campaign: Campaign, seeds: Batch, ctx: Context) -> Iterator[list[Mutants]]:
         model, weight = campaign.model, self.weight * self.guided
-        logits = model.verdict(seeds.x)
+        logits = model.logits(seeds.x)
         classes = logits.topk(min(self.classes, logits.shape[1])).indices
         _, fol, gradient = objective(model, seeds.x, classes, weight, ctx)
         best, rng = torch.zeros_like(fol), ctx.rng("steps")

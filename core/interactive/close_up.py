@@ -20,7 +20,7 @@ def close_up(
 ) -> dict[str, Any]:
     """Return probabilities [2, K] and saliency [2, H, W], before and after; the SSIM map; and the case's metrics."""
     model, x = inputs.model, to_unit(torch.from_numpy(np.stack([seed, image])).to(ctx.device))
-    logits, gradient = input_gradient(model, x, model.verdict(x).argmax(1), ctx)
+    logits, gradient = input_gradient(model, x, model.logits(x).argmax(1), ctx)
     found = attack_metrics(model, x[1:], x[:1], torch.tensor([label], device=ctx.device))
     likeness = None
     if window := window_size(*image.shape[1:]):

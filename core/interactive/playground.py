@@ -40,7 +40,7 @@ def shelf(inputs: Inputs, ctx: Context) -> dict[str, Any]:
     """Return some test images to choose from, the clearest example first."""
     few = inputs.data.test.split(_ON_THE_SHELF, ctx.rng("shelf"))[0]
     batch = few.load(torch.arange(len(few)), ctx.device)
-    logits = torch.cat([inputs.model.verdict(x) for x in batch.x.split(ctx.batch_size)])
+    logits = torch.cat([inputs.model.logits(x) for x in batch.x.split(ctx.batch_size)])
     said = logits.argmax(1)
     labels = batch.y if inputs.data.labelled else said
     order = (said != labels).long().argsort(stable=True)  # those that the model has right come first
@@ -56,7 +56,7 @@ def _most_striking(inputs: Inputs, x: Tensor, y: Tensor, before: Tensor, ctx: Co
     A T-shirt that becomes a shirt convinces nobody.
     """
     threat = Threat("linf", inputs.request.budget / 2)
-    after = inputs.model.verdict(_ATTACKS["pgd"].perturb(_tuned(inputs), x, y, threat, ctx))
+    after = inputs.model.logits(_ATTACKS["pgd"].perturb(_tuned(inputs), x, y, threat, ctx))
     same_class = (y[:, None] == y).float()
     among_its_class = same_class @ before.softmax(1).clamp_min(1e-12).log() / same_class.sum(1, keepdim=True)
     surprise = -among_its_class.gather(1, after.argmax(1, keepdim=True))[:, 0]
@@ -64,7 +64,7 @@ def _most_striking(inputs: Inputs, x: Tensor, y: Tensor, before: Tensor, ctx: Co
     name = hardened_twin(inputs.request.model)
     if name.partition("@")[0] in zoo.names_by_family().get(inputs.data.family or "", ()):
         twin = inputs.other_model(name)  # which the page shows beside it, and should have the image right
-        firmly &= twin.verdict(x).softmax(1).gather(1, y[:, None])[:, 0] > 0.9
+        firmly &= twin.logits(x).softmax(1).gather(1, y[:, None])[:, 0] > 0.9
     return (surprise * firmly).argmax()[None]
 
 
@@ -79,7 +79,7 @@ def uploaded(inputs: Inputs, ctx: Context, content: bytes) -> tuple[Picture, int
             pixels = to_pixels(image, channels, steps, survey.whites())
     except Exception as error:
         raise UserError(f"That file is not an image that can be read. {brief(error, 80)}") from error
-    return pixels.numpy(), int(inputs.model.verdict(to_unit(pixels[None]).to(ctx.device)).argmax())
+    return pixels.numpy(), int(inputs.model.logits(to_unit(pixels[None]).to(ctx.device)).argmax())
 
 
 def attacked(
@@ -94,7 +94,7 @@ def attacked(
     facts = [{name: float(values[place]) for name, values in sizes.items()} for place in range(3)]
     return {
         "images": _pictures(three),
-        "probabilities": inputs.model.verdict(three).softmax(1).cpu().numpy(),
+        "probabilities": inputs.model.logits(three).softmax(1).cpu().numpy(),
         "facts": facts,
     }
 
@@ -107,7 +107,7 @@ def smallest_budget(
 
     def flips(place: int) -> bool:
         changed = _attack(_tuned(inputs), x, label, attack, Threat(norm, budgets[place]), ctx)
-        return int(inputs.model.verdict(changed).argmax()) != label
+        return int(inputs.model.logits(changed).argmax()) != label
 
     low, high = -1, len(budgets)
     while high - low > 1:
@@ -134,10 +134,10 @@ def path(
     reach, side = max(float(changes.norm(dim=1).max()), 1e-3), 41 if cost.operations(model, x) < cost.SMALL else 11
     us, vs = torch.linspace(-0.4, 1.4, side) * reach, torch.linspace(-1, 1, side) * reach
     points = (us[None, :, None] * along + vs[:, None, None] * across).view(-1, *x.shape[1:])
-    logits = torch.cat([model.verdict((x + part.to(ctx.device)).clamp(0, 1)) for part in points.split(ctx.batch_size)])
+    logits = torch.cat([model.logits((x + part.to(ctx.device)).clamp(0, 1)) for part in points.split(ctx.batch_size)])
     return {
         "images": _pictures(steps),
-        "probabilities": torch.cat([model.verdict(part) for part in steps.split(ctx.batch_size)])
+        "probabilities": torch.cat([model.logits(part) for part in steps.split(ctx.batch_size)])
         .softmax(1)
         .cpu()
         .numpy(),

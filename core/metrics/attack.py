@@ -17,7 +17,7 @@ from faultlens.core.metrics.ssim import ssim
 
 def attack_metrics(model: Classifier, x: Tensor, seeds: Tensor, y: Tensor) -> dict[str, Tensor]:
     """Return each measure [N] of the failures `x`."""
-    p = model.verdict(x).softmax(1)
+    p = model.logits(x).softmax(1)
     top, sizes = p.topk(2).values, distances(x, seeds)
     return {
         "acac": top[:, 0],
@@ -29,8 +29,8 @@ def attack_metrics(model: Classifier, x: Tensor, seeds: Tensor, y: Tensor) -> di
         "psd": psd(x, seeds),
         "psd_inverse": psd(x, seeds, inverse=True),
         "nte": top[:, 0] - top[:, 1],
-        "rgb": (answers(model.verdict(_through(_blurred, x))) != y).float(),
-        "ric": (answers(model.verdict(_through(_compressed, x))) != y).float(),
+        "rgb": (answers(model.logits(_through(_blurred, x))) != y).float(),
+        "ric": (answers(model.logits(_through(_compressed, x))) != y).float(),
     }
 
 

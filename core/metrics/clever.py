@@ -26,7 +26,7 @@ class Clever:
         self, model: Classifier, x: Tensor, norm: str, radius: float, ctx: Context
     ) -> tuple[NDArray[np.float64], int]:
         """Return the scores of images [N, C, H, W], and how many of their fits fell back on the largest maximum."""
-        logits = model.verdict(x)
+        logits = model.logits(x)
         top = logits.topk(min(self.rivals + 1, logits.shape[1]))
         maxima = x.new_empty(len(x), top.indices.shape[1] - 1, self.batches)
         for row, image in enumerate(ctx.images or [str(row) for row in range(len(x))]):

@@ -15,7 +15,7 @@ def defence_metrics(before: Classifier, after: Classifier, samples: Samples, ctx
     sums = torch.zeros(5, dtype=torch.float64)
     for batch in samples.batches(ctx.batch_size, ctx.device):
         ctx.check()
-        sums += _sums(before.verdict(batch.x).softmax(1), after.verdict(batch.x).softmax(1), batch.y).cpu()
+        sums += _sums(before.logits(batch.x).softmax(1), after.logits(batch.x).softmax(1), batch.y).cpu()
     rectified, sacrificed, both, moved, diverged = sums.tolist()
     return {
         "cav": (rectified - sacrificed) / len(samples),

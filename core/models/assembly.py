@@ -37,7 +37,7 @@ def assemble(plan: Blueprint, data: Data, named_by_user: bool = False) -> Classi
     notes = [*plan.notes, *plan.class_notes, *plan.preprocessing_notes, *_choose_output(model, plan, data, x)]
     try:
         model.info = replace(model.info, output=outputs.kind_of(model.raw, x))
-        logits, is_random = model.verdict(x), _is_random(model, x)
+        logits, is_random = model.logits(x), _is_random(model, x)
         if not is_random and _depends_on_its_batch(model, x, logits):
             notes.append(
                 "The model's answer for an image depends on the others in its batch, as with batch norm that keeps no "
@@ -76,7 +76,7 @@ def count_outputs(plan: Blueprint, shape: tuple[int, ...], count: int) -> int:
     model = _running(plan, x, count)
     with torch.no_grad():
         widths = [table.shape[1] for table in outputs.score_tables(model.raw(x), len(x)).values()]
-    return max(2, min(widths, key=lambda width: abs(width - count))) if widths else model.verdict(x).shape[1]
+    return max(2, min(widths, key=lambda width: abs(width - count))) if widths else model.logits(x).shape[1]
 
 
 def _spread(samples: Samples, count: int) -> Batch:
@@ -155,12 +155,12 @@ def _is_random(model: Classifier, x: Tensor) -> bool:
     """Look for answers that differ. A coin comes up the same way a few times running, so look long if one is tossed."""
     x = _with_noise(x, 0.05)  # a symmetric image would hide a random flip
     before, started = _random_states(), time.monotonic()
-    first = model.verdict(x)
+    first = model.logits(x)
     least, most = (32, 200) if _random_states() != before else (2, 24)
     for done in range(most):
         if done >= least and time.monotonic() - started > _SECONDS_TO_LOOK and not is_small(model.info.shape):
             break
-        if (first - model.verdict(x)).abs().max() > 1e-5 * first.abs().max():
+        if (first - model.logits(x)).abs().max() > 1e-5 * first.abs().max():
             return True
     return False
 
@@ -175,7 +175,7 @@ def _with_noise(x: Tensor, size: float) -> Tensor:
 
 
 def _depends_on_its_batch(model: Classifier, x: Tensor, logits: Tensor) -> bool:
-    beside_another = model.verdict(torch.stack([x[0], 1 - x[1]]))[0]
+    beside_another = model.logits(torch.stack([x[0], 1 - x[1]]))[0]
     return bool((beside_another - logits[0]).abs().max() > _BATCH_EFFECT * logits.abs().max())
 
 

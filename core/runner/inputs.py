@@ -180,7 +180,7 @@ class Inputs:
     def cached(self, key: str, model: Classifier, compute: Callable[[], dict[str, Tensor]]) -> dict[str, Tensor]:
         data = self._reference_data
         # A user's code can change while its weights stay the same, so its answers are a part of the key.
-        answers = model.verdict(data.test.first(self.device)).cpu().numpy().tobytes()
+        answers = model.logits(data.test.first(self.device)).cpu().numpy().tobytes()
         identity = repr((key, model.info, model.weights_hash(), data.fingerprint)).encode() + answers
         path = self.workspace.cache / "derived" / f"{hashlib.sha256(identity).hexdigest()[:24]}.safetensors"
         with suppress(OSError, SafetensorError):

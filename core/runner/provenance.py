@@ -91,7 +91,7 @@ def _answers(inputs: Inputs) -> list[float]:
     with devices.run_conditions(inputs.device, 0):
         image = inputs.data.test.first(inputs.device)[:1]
         noise = torch.rand(image.shape, generator=Context().rng("behaviour")).to(inputs.device)
-        logits = model.verdict(torch.cat([image, (image + noise) / 2, noise.round()])).cpu()
+        logits = model.logits(torch.cat([image, (image + noise) / 2, noise.round()])).cpu()
     recorded = torch.cat([logits[:, :_CLASSES_RECORDED], logits.amax(1, keepdim=True)], 1)
     return recorded.nan_to_num(0, 0, 0).flatten().tolist()
 

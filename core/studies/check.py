@@ -30,7 +30,7 @@ class Check(Study):
         model, samples, data = inputs.model, inputs.samples, inputs.data
         shown = samples.split(few_enough(_SHOWN, samples.shape), ctx.rng("shown"))[0]
         batch = shown.load(torch.arange(len(shown)), ctx.device)
-        logits = torch.cat([model.verdict(x) for x in batch.x.split(ctx.batch_size)]).cpu()
+        logits = torch.cat([model.logits(x) for x in batch.x.split(ctx.batch_size)]).cpu()
         out.pictures("samples", to_bytes(batch.x).cpu().numpy())
         answered = {"prediction": answers(logits).numpy(), "confidence": logits.softmax(1).amax(1).numpy()}
         out.table("samples", pd.DataFrame({"image": batch.ids, "label": shown.labels.numpy(), **answered}))

@@ -37,7 +37,7 @@ def test_jsma_at_imagenet_size_holds_nothing_much_larger_than_its_images():
     network = nn.Sequential(nn.Conv2d(3, 4, 8, stride=8), nn.ReLU(), nn.AvgPool2d(7), nn.Flatten(), nn.Linear(64, 1000))
     model, x, attack = wrap(network, (3, 224, 224), 1000), torch.rand(2, 3, 224, 224), JSMA(gamma=0.0002)
     with Largest() as largest:
-        found = attack.perturb(model, x, model.verdict(x).argmax(1), attack.own_threat, Context())
+        found = attack.perturb(model, x, model.logits(x).argmax(1), attack.own_threat, Context())
     assert (found != x).any() and largest.size <= 2 * x.nbytes
 
 

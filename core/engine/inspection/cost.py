@@ -16,7 +16,7 @@ SMALL, MEDIUM = 2e7, 5e8  # the most operations of a LeNet, and of a ResNet for 
 def operations(model: Classifier, x: Tensor) -> int:
     """Return the floating-point operations of one image's forward pass. Unlike a time, it is the same anywhere."""
     with FlopCounterMode(display=False) as counter:
-        model.in_torch().verdict(x[:1])
+        model.in_torch().logits(x[:1])
     return int(counter.get_total_flops())
 
 

@@ -38,7 +38,7 @@ def predict(model: Classifier, samples: Samples, ctx: Context) -> Tensor:
     found = torch.empty(len(samples), dtype=torch.long, device=ctx.device)
     for number, batch in enumerate(samples.batches(ctx.batch_size, ctx.device), start=1):
         ctx.check()
-        found[(number - 1) * ctx.batch_size :][: len(batch.y)] = answers(model.verdict(batch.x))
+        found[(number - 1) * ctx.batch_size :][: len(batch.y)] = answers(model.logits(batch.x))
         ctx.progress(number * ctx.batch_size, len(samples))
     return found.cpu()
 
@@ -114,7 +114,7 @@ class _Judge:
         finite = candidates.images.flatten(1).isfinite().all(1)
         ctx.warn(f"{candidates.method} gave NaN for some images, which count as untested.", when=~finite.all())
         images = self.threat.project(torch.where(per_image(finite), candidates.images.detach(), batch.x), batch.x)
-        said = torch.cat([answers(self.model.verdict(part)) for part in images.split(ctx.batch_size)])
+        said = torch.cat([answers(self.model.logits(part)) for part in images.split(ctx.batch_size)])
         wrong = said != batch.y
         reached = torch.zeros_like(wrong) if candidates.targets is None else said == candidates.targets
         wrong_here, reached_here, finite_here = torch.stack([wrong, reached, finite]).cpu()

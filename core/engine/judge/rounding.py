@@ -53,7 +53,7 @@ def round_to_8_bits(
     batch = candidates.seeds.take(rows)
     seeds, labels, search = to_unit(to_bytes(batch.x)), batch.y, images[rows]
     rounded = threat.quantize(search, seeds)
-    logits = model.verdict(rounded)
+    logits = model.logits(rounded)
     failing = firmly_wrong(logits, labels)
     repaired = ~failing
     for _ in range(_REPAIR_STEPS):
@@ -63,9 +63,9 @@ def round_to_8_bits(
         _, gradient = input_gradient(model, rounded[undone], labels[undone], ctx)
         search[undone] = threat.step(search[undone], gradient, _repair_step(threat, seeds), seeds[undone])
         rounded[undone] = threat.quantize(search[undone], seeds[undone])
-        logits[undone] = model.verdict(rounded[undone])
+        logits[undone] = model.logits(rounded[undone])
         failing = firmly_wrong(logits, labels)
-    seed_logits = model.verdict(seeds)
+    seed_logits = model.logits(seeds)
     chains = None if candidates.chains is None else [candidates.chains[row] for row in rows.tolist()]
     found = Failures(rounded, seeds, labels, logits, seed_logits, repaired, batch.ids, candidates.method, chains)
     # A seed that came as floats is stored rounded too, and must still be right.

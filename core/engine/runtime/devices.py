@@ -83,7 +83,7 @@ def _seeded(device: torch.device, seed: int) -> Iterator[None]:
 
 @contextmanager
 def full_precision() -> Iterator[None]:
-    """By default CUDA convolves with 10-bit mantissas, enough to turn the verdict on a case near the boundary.
+    """By default CUDA convolves with 10-bit mantissas, enough to change the answer on a case near the boundary.
 
     torch has an older and a newer set of switches, and reading the older raises if they differ. A model may read them,
     as `cudnn.flags()` does, so both are set.

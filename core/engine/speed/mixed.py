@@ -49,7 +49,7 @@ def in_mixed_precision(model: Classifier, x: Tensor, ctx: Context) -> Classifier
     """Return the mixed copy if the device has 16-bit arithmetic and the logits on `x` stay near; else `model`."""
     if _has_bfloat16(x.device):
         try:
-            mixed, expected = _Mixed(model), model.verdict(x)
+            mixed, expected = _Mixed(model), model.logits(x)
             if ((mixed.roughly(x) - expected).abs().amax(1) <= _CLOSE / 2 * expected.abs().amax(1)).all():
                 return mixed
         except (RuntimeError, AttributeError):  # an operation that has no such form, or a model that cannot be edited

@@ -1,4 +1,4 @@
-"""A faster copy of a model for searching and training. Verdicts always come from the original."""
+"""A faster copy of a model for searching and training. Only the original judges."""
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise

@@ -14,7 +14,7 @@ def any_processor(monkeypatch):
 def test_close_calls_get_the_exact_logits():
     network, x, _ = small_problem(count=2000)
     model = wrap(network, x.shape[1:], 3)
-    exact, found = model.verdict(x), mixed._Mixed(model).verdict(x)
+    exact, found = model.logits(x), mixed._Mixed(model).logits(x)
     best = exact.topk(2).values
     redone = (found - exact).abs().amax(1) < 1e-5
     gaps = (best[:, 0] - best[:, 1]) / exact.abs().amax(1)
