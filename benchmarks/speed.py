@@ -30,13 +30,15 @@ from faultlens.core.attacks.pgd import PGD
 from faultlens.core.base.memory import manage_memory
 from faultlens.core.coverage.meter import Meter
 from faultlens.core.coverage.profile import profile_of
+from faultlens.core.engine.balls import (
+    LpBall,
+)
 from faultlens.core.engine.inspection.activations import Recorder
 from faultlens.core.engine.judge import driver
 from faultlens.core.engine.judge.outcome import Outcome
 from faultlens.core.engine.methods.kinds import Attack
 from faultlens.core.engine.runtime.devices import run_conditions
 from faultlens.core.engine.speed.tuning import tuned_copy
-from faultlens.core.engine.threat import Threat
 from faultlens.core.evaluation.ensemble import EnsembleResult
 from faultlens.core.fuzzers.fol_fuzz import FOLFuzz
 from faultlens.core.metrics.clever import Clever
@@ -77,7 +79,7 @@ def _through_numpy(make: Callable[[int], Any]) -> Peer:
     return lambda x, y: torch.from_numpy(make(len(x)).generate(x.cpu().numpy(), np.eye(10)[y.cpu()])).to(x.device)
 
 
-def _judged(one: Subject, attack: Attack, threat: Threat) -> Outcome:
+def _judged(one: Subject, attack: Attack, threat: LpBall) -> Outcome:
     return driver.generate(one.inputs.model, attack, one.samples, threat, one.ctx, known_right=True)
 
 

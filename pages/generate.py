@@ -2,7 +2,7 @@
 
 import streamlit as st
 
-from faultlens.core.base.numbers import threat_text
+from faultlens.core.base.norms import threat_text
 from faultlens.core.base.request import Request
 from faultlens.core.base.schema import MethodSchema
 from faultlens.core.reports.views import overview

@@ -7,7 +7,8 @@ import streamlit as st
 
 from faultlens.core.base.model_names import hardened_twin
 from faultlens.core.base.named_sets import default_eps
-from faultlens.core.base.numbers import NORM_TITLES, eps_text
+from faultlens.core.base.norms import NORM_TITLES, Norm
+from faultlens.core.base.numbers import eps_text
 from faultlens.core.base.request import Request
 from faultlens.core.reports.charts import image_charts
 from faultlens.core.reports.markup import blocks, cards
@@ -88,7 +89,7 @@ def _attack(request: Request, first: Any, second: Any) -> tuple[dict[str, Any], 
     usual = default_eps(request.data, norm)
     budgets = (
         [level / 255 for level in range(round(510 * usual) + 1)]
-        if norm == "linf"
+        if norm == Norm.LINF
         else [round(usual * n / 20, 4) for n in range(61)]
     )
     place = widgets.kept(
@@ -97,7 +98,7 @@ def _attack(request: Request, first: Any, second: Any) -> tuple[dict[str, Any], 
         f"playground budget {norm} {usual}",
         len(budgets) // 4,
         range(len(budgets)),
-        format_func=lambda place: f"{place}/255" if norm == "linf" else eps_text(budgets[place]),
+        format_func=lambda place: f"{place}/255" if norm == Norm.LINF else eps_text(budgets[place]),
         help=TERMS["eps"].help,
     )
     return {"attack": attack, "norm": norm, "eps": budgets[place]}, budgets

@@ -4,13 +4,17 @@ import torch
 from torch import Tensor
 
 from faultlens.core.base.method import option
+from faultlens.core.engine.balls import (
+    CentredBall,
+    LpBall,
+)
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.losses import input_gradient, tolerance
 from faultlens.core.engine.methods.goal import Goal, worth_keeping
 from faultlens.core.engine.methods.kinds import Attack
 from faultlens.core.engine.methods.registry import register
+from faultlens.core.engine.pixels import keep_where, per_image
 from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.threat import Ball, Threat, keep_where, per_image
 
 
 def checkpoints(steps: int) -> list[int]:
@@ -50,7 +54,7 @@ class APGD(Attack):
     def passes(self, shape: tuple[int, ...]) -> float:
         return self.steps * (1 if self.loss == "ce" or self.target is not None else self.rivals)
 
-    def perturb(self, model: Classifier, x: Tensor, y: Tensor, threat: Threat, ctx: Context) -> Tensor:
+    def perturb(self, model: Classifier, x: Tensor, y: Tensor, threat: LpBall, ctx: Context) -> Tensor:
         goal = self.goal(model, y, ctx)
         if self.loss == "ce" or goal.towards:
             return self._climb(model, x, threat.random_start(x, ctx), goal, None, threat, ctx)[0]
@@ -71,7 +75,7 @@ class APGD(Attack):
         start: Tensor,
         goal: Goal,
         rival: Tensor | None,
-        threat: Threat,
+        threat: LpBall,
         ctx: Context,
     ) -> tuple[Tensor, Tensor]:
         """Return each image's iterate that came closest to the goal, and whether it met it."""
@@ -89,7 +93,7 @@ class APGD(Attack):
             "rises": torch.zeros_like(lowest), "halved": met.clone(), "done": ~met,
         }  # fmt: skip
         s |= {name: s[name].clone() for name in ("best", "closest")}  # these are written in place
-        ball = Ball.around(x, threat)
+        ball = CentredBall.around(x, threat)
         for step in range(self.steps + 1):
             ctx.check()
             logits, gradient = input_gradient(model, s["now"], goal.classes, ctx, loss)

@@ -7,12 +7,15 @@ from torch import Tensor
 
 from faultlens.core.attacks.minimal import Closest, Minimal
 from faultlens.core.base.method import option
+from faultlens.core.engine.balls import (
+    LpBall,
+)
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.losses import input_gradient, tolerance
 from faultlens.core.engine.methods.goal import Goal
 from faultlens.core.engine.methods.registry import register
+from faultlens.core.engine.pixels import per_image
 from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.threat import Threat, per_image
 
 _BISECTIONS = 10
 
@@ -35,7 +38,7 @@ class CarliniWagner(Minimal):
     def passes(self, shape: tuple[int, ...]) -> float:
         return self.searches * self.steps
 
-    def perturb(self, model: Classifier, x: Tensor, y: Tensor, threat: Threat, ctx: Context) -> Tensor:
+    def perturb(self, model: Classifier, x: Tensor, y: Tensor, threat: LpBall, ctx: Context) -> Tensor:
         goal, closest = self.goal(model, y, ctx), Closest(x)
         constant = torch.full((len(x),), float(self.constant), device=x.device)
         low, high = torch.zeros_like(constant), torch.full_like(constant, torch.inf)

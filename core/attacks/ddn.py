@@ -7,13 +7,16 @@ from torch import Tensor
 
 from faultlens.core.attacks.minimal import Closest, Minimal
 from faultlens.core.base.method import option
+from faultlens.core.engine.balls import (
+    L2Ball,
+    LpBall,
+)
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.methods.registry import register
-from faultlens.core.engine.pixels import LEVELS
+from faultlens.core.engine.pixels import LEVELS, per_image
 from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.threat import Threat, per_image
 
-_L2 = Threat("l2", 1.0)
+_L2 = L2Ball(1.0)
 
 
 @register
@@ -26,7 +29,7 @@ class DDN(Minimal):
     def passes(self, shape: tuple[int, ...]) -> float:
         return self.steps
 
-    def perturb(self, model: Classifier, x: Tensor, y: Tensor, threat: Threat, ctx: Context) -> Tensor:
+    def perturb(self, model: Classifier, x: Tensor, y: Tensor, threat: LpBall, ctx: Context) -> Tensor:
         goal, closest = self.goal(model, y, ctx), Closest(x)
         images, radius = x, torch.ones(len(x), device=x.device)
         for step in range(self.steps):

@@ -3,11 +3,13 @@
 from torch import Tensor
 
 from faultlens.core.base.method import option
+from faultlens.core.engine.balls import (
+    LpBall,
+)
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.methods.kinds import Attack
 from faultlens.core.engine.methods.registry import register
 from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.threat import Threat
 
 
 @register
@@ -20,7 +22,7 @@ class FGSM(Attack):
     def passes(self, shape: tuple[int, ...]) -> float:
         return 1
 
-    def perturb(self, model: Classifier, x: Tensor, y: Tensor, threat: Threat, ctx: Context) -> Tensor:
+    def perturb(self, model: Classifier, x: Tensor, y: Tensor, threat: LpBall, ctx: Context) -> Tensor:
         start = threat.random_start(x, ctx) if self.random_start else x
         _, gradient = self.goal(model, y, ctx).gradient(model, start, ctx)
         return threat.step(start, gradient, threat.eps, around=x)

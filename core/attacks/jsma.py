@@ -7,11 +7,14 @@ from torch import Tensor
 
 from faultlens.core.attacks.minimal import Minimal
 from faultlens.core.base.method import option
+from faultlens.core.engine.balls import (
+    L0Ball,
+    LpBall,
+)
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.methods.goal import Goal
 from faultlens.core.engine.methods.registry import register
 from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.threat import Threat
 
 
 @register
@@ -27,13 +30,13 @@ class JSMA(Minimal):
     theta: float = option(1.0, low=0.001, high=1, help="How far each is turned up.")
 
     @property
-    def own_threat(self) -> Threat:
-        return Threat("l0", self.gamma)
+    def own_threat(self) -> L0Ball:
+        return L0Ball(self.gamma)
 
     def passes(self, shape: tuple[int, ...]) -> float:
         return self.gamma * math.prod(shape) / 2
 
-    def perturb(self, model: Classifier, x: Tensor, y: Tensor, threat: Threat, ctx: Context) -> Tensor:
+    def perturb(self, model: Classifier, x: Tensor, y: Tensor, threat: LpBall, ctx: Context) -> Tensor:
         goal = self.goal(model, y, ctx)
         if not goal.towards:
             goal = Goal(model.logits(x).scatter(1, y[:, None], -torch.inf).argmax(1), towards=True)
@@ -48,6 +51,6 @@ class JSMA(Minimal):
                 break
             active, pair, images = active[going], pair[going], images[going]
             raised = images.flatten(1).scatter_add(1, pair, torch.full_like(gain[going], self.theta)).view(images.shape)
-            result[active] = raised.clamp(0, 1) if threat.norm == "l0" else threat.project(raised, x[active])
+            result[active] = threat.project(raised, x[active]) if threat.is_budget else raised.clamp(0, 1)
             free[active] = free[active].scatter(1, pair, False)
         return result

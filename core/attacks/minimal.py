@@ -6,11 +6,15 @@ import torch
 from torch import Tensor
 
 from faultlens.core.base.method import option
+from faultlens.core.engine.balls import (
+    LpBall,
+    Unbounded,
+)
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.methods.goal import Goal
 from faultlens.core.engine.methods.kinds import Attack
+from faultlens.core.engine.pixels import keep_where
 from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.threat import Threat, keep_where
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,8 +22,8 @@ class Minimal(Attack):
     spread: bool = option(False, help="Aim each image at a wrong class drawn for it, much as DRTest does.")
 
     @property
-    def own_threat(self) -> Threat:
-        return Threat("none", 0.0)
+    def own_threat(self) -> LpBall:
+        return Unbounded()
 
     def goal(self, model: Classifier, y: Tensor, ctx: Context) -> Goal:
         if not self.spread or self.target is not None:

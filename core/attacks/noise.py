@@ -3,10 +3,12 @@
 import torch
 from torch import Tensor
 
+from faultlens.core.engine.balls import (
+    LpBall,
+)
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.methods.kinds import Attack
 from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.threat import Threat
 
 
 class Noise(Attack):
@@ -14,5 +16,5 @@ class Noise(Attack):
 
     name, title = "noise", "Noise"
 
-    def perturb(self, model: Classifier, x: Tensor, y: Tensor, threat: Threat, ctx: Context) -> Tensor:
+    def perturb(self, model: Classifier, x: Tensor, y: Tensor, threat: LpBall, ctx: Context) -> Tensor:
         return threat.step(x, ctx.noise(torch.randn, x.shape, "noise"), threat.eps, around=x)

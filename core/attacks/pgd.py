@@ -4,13 +4,17 @@ import torch
 from torch import Tensor
 
 from faultlens.core.base.method import option
+from faultlens.core.engine.balls import (
+    CentredBall,
+    LpBall,
+)
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.methods.goal import Goal, worth_keeping
 from faultlens.core.engine.methods.kinds import Attack
 from faultlens.core.engine.methods.registry import register
+from faultlens.core.engine.pixels import keep_where, per_image
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.speed.mixed import in_mixed_precision
-from faultlens.core.engine.threat import Ball, Threat, keep_where, per_image
 
 _SCOUTING = (1.0, 1.0, 0.5, 0.25)  # step lengths, in units of the budget
 _WORTH_SCOUTING = 20  # steps
@@ -46,8 +50,8 @@ class PGD(Attack):
         tuned = super().searched(model, x, ctx)
         return in_mixed_precision(tuned, x, ctx) if self.mixed else tuned
 
-    def perturb(self, model: Classifier, x: Tensor, y: Tensor, threat: Threat, ctx: Context) -> Tensor:
-        best, goal, ball = x.clone(), self.goal(model, y, ctx), Ball.around(x, threat)
+    def perturb(self, model: Classifier, x: Tensor, y: Tensor, threat: LpBall, ctx: Context) -> Tensor:
+        best, goal, ball = x.clone(), self.goal(model, y, ctx), CentredBall.around(x, threat)
         left, even = torch.arange(len(x), device=x.device), (self.reach / self.steps,) * self.steps
         broken = torch.zeros_like(y, dtype=torch.bool)
         for attempt in range(-1 if self.early_stop and self.steps >= _WORTH_SCOUTING else 0, self.restarts):
@@ -61,7 +65,13 @@ class PGD(Attack):
         return best
 
     def _climb(
-        self, model: Classifier, current: Tensor, ball: Ball, goal: Goal, lengths: tuple[float, ...], ctx: Context
+        self,
+        model: Classifier,
+        current: Tensor,
+        ball: CentredBall,
+        goal: Goal,
+        lengths: tuple[float, ...],
+        ctx: Context,
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Return each image's result, whether it is misclassified, and whether firmly so."""
         result, settled = current.clone(), torch.ones_like(goal.classes, dtype=torch.bool)

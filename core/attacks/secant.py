@@ -6,12 +6,15 @@ import torch
 from torch import Tensor
 
 from faultlens.core.base.method import option
+from faultlens.core.engine.balls import (
+    LpBall,
+)
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.methods.goal import Goal
 from faultlens.core.engine.methods.kinds import Attack
 from faultlens.core.engine.methods.registry import register
+from faultlens.core.engine.pixels import per_image
 from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.threat import Threat, per_image
 
 _RIVALS, _LEAST_PROBE = 9, 8 / 255
 
@@ -31,7 +34,7 @@ class Secant(Attack):
     def passes(self, shape: tuple[int, ...]) -> float:
         return self.steps * min(self.cells, math.prod(shape)) * 0.9
 
-    def perturb(self, model: Classifier, x: Tensor, y: Tensor, threat: Threat, ctx: Context) -> Tensor:
+    def perturb(self, model: Classifier, x: Tensor, y: Tensor, threat: LpBall, ctx: Context) -> Tensor:
         goal, cell = self.goal(model, y, ctx), self._grid(x)
         logits = model.logits(x)
         others = logits.scatter(1, y[:, None], -torch.inf).topk(min(_RIVALS, logits.shape[1] - 1)).indices
@@ -55,9 +58,9 @@ class Secant(Attack):
         return (c[:, None, None] * rows + (h * rows // height)[:, None]) * columns + w * columns // width
 
 
-def _slopes(model: Classifier, x: Tensor, cell: Tensor, classes: Tensor, threat: Threat, ctx: Context) -> Tensor:
+def _slopes(model: Classifier, x: Tensor, cell: Tensor, classes: Tensor, threat: LpBall, ctx: Context) -> Tensor:
     """Return [N, rivals, cells]: what raising each cell adds to each rival's lead over the first of `classes`."""
-    probe = max(_LEAST_PROBE, threat.eps if threat.norm == "linf" else 0.0)
+    probe = max(_LEAST_PROBE, threat.pixel_bound or 0.0)
     count, found = int(cell.max()) + 1, []
     for pairs in torch.arange(len(x) * count, device=x.device).split(ctx.batch_size):
         ctx.check()
@@ -77,7 +80,7 @@ def _best_step(
     cell: Tensor,
     goal: Goal,
     step: int,
-    threat: Threat,
+    threat: LpBall,
 ) -> tuple[Tensor, Tensor]:
     best = start
     for slope in slopes.unbind(1):

@@ -6,11 +6,14 @@ import torch
 from torch import Tensor
 
 from faultlens.core.base.method import option
+from faultlens.core.engine.balls import (
+    LpBall,
+)
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.methods.kinds import Attack
 from faultlens.core.engine.methods.registry import register
+from faultlens.core.engine.pixels import per_image
 from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.threat import Threat, per_image
 
 _HALVINGS = (10, 50, 200, 500, 1000, 2000, 4000)
 _DRAWN_AT_ONCE, _SWEEP = 500, 10  # queries
@@ -29,7 +32,7 @@ class Square(Attack):
     def passes(self, shape: tuple[int, ...]) -> float:
         return self.queries * 0.45
 
-    def perturb(self, model: Classifier, x: Tensor, y: Tensor, threat: Threat, ctx: Context) -> Tensor:
+    def perturb(self, model: Classifier, x: Tensor, y: Tensor, threat: LpBall, ctx: Context) -> Tensor:
         goal, (count, channels, height, width) = self.goal(model, y, ctx), x.shape
         stripes = (ctx.noise(torch.rand, (count, channels, 1, width), "stripes") - 0.5).expand(x.shape)
         result = threat.project(x + threat.eps * threat.direction(stripes.sign()), x)
@@ -55,14 +58,14 @@ class Square(Attack):
         return result
 
 
-def _with_square(images: Tensor, seeds: Tensor, draw: Tensor, side: int, threat: Threat) -> Tensor:
+def _with_square(images: Tensor, seeds: Tensor, draw: Tensor, side: int, threat: LpBall) -> Tensor:
     """Return the images with one square each. `draw` [N, 2 + C] gives its place and its sign in each channel."""
     _, channels, height, width = images.shape
     down = torch.arange(height, device=images.device)[:, None] - per_image((draw[:, 0] * (height - side + 1)).long())
     across = torch.arange(width, device=images.device) - per_image((draw[:, 1] * (width - side + 1)).long())
     inside = ((down >= 0) & (down < side)) & ((across >= 0) & (across < side))
     signs = torch.where(draw[:, 2:, None, None] < 0.5, -threat.eps, threat.eps)
-    if threat.norm == "l2":
+    if threat.pixel_bound is None:
         height_of_square = max(0.15, side / math.sqrt(height * width)) / (side * math.sqrt(channels))
         change = images - seeds + inside * signs * height_of_square
         return threat.project(seeds + threat.eps * threat.direction(change), seeds)

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from faultlens.core.base.norms import Norm
+
 _DIGITS = tuple("0123456789")
 _GARMENTS = ("T-shirt", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot")
 _OBJECTS = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
@@ -31,6 +33,6 @@ NAMED_SETS = {
 def default_eps(data: str, norm: str) -> float:
     """Return the usual budget for this data."""
     named = NAMED_SETS.get(data)
-    if norm == "linf":
+    if norm == Norm.LINF:
         return named.linf if named else 8 / 255
     return named.l2 if named else 0.5

@@ -4,8 +4,6 @@ import math
 
 from faultlens.core.base.errors import UserError
 
-NORM_TITLES = {"linf": "L∞", "l2": "L2"}
-
 
 def parse_number(value: object, name: str) -> float:
     """Read a finite number, also when it is written as a fraction such as 8/255."""
@@ -38,13 +36,3 @@ def eps_text(eps: float) -> str:
         return f"{eps:.4g}"
     levels = round(eps * 255)
     return f"{levels}/255" if levels / 255 == eps else repr(eps)
-
-
-def threat_text(norm: str, eps: float | None) -> str:
-    """Write a bound with its unit, such as "L∞ 8/255"."""
-    if eps is None:
-        return "no fixed bound"
-    if norm not in NORM_TITLES:
-        return f"{100 * eps:g}% of the {'pixel values' if norm == 'l0' else 'L2 length of the image'}"
-    exact = eps_text(eps)
-    return f"{NORM_TITLES[norm]} {exact if len(exact) < 9 else f'{eps:.4g}'}"

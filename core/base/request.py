@@ -10,6 +10,7 @@ from faultlens.core.base.errors import UserError, unknown
 from faultlens.core.base.formats import FORMAT, require_readable
 from faultlens.core.base.model_names import argument_texts
 from faultlens.core.base.named_sets import default_eps
+from faultlens.core.base.norms import NORM_TITLES, Norm
 from faultlens.core.base.numbers import parse_number, parse_whole
 
 # Stands in a request for a Python object that was handed to the library, and so cannot be loaded again.
@@ -75,7 +76,7 @@ class Request:
 
     def checked(self) -> Self:
         """Return the request with typed text converted, or say which value is wrong."""
-        norm = _one_of(self.norm, "norm", ("linf", "l2"))
+        norm = _one_of(self.norm, "norm", tuple(NORM_TITLES))
         if self.weights_key is not None and not (self.weights and self.weights_key):
             raise UserError("--weights-key names an entry of the checkpoint that --weights gives. Give both.")
         interpolation = self.interpolation
@@ -168,7 +169,7 @@ def _eps(value: object, norm: str) -> float:
     eps = parse_number(value, "eps")
     if eps < 0:
         raise UserError(f"eps cannot be negative ({value}).")
-    if norm == "linf" and eps > 1:
+    if norm == Norm.LINF and eps > 1:
         raise UserError(f"eps {eps:g} is more than the whole pixel range, 0 to 1. Did you mean {eps:g}/255?")
     if eps > limits.L2_BUDGET:
         raise UserError(f"eps {eps:g} is longer than any change to an image. The most in L2 is {limits.L2_BUDGET:,}.")

@@ -1,4 +1,4 @@
-"""Pixels as bytes, and as floats from 0 to 1."""
+"""Pixels as bytes, and as floats from 0 to 1; and values that hold for whole images."""
 
 import torch
 from torch import Tensor
@@ -12,3 +12,13 @@ def to_bytes(x: Tensor) -> Tensor:
 
 def to_unit(pixels: Tensor) -> Tensor:
     return pixels.float() / LEVELS
+
+
+def per_image(values: Tensor) -> Tensor:
+    """Reshape [N] so that it scales or masks images [N, C, H, W]."""
+    return values.view(-1, 1, 1, 1)
+
+
+def keep_where(chosen: Tensor, kept: Tensor, new: Tensor) -> None:
+    """Overwrite the `chosen` [N] images of `kept` with those of `new`, which must be finite. Faster than `where`."""
+    kept.lerp_(new, per_image(chosen).to(new.dtype))

@@ -10,11 +10,13 @@ from faultlens.core.attacks.fgsm_pgd import FGSMAndPGD
 from faultlens.core.attacks.pgd import PGD
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.rates import Rate
+from faultlens.core.engine.balls import (
+    LpBall,
+)
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.judge import driver
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
-from faultlens.core.engine.threat import Threat
 from faultlens.core.evaluation.cases import as_samples, collect
 from faultlens.core.store.cases import CaseSet
 
@@ -25,11 +27,11 @@ Accuracies = dict[str, Rate]  # clean, replayed and fresh
 class AccuracySuite:
     images: Samples
     replay: Samples  # the original model's failures on `images`
-    threat: Threat
+    threat: LpBall
 
     @classmethod
     def of(
-        cls, original: Classifier, images: Samples, threat: Threat, ctx: Context, folder: Path, **about: Any
+        cls, original: Classifier, images: Samples, threat: LpBall, ctx: Context, folder: Path, **about: Any
     ) -> Self:
         _, failures = collect(original, FGSMAndPGD(), images, threat, ctx.child("replay"), folder, **about)
         return cls(images, as_samples(failures), threat)

@@ -15,6 +15,9 @@ from torch import Tensor
 
 from faultlens.core.coverage.meter import Meter
 from faultlens.core.coverage.surprise import DSC, LSC, Buckets
+from faultlens.core.engine.balls import (
+    LpBall,
+)
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.judge import driver
 from faultlens.core.engine.judge.outcome import Outcome
@@ -24,7 +27,6 @@ from faultlens.core.engine.pixels import to_bytes
 from faultlens.core.engine.runtime.checkpoints import Place
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
-from faultlens.core.engine.threat import Threat
 from faultlens.core.metrics.lp import distances
 from faultlens.core.metrics.ssim import ssim, window_size
 from faultlens.core.scores.deepgini import deepgini
@@ -37,7 +39,7 @@ def collect(
     model: Classifier,
     generator: Generator,
     samples: Samples,
-    threat: Threat,
+    threat: LpBall,
     ctx: Context,
     folder: Path,
     **about: Any,
@@ -51,11 +53,11 @@ def collect(
 
 @contextmanager
 def storing(
-    model: Classifier, threat: Threat, ctx: Context, folder: Path, **about: Any
+    model: Classifier, threat: LpBall, ctx: Context, folder: Path, **about: Any
 ) -> Iterator[driver.FailureSink]:
     """Yield what the driver hands its failures to."""
     info = model.info
-    about = {"model": info.name, "classes": info.classes, "shape": info.shape, "threat": threat.record, **about}
+    about = {"model": info.name, "classes": info.classes, "shape": info.shape, "threat": threat.describe(), **about}
     about |= {"weights_sha256": model.weights_hash(), "ssim_window": window_size(*info.shape[1:])}
     with CaseWriter(folder, about, go_on=True) as writer:
 
@@ -124,7 +126,7 @@ class _Stored:
         return torch.from_numpy((self.cases.seeds if self.seeds else self.cases.images)(rows.numpy()))
 
 
-def _describe(model: Classifier, failures: Failures, threat: Threat, ctx: Context) -> pd.DataFrame:
+def _describe(model: Classifier, failures: Failures, threat: LpBall, ctx: Context) -> pd.DataFrame:
     images, seeds = failures.images, failures.seeds
     columns = {
         "label": failures.labels,

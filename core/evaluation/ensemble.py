@@ -11,13 +11,15 @@ from faultlens.core.attacks.pgd import PGD
 from faultlens.core.attacks.secant import Secant
 from faultlens.core.attacks.square import Square
 from faultlens.core.base.rates import Rate, rate
+from faultlens.core.engine.balls import (
+    LpBall,
+)
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.judge import driver
 from faultlens.core.engine.losses import NAN_GRADIENTS
 from faultlens.core.engine.methods.kinds import Attack
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
-from faultlens.core.engine.threat import Threat
 
 Stages = dict[str, Attack]
 
@@ -61,7 +63,7 @@ class EnsembleResult:
         model: Classifier,
         stages: Stages,
         samples: Samples,
-        threat: Threat,
+        threat: LpBall,
         ctx: Context,
         sink: driver.FailureSink | None = None,
     ) -> None:
@@ -86,7 +88,7 @@ def gradient_free(done: Stages, quick: bool) -> Stages:
 
 
 def signs_of_masking(
-    model: Classifier, result: EnsembleResult, samples: Samples, threat: Threat, ctx: Context
+    model: Classifier, result: EnsembleResult, samples: Samples, threat: LpBall, ctx: Context
 ) -> Iterator[str]:
     """Yield what suggests that gradient attacks fail for another reason than robustness."""
     if NAN_GRADIENTS in ctx.journal.warnings and result.alive.any():
@@ -97,10 +99,10 @@ def signs_of_masking(
     if threat.eps == 0 or not result.alive.any():  # with none left, no failure can have been missed
         return
     few = samples.take(result.right).split(min(_PROBED, max(8, ctx.batch_size)), ctx.rng("masking"))[0]
-    whole = 1.0 if threat.norm == "linf" else float(few.first(ctx.device)[0].numel()) ** 0.5
+    whole = threat.diameter(samples.shape)
     half, once, twice, unlimited = (
         driver.generate(
-            model, PGD(steps=10, early_stop=True), few, Threat(threat.norm, eps), ctx, known_right=True
+            model, PGD(steps=10, early_stop=True), few, threat.with_eps(eps), ctx, known_right=True
         ).survived["count"]
         for eps in (min(whole, eps) for eps in (threat.eps / 2, threat.eps, 2 * threat.eps, whole))
     )
@@ -112,16 +114,17 @@ def signs_of_masking(
 
 
 def budget_curve(
-    model: Classifier, result: EnsembleResult, samples: Samples, threat: Threat, ctx: Context, gradients: bool
+    model: Classifier, result: EnsembleResult, samples: Samples, threat: LpBall, ctx: Context, gradients: bool
 ) -> list[dict[str, object]]:
     """Return accuracy at other budgets. It cannot rise: a failure at one budget is a failure at all larger ones."""
     stages: Stages = _FOR_CURVE if gradients else {"secant": Secant(steps=1)}
     points = {0.0: result.right, threat.eps: result.alive}
-    budgets = [scale * threat.eps for scale in (*_BELOW, *_ABOVE) if threat.norm != "linf" or scale * threat.eps <= 1]
+    scaled = (threat.with_eps(scale * threat.eps) for scale in (*_BELOW, *_ABOVE))
+    budgets = [ball.eps for ball in scaled if (ball.pixel_bound or 0) <= 1]
     failing, alive = result.broken, result.alive
     for number, eps in enumerate(budgets if threat.eps else []):
         step = EnsembleResult.of(failing if eps < threat.eps else alive)
-        step.attack(model, stages, samples, Threat(threat.norm, eps), ctx.quiet().child(number))
+        step.attack(model, stages, samples, threat.with_eps(eps), ctx.quiet().child(number))
         if eps < threat.eps:
             failing = step.broken | step.untested
             points[eps] = result.right & ~failing & ~result.untested

@@ -15,6 +15,9 @@ from faultlens.core.base.method import option
 from faultlens.core.base.rates import share
 from faultlens.core.coverage.criterion import Criterion
 from faultlens.core.coverage.meter import Meter
+from faultlens.core.engine.balls import (
+    LpBall,
+)
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.inspection import cost
 from faultlens.core.engine.judge import driver
@@ -23,7 +26,6 @@ from faultlens.core.engine.methods.registry import register
 from faultlens.core.engine.runtime.checkpoints import prefixed, under
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
-from faultlens.core.engine.threat import Threat
 from faultlens.core.evaluation.measures import mean_clever
 from faultlens.core.experiments.framework.experiment import Experiment, with_siblings
 from faultlens.core.experiments.framework.testbed import Part, Result, Row, Testbed, samples_of
@@ -157,12 +159,12 @@ class Correlation(Experiment):
         about = _about(f"{name} + {attack}", model, testbed)
         return Result({"models": [about | row], "gains": [about | gains]})
 
-    def _settings(self, attack: str, testbed: Testbed) -> list[tuple[Generator, Threat | None]]:
+    def _settings(self, attack: str, testbed: Testbed) -> list[tuple[Generator, LpBall | None]]:
         """Return the attack at DRTest's three strengths, or at the middle one."""
-        steps, found = self.size(None, 60, 1000), list[tuple[Generator, Threat | None]]()
+        steps, found = self.size(None, 60, 1000), list[tuple[Generator, LpBall | None]]()
         for level in self.size(None, (0,), (-1, 0, 1)):
             found.append({
-                "fgsm": (FGSM(), replace(testbed.threat, eps=testbed.threat.eps * (1 + level / 3))),
+                "fgsm": (FGSM(), testbed.threat.with_eps(testbed.threat.eps * (1 + level / 3))),
                 "jsma": (JSMA(gamma=0.1 + 0.01 * level, spread=True), None),
                 "cw": (CarliniWagner(constant=10 + level, searches=1, steps=steps, rate=0.1, spread=True), None),
             }[attack])  # fmt: skip
@@ -180,7 +182,7 @@ class Correlation(Experiment):
         )[0]
         found: Row = {name: share(value) for name, value in testbed.accuracies(model, ctx).items()}
         found["lipschitz_log10"] = lipschitz_log10(model, testbed.test.first(ctx.device))
-        found |= mean_clever(model, right, testbed.threat.eps * (testbed.threat.norm == "linf"), self._clever, ctx)
+        found |= mean_clever(model, right, testbed.threat.pixel_bound or 0.0, self._clever, ctx)
         return {
             "clean": found["clean"],
             **_coverage(meter.cover(testbed.test, ctx)),

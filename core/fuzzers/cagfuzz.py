@@ -11,12 +11,15 @@ from torch import Tensor
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.method import option
 from faultlens.core.coverage.nc import NC
+from faultlens.core.engine.balls import (
+    LpBall,
+    Unbounded,
+)
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.methods.registry import register
 from faultlens.core.engine.pixels import LEVELS
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Batch
-from faultlens.core.engine.threat import Threat
 from faultlens.core.fuzzers.fuzzer import Campaign, Fuzzer, Mutants
 from faultlens.core.fuzzers.meaning import Meaning, family_of
 from faultlens.core.models import zoo
@@ -74,13 +77,13 @@ class CAGFuzz(Fuzzer):
     noise: float = option(0.05, low=0, help="The noise added half-way through the round trip.")
 
     @property
-    def own_threat(self) -> Threat:
-        return Threat("none", 0.0)
+    def own_threat(self) -> LpBall:
+        return Unbounded()
 
     def passes(self, shape: tuple[int, ...]) -> float:
         return 30 * self.mutants * (self.iterations or self.usual_iterations)
 
-    def start(self, model: Classifier, x: Tensor, threat: Threat, ctx: Context) -> Campaign:
+    def start(self, model: Classifier, x: Tensor, threat: LpBall, ctx: Context) -> Campaign:
         campaign = _Campaign(model, NC(mode="scale_first", threshold=0.1), x, threat, ctx)
         campaign.gan = self.mutator(x.shape[1], ctx).to(ctx.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         campaign.meaning = Meaning(model, self.features, self.feature_layer, x, ctx)

@@ -9,12 +9,15 @@ from torch import Tensor
 from faultlens.core.base.method import option
 from faultlens.core.coverage.criterion import Criterion
 from faultlens.core.coverage.nc import NC
+from faultlens.core.engine.balls import (
+    LpBall,
+    Unbounded,
+)
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.methods.registry import register
 from faultlens.core.engine.pixels import LEVELS
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Batch
-from faultlens.core.engine.threat import Threat
 from faultlens.core.fuzzers.fuzzer import Campaign, Fuzzer, Mutants
 from faultlens.core.fuzzers.mutations import AFFINE, PIXEL, Dice, affine, is_valid
 
@@ -46,13 +49,13 @@ class DeepHunter(Fuzzer):
     single_shot: bool = option(False, help="One unchecked mutation per seed and no feedback, as in CovTesting's code.")
 
     @property
-    def own_threat(self) -> Threat:
-        return Threat("none", 0.0)
+    def own_threat(self) -> LpBall:
+        return Unbounded()
 
     def passes(self, shape: tuple[int, ...]) -> float:
         return 2 if self.single_shot else 2 * self.mutants * (self.iterations or self.usual_iterations)
 
-    def start(self, model: Classifier, x: Tensor, threat: Threat, ctx: Context) -> Campaign:
+    def start(self, model: Classifier, x: Tensor, threat: LpBall, ctx: Context) -> Campaign:
         return Campaign(model, self.criterion, x, threat, ctx)
 
     def fuzz(self, campaign: Campaign, seeds: Batch, ctx: Context) -> Iterator[list[Mutants]]:

@@ -8,12 +8,16 @@ from torch import Tensor
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.method import option
 from faultlens.core.coverage.nc import NC
+from faultlens.core.engine.balls import (
+    LpBall,
+    Unbounded,
+)
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.inspection.activations import Recorder
 from faultlens.core.engine.methods.registry import register
+from faultlens.core.engine.pixels import per_image
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Batch
-from faultlens.core.engine.threat import Threat, per_image
 from faultlens.core.fuzzers.fuzzer import Campaign, Mutants
 from faultlens.core.fuzzers.neuron_loop import NeuronFuzzer, Progress, Strategy, choosable, gradient_of
 
@@ -44,13 +48,13 @@ class DeepXplore(NeuronFuzzer):
     )
 
     @property
-    def own_threat(self) -> Threat:
-        return Threat("none", 0.0) if self.others else super().own_threat
+    def own_threat(self) -> LpBall:
+        return Unbounded() if self.others else super().own_threat
 
     def strategy(self, recorder: Recorder, ctx: Context) -> Strategy:
         return _Uncovered()
 
-    def start(self, model: Classifier, x: Tensor, threat: Threat, ctx: Context) -> Campaign:
+    def start(self, model: Classifier, x: Tensor, threat: LpBall, ctx: Context) -> Campaign:
         if not self.others:
             return super().start(model, x, threat, ctx)
         assert ctx.resources is not None

@@ -10,16 +10,21 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from faultlens.core.base.method import option
 from faultlens.core.coverage.nc import NC
+from faultlens.core.engine.balls import (
+    L2Ball,
+    LpBall,
+    RelativeL2Ball,
+)
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.losses import cross_entropy, input_gradient
 from faultlens.core.engine.methods.registry import register
+from faultlens.core.engine.pixels import per_image
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Batch
 from faultlens.core.engine.speed.tuning import tuned_copy
-from faultlens.core.engine.threat import Threat, per_image
 from faultlens.core.fuzzers.fuzzer import Campaign, Fuzzer, Item, Mutants
 
-_L2 = Threat("l2", 1.0)
+_L2 = L2Ball(1.0)
 _DIFFERENCE_STEP = 0.01  # in L2
 
 
@@ -104,13 +109,13 @@ class FOLFuzz(Fuzzer):
     converged: float = option(1e-18, low=0, help="A mutant is also kept if its FOL is below this.")
 
     @property
-    def own_threat(self) -> Threat:
-        return Threat("relative-l2", 0.5)
+    def own_threat(self) -> LpBall:
+        return RelativeL2Ball(0.5)
 
     def passes(self, shape: tuple[int, ...]) -> float:
         return 3 * (self.steps + 1) * min(self.iterations or 15, 15)
 
-    def start(self, model: Classifier, x: Tensor, threat: Threat, ctx: Context) -> Campaign:
+    def start(self, model: Classifier, x: Tensor, threat: LpBall, ctx: Context) -> Campaign:
         campaign = Campaign(model, NC(), x, threat, ctx)
         campaign.model = tuned_copy(model, x)
         return campaign

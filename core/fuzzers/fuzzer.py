@@ -11,6 +11,9 @@ from torch import Tensor
 from faultlens.core.base.method import option
 from faultlens.core.coverage.criterion import Criterion
 from faultlens.core.coverage.meter import Meter
+from faultlens.core.engine.balls import (
+    LpBall,
+)
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.methods.kinds import Candidates, Generator
 from faultlens.core.engine.runtime.context import Context
@@ -37,7 +40,7 @@ class Mutants(NamedTuple):
 class Campaign:
     """What lasts from one batch of seeds to the next: the model's neurons, and the run's coverage."""
 
-    def __init__(self, model: Classifier, criterion: Criterion, x: Tensor, threat: Threat, ctx: Context) -> None:
+    def __init__(self, model: Classifier, criterion: Criterion, x: Tensor, threat: LpBall, ctx: Context) -> None:
         self.model, self.threat, self.criterion = model, threat, criterion
         self.meter = Meter(model, [criterion], x, ctx.quiet())
         self.tracker, self.tried = criterion.tracker(), 0
@@ -51,7 +54,7 @@ class Campaign:
 
     def confine(self, x: Tensor, seeds: Tensor) -> Tensor:
         """Clip mutants, and hold them to a budget that the user gave. A fuzzer's own bound rejects instead."""
-        return self.threat.project(x, seeds) if self.threat.norm in ("linf", "l2") else x.clamp(0, 1)
+        return self.threat.project(x, seeds) if self.threat.is_budget else x.clamp(0, 1)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,7 +67,7 @@ class Fuzzer(Generator):
     )
     guided: bool = option(True, help="Off, the same loop runs without its guidance: the control.")
 
-    def start(self, model: Classifier, x: Tensor, threat: Threat, ctx: Context) -> Campaign:
+    def start(self, model: Classifier, x: Tensor, threat: LpBall, ctx: Context) -> Campaign:
         raise NotImplementedError
 
     def fuzz(self, campaign: Campaign, seeds: Batch, ctx: Context) -> Iterator[list[Mutants]]:
@@ -72,6 +75,7 @@ class Fuzzer(Generator):
         raise NotImplementedError
 
     def propose(self, model: Classifier, seeds: Samples, threat: Threat, ctx: Context) -> Iterator[Candidates]:
+        assert isinstance(threat, LpBall)
         ctx.check()
         campaign = self.start(model, seeds.first(ctx.device), threat, ctx)
         at_once = min(ctx.batch_size, _MOST_ON_A_CPU) if ctx.device.type == "cpu" else ctx.batch_size

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from faultlens.core.engine.threat import per_image
+from faultlens.core.engine.pixels import per_image
 
 AFFINE = ("shift", "scale", "shear", "rotation")
 

@@ -10,11 +10,14 @@ from torch import Tensor
 
 from faultlens.core.base.method import option
 from faultlens.core.coverage.nc import NC
+from faultlens.core.engine.balls import (
+    LpBall,
+    RelativeL2Ball,
+)
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.inspection.activations import Recorder, Trace
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Batch
-from faultlens.core.engine.threat import Threat
 from faultlens.core.fuzzers.fuzzer import Campaign, Fuzzer, Item, Mutants
 
 
@@ -71,8 +74,8 @@ class NeuronFuzzer(Fuzzer):
     rate: float = option(0.1, low=0, title="Step size", help="The step, as a multiple of the gradient.")
 
     @property
-    def own_threat(self) -> Threat:
-        return Threat("relative-l2", 0.5)
+    def own_threat(self) -> LpBall:
+        return RelativeL2Ball(0.5)
 
     def passes(self, shape: tuple[int, ...]) -> float:
         return 2 * (self.steps + 1) * (self.iterations or self.usual_iterations)
@@ -80,7 +83,7 @@ class NeuronFuzzer(Fuzzer):
     def strategy(self, recorder: Recorder, ctx: Context) -> Strategy:
         raise NotImplementedError
 
-    def start(self, model: Classifier, x: Tensor, threat: Threat, ctx: Context) -> Campaign:
+    def start(self, model: Classifier, x: Tensor, threat: LpBall, ctx: Context) -> Campaign:
         campaign = NeuronCampaign(model, NC(), x, threat, ctx)
         campaign.strategy = self.strategy(campaign.meter.recorder, ctx)
         return campaign

@@ -18,13 +18,17 @@ from faultlens.core.base.errors import UserError, brief
 from faultlens.core.base.model_names import hardened_twin
 from faultlens.core.data.depth import DepthSurvey
 from faultlens.core.data.pictures import open_picture, to_pixels, without_size_warnings
+from faultlens.core.engine.balls import (
+    LinfBall,
+    LpBall,
+    budget_ball,
+)
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.inspection import cost
 from faultlens.core.engine.losses import cross_entropy
 from faultlens.core.engine.pixels import to_bytes, to_unit
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.speed.tuning import tuned_copy
-from faultlens.core.engine.threat import Threat
 from faultlens.core.metrics.lp import distances
 from faultlens.core.metrics.ssim import ssim
 from faultlens.core.models import zoo
@@ -55,7 +59,7 @@ def _most_striking(inputs: Inputs, x: Tensor, y: Tensor, before: Tensor, ctx: Co
 
     A T-shirt that becomes a shirt convinces nobody.
     """
-    threat = Threat("linf", inputs.request.budget / 2)
+    threat = LinfBall(inputs.request.budget / 2)
     after = inputs.model.logits(_ATTACKS["pgd"].perturb(_tuned(inputs), x, y, threat, ctx))
     same_class = (y[:, None] == y).float()
     among_its_class = same_class @ before.softmax(1).clamp_min(1e-12).log() / same_class.sum(1, keepdim=True)
@@ -86,7 +90,7 @@ def attacked(
     inputs: Inputs, ctx: Context, image: Picture, label: int, attack: str, norm: str, eps: float
 ) -> dict[str, Any]:
     """Return the image, its attacked form and a noisy form of the same size, with the probabilities for each."""
-    x, threat = _tensor(image, ctx), Threat(norm, eps)
+    x, threat = _tensor(image, ctx), budget_ball(norm, eps)
     changed = _attack(_tuned(inputs), x, label, attack, threat, ctx)
     noise = torch.randn(x.shape, generator=ctx.rng("noise")).to(ctx.device)
     three = torch.cat([x, changed, threat.quantize(threat.step(x, noise, eps, around=x), x)])
@@ -106,7 +110,7 @@ def smallest_budget(
     x = _tensor(image, ctx)
 
     def flips(place: int) -> bool:
-        changed = _attack(_tuned(inputs), x, label, attack, Threat(norm, budgets[place]), ctx)
+        changed = _attack(_tuned(inputs), x, label, attack, budget_ball(norm, budgets[place]), ctx)
         return int(inputs.model.logits(changed).argmax()) != label
 
     low, high = -1, len(budgets)
@@ -120,7 +124,7 @@ def path(
     inputs: Inputs, ctx: Context, image: Picture, label: int, attack: str, norm: str, eps: float
 ) -> dict[str, Any]:
     """Return the attack's steps, and the loss and the answers on the plane through the image that fits them best."""
-    x, threat, model = _tensor(image, ctx), Threat(norm, eps), inputs.model
+    x, threat, model = _tensor(image, ctx), budget_ball(norm, eps), inputs.model
     watching = _Watching(_tuned(inputs).network, model.info).to(ctx.device)
     last = _attack(watching, x, label, attack, threat, ctx)
     steps = torch.cat([x, *watching.seen[1 if attack == "fgsm" else 0 : -1], last])
@@ -164,7 +168,7 @@ def _tuned(inputs: Inputs) -> Classifier:
     return tuned_copy(inputs.model, inputs.data.test.first(inputs.device))
 
 
-def _attack(model: Classifier, x: Tensor, label: int, attack: str, threat: Threat, ctx: Context) -> Tensor:
+def _attack(model: Classifier, x: Tensor, label: int, attack: str, threat: LpBall, ctx: Context) -> Tensor:
     return threat.quantize(_ATTACKS[attack].perturb(model, x, torch.tensor([label], device=x.device), threat, ctx), x)
 
 

@@ -21,6 +21,10 @@ from faultlens.core.data.channels import with_channels
 from faultlens.core.data.class_lists import read_class_list
 from faultlens.core.data.load import load_data
 from faultlens.core.data.suite import read_suite
+from faultlens.core.engine.balls import (
+    LpBall,
+    budget_ball,
+)
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.data import Data, Wanted
 from faultlens.core.engine.inspection import cost
@@ -30,7 +34,6 @@ from faultlens.core.engine.preprocessing import Preprocessing
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.runtime.devices import default_batch_size, free_memory, pick_device, run_conditions
 from faultlens.core.engine.samples import InMemory, Samples
-from faultlens.core.engine.threat import Threat
 from faultlens.core.evaluation.cases import for_training
 from faultlens.core.models.assembly import assemble, channels_taken, count_outputs
 from faultlens.core.models.blueprint import Blueprint
@@ -65,7 +68,7 @@ class Inputs:
     def __init__(self, request: Request, workspace: Workspace, caller: CallerInputs) -> None:
         self.request, self.workspace, self.caller = request, workspace, caller
         self.device = pick_device(request.device)
-        self.threat = Threat(request.norm, request.budget)
+        self.threat = budget_ball(request.norm, request.budget)
 
     @cached_property
     def plan(self) -> Blueprint:
@@ -157,7 +160,7 @@ class Inputs:
             raise UserError(f"The cases of run {run} have another shape or other classes than the model.")
         return cases
 
-    def threat_for(self, generator: Generator) -> Threat:
+    def threat_for(self, generator: Generator) -> LpBall:
         return (self.request.eps is None and generator.own_threat) or self.threat
 
     @property

@@ -2,12 +2,14 @@
 
 from torch import Tensor
 
+from faultlens.core.engine.balls import (
+    LpBall,
+)
 from faultlens.core.engine.losses import Model, cross_entropy, input_gradient
 from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.threat import Threat
 
 
-def loss_scores(model: Model, x: Tensor, seeds: Tensor, y: Tensor, threat: Threat, ctx: Context) -> dict[str, Tensor]:
+def loss_scores(model: Model, x: Tensor, seeds: Tensor, y: Tensor, threat: LpBall, ctx: Context) -> dict[str, Tensor]:
     """Return three scores [N] of the cases `x`, with g the gradient of the loss there and δ = x - seeds.
 
     - `zol`: the loss itself.
@@ -16,11 +18,5 @@ def loss_scores(model: Model, x: Tensor, seeds: Tensor, y: Tensor, threat: Threa
     - `fol_exact`: the same under L∞; otherwise ε‖g‖₂ - ⟨δ, g⟩, with the term that the paper drops.
     """
     logits, gradient = input_gradient(model, x, y, ctx, cross_entropy)
-    g, delta = gradient.flatten(1), (x - seeds).flatten(1)
-    if threat.norm == "linf":
-        # Pixel by pixel, because the two sums nearly cancel once an attack has converged.
-        fol = exact = (threat.eps * g.abs() - delta * g).sum(1).clamp_min(0)
-    else:
-        fol = (threat.eps if threat.norm == "l2" else 1.0) * g.norm(dim=1)
-        exact = (fol - (delta * g).sum(1)).clamp_min(0)
+    fol, exact = threat.first_order_gain(gradient.flatten(1), (x - seeds).flatten(1))
     return {"zol": cross_entropy(logits, y), "fol": fol, "fol_exact": exact}

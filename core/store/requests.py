@@ -10,6 +10,7 @@ from faultlens.core.base.errors import UserError, unknown
 from faultlens.core.base.file_names import has_image_suffix, suffix_of
 from faultlens.core.base.model_names import is_model_path, is_onnx, split_model_path, untrainable
 from faultlens.core.base.named_sets import NAMED_SETS
+from faultlens.core.base.norms import Norm
 from faultlens.core.base.options import resolve
 from faultlens.core.base.presets import preset_for
 from faultlens.core.base.request import (
@@ -55,7 +56,7 @@ def build_request(
     if study != "generate" or not request.options["preset"]:
         return request
     eps, defaults = preset_of(request)
-    if eps is not None and request.eps is None and request.norm != "linf":
+    if eps is not None and request.eps is None and request.norm != Norm.LINF:
         raise UserError(f"The {request.options['preset']} preset has L∞ budgets only. Give --eps too.")
     return replace(
         request, options=resolve(methods, study, options, defaults), eps=eps if request.eps is None else request.eps

@@ -107,7 +107,7 @@ class Evaluate(GatedStudy):
             "untested": untested,
             "cases": len(out.run.cases()),
             "lost_to_rounding": result.lost_to_rounding,
-            "threat": threat.record,
+            "threat": threat.describe(),
             "preset": self.preset,
             "masked_gradients": masked,
             "metrics": {"lipschitz_log10": lipschitz_log10(model, samples.first(ctx.device))},
@@ -187,10 +187,10 @@ class Evaluate(GatedStudy):
             bound = attack.own_threat or threat
             outcome, _, metrics = measure_attack(model, attack, few, bound, own, out.cases_folder(attack.name))
             ctx.check()
-            ctx.record("attacks", {"attack": attack.name, "norm": bound.norm, **as_row(outcome, metrics)})
+            ctx.record("attacks", {"attack": attack.name, "norm": bound.norm.value, **as_row(outcome, metrics)})
         right = samples.take(result.right).split(clevered, ctx.rng("clever"))[0]
         if len(right) and gradients:
-            eps = threat.eps if threat.norm == "linf" else 0.0
+            eps = threat.pixel_bound or 0.0
             summary["metrics"] |= mean_clever(model, right, eps, Clever(), ctx.phase(0.96, 1, "CLEVER"))
 
     def _extras(self, inputs: Inputs) -> tuple[tuple[Attack, ...], int, int]:

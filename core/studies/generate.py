@@ -5,11 +5,13 @@ from faultlens.core.base.errors import UserError
 from faultlens.core.base.method import option
 from faultlens.core.base.presets import PRESETS
 from faultlens.core.base.rates import rate
+from faultlens.core.engine.balls import (
+    LpBall,
+)
 from faultlens.core.engine.judge.outcome import Outcome
 from faultlens.core.engine.methods.kinds import Generator
 from faultlens.core.engine.methods.registry import register
 from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.threat import Threat
 from faultlens.core.evaluation.measures import measure_attack
 from faultlens.core.evaluation.probes import probe
 from faultlens.core.runner.inputs import Inputs
@@ -46,7 +48,7 @@ class Generate(Study):
             "confusion_pairs": len(outcome.pairs),
             "lost_to_rounding": outcome.lost_to_rounding,
             "untested": outcome.untested,
-            "threat": threat.record,
+            "threat": threat.describe(),
             "metrics": metrics,
         }
         if outcome.aimed:
@@ -57,7 +59,7 @@ class Generate(Study):
             summary["not_found"] = int(outcome.survivors.sum())
         return summary
 
-    def _warn(self, outcome: Outcome, threat: Threat, ctx: Context) -> None:
+    def _warn(self, outcome: Outcome, threat: LpBall, ctx: Context) -> None:
         if outcome.untested:
             ctx.warn(f"This result is partial: {outcome.untested:,} images were left untested, and are not robust.")
         if outcome.unfit.any():
@@ -67,5 +69,5 @@ class Generate(Study):
                 f"{outcome.lost_to_rounding:,} failures did not survive rounding to 8 bits. They count as broken, but "
                 "are not stored. A stored pixel changes in steps of 1/255, so a budget that small leaves little room."
             )
-        if threat.norm in ("none", "relative-l2") and outcome.stored:
+        if threat.is_loose and outcome.stored:
             ctx.warn("These cases have no tight bound, so some may no longer show their class. Review them before use.")

@@ -68,7 +68,7 @@ class Harden(GatedStudy):
             "before": before,
             "after": after,
             "weights": WEIGHTS_FILE,
-            "threat": threat.record,
+            "threat": threat.describe(),
             "defence": defence,
             "train_images": len(inputs.train),
             "held_out": inputs.data.train is None,

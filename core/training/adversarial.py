@@ -8,6 +8,9 @@ from torch import Tensor
 from faultlens.core.attacks.pgd import PGD
 from faultlens.core.base.method import option
 from faultlens.core.base.rates import share
+from faultlens.core.engine.balls import (
+    LpBall,
+)
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.judge import driver
 from faultlens.core.engine.losses import input_gradient
@@ -16,7 +19,6 @@ from faultlens.core.engine.methods.registry import register
 from faultlens.core.engine.runtime.checkpoints import State, prefixed, under
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
-from faultlens.core.engine.threat import Threat
 from faultlens.core.scores.fol import loss_scores
 from faultlens.core.training.loop import Recipe, fit, with_weights
 from faultlens.core.training.recipes import COLOUR, GREY, RecipeTrainer, is_grey
@@ -57,7 +59,7 @@ class Adversarial(RecipeTrainer):
         return replace(found, epochs=found.epochs * self.effort, batch=found.batch * (1 if self.choose == "all" else 2))
 
     def _chosen(
-        self, student: Classifier, images: Tensor, x: Tensor, y: Tensor, threat: Threat, ctx: Context
+        self, student: Classifier, images: Tensor, x: Tensor, y: Tensor, threat: LpBall, ctx: Context
     ) -> tuple[Tensor, Tensor]:
         if self.choose == "all" or len(x) < 4:
             return images, y
@@ -74,7 +76,7 @@ class Adversarial(RecipeTrainer):
 
         def perturb(student: Classifier, x: Tensor, y: Tensor, done: float, step_ctx: Context) -> tuple[Tensor, Tensor]:
             # Small networks can collapse to one answer when they meet the whole budget at once.
-            threat = replace(data.threat, eps=data.threat.eps * (min(1, done / self.ramp) if self.ramp else 1))
+            threat = data.threat.with_eps(data.threat.eps * (min(1, done / self.ramp) if self.ramp else 1))
             images = threat.random_start(x, step_ctx)
             for _ in range(steps):
                 _, gradient = input_gradient(student, images, y, step_ctx)
@@ -95,7 +97,8 @@ def _usual_epochs(data: TrainingData) -> int:
 
 def _usual_steps(data: TrainingData) -> int:
     """Two steps are enough for grey images up to L∞ 0.1. Past that, a model learns to defeat so short an attack."""
-    return 2 if is_grey(data) and data.threat.norm == "linf" and data.threat.eps <= 0.1 else 7
+    bound = data.threat.pixel_bound
+    return 2 if is_grey(data) and bound is not None and bound <= 0.1 else 7
 
 
 @dataclass
@@ -103,7 +106,7 @@ class _Watch:
     """Attacks a few training images, left out of this training, after each epoch."""
 
     images: Samples
-    threat: Threat
+    threat: LpBall
     ctx: Context
     stop_on_collapse: bool
     memory: State = field(default_factory=dict)  # the best accuracy, the weights that had it, and the latest

@@ -4,8 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from faultlens.core.engine.pixels import per_image
 from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.threat import per_image
 
 
 def augment(x: Tensor, shift: bool, mirror: bool, ctx: Context) -> Tensor:

@@ -6,7 +6,8 @@ from typing import Any
 import streamlit as st
 
 from faultlens.core.base.named_sets import default_eps
-from faultlens.core.base.numbers import NORM_TITLES, eps_text
+from faultlens.core.base.norms import NORM_TITLES
+from faultlens.core.base.numbers import eps_text
 from faultlens.core.base.options import used_by
 from faultlens.core.base.request import Request
 from faultlens.core.base.schema import MethodSchema, OptionSchema, find

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import streamlit as st
 
-from faultlens.core.base.numbers import threat_text
+from faultlens.core.base.norms import threat_text
 from faultlens.core.base.request import Request
 from faultlens.core.reports.charts import image_charts
 from faultlens.core.reports.markup import blocks, cards

@@ -15,8 +15,13 @@ from faultlens.core.attacks.jsma import JSMA
 from faultlens.core.attacks.pgd import PGD
 from faultlens.core.attacks.secant import Secant
 from faultlens.core.attacks.square import Square
+from faultlens.core.engine.balls import (
+    L0Ball,
+    L2Ball,
+    LinfBall,
+    Unbounded,
+)
 from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.threat import Threat
 
 FEW = {
     "fgsm": {},
@@ -40,7 +45,7 @@ def attacked(attack, network, x, y, threat):
 )
 def test_a_budget_attack_finds_a_linear_models_optimum(attack, classes):
     network, x, y = linear_problem(classes)
-    survived = network(attacked(attack, network, x, y, Threat("linf", 0.015))).argmax(1) == y
+    survived = network(attacked(attack, network, x, y, LinfBall(0.015))).argmax(1) == y
     assert torch.equal(survived, exactly_robust(network, x, y, 0.015)) and 5 < survived.sum() < 55
 
 
@@ -50,7 +55,7 @@ def test_a_minimal_attack_finds_the_distance_to_a_linear_boundary(attack):
     x = ((x * 0.5 + 0.25) * 255).round() / 255  # away from the edges of the pixel range
     z = network(x).detach()
     exact = (z[:, 0] - z[:, 1]).abs() / (network[1].weight[0] - network[1].weight[1]).norm().item()
-    found = attacked(attack, network, x, y, Threat("none", 0))
+    found = attacked(attack, network, x, y, Unbounded())
     assert (network(found).argmax(1) != y).all()
     assert 1 <= ((found - x).flatten(1).norm(dim=1) / exact).median() < 1.05
 
@@ -60,14 +65,14 @@ def test_l2_attacks_break_what_lies_well_within_reach_and_nothing_beyond(attack)
     network, x, y = linear_problem(classes=2)
     z = network(x).detach()
     exact = (z[:, 0] - z[:, 1]).abs() / (network[1].weight[0] - network[1].weight[1]).norm().item()
-    broken = network(attacked(attack, network, x, y, Threat("l2", 0.3))).argmax(1) != y
+    broken = network(attacked(attack, network, x, y, L2Ball(0.3))).argmax(1) != y
     assert broken[exact < 0.2].all() and not broken[exact > 0.3].any() and (exact < 0.2).sum() > 10
 
 
 def test_jsma_raises_the_two_most_useful_values_and_stops_at_its_budget():
     network = linear_network([[0] * 6, [1, 5, 2, 4, 9, 0]], [100.0, 0])
     x = torch.tensor([0, 0, 0, 0, 1.0, 0]).view(1, 1, 2, 3)
-    found = attacked(JSMA(gamma=0.5), network, x, torch.tensor([0]), Threat("l0", 0.5))
+    found = attacked(JSMA(gamma=0.5), network, x, torch.tensor([0]), L0Ball(0.5))
     assert found.flatten().tolist() == [0, 1, 0, 1, 1, 0]
 
 
@@ -163,4 +168,4 @@ def test_a_bare_failure_of_one_try_is_not_lost_to_a_later_one(monkeypatch):
         return x + value, torch.tensor([found]), torch.tensor([False])
 
     monkeypatch.setattr(PGD, "_climb", climb)
-    assert torch.equal(PGD(restarts=2).perturb(None, x, y, Threat("linf", 0.1), Context()), x + 0.1)
+    assert torch.equal(PGD(restarts=2).perturb(None, x, y, LinfBall(0.1), Context()), x + 0.1)

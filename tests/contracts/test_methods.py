@@ -9,14 +9,17 @@ from helpers import samples_of, small_problem, wrap
 
 from faultlens.core.base.errors import Cancelled
 from faultlens.core.base.options import resolve
+from faultlens.core.engine.balls import (
+    L2Ball,
+    LinfBall,
+)
 from faultlens.core.engine.methods import registry
 from faultlens.core.engine.methods.kinds import Attack, Generator
 from faultlens.core.engine.runtime.context import Context, Journal
-from faultlens.core.engine.threat import Threat
 
 EVERY = pytest.mark.parametrize("kind", registry.classes(), ids=lambda kind: f"{kind.kind}-{kind.name}")
 GENERATORS = [kind for kind in registry.classes() if issubclass(kind, Generator)]
-THREATS = [Threat("linf", 0.05), Threat("l2", 0.4)]
+THREATS = [LinfBall(0.05), L2Ball(0.4)]
 
 
 def quick(kind):

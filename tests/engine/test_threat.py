@@ -2,10 +2,13 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from faultlens.core.engine.balls import (
+    L2Ball,
+    LinfBall,
+)
 from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.threat import Threat
 
-threats = st.builds(Threat, st.just("linf"), st.floats(0, 1)) | st.builds(Threat, st.just("l2"), st.floats(0, 5))
+threats = st.builds(LinfBall, st.floats(0, 1)) | st.builds(L2Ball, st.floats(0, 5))
 
 
 def pair(seed, shape=(4, 3, 6, 5)):
@@ -31,5 +34,5 @@ def test_a_rounded_image_is_exactly_eight_bit(threat, seed):
 def test_rounding_wastes_almost_none_of_the_budget():
     x, seeds = pair(0, (4, 3, 32, 32))
     seeds = ((seeds * 0.5 + 0.25) * 255).round() / 255
-    for threat in (Threat("l2", 0.5), Threat("linf", 8 / 255)):
+    for threat in (L2Ball(0.5), LinfBall(8 / 255)):
         assert (threat.size(threat.quantize(x, seeds) - seeds) > 0.99 * threat.eps).all()

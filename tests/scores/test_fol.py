@@ -4,8 +4,11 @@ import pytest
 import torch
 from helpers import linear_network, small_problem
 
+from faultlens.core.engine.balls import (
+    LinfBall,
+    budget_ball,
+)
 from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.threat import Threat
 from faultlens.core.scores.deepgini import deepgini
 from faultlens.core.scores.fol import loss_scores
 
@@ -29,7 +32,7 @@ def image(*values):
     ],
 )
 def test_worked_example(at, norm, score, expected):
-    scores = loss_scores(NETWORK, image(*at), image(0.5, 0.25), torch.tensor([0]), Threat(norm, 0.1), Context())
+    scores = loss_scores(NETWORK, image(*at), image(0.5, 0.25), torch.tensor([0]), budget_ball(norm, 0.1), Context())
     assert scores[score].item() == pytest.approx(expected, abs=1e-6)
 
 
@@ -40,14 +43,14 @@ def test_deepgini_is_one_minus_the_summed_squares():
 
 def test_a_confidently_wrong_case_keeps_its_loss_and_gradient():
     network = linear_network([[0, 0], [100, 0]])
-    scores = loss_scores(network, image(1.0, 0), image(1.0, 0), torch.tensor([0]), Threat("linf", 0.1), Context())
+    scores = loss_scores(network, image(1.0, 0), image(1.0, 0), torch.tensor([0]), LinfBall(0.1), Context())
     assert (scores["zol"].item(), scores["fol"].item()) == pytest.approx((100, 10))
 
 
 def test_no_score_depends_on_batch_size_or_order():
     network, x, y = small_problem(count=9)
-    together = loss_scores(network, x.flip(0), x.flip(0), y.flip(0), Threat("linf", 0.1), Context())
+    together = loss_scores(network, x.flip(0), x.flip(0), y.flip(0), LinfBall(0.1), Context())
     for row in range(9):
-        alone = loss_scores(network, x[[row]], x[[row]], y[[row]], Threat("linf", 0.1), Context())
+        alone = loss_scores(network, x[[row]], x[[row]], y[[row]], LinfBall(0.1), Context())
         for name, values in together.items():
             assert values[8 - row].item() == pytest.approx(alone[name].item(), rel=1e-4)

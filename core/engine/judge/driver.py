@@ -14,10 +14,11 @@ from faultlens.core.engine.classifier import Classifier, answers
 from faultlens.core.engine.judge.outcome import Outcome
 from faultlens.core.engine.judge.rounding import Failures, round_to_8_bits
 from faultlens.core.engine.methods.kinds import Candidates, Generator
+from faultlens.core.engine.pixels import per_image
 from faultlens.core.engine.runtime.checkpoints import Checkpoint, Place
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
-from faultlens.core.engine.threat import Threat, per_image
+from faultlens.core.engine.threat import Threat
 
 
 @dataclass(frozen=True)
@@ -113,7 +114,7 @@ class _Judge:
         batch, outcome = candidates.seeds, self.outcome
         finite = candidates.images.flatten(1).isfinite().all(1)
         ctx.warn(f"{candidates.method} gave NaN for some images, which count as untested.", when=~finite.all())
-        images = self.threat.project(torch.where(per_image(finite), candidates.images.detach(), batch.x), batch.x)
+        images = self.threat.enforce(torch.where(per_image(finite), candidates.images.detach(), batch.x), batch.x)
         said = torch.cat([answers(self.model.logits(part)) for part in images.split(ctx.batch_size)])
         wrong = said != batch.y
         reached = torch.zeros_like(wrong) if candidates.targets is None else said == candidates.targets

@@ -1,16 +1,14 @@
 """Turns failures found in floating point into 8-bit images that still fail, so that a saved PNG really does."""
 
 import hashlib
-import math
 from dataclasses import dataclass, replace
 
-import torch
 from torch import Tensor
 
 from faultlens.core.engine.classifier import Classifier, answers
 from faultlens.core.engine.losses import firmly_wrong, input_gradient
 from faultlens.core.engine.methods.kinds import Candidates
-from faultlens.core.engine.pixels import LEVELS, to_bytes, to_unit
+from faultlens.core.engine.pixels import to_bytes, to_unit
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.threat import Threat
 
@@ -61,7 +59,7 @@ def round_to_8_bits(
         if len(undone) == 0:
             break
         _, gradient = input_gradient(model, rounded[undone], labels[undone], ctx)
-        search[undone] = threat.step(search[undone], gradient, _repair_step(threat, seeds), seeds[undone])
+        search[undone] = threat.nudge(search[undone], gradient, seeds[undone])
         rounded[undone] = threat.quantize(search[undone], seeds[undone])
         logits[undone] = model.logits(rounded[undone])
         failing = firmly_wrong(logits, labels)
@@ -70,8 +68,3 @@ def round_to_8_bits(
     found = Failures(rounded, seeds, labels, logits, seed_logits, repaired, batch.ids, candidates.method, chains)
     # A seed that came as floats is stored rounded too, and must still be right.
     return found.take((failing & (answers(seed_logits) == labels)).nonzero()[:, 0].tolist())
-
-
-def _repair_step(threat: Threat, seeds: torch.Tensor) -> float:
-    """Return a step of a grey level per pixel or less, so that a repaired case stays close to what was found."""
-    return 1 / LEVELS if threat.norm == "linf" else math.sqrt(seeds[0].numel()) / LEVELS / 4

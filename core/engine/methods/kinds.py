@@ -12,6 +12,9 @@ from torch import Tensor
 
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.method import Method, option
+from faultlens.core.engine.balls import (
+    LpBall,
+)
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.methods.goal import Goal
 from faultlens.core.engine.runtime.context import Context
@@ -37,7 +40,7 @@ class Generator(Method):
     """Makes test cases: an attack or a fuzzer."""
 
     @property
-    def own_threat(self) -> Threat | None:
+    def own_threat(self) -> LpBall | None:
         """The bound that applies unless the user gives a budget; None for a method that always takes one."""
         return None
 
@@ -55,7 +58,7 @@ class Generator(Method):
     @classmethod
     def traits(cls) -> dict[str, Any]:
         own = cls().own_threat
-        return {"own_bound": own.record if own else None}
+        return {"own_bound": own.describe() if own else None}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,7 +66,7 @@ class Attack(Generator):
     kind: ClassVar[str] = "attack"
     target: int | None = option(None, low=0, help="The index of a class to aim at. Auto takes any wrong class.")
 
-    def perturb(self, model: Classifier, x: Tensor, y: Tensor, threat: Threat, ctx: Context) -> Tensor:
+    def perturb(self, model: Classifier, x: Tensor, y: Tensor, threat: LpBall, ctx: Context) -> Tensor:
         """Return one candidate for each of the images `x` [N, C, H, W] with labels `y` [N]."""
         raise NotImplementedError
 
@@ -80,6 +83,7 @@ class Attack(Generator):
         return tuned_copy(model, x)
 
     def propose(self, model: Classifier, seeds: Samples, threat: Threat, ctx: Context) -> Iterator[Candidates]:
+        assert isinstance(threat, LpBall)
         tuned = self.searched(model, seeds.first(ctx.device), ctx)
         for batch in seeds.batches(ctx.batch_size, ctx.device):
             ctx.check()
@@ -101,7 +105,7 @@ class Selector(Method):
 @dataclass(frozen=True, kw_only=True)
 class TrainingData:
     images: Samples
-    threat: Threat
+    threat: LpBall
     mirror_safe: bool = False  # a mirrored image keeps its class
     pretrained: bool = True  # the model has weights worth keeping
     cases: Samples | None = None  # failures to learn from, under their seeds' labels

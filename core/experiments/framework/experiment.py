@@ -73,7 +73,12 @@ class Experiment(Study):
             "test_images": len(testbed.test),
             "parts_done": len(part_results.finished),
         }
-        return {"preset": self.preset, "threat": testbed.threat.record, **sizes, "failed_parts": part_results.failed}
+        return {
+            "preset": self.preset,
+            "threat": testbed.threat.describe(),
+            **sizes,
+            "failed_parts": part_results.failed,
+        }
 
     def _testbed(self, inputs: Inputs, ctx: Context) -> Testbed:
         test = without_seeds_of(inputs.cases, inputs.test, ctx)

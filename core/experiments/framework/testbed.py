@@ -16,6 +16,9 @@ from faultlens.core.base.errors import UserError
 from faultlens.core.base.rates import Rate, share
 from faultlens.core.coverage.meter import Meter
 from faultlens.core.coverage.nc import NC
+from faultlens.core.engine.balls import (
+    LpBall,
+)
 from faultlens.core.engine.classifier import Classifier, clone
 from faultlens.core.engine.data import Data
 from faultlens.core.engine.judge import driver
@@ -23,7 +26,6 @@ from faultlens.core.engine.methods.kinds import Generator, Selector, TrainingDat
 from faultlens.core.engine.pixels import to_bytes, to_unit
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import InMemory, Samples
-from faultlens.core.engine.threat import Threat
 from faultlens.core.evaluation.cases import count_for, pick, scored_for
 from faultlens.core.evaluation.measures import as_row, measure_attack
 from faultlens.core.store.cases import CaseSet
@@ -53,7 +55,7 @@ class Part:
 class Testbed:
     data: Data
     models: dict[str, Classifier]  # the first is `--model`
-    threat: Threat
+    threat: LpBall
 
     @property
     def model(self) -> Classifier:
@@ -86,7 +88,7 @@ class Testbed:
         seeds: Samples,
         ctx: Context,
         selectors: tuple[Selector, ...] = (),
-        threat: Threat | None = None,
+        threat: LpBall | None = None,
     ) -> tuple[Pool, Row]:
         """Return the failures, with the scores that `selectors` need, and the attack's metrics."""
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:

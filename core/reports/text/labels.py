@@ -6,7 +6,7 @@ from typing import Any
 
 from faultlens.core.base.file_names import storable
 from faultlens.core.base.model_names import HUB_PREFIXES
-from faultlens.core.base.numbers import threat_text
+from faultlens.core.base.norms import threat_text
 from faultlens.core.reports.text.titles import method_title
 from faultlens.core.store.run import Run
 from faultlens.core.store.workspace import is_run_id

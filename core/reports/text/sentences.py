@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any, cast
 
-from faultlens.core.base.numbers import threat_text
+from faultlens.core.base.norms import threat_text
 from faultlens.core.base.rates import Rate, share
 from faultlens.core.reports.text.terms import TERMS
 

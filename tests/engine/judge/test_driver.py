@@ -5,10 +5,12 @@ import torch
 from helpers import Around, exactly_robust, linear_problem, samples_of, wrap
 
 from faultlens.core.attacks.pgd import PGD
+from faultlens.core.engine.balls import (
+    LinfBall,
+)
 from faultlens.core.engine.judge import driver
 from faultlens.core.engine.methods.kinds import Attack
 from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.threat import Threat
 
 
 def attack_that(perturb):
@@ -24,16 +26,14 @@ def attack_that(perturb):
 def judge(attack, eps, ctx=None, labels=None, keep=None, classes=2):
     network, x, y = linear_problem(classes)
     samples = samples_of(x, y if labels is None else labels(y))
-    return driver.generate(
-        wrap(network, x.shape[1:], classes), attack, samples, Threat("linf", eps), ctx or Context(), keep
-    )
+    return driver.generate(wrap(network, x.shape[1:], classes), attack, samples, LinfBall(eps), ctx or Context(), keep)
 
 
 @pytest.mark.parametrize("scale", [1, 5000])
 def test_pgd_finds_the_exact_robust_accuracy_of_a_linear_model(scale):
     network, x, y = linear_problem(classes=2)
     model = wrap(Around(network, after=lambda z: z * scale), x.shape[1:], 2)
-    outcome = driver.generate(model, PGD(early_stop=True), samples_of(x, y), Threat("linf", 0.03), Context())
+    outcome = driver.generate(model, PGD(early_stop=True), samples_of(x, y), LinfBall(0.03), Context())
     assert torch.equal(outcome.survivors, exactly_robust(network, x, y, 0.03))
     assert 10 < outcome.survived["count"] < 50
 
