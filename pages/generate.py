@@ -64,14 +64,16 @@ def _form() -> Request | None:
             study = forms.schema(["study"], "generate")
             options |= forms.options(study, "generate", skip=["method"])
             settings |= forms.effort("generate")
-            if method["name"] == "cagfuzz" and st.button("Train a generator for this data"):
+            helper_model = method["traits"]["helper_model"]
+            if helper_model and st.button("Train a generator for this data"):
                 wanted = {
                     name: value
                     for name, value in state.visitor().subject.items()
                     if name in ("data", "resize", "crop", "device")
                 }
                 page.go_to(
-                    "harden", run=progress.submit(engine_client.request_for("train", wanted | {"model": "cyclegan"})).id
+                    "harden",
+                    run=progress.submit(engine_client.request_for("train", wanted | {"model": helper_model})).id,
                 )
         return progress.start_button("Generate", "generate", state.visitor().subject | settings, options)
 

@@ -60,7 +60,7 @@ def _form() -> Request | None:
             method = forms.method("harden", "Method", "harden method")
         settings, cases = dict(state.visitor().subject), ""
         with second:
-            if method["name"] == "retrain":
+            if method["traits"]["needs_cases"]:
                 offered = {"": "New FGSM and PGD cases from the training images", **sources}
                 cases = widgets.choose(
                     "Cases", "harden cases", offered, help="Cases bring their model, data and budget."
@@ -71,7 +71,7 @@ def _form() -> Request | None:
         if cases:
             settings = {"cases": cases, "device": settings["device"]}
         with st.expander("More options"):
-            if method["name"] == "retrain" and not cases:
+            if method["traits"]["needs_cases"] and not cases:
                 settings |= forms.budget("harden")
             options = forms.options(forms.schema(["study"], "harden"), "harden", skip=["method"])
             options |= {"method": method["name"], **forms.options(method, "harden", "method.")}

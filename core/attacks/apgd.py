@@ -1,5 +1,7 @@
 """Auto-PGD."""
 
+from typing import ClassVar
+
 import torch
 from torch import Tensor
 
@@ -43,6 +45,7 @@ class APGD(Attack):
     """
 
     name, title, paper = "apgd", "APGD", "Croce and Hein, Reliable Evaluation of Adversarial Robustness"
+    variant_titles: ClassVar = {"apgd-ce": "APGD-CE", "apgd-margin": "APGD-margin", "apgd-t": "APGD-T"}
     steps: int = option(100, low=1, help="Gradient steps per image, and per rival class.")
     loss: str = option(
         "ce",

@@ -17,6 +17,7 @@ class FGSM(Attack):
     """One gradient step that spends the whole budget. Fast but weak: it misses failures that PGD finds."""
 
     name, title, paper = "fgsm", "FGSM", "Goodfellow et al., Explaining and Harnessing Adversarial Examples"
+    caveat = "FGSM takes a single step and misses failures. What it leaves unbroken is not robust: try PGD."
     random_start: bool = option(False, help="Step from a random point of the ball, as RobOT does.")
 
     def passes(self, shape: tuple[int, ...]) -> float:

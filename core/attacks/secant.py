@@ -28,6 +28,7 @@ class Secant(Attack):
     """
 
     name, title = "secant", "Secant"
+    needs_gradients = False
     steps: int = option(3, low=1, help="Rounds of measuring and stepping.")
     cells: int = option(1024, low=1, help="The most cells to cut an image into. Each takes two queries a round.")
 

@@ -27,6 +27,7 @@ class Square(Attack):
     """
 
     name, title, paper = "square", "Square", "Andriushchenko et al., Square Attack"
+    needs_gradients = False
     queries: int = option(5000, low=1, help="Squares to try per image.")
 
     def passes(self, shape: tuple[int, ...]) -> float:

@@ -2,14 +2,44 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, NewType, TypedDict, TypeVar
+
+from faultlens.core.base.norms import ThreatRecord
 
 T = TypeVar("T")
+STUDY_KIND = "study"
+
+# The type of an option that takes what `--model` does. It may be a path, so a shared dashboard guards it.
+ModelName = NewType("ModelName", str)
+
+
+class Traits(TypedDict, total=False):
+    """What a method declares of itself for the front ends, which cannot import it. Each kind explains its own."""
+
+    # Attacks and fuzzers
+    own_bound: ThreatRecord | None
+    caveat: str
+    variant_titles: dict[str, str]
+    helper_model: str
+    # Criteria
+    is_count: bool
+    # Trainers
+    needs_cases: bool
+    result_title: str
+    # Studies
+    takes_suite: bool
+    trains_given_model: bool
+    takes_paper_preset: bool
+    gate_option: str
 
 
 @dataclass(frozen=True, kw_only=True)
 class Method:
-    """Holds options only. Whatever changes while it runs lives in locals or a returned object."""
+    """Holds options only. Whatever changes while it runs lives in locals or a returned object.
+
+    The first paragraph of a method's docstring is shown to users. `name` is what they type, `title` what they read,
+    and `paper` where it comes from.
+    """
 
     kind: ClassVar[str]
     name: ClassVar[str]
@@ -17,8 +47,8 @@ class Method:
     paper: ClassVar[str] = ""
 
     @classmethod
-    def traits(cls) -> dict[str, Any]:
-        """Return what else a front end should know of it."""
+    def traits(cls) -> Traits:
+        """Return what else a front end should know of it, so that none has to test for its name."""
         return {}
 
 
@@ -34,6 +64,8 @@ def option(
     """Declare an option: it becomes a widget, a `--set` key and a line of `faultlens methods`.
 
     Its annotation may be bool, int, float, str, a tuple of one of these, or a kind of Method; with `| None`,
-    None stands for "auto". `title` is the widget's label, where the option's name would not do.
+    None stands for "auto". `low` and `high` bound a number, and `choices` a text. `title` is the widget's label, where
+    the option's name would not do.
     """
-    return field(default=default, metadata={"help": help, "low": low, "high": high, "choices": choices, "title": title})
+    about: dict[str, Any] = {"help": help, "low": low, "high": high, "choices": choices, "title": title}
+    return field(default=default, metadata=about)

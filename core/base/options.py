@@ -5,7 +5,7 @@ Options are flat, with dotted keys: {"method": "pgd", "method.steps": 40}. A use
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from faultlens.core.base import limits
@@ -46,6 +46,23 @@ def used_by(option: OptionSchema, key: str, value: Any) -> dict[str, str]:
     return {f"{key}.{name}.": name for name in value} if option["many"] else {f"{key}.": value}
 
 
+def possible_models(methods: Sequence[MethodSchema], study: str, given: Mapping[str, Any]) -> Iterator[str]:
+    """Yield the texts among a study's options that may name a model. A plug-in's free text always may."""
+    resolved = resolve(methods, study, given)
+    waiting = [("", find(methods, ["study"], study))]
+    while waiting:
+        prefix, method = waiting.pop()
+        for option in method["options"]:
+            key = prefix + option["name"]
+            value = resolved[key]
+            for start, name in used_by(option, key, value).items():
+                waiting.append((start, find(methods, option["kinds"], name)))
+            is_free_text = option["type"] == "str" and not option["choices"]
+            is_undeclared = is_free_text and not method["built_in"] and value != option["default"]
+            if value and (option["names_model"] or is_undeclared):
+                yield from value if option["many"] else [value]
+
+
 def changed(methods: Sequence[MethodSchema], study: str, options: Mapping[str, Any]) -> dict[str, Any]:
     """Return the fewest options that resolve to `options` again."""
     kept: dict[str, Any] = {}
@@ -61,7 +78,9 @@ def parse(option: OptionSchema, value: Any) -> Any:
         return None
     if not option["many"]:
         return _parse_one(option, value)
-    items = value.split(",") if isinstance(value, str) else value if isinstance(value, list | tuple) else [value]
+    if isinstance(value, str):
+        value = value.split(",")
+    items = value if isinstance(value, list | tuple) else [value]
     if not items:
         raise UserError(f"{option['name']} needs at least one value.")
     return list(dict.fromkeys(_parse_one(option, item) for item in items))
@@ -81,7 +100,8 @@ def _take_matching(left: dict[str, Any], keys: list[str]) -> dict[str, Any]:
 
 
 def _parse_one(option: OptionSchema, value: Any) -> Any:
-    name, low, high = option["name"], option["low"], option["high"]
+    name = option["name"]
+    low, high = option["low"], option["high"]
     if option["type"] == "bool":
         if str(value).lower() not in _TRUTH:
             raise UserError(f"{name} must be true or false, not {value!r}.")

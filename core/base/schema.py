@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import Field, fields
 from types import NoneType, UnionType
-from typing import Any, TypedDict, get_args, get_origin, get_type_hints
+from typing import Any, TypedDict, Union, get_args, get_origin, get_type_hints
 
 from faultlens.core.base.errors import UserError, unknown
-from faultlens.core.base.method import Method
+from faultlens.core.base.method import Method, ModelName, Traits
 
 
 class OptionSchema(TypedDict):
@@ -21,6 +21,7 @@ class OptionSchema(TypedDict):
     high: float | None
     choices: list[str] | None
     kinds: list[str]  # where the methods among `choices` are filed
+    names_model: bool  # it takes what `--model` does
 
 
 class MethodSchema(TypedDict):
@@ -30,7 +31,7 @@ class MethodSchema(TypedDict):
     summary: str
     paper: str
     built_in: bool
-    traits: dict[str, Any]
+    traits: Traits
     options: list[OptionSchema]
 
 
@@ -64,19 +65,24 @@ def find(methods: Iterable[MethodSchema], kinds: Sequence[str], name: str) -> Me
 
 
 def _describe_option(field: Field[Any], hint: Any, classes: Sequence[type[Method]]) -> OptionSchema:
-    optional = isinstance(hint, UnionType)
+    optional = get_origin(hint) in (Union, UnionType)
     if optional:
         (hint,) = (member for member in get_args(hint) if member is not NoneType)
     many = get_origin(hint) is tuple
     if many:
         hint = get_args(hint)[0]
+    names_model = hint is ModelName
+    if names_model:
+        hint = str
     default: Any = field.default
-    choices, kinds = field.metadata["choices"], []
+    choices = field.metadata["choices"]
+    kinds: list[str] = []
     if hint not in (bool, int, float, str) and not (isinstance(hint, type) and issubclass(hint, Method)):
         raise UserError(f"The option {field.name} must be a bool, int, float or str, or a tuple of one of these.")
     if issubclass(hint, Method):
         fitting = [cls for cls in classes if issubclass(cls, hint) and (not choices or cls.name in choices)]
-        choices, kinds = choices or [cls.name for cls in fitting], sorted({cls.kind for cls in fitting})
+        choices = choices or [cls.name for cls in fitting]
+        kinds = sorted({cls.kind for cls in fitting})
         default = [method.name for method in default] if many else default.name
     return OptionSchema(
         name=field.name,
@@ -90,4 +96,5 @@ def _describe_option(field: Field[Any], hint: Any, classes: Sequence[type[Method
         high=field.metadata["high"],
         choices=list(choices) if choices else None,
         kinds=kinds,
+        names_model=names_model,
     )

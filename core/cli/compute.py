@@ -17,6 +17,7 @@ from faultlens.core.runner import execute
 from faultlens.core.runner.inputs import CallerInputs
 from faultlens.core.service import api
 from faultlens.core.service.catalog import catalog
+from faultlens.core.store.catalog import cached_methods
 from faultlens.core.store.workspace import Workspace
 
 _LOG_EVERY = 5  # seconds
@@ -42,6 +43,7 @@ def study(arguments: argparse.Namespace) -> Result:
             trust_code=hasattr(arguments, "trust_code"),
             **flags.given(arguments),
         )
+    cached_methods(Workspace(run.workspace_root), api.methods)  # so that `runs show` need not load the engine
     return describe(run, computed=True)
 
 

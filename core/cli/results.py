@@ -4,10 +4,13 @@ import argparse
 
 from faultlens.core.base.commands import command_line
 from faultlens.core.base.errors import UserError
+from faultlens.core.base.schema import MethodSchema
 from faultlens.core.cli.flags import workspace_of
 from faultlens.core.cli.output import Result, columns, describe
+from faultlens.core.reports.text import titles
 from faultlens.core.reports.text.labels import data_label, model_label
 from faultlens.core.store import files
+from faultlens.core.store.catalog import cached_methods
 from faultlens.core.store.deleting import delete_run
 from faultlens.core.store.run import Run
 from faultlens.core.store.workspace import Workspace
@@ -24,6 +27,7 @@ def manage_runs(arguments: argparse.Namespace) -> Result:
     if arguments.action == "delete":
         delete_run(workspace, run)
         return Result({"run": run.id, "deleted": True}, [f"Deleted {run.id}."])
+    titles.learn(cached_methods(workspace, _described_methods))
     result = describe(run)
     if run.status == "done" and (missing := run.missing()):
         warning = f"This run has lost {', '.join(missing[:3])}.{files.remedy(run.folder / 'summary.json')}"
@@ -37,6 +41,12 @@ def named_run(arguments: argparse.Namespace, workspace: Workspace) -> Run:
         listing = command_line(["runs"], workspace.root)
         raise UserError(f"`faultlens runs {arguments.action}` needs a run's id. `{listing}` lists them.")
     return workspace.find(arguments.run)
+
+
+def _described_methods() -> list[MethodSchema]:
+    from faultlens.core.engine.methods import registry  # only if no command has cached them: it loads torch
+
+    return registry.schemas()
 
 
 def _listing(workspace: Workspace) -> Result:

@@ -6,7 +6,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from faultlens.core.base.method import Method
+from faultlens.core.base.method import Method, Traits
 from faultlens.core.coverage.profile import Profile
 from faultlens.core.engine.inspection.activations import Trace
 
@@ -21,6 +21,11 @@ class Criterion(Method):
     kind = "criterion"
     needs_profile: ClassVar[bool] = False
     per_neuron: ClassVar[bool] = True
+    is_count: ClassVar[bool] = False  # its value is a number of things, not a share
+
+    @classmethod
+    def traits(cls) -> Traits:
+        return Traits(is_count=cls.is_count)
 
     @property
     def cells(self) -> int:

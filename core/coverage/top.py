@@ -39,7 +39,9 @@ class TKNC(Top):
 class TKNP(Top):
     """The number of different patterns of most active neurons. It is a count, not a share."""
 
-    name, title, paper, per_neuron = "tknp", "TKNP", "Ma et al., DeepGauge", False
+    name, title, paper = "tknp", "TKNP", "Ma et al., DeepGauge"
+    per_neuron = False
+    is_count = True
 
     def tracker(self) -> Tracker:
         return _Patterns()

@@ -64,6 +64,11 @@ def input_gradient(model: Model, x: Tensor, y: Tensor, ctx: Context, loss: Loss 
     return logits.detach(), gradient.nan_to_num(0, 0, 0)
 
 
+def met_nan_gradients(ctx: Context) -> bool:
+    """Say whether any search of this run has."""
+    return bool(ctx.journal.conditions.get(NAN_GRADIENTS, False))
+
+
 def _own(logits: Tensor, y: Tensor) -> Tensor:
     return logits.gather(1, y[:, None])[:, 0]
 

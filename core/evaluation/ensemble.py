@@ -16,7 +16,7 @@ from faultlens.core.engine.balls import (
 )
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.judge import driver
-from faultlens.core.engine.losses import NAN_GRADIENTS
+from faultlens.core.engine.losses import met_nan_gradients
 from faultlens.core.engine.methods.kinds import Attack
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
@@ -91,7 +91,7 @@ def signs_of_masking(
     model: Classifier, result: EnsembleResult, samples: Samples, threat: LpBall, ctx: Context
 ) -> Iterator[str]:
     """Yield what suggests that gradient attacks fail for another reason than robustness."""
-    if NAN_GRADIENTS in ctx.journal.warnings and result.alive.any():
+    if met_nan_gradients(ctx) and result.alive.any():
         yield "some of them were NaN"
     square = next((stage for stage in result.stages if stage["attack"] == "square"), None)
     if square and (broke := int(str(square["broke"]))) >= max(3, 0.02 * len(samples)):

@@ -28,6 +28,7 @@ class RobOT(Trainer):
     """
 
     name, title, paper = "robot", "RobOT's loop", "Wang et al., RobOT, algorithm 1"
+    result_title = "RobOT-trained"
     needs_validation = True
     rounds: int = option(5, low=1, help="The most rounds to run.")
     seeds: int = option(2000, low=1, title="Seed images", help="Training images to attack in each round.")

@@ -6,7 +6,7 @@ from functools import partial
 import torch
 
 from faultlens.core.base.errors import UserError
-from faultlens.core.base.method import option
+from faultlens.core.base.method import ModelName, option
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.judge import driver
 from faultlens.core.engine.methods.kinds import Generator
@@ -31,7 +31,7 @@ class Augmentation(Experiment):
         None, low=1, title="Seed images", help="Training images from which each method makes one case."
     )
     epochs: int | None = option(None, low=1, help="Epochs of retraining.")
-    features: str | None = option(None, help="CAGFuzz's judge of meaning. Auto: a ResNet-18.")
+    features: ModelName | None = option(None, help="CAGFuzz's judge of meaning. Auto: a ResNet-18.")
 
     def parts(self, testbed: Testbed, inputs: Inputs) -> list[Part]:
         methods = one_try_each(self.features, self.size(None, 3, 20))

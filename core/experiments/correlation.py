@@ -11,7 +11,7 @@ from faultlens.core.attacks.cw import CarliniWagner
 from faultlens.core.attacks.fgsm import FGSM
 from faultlens.core.attacks.jsma import JSMA
 from faultlens.core.attacks.pgd import PGD
-from faultlens.core.base.method import option
+from faultlens.core.base.method import ModelName, option
 from faultlens.core.base.rates import share
 from faultlens.core.coverage.criterion import Criterion
 from faultlens.core.coverage.meter import Meter
@@ -51,7 +51,7 @@ class Correlation(Experiment):
     """Does a model's coverage, or a gain in it, predict its robustness?"""
 
     name, title, paper = "correlation", "Coverage and robustness", "DRTest, figures 4 to 6; CovTesting, figures 4 and 8"
-    models: tuple[str, ...] | None = option(
+    models: tuple[ModelName, ...] | None = option(
         None, title="Other models", help="Models beside --model. Auto: those shipped for its data."
     )
     train: tuple[str, ...] | None = option(

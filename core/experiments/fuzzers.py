@@ -6,7 +6,7 @@ import torch
 
 from faultlens.core.attacks.fgsm import FGSM
 from faultlens.core.attacks.pgd import PGD
-from faultlens.core.base.method import option
+from faultlens.core.base.method import ModelName, option
 from faultlens.core.base.rates import rate
 from faultlens.core.engine.judge import driver
 from faultlens.core.engine.methods.kinds import Generator
@@ -41,7 +41,7 @@ def mutated_once(images: Samples, ctx: Context) -> Samples:
     return mapped(images, lambda x, _, own: ONE_SHOT.mutated(x, own), ctx)
 
 
-def one_try_each(features: str | None, mutants: int) -> tuple[Generator, ...]:
+def one_try_each(features: ModelName | None, mutants: int) -> tuple[Generator, ...]:
     """Return CAGFuzz's four methods, each set to make one case from a seed."""
     return (
         FGSM(),
@@ -66,7 +66,7 @@ class Fuzzers(Experiment):
     seeds: int | None = option(
         None, low=1, title="Seed images", help="Test images from which each method makes one case."
     )
-    features: str | None = option(None, help="CAGFuzz's judge of meaning. Auto: a ResNet-18.")
+    features: ModelName | None = option(None, help="CAGFuzz's judge of meaning. Auto: a ResNet-18.")
     mutants: int | None = option(None, low=1, help="Mutants of which CAGFuzz tests the most similar.")
     filter_fgsm: bool = option(False, help="Count only the FGSM cases that wake more neurons, as the paper does.")
 

@@ -6,7 +6,7 @@ import torch
 
 from faultlens.core.attacks.fgsm import FGSM
 from faultlens.core.attacks.noise import Noise
-from faultlens.core.base.method import option
+from faultlens.core.base.method import ModelName, option
 from faultlens.core.engine.classifier import Classifier, clone
 from faultlens.core.engine.judge import driver
 from faultlens.core.engine.methods.registry import register
@@ -36,7 +36,7 @@ class Transfer(Experiment):
     """With very little training data, do cases made without any model help every model?"""
 
     name, title, paper = "transfer", "Transfer", "Zhang et al., CAGFuzz, tables 3 and 4"
-    models: tuple[str, ...] | None = option(
+    models: tuple[ModelName, ...] | None = option(
         None, help="Models beside --model. Auto: the plain ones shipped for its data."
     )
     per_class: int | None = option(None, low=1, help="Training images of each class. Auto: 10 if grey, 100 if colour.")

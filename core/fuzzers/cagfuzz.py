@@ -9,7 +9,7 @@ from safetensors.torch import load
 from torch import Tensor
 
 from faultlens.core.base.errors import UserError
-from faultlens.core.base.method import option
+from faultlens.core.base.method import ModelName, option
 from faultlens.core.coverage.nc import NC
 from faultlens.core.engine.balls import (
     LpBall,
@@ -56,11 +56,12 @@ class CAGFuzz(Fuzzer):
     """
 
     name, title, paper = "cagfuzz", "CAGFuzz", "Zhang et al., CAGFuzz, algorithm 1"
+    helper_model = CycleGAN.NAME
     usual_iterations, seeds_at_once = 2, 1 / 32
     generator: str | None = option(
         None, help="A run of `train --model cyclegan`, or fashion-mnist, mnist or cifar10. Auto suits the data."
     )
-    features: str | None = option(
+    features: ModelName | None = option(
         None, help="The model whose last hidden layer judges meaning, as --model takes it, or vgg19. Auto: a ResNet-18."
     )
     feature_layer: str = option(
@@ -141,7 +142,7 @@ class CAGFuzz(Fuzzer):
         )
         if ctx.resources and is_run_id(name):
             run = ctx.resources.workspace.find(name)
-            if run.request.model != "cyclegan" or run.status != "done":
+            if run.request.model != CycleGAN.NAME or run.status != "done":
                 raise UserError(f"Run {name} is not a finished run of `faultlens train --model cyclegan`.")
             weights = load((run.folder / WEIGHTS_FILE).read_bytes())
         elif name in zoo.generators():

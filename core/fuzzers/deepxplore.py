@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from faultlens.core.base.errors import UserError
-from faultlens.core.base.method import option
+from faultlens.core.base.method import ModelName, option
 from faultlens.core.coverage.nc import NC
 from faultlens.core.engine.balls import (
     LpBall,
@@ -38,7 +38,7 @@ class DeepXplore(NeuronFuzzer):
     """
 
     name, title, paper = "deepxplore", "DeepXplore", "Pei et al., DeepXplore"
-    others: tuple[str, ...] | None = option(
+    others: tuple[ModelName, ...] | None = option(
         None, help="Other models, as --model takes them, for the differential mode."
     )
     constraint: str = option(

@@ -60,6 +60,7 @@ class Campaign:
 @dataclass(frozen=True, kw_only=True)
 class Fuzzer(Generator):
     kind: ClassVar[str] = "fuzzer"
+    runs_campaign: ClassVar[bool] = True
     usual_iterations: ClassVar[int]
     seeds_at_once: ClassVar[float] = 1.0  # as a share of the batch size
     iterations: int | None = option(

@@ -7,7 +7,7 @@ from typing import Any
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.method import option
 from faultlens.core.base.rates import Rate, share
-from faultlens.core.engine.losses import NAN_GRADIENTS
+from faultlens.core.engine.losses import met_nan_gradients
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.runner.inputs import Inputs
 from faultlens.core.runner.leakage import training_images_used
@@ -48,7 +48,7 @@ class GatedStudy(Study):
             yield "The data has training images only. If those are meant, give --split train."
         if seen := training_images_used(inputs):
             yield f"The model was trained on {seen:,} of these images."
-        if NAN_GRADIENTS in ctx.journal.warnings:
+        if met_nan_gradients(ctx):
             yield "The search met gradients that were NaN, so what it left unbroken is not shown to be robust."
 
 

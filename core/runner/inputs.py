@@ -218,7 +218,7 @@ class Inputs:
         return TrainingData(
             images=self.train,
             threat=self.threat,
-            mirror_safe=self.data.family != "svhn",
+            mirror_safe=self.data.mirror_safe,
             pretrained=self.request.study != "train",
         )
 

@@ -2,6 +2,8 @@
 
 import hashlib
 import sys
+from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import TypedDict, cast
@@ -31,6 +33,17 @@ def read_catalog(workspace: Workspace) -> Catalog | None:
 
 def write_catalog(workspace: Workspace, catalog: Catalog) -> None:
     files.write_json(_path(workspace), catalog)
+
+
+def cached_methods(workspace: Workspace, describe: Callable[[], list[MethodSchema]]) -> list[MethodSchema]:
+    """Return the methods alone, which unlike the devices are the same for every process. `describe` loads torch."""
+    path = workspace.cache / f"methods-{_installation_hash()}.json"
+    with suppress(UserError):
+        return cast(list[MethodSchema], files.read_json(path)["methods"])
+    methods = describe()
+    with suppress(OSError):  # a workspace that is only read
+        files.write_json(path, {"methods": methods})
+    return methods
 
 
 def _path(workspace: Workspace) -> Path:

@@ -138,7 +138,7 @@ class Evaluate(GatedStudy):
         """Run the ensemble, and the gradient-free searches if gradients look masked. Say whether they do."""
         model, samples, threat = inputs.model, inputs.samples, inputs.threat
         stages = self.stages if threat.eps else {}
-        first = stages if gradients else {name: attack for name, attack in stages.items() if name == "square"}
+        first = stages if gradients else {name: attack for name, attack in stages.items() if not attack.needs_gradients}
         if not gradients and stages:  # the exact search first: it leaves Square less to do
             first = ensemble.gradient_free(first, self.preset == "quick") | first
         result.attack(model, first, samples, threat, ctx.phase(0.02, 0.75, "Attacking"), sink)

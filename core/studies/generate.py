@@ -53,7 +53,7 @@ class Generate(Study):
         }
         if outcome.aimed:
             summary["reached"] = rate(int(outcome.reached.sum()), outcome.success["total"])
-        if self.method.kind == "fuzzer":
+        if self.method.runs_campaign:
             summary["fuzzing"] = {**outcome.fuzzer_stats, "duplicates": outcome.duplicates}
         elif self.method.own_threat:
             summary["not_found"] = int(outcome.survivors.sum())

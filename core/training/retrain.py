@@ -19,6 +19,7 @@ class Retrain(RecipeTrainer):
     """Go on training with stored failures mixed in. It fixes failures like those, but a new attack finds others."""
 
     name, title, paper = "retrain", "Retraining on cases", "Wang et al., RobOT, section IV-A"
+    result_title = "Retrained"
     needs_cases = True
 
     def recipe_for(self, data: TrainingData) -> Recipe:

@@ -105,7 +105,11 @@ def _titles(option: OptionSchema) -> dict[str, str]:
     if not option["kinds"]:
         return {name: name for name in choices}
     found = sorted((schema(option["kinds"], name) for name in choices), key=lambda one: one["kind"])
-    return {one["name"]: one["title"] + " (fuzzer)" * (one["kind"] == "fuzzer") for one in found}
+    titles = {}
+    for one in found:
+        is_usual_kind = one["kind"] == option["kinds"][0]
+        titles[one["name"]] = one["title"] if is_usual_kind else f"{one['title']} ({one['kind']})"
+    return titles
 
 
 def _widget(option: OptionSchema, key: str) -> Any:

@@ -2,13 +2,14 @@
 
 import hashlib
 import pickle
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.model_names import HUB_PREFIXES, is_model_path, is_onnx
 from faultlens.core.base.named_sets import NAMED_SETS
+from faultlens.core.base.options import possible_models
 from faultlens.core.base.request import Request
 from faultlens.core.store.requests import build_request
 from faultlens.dashboard.server import state
@@ -18,9 +19,10 @@ _PATHS = ("data", "reference", "weights", "classes", "suite")
 
 
 def request_for(study: str, settings: Mapping[str, Any], options: Mapping[str, Any] | None = None) -> Request:
+    methods = state.catalog()["methods"]
     if state.is_shared():
-        _refuse_paths(settings, options or {})
-    return build_request(state.workspace(), state.catalog()["methods"], study, settings, options or {})
+        _refuse_paths(settings, possible_models(methods, study, options or {}))
+    return build_request(state.workspace(), methods, study, settings, options or {})
 
 
 def ask(question: str, request: Request, **given: Any) -> Any:
@@ -30,7 +32,7 @@ def ask(question: str, request: Request, **given: Any) -> Any:
     return shared.answered.get(key, lambda: shared.answers.ask(question, request, **given))
 
 
-def _refuse_paths(settings: Mapping[str, Any], options: Mapping[str, Any]) -> None:
+def _refuse_paths(settings: Mapping[str, Any], other_models: Iterable[str]) -> None:
     """In shared mode a visitor may name only what is built in, what was uploaded, and what the host has used."""
     stored = [run.request.settings for run in state.workspace().runs() if run.study]
     allowed = {str(value) for known in (state.launched_with(), *stored) for value in known.values()}
@@ -41,17 +43,13 @@ def _refuse_paths(settings: Mapping[str, Any], options: Mapping[str, Any]) -> No
     model = settings.get("model", "")
     if is_onnx(model) and Path(model).resolve().is_relative_to(uploads):
         model = ""
-    named = [
-        value for key, value in options.items() if key.endswith(("models", "others", "features", "data_sets")) and value
-    ]
-    for value in (model, *named):
-        names = [name.strip() for name in (value.split(",") if isinstance(value, str) else value)]
-        typed += [
-            name
-            for name in names
-            if name.startswith(HUB_PREFIXES) or is_model_path(name) or name.startswith(("~", "."))
-        ]
+    for text in (model, *other_models):
+        typed += filter(_is_path_or_hub, map(str.strip, text.split(",")))
     if any(name not in allowed for name in typed):
         raise UserError(
             "On a shared dashboard, paths and hub models cannot be typed in. Upload the file, or ask the host."
         )
+
+
+def _is_path_or_hub(model: str) -> bool:
+    return model.startswith((*HUB_PREFIXES, "~", ".")) or is_model_path(model)

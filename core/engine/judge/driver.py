@@ -74,7 +74,7 @@ def generate(
         places = places[torch.randperm(len(places), generator=ctx.rng("order"))]
     ctx = ctx.phase(0.05, 1).within(seconds)
     # A fuzzer carries its coverage from batch to batch, so it cannot take up in the middle.
-    place = sink.checkpoints if sink and generator.kind == "attack" else None
+    place = sink.checkpoints if sink and not generator.runs_campaign else None
     checkpoint = Checkpoint(place, ctx, generator, threat, place and places.tolist())
     if saved := checkpoint.restore():
         outcome.restore(saved)
@@ -91,7 +91,7 @@ def generate(
                 outcome.seeds_done += len(candidates.images)
                 checkpoint.offer(outcome.state, last=outcome.seeds_done == len(places))
             timed = 0.0 if seconds is None else 1 - (ctx.seconds_left or 0) / max(seconds, 1e-9)
-            lapping = seconds is not None and generator.kind == "fuzzer"
+            lapping = seconds is not None and generator.runs_campaign
             ctx.progress(timed if lapping else max(timed, outcome.seeds_done / len(places)), 1)
     judge.report(None, ctx)
     return outcome

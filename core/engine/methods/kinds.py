@@ -1,6 +1,6 @@
 """The kinds of method. A method is one registered class directly below its kind."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from faultlens.core.base.errors import UserError
-from faultlens.core.base.method import Method, option
+from faultlens.core.base.method import Method, Traits, option
 from faultlens.core.engine.balls import (
     LpBall,
 )
@@ -39,6 +39,12 @@ class Candidates:
 class Generator(Method):
     """Makes test cases: an attack or a fuzzer."""
 
+    # It carries coverage from batch to batch, counts its mutants, and goes round again while time lasts.
+    runs_campaign: ClassVar[bool] = False
+    caveat: ClassVar[str] = ""  # said of a result in which it left images unbroken
+    variant_titles: ClassVar[Mapping[str, str]] = {}  # of other names that its cases are filed under
+    helper_model: ClassVar[str] = ""  # what `train --model` makes for it, if it works with such a model
+
     @property
     def own_threat(self) -> LpBall | None:
         """The bound that applies unless the user gives a budget; None for a method that always takes one."""
@@ -56,14 +62,20 @@ class Generator(Method):
         raise NotImplementedError
 
     @classmethod
-    def traits(cls) -> dict[str, Any]:
+    def traits(cls) -> Traits:
         own = cls().own_threat
-        return {"own_bound": own.describe() if own else None}
+        return Traits(
+            own_bound=own.describe() if own else None,
+            caveat=cls.caveat,
+            variant_titles=dict(cls.variant_titles),
+            helper_model=cls.helper_model,
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
 class Attack(Generator):
     kind: ClassVar[str] = "attack"
+    needs_gradients: ClassVar[bool] = True
     target: int | None = option(None, low=0, help="The index of a class to aim at. Auto takes any wrong class.")
 
     def perturb(self, model: Classifier, x: Tensor, y: Tensor, threat: LpBall, ctx: Context) -> Tensor:
@@ -125,6 +137,11 @@ class Trainer(Method):
     kind = "trainer"
     needs_cases: ClassVar[bool] = False
     needs_validation: ClassVar[bool] = False
+    result_title: ClassVar[str] = "Hardened"  # goes before the name of a model that it has hardened
+
+    @classmethod
+    def traits(cls) -> Traits:
+        return Traits(needs_cases=cls.needs_cases, result_title=cls.result_title)
 
     def passes(self, data: TrainingData) -> float:
         """Return about how many forward and backward passes of one image the training takes in all."""

@@ -98,7 +98,7 @@ class Testbed:
             return as_pool(cases, table), as_row(outcome, metrics) | {"cases": len(cases)}
 
     def training(self, cases: Samples | None = None) -> TrainingData:
-        return TrainingData(images=self.train, threat=self.threat, mirror_safe=self.data.family != "svhn", cases=cases)
+        return TrainingData(images=self.train, threat=self.threat, mirror_safe=self.data.mirror_safe, cases=cases)
 
     def retrain(self, model: Classifier, cases: Samples, epochs: int, ctx: Context, repeat: int = 0) -> Classifier:
         """Every arm of one repeat has the same random stream."""

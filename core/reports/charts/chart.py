@@ -18,6 +18,7 @@ from faultlens.core.reports.text.titles import method_title
 BLUE, ORANGE, GREEN, PINK, SKY, RED, GREY = "#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#8C939D"
 _PALETTE = (BLUE, ORANGE, GREEN, PINK, SKY, RED, "#B8A900")
 _MARKERS = ("circle", "square", "diamond", "triangle-up", "x", "star", "cross")
+_MOMENTS = {"before": "Before", "after": "After"}
 _FIXED = {
     "random": GREY,
     "before": GREY,
@@ -44,7 +45,11 @@ def label(words: object) -> str:
 
 
 def name_of(value: object) -> str:
-    return TERMS[str(value)].title if value in TERMS and value != "zol" else method_title(str(value))
+    """Return the title of whatever a table's cell names: a method, a term or a moment."""
+    name = str(value)
+    if (title := method_title(name)) != name:
+        return title
+    return TERMS[name].title if name in TERMS else _MOMENTS.get(name, name)
 
 
 def colours(names: Sequence[Any]) -> dict[Any, str]:

@@ -8,6 +8,7 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from faultlens.core.reports.charts.chart import BLUE, RED, Chart, colours, finish, label, name_of
+from faultlens.core.reports.text.titles import traits_of
 
 COEFFICIENTS = {"kendall": "Kendall's τ", "spearman": "Spearman", "pearson": "Pearson"}
 LEAST_ROWS = 5
@@ -131,8 +132,7 @@ def scatter(table: pd.DataFrame, view: View, row: str, column: str, coefficient:
         interval = f"a 95% bootstrap interval of {low:.2f} to {high:.2f}"
         note = f"{COEFFICIENTS[coefficient]} is {value:.2f}, with {interval}; n = {len(x)}."
     for update, name in ((figure.update_xaxes, column), (figure.update_yaxes, row)):
-        is_share = name == "robustness:fresh" or (name.startswith("coverage:") and name != "coverage:tknp")
-        update(tickformat=".1~%" if is_share else None)
+        update(tickformat=".1~%" if _is_share(name) else None)
     titles = axis_title(column, view), axis_title(row, view)
     return Chart(
         f"{titles[1]} against {titles[0]}",
@@ -141,6 +141,13 @@ def scatter(table: pd.DataFrame, view: View, row: str, column: str, coefficient:
         shown[list(dict.fromkeys(["model", column, row]))],
         wide=True,
     )
+
+
+def _is_share(column: str) -> bool:
+    group, _, name = column.partition(":")
+    if group == "coverage":
+        return not traits_of(name).get("is_count")
+    return column == "robustness:fresh"
 
 
 def answer(table: pd.DataFrame, view: View) -> str:

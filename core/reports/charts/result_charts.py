@@ -21,7 +21,7 @@ from faultlens.core.reports.charts.chart import (
     with_share,
 )
 from faultlens.core.reports.charts.training_charts import WHISKERS
-from faultlens.core.reports.text.titles import method_title
+from faultlens.core.reports.text.titles import method_title, traits_of
 
 _WEAKEST = 10
 
@@ -71,7 +71,7 @@ def attacks(table: pd.DataFrame) -> Chart:
     finish(figure, "Mean SSIM (right is less visible)", "Images broken").update_yaxes(
         tickformat=".0%", range=[-0.05, 1.08]
     )
-    free = [method_title(name) for name in found["attack"] if name in ("jsma", "cw", "ddn")]
+    free = [method_title(name) for name in found["attack"] if traits_of(name).get("own_bound")]
     note = f"Each on the same {table['total'].max()} images." + f" Not held to the budget: {', '.join(free)}." * bool(
         free
     )
@@ -92,7 +92,9 @@ def growth(table: pd.DataFrame) -> Chart:
     )
     figure.update_yaxes(rangemode="tozero")
     for place, name in enumerate(table["criterion"].unique()):
-        figure.update_yaxes(tickformat="," if name == "tknp" else ".1~%", row=place // 4 + 1, col=place % 4 + 1)
+        figure.update_yaxes(
+            tickformat="," if traits_of(name).get("is_count") else ".1~%", row=place // 4 + 1, col=place % 4 + 1
+        )
     note = "Each set of images on its own, in a random order."
     return Chart("How coverage grows", note, figure, table, wide=True)
 
@@ -157,7 +159,7 @@ def fuzzing(table: pd.DataFrame) -> Chart:
         long, "seconds", "value", None, ("Seconds", "So far"), panel="variable", markers=len(table) < 4, shared=False
     )
     figure.update_yaxes(rangemode="tozero").update_layout(height=240, margin_t=30)
-    figure.update_yaxes(tickformat="," if table["criterion"].iloc[0] == "tknp" else ".0%", col=3)
+    figure.update_yaxes(tickformat="," if traits_of(table["criterion"].iloc[0]).get("is_count") else ".0%", col=3)
     return Chart("The search so far", "Many failures from one seed are often one fault.", figure, table, wide=True)
 
 

@@ -9,7 +9,7 @@ from faultlens.core.base.rates import rate
 from faultlens.core.reports.markup import blocks
 from faultlens.core.reports.text.sentences import coverage_text, metric_texts, number_text, rate_text
 from faultlens.core.reports.text.terms import TERMS
-from faultlens.core.reports.text.titles import added_summary, method_title
+from faultlens.core.reports.text.titles import method_summary, method_title
 from faultlens.core.reports.views import wiring
 from faultlens.core.store.cases import CaseSet
 from faultlens.core.store.run import Run
@@ -24,7 +24,10 @@ def tiles(run: Run) -> str:
     if run.study == "coverage":
         found = [
             blocks.tile(
-                method_title(name), coverage_text(value), "", TERMS[name].help if name in TERMS else added_summary(name)
+                method_title(name),
+                coverage_text(value),
+                "",
+                TERMS[name].help if name in TERMS else method_summary(name),
             )
             for name, value in summary["coverage"].items()
         ]
