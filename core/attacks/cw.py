@@ -7,6 +7,7 @@ from torch import Tensor
 
 from faultlens.core.attacks.minimal import Closest, Minimal
 from faultlens.core.base.method import option
+from faultlens.core.base.presets import DRTEST_LEVELS, PaperSettings, paper_settings
 from faultlens.core.engine.balls import (
     LpBall,
 )
@@ -18,6 +19,7 @@ from faultlens.core.engine.pixels import per_image
 from faultlens.core.engine.runtime.context import Context
 
 _BISECTIONS = 10
+_DRTEST_CONSTANTS = {"mnist": (9.0, 10.0, 11.0), "cifar10": (0.1, 0.2, 0.3)}  # at each level
 
 
 @register
@@ -34,6 +36,16 @@ class CarliniWagner(Minimal):
     rate: float = option(0.05, low=0, title="Learning rate", help="Adam's learning rate.")
     constant: float = option(1.0, low=0, help="The first weight of being wrong, against staying close.")
     confidence: float = option(0.0, low=0, help="By how much of a logit the wrong class must lead.")
+
+    @classmethod
+    def presets(cls) -> list[PaperSettings]:
+        covtesting = paper_settings("covtesting", constant=10.0, searches=1, steps=50, rate=0.1)
+        drtest = [
+            paper_settings(level, family, constant=constant, searches=1, steps=1000, rate=0.1, spread=True)
+            for family, constants in _DRTEST_CONSTANTS.items()
+            for level, constant in zip(DRTEST_LEVELS, constants, strict=True)
+        ]
+        return [covtesting, *drtest]
 
     def passes(self, shape: tuple[int, ...]) -> float:
         return self.searches * self.steps

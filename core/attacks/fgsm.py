@@ -3,6 +3,7 @@
 from torch import Tensor
 
 from faultlens.core.base.method import option
+from faultlens.core.base.presets import DRTEST_LEVELS, ROBOT_EPS, PaperSettings, paper_settings
 from faultlens.core.engine.balls import (
     LpBall,
 )
@@ -10,6 +11,8 @@ from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.methods.kinds import Attack
 from faultlens.core.engine.methods.registry import register
 from faultlens.core.engine.runtime.context import Context
+
+_DRTEST_EPS = {"mnist": (0.2, 0.3, 0.4), "cifar10": (0.01, 0.02, 0.03)}  # at each level
 
 
 @register
@@ -19,6 +22,16 @@ class FGSM(Attack):
     name, title, paper = "fgsm", "FGSM", "Goodfellow et al., Explaining and Harnessing Adversarial Examples"
     caveat = "FGSM takes a single step and misses failures. What it leaves unbroken is not robust: try PGD."
     random_start: bool = option(False, help="Step from a random point of the ball, as RobOT does.")
+
+    @classmethod
+    def presets(cls) -> list[PaperSettings]:
+        robot = [paper_settings("robot", family, eps, random_start=True) for family, eps in ROBOT_EPS.items()]
+        drtest = [
+            paper_settings(level, family, eps)
+            for family, budgets in _DRTEST_EPS.items()
+            for level, eps in zip(DRTEST_LEVELS, budgets, strict=True)
+        ]
+        return robot + drtest
 
     def passes(self, shape: tuple[int, ...]) -> float:
         return 1

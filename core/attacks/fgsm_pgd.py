@@ -6,6 +6,7 @@ from dataclasses import replace
 from faultlens.core.attacks.fgsm import FGSM
 from faultlens.core.attacks.pgd import PGD
 from faultlens.core.base.method import option
+from faultlens.core.base.presets import ROBOT_EPS, PaperSettings, paper_settings
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.methods.kinds import Candidates, Generator
 from faultlens.core.engine.methods.registry import register
@@ -20,6 +21,10 @@ class FGSMAndPGD(Generator):
 
     kind, name, title, paper = "attack", "fgsm+pgd", "FGSM + PGD", "Wang et al., RobOT, section IV-A"
     steps: int = option(10, low=1, help="PGD steps per image, each a sixth of the budget.")
+
+    @classmethod
+    def presets(cls) -> list[PaperSettings]:
+        return [paper_settings("robot", family, eps) for family, eps in ROBOT_EPS.items()]
 
     def passes(self, shape: tuple[int, ...]) -> float:
         return self.steps + 5

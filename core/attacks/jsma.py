@@ -7,6 +7,7 @@ from torch import Tensor
 
 from faultlens.core.attacks.minimal import Minimal
 from faultlens.core.base.method import option
+from faultlens.core.base.presets import DRTEST_LEVELS, PaperSettings, paper_settings
 from faultlens.core.engine.balls import (
     L0Ball,
     LpBall,
@@ -15,6 +16,8 @@ from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.methods.goal import Goal
 from faultlens.core.engine.methods.registry import register
 from faultlens.core.engine.runtime.context import Context
+
+_DRTEST_GAMMAS = (0.09, 0.1, 0.11)  # at each level
 
 
 @register
@@ -28,6 +31,14 @@ class JSMA(Minimal):
     name, title, paper = "jsma", "JSMA", "Papernot et al., The Limitations of Deep Learning in Adversarial Settings"
     gamma: float = option(0.1, low=0, high=1, help="The largest share of pixel values to change.")
     theta: float = option(1.0, low=0.001, high=1, help="How far each is turned up.")
+
+    @classmethod
+    def presets(cls) -> list[PaperSettings]:
+        return [
+            paper_settings(level, family, gamma=gamma, spread=True)
+            for family in ("mnist", "cifar10")
+            for level, gamma in zip(DRTEST_LEVELS, _DRTEST_GAMMAS, strict=True)
+        ]
 
     @property
     def own_threat(self) -> L0Ball:

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from faultlens.core.base.method import option
+from faultlens.core.base.presets import ROBOT_EPS, PaperSettings, paper_settings
 from faultlens.core.engine.balls import (
     CentredBall,
     LpBall,
@@ -18,6 +19,11 @@ from faultlens.core.engine.speed.mixed import in_mixed_precision
 
 _SCOUTING = (1.0, 1.0, 0.5, 0.25)  # step lengths, in units of the budget
 _WORTH_SCOUTING = 20  # steps
+_COVTESTING = (  # the family of data, the budget, a step's length and the number of steps
+    ("mnist", 0.3, 0.03, 20),
+    ("svhn", 8 / 255, 0.01, 30),
+    ("cifar10", 8 / 255, 2 / 255, 30),
+)
 
 
 @register
@@ -42,6 +48,15 @@ class PGD(Attack):
         title="Mixed precision",
         help="Search in 16 bits, but for close calls: faster on large models and new chips.",
     )
+
+    @classmethod
+    def presets(cls) -> list[PaperSettings]:
+        robot = [paper_settings("robot", family, eps, steps=10, reach=10 / 6) for family, eps in ROBOT_EPS.items()]
+        covtesting = [
+            paper_settings("covtesting", family, eps, steps=steps, reach=steps * length / eps)
+            for family, eps, length, steps in _COVTESTING
+        ]
+        return robot + covtesting
 
     def passes(self, shape: tuple[int, ...]) -> float:
         return self.steps * self.restarts

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, NewType, TypedDict, TypeVar
 
 from faultlens.core.base.norms import ThreatRecord
+from faultlens.core.base.presets import PaperSettings
 
 T = TypeVar("T")
 STUDY_KIND = "study"
@@ -21,6 +22,7 @@ class Traits(TypedDict, total=False):
     caveat: str
     variant_titles: dict[str, str]
     helper_model: str
+    presets: list[PaperSettings]
     # Criteria
     is_count: bool
     # Trainers

@@ -1,60 +1,36 @@
-"""The papers' settings for each attack, by data set."""
+"""The papers' settings. Each attack or fuzzer declares its own, and the catalog carries them as its trait `presets`."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypedDict
 
 from faultlens.core.base.errors import UserError
 
+DRTEST_LEVELS = ("drtest-low", "drtest", "drtest-high")
 PRESETS = ("robot", "covtesting", "drtest", "drtest-low", "drtest-high")
-_ROBOT_EPS = {"mnist": 0.3, "fashion-mnist": 0.03, "svhn": 0.03, "cifar10": 0.01}
-_COVTESTING = {
-    "mnist": (0.3, 0.03, 20),
-    "svhn": (8 / 255, 0.01, 30),
-    "cifar10": (8 / 255, 2 / 255, 30),
-}  # eps, step, steps
-_DRTEST = {  # low, middle and high
-    "fgsm": {"mnist": (0.2, 0.3, 0.4), "cifar10": (0.01, 0.02, 0.03)},
-    "cw": {"mnist": (9.0, 10.0, 11.0), "cifar10": (0.1, 0.2, 0.3)},
-    "jsma": {"mnist": (0.09, 0.1, 0.11), "cifar10": (0.09, 0.1, 0.11)},
-}
+# RobOT's L∞ budget for each family of data, which is the same for all of its attacks.
+ROBOT_EPS = {"mnist": 0.3, "fashion-mnist": 0.03, "svhn": 0.03, "cifar10": 0.01}
 
 
-def preset_for(preset: str, method: str, family: str | None) -> tuple[float | None, dict[str, Any]]:
-    """Return the L∞ budget, if the preset has one, and the method's options."""
+class PaperSettings(TypedDict):
+    """How one paper runs one method."""
 
-    def by_data(table: dict[str, Any]) -> Any:
-        if family not in table:
-            raise UserError(
-                f"The {preset} preset has {method} settings for {', '.join(table)} only. Give --eps and --set."
-            )
-        return table[family]
+    preset: str
+    family: str | None  # of the data that they are for; None for any data
+    eps: float | None  # the L∞ budget, if the paper sets one
+    options: dict[str, Any]
 
-    level = {"drtest-low": 0, "drtest-high": 2}.get(preset, 1)
-    match preset.partition("-")[0], method:
-        case "robot", "fgsm":
-            return by_data(_ROBOT_EPS), {"random_start": True}
-        case "robot", "pgd":
-            return by_data(_ROBOT_EPS), {"steps": 10, "reach": 10 / 6}
-        case "robot", "fgsm+pgd":
-            return by_data(_ROBOT_EPS), {}
-        case "robot", "fol-fuzz":
-            return None, {"least_step": 0.0, "least_gradient": 1e-3}
-        case "covtesting", "pgd":
-            eps, step, steps = by_data(_COVTESTING)
-            return eps, {"steps": steps, "reach": steps * step / eps}
-        case "covtesting", "cw":
-            return None, {"constant": 10.0, "searches": 1, "steps": 50, "rate": 0.1}
-        case "covtesting", "deephunter":
-            return None, {"wide": True, "single_shot": True}
-        case "drtest", "fgsm":
-            return by_data(_DRTEST[method])[level], {}
-        case "drtest", "cw":
-            return None, {
-                "constant": by_data(_DRTEST[method])[level],
-                "searches": 1,
-                "steps": 1000,
-                "rate": 0.1,
-                "spread": True,
-            }
-        case "drtest", "jsma":
-            return None, {"gamma": by_data(_DRTEST[method])[level], "spread": True}
-    raise UserError(f"The {preset} preset has no settings for {method}: that paper does not use it.")
+
+def paper_settings(preset: str, family: str | None = None, eps: float | None = None, **options: Any) -> PaperSettings:
+    return PaperSettings(preset=preset, family=family, eps=eps, options=options)
+
+
+def preset_for(preset: str, method: str, declared: Sequence[PaperSettings], family: str | None) -> PaperSettings:
+    """Return the one of the method's `declared` settings that the preset has for this family of data."""
+    of_preset = [settings for settings in declared if settings["preset"] == preset]
+    if not of_preset:
+        raise UserError(f"The {preset} preset has no settings for {method}: that paper does not use it.")
+    for settings in of_preset:
+        if settings["family"] in (None, family):
+            return settings
+    families = ", ".join(str(settings["family"]) for settings in of_preset)
+    raise UserError(f"The {preset} preset has {method} settings for {families} only. Give --eps and --set.")

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from faultlens.core.base.method import option
+from faultlens.core.base.presets import PaperSettings, paper_settings
 from faultlens.core.coverage.criterion import Criterion
 from faultlens.core.coverage.nc import NC
 from faultlens.core.engine.balls import (
@@ -47,6 +48,10 @@ class DeepHunter(Fuzzer):
     mutants: int = option(20, low=1, high=200, help="Mutants of each queue entry.")
     wide: bool = option(False, help="Use CovTesting's ranges, which can change what an image shows.")
     single_shot: bool = option(False, help="One unchecked mutation per seed and no feedback, as in CovTesting's code.")
+
+    @classmethod
+    def presets(cls) -> list[PaperSettings]:
+        return [paper_settings("covtesting", wide=True, single_shot=True)]
 
     @property
     def own_threat(self) -> LpBall:

@@ -9,6 +9,7 @@ from torch.autograd.graph import Node
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from faultlens.core.base.method import option
+from faultlens.core.base.presets import PaperSettings, paper_settings
 from faultlens.core.coverage.nc import NC
 from faultlens.core.engine.balls import (
     L2Ball,
@@ -107,6 +108,10 @@ class FOLFuzz(Fuzzer):
     least_step: float = option(0.3, low=0, help="The shortest step, in L2. The paper has none.")
     least_gradient: float = option(0.0, low=0, help="Leave seeds whose FOL is no higher. RobOT's code has 0.001.")
     converged: float = option(1e-18, low=0, help="A mutant is also kept if its FOL is below this.")
+
+    @classmethod
+    def presets(cls) -> list[PaperSettings]:
+        return [paper_settings("robot", least_step=0.0, least_gradient=1e-3)]
 
     @property
     def own_threat(self) -> LpBall:

@@ -20,7 +20,7 @@ from faultlens.core.base.request import (
     SETTINGS,
     Request,
 )
-from faultlens.core.base.schema import MethodSchema
+from faultlens.core.base.schema import MethodSchema, find
 from faultlens.core.store.archives import suite_folder
 from faultlens.core.store.suites import about_suite
 from faultlens.core.store.workspace import Workspace, full_path, is_run_id
@@ -55,7 +55,7 @@ def build_request(
         raise UserError("A suite has no splits, and is replayed whole. Leave out --split.")
     if study != "generate" or not request.options["preset"]:
         return request
-    eps, defaults = preset_of(request)
+    eps, defaults = preset_of(request, methods)
     if eps is not None and request.eps is None and request.norm != Norm.LINF:
         raise UserError(f"The {request.options['preset']} preset has L∞ budgets only. Give --eps too.")
     return replace(
@@ -63,11 +63,13 @@ def build_request(
     )
 
 
-def preset_of(request: Request) -> tuple[float | None, dict[str, Any]]:
+def preset_of(request: Request, methods: Sequence[MethodSchema]) -> tuple[float | None, dict[str, Any]]:
     """Return the budget and the options that a request to generate takes from its paper."""
     named = NAMED_SETS.get(request.data) or NAMED_SETS.get(request.model.partition("@")[2])
-    eps, values = preset_for(request.options["preset"], request.options["method"], named.family if named else None)
-    return eps, {f"method.{name}": value for name, value in values.items()}
+    method = find(methods, ("attack", "fuzzer"), request.options["method"])
+    declared = method["traits"].get("presets", [])
+    settings = preset_for(request.options["preset"], method["name"], declared, named.family if named else None)
+    return settings["eps"], {f"method.{name}": value for name, value in settings["options"].items()}
 
 
 def with_own_files(settings: Mapping[str, Any]) -> dict[str, Any]:

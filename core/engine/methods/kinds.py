@@ -12,6 +12,7 @@ from torch import Tensor
 
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.method import Method, Traits, option
+from faultlens.core.base.presets import PaperSettings
 from faultlens.core.engine.balls import (
     LpBall,
 )
@@ -62,6 +63,11 @@ class Generator(Method):
         raise NotImplementedError
 
     @classmethod
+    def presets(cls) -> list[PaperSettings]:
+        """Return the settings with which the papers run it, for `generate --preset`."""
+        return []
+
+    @classmethod
     def traits(cls) -> Traits:
         own = cls().own_threat
         return Traits(
@@ -69,6 +75,7 @@ class Generator(Method):
             caveat=cls.caveat,
             variant_titles=dict(cls.variant_titles),
             helper_model=cls.helper_model,
+            presets=cls.presets(),
         )
 
 

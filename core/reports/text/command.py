@@ -54,7 +54,7 @@ def _options(request: Request, methods: Sequence[MethodSchema]) -> dict[str, Any
     except UserError:  # it names a plug-in that is no longer installed
         return {key: value for key, value in request.options.items() if value is not None}
     if request.study == "generate" and request.options.get("preset"):  # left out, these would be the preset's
-        options |= {key: request.options[key] for key in preset_of(request)[1]}
+        options |= {key: request.options[key] for key in preset_of(request, methods)[1]}
     return options
 
 
