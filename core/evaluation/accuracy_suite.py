@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 
@@ -22,6 +22,19 @@ from faultlens.core.store.cases import CaseSet
 
 Accuracies = dict[str, Rate]  # clean, replayed and fresh
 
+_FRESH_ATTACK = PGD(steps=40, early_stop=True)
+
+
+class FreshAccuracy(NamedTuple):
+    clean: Rate
+    fresh: Rate
+
+
+def fresh_accuracy(model: Classifier, images: Samples, threat: LpBall, ctx: Context) -> FreshAccuracy:
+    """Return the accuracy on `images` as they are, and under an attack made anew against this model."""
+    outcome = driver.generate(model, _FRESH_ATTACK, images, threat, ctx)
+    return FreshAccuracy(outcome.clean, outcome.survived)
+
 
 @dataclass(frozen=True)
 class AccuracySuite:
@@ -38,8 +51,8 @@ class AccuracySuite:
 
     def measure(self, model: Classifier, ctx: Context) -> Accuracies:
         replayed = driver.accuracy(model, self.replay, ctx.phase(0, 0.05))
-        fresh = driver.generate(model, PGD(steps=40, early_stop=True), self.images, self.threat, ctx.phase(0.05, 1))
-        return {"clean": fresh.clean, "replayed": replayed, "fresh": fresh.survived}
+        clean, fresh = fresh_accuracy(model, self.images, self.threat, ctx.phase(0.05, 1))
+        return {"clean": clean, "replayed": replayed, "fresh": fresh}
 
 
 def as_rows(accuracies: Accuracies, **labels: Any) -> list[dict[str, Any]]:
