@@ -1,5 +1,6 @@
 """The worst case per image: each attack runs on the images that all before it left unbroken."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -45,6 +46,7 @@ class EnsembleResult:
     untested: Tensor
     stages: list[dict[str, object]] = field(default_factory=list)
     lost_to_rounding: int = 0
+    broken_without_gradients: Counter[str] = field(default_factory=Counter)  # images, by the attack's title
 
     @classmethod
     def of(cls, right: Tensor) -> "EnsembleResult":
@@ -77,14 +79,18 @@ class EnsembleResult:
             self.broken[places[outcome.broken]] = True
             self.untested[places[~outcome.finished & ~outcome.broken]] = True
             self.lost_to_rounding += outcome.lost_to_rounding
-            self.stages.append(
-                {"attack": name, "attacked": len(places), "broke": int(outcome.broken.sum()), **self.robust}
-            )
+            broke = int(outcome.broken.sum())
+            if not attack.needs_gradients:
+                self.broken_without_gradients[attack.title] += broke
+            self.stages.append({"attack": name, "attacked": len(places), "broke": broke, **self.robust})
 
 
 def gradient_free(done: Stages, quick: bool) -> Stages:
     """Return the searches to fall back on when gradients cannot be trusted."""
-    return {"secant": Secant(steps=1 if quick else 3)} | ({} if "square" in done else {"square": Square(queries=1000)})
+    stages: Stages = {Secant.name: Secant(steps=1 if quick else 3)}
+    if all(attack.needs_gradients for attack in done.values()):
+        stages[Square.name] = Square(queries=1000)
+    return stages
 
 
 def signs_of_masking(
@@ -93,9 +99,9 @@ def signs_of_masking(
     """Yield what suggests that gradient attacks fail for another reason than robustness."""
     if met_nan_gradients(ctx) and result.alive.any():
         yield "some of them were NaN"
-    square = next((stage for stage in result.stages if stage["attack"] == "square"), None)
-    if square and (broke := int(str(square["broke"]))) >= max(3, 0.02 * len(samples)):
-        yield f"Square, which uses no gradients, broke {broke:,} images that the gradient attacks could not"
+    for title, broke in result.broken_without_gradients.items():
+        if broke >= max(3, 0.02 * len(samples)):
+            yield f"{title}, which uses no gradients, broke {broke:,} images that the gradient attacks could not"
     if threat.eps == 0 or not result.alive.any():  # with none left, no failure can have been missed
         return
     few = samples.take(result.right).split(min(_PROBED, max(8, ctx.batch_size)), ctx.rng("masking"))[0]

@@ -16,7 +16,6 @@ from faultlens.core.selection.be_st import BothEnds
 from faultlens.core.training.retrain import Retrain
 
 _USUAL_TARGET = 0.6
-_RETRAINING_CLEAN_DROP = 0.02
 
 
 @register
@@ -88,8 +87,7 @@ class RobOT(Trainer):
         reached = share(latest[data.target_on]) or 0.0
         figures = f"{data.target_on} accuracy on held-out images is {reached:.1%}, and the target {target:.1%}"
         drop = (share(first["clean"]) or 0.0) - (share(latest["clean"]) or 0.0)
-        usual_limit = _RETRAINING_CLEAN_DROP if isinstance(self.trainer, Retrain) else 1.0
-        limit = usual_limit if self.max_clean_drop is None else self.max_clean_drop
+        limit = self.trainer.usual_clean_drop if self.max_clean_drop is None else self.max_clean_drop
         if reached >= target:
             return "target", f"The target was met: {figures}."
         if drop > limit + 1e-9:

@@ -21,6 +21,7 @@ class Retrain(RecipeTrainer):
     name, title, paper = "retrain", "Retraining on cases", "Wang et al., RobOT, section IV-A"
     result_title = "Retrained"
     needs_cases = True
+    usual_clean_drop = 0.02
 
     def recipe_for(self, data: TrainingData) -> Recipe:
         return self.recipe(_GREY if is_grey(data) else _COLOUR, data)

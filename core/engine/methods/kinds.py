@@ -145,6 +145,7 @@ class Trainer(Method):
     needs_cases: ClassVar[bool] = False
     needs_validation: ClassVar[bool] = False
     result_title: ClassVar[str] = "Hardened"  # goes before the name of a model that it has hardened
+    usual_clean_drop: ClassVar[float] = 1.0  # the loss of clean accuracy past which a loop of its rounds should stop
 
     @classmethod
     def traits(cls) -> Traits:
