@@ -1,12 +1,13 @@
 """The ways in which work stops early."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 
 # Only CUDA has an exception class for it. These are the words of the CPU, MPS, cuBLAS, C++ and onnxruntime.
 _OUT_OF_MEMORY = ("defaultcpuallocator", "out of memory", "alloc_failed", "bad_alloc", "failed to allocate")
+_ELLIPSIS = "..."
 
 
 class UserError(Exception):
@@ -34,13 +35,29 @@ def unknown(what: str, name: object, known: Iterable[str]) -> UserError:
 def brief(error: BaseException, limit: int = 300) -> str:
     """Return another library's error as one short line, to quote in ours."""
     text = " ".join(f"{type(error).__name__}: {error}".split())
-    return text if len(text) <= limit else text[: limit - 3] + "..."
+    return text if len(text) <= limit else text[: limit - len(_ELLIPSIS)] + _ELLIPSIS
 
 
 def is_out_of_memory(error: BaseException) -> bool:
     if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
         return True
-    return not isinstance(error, UserError) and any(words in str(error).lower() for words in _OUT_OF_MEMORY)
+    if isinstance(error, UserError):
+        return False
+    return any(words in str(error).lower() for words in _OUT_OF_MEMORY)
+
+
+@contextmanager
+def as_user_error(message: Callable[[Exception], str], *, reword_ours: bool = False) -> Iterator[None]:
+    """Turn the failure of someone else's code into a UserError with this message.
+
+    A lack of memory passes, since it says nothing of the input. So does a UserError, unless `reword_ours` is set.
+    """
+    try:
+        yield
+    except Exception as error:
+        if is_out_of_memory(error) or (isinstance(error, UserError) and not reword_ours):
+            raise
+        raise UserError(message(error)) from error
 
 
 def system_refusal(error: BaseException) -> str | None:
