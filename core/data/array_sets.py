@@ -25,6 +25,7 @@ from faultlens.core.engine.samples import InMemory, Samples, Source
 _ROLES = {"images": "images|image|imgs|inputs|data|arr_0|x", "labels": "labels|label|targets|target|arr_1|y"}
 _CLASS_NAMES = ("classes", "class_names", "label_names")
 _DIVIDER = re.compile(r"split|subset|fold|partition|(train|val|test).*(id|ind|mask)|is_(train|val|test)", re.IGNORECASE)
+_IMAGE_LIKE = re.compile(r"^x|_x$|image", re.IGNORECASE)
 _VALUES_AT_ONCE = 1 << 20
 
 
@@ -32,6 +33,20 @@ _VALUES_AT_ONCE = 1 << 20
 class _Keys:
     images: str
     labels: str | None
+
+
+@dataclass(frozen=True)
+class _Split:
+    original: Source
+    fitted: Source  # at the model's size
+    steps: Preprocessing
+    labels: list[str]  # as they are written
+
+    def add_images_to(self, digest: "hashlib._Hash") -> None:
+        digest.update(repr((self.fitted.shape, self.steps.resize, self.steps.crop)).encode())
+        rows_at_once = max(1, _VALUES_AT_ONCE // math.prod(self.original.shape))
+        for rows in torch.arange(len(self.labels)).split(rows_at_once):
+            digest.update(self.original.read(rows).numpy().data)
 
 
 def read_npz(file: BinaryIO, name: str, wanted: Wanted) -> Data:
@@ -43,74 +58,73 @@ def from_arrays(arrays: Mapping[str, Any], name: str, wanted: Wanted) -> Data:
     """Read `x` and `y`, or such a pair for each split: `x_train`, `val_images`. Images alone have no labels."""
     keys, notes = _keys_by_split(arrays, name)
     what = {split: f"{pair.images} of {name}" if len(arrays) > 2 else name for split, pair in keys.items()}
-    wholes = _sources({split: arrays[pair.images] for split, pair in keys.items()}, what, wanted, notes)
-    written, sources, steps = dict[str, list[str]](), dict[str, Source](), dict[str, Preprocessing]()
-    for split, (whole, count) in wholes.items():
-        key = keys[split].labels
-        written[split] = as_written(arrays[key], what[split]) if key else ["0"] * count
-        if count != len(written[split]):
-            raise UserError(f"{what[split]} has {count:,} images but {len(written[split]):,} labels.")
-        own, size = wanted.preprocessing.for_sizes({(whole.shape[1], whole.shape[2]): what[split]}, name)
-        sources[split] = _Resized(whole, own, (whole.shape[0], *size)) if own.resize or own.crop else whole
-        steps[split] = own
-    shapes = {source.shape for source in sources.values()}
+    sources = _sources({split: arrays[pair.images] for split, pair in keys.items()}, what, wanted, notes)
+    splits = {}
+    for split, (original, count) in sources.items():
+        label_key = keys[split].labels
+        written = as_written(arrays[label_key], what[split]) if label_key else ["0"] * count
+        if count != len(written):
+            raise UserError(f"{what[split]} has {count:,} images but {len(written):,} labels.")
+        channels, height, width = original.shape
+        steps, size = wanted.preprocessing.for_sizes({(height, width): what[split]}, name)
+        fitted = _Resized(original, steps, (channels, *size)) if steps.resize or steps.crop else original
+        splits[split] = _Split(original, fitted, steps, written)
+    shapes = {images.fitted.shape for images in splits.values()}
     if len(shapes) > 1:
         raise UserError(f"The training and test images of {name} differ in shape.")
 
     labelled = all(pair.labels for pair in keys.values())
-    offered = [as_array(arrays[key]) for key in arrays if key in _CLASS_NAMES]
-    own_classes = next((as_written(names, name) for names in offered if names.ndim == 1), None)
-    every = [label for labels in written.values() for label in labels]
-    indices, found = matched(every, own_classes, wanted if labelled else Wanted(), shapes.pop(), name)
-    splits, digest = dict[str, Samples](), hashlib.sha256()
-    for (split, (whole, count)), labels in zip(
-        wholes.items(), indices.split([n for _, n in wholes.values()]), strict=True
-    ):
-        splits[split] = Samples.of(sources[split], labels, split)
-        digest.update(repr((sources[split].shape, steps[split].resize, steps[split].crop)).encode())
-        for rows in torch.arange(count).split(max(1, _VALUES_AT_ONCE // math.prod(whole.shape))):
-            digest.update(whole.read(rows).numpy().data)
+    own_classes = _own_classes(arrays, name)
+    all_labels = [label for images in splits.values() for label in images.labels]
+    indices, class_map = matched(all_labels, own_classes, wanted if labelled else Wanted(), shapes.pop(), name)
+    indices_by_split = indices.split([len(images.labels) for images in splits.values()])
+
+    samples = {}
+    digest = hashlib.sha256()
+    for (split, images), labels in zip(splits.items(), indices_by_split, strict=True):
+        samples[split] = Samples.of(images.fitted, labels, split)
+        images.add_images_to(digest)
         digest.update(labels.numpy().data)
-    are_indices = all(label == str(index) for label, index in found.indices.items())
+    only_training = "test" not in samples
     return Data(
         name=name,
-        test=splits["test"] if "test" in splits else splits["train"],
-        train=splits.get("train") if "test" in splits else None,
-        classes=found.classes,
+        test=samples["train" if only_training else "test"],
+        train=None if only_training else samples.get("train"),
+        classes=class_map.classes,
         fingerprint=digest.hexdigest(),
-        only_training="test" not in splits,
+        only_training=only_training,
         labelled=labelled,
-        written_labels={} if are_indices else found.indices,
-        notes=tuple(notes + found.notes),
+        written_labels={} if class_map.labels_are_indices else class_map.indices,
+        notes=tuple(notes + class_map.notes),
     )
+
+
+def _own_classes(arrays: Mapping[str, Any], name: str) -> list[str] | None:
+    offered = [as_array(arrays[key]) for key in arrays if key in _CLASS_NAMES]
+    return next((as_written(names, name) for names in offered if names.ndim == 1), None)
 
 
 def _keys_by_split(arrays: Mapping[str, Any], name: str) -> tuple[dict[str, _Keys], list[str]]:
     """Return the keys of the test images, then of the training images, as far as there are any; and warnings."""
-    found: dict[tuple[str, str], str] = {}
-    for key in arrays:
-        if (meaning := _meaning(str(key))) and found.setdefault(meaning, key) != key:
-            raise UserError(f"{name} has both {found[meaning]} and {key}, and either could be its {meaning[0]}.")
-    parts = {
-        part: _Keys(found["images", part], found.get(("labels", part)))
-        for part in ("test", "val", "", "train")
-        if ("images", part) in found
-    }
+    parts = _keys_by_part(arrays, name)
     listed = ", ".join(map(str, arrays)) or "nothing"
     if not parts:
         raise UserError(f"{name} needs x_train, y_train, x_test and y_test, or x and y. It has: {listed}.")
-    # Test images without labels give way to val.
-    testing = sorted((part for part in parts if part != "train"), key=lambda part: parts[part].labels is None)
-    chosen = {"test": parts[testing[0]]} if testing else {}
+    chosen = {}
+    if testing := [pair for part, pair in parts.items() if part != "train"]:
+        chosen["test"] = min(testing, key=lambda pair: pair.labels is None)  # those without labels give way to val
     if "train" in parts:
         chosen["train"] = parts["train"]
     for pair in chosen.values():
         if pair.labels is None and len(arrays) > 1:
             raise UserError(f"{name} has {pair.images} but no labels for it, such as y or y_test. It has: {listed}.")
+
+    notes = []
     used = [pair.images for pair in chosen.values()]
-    unused = [str(key) for key in arrays if key not in used and re.search(r"^x|_x$|image", str(key), re.IGNORECASE)]
+    unused = [str(key) for key in arrays if key not in used and _IMAGE_LIKE.search(str(key))]
     unused += [pair.images for pair in parts.values() if pair.images not in used + unused]
-    notes = [f"{used[0]} of {name} is measured, and {', '.join(unused)} is not used."] if unused else []
+    if unused:
+        notes.append(f"{used[0]} of {name} is measured, and {', '.join(unused)} is not used.")
     if dividers := [str(key) for key in arrays if _meaning(str(key)) is None and _DIVIDER.search(str(key))]:
         notes.append(
             f"{dividers[0]} of {name} may say which images are for testing, but is not used. To measure only those, "
@@ -119,14 +133,37 @@ def _keys_by_split(arrays: Mapping[str, Any], name: str) -> tuple[dict[str, _Key
     return chosen, notes
 
 
+def _keys_by_part(arrays: Mapping[str, Any], name: str) -> dict[str, _Keys]:
+    """Return the keys of each part that has images, the fittest for testing first."""
+    by_meaning: dict[tuple[str, str], str] = {}
+    for key in arrays:
+        meaning = _meaning(str(key))
+        if meaning is None:
+            continue
+        earlier = by_meaning.setdefault(meaning, key)
+        if earlier != key:
+            role, _ = meaning
+            raise UserError(f"{name} has both {earlier} and {key}, and either could be its {role}.")
+    return {
+        part: _Keys(by_meaning["images", part], by_meaning.get(("labels", part)))
+        for part in ("test", "val", "", "train")
+        if ("images", part) in by_meaning
+    }
+
+
 def _meaning(key: str) -> tuple[str, str] | None:
     """Return whether a key holds images or labels, and of which part: train, val, test, or "" for all."""
     for role, words in _ROLES.items():
         for pattern in (rf"(?:{words})[_ -]?(.*)", rf"(.*?)[_ -]?(?:{words})"):
-            if match := re.fullmatch(pattern, key.lower()):
-                part = part_named(match[1]) if match[1] else ""
-                if part is not None and not (role == "images" and re.search(_ROLES["labels"], match[1])):
-                    return role, part
+            match = re.fullmatch(pattern, key.lower())
+            if match is None:
+                continue
+            rest = match[1]
+            if role == "images" and re.search(_ROLES["labels"], rest):
+                continue
+            part = part_named(rest) if rest else ""
+            if part is not None:
+                return role, part
     return None
 
 
@@ -145,9 +182,11 @@ def _sources(
         if isinstance(array, OnDisk):
             sources[split] = _Stored(array), len(array)
             continue
-        together = reduce(operator.or_, (values[other] for other in held if held[other].dtype == held[split].dtype))
+        of_same_type = [values[other] for other in held if held[other].dtype == held[split].dtype]
+        together = reduce(operator.or_, of_same_type)
         notes += together.notes(what[split], wanted)
-        sources[split] = InMemory(together.scale(wanted).pixels(held[split], what[split])), len(held[split])
+        pixels = together.scale(wanted).pixels(held[split], what[split])
+        sources[split] = InMemory(pixels), len(pixels)
     return sources
 
 
@@ -162,14 +201,15 @@ class _Stored:
     def read(self, rows: Tensor) -> Tensor:
         if len(rows) == 0:
             return torch.empty(0, *self.shape, dtype=torch.uint8)
-        return torch.from_numpy(np.ascontiguousarray(channels_first(self.images.rows(rows.tolist()), "The array")))
+        images = channels_first(self.images.rows(rows.tolist()), "The array")
+        return torch.from_numpy(np.ascontiguousarray(images))
 
 
 @dataclass(frozen=True)
 class _Resized:
-    whole: Source
+    original: Source
     steps: Preprocessing
     shape: tuple[int, ...]
 
     def read(self, rows: Tensor) -> Tensor:
-        return resized(self.whole.read(rows), self.steps).contiguous()
+        return resized(self.original.read(rows), self.steps).contiguous()

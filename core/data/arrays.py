@@ -11,10 +11,13 @@ from PIL import Image
 from torch import Tensor
 
 from faultlens.core.base.errors import UserError, brief
+from faultlens.core.data.depth import ROUNDING
 from faultlens.core.engine.data import Wanted
+from faultlens.core.engine.pixels import LEVELS
 from faultlens.core.engine.preprocessing import Preprocessing
 
-_ROUNDING = 1e-5  # how far outside [0, 1] float arithmetic may have left a pixel
+NUMBER_KINDS = "buif"  # NumPy's codes for bool, unsigned, signed and float
+_TOO_LOW_FOR_BYTES = 2  # floats that are whole numbers count as bytes only if they go beyond this
 
 
 @dataclass(frozen=True)
@@ -28,13 +31,14 @@ class Values:
 
     @classmethod
     def of(cls, array: NDArray[Any], what: str) -> Self:
-        if array.dtype.kind not in "buif":
+        if array.dtype.kind not in NUMBER_KINDS:
             raise UserError(f"{what} must hold numbers, not {array.dtype}.")
-        low, high, integer_type = float(array.min()), float(array.max()), array.dtype.kind in "ui"
+        low = float(array.min())
+        high = float(array.max())
         if not np.isfinite([low, high]).all():
             raise UserError(f"{what} holds NaN or infinite values.")
         whole = array.dtype.kind != "f" or all(bool((image == np.floor(image)).all()) for image in array)
-        return cls(low, high, integer_type, whole)
+        return cls(low, high, integer_type=array.dtype.kind in "ui", whole=whole)
 
     def __or__(self, other: Self) -> Self:
         return replace(
@@ -46,11 +50,12 @@ class Values:
         )
 
     def scale(self, wanted: Wanted) -> "Scale":
-        if wanted.pixel_max not in (None, 255) or (wanted.pixel_max and not self.whole):
+        if wanted.pixel_max not in (None, LEVELS) or (wanted.pixel_max and not self.whole):
             return Scale(white=wanted.pixel_max)
-        if (self.integer_type or (self.whole and self.high > 2)) and self.low >= 0 and self.high <= 255:
+        are_levels = self.integer_type or (self.whole and self.high > _TOO_LOW_FOR_BYTES)
+        if are_levels and self.low >= 0 and self.high <= LEVELS:
             return Scale(is_bytes=True)
-        is_unit = self.low >= -_ROUNDING and self.high <= 1 + _ROUNDING
+        is_unit = self.low >= -ROUNDING and self.high <= 1 + ROUNDING
         return Scale(normalised_by=None if is_unit else wanted.preprocessing)
 
     def notes(self, what: str, wanted: Wanted) -> list[str]:
@@ -71,14 +76,19 @@ class Scale:
 
     def pixels(self, array: NDArray[Any], what: str) -> Tensor:
         """Return images [N, C, H, W], as uint8 or as floats in [0, 1]. Nothing is clipped."""
-        low, high, top = array.min(), array.max(), 255 if self.is_bytes else 1
+        low = array.min()
+        high = array.max()
         if self.white:
             array = array.astype(np.float32) / self.white
         elif steps := self.normalised_by:
             steps.require_channels(array.shape[1])
-            mean, std = (np.reshape(values, (-1, 1, 1)) for values in (steps.mean or 0.0, steps.std or 1.0))
-            array = (array * std + mean)[:, :: -1 if steps.bgr else 1]
-        if not (array.min() >= -_ROUNDING and array.max() <= top + _ROUNDING):
+            mean = np.reshape(steps.mean or 0.0, (-1, 1, 1))
+            std = np.reshape(steps.std or 1.0, (-1, 1, 1))
+            array = array * std + mean
+            if steps.bgr:
+                array = array[:, ::-1]
+        top = LEVELS if self.is_bytes else 1
+        if not (array.min() >= -ROUNDING and array.max() <= top + ROUNDING):
             raise UserError(
                 f"{what} runs from {float(low):.3g} to {float(high):.3g}, so it looks normalised, or has more than 8 "
                 "bits. Give plain pixels (uint8, or floats from 0 to 1), the mean and std that it was normalised "
@@ -92,7 +102,9 @@ class Scale:
 def as_array(values: Any) -> NDArray[Any]:
     if isinstance(values, Tensor):
         values = values.detach().cpu()
-        return (values.float() if values.is_floating_point() else values).numpy()  # type: ignore[no-any-return]
+        if values.is_floating_point():
+            values = values.float()
+        return values.numpy()  # type: ignore[no-any-return]
     try:
         if isinstance(values, list | tuple) and values and isinstance(values[0], Tensor):
             return as_array(torch.stack(list(values)))
@@ -106,7 +118,7 @@ def channels_first(array: NDArray[Any], what: str) -> NDArray[Any]:
         raise UserError(f"{what} must be images [N, C, H, W], [N, H, W, C] or [N, H, W], not {list(array.shape)}.")
     if array.ndim == 3:
         return array[:, None]
-    first, last = array.shape[1], array.shape[3]
+    _, first, _, last = array.shape
     channels_last = first not in (1, 3) and (last in (1, 3) or last < first)
     return array.transpose(0, 3, 1, 2) if channels_last else array
 
@@ -116,7 +128,7 @@ def resized(pixels: Tensor, steps: Preprocessing) -> Tensor:
     (height, width), (top, left, bottom, right) = steps.layout(*pixels.shape[2:])
     if (height, width) != pixels.shape[2:]:
         scaled = _interpolated(pixels.float(), height, width, steps.interpolation)
-        pixels = scaled.clamp(0, 1) if pixels.is_floating_point() else scaled.round().clamp(0, 255).to(torch.uint8)
+        pixels = scaled.clamp(0, 1) if pixels.is_floating_point() else scaled.round().clamp(0, LEVELS).byte()
     return F.pad(pixels, (-left, right - width, -top, bottom - height))  # which crops where a margin is negative
 
 

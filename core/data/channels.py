@@ -18,11 +18,11 @@ def with_channels(data: Data, channels: int) -> Data:
     def converted(samples: Samples) -> Samples:
         return replace(samples, source=_Converted(samples.source, (channels, *data.shape[1:])))
 
-    notes = (
-        [f"The model takes one channel, so the colour images of {data.name} were made grey."] if channels == 1 else []
-    )
+    notes = list(data.notes)
+    if channels == 1:
+        notes.append(f"The model takes one channel, so the colour images of {data.name} were made grey.")
     train = None if data.train is None else converted(data.train)
-    return replace(data, test=converted(data.test), train=train, notes=(*data.notes, *notes))
+    return replace(data, test=converted(data.test), train=train, notes=tuple(notes))
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,16 @@ from typing import Any, NamedTuple
 from faultlens.core.base import limits
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.file_names import storable
-from faultlens.core.data.text import DELIMITERS, Row, folded, open_quote, read_text, rows_of, whole_number
+from faultlens.core.data.text import (
+    DELIMITERS,
+    Row,
+    folded,
+    folded_header,
+    open_quote,
+    read_text,
+    rows_of,
+    whole_number,
+)
 
 _NAME_HEADERS = (
     "name", "class name", "label name", "display name", "names", "class names", "class", "classes", "label", "labels",
@@ -23,7 +32,10 @@ _JSON_KEYS = ("id2label", "label2id", "class_to_idx", "classes", "names", "class
 _INDEX_FIRST = re.compile(r"(?P<index>\d+(?:\.0+)?)(?:\s*(?:[:)=]|\.(?!\d)|-\s)\s*|\s+)(?P<name>\S.*)")
 _INDEX_LAST = re.compile(r"(?P<name>.*?\S)(?:\s*[:=]\s*|\s+)(?P<index>\d+(?:\.0+)?)")
 _NOT_CONTENT = re.compile(r"^\s*(```|//).*", re.MULTILINE)  # a code fence or a remark
+_NOT_A_ROW = re.compile(r"sep=|# [^,;\t|]*$")  # Excel's hint at the delimiter, or a remark
 _LINES_ABOVE = 3  # a title, a remark and a header
+_LEAST_DISTINCT_SHARE = 0.9  # of names without their numbers; with more repeats, the numbers tell them apart
+_BULLET = "- "
 
 
 class ClassList(NamedTuple):
@@ -39,7 +51,7 @@ def read_class_list(path: Path) -> ClassList:
         names = _from_json(text, path.name)
     else:
         lines = [line.strip().rstrip(DELIMITERS).strip() for line in text.split("\n")]
-        lines = [line for line in lines if line and not re.match(r"sep=|# [^,;\t|]*$", line)]
+        lines = [line for line in lines if line and not _NOT_A_ROW.match(line)]
         _require_few_enough(len(lines) - _LINES_ABOVE, path.name)
         names = _from_lines(lines, path.name, notes)
     _require_few_enough(len(names), path.name)
@@ -57,7 +69,8 @@ def _require_few_enough(count: int, file: str) -> None:
 
 def _from_lines(lines: list[str], file: str, notes: list[str]) -> list[str]:
     if len(lines) == 1:
-        return [cell for row in rows_of(lines[0], max(DELIMITERS, key=lines[0].count), file) for cell in row.cells]
+        commonest = max(DELIMITERS, key=lines[0].count)
+        return [cell for row in rows_of(lines[0], commonest, file) for cell in row.cells]
     for delimiter in reversed(DELIMITERS):  # the comma last, since it may be a decimal one
         if names := _from_table(lines, delimiter, file, notes):
             return names
@@ -68,8 +81,9 @@ def _from_lines(lines: list[str], file: str, notes: list[str]) -> list[str]:
     names = [_unquoted(line) for line in lines]
     if names and folded(names[0].rstrip(":")) in _NAME_HEADERS:
         names = names[1:]
-    bulleted = all(name.startswith("- ") for name in names)
-    return [_unquoted(name[2:]) for name in names] if bulleted else names
+    if all(name.startswith(_BULLET) for name in names):
+        return [_unquoted(name.removeprefix(_BULLET)) for name in names]
+    return names
 
 
 def _from_table(lines: list[str], delimiter: str, file: str, notes: list[str]) -> list[str] | None:
@@ -82,28 +96,38 @@ def _from_table(lines: list[str], delimiter: str, file: str, notes: list[str]) -
             raise open_quote(file, row)
     for start in range(min(_LINES_ABOVE + 1, len(rows) - 1)):
         body = rows[start:]
-        header = [folded(cell.strip(" #:*")) for cell in rows[start - 1].cells] if start else []
+        header = folded_header(rows[start - 1]) if start else []
         numeric = _columns_of_numbers(body)
-        named = [header.index(word) for word in _NAME_HEADERS if word in header and header.index(word) not in numeric]
-        if len(header) < 2:
-            named = []
-        if not named and (not numeric or min(len(row.cells) for row in body) < 2):
-            continue
+        name_column = _name_column(header, numeric)
         meant = _index_columns(header) if len(header) > 1 else list(numeric)
-        candidates = [place for place in (meant if named else meant + list(numeric)) if place in numeric]
-        counting = [place for place in candidates if _are_indices(numeric[place])]
-        if named:
-            names = [_cell(row, named[0], len(header), delimiter) for row in body]
-        elif counting:
-            names = _beside_the_index(body, counting[0], delimiter, file, notes)
+        candidates = [place for place in meant if place in numeric]
+        if name_column is not None:
+            names = [_cell(row, name_column, len(header), delimiter) for row in body]
+            if not candidates:
+                return names
+            index_column = _counting_column(candidates, numeric, file)
+        elif numeric and all(len(row.cells) > 1 for row in body):
+            index_column = _counting_column([*candidates, *numeric], numeric, file)
+            names = _beside_the_index(body, index_column, delimiter, file, notes)
         else:
-            raise UserError(f"The indices in {file} skip or repeat a number.")
-        if counting:
-            return _in_order(list(zip(numeric[counting[0]], names, strict=True)), file)
-        if candidates:
-            raise UserError(f"The indices in {file} skip or repeat a number.")
-        return names
+            continue
+        return _in_order(list(zip(numeric[index_column], names, strict=True)), file)
     return None
+
+
+def _name_column(header: list[str], numeric: dict[int, list[int]]) -> int | None:
+    if len(header) < 2:
+        return None
+    places = [header.index(word) for word in _NAME_HEADERS if word in header]
+    return next((place for place in places if place not in numeric), None)
+
+
+def _counting_column(candidates: list[int], numeric: dict[int, list[int]], file: str) -> int:
+    """Return the first of the candidates that numbers every row once."""
+    for place in candidates:
+        if _are_indices(numeric[place]):
+            return place
+    raise _broken_numbering(file)
 
 
 def _index_columns(header: list[str]) -> list[int]:
@@ -115,18 +139,24 @@ def _index_columns(header: list[str]) -> list[int]:
 def _columns_of_numbers(rows: list[Row]) -> dict[int, list[int]]:
     """Return the columns that hold a whole number in every row. The last, -1, counts where rows differ in length."""
     widths = {len(row.cells) for row in rows}
+    places = list(range(min(widths)))
+    if len(widths) > 1:
+        places.append(-1)
     found = {}
-    for place in (*range(min(widths)), *([-1] if len(widths) > 1 else [])):
-        if whole_number(rows[0].cells[place]) is not None:
-            numbers = [number for row in rows if (number := whole_number(row.cells[place])) is not None]
-            if len(numbers) == len(rows):
-                found[place] = numbers
+    for place in places:
+        if whole_number(rows[0].cells[place]) is None:  # spares reading a column of names
+            continue
+        values = [whole_number(row.cells[place]) for row in rows]
+        numbers = [value for value in values if value is not None]
+        if len(numbers) == len(rows):
+            found[place] = numbers
     return found
 
 
 def _cell(row: Row, place: int, width: int, delimiter: str) -> str:
     """Return a cell. The last column takes the rest of its line, as a name with a comma and no quotes needs."""
-    return f"{delimiter} ".join(row.cells[place:] if place == width - 1 else row.cells[place : place + 1])
+    end = None if place == width - 1 else place + 1
+    return f"{delimiter} ".join(row.cells[place:end])
 
 
 def _beside_the_index(rows: list[Row], index: int, delimiter: str, file: str, notes: list[str]) -> list[str]:
@@ -149,11 +179,14 @@ def _from_numbered_lines(lines: list[str], pattern: re.Pattern[str], file: str) 
     matches = [pattern.fullmatch(line) for line in lines]
     start = next((place for place, match in enumerate(matches[:_LINES_ABOVE]) if match), 0)
     numbered = [(int(float(match["index"])), _unquoted(match["name"])) for match in matches[start:] if match]
-    if len(numbered) < max(2, len(lines) - start) or len({name for _, name in numbered}) < 0.9 * len(numbered):
+    if len(numbered) < max(2, len(lines) - start):
         return None
-    if pattern is _INDEX_LAST and not _are_indices([index for index, _ in numbered]):
+    if len({name for _, name in numbered}) < _LEAST_DISTINCT_SHARE * len(numbered):
         return None
-    return _in_order(numbered, file) if min(numbered)[0] <= 1 else None
+    indices = [index for index, _ in numbered]
+    if min(indices) > 1 or (pattern is _INDEX_LAST and not _are_indices(indices)):
+        return None
+    return _in_order(numbered, file)
 
 
 def _from_json(text: str, file: str) -> list[str]:
@@ -167,7 +200,9 @@ def _from_json(text: str, file: str) -> list[str]:
         return _from_records(stored, file)
     if isinstance(stored, list):
         return [_json_name(entry, file) for entry in stored]
-    if all(whole_number(key) is not None for key in stored) and not all(type(v) is int for v in stored.values()):
+    keys_are_numbers = all(whole_number(key) is not None for key in stored)
+    values_are_numbers = all(type(value) is int for value in stored.values())
+    if keys_are_numbers and not values_are_numbers:
         return _in_order([(whole_number(key) or 0, _json_name(name, file)) for key, name in stored.items()], file)
     indices = [whole_number(str(value)) for value in stored.values()]
     if None in indices:
@@ -197,13 +232,19 @@ def _not_names(file: str) -> UserError:
     return UserError(f'{file} must be a list of names, ["cat", "dog"], or pair names with indices: {{"0": "cat"}}.')
 
 
+def _broken_numbering(file: str) -> UserError:
+    return UserError(f"The indices in {file} skip or repeat a number.")
+
+
 def _are_indices(numbers: list[int]) -> bool:
-    return sorted(numbers) in (list(range(len(numbers))), list(range(1, len(numbers) + 1)))
+    from_zero = list(range(len(numbers)))
+    from_one = list(range(1, len(numbers) + 1))
+    return sorted(numbers) in (from_zero, from_one)
 
 
 def _in_order(numbered: list[tuple[int, str]], file: str) -> list[str]:
     if not _are_indices([index for index, _ in numbered]):
-        raise UserError(f"The indices in {file} skip or repeat a number.")
+        raise _broken_numbering(file)
     return [name for _, name in sorted(numbered)]
 
 

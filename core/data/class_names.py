@@ -13,6 +13,8 @@ _SYNSET = re.compile(r"n\d{8}\b")
 _NEGATIVE = re.compile(r"-\d+(\.0+)?")
 _NO_VALUE = re.compile(r"|nan|n/a|<na>|null|\?|#[\w/]+[!?]|#n/a", re.IGNORECASE)  # as pandas and spreadsheets write it
 _IMAGENET_CLASSES = 1000
+_CLASSES_SHOWN = 4
+_MEANINGS_SHOWN = 3
 
 CountOutputs = Callable[[int], int]  # the data's number of classes -> the model's
 
@@ -22,44 +24,50 @@ class ClassMap(NamedTuple):
     classes: tuple[str, ...]
     notes: list[str]
 
+    @property
+    def labels_are_indices(self) -> bool:
+        return all(label == str(index) for label, index in self.indices.items())
+
 
 def class_map(
     labels: Iterable[str], known: Sequence[str] | None, what: str, count_outputs: CountOutputs = lambda count: count
 ) -> ClassMap:
     """Match labels to the `known` classes by name; or else take numbers as indices; or else go by the alphabet."""
     uses = Counter(labels)
-    found, known = sorted(uses), tuple(known or ())
-    if len(found) > limits.CLASSES:
-        raise UserError(f"{what} has {len(found):,} different labels, and the limit is {limits.CLASSES:,} classes.")
-    named = by_name(found, known)
-    numbers = {label: index for label in found if (index := whole_number(label)) is not None}
-    if len(named) == len(found):
+    distinct = sorted(uses)
+    known = tuple(known or ())
+    if len(distinct) > limits.CLASSES:
+        raise UserError(f"{what} has {len(distinct):,} different labels, and the limit is {limits.CLASSES:,} classes.")
+    named = by_name(distinct, known)
+    numbers = whole_numbers(distinct)
+    if len(named) == len(distinct):
         return ClassMap(named, known, _names_or_indices(named, numbers, known, what))
-    if numbers and len(numbers | named) == len(found):
+    if numbers and len(numbers | named) == len(distinct):
         count = max(2, 1 + max(numbers.values()))
         if count > limits.CLASSES:
             raise UserError(f"{what} has the label {count - 1}, and the limit is {limits.CLASSES:,} classes.")
         return ClassMap(named | numbers, known or tuple(map(str, range(count))), [])
-    if are_imagenet_ids(found, known):
-        return ClassMap(_imagenet(found, what), known, [])
-    strangers = [label for label in found if label not in named and label not in numbers]
-    if (blank := next((label for label in strangers if _NO_VALUE.fullmatch(label)), None)) is not None:
+    if are_imagenet_ids(distinct, known):
+        return ClassMap(_imagenet(distinct, what), known, [])
+
+    strangers = [label for label in distinct if label not in named and label not in numbers]
+    if blanks := [label for label in strangers if _NO_VALUE.fullmatch(label)]:
         raise UserError(
-            f"{what} has the label {blank!r}, which stands for none. Label those images or take them out; if it is a "
-            "class, give the names as --classes."
+            f"{what} has the label {blanks[0]!r}, which stands for none. Label those images or take them out; if it "
+            "is a class, give the names as --classes."
         )
-    outputs = len(known) or None
     if not named and all(_NEGATIVE.fullmatch(label) for label in strangers):
-        return _signed(found, numbers, outputs or count_outputs(len(found)), what)
+        return _signed(distinct, numbers, len(known) or count_outputs(len(distinct)), what)
     if not known and len(numbers) > len(strangers):
         raise UserError(
             f"{what} mixes class indices with names, such as {strangers[0]!r}. Use one kind, or give --classes."
         )
-    matched = _alphabetical(uses, lambda count: outputs or count_outputs(count), what)
+    matched = _alphabetical(uses, lambda count: len(known) or count_outputs(count), what)
     if known and (named or numbers or len(matched.classes) != len(known)):
+        first_known = ", ".join(map(repr, known[:_CLASSES_SHOWN]))
         raise UserError(
             f"{what} has {len(strangers):,} labels that are not among the model's classes, such as {strangers[0]!r}. "
-            f"The model's begin {', '.join(map(repr, known[:4]))}. Give the names in the model's order as --classes."
+            f"The model's begin {first_known}. Give the names in the model's order as --classes."
         )
     if known:
         matched.notes.append(
@@ -73,35 +81,47 @@ def indexed_class_map(
 ) -> ClassMap:
     """Map classes that have both a name and an index of their own, as an ImageFolder's do. Names come first."""
     known = tuple(known or ())
-    named, as_they_are = by_name(own, known), {name: index for index, name in enumerate(own)}
+    named = by_name(own, known)
+    own_indices = {name: index for index, name in enumerate(own)}
     if len(named) == len(own) or are_imagenet_ids(own, known):
         return class_map(own, known, what)
     numbers = {name: whole_number(name) for name in own}
-    if None not in numbers.values() and numbers != as_they_are:
+    if None not in numbers.values() and numbers != own_indices:
         if len(own) != (len(known) or count_outputs(len(own))):
             return class_map(own, known, what)
-        name = next(name for name in own if numbers[name] != as_they_are[name])
+        name = next(name for name in own if numbers[name] != own_indices[name])
         note = (
-            f"In {what} the class {name!r} has the index {as_they_are[name]}, and that was kept. If the model goes by "
+            f"In {what} the class {name!r} has the index {own_indices[name]}, and that was kept. If the model goes by "
             "the numbers in the names, give its class names as classes."
         )
-        return ClassMap(as_they_are, tuple(own), [note])
-    if known and (len(own) != len(known) or not named or any(as_they_are[name] != named[name] for name in named)):
+        return ClassMap(own_indices, tuple(own), [note])
+    named_ones_agree = bool(named) and all(own_indices[name] == named[name] for name in named)
+    if known and not (len(own) == len(known) and named_ones_agree):
         note = f"The classes of {what} are not the model's class names, so its own indices were kept."
-        return ClassMap(as_they_are, tuple(own), [note])
-    return ClassMap(as_they_are, tuple(own), [])
+        return ClassMap(own_indices, tuple(own), [note])
+    return ClassMap(own_indices, tuple(own), [])
 
 
 def names_a_class(label: str, known: Sequence[str] | None) -> bool:
     """Say whether a label means a class even with no other label beside it."""
     index = whole_number(label)
-    is_index = index is not None and index < len(known or range(_IMAGENET_CLASSES))  # and not, say, a year
-    return is_index or bool(by_name([label], known or ())) or are_imagenet_ids([label], known or ())
+    known = known or ()
+    if index is not None and index < (len(known) or _IMAGENET_CLASSES):  # and not, say, a year
+        return True
+    return bool(by_name([label], known)) or are_imagenet_ids([label], known)
+
+
+def whole_numbers(labels: Iterable[str]) -> dict[str, int]:
+    """Return the value of each label that is a whole number."""
+    values = {label: whole_number(label) for label in labels}
+    return {label: value for label, value in values.items() if value is not None}
 
 
 def by_name(labels: Sequence[str], known: Sequence[str]) -> dict[str, int]:
     """Return the class of each label that names one. A looser spelling counts only where a stricter finds none."""
-    exact, loose, short = (defaultdict[str, list[int]](list) for _ in range(3))
+    exact = defaultdict[str, list[int]](list)
+    loose = defaultdict[str, list[int]](list)
+    short = defaultdict[str, list[int]](list)
     for index, name in enumerate(known):
         exact[name].append(index)
         loose[_spelling(name)].append(index)
@@ -113,7 +133,7 @@ def by_name(labels: Sequence[str], known: Sequence[str]) -> dict[str, int]:
         if not indices and len(known) == _IMAGENET_CLASSES:  # whose synonyms the hubs' class names leave out
             indices = exact.get(label.partition(",")[0])
         if indices and len(indices) > 1:
-            meant = " or ".join(f"{index} ({known[index]!r})" for index in indices[:3])
+            meant = " or ".join(f"{index} ({known[index]!r})" for index in indices[:_MEANINGS_SHOWN])
             raise UserError(f"The label {label!r} could mean the model's class {meant}. Label those images by index.")
         if indices:
             found[label] = indices[0]
@@ -125,22 +145,27 @@ def are_imagenet_ids(labels: Sequence[str], known: Sequence[str]) -> bool:
 
 
 def _spelling(name: str) -> str:
-    number = whole_number(name)
     if _NEGATIVE.fullmatch(name):
         return str(int(float(name)))
+    number = whole_number(name)
     return folded(name) if number is None else str(number)
 
 
 def _aliases(name: str) -> set[str]:
     """Return what `n01440764 tench, Tinca tinca` is also called: its id, and its first synonym."""
-    synset = _SYNSET.match(name)
-    words = name[synset.end() :] if synset else name
-    return {folded(words), folded(words.partition(",")[0]), *([synset[0]] if synset else [])}
+    aliases = set()
+    if synset := _SYNSET.match(name):
+        aliases.add(synset[0])
+        name = name[synset.end() :]
+    first_synonym = name.partition(",")[0]
+    return aliases | {folded(name), folded(first_synonym)}
 
 
 def _names_or_indices(named: dict[str, int], numbers: dict[str, int], known: Sequence[str], what: str) -> list[str]:
     moved = [label for label in numbers if numbers[label] != named[label]]
-    if not moved or len(numbers) < len(named) or len(named) == len(known) or max(numbers.values()) >= len(known):
+    could_be_indices = len(numbers) == len(named) and all(number < len(known) for number in numbers.values())
+    name_every_class = len(named) == len(known)
+    if not moved or not could_be_indices or name_every_class:
         return []
     return [
         f"The labels of {what} could be class names or indices. They were taken as names, so {moved[0]} is class "
@@ -148,9 +173,9 @@ def _names_or_indices(named: dict[str, int], numbers: dict[str, int], known: Seq
     ]
 
 
-def _signed(found: list[str], numbers: dict[str, int], outputs: int, what: str) -> ClassMap:
+def _signed(labels: list[str], numbers: dict[str, int], outputs: int, what: str) -> ClassMap:
     """Map labels such as -1 and 1, which are classes only if the model has as many: -1 often means "no label"."""
-    values = {label: numbers[label] if label in numbers else int(float(label)) for label in found}
+    values = {label: numbers[label] if label in numbers else int(float(label)) for label in labels}
     order = sorted(set(values.values()))
     if len(order) != outputs:
         raise UserError(
@@ -166,14 +191,16 @@ def _alphabetical(uses: Counter[str], count_outputs: CountOutputs, what: str) ->
     spellings = defaultdict[str, list[str]](list)
     for label in sorted(uses, key=lambda label: (-uses[label], label)):
         spellings[folded(label)].append(label)
-    usual, notes = {label: label for label in uses}, []
+    usual = {label: label for label in uses}
+    notes = []
     if alike := next((group for group in spellings.values() if len(group) > 1), None):
-        merged = count_outputs(len(uses)) < len(uses)
-        if merged:
+        taken_as = "two classes"
+        if count_outputs(len(uses)) < len(uses):
+            taken_as = "one class"
             usual = {label: group[0] for group in spellings.values() for label in group}
         notes.append(
-            f"In {what}, labels such as {alike[0]!r} and {alike[1]!r} were taken as "
-            f"{'one class' if merged else 'two classes'}. To settle it, give the class names as --classes."
+            f"In {what}, labels such as {alike[0]!r} and {alike[1]!r} were taken as {taken_as}. To settle it, give the "
+            "class names as --classes."
         )
     classes = tuple(sorted(set(usual.values())))
     places = {name: index for index, name in enumerate(classes)}

@@ -15,7 +15,7 @@ from PIL import Image, ImageOps
 from torch import Tensor
 from torch.utils import data as torch_data
 
-from faultlens.core.base.errors import UserError, brief, is_out_of_memory
+from faultlens.core.base.errors import UserError, as_user_error, brief
 from faultlens.core.data.array_labels import as_written, matched
 from faultlens.core.data.arrays import Scale, Values, as_array, channels_first, resized
 from faultlens.core.data.depth import DepthSurvey, Whites, deep_kind
@@ -43,7 +43,8 @@ def read_dataset(dataset: Any, wanted: Wanted, rows: list[int] | None = None, no
     """Read the items at `rows`, or all."""
     if isinstance(dataset, torch_data.IterableDataset):
         dataset = list(dataset)
-    rows = list(range(len(dataset))) if rows is None else rows
+    if rows is None:
+        rows = list(range(len(dataset)))
     if not rows:
         raise UserError("The given Dataset is empty.")
     source, range_notes = _source(dataset, rows, wanted)
@@ -54,16 +55,15 @@ def read_dataset(dataset: Any, wanted: Wanted, rows: list[int] | None = None, no
     labelled = isinstance(item, Mapping) or (isinstance(item, tuple | list) and len(item) > 1)
     written = as_written(_labels(dataset, rows), _NAME) if labelled else ["0"] * len(rows)
     written, own_classes = _in_one_vocabulary(dataset, rows, written)
-    labels, found = matched(written, own_classes, wanted if labelled else Wanted(), source.shape, _NAME)
-    are_indices = all(label == str(index) for label, index in found.indices.items())
+    labels, class_map = matched(written, own_classes, wanted if labelled else Wanted(), source.shape, _NAME)
     return Data(
         name=_NAME,
         test=Samples(source, torch.tensor(rows), labels, tuple(f"test/{row}" for row in rows)),
-        classes=found.classes,
+        classes=class_map.classes,
         fingerprint=hashlib.sha256(first.numpy().tobytes() + labels.numpy().tobytes()).hexdigest(),
         labelled=labelled,
-        written_labels={} if are_indices else found.indices,
-        notes=(*notes, *range_notes, *found.notes),
+        written_labels={} if class_map.labels_are_indices else class_map.indices,
+        notes=(*notes, *range_notes, *class_map.notes),
         cacheable=False,  # it cannot be known to be the same data another time
     )
 
@@ -76,16 +76,21 @@ def _sampled_rows(loader: "torch_data.DataLoader[Any]") -> list[int] | None:
         return list(range(len(sampler.data_source)))
     if isinstance(sampler, torch_data.WeightedRandomSampler):
         return sampler.weights.nonzero()[:, 0].tolist()
-    first, second = (sorted({int(row) for drawn in sampler for row in np.ravel(drawn)}) for _ in range(2))
-    if first != second:
+    rows = _one_epoch(sampler)
+    if rows != _one_epoch(sampler):
         raise UserError("The DataLoader's sampler draws other images each time. Give its Dataset, or a Subset of it.")
-    return first
+    return rows
+
+
+def _one_epoch(sampler: Any) -> list[int]:
+    return sorted({int(row) for row_or_batch in sampler for row in np.ravel(row_or_batch)})
 
 
 def _in_one_vocabulary(dataset: Any, rows: list[int], written: list[str]) -> tuple[list[str], list[str] | None]:
     """Return the labels, and the names that they index. Joined data sets may each have their own indices."""
     leaves = [_leaf(dataset, row) for row in rows]
-    classes = {key: _own_classes(leaf) for key, leaf in {id(leaf): leaf for leaf in leaves}.items()}
+    distinct = {id(leaf): leaf for leaf in leaves}
+    classes = {key: _own_classes(leaf) for key, leaf in distinct.items()}
     first, *others = classes.values()
     if all(other == first for other in others):
         return written, first
@@ -101,7 +106,8 @@ def _leaf(dataset: Any, row: int) -> Any:
         return _leaf(dataset.dataset, int(dataset.indices[row]))
     if isinstance(dataset, torch_data.ConcatDataset):
         part = bisect.bisect_right(dataset.cumulative_sizes, row)
-        return _leaf(dataset.datasets[part], row - (dataset.cumulative_sizes[part - 1] if part else 0))
+        start = dataset.cumulative_sizes[part - 1] if part else 0
+        return _leaf(dataset.datasets[part], row - start)
     return dataset
 
 
@@ -118,32 +124,33 @@ def _own_classes(dataset: Any) -> list[str] | None:
 def _labels(dataset: Any, rows: list[int]) -> list[Any]:
     """Take `targets`, which spares decoding every image, if it says what the items say."""
     targets: Any = getattr(dataset, "targets", None)
-    is_offered = (
-        targets is not None and len(targets) == len(dataset) and getattr(dataset, "target_transform", 1) is None
-    )
+    is_untransformed = hasattr(dataset, "target_transform") and dataset.target_transform is None
+    is_offered = targets is not None and len(targets) == len(dataset) and is_untransformed
     if is_offered and all(_plain(targets[row]) == _label(_item(dataset, row)) for row in _spread(rows, _SPOT_CHECKS)):
         return [_plain(targets[row]) for row in rows]
     return [_label(_item(dataset, row)) for row in rows]
 
 
 def _item(dataset: Any, row: int) -> Any:
-    try:
+    def failure(error: Exception) -> str:
+        return f"The data, of type {type(dataset).__name__}, gives no item {row}. {brief(error)}"
+
+    with as_user_error(failure, reword_ours=True):
         return dataset[row]
-    except Exception as error:
-        if is_out_of_memory(error):
-            raise
-        raise UserError(f"The data, of type {type(dataset).__name__}, gives no item {row}. {brief(error)}") from error
 
 
 def _label(item: Any) -> Any:
-    return _plain(_field(item, ("label", "labels", "y", "target")) if isinstance(item, Mapping) else item[1])
+    if isinstance(item, Mapping):
+        return _plain(_field(item, ("label", "labels", "y", "target")))
+    return _plain(item[1])
 
 
 def _plain(label: Any) -> Any:
     return label.tolist() if hasattr(label, "tolist") else label
 
 
-def _image(item: Any) -> Any:
+def _image(dataset: Any, row: int) -> Any:
+    item = _item(dataset, row)
     if isinstance(item, Mapping):
         return _field(item, ("image", "img", "pixel_values", "x"))
     return item[0] if isinstance(item, tuple | list) else item
@@ -165,22 +172,26 @@ def _batch_of_one(image: Any) -> NDArray[Any]:
 
 
 def _source(dataset: Any, rows: list[int], wanted: Wanted) -> tuple["_Items", list[str]]:
-    first, survey, scale = _image(_item(dataset, rows[0])), DepthSurvey(wanted.pixel_max), Scale()
+    first = _image(dataset, rows[0])
+    survey = DepthSurvey(wanted.pixel_max)
     if isinstance(first, Image.Image):
         channels = 1
-        for row in _spread(rows, _SURVEYED if deep_kind(first) or is_grey(first) else 1):
-            survey.add(image := _image(_item(dataset, row)), f"Item {row}")
-            channels = max(channels, 1 if is_grey(image) else 3)
+        to_survey = _SURVEYED if deep_kind(first) or is_grey(first) else 1
+        for row in _spread(rows, to_survey):
+            image = _image(dataset, row)
+            survey.add(image, f"Item {row}")
+            if not is_grey(image):
+                channels = 3
         width, height = ImageOps.exif_transpose(first).size
+        scale = Scale()
         notes = survey.notes(_NAME)
     else:
         channels, height, width = _batch_of_one(first).shape[1:]
-        values = reduce(
-            operator.or_,
-            (Values.of(_batch_of_one(_image(_item(dataset, row))), _NAME) for row in _spread(rows, _SURVEYED)),
-        )
-        scale, notes = values.scale(wanted), values.notes(_NAME, wanted)
-    steps = wanted.preprocessing.for_sizes({(height, width): f"item {rows[0]}"}, _NAME)[0]
+        surveyed = [Values.of(_batch_of_one(_image(dataset, row)), _NAME) for row in _spread(rows, _SURVEYED)]
+        values = reduce(operator.or_, surveyed)
+        scale = values.scale(wanted)
+        notes = values.notes(_NAME, wanted)
+    steps, _ = wanted.preprocessing.for_sizes({(height, width): f"item {rows[0]}"}, _NAME)
     return _Items(dataset, rows[0], wanted.channels or channels, steps, scale, survey.whites()), notes
 
 
@@ -198,10 +209,11 @@ class _Items:
         return tuple(self.item(self.first_row).shape)
 
     def item(self, row: int) -> Tensor:
-        image = _image(_item(self.dataset, row))
+        image = _image(self.dataset, row)
         if isinstance(image, Image.Image):
             return to_pixels(image, self.channels, self.steps, self.whites)
-        return resized(self.scale.pixels(_batch_of_one(image), f"Item {row} of {_NAME}"), self.steps)[0]
+        pixels = self.scale.pixels(_batch_of_one(image), f"Item {row} of {_NAME}")
+        return resized(pixels, self.steps)[0]
 
     def read(self, rows: Tensor) -> Tensor:
         images = [self.item(row) for row in rows.tolist()]

@@ -33,20 +33,26 @@ class _Readable:
 
 def read_listing(listing: Listing, name: str, wanted: Wanted) -> Data:
     found = _look_at_files(listing, wanted)
-    entries, skipped, notes = found.entries, found.skipped, listing.notes + found.survey.notes(name)
-    has_test_files = any(entry.split == "test" for entry in entries) or any(one.split == "test" for one in skipped)
-    is_split = any(entry.split == "train" for entry in entries) and has_test_files
-    if not entries or (is_split and all(entry.split == "train" for entry in entries)):
-        lost = [one for one in skipped if not entries or one.split == "test"]
-        first = f" The first of {len(lost):,} unusable files is {lost[0].name}: {lost[0].cause}." if lost else ""
-        raise UserError(f"{name} holds no usable {'test ' if entries else ''}images.{first} {LAYOUT}")
+    entries = found.entries
+    notes = listing.notes + found.survey.notes(name)
+    usable_splits = {entry.split for entry in entries}
+    skipped_splits = [file.split for file in found.skipped]
+    is_split = "train" in usable_splits and ("test" in usable_splits or "test" in skipped_splits)
+    if not entries:
+        raise _nothing_usable(name, "images", found.skipped)
+    if is_split and "test" not in usable_splits:
+        raise _nothing_usable(name, "test images", [file for file in found.skipped if file.split == "test"])
     steps, size = wanted.preprocessing.for_sizes(found.sizes, name)
-    shape, written = (wanted.channels or found.channels, *size), listing.labels
+    shape = (wanted.channels or found.channels, *size)
+
+    written = listing.labels
     if any(entry.label is None for entry in entries if entry.split == "test"):
-        entries, written, is_split = [entry for entry in entries if entry.split == "test"], set(), False
+        entries = [entry for entry in entries if entry.split == "test"]
+        written = set()
+        is_split = False
     if written and any(entry.label is None for entry in entries):
         raise UserError(f"The training images of {name} are in no class folders. {LAYOUT}")
-    written = written - _no_classes(listing, entries, wanted, shape, notes)
+    written = written - _false_classes(listing, entries, wanted, shape, notes)
     uses = [*written, *(entry.label for entry in entries if entry.label)]
     matched = class_map(uses, wanted.classes, name, partial(wanted.count_outputs, shape))
     if found.with_frames:
@@ -55,8 +61,10 @@ def read_listing(listing: Listing, name: str, wanted: Wanted) -> Data:
             "first of each is measured."
         )
 
-    names, whites = tuple(entry.name for entry in entries), found.survey.whites()
-    source = Files(listing.root, names, shape, steps, whites, max(height * width for height, width in found.sizes))
+    names = tuple(entry.name for entry in entries)
+    whites = found.survey.whites()
+    most_pixels = max(height * width for height, width in found.sizes)
+    source = Files(listing.root, names, shape, steps, whites, most_pixels)
     labels = torch.tensor([matched.indices.get(entry.label or "", 0) for entry in entries])
     every = Samples(source, torch.arange(len(entries)), labels, tuple(map(storable, names)))
     is_train = torch.tensor([entry.split == "train" for entry in entries])
@@ -69,8 +77,8 @@ def read_listing(listing: Listing, name: str, wanted: Wanted) -> Data:
         train=every.take(is_train) if is_split else None,
         classes=matched.classes,
         fingerprint=found.digest.hexdigest(),
-        skipped=tuple(storable(f"{one.name}: {one.cause}") for one in skipped),
-        skipped_from_train=sum(one.split == "train" for one in skipped) if is_split else 0,
+        skipped=tuple(storable(f"{file.name}: {file.cause}") for file in found.skipped),
+        skipped_from_train=skipped_splits.count("train") if is_split else 0,
         only_training=not is_split and (listing.only_training or all(entry.split == "train" for entry in entries)),
         labelled=bool(written),
         written_labels=matched.indices,
@@ -78,7 +86,12 @@ def read_listing(listing: Listing, name: str, wanted: Wanted) -> Data:
     )
 
 
-def _no_classes(
+def _nothing_usable(name: str, kind: str, lost: list[Skipped]) -> UserError:
+    example = f" The first of {len(lost):,} unusable files is {lost[0].name}: {lost[0].cause}." if lost else ""
+    return UserError(f"{name} holds no usable {kind}.{example} {LAYOUT}")
+
+
+def _false_classes(
     listing: Listing, entries: list[Entry], wanted: Wanted, shape: tuple[int, ...], notes: list[str]
 ) -> set[str]:
     """Return the folders such as `annotations` that would shift every class after them. An empty one is a class."""
@@ -88,9 +101,10 @@ def _no_classes(
     if wanted.classes:
         return {label for label in doubtful if not names_a_class(label, wanted.classes)}
     has_room = wanted.count_outputs(shape, len(listing.labels)) >= len(listing.labels)
+    outcome = "taken" if has_room else "not taken"
     notes.append(
-        f"The folder {min(doubtful)} holds files but no image, and was {'' if has_room else 'not '}taken for a "
-        "class. To settle it, give the class names as --classes."
+        f"The folder {min(doubtful)} holds files but no image, and was {outcome} for a class. To settle it, give the "
+        "class names as --classes."
     )
     return set() if has_room else doubtful
 

@@ -58,9 +58,8 @@ def _from_object(python_object: Any, wanted: Wanted) -> Data:
         return from_arrays({"x": python_object[0], "y": python_object[1]}, name, wanted)
     if isinstance(python_object, DataLoader):
         return read_loader(python_object, wanted)
-    if not isinstance(python_object, IterableDataset) and not (
-        hasattr(python_object, "__getitem__") and hasattr(python_object, "__len__")
-    ):
+    is_indexable = hasattr(python_object, "__getitem__") and hasattr(python_object, "__len__")
+    if not is_indexable and not isinstance(python_object, IterableDataset):
         raise UserError(
             f"data must be a name, a path, (images, labels) or a Dataset, not {type(python_object).__name__}."
         )

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from filelock import FileLock
 
@@ -16,12 +16,21 @@ from faultlens.core.engine.data import Data, Wanted
 
 _PHOTOS = ("astronaut.png", "chelsea.png", "coffee.png", "motorcycle_left.png", "rocket.jpg")
 _IDX = "train-images-idx3-ubyte.gz, train-labels-idx1-ubyte.gz and their t10k twins"
-# torchvision's reader, the folder in which it looks, and for what
+
+
+class _Download(NamedTuple):
+    reader: str  # torchvision's class
+    subfolder: str  # in which that looks for the files
+    files: str
+    takes_split: bool = False  # as `split="train"`, and not `train=True`
+    labels_attribute: str = "targets"
+
+
 _DOWNLOADED = {
-    "mnist": ("MNIST", "MNIST/raw", _IDX),
-    "fashion-mnist": ("FashionMNIST", "FashionMNIST/raw", _IDX),
-    "cifar10": ("CIFAR10", "", "cifar-10-python.tar.gz"),
-    "svhn": ("SVHN", "", "train_32x32.mat and test_32x32.mat"),
+    "mnist": _Download("MNIST", "MNIST/raw", _IDX),
+    "fashion-mnist": _Download("FashionMNIST", "FashionMNIST/raw", _IDX),
+    "cifar10": _Download("CIFAR10", "", "cifar-10-python.tar.gz"),
+    "svhn": _Download("SVHN", "", "train_32x32.mat and test_32x32.mat", takes_split=True, labels_attribute="labels"),
 }
 
 
@@ -41,17 +50,19 @@ def read_named(name: str, folder: Path, wanted: Wanted) -> Data:
 def _downloaded(name: str, folder: Path) -> dict[str, Any]:
     from torchvision import datasets
 
-    reader, place, needed = _DOWNLOADED[name]
+    download = _DOWNLOADED[name]
     folder.mkdir(parents=True, exist_ok=True)
     arrays: dict[str, Any] = {}
     for split in ("train", "test"):
-        which = {"split": split} if name == "svhn" else {"train": split == "train"}
+        which = {"split": split} if download.takes_split else {"train": split == "train"}
         try:
             with FileLock(folder / f"{name}.lock"):
-                stored = getattr(datasets, reader)(folder, download=True, **which)
+                stored = getattr(datasets, download.reader)(folder, download=True, **which)
         except Exception as error:
             raise UserError(
-                f"Cannot download {name}. Without a network, put {needed} in {folder / place}. {brief(error, 120)}"
+                f"Cannot download {name}. Without a network, put {download.files} in {folder / download.subfolder}. "
+                f"{brief(error, 120)}"
             ) from error
-        arrays |= {f"x_{split}": stored.data, f"y_{split}": stored.labels if name == "svhn" else stored.targets}
+        arrays[f"x_{split}"] = stored.data
+        arrays[f"y_{split}"] = getattr(stored, download.labels_attribute)
     return arrays

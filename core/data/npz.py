@@ -18,7 +18,8 @@ from faultlens.core.base.errors import UserError, brief
 from faultlens.core.base.memory import total_memory
 
 _IN_MEMORY = 16 << 20  # bytes
-_AT_ONCE = 1 << 20
+_BYTES_AT_ONCE = 1 << 20
+_GIGABYTE = 1 << 30
 _COPIES = 3  # of an array that is held in memory, while it becomes pixels
 
 
@@ -26,10 +27,12 @@ class OnDisk:
     """Rows of bytes in a temporary file, since a compressed member cannot be read out of order."""
 
     def __init__(self, member: IO[bytes], shape: tuple[int, ...]) -> None:
-        self.shape, self._row_bytes = shape, math.prod(shape[1:])
-        self._file, self._guard = tempfile.TemporaryFile(buffering=0), threading.Lock()  # noqa: SIM115
+        self.shape = shape
+        self._row_bytes = math.prod(shape[1:])
+        self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        self._lock = threading.Lock()
         weakref.finalize(self, self._file.close)
-        shutil.copyfileobj(member, self._file, _AT_ONCE)
+        shutil.copyfileobj(member, self._file, _BYTES_AT_ONCE)
         if self._file.tell() != math.prod(shape):
             raise ValueError("An array is cut short.")
 
@@ -38,7 +41,7 @@ class OnDisk:
 
     def rows(self, rows: list[int]) -> NDArray[np.uint8]:
         found = np.empty((len(rows), *self.shape[1:]), dtype=np.uint8)
-        with self._guard:
+        with self._lock:
             for place, row in enumerate(rows):
                 self._file.seek(row * self._row_bytes)
                 self._file.readinto(found[place].data)
@@ -49,7 +52,8 @@ class _Arrays(Mapping[str, Any]):
     """Reads an array only when it is asked for, so that one of no use, such as pickled file names, does no harm."""
 
     def __init__(self, stored: Any, name: str) -> None:
-        self._stored, self._name = stored, name
+        self._stored = stored
+        self._name = name
 
     def __iter__(self) -> Iterator[str]:
         return iter(list(self._stored.files))
@@ -68,14 +72,14 @@ class _Arrays(Mapping[str, Any]):
             read_header = npy.read_array_header_1_0 if npy.read_magic(member) == (1, 0) else npy.read_array_header_2_0
             shape, by_column, dtype = read_header(member)
             size = math.prod(shape) * dtype.itemsize
-            stays = dtype == np.uint8 and len(shape) in (3, 4) and size > _IN_MEMORY and not by_column
-            room = limits.UNPACKED_BYTES if stays else total_memory() // _COPIES
+            stays_on_disk = dtype == np.uint8 and len(shape) in (3, 4) and size > _IN_MEMORY and not by_column
+            room = limits.UNPACKED_BYTES if stays_on_disk else total_memory() // _COPIES
             if size > room:
                 raise UserError(
-                    f"{key} of {self._name} unpacks to {size / 2**30:.1f} GB, and the limit here is "
-                    f"{room / 2**30:.1f} GB. Save fewer images, or save them as uint8."
+                    f"{key} of {self._name} unpacks to {size / _GIGABYTE:.1f} GB, and the limit here is "
+                    f"{room / _GIGABYTE:.1f} GB. Save fewer images, or save them as uint8."
                 )
-            return OnDisk(member, shape) if stays else None
+            return OnDisk(member, shape) if stays_on_disk else None
 
 
 @contextmanager

@@ -2,9 +2,8 @@
 
 import os
 import warnings
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -15,7 +14,7 @@ from PIL import ExifTags, Image, ImageOps
 from torch import Tensor
 
 from faultlens.core.base import limits
-from faultlens.core.base.errors import UserError, brief, is_out_of_memory
+from faultlens.core.base.errors import UserError, as_user_error, brief
 from faultlens.core.data.depth import DepthSurvey, Whites, counts_from_white, deep_kind, is_deep_colour, to_8_bits
 from faultlens.core.engine.preprocessing import Preprocessing
 from faultlens.core.engine.samples import is_small
@@ -23,8 +22,10 @@ from faultlens.core.engine.samples import is_small
 # Not EPS, which Pillow hands to another program.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF", "JPEG2000")
 _GREY = ("1", "L", "LA", "I", "I;16", "I;16B", "I;16L", "F")
-_SIDEWAYS = (5, 6, 7, 8)
+_SIDEWAYS = (5, 6, 7, 8)  # the EXIF orientations that swap width and height
 _PNG_ORIENTATIONS = (b"eXIf", b"XML:com.adobe.xmp", b"Raw profile type exif")
+_JPEG_END = b"\xff\xd9"
+_MOST_THREADS = 8
 
 
 class Inspection(NamedTuple):
@@ -34,12 +35,9 @@ class Inspection(NamedTuple):
     has_frames: bool  # more than the first, which is the one that is read
 
 
-@contextmanager
-def without_size_warnings() -> Iterator[None]:
+def without_size_warnings() -> AbstractContextManager[object]:
     """Silence Pillow's own limit on pixels, since ours is checked. Not for use inside threads."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", Image.DecompressionBombWarning)
-        yield
+    return warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning)
 
 
 def open_picture(file: BinaryIO) -> Image.Image:
@@ -59,7 +57,8 @@ def inspect(path: Path, survey: DepthSurvey) -> Inspection:
     if path.exists() and not path.is_file():
         raise ValueError("it is not a file")  # reading a pipe would never end
     with path.open("rb") as file, open_picture(file) as image:
-        channels, (width, height) = 1 if is_grey(image) else 3, image.size
+        channels = 1 if is_grey(image) else 3
+        width, height = image.size
         has_frames = image.format != "MPO" and getattr(image, "is_animated", False)
         deep_colour = is_deep_colour(image)
         is_plain = not deep_colour and deep_kind(image) is None
@@ -83,9 +82,11 @@ def to_pixels(image: Image.Image, channels: int, steps: Preprocessing, whites: W
         image = ImageOps.invert(image)
     if image.has_transparency_data:  # what lies under a transparent pixel is arbitrary, and no viewer shows it
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    if image.mode != (mode := "RGB" if channels == 3 else "L"):
+    mode = "RGB" if channels == 3 else "L"
+    if image.mode != mode:
         image = image.convert(mode)
-    return torch.from_numpy(np.atleast_3d(np.array(steps.fitted(image)))).permute(2, 0, 1).contiguous()
+    pixels = np.atleast_3d(np.array(steps.fitted(image)))
+    return torch.from_numpy(pixels).permute(2, 0, 1).contiguous()
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,7 @@ class Files:
     most_pixels: int  # of one file
 
     def read(self, rows: Tensor) -> Tensor:
-        threads = min(8, torch.get_num_threads(), limits.PIXELS // self.most_pixels)
+        threads = min(_MOST_THREADS, torch.get_num_threads(), limits.PIXELS // self.most_pixels)
         with without_size_warnings():
             if is_small(self.shape) or threads < 2:
                 return torch.stack([self._decode(row) for row in rows.tolist()])
@@ -109,13 +110,12 @@ class Files:
 
     def _decode(self, row: int) -> Tensor:
         path = self.root / self.names[row]
-        try:
-            with path.open("rb") as file, open_picture(file) as image:
-                pixels = to_pixels(image, self.shape[0], self.steps, self.whites)
-        except Exception as error:
-            if is_out_of_memory(error):
-                raise
-            raise UserError(f"Cannot decode {path}. Remove it. {brief(error)}") from error
+        with (
+            as_user_error(lambda error: f"Cannot decode {path}. Remove it. {brief(error)}", reword_ours=True),
+            path.open("rb") as file,
+            open_picture(file) as image,
+        ):
+            pixels = to_pixels(image, self.shape[0], self.steps, self.whites)
         if pixels.shape != self.shape:
             raise UserError(f"{path} has changed since the run began.")
         return pixels
@@ -123,8 +123,8 @@ class Files:
 
 def _ends_as_jpeg(path: Path) -> bool:
     with path.open("rb") as file:
-        file.seek(-2, os.SEEK_END)
-        return file.read() == b"\xff\xd9"
+        file.seek(-len(_JPEG_END), os.SEEK_END)
+        return file.read() == _JPEG_END
 
 
 def _may_be_turned(png: Path) -> bool:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -16,10 +17,11 @@ from faultlens.core.store.suites import ABOUT, TABLE, about_suite
 
 def read_suite(folder: Path, wanted: Wanted) -> Data:
     """Return every case, or refuse: a gate must not pass because the hard ones went missing."""
-    about, table = about_suite(folder), read_table(folder / TABLE)
+    about = about_suite(folder)
+    table = read_table(folder / TABLE)
     if table.rows and not any(table.column(table.file_column)):
         raise UserError(f"{folder.name} was exported without its images, so it cannot be replayed.")
-    data = _read(table, wanted)
+    data = _read(table, about, wanted)
     if data.skipped:
         raise UserError(f"The suite lacks {len(data.skipped):,} of its images, such as {data.skipped[0]}.")
     if len(data.test) < about.get("cases", 0):
@@ -30,9 +32,10 @@ def read_suite(folder: Path, wanted: Wanted) -> Data:
     if "prediction" in table.header and len(table.rows[-1].cells) <= table.header.index("prediction"):
         raise UserError(f"The last row of {TABLE} is cut short. Export the suite again.")
     if "cases" not in about:
-        if len(data.test) < (files := sum(1 for _ in folder.glob("cases/*.png"))):
+        images = len(list(folder.glob("cases/*.png")))
+        if len(data.test) < images:
             raise UserError(
-                f"{TABLE} lists {len(data.test):,} cases, but the suite has {files:,} images. Export it again."
+                f"{TABLE} lists {len(data.test):,} cases, but the suite has {images:,} images. Export it again."
             )
         note = f"The suite has no {ABOUT} with a count, so nothing shows that its {TABLE} is whole."
         data = replace(data, notes=(*data.notes, note))
@@ -42,20 +45,22 @@ def read_suite(folder: Path, wanted: Wanted) -> Data:
 def read_originals(folder: Path, wanted: Wanted) -> Data | None:
     """Return the seeds under their own labels; None for a suite that has been stripped of them."""
     try:
-        return _read(read_table(folder / TABLE, columns=("seed_file", "seed_label")), wanted)
+        table = read_table(folder / TABLE, columns=("seed_file", "seed_label"))
+        return _read(table, about_suite(folder), wanted)
     except UserError:
         return None
 
 
-def _read(table: LabelTable, wanted: Wanted) -> Data:
+def _read(table: LabelTable, about: dict[str, Any], wanted: Wanted) -> Data:
     """The images are at the model's size already, and the labels are indices among the suite's classes."""
     folder = table.path.parent
     listing = list_table(table, confined=True)
     listing.entries = [entry._replace(split="test") for entry in listing.entries]
     listing.notes = list(table.notes)  # several cases may share a seed
-    classes = tuple(about_suite(folder).get("classes", ()))
-    # A spreadsheet's user may have corrected a label by its name.
-    known = None if all(whole_number(label) is not None for label in listing.labels) else classes or wanted.classes
+    classes = tuple(about.get("classes", ()))
+    known = None
+    if any(whole_number(label) is None for label in listing.labels):  # a spreadsheet's user corrected one by its name
+        known = classes or wanted.classes
     as_stored = replace(wanted, preprocessing=replace(wanted.preprocessing, resize=None, crop=None), classes=known)
     data = replace(read_listing(listing, folder.name, as_stored), written_labels={})
     if not classes:

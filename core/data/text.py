@@ -16,6 +16,8 @@ from faultlens.core.base.errors import UserError
 DELIMITERS = ",;\t|"
 # How garbled a reading may look. Bytes that are valid Unicode are so by design, however odd the text.
 _MOST_CHAOS = {"utf_8": math.inf, "utf_16": math.inf, "cp1252": 0.5}
+_WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # a zip such as .xlsx, and the older .xls
+_NON_ASCII_WORD = re.compile(r"\w{0,15}[^\x00-\x7f][^\s,;]{0,15}")
 _INVISIBLE = re.compile("[\ufeff\u200b\x1a]")
 _JOINER = re.compile(r"_|(?<=\w)-(?=\w)")  # not the sign of -1, nor the grade A-
 
@@ -34,11 +36,11 @@ def read_text(path: Path) -> Text:
     if path.stat().st_size > limits.TEXT_BYTES:
         raise UserError(f"{path.name} is larger than {limits.TEXT_BYTES >> 20} MB, the limit for a text file.")
     content = path.read_bytes()
-    if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+    if content.startswith(_WORKBOOK_STARTS):
         raise UserError(f"{path.name} is a workbook or an archive, not text. Save it as CSV.")
     readings = from_bytes(content, cp_isolation=list(_MOST_CHAOS), threshold=math.inf)
-    plausible = [one for one in readings if one.chaos <= _MOST_CHAOS.get(one.encoding, -1)]
-    decoded = max(plausible, key=lambda one: _MOST_CHAOS[one.encoding], default=None)
+    plausible = [reading for reading in readings if reading.chaos <= _MOST_CHAOS.get(reading.encoding, -math.inf)]
+    decoded = max(plausible, key=lambda reading: _MOST_CHAOS[reading.encoding], default=None)
     if decoded is None or "\0" in (text := str(decoded)):
         raise UserError(
             f"{path.name} is not text in an encoding that faultlens reads (UTF-8, UTF-16 or Windows-1252). Save it as "
@@ -46,7 +48,7 @@ def read_text(path: Path) -> Text:
         )
     notes = []
     # Most bytes mean something in Windows-1252, so text in another code page can pass for it.
-    if decoded.encoding == "cp1252" and (word := re.search(r"\w{0,15}[^\x00-\x7f][^\s,;]{0,15}", text)):
+    if decoded.encoding == "cp1252" and (word := _NON_ASCII_WORD.search(text)):
         notes.append(
             f"{path.name} was read in the encoding Windows-1252, which gives {word[0]!r}. If that is garbled, save the "
             "file as UTF-8."
@@ -57,7 +59,8 @@ def read_text(path: Path) -> Text:
 def rows_of(text: str, delimiter: str, name: str) -> list[Row]:
     """Return each row that is not blank, with trimmed cells."""
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-    rows, line = [], 1
+    rows = []
+    line = 1
     try:
         for cells in reader:
             # A cell that may have swallowed a row keeps the line break that shows it.
@@ -78,6 +81,11 @@ def open_quote(name: str, row: Row) -> UserError:
 def folded(words: str) -> str:
     """Return a name without the differences of case, spacing and Unicode form that people seldom mean."""
     return " ".join(_JOINER.sub(" ", unicodedata.normalize("NFKC", words).casefold()).split())
+
+
+def folded_header(row: Row) -> list[str]:
+    """Return the columns' names, without the marks that make a header a remark or bold."""
+    return [folded(cell.strip(" #:*")) for cell in row.cells]
 
 
 def whole_number(words: str) -> int | None:

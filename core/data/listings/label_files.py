@@ -9,7 +9,16 @@ from faultlens.core.base.file_names import has_image_suffix
 from faultlens.core.data.listings.listing import Entry, Listing, Skipped, part_named, split_of
 from faultlens.core.data.listings.locating import Locator
 from faultlens.core.data.listings.split_columns import parts_of
-from faultlens.core.data.text import DELIMITERS, Row, folded, open_quote, read_text, rows_of, whole_number
+from faultlens.core.data.text import (
+    DELIMITERS,
+    Row,
+    folded,
+    folded_header,
+    open_quote,
+    read_text,
+    rows_of,
+    whole_number,
+)
 
 # The headers of each column, the surest first.
 _FILE = (
@@ -23,6 +32,8 @@ _LABEL = (
 _IDS = ("image id", "img id", "id code", "id")
 _FOOTERS = ("total", "totals", "grand total", "sum", "count")
 _HEADER_WITHIN = 50  # lines
+_HEADERLESS_WIDTH = 2  # a file and its label
+_CHARACTERS_SHOWN = 60
 
 
 class NoHeader(UserError):
@@ -53,30 +64,32 @@ class _Line(NamedTuple):
 def read_table(path: Path, columns: tuple[str, str] | None = None) -> LabelTable:
     """Find the header and the rows below it. `columns` names those of file and label, if they are known."""
     text, notes = read_text(path)
-    file_words, label_words = ([folded(name)] for name in columns) if columns else (_FILE, _LABEL)
+    file_words = (folded(columns[0]),) if columns else _FILE
+    label_words = (folded(columns[1]),) if columns else _LABEL
     start = "\n".join(text.split("\n", _HEADER_WITHIN)[:_HEADER_WITHIN])
     for delimiter in DELIMITERS:
-        for line, cells in rows_of(start, delimiter, path.name):
-            header = [folded(cell.strip(" #:*")) for cell in cells]
-            files, labels = (
-                [header.index(word) for word in words if word in header] for words in (file_words, label_words)
-            )
+        for candidate in rows_of(start, delimiter, path.name):
+            header = folded_header(candidate)
+            files = [header.index(word) for word in file_words if word in header]
+            labels = [header.index(word) for word in label_words if word in header]
             if files and labels:
-                rows = [row for row in rows_of(text, delimiter, path.name) if row.line > line]
+                rows = [row for row in rows_of(text, delimiter, path.name) if row.line > candidate.line]
                 table = LabelTable(path, delimiter, header, rows, files[0], labels[0], notes)
                 return _with_surer_columns(table, labels[1:])
-    for delimiter in DELIMITERS + " ":
-        first = rows_of(start, delimiter, path.name)[:1]
-        if first and len(first[0].cells) == 2 and has_image_suffix(first[0].cells[0]):
-            return LabelTable(path, delimiter, [], rows_of(text, delimiter, path.name), 0, 1, notes)
-    raise NoHeader(f"{path.name} needs the columns file and label. It begins: {text.strip()[:60]!r}.")
+    for delimiter in (*DELIMITERS, " "):
+        top = rows_of(start, delimiter, path.name)
+        if top and len(top[0].cells) == _HEADERLESS_WIDTH and has_image_suffix(top[0].cells[0]):
+            rows = rows_of(text, delimiter, path.name)
+            return LabelTable(path, delimiter, header=[], rows=rows, file_column=0, label_column=1, notes=notes)
+    raise NoHeader(f"{path.name} needs the columns file and label. It begins: {text.strip()[:_CHARACTERS_SHOWN]!r}.")
 
 
 def _with_surer_columns(table: LabelTable, other_labels: list[int]) -> LabelTable:
     """An id may be just the row's number, beside the file's name; and a second column of labels may be predictions."""
     if table.header[table.file_column] in _IDS and table.rows:
         named = [place for place, cell in enumerate(table.rows[0].cells) if has_image_suffix(cell)]
-        table = replace(table, file_column=named[0]) if named and table.file_column not in named else table
+        if named and table.file_column not in named:
+            table = replace(table, file_column=named[0])
     labels = table.column(table.label_column)
     for place in other_labels:
         if len(set(zip(labels, table.column(place), strict=True))) > len(set(labels)):
@@ -89,21 +102,25 @@ def _with_surer_columns(table: LabelTable, other_labels: list[int]) -> LabelTabl
 
 def list_table(table: LabelTable, confined: bool = False) -> Listing:
     """List the images that a label file names. If `confined`, it may not point outside its own folder."""
-    name, locator = table.path.name, Locator(table.path.parent, confined)
+    name = table.path.name
+    locator = Locator(table.path.parent, confined)
     _refuse_open_quotes(table, locator)
     listing = Listing(table.path.parent, notes=list(table.notes))
     lines = _lines(table, listing.notes)
     found = [locator.at(line.file) for line in lines]
     if not any(found):  # only then: a missing image must not be stood in for by its namesake in masks/
         found = [locator.below(line.file, line.part or part_named(table.path.stem)) for line in lines]
-    seen, repeats = dict[str, _Line](), 0
+    seen: dict[str, _Line] = {}
+    repeats = 0
     for line, file in zip(lines, found, strict=True):
         is_image = file is not None or has_image_suffix(line.file)
         if not is_image and (not line.label or folded(line.file.rstrip(":")) in _FOOTERS):  # a remark or a footer
             continue
         where = f"{name}, line {line.row.line}"
-        if not line.label or not line.file:
-            raise UserError(f"{where}: there is no {'label for ' + line.file if line.file else 'file name'}.")
+        if not line.file:
+            raise UserError(f"{where}: there is no file name.")
+        if not line.label:
+            raise UserError(f"{where}: there is no label for {line.file}.")
         if is_image:
             listing.labels.add(line.label)
         if file is None:
@@ -131,28 +148,34 @@ def _refuse_open_quotes(table: LabelTable, locator: Locator) -> None:
         for place, cell in enumerate(row.cells):
             if "\n" not in cell:
                 continue
-            first, *later = (line.split(table.delimiter) for line in cell.split("\n"))
-            inside = [[""] * place + first, *later] if place < table.file_column else later
-            files = [cells[table.file_column].strip(' "') for cells in inside if len(cells) > max(1, table.file_column)]
-            is_note = place not in (table.file_column, table.label_column)
-            if not is_note or any(
-                has_image_suffix(file) or locator.at(file) or locator.below(file, None) for file in files
-            ):
+            if place in (table.file_column, table.label_column):
                 raise open_quote(table.path.name, row)
+            for file in _files_inside(cell, place, table):
+                if has_image_suffix(file) or locator.at(file) or locator.below(file, None):
+                    raise open_quote(table.path.name, row)
+
+
+def _files_inside(note: str, place: int, table: LabelTable) -> list[str]:
+    """Return what would stand in the file column, if the lines of the note in column `place` were rows."""
+    first, *rows = [line.split(table.delimiter) for line in note.split("\n")]
+    if place < table.file_column:  # so the note has swallowed the file of its own row too
+        rows.insert(0, [""] * place + first)
+    return [cells[table.file_column].strip(' "') for cells in rows if len(cells) > max(1, table.file_column)]
 
 
 def _lines(table: LabelTable, notes: list[str]) -> list[_Line]:
-    files, labels = table.column(table.file_column), table.column(table.label_column)
+    files = table.column(table.file_column)
+    labels = table.column(table.label_column)
     is_header = [folded(file) in _FILE and folded(label) in _LABEL for file, label in zip(files, labels, strict=True)]
     counted = [bool(label) and not header for label, header in zip(labels, is_header, strict=True)]
     others = [place for place in range(len(table.header)) if place not in (table.file_column, table.label_column)]
     columns = {table.header[place]: table.column(place) for place in others}
     parts = parts_of(columns, [row.line for row in table.rows], counted, table.path.name, notes)
+    width = len(table.header) or _HEADERLESS_WIDTH
     lines = []
     for row, file, label, part, header in zip(table.rows, files, labels, parts, is_header, strict=True):
         if header:
             continue
-        width = len(table.header) or 2
         if table.label_column == width - 1 and any(row.cells[width:]):
             label = _with_the_rest(table, row)
         lines.append(_Line(row, file, label, part))
@@ -164,7 +187,7 @@ def _with_the_rest(table: LabelTable, row: Row) -> str:
     cells = [cell for cell in row.cells[table.label_column :] if cell]
     if whole_number(cells[0]) is None:
         return f"{table.delimiter.strip()} ".join(cells)
-    if set("".join(cells[1:])) == {"0"} and len(cells) == 2:  # a decimal comma
+    if len(cells) == 2 and set(cells[1]) == {"0"}:  # a decimal comma
         return cells[0]
     raise UserError(f"{table.path.name}, line {row.line}: there are more cells than columns. An image has one label.")
 

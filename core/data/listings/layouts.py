@@ -30,6 +30,9 @@ _LABEL_STEMS = ("labels", "label", "metadata", "annotations", "ground truth", "g
 _MAY_HOLD_LABELS = (*TABLE_SUFFIXES, "json", "jsonl", "xls", "xlsx", "ods", "parquet", "mat")
 _ARCHIVES = ("zip", "tar", "gz", "tgz")
 _CONTAINER = re.compile(r"(images?|imgs?|photos|pictures|data|jpe?g|png)\b.*")
+_FILES_SHOWN = 3
+_FOLDERS_SHOWN = 5
+_TABLES_LOOKED_INTO = 10
 
 
 def list_folder(root: Path, known: Sequence[str] | None = None, confined: bool = False) -> Listing:
@@ -48,13 +51,7 @@ class _Reader:
         if tables:
             listing = self._from_tables(root, tables)
         elif self._only_wraps(root, contents, in_split):
-            listing = self.listing(root / contents.folders[0], in_split)
-            listing.only_training |= part_named(contents.folders[0]) == "train"
-            if not listing.labels and not _is_container(contents.folders[0]):
-                listing.notes.append(
-                    f"{contents.folders[0]} is the only folder, and was not taken for a class. If it is one, give the "
-                    "model's class names as --classes."
-                )
+            listing = self._from_only_folder(root / contents.folders[0], in_split)
         elif not in_split and _are_splits(root, contents.folders):
             listing = self._from_splits(root, contents)
         else:
@@ -71,6 +68,17 @@ class _Reader:
         name = as_latin_1(contents.folders[0])
         is_class = (in_split and not _is_container(name)) or names_a_class(name, self.known)
         return has_labels or not (inner.images and is_class)
+
+    def _from_only_folder(self, folder: Path, in_split: bool) -> Listing:
+        listing = self.listing(folder, in_split)
+        if part_named(folder.name) == "train":
+            listing.only_training = True
+        if not listing.labels and not _is_container(folder.name):
+            listing.notes.append(
+                f"{folder.name} is the only folder, and was not taken for a class. If it is one, give the model's "
+                "class names as --classes."
+            )
+        return listing
 
     def _from_tables(self, root: Path, tables: dict[str | None, LabelTable]) -> Listing:
         listing = Listing(root)
@@ -90,14 +98,16 @@ class _Reader:
         listing = Listing(root)
         for name in training:
             listing.include(parts[name], "train")
-        for name in testing[:1]:
-            listing.include(parts[name], "test")
-        others = [name for name in contents.folders if name not in (*training, *testing[:1])]
+        used = list(training)
+        if testing:
+            listing.include(parts[testing[0]], "test")
+            used.append(testing[0])
+        others = [name for name in contents.folders if name not in used]
         unused = [f"{name}/" for name in others if images_below(root / name, depth=2)]
         unused += filter(has_image_suffix, contents.files)
         if unused:
-            used = " and ".join(f"{name}/" for name in (*training, *testing[:1]))
-            listing.notes.append(f"Only the images in {used} are used, not {', '.join(unused[:5])}.")
+            folders = " and ".join(f"{name}/" for name in used)
+            listing.notes.append(f"Only the images in {folders} are used, not {', '.join(unused[:_FOLDERS_SHOWN])}.")
         return listing
 
 
@@ -109,13 +119,14 @@ def _from_class_folders(root: Path, contents: Contents) -> Listing:
         listing.entries = [Entry(name, None, "test") for name in names]
         return listing
     for folder, images in inside.items():
-        listing.labels.add(as_latin_1(folder))
+        label = as_latin_1(folder)
+        listing.labels.add(label)
         if not images and contents_of(root / folder).files:
-            listing.imageless.add(as_latin_1(folder))
-        listing.entries += [Entry(f"{folder}/{name}", as_latin_1(folder), "test") for name in images]
+            listing.imageless.add(label)
+        listing.entries += [Entry(f"{folder}/{name}", label, "test") for name in images]
     packed = [name for name in contents.files if suffix_of(name) in _ARCHIVES and name.partition(".")[0] not in inside]
     if packed:
-        listing.notes.append(f"{', '.join(packed[:3])} lies beside the class folders, and is not unpacked.")
+        listing.notes.append(f"{', '.join(packed[:_FILES_SHOWN])} lies beside the class folders, and is not unpacked.")
     listing.skipped = [Skipped(name, "it is in no class folder", "test") for name in contents.images]
     return listing
 
@@ -135,12 +146,19 @@ def _are_splits(root: Path, folders: list[str]) -> bool:
     """Tell splits from classes, one of which may well be called train."""
     splits = [name for name in folders if part_named(name)]
     inside = [contents_of(root / name) for name in splits]
-    has_labels = any(len(one.folders) > len(one.images) or any(map(_is_label_name, one.files)) for one in inside)
-    return bool(splits) and (len(splits) == len(folders) or has_labels)
+    return bool(splits) and (len(splits) == len(folders) or any(map(_has_labels, inside)))
+
+
+def _has_labels(split: Contents) -> bool:
+    return len(split.folders) > len(split.images) or any(map(_is_label_name, split.files))
+
+
+def _stem(name: str) -> str:
+    return os.path.splitext(name)[0]
 
 
 def _is_label_name(name: str) -> bool:
-    stem = folded(os.path.splitext(name)[0])
+    stem = folded(_stem(name))
     return name.lower() in _ALWAYS_LABELS or (suffix_of(name) in TABLE_SUFFIXES and stem in _LABEL_STEMS)
 
 
@@ -154,9 +172,10 @@ def _label_tables(root: Path, contents: Contents) -> dict[str | None, LabelTable
             return {None: read_table(root / name)}
     found: dict[str | None, LabelTable] = {}
     for name in contents.files:
-        part = part_named(os.path.splitext(name)[0]) if suffix_of(name) in TABLE_SUFFIXES else None
-        is_surely_labels = folded(os.path.splitext(name)[0]) == "labels" and _is_label_name(name)
-        if is_surely_labels or ((part or _is_label_name(name)) and not _has_class_folders(root, contents)):
+        part = part_named(_stem(name)) if suffix_of(name) in TABLE_SUFFIXES else None
+        is_surely_labels = folded(_stem(name)) == "labels" and _is_label_name(name)
+        may_be_labels = part or _is_label_name(name)
+        if is_surely_labels or (may_be_labels and not _has_class_folders(root, contents)):
             with suppress(NoHeader):  # such as a labels.txt of class names, or a test.csv without labels
                 found.setdefault(part, read_table(root / name))
     if None in found:
@@ -168,21 +187,31 @@ def _label_tables(root: Path, contents: Contents) -> dict[str | None, LabelTable
 def _has_class_folders(root: Path, contents: Contents) -> bool:
     if _are_splits(root, contents.folders):
         return any(len(contents_of(root / name).folders) > 1 for name in contents.folders if part_named(name))
-    return sum(not _is_container(name) and bool(contents_of(root / name).images) for name in contents.folders) > 1
+    classes = [name for name in contents.folders if not _is_container(name) and contents_of(root / name).images]
+    return len(classes) > 1
 
 
 def _name_the_unlisted(listing: Listing, table: Path) -> None:
     """Name the images that have no row, as when the file was cut short."""
-    listed = {os.path.normpath(entry.name).casefold() for entry in listing.entries}  # as Windows and macOS find them
+    listed = set()
     labels = defaultdict[str, set[str | None]](set)
     for entry in listing.entries:
-        labels[os.path.dirname(os.path.normpath(entry.name).casefold())].add(entry.label)
+        path = _comparable(entry.name)
+        listed.add(path)
+        labels[os.path.dirname(path)].add(entry.label)
+    is_export = table.name.lower() == _EXPORT_TABLE
     # Where each folder holds one class, the other folders are classes too. Otherwise they may be masks or thumbnails.
-    by_class = all(len(found) == 1 for found in labels.values()) and table.name.lower() != _EXPORT_TABLE
-    among, elsewhere = list[str](), list[str]()
+    by_class = all(len(found) == 1 for found in labels.values()) and not is_export
+    among = []
+    elsewhere = []
     for name in filter(has_image_suffix, images_below(listing.root)):
-        if (plain := os.path.normpath(name).casefold()) not in listed:
-            (among if by_class or os.path.dirname(plain) in labels else elsewhere).append(name)
+        path = _comparable(name)
+        if path in listed:
+            continue
+        if by_class or os.path.dirname(path) in labels:
+            among.append(name)
+        else:
+            elsewhere.append(name)
     if part_named(table.stem) is not None:
         if among or elsewhere:
             listing.notes.append(
@@ -190,8 +219,13 @@ def _name_the_unlisted(listing: Listing, table: Path) -> None:
             )
         return
     listing.skipped += [Skipped(name, f"{table.name} has no row for it", "test") for name in among]
-    if elsewhere and table.name.lower() != _EXPORT_TABLE:
+    if elsewhere and not is_export:
         listing.notes.append(f"{len(elsewhere):,} images in other folders are not used, such as {elsewhere[0]}.")
+
+
+def _comparable(path: str) -> str:
+    """Return a path in the form in which Windows and macOS tell it from others."""
+    return os.path.normpath(path).casefold()
 
 
 def _has_test_labels(listing: Listing) -> bool:
@@ -204,12 +238,14 @@ def _unused_label_files(
     taken = [table.path.name for table in used.values()]
     unused = [name for name in contents.files if suffix_of(name) in _MAY_HOLD_LABELS and name not in taken]
     if labelled:
-        unused = [name for name in unused[:10] if part_named(os.path.splitext(name)[0]) or _is_label_table(root / name)]
+        first_few = unused[:_TABLES_LOOKED_INTO]
+        unused = [name for name in first_few if part_named(_stem(name)) or _is_label_table(root / name)]
     if not unused:
         return []
+    examples = ", ".join(unused[:_FILES_SHOWN])
     return [
-        f"No labels were read from {', '.join(unused[:3])}. To use such a file, give it as --data: a CSV with the "
-        "columns file and label."
+        f"No labels were read from {examples}. To use such a file, give it as --data: a CSV with the columns file and "
+        "label."
     ]
 
 

@@ -17,6 +17,7 @@ _PARTS = {
     **dict.fromkeys(("test", "testing", "eval", "evaluation", "holdout"), "test"),
 }
 _PLACEHOLDER = re.compile(r"\.(.+)\.icloud|(.+)\.dvc")  # for a file that has not been fetched
+_DEEPEST = 64  # folders inside folders
 _PART_NAME = re.compile(rf"(?:seg )?({'|'.join(_PARTS)}) ?(?:set|data|split|images?|imgs?|labels?)?")
 
 
@@ -45,8 +46,10 @@ class Listing:
     def include(self, inner: "Listing", split: str | None = None) -> None:
         """Add the listing of a folder inside this one, all under `split` if one is given."""
         start = "".join(f"{part}/" for part in inner.root.relative_to(self.root).parts)
-        self.entries += [Entry(_joined(start, one.name), one.label, split or one.split) for one in inner.entries]
-        self.skipped += [Skipped(_joined(start, one.name), one.cause, split or one.split) for one in inner.skipped]
+        for name, label, own_split in inner.entries:
+            self.entries.append(Entry(_joined(start, name), label, split or own_split))
+        for name, cause, own_split in inner.skipped:
+            self.skipped.append(Skipped(_joined(start, name), cause, split or own_split))
         self.labels |= inner.labels
         self.imageless |= inner.imageless
         self.notes += inner.notes
@@ -80,25 +83,33 @@ def split_of(part: str | None) -> str:
 def contents_of(folder: Path) -> Contents:
     try:
         with os.scandir(folder) as scan:
-            entries = sorted(
-                (entry.name, os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()) for entry in scan
-            )
+            entries = sorted((entry.name, _is_folder(entry)) for entry in scan)
     except OSError as error:
         raise UserError(f"Cannot read the folder {folder}: {error.strerror}.") from error
+    folders = [name for name, is_folder in entries if is_folder and not is_clutter(name)]
     files = {name for name, is_folder in entries if not is_folder and not is_clutter(name)}
-    awaited = [match[1] or match[2] for name, _ in entries if (match := _PLACEHOLDER.fullmatch(name))]
-    files.update(filter(has_image_suffix, awaited))  # so that they are named as missing
-    return Contents([name for name, is_folder in entries if is_folder and not is_clutter(name)], sorted(files))
+    for name, _ in entries:
+        if placeholder := _PLACEHOLDER.fullmatch(name):
+            awaited = placeholder[1] or placeholder[2]
+            if has_image_suffix(awaited):
+                files.add(awaited)  # so that it is named as missing
+    return Contents(folders, sorted(files))
 
 
-def images_below(folder: Path, depth: int = 64, above: frozenset[Path] = frozenset()) -> list[str]:
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
+
+
+def images_below(folder: Path, depth: int = _DEEPEST, above: frozenset[Path] = frozenset()) -> list[str]:
     """Return the images in a folder and in those inside it, down to `depth`. A link back up is not followed."""
     place = folder.resolve()
     if place in above:
         return []
     contents = contents_of(folder)
     found = contents.images
-    for inner in contents.folders if depth else ():
+    if depth == 0:
+        return found
+    for inner in contents.folders:
         found += [f"{inner}/{name}" for name in images_below(folder / inner, depth - 1, above | {place, place.parent})]
     return found
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.file_names import as_latin_1, may_be_image
-from faultlens.core.data.listings.listing import contents_of, images_below, part_named
+from faultlens.core.data.listings.listing import Contents, contents_of, images_below, part_named
 
 _SEARCH_DEPTH = 2  # as in train_images/train_images/ or images/cats/
 
@@ -21,7 +21,8 @@ class Locator:
 
     def __init__(self, root: Path, confined: bool) -> None:
         """If `confined`, as an uploaded folder is, no path may lead outside `root`."""
-        self._root, self._confined = root, confined
+        self._root = root
+        self._confined = confined
         self._folders: dict[str, Index] = {}
 
     def at(self, written: str) -> str | None:
@@ -29,10 +30,7 @@ class Locator:
 
         A path from another machine is followed from its end.
         """
-        path, parts = written.replace("\\", "/"), _parts(written)
-        absolute = path.startswith("/") or re.match(r"[A-Za-z]:/", path)
-        tails = ["/".join(parts[start:]) for start in range(len(parts))]
-        for name in [path, *tails] if absolute else tails[:1]:
+        for name in _paths_to_try(written):
             if self._confined and not Path(os.path.normpath(self._root / name)).is_relative_to(self._root):
                 continue
             if os.path.isfile(self._root / name):
@@ -43,10 +41,13 @@ class Locator:
 
     def below(self, written: str, part: str | None) -> str | None:
         """Look in the folders beside the label file. If one is named after the row's `part`, look only there."""
-        parts = [_plain(step) for step in _parts(written)]
-        found = self._everything.get(parts[-1], []) if parts else []
-        found = [name for name in found if _plain(name).split("/")[-len(parts) : -1] == parts[:-1]]
-        if part in self._parts_of_folders.values() and part is not None:
+        steps = [_plain(step) for step in _steps(written)]
+        if not steps:
+            return None
+        *folders, file = steps
+        namesakes = self._everything.get(file, [])
+        found = [name for name in namesakes if _plain(name).split("/")[-len(steps) : -1] == folders]
+        if part is not None and part in self._parts_of_folders.values():
             found = [name for name in found if self._parts_of_folders[name.partition("/")[0]] == part]
         return _only(found, written)
 
@@ -55,14 +56,18 @@ class Locator:
         start = ""
         for step in folders:
             matches = [step] if step in ("", "..") else self._index(start).get(f"{_plain(step)}/", [])
-            if step not in matches and len(matches) != 1:
+            if step in matches:
+                start += f"{step}/"
+            elif len(matches) == 1:
+                start += f"{matches[0]}/"
+            else:
                 return None
-            start += f"{step if step in matches else matches[0]}/"
         return _only([start + match for match in self._index(start).get(_plain(file), [])], written)
 
     def _index(self, start: str) -> Index:
         if start not in self._folders:
-            folders, files = contents_of(self._root / start) if os.path.isdir(self._root / start) else ([], [])
+            folder = self._root / start
+            folders, files = contents_of(folder) if os.path.isdir(folder) else Contents([], [])
             self._folders[start] = _by_file_name([name for name in files if may_be_image(name)])
             for name in folders:
                 self._folders[start].setdefault(f"{_plain(name)}/", []).append(name)
@@ -95,8 +100,16 @@ def _only(found: list[str], written: str) -> str | None:
     return found[0] if found else None
 
 
-def _parts(written: str) -> list[str]:
-    return [part for part in written.replace("\\", "/").split("/") if part not in ("", ".")]
+def _paths_to_try(written: str) -> list[str]:
+    path = written.replace("\\", "/")
+    steps = _steps(written)
+    tails = ["/".join(steps[start:]) for start in range(len(steps))]
+    is_absolute = path.startswith("/") or re.match(r"[A-Za-z]:/", path)
+    return [path, *tails] if is_absolute else tails[:1]
+
+
+def _steps(written: str) -> list[str]:
+    return [step for step in written.replace("\\", "/").split("/") if step not in ("", ".")]
 
 
 def _plain(name: str) -> str:

@@ -1,6 +1,7 @@
 """The column of a label file that says which images are for training, under whatever header."""
 
 from collections.abc import Mapping
+from itertools import compress
 
 from faultlens.core.base.errors import UserError
 from faultlens.core.data.listings.listing import part_named
@@ -18,7 +19,8 @@ def parts_of(
     unread = []
     for header in sorted(columns, key=lambda header: header not in _SURE):
         cells = columns[header]
-        written = {cell for cell, counts in zip(cells, counted, strict=True) if counts and cell}
+        of_images = list(compress(cells, counted))
+        written = set(of_images) - {""}
         parts = {cell: _part(header, cell) for cell in written}
         understood = set(filter(None, parts.values()))
         strangers = sorted(cell for cell in written if parts[cell] is None)
@@ -26,13 +28,15 @@ def parts_of(
         if strangers and is_split:
             line = lines[cells.index(strangers[0])]
             raise UserError(f"{file}, line {line}: the {header} must be train, val or test, not {strangers[0]!r}.")
-        if understood and not strangers and (is_split or header in _POSSIBLE or _flagged_part(header)):
+        may_be_split = header in _POSSIBLE or _flagged_part(header)
+        if understood and not strangers and (is_split or may_be_split):
             if {"val", "test"} <= understood:
                 notes.append(f"The val and the test rows of {file} are all measured as test images.")
-            if blank := sum(counts and not cell for cell, counts in zip(cells, counted, strict=True)):
+            if blank := of_images.count(""):
                 notes.append(f"{blank:,} rows of {file} have no {header}, and are measured as test images.")
             return [parts.get(cell) for cell in cells]
-        if len(written) > 1 and (header in _LIKELY or _flagged_part(header) or (header in _POSSIBLE and understood)):
+        looks_like_split = header in _LIKELY or _flagged_part(header) or (header in _POSSIBLE and understood)
+        if len(written) > 1 and looks_like_split:
             unread.append(header)
     notes += [
         f"The column {header} of {file} does not say train or test, so every row is measured." for header in unread
