@@ -27,5 +27,7 @@ class Blueprint:
 
 def of_network(network: nn.Module, name: str, source: str) -> Blueprint:
     first = next((weight for weight in network.parameters() if not nn.parameter.is_lazy(weight)), None)
-    channels = first.shape[1] if first is not None and first.ndim == 4 and first.shape[1] in (1, 3) else None
+    channels = None
+    if first is not None and first.ndim == 4 and first.shape[1] in (1, 3):  # a convolution of grey or colour
+        channels = first.shape[1]
     return Blueprint(name=name, source=source, build=lambda *_: network, channels=channels, channels_guessed=True)

@@ -8,8 +8,9 @@ import re
 import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import torch
@@ -17,7 +18,7 @@ from safetensors.torch import load
 from torch import Tensor, nn
 from torch.torch_version import TorchVersion
 
-from faultlens.core.base.errors import UserError, brief, is_out_of_memory
+from faultlens.core.base.errors import UserError, as_user_error, brief
 from faultlens.core.models.pickles import is_newer_pickle, rewrite_as_protocol_2
 
 State = dict[str, Tensor]
@@ -28,6 +29,9 @@ _NOT_A_MODEL = re.compile(
 )
 _AVERAGED = re.compile(r"(^|[_.])(ema|swa)($|[_.])|averag|shadow")
 _DEEPEST = 3  # entries inside entries
+_SAFETENSORS_LENGTH_BYTES = 8  # before its header, which is JSON
+_OTHERS_SHOWN = 4
+_PREFIXES_SHOWN = 6
 
 
 @dataclass(frozen=True)
@@ -53,18 +57,18 @@ def read_weights(path: Path, trusted: bool = False, key: str | None = None) -> W
     others = [name for name in entries if name not in (chosen, "")]
     if chosen and isinstance(stored, Mapping):  # an average may be kept as a bare list, which cannot be loaded
         averages = [
-            str(name)
-            for name, value in stored.items()
-            if _AVERAGED.search(str(name).lower()) and isinstance(value, Mapping | list)
+            str(name) for name, value in stored.items() if is_average(str(name)) and isinstance(value, Mapping | list)
         ]
         others += [name for name in averages if not any(entry.startswith(name) for entry in entries)]
-    return Weights(entries[chosen], path.name, (other_weights_note(path.name, chosen, others),) if others else ())
+    notes = (other_weights_note(path.name, chosen, others),) if others else ()
+    return Weights(entries[chosen], path.name, notes)
 
 
 def other_weights_note(file: str, chosen: str, others: list[str]) -> str:
+    where = f"under {chosen}" if chosen else "at the top"
     return (
-        f"The weights {f'under {chosen}' if chosen else 'at the top'} of {file} were loaded. It also holds "
-        f"{', '.join(others[:4])}: to load other weights, give --weights-key {others[0]}."
+        f"The weights {where} of {file} were loaded. It also holds {', '.join(others[:_OTHERS_SHOWN])}: to load other "
+        f"weights, give --weights-key {others[0]}."
     )
 
 
@@ -73,35 +77,46 @@ def is_average(name: str) -> bool:
 
 
 def _stored(path: Path, trusted: bool) -> Any:
-    with path.open("rb") as file:
-        try:
-            is_safetensors = file.read(9)[8:] == b"{"
-            file.seek(0)
-            if is_safetensors:
-                return load(file.read())
-            if trusted:
-                return torch.load(file, map_location="cpu", weights_only=False)
-            with torch.serialization.safe_globals(_plain_data()), tempfile.TemporaryFile() as rewritten:
-                if is_newer := is_newer_pickle(file):
-                    rewrite_as_protocol_2(file, rewritten)
-                return torch.load(rewritten if is_newer else file, map_location="cpu", weights_only=True)
-        except Exception as error:
-            if is_out_of_memory(error):
-                raise
-            raise _unreadable(path.name, error) from error
+    with path.open("rb") as file, as_user_error(partial(_why_unreadable, path.name), reword_ours=True):
+        if _is_safetensors(file):
+            return load(file.read())
+        if trusted:
+            return torch.load(file, map_location="cpu", weights_only=False)
+        if not is_newer_pickle(file):
+            return _load_safely(file)
+        with tempfile.TemporaryFile() as rewritten:
+            rewrite_as_protocol_2(file, rewritten)
+            return _load_safely(rewritten)
 
 
-def _unreadable(file: str, error: Exception) -> UserError:
-    is_refusal = isinstance(error, pickle.UnpicklingError)
-    needed = re.search(r"GLOBAL (\S+)|but got <class '([^']+)'>", str(error)) if is_refusal else None
-    if needed or "TorchScript" in str(error):
-        what = needed[1] or needed[2] if needed else "TorchScript"
-        return UserError(
-            f"{file} holds {what}, and loading that can run code. Save the model's state_dict() instead, or, "
+def _is_safetensors(file: IO[bytes]) -> bool:
+    file.read(_SAFETENSORS_LENGTH_BYTES)
+    header_start = file.read(1)
+    file.seek(0)
+    return header_start == b"{"
+
+
+def _load_safely(file: IO[bytes]) -> Any:
+    with torch.serialization.safe_globals(_plain_data()):
+        return torch.load(file, map_location="cpu", weights_only=True)
+
+
+def _why_unreadable(file: str, error: Exception) -> str:
+    if code := _refused_code(error):
+        return (
+            f"{file} holds {code}, and loading that can run code. Save the model's state_dict() instead, or, "
             "if you trust the file, add --trust-code on the command line."
         )
-    cause = "" if is_refusal else f" {brief(error, 150)}"
-    return UserError(f"{file} is not a whole PyTorch or safetensors checkpoint.{cause}")
+    cause = "" if isinstance(error, pickle.UnpicklingError) else f" {brief(error, 150)}"
+    return f"{file} is not a whole PyTorch or safetensors checkpoint.{cause}"
+
+
+def _refused_code(error: Exception) -> str | None:
+    """Return what the safe loader would not build, if that is why it failed."""
+    needed = re.search(r"GLOBAL (\S+)|but got <class '([^']+)'>", str(error))
+    if needed and isinstance(error, pickle.UnpicklingError):
+        return needed[1] or needed[2]
+    return "TorchScript" if "TorchScript" in str(error) else None
 
 
 def _entries(stored: Any, path: str = "", depth: int = 0) -> dict[str, State]:
@@ -139,21 +154,26 @@ def _usual_entry(entries: dict[str, State], file: str) -> str:
 
 def _named_entry(entries: dict[str, State], key: str, file: str) -> State:
     """Return an entry, the only one inside an entry, or the weights whose own keys begin with `key`."""
-    inside = [name for name in entries if name == key or name.startswith(f"{key}.")]
-    if inside:
-        return entries[key if key in entries else _usual_entry({name: entries[name] for name in inside}, file)]
+    if key in entries:
+        return entries[key]
+    if inside := {name: state for name, state in entries.items() if name.startswith(f"{key}.")}:
+        return entries[_usual_entry(inside, file)]
     for name, state in entries.items():
-        start = f"{key.removeprefix(f'{name}.')}."
+        start = key.removeprefix(f"{name}.") + "."
         if chosen := {own.removeprefix(start): value for own, value in state.items() if own.startswith(start)}:
             return chosen
-    starts = {own.partition(".")[0] for state in entries.values() for own in state if own.count(".") > 1}
-    offered = [name for name in entries if name] + (sorted(starts)[:6] if len(entries) == 1 else [])
+    offered = [name for name in entries if name]
+    if len(entries) == 1:
+        (state,) = entries.values()
+        prefixes = {own.partition(".")[0] for own in state if own.count(".") > 1}
+        offered += sorted(prefixes)[:_PREFIXES_SHOWN]
     raise UserError(f"{file} has no weights under {key!r}. It has: {', '.join(offered) or 'only bare weights'}.")
 
 
 def _plain_data() -> list[Any]:
     """Return what training scripts save beside the weights. None of it runs code."""
-    scalar, array = np.float64(0).__reduce__()[0], np.zeros(0).__reduce__()[0]
+    scalar = np.float64(0).__reduce__()[0]
+    array = np.zeros(0).__reduce__()[0]
     from_buffer = np.zeros(1).__reduce_ex__(5)[0]
     before_numpy_2 = [(scalar, "numpy.core.multiarray.scalar"), (array, "numpy.core.multiarray._reconstruct")]
     dtypes = {type(np.dtype(code)) for code in "?bhilqBHILQefdU"}

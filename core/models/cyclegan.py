@@ -5,6 +5,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 _FILTERS = (32, 64, 128)
+_SHRINKAGE = 8  # of a side, over the three levels
+_LEAST_SIDE = 16
 
 
 def _down(inputs: int, outputs: int, norm: bool = True) -> nn.Sequential:
@@ -30,8 +32,9 @@ class UNet(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         skips = []
         for layer in self.down:
-            skips.append(x := layer(x))
-        for layer, skip in zip(self.up, skips[-2::-1], strict=True):
+            x = layer(x)
+            skips.append(x)
+        for layer, skip in zip(self.up, reversed(skips[:-1]), strict=True):
             x = torch.cat([layer(x), skip], 1)
         images: Tensor = self.out(x)
         return images
@@ -39,13 +42,13 @@ class UNet(nn.Module):
 
 def discriminator(channels: int) -> nn.Module:
     """Return a network that scores each patch of an image."""
-    layers = _down(channels, 64, norm=False), _down(64, 128), _down(128, 256)
+    layers = [_down(channels, 64, norm=False), _down(64, 128), _down(128, 256)]
     return nn.Sequential(*layers, nn.ZeroPad2d((1, 2, 1, 2)), nn.Conv2d(256, 1, 4))
 
 
 def padded(x: Tensor) -> Tensor:
     """Return images in [0, 1] as the networks take them: from -1 to 1, with sides that are multiples of 8."""
-    down, across = (max(-side % 8, 16 - side) for side in x.shape[2:])
+    down, across = (max(-side % _SHRINKAGE, _LEAST_SIDE - side) for side in x.shape[2:])
     return F.pad(2 * x - 1, (0, across, 0, down), mode="replicate").contiguous(memory_format=torch.channels_last)
 
 
@@ -56,12 +59,15 @@ class CycleGAN(nn.Module):
 
     def __init__(self, channels: int) -> None:
         super().__init__()
-        self.channels, self.there, self.back = channels, UNet(channels), UNet(channels)
+        self.channels = channels
+        self.there = UNet(channels)
+        self.back = UNet(channels)
 
     @torch.no_grad()
     def round_trips(self, x: Tensor, count: int, noise: float, rng: torch.Generator) -> Tensor:
         """Return `count` mutants [N, count, C, H, W] of each image: there and back, or back and there, with noise."""
-        images, trips = padded(x), []
+        images = padded(x)
+        trips = []
         reverse = (torch.rand(len(x), count, generator=rng) < 0.5).to(x.device)
         for first, second, chosen in ((self.there, self.back, ~reverse), (self.back, self.there, reverse)):
             halfway = first(images)[chosen.nonzero()[:, 0]]

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from faultlens.core.models.layers import conv_norm_relu, scaled
 
+# The filters of each block, in the order in which `Inception` names them.
 _BLOCKS = (
     (64, 96, 128, 16, 32, 32),
     (128, 128, 192, 32, 96, 64),
@@ -17,6 +18,8 @@ _BLOCKS = (
     (384, 192, 384, 48, 128, 128),
 )
 _POOLED_BEFORE = (2, 7)
+_HEAD_WINDOW = 5
+_HEAD_STRIDE = 3
 _DEPTHS = {"googlenet12": 3, "googlenet16": 5, "googlenet22": 9}
 NAMES = tuple(_DEPTHS)
 
@@ -45,11 +48,19 @@ def build(name: str, shape: tuple[int, ...], classes: int, width: float) -> nn.M
     for number, sizes in enumerate(_BLOCKS[: _DEPTHS[name]]):
         if number in _POOLED_BEFORE:
             layers.append(nn.MaxPool2d(3, 2, padding=1))
-        layers.append(block := Inception(inputs, [scaled(size, width) for size in sizes]))
+        block = Inception(inputs, [scaled(size, width) for size in sizes])
+        layers.append(block)
         inputs = block.outputs
     if name == "googlenet22":
         return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(inputs, classes))
-    rows, columns = (((side + 1) // 2 - 5) // 3 + 1 for side in shape[1:])
-    filters, units = scaled(256, width), scaled(1024, width)
-    layers += [nn.AvgPool2d(5, 3), *conv_norm_relu(inputs, filters, 1), nn.Flatten()]
+    rows, columns = map(_side_in_head, shape[1:])
+    filters = scaled(256, width)
+    units = scaled(1024, width)
+    layers += [nn.AvgPool2d(_HEAD_WINDOW, _HEAD_STRIDE), *conv_norm_relu(inputs, filters, 1), nn.Flatten()]
     return nn.Sequential(*layers, nn.Linear(filters * rows * columns, units), nn.Linear(units, classes))
+
+
+def _side_in_head(side: int) -> int:
+    """Return what one max pool and the head's average pool leave of an image's side."""
+    halved = (side + 1) // 2
+    return (halved - _HEAD_WINDOW) // _HEAD_STRIDE + 1

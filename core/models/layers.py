@@ -15,5 +15,6 @@ def conv_norm_relu(inputs: int, outputs: int, kernel: int) -> nn.Sequential:
 
 def pad_to_32(height: int, width: int) -> nn.ZeroPad2d:
     """Return the padding that brings a smaller image to the 32x32 that a network was designed for."""
-    down, across = max(0, 32 - height), max(0, 32 - width)
+    down = max(0, 32 - height)
+    across = max(0, 32 - width)
     return nn.ZeroPad2d((across // 2, across - across // 2, down // 2, down - down // 2))

@@ -36,7 +36,8 @@ def lineage_of(path: Path) -> Lineage | None:
     except (SafetensorError, KeyError):
         return None
     try:
-        require_readable(record := json.loads(text), path.name)
+        record = json.loads(text)
+        require_readable(record, path.name)
         joined = base64.b64decode(record["trained_on"])
         digests = frozenset(joined[start : start + DIGEST_BYTES] for start in range(0, len(joined), DIGEST_BYTES))
         return Lineage(preprocessing_from(record["preprocessing"]), digests)

@@ -38,8 +38,7 @@ def plan_model(
     if request.model_arg and not plan.arguments:
         raise UserError(f"--model-arg is for FILE.py:NAME and for hub models. {plan.name} takes none.")
     plan = replace(plan, name=storable(plan.name))
-    of_run = workspace.find(request.model).folder / WEIGHTS_FILE if is_run_id(request.model) else None
-    weights = Path(request.weights) if request.weights else of_run
+    weights = _weights_path(request, workspace)
     if weights and (lineage := lineage_of(weights)):
         return replace(plan, preprocessing=lineage.preprocessing, trained_on=lineage.trained_on)
     return plan
@@ -58,8 +57,18 @@ def model_record(model: Classifier) -> dict[str, Any]:
     return asdict(replace(model.info, notes=()))
 
 
+def _weights_path(request: Request, workspace: Workspace) -> Path | None:
+    if request.weights:
+        return Path(request.weights)
+    if is_run_id(request.model):
+        return workspace.find(request.model).folder / WEIGHTS_FILE
+    return None
+
+
 def _planned(request: Request, workspace: Workspace, trusts: Trusts, python_object: nn.Module | None) -> Blueprint:
-    name, arguments, weights = request.model, tuple(request.model_arg or ()), None
+    name = request.model
+    arguments = tuple(request.model_arg or ())
+    weights = None
     if request.weights:
         weights = read_weights(Path(request.weights), trusts(request.weights), request.weights_key)
     if is_run_id(name):
@@ -86,7 +95,8 @@ def _from_source(source: str, weights: Weights | None, arguments: tuple[str, ...
     if model_names.is_model_path(source):
         return _from_code(source, weights, arguments, trusts)
     assert weights is not None
-    return _built_in(source.lower().partition("@")[0].removesuffix("-pgd"), weights)
+    architecture = source.lower().partition("@")[0].removesuffix("-pgd")
+    return _built_in(architecture, weights)
 
 
 def _from_code(source: str, weights: Weights | None, arguments: tuple[str, ...], trusts: Trusts) -> Blueprint:
@@ -129,7 +139,8 @@ def _from_run(run: Run, weights: Weights | None, arguments: tuple[str, ...], tru
     require_readable(record, f"The model of run {run.id}")
     if record["source"] == PYTHON_OBJECT:
         raise UserError(f"Run {run.id} trained a Python object. Load {run.folder / WEIGHTS_FILE} into its class.")
-    arguments = arguments or tuple(record["arguments"] if "arguments" in record else _unrecorded_arguments(run, record))
+    if not arguments:
+        arguments = tuple(record["arguments"] if "arguments" in record else _unrecorded_arguments(run, record))
     if weights is None:
         files.require_whole(run.folder / WEIGHTS_FILE)
         weights = read_weights(run.folder / WEIGHTS_FILE)
@@ -138,9 +149,10 @@ def _from_run(run: Run, weights: Weights | None, arguments: tuple[str, ...], tru
 
 def _unrecorded_arguments(run: Run, record: dict[str, Any]) -> list[str]:
     """Say how the first release built the network that it trained: it rescaled only with torchvision's own weights."""
-    if record["source"].removeprefix("torchvision:") not in RESCALING or record["source"] in RESCALING:
+    if record["source"] not in [f"torchvision:{name}" for name in RESCALING]:
         return []
-    return [f"transform_input={run.request.model == record['source'] and not run.request.weights}"]
+    had_torchvisions_weights = run.request.model == record["source"] and not run.request.weights
+    return [f"transform_input={had_torchvisions_weights}"]
 
 
 def _shipped(name: str, data: str) -> Blueprint:
@@ -155,8 +167,9 @@ def _shipped(name: str, data: str) -> Blueprint:
     if family not in families:
         choices = " or ".join(f"{base}@{known}" for known in families)
         raise UserError(f"{base} has no weights for {wanted}. Give --model {choices}, --weights, or train one.")
-    record = zoo.entries()[f"{base}@{family}"]
-    return _as_recorded(_built_in(record["source"], Weights(zoo.weights(f"{base}@{family}"))), name, record)
+    entry = f"{base}@{family}"
+    record = zoo.entries()[entry]
+    return _as_recorded(_built_in(record["source"], Weights(zoo.weights(entry))), name, record)
 
 
 def _as_recorded(plan: Blueprint, name: str, record: dict[str, Any]) -> Blueprint:

@@ -12,12 +12,12 @@ import zipfile
 from typing import IO, Any
 
 _LEGACY_PICKLES = 5  # before the tensors, in a file that is not a zip
+_NEWER_STARTS = [pickle.PROTO + bytes([protocol]) for protocol in (3, 4, 5)]
 _TEXT = ("SHORT_BINUNICODE", "BINUNICODE", "BINUNICODE8")
 _BYTES = ("SHORT_BINBYTES", "BINBYTES", "BINBYTES8", "BYTEARRAY8")
 # The safe loader cannot fill a set. No weight is in one, so a list or a tuple does as well.
 _REPLACED = {
     "PROTO": pickle.PROTO + b"\x02",
-    "FRAME": b"",
     "EMPTY_SET": pickle.EMPTY_LIST,
     "ADDITEMS": pickle.APPENDS,
     "FROZENSET": pickle.TUPLE,
@@ -32,7 +32,7 @@ def is_newer_pickle(file: IO[bytes]) -> bool:
         file.seek(0)
         starts = [file.read(2)]
     file.seek(0)
-    return any(start in (b"\x80\x03", b"\x80\x04", b"\x80\x05") for start in starts)
+    return any(start in _NEWER_STARTS for start in starts)
 
 
 def rewrite_as_protocol_2(source: IO[bytes], target: IO[bytes]) -> None:
@@ -74,18 +74,23 @@ def _translated(file: IO[bytes]) -> bytes:
             else:
                 pieces.append(pickle.LONG_BINPUT + struct.pack("<I", place))
         elif opcode.name == "STACK_GLOBAL":
-            name, module = pieces.pop(), pieces.pop()
+            name = pieces.pop()
+            module = pieces.pop()
             pieces.append(pickle.GLOBAL + f"{module!s}\n{name!s}\n".encode())
         elif opcode.name in _BYTES:
             call = _text(bytes(value).decode("latin-1")) + _text("latin1") + pickle.TUPLE2 + pickle.REDUCE
             pieces.append(pickle.GLOBAL + b"_codecs\nencode\n" + call)
         elif opcode.name in _REPLACED:
-            pieces += filter(None, [_REPLACED[opcode.name]])
-        else:
-            end = file.tell()
-            file.seek(start or 0)
-            pieces.append(file.read(end - (start or 0)))
+            pieces.append(_REPLACED[opcode.name])
+        elif opcode.name != "FRAME":  # protocol 2 has no frames
+            pieces.append(_read_again(file, start or 0))
     return b"".join(_text(piece) if isinstance(piece, str) else piece for piece in pieces)
+
+
+def _read_again(file: IO[bytes], start: int) -> bytes:
+    end = file.tell()
+    file.seek(start)
+    return file.read(end - start)
 
 
 def _text(text: str) -> bytes:

@@ -17,33 +17,41 @@ _BLOCKS = {
     "resnet50": (3, 4, 6, 3),
     "resnet101": (3, 4, 23, 3),
 }
+_BOTTLENECK_EXPANSION = 4
 NAMES = tuple(_BLOCKS)
 
 
 class Basic(nn.Module):
     def __init__(self, inputs: int, outputs: int, stride: int, shortcut: nn.Module) -> None:
         super().__init__()
-        self.conv1, self.bn1 = _convolution(inputs, outputs, 3, stride), nn.BatchNorm2d(outputs)
-        self.conv2, self.bn2 = _convolution(outputs, outputs, 3), nn.BatchNorm2d(outputs)
+        self.conv1 = _convolution(inputs, outputs, 3, stride)
+        self.bn1 = nn.BatchNorm2d(outputs)
+        self.conv2 = _convolution(outputs, outputs, 3)
+        self.bn2 = nn.BatchNorm2d(outputs)
         self.shortcut = shortcut
 
     def forward(self, x: Tensor) -> Tensor:
-        branch = self.bn2(self.conv2(F.relu(self.bn1(self.conv1(x)), inplace=True)))
+        branch = F.relu(self.bn1(self.conv1(x)), inplace=True)
+        branch = self.bn2(self.conv2(branch))
         return F.relu(branch + self.shortcut(x), inplace=True)
 
 
 class Bottleneck(nn.Module):
     def __init__(self, inputs: int, outputs: int, stride: int, shortcut: nn.Module) -> None:
         super().__init__()
-        inner = max(1, outputs // 4)
-        self.conv1, self.bn1 = _convolution(inputs, inner, 1), nn.BatchNorm2d(inner)
-        self.conv2, self.bn2 = _convolution(inner, inner, 3, stride), nn.BatchNorm2d(inner)
-        self.conv3, self.bn3 = _convolution(inner, outputs, 1), nn.BatchNorm2d(outputs)
+        inner = max(1, outputs // _BOTTLENECK_EXPANSION)
+        self.conv1 = _convolution(inputs, inner, 1)
+        self.bn1 = nn.BatchNorm2d(inner)
+        self.conv2 = _convolution(inner, inner, 3, stride)
+        self.bn2 = nn.BatchNorm2d(inner)
+        self.conv3 = _convolution(inner, outputs, 1)
+        self.bn3 = nn.BatchNorm2d(outputs)
         self.shortcut = shortcut
 
     def forward(self, x: Tensor) -> Tensor:
         branch = F.relu(self.bn1(self.conv1(x)), inplace=True)
-        branch = self.bn3(self.conv3(F.relu(self.bn2(self.conv2(branch)), inplace=True)))
+        branch = F.relu(self.bn2(self.conv2(branch)), inplace=True)
+        branch = self.bn3(self.conv3(branch))
         return F.relu(branch + self.shortcut(x), inplace=True)
 
 
@@ -60,14 +68,18 @@ class Subsample(nn.Module):
 
 def build(name: str, shape: tuple[int, ...], classes: int, width: float) -> nn.Module:
     stem = 16 if name == "resnet20" else 64
-    block, expansion = (Bottleneck, 4) if name in ("resnet50", "resnet101") else (Basic, 1)
+    has_bottlenecks = name in ("resnet50", "resnet101")
+    block = Bottleneck if has_bottlenecks else Basic
+    expansion = _BOTTLENECK_EXPANSION if has_bottlenecks else 1
     inputs = scaled(stem, width)
     layers: OrderedDict[str, nn.Module] = OrderedDict(
         conv1=_convolution(shape[0], inputs, 3), bn1=nn.BatchNorm2d(inputs), relu=nn.ReLU(inplace=True)
     )
     for stage, count in enumerate(_BLOCKS[name]):
-        outputs, blocks = scaled(stem * expansion * 2**stage, width), []
-        for stride in (2 if stage else 1, *[1] * (count - 1)):
+        outputs = scaled(stem * expansion * 2**stage, width)
+        blocks = []
+        for number in range(count):
+            stride = 2 if stage > 0 and number == 0 else 1
             blocks.append(block(inputs, outputs, stride, _shortcut(name, inputs, outputs, stride)))
             inputs = outputs
         layers[f"layer{stage + 1}"] = nn.Sequential(*blocks)

@@ -1,9 +1,12 @@
 """The three SVHN networks of the surprise-adequacy paper: 3x3 kernels, and batch norm after each ReLU."""
 
+import math
+
 from torch import nn
 
 from faultlens.core.models.layers import scaled
 
+# C is a convolution and F a dense layer, each with its size; P is pooling, and D dropout.
 _LAYERS = {
     "sadl1": "C64 C64 P D F512 D F128 D",
     "sadl2": "C64 C64 P D F128 D",
@@ -13,13 +16,16 @@ NAMES = tuple(_LAYERS)
 
 
 def build(name: str, shape: tuple[int, ...], classes: int, width: float) -> nn.Module:
-    padding = int(name == "sadl3")
+    padding = 1 if name == "sadl3" else 0
     inputs, *sides = shape
     layers: list[nn.Module] = []
-    for kind, size in ((word[0], scaled(int(word[1:] or 1), width)) for word in _LAYERS[name].split()):
+    for word in _LAYERS[name].split():
+        kind = word[0]
         if kind == "C":
+            size = scaled(int(word[1:]), width)
             layers += [nn.Conv2d(inputs, size, 3, padding=padding), nn.ReLU(inplace=True), nn.BatchNorm2d(size)]
-            inputs, sides = size, [side - 2 + 2 * padding for side in sides]
+            inputs = size
+            sides = [side - 2 + 2 * padding for side in sides]
         elif kind == "P":
             layers.append(nn.MaxPool2d(2))
             sides = [side // 2 for side in sides]
@@ -28,7 +34,9 @@ def build(name: str, shape: tuple[int, ...], classes: int, width: float) -> nn.M
         else:
             if sides:
                 layers.append(nn.Flatten())
-                inputs, sides = inputs * sides[0] * sides[1], []
+                inputs *= math.prod(sides)
+                sides = []
+            size = scaled(int(word[1:]), width)
             layers += [nn.Linear(inputs, size), nn.ReLU(inplace=True), nn.BatchNorm1d(size)]
             inputs = size
     return nn.Sequential(*layers, nn.Linear(inputs, classes))

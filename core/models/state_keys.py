@@ -12,6 +12,7 @@ from faultlens.core.engine.classifier import load_state
 from faultlens.core.models.checkpoint import State, Weights, is_average, other_weights_note
 
 _ADDED_BY_WRAPPING = ("module", "_orig_mod")
+_KEYS_SHOWN = 3
 _DENSENET = re.compile(r"(denselayer\d+\.(?:norm|relu|conv))\.([12]\.)")  # its official files say norm.1 for norm1
 # What a trainer keeps beside the network, and no answer depends on.
 _BESIDE = re.compile(r"([^.]*(criterion|loss|accuracy|class_weight|pos_weight|n_averaged)[^.]*|(\w+_)?metrics?)(\..*)?")
@@ -26,11 +27,13 @@ def load_into(network: nn.Module, weights: Weights) -> tuple[str, ...]:
         for key, value in given.items()
         if key in own and not nn.parameter.is_lazy(own[key]) and value.shape != own[key].shape
     ]
-    missing, unexpected = [key for key in own if key not in given], [key for key in given if key not in own]
-    if not misshapen:
+    if misshapen:
+        missing = [key for key in own if key not in given]
+        unexpected = [key for key in given if key not in own]
+    else:
         missing, unexpected = _loaded(network, given, weights.name)
     problems = {"missing": _really_missing(missing, own), "unexpected": unexpected, "of another shape": misshapen}
-    found = [f"{len(keys)} {kind} ({'; '.join(keys[:3])})" for kind, keys in problems.items() if keys]
+    found = [f"{len(keys)} {kind} ({'; '.join(keys[:_KEYS_SHOWN])})" for kind, keys in problems.items() if keys]
     if found:
         raise UserError(
             f"The keys of {weights.name} do not fit the architecture: {', '.join(found)}. Is --model the right one? "
@@ -42,7 +45,10 @@ def load_into(network: nn.Module, weights: Weights) -> tuple[str, ...]:
 def class_count(network: nn.Module, weights: Weights) -> int | None:
     """Return how many classes the checkpoint has in the place of the network's last layer."""
     heads = [name for name, layer in network.named_modules() if isinstance(layer, nn.Linear | nn.Conv2d)]
-    weight = under_own_keys(weights, network.state_dict())[0].get(f"{heads[-1]}.weight") if heads else None
+    if not heads:
+        return None
+    state, _ = under_own_keys(weights, network.state_dict())
+    weight = state.get(f"{heads[-1]}.weight")
     return None if weight is None else len(weight)
 
 
@@ -51,7 +57,8 @@ def under_own_keys(weights: Weights, own: Mapping[str, Any]) -> tuple[State, tup
     names = {_bare(key): key for key in own}
     bare = {_bare(key): value for key, value in weights.state.items()}
     if len(names) < len(own) or len(bare) < len(weights.state):  # the words are the network's own
-        names, bare = {key: key for key in own}, dict(weights.state)
+        names = {key: key for key in own}
+        bare = dict(weights.state)
     start, *copies = _prefixes(bare, list(names))
     given: State = {}
     for key, value in bare.items():
@@ -68,12 +75,15 @@ def under_own_keys(weights: Weights, own: Mapping[str, Any]) -> tuple[State, tup
 
 def _prefixes(state: Mapping[str, Tensor], own: list[str]) -> list[str]:
     """Return what stands before the network's keys in `state`, and then the same for each other whole copy of it."""
-    ends = tuple(f".{key}" for key in own[:1] + own[-1:])
-    starts = dict.fromkeys(key[: 1 - len(end)] for key in state for end in ends if key.endswith(end))
-    found = {start: sum(start + key in state for key in own) for start in ("", *starts)}
-    best = [start for start, count in found.items() if count == max(found.values())]
+    first_and_last = own[:1] + own[-1:]
+    prefixes = [key.removesuffix(end) for key in state for end in first_and_last if key.endswith(f".{end}")]
+    distinct = dict.fromkeys(["", *prefixes])
+    keys_found = {prefix: len([key for key in own if prefix + key in state]) for prefix in distinct}
+    most = max(keys_found.values())
+    best = [prefix for prefix, count in keys_found.items() if count == most]
     chosen = min(best, key=is_average)
-    return [chosen, *(start for start in best if start not in (chosen, "") and found[start])]
+    copies = [prefix for prefix in best if prefix not in (chosen, "") and keys_found[prefix]]
+    return [chosen, *copies]
 
 
 def _bare(key: str) -> str:
@@ -98,8 +108,9 @@ def _really_missing(missing: list[str], own: Mapping[str, Any]) -> list[str]:
 
     def place(key: str) -> object:
         value = own.get(key)
-        is_plain = isinstance(value, Tensor) and not nn.parameter.is_lazy(value)
-        return (value.data_ptr(), value.shape) if is_plain and value is not None else key
+        if isinstance(value, Tensor) and not nn.parameter.is_lazy(value):
+            return value.data_ptr(), value.shape
+        return key
 
     loaded = {place(key) for key in own.keys() - set(missing)}
     return [key for key in missing if not key.endswith("num_batches_tracked") and place(key) not in loaded]

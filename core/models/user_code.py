@@ -36,19 +36,22 @@ def load_code(source: str, arguments: dict[str, Any]) -> nn.Module:
 @contextmanager
 def _as_if_run_from(path: Path) -> Iterator[None]:
     """Let the file import its neighbours, and hide our flags from any argument parser that it runs."""
-    arguments, sys.argv = sys.argv, [str(path)]
+    our_arguments = sys.argv
+    sys.argv = [str(path)]
     sys.path.insert(0, str(path.parent))
     try:
         yield
     finally:
         sys.path.remove(str(path.parent))
-        sys.argv = arguments
+        sys.argv = our_arguments
 
 
 def _call(path: Path, name: str, arguments: dict[str, Any]) -> object:
-    spec = spec_from_file_location(f"faultlens_user_{hashlib.sha256(bytes(path)).hexdigest()[:8]}", path)
+    path_hash = hashlib.sha256(bytes(path)).hexdigest()[:8]
+    spec = spec_from_file_location(f"faultlens_user_{path_hash}", path)
     assert spec is not None and spec.loader is not None
-    module = sys.modules[spec.name] = module_from_spec(spec)
+    module = module_from_spec(spec)
+    sys.modules[spec.name] = module
     # Not through the loader, whose cached bytecode misses an edit of the same length within the same second.
     exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
     if not hasattr(module, name):

@@ -15,6 +15,7 @@ from faultlens.core.models import googlenet, lenet, resnet, sadl, vgg
 
 _MODULES = {name: module for module in (lenet, sadl, vgg, resnet, googlenet) for name in module.NAMES}
 ARCHITECTURES = tuple(_MODULES)
+_WIDEST = 8
 _WITH_WIDTH = re.compile(r"(.+)-x(\d*\.?\d+)")
 
 
@@ -28,8 +29,8 @@ def parse_known(name: str) -> tuple[str, float]:
     architecture, width = parse(name)
     if architecture not in _MODULES:
         raise unknown("architecture", architecture, ARCHITECTURES)
-    if not 0 < width <= 8:
-        raise UserError(f"The width of {name} must be above 0 and at most 8.")
+    if not 0 < width <= _WIDEST:
+        raise UserError(f"The width of {name} must be above 0 and at most {_WIDEST}.")
     return architecture, width
 
 

@@ -16,7 +16,9 @@ from faultlens.core.models.state_keys import class_count, load_into
 
 
 def from_timm(name: str, weights: Weights | None, arguments: tuple[str, ...]) -> Blueprint:
-    timm, given, notes = import_extra("timm"), constructor_arguments(arguments), tuple[str, ...]()
+    timm = import_extra("timm")
+    given = constructor_arguments(arguments)
+    notes: tuple[str, ...] = ()
     network = timm.create_model(name, pretrained=weights is None, **given)
     trained_for = network.pretrained_cfg.get("num_classes")
     if weights:
@@ -30,14 +32,13 @@ def from_timm(name: str, weights: Weights | None, arguments: tuple[str, ...]) ->
         raise UserError(f"timm:{name} only extracts features. Give a model that was trained to classify.")
     config = timm.data.resolve_data_config({}, model=network)
     if size := given.get("img_size"):
-        config["input_size"] = (config["input_size"][0], *(size if isinstance(size, tuple | list) else (size, size)))
+        sides = size if isinstance(size, tuple | list) else (size, size)
+        config["input_size"] = (config["input_size"][0], *sides)
     steps, doubts = timm_preprocessing(config, f"timm:{name}")
     channels = given.get("in_chans", config["input_size"][0])
     if channels != len(steps.mean or ()):
-        steps, doubts = (
-            replace(steps, mean=None, std=None),
-            (f"timm has no normalisation for {channels} channels. Give --mean and --std.",),
-        )
+        steps = replace(steps, mean=None, std=None)
+        doubts = (f"timm has no normalisation for {channels} channels. Give --mean and --std.",)
     return Blueprint(
         name=f"timm:{name}",
         source=f"timm:{name}",
@@ -65,7 +66,9 @@ def timm_preprocessing(config: dict[str, Any], what: str) -> tuple[Preprocessing
     if channels not in (1, 3):
         return steps, ()
     transform = import_extra("timm").data.create_transform(**config)
-    return steps, reproduced(lambda image: transform(image).numpy(), [steps], what, "L" if channels == 1 else "RGB")[1]
+    mode = "L" if channels == 1 else "RGB"
+    _, doubts = reproduced(lambda image: transform(image).numpy(), [steps], what, mode)
+    return steps, doubts
 
 
 def _head_size(network: Any, weights: Weights) -> int | None:

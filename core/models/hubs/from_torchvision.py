@@ -22,7 +22,8 @@ def from_torchvision(name: str, weights: Weights | None, arguments: tuple[str, .
 
     if name not in models.list_models(models):
         raise unknown("torchvision model", name, models.list_models(models))
-    offered, notes = models.get_model_weights(name), list[str]()
+    offered = models.get_model_weights(name)
+    notes: list[str] = []
     if name in RESCALING and "transform_input" not in constructor_arguments(arguments):
         arguments = (*arguments, "transform_input=True")
         if weights:
@@ -30,8 +31,10 @@ def from_torchvision(name: str, weights: Weights | None, arguments: tuple[str, .
                 f"{name} was built with transform_input=True, as for weights that began as torchvision's; a checkpoint "
                 "does not record it. If it was trained from scratch, give --model-arg transform_input=False."
             )
-    given, official = constructor_arguments(arguments), offered["DEFAULT"]
-    steps, classes = _preprocessing(official), tuple(official.meta["categories"])
+    given = constructor_arguments(arguments)
+    official = offered["DEFAULT"]
+    steps = _preprocessing(official)
+    classes = tuple(official.meta["categories"])
     if weights is None:
         network = models.get_model(name, weights=official, **given)
     else:
@@ -75,7 +78,9 @@ def _as_in_checkpoint(name: str, weights: Weights) -> dict[str, Any]:
         return {"aux_logits": has_heads, "init_weights": False}
     positions = [value for key, value in weights.state.items() if key.endswith("encoder.pos_embedding")]
     if name.startswith("vit_") and positions:
-        return {"image_size": math.isqrt(positions[0].shape[1] - 1) * int(name.rpartition("_")[2])}
+        patches = positions[0].shape[1] - 1  # one position is the class token's
+        patch_side = int(name.rpartition("_")[2])
+        return {"image_size": math.isqrt(patches) * patch_side}
     return {}
 
 

@@ -1,6 +1,7 @@
 """transformers' models: from the Hugging Face hub, or from a folder."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,30 +20,34 @@ from faultlens.core.models.state_keys import class_count, load_into, under_own_k
 
 _SAFE = {"trust_remote_code": False}
 _PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
+_KEYS_SHOWN = 3
 _USUAL_CROP_SHARE = 224 / 256  # LeViT's processor uses it without saying so
 
 
 def from_transformers(name: str, weights: Weights | None, arguments: tuple[str, ...]) -> Blueprint:
-    transformers, notes = import_extra("transformers"), tuple[str, ...]()
+    transformers = import_extra("transformers")
     config = transformers.AutoConfig.from_pretrained(name, **_SAFE)
     for key, value in constructor_arguments(arguments).items():
         if not hasattr(config, key):
             raise unknown("--model-arg", key, config.to_dict())
         setattr(config, key, value)
     auto = transformers.AutoModelForImageClassification
+    notes: tuple[str, ...] = ()
     if weights:
         network, notes = _with_weights(auto, config, weights)
     else:
         network, report = auto.from_pretrained(name, config=config, output_loading_info=True, **_SAFE)
         if missing := sorted(report["missing_keys"]):
-            raise UserError(f"{name} has no weights for {', '.join(missing[:3])}. Give a model trained to classify.")
+            examples = ", ".join(missing[:_KEYS_SHOWN])
+            raise UserError(f"{name} has no weights for {examples}. Give a model trained to classify.")
     names = [str(network.config.id2label[index]) for index in range(network.config.num_labels)]
     is_named = len(names) > 1 and names != [f"LABEL_{index}" for index in range(len(names))]
     channels = getattr(config, "num_channels", 3)
     if Path(name).is_dir() and not any(Path(name, file).exists() for file in _PROCESSOR_FILES):
         steps, doubts = _without_processor(config, Path(name).name)
     else:
-        steps, doubts = processor_steps(transformers.AutoImageProcessor.from_pretrained(name, **_SAFE), name, channels)
+        processor = transformers.AutoImageProcessor.from_pretrained(name, **_SAFE)
+        steps, doubts = processor_steps(processor, name, channels)
     return Blueprint(
         name=f"hf:{name}",
         source=f"hf:{name}",
@@ -101,14 +106,17 @@ def _geometries(settings: dict[str, Any]) -> Iterator[Preprocessing]:
     layouts = [(size, crop)]
     if size:
         sides = [int(side) for side in size.split("x")]
-        larger = [str(int(side / (settings.get("crop_pct") or _USUAL_CROP_SHARE))) for side in sides]
-        layouts += [(larger[0], crop or size), ("x".join(larger), crop or size), (f"{sides[0]}x{sides[0]}", crop)]
+        crop_share = settings.get("crop_pct") or _USUAL_CROP_SHARE
+        larger = [str(int(side / crop_share)) for side in sides]
+        layouts.append((larger[0], crop or size))
+        layouts.append(("x".join(larger), crop or size))
+        layouts.append((f"{sides[0]}x{sides[0]}", crop))
     interpolation = Image.Resampling(int(settings.get("resample", Image.Resampling.BILINEAR))).name.lower()
     for resize, kept in layouts:
-        for round_down in (True, False) if kept else (False,):
-            yield Preprocessing(
-                resize=resize, crop=kept, interpolation=interpolation, pad=bool(kept), round_down=round_down
-            )
+        steps = Preprocessing(resize=resize, crop=kept, interpolation=interpolation, pad=bool(kept), round_down=False)
+        if kept:
+            yield replace(steps, round_down=True)
+        yield steps
 
 
 def _size(size: Any) -> str | None:

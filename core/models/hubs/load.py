@@ -4,7 +4,7 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
-from faultlens.core.base.errors import UserError, brief, is_out_of_memory
+from faultlens.core.base.errors import as_user_error, brief
 from faultlens.core.models.blueprint import Blueprint
 from faultlens.core.models.checkpoint import Weights
 from faultlens.core.models.hubs.from_timm import from_timm
@@ -17,26 +17,19 @@ _HUBS = {"torchvision": from_torchvision, "timm": from_timm, "hf": from_transfor
 def from_hub(source: str, weights: Weights | None, arguments: tuple[str, ...]) -> Blueprint:
     """Return the hub's model, with its pretrained weights unless others are given."""
     hub, _, name = source.partition(":")
-    try:
+    advice = "Check its name and your network, or give a checkpoint as --weights."
+    if arguments:
+        advice = "Check --model-arg."
+    with as_user_error(lambda error: f"Cannot load {source}. {advice} {brief(error)}"):
         return _HUBS[hub](name, weights, arguments)
-    except Exception as error:
-        if isinstance(error, UserError) or is_out_of_memory(error):
-            raise
-        advice = "Check its name and your network, or give a checkpoint as --weights."
-        raise UserError(
-            f"Cannot load {source}. {'Check --model-arg.' if arguments else advice} {brief(error)}"
-        ) from error
 
 
 def from_folder(folder: Path, weights: Weights | None, arguments: tuple[str, ...]) -> Blueprint:
     """Return the model that transformers' `save_pretrained`, or timm's `save_for_hf`, wrote."""
-    try:
+    problem = f"Cannot load {folder.name} as a folder that save_pretrained wrote."
+    with as_user_error(lambda error: f"{problem} {brief(error)}"):
         if "architecture" in json.loads((folder / "config.json").read_bytes()):
             plan = from_timm(f"local-dir:{folder}", weights, arguments)
         else:
             plan = from_transformers(str(folder), weights, arguments)
-    except Exception as error:
-        if isinstance(error, UserError) or is_out_of_memory(error):
-            raise
-        raise UserError(f"Cannot load {folder.name} as a folder that save_pretrained wrote. {brief(error)}") from error
     return replace(plan, name=folder.name, source=str(folder))

@@ -3,6 +3,7 @@
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,8 @@ class Conversion(nn.Module):
 
     def __init__(self, converted: nn.Module, layout: Layout) -> None:
         super().__init__()
-        self.converted, self.layout = converted, layout
+        self.converted = converted
+        self.layout = layout
 
     def forward(self, x: Tensor) -> list[Tensor]:
         return self.outputs(self.layout.arranged(x))
@@ -35,7 +37,8 @@ class _ChunkByChunk(Conversion):
 
     def forward(self, x: Tensor) -> list[Tensor]:
         size = self.layout.batch or 1
-        filled = x[torch.arange(len(x) + -len(x) % size, device=x.device) % len(x)]
+        shortfall = -len(x) % size
+        filled = x[torch.arange(len(x) + shortfall, device=x.device) % len(x)]
         chunks = self.layout.arranged(filled).unflatten(0, (-1, size))
         with torch._C.DisableTorchFunction():  # a recorder would take a chunk's values for the whole batch's
             found = self._each(chunks if self.layout.has_batch_axis else chunks[:, 0])
@@ -52,11 +55,18 @@ class _AllChunksAtOnce(_ChunkByChunk):
 
 def conversions(graph: Graph, layout: Layout) -> Iterator[Callable[[], Conversion]]:
     """Yield makers of conversions, the most useful first. Each may raise."""
-    for content in (lambda: graph.content, lambda: _simplified(graph.content)):
+    for simplify in (False, True):
         if layout.has_batch_axis:
-            yield lambda read=content: Conversion(_converted(read(), layout.batch), layout)  # type: ignore[misc]
+            yield partial(_make, Conversion, graph, layout, simplify, batch_to_free=layout.batch)
         for kind in (_AllChunksAtOnce, _ChunkByChunk):
-            yield lambda read=content, kind=kind: kind(_converted(read(), None), layout)  # type: ignore[misc]
+            yield partial(_make, kind, graph, layout, simplify, batch_to_free=None)
+
+
+def _make(
+    kind: type[Conversion], graph: Graph, layout: Layout, simplify: bool, batch_to_free: int | None
+) -> Conversion:
+    content = _simplified(graph.content) if simplify else graph.content
+    return kind(_converted(content, batch_to_free), layout)
 
 
 def _converted(content: bytes, batch_to_free: int | None) -> nn.Module:
@@ -64,8 +74,7 @@ def _converted(content: bytes, batch_to_free: int | None) -> nn.Module:
     model = onnx.load_model_from_string(content)
     if batch_to_free:
         _free_the_batch(onnx, model.graph, batch_to_free)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with warnings.catch_warnings(action="ignore"):
         converted: nn.Module = import_extra("onnx2pytorch", "onnx").ConvertModel(model)
     return converted.eval().requires_grad_(False).float()
 
@@ -88,6 +97,7 @@ def _simplified(content: bytes) -> bytes:
     options = session_options()
     options.graph_optimization_level = import_extra("onnxruntime", "onnx").GraphOptimizationLevel.ORT_ENABLE_BASIC
     with tempfile.TemporaryDirectory() as folder:
-        options.optimized_model_filepath = str(path := Path(folder, "simplified.onnx"))
+        path = Path(folder, "simplified.onnx")
+        options.optimized_model_filepath = str(path)
         open_session(content, options)
         return path.read_bytes()

@@ -14,6 +14,7 @@ from faultlens.core.models.extras import import_extra
 Dimensions = tuple[int | None, ...]  # None where any size will do
 
 _SQUASHES = ("Softmax", "Sigmoid")
+_CLASS_AXES = (1, -1)
 
 
 @dataclass(frozen=True)
@@ -58,33 +59,54 @@ def _tensors(message: Any) -> Iterator[Any]:
         yield message
         return
     for field, value in message.ListFields():
-        if field.message_type is not None:
-            for inner in [value] if hasattr(value, "DESCRIPTOR") else value:
-                yield from _tensors(inner)
+        if field.message_type is None:
+            continue
+        inner_messages = [value] if hasattr(value, "DESCRIPTOR") else value
+        for inner in inner_messages:
+            yield from _tensors(inner)
 
 
 def _take_in_external_data(onnx: Any, model: Any, path: Path) -> None:
     """Read weights that lie in other files, so that no library is left a path to follow."""
-    folder, total = path.parent.resolve(), path.stat().st_size
+    total = path.stat().st_size
     for tensor in _tensors(model):
         if tensor.data_location != onnx.TensorProto.EXTERNAL:
             continue
         about = {entry.key: entry.value for entry in tensor.external_data}
         location = about.get("location", "")
-        if "\0" in location or not (file := (folder / location).resolve()).is_relative_to(folder):
-            raise UserError(f"{path.name} keeps weights in {location!r}, outside its own folder, so it is not loaded.")
-        if not file.is_file():
-            raise UserError(f"{path.name} keeps its weights in {location}, which is not beside it. Give both files.")
-        offset, length = about.get("offset", "0"), about.get("length", "")
-        size = int(length) if length.isdecimal() else file.stat().st_size - int(offset if offset.isdecimal() else 0)
-        if not offset.isdecimal() or not 0 <= size <= file.stat().st_size - int(offset):
+        file = _data_file(path, location)
+        extent = _extent(about, file.stat().st_size)
+        if extent is None:
             raise UserError(f"{location} is cut short, or does not belong to {path.name}.")
-        _require_small_enough(total := total + size, path)
+        offset, size = extent
+        total += size
+        _require_small_enough(total, path)
         with file.open("rb") as stored:
-            stored.seek(int(offset))
+            stored.seek(offset)
             tensor.raw_data = stored.read(size)
         tensor.ClearField("external_data")
         tensor.ClearField("data_location")
+
+
+def _data_file(model_path: Path, location: str) -> Path:
+    folder = model_path.parent.resolve()
+    name = model_path.name
+    if "\0" in location or not (file := (folder / location).resolve()).is_relative_to(folder):
+        raise UserError(f"{name} keeps weights in {location!r}, outside its own folder, so it is not loaded.")
+    if not file.is_file():
+        raise UserError(f"{name} keeps its weights in {location}, which is not beside it. Give both files.")
+    return file
+
+
+def _extent(about: dict[str, str], file_size: int) -> tuple[int, int] | None:
+    """Return a tensor's offset and size in its file; None if it does not lie within the file."""
+    offset = about.get("offset", "0")
+    length = about.get("length", "")
+    if not offset.isdecimal():
+        return None
+    room = file_size - int(offset)
+    size = int(length) if length.isdecimal() else room
+    return (int(offset), size) if 0 <= size <= room else None
 
 
 def _keep_the_scores(onnx: Any, graph: Any, path: Path) -> tuple[str | None, ...]:
@@ -100,12 +122,18 @@ def _keep_the_scores(onnx: Any, graph: Any, path: Path) -> tuple[str | None, ...
     squashes: dict[str, str | None] = {}
     graph.ClearField("output")
     for name, kind in kept:
-        node = makers.get(name)
-        while node is not None and node.op_type == "Identity":
-            node = makers.get(node.input[0])
-        is_squash = node is not None and node.op_type in _SQUASHES and all(one.i in (1, -1) for one in node.attribute)
-        scores = node.input[0] if node is not None and is_squash else name
+        scores, squash = _before_squash(name, makers)
         if scores not in squashes:
-            squashes[scores] = node.op_type if node is not None and is_squash else None
+            squashes[scores] = squash
             graph.output.append(onnx.helper.make_tensor_value_info(scores, kind, None))
     return tuple(squashes.values())
+
+
+def _before_squash(output: str, makers: dict[str, Any]) -> tuple[str, str | None]:
+    """Return what goes into an output's last softmax or sigmoid, and which that is; or else the output and None."""
+    node = makers.get(output)
+    while node is not None and node.op_type == "Identity":
+        node = makers.get(node.input[0])
+    if node is not None and node.op_type in _SQUASHES and all(axis.i in _CLASS_AXES for axis in node.attribute):
+        return node.input[0], node.op_type
+    return output, None

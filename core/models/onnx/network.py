@@ -9,8 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from faultlens.core.base.errors import UserError, brief, is_out_of_memory
+from faultlens.core.base.errors import UserError, as_user_error, brief, is_out_of_memory
 from faultlens.core.engine.classifier import ForeignNetwork
+from faultlens.core.engine.pixels import LEVELS
 from faultlens.core.engine.preprocessing import Preprocessing
 from faultlens.core.models.blueprint import Blueprint
 from faultlens.core.models.onnx.conversion import Conversion, conversions
@@ -18,17 +19,14 @@ from faultlens.core.models.onnx.graph import read_graph
 from faultlens.core.models.onnx.layout import Layout, layout_for
 from faultlens.core.models.onnx.runtime import Runtime
 
-_AGREEMENT, _AGREEMENT_IN_16_BITS = 1e-4, 1e-2  # as a share of the largest score
+_AGREEMENT = 1e-4  # as a share of the largest score
+_AGREEMENT_IN_16_BITS = 1e-2
 
 
 def from_onnx(path: Path) -> Blueprint:
     runtime = Runtime(read_graph(path))
-    try:
+    with as_user_error(lambda error: f"onnxruntime cannot load {path.name}. {brief(error)}"):
         _ = runtime.session
-    except Exception as error:
-        if isinstance(error, UserError) or is_out_of_memory(error):
-            raise
-        raise UserError(f"onnxruntime cannot load {path.name}. {brief(error)}") from error
 
     def build(shape: tuple[int, ...], _: int) -> nn.Module:
         layout = layout_for(runtime.graph.dimensions, shape, path.name)
@@ -36,7 +34,7 @@ def from_onnx(path: Path) -> Blueprint:
             layout = replace(layout, batch=1)
         return OnnxNetwork(runtime, layout)
 
-    steps = Preprocessing(std=(1 / 255,)) if runtime.graph.input_type == np.uint8 else Preprocessing()
+    steps = Preprocessing(std=(1 / LEVELS,)) if runtime.graph.input_type == np.uint8 else Preprocessing()
     return Blueprint(name=path.name, source=str(path), build=build, preprocessing=steps, channels_guessed=True)
 
 
@@ -51,7 +49,8 @@ def _takes_any_batch(runtime: Runtime, layout: Layout, shape: tuple[int, ...]) -
 class OnnxNetwork(ForeignNetwork):
     def __init__(self, runtime: Runtime, layout: Layout) -> None:
         super().__init__()
-        self.runtime, self.layout = runtime, layout
+        self.runtime = runtime
+        self.layout = layout
         self.register_module("stand_in", None)
         # It stands for the weights, in the hash by which a run knows its model.
         self.register_buffer("digest", torch.tensor(list(hashlib.sha256(runtime.graph.content).digest())))
@@ -72,13 +71,14 @@ class OnnxNetwork(ForeignNetwork):
         graph = self.runtime.graph
         if graph.input_type == np.uint8:
             return "it takes whole numbers"
-        expected, causes = self.runtime.outputs(x, self.layout), []
+        expected = self.runtime.outputs(x, self.layout)
         tolerance = _AGREEMENT_IN_16_BITS if graph.input_type == np.float16 else _AGREEMENT
+        causes = []
         for make in conversions(graph, self.layout):
             try:
-                with warnings.catch_warnings():
-                    warnings.simplefilter("ignore")
-                    _require_agreement(conversion := make(), x, expected, tolerance)
+                with warnings.catch_warnings(action="ignore"):
+                    conversion = make()
+                    _require_agreement(conversion, x, expected, tolerance)
             except Exception as error:
                 if is_out_of_memory(error):
                     raise
@@ -92,7 +92,8 @@ class OnnxNetwork(ForeignNetwork):
 class _StandIn(nn.Module):
     def __init__(self, conversion: Conversion, squashes: tuple[str | None, ...]) -> None:
         super().__init__()
-        self.conversion, self.squashes = conversion, squashes
+        self.conversion = conversion
+        self.squashes = squashes
 
     def forward(self, x: Tensor) -> Tensor | tuple[Tensor, ...]:
         return _squashed(self.conversion(x), self.squashes)
@@ -104,7 +105,9 @@ def _squashed(outputs: list[Tensor], squashes: tuple[str | None, ...]) -> Tensor
     for output, squash in zip(outputs, squashes, strict=True):
         if squash == "Softmax":
             output = output.softmax(1 if output.shape[1] > 1 else -1)
-        finished.append(output.sigmoid() if squash == "Sigmoid" else output)
+        elif squash == "Sigmoid":
+            output = output.sigmoid()
+        finished.append(output)
     return finished[0] if len(finished) == 1 else tuple(finished)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from faultlens.core.engine.pixels import LEVELS
 from faultlens.core.models.extras import import_extra
 from faultlens.core.models.onnx.graph import Graph
 from faultlens.core.models.onnx.layout import Layout
@@ -48,17 +49,19 @@ class Runtime:
         """Return each output [N, ...] for images [N, C, H, W]."""
         images = layout.arranged(x.detach()).cpu().numpy()
         if self.graph.input_type == np.uint8:
-            images = images.round().clip(0, 255)
-        images, size = images.astype(self.graph.input_type), layout.batch or len(images)
+            images = images.round().clip(0, LEVELS)
+        images = images.astype(self.graph.input_type)
+        size = layout.batch or len(images)
         chunks = [self._run(images[start : start + size], layout) for start in range(0, len(images), size)]
         return [
             torch.from_numpy(np.concatenate(parts)).to(x.device, torch.float32) for parts in zip(*chunks, strict=True)
         ]
 
     def _run(self, images: Any, layout: Layout) -> list[Any]:
-        count, size = len(images), layout.batch or len(images)
+        count = len(images)
+        size = layout.batch or count
         if count < size:
-            images = images[np.arange(size) % count]
+            images = np.resize(images, (size, *images.shape[1:]))  # which repeats them
         outputs = self.session.run(None, {self.graph.input_name: images if layout.has_batch_axis else images[0]})
         rows = [output if output.shape[:1] == (size,) else output[None] for output in outputs]
         return [output[:count] for output in rows]
