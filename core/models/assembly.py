@@ -22,9 +22,18 @@ from faultlens.core.models.blueprint import Blueprint
 
 _CPU = torch.device("cpu")
 _RANDOM_PASSES = 8
-_IMAGES_TO_CHOOSE_BY, _IMAGES_TO_COMPARE_ON = 48, 4
+_IMAGES_TO_CHOOSE_BY = 48
+_BATCH_TO_CHOOSE_BY = 8
+_IMAGES_TO_COMPARE_ON = 4
+_NOISE_TO_COMPARE_ON = 0.2
 _BATCH_EFFECT = 0.05  # as a share of the largest logit; rounding in 16 bits stays below it
-_SECONDS_TO_LOOK = 0.5  # for randomness, beyond the passes that are always made
+_RANDOM_EFFECT = 1e-5  # likewise
+_NOISE_AGAINST_SYMMETRY = 0.05  # a symmetric image would hide a random flip
+
+# The least and the most passes in which to look for randomness, by whether the model drew a random number.
+_PASSES_AFTER_A_DRAW = (32, 200)
+_PASSES_WITHOUT_A_DRAW = (2, 24)
+_SECONDS_TO_LOOK = 0.5  # beyond the least passes
 
 
 def assemble(plan: Blueprint, data: Data, named_by_user: bool = False) -> Classifier:
@@ -34,10 +43,12 @@ def assemble(plan: Blueprint, data: Data, named_by_user: bool = False) -> Classi
         raise UserError(f"{plan.name} takes images of shape {plan.shape}, but the data has {data.shape}.{hint}")
     x = _spread(data.test, 2).x[[0, -1]]
     model = _running(plan, x, len(plan.classes or data.classes))
-    notes = [*plan.notes, *plan.class_notes, *plan.preprocessing_notes, *_choose_output(model, plan, data, x)]
+    notes = [*plan.notes, *plan.class_notes, *plan.preprocessing_notes]
+    notes += _choose_output(model, plan, data, x)
     try:
         model.info = replace(model.info, output=outputs.kind_of(model.raw, x))
-        logits, is_random = model.logits(x), _is_random(model, x)
+        logits = model.logits(x)
+        is_random = _is_random(model, x)
         if not is_random and _depends_on_its_batch(model, x, logits):
             notes.append(
                 "The model's answer for an image depends on the others in its batch, as with batch norm that keeps no "
@@ -63,7 +74,8 @@ def channels_taken(plan: Blueprint, shape: tuple[int, ...]) -> int:
         return own
     if not plan.channels_guessed:
         return plan.channels if plan.channels in (1, 3) else own
-    for channels in (own, 3 if own == 1 else 1):
+    other = 3 if own == 1 else 1
+    for channels in (own, other):
         with suppress(UserError):
             _running(plan, torch.zeros(2, channels, *shape[1:]), 2)
             return channels
@@ -76,7 +88,10 @@ def count_outputs(plan: Blueprint, shape: tuple[int, ...], count: int) -> int:
     model = _running(plan, x, count)
     with torch.no_grad():
         widths = [table.shape[1] for table in outputs.score_tables(model.raw(x), len(x)).values()]
-    return max(2, min(widths, key=lambda width: abs(width - count))) if widths else model.logits(x).shape[1]
+    if not widths:
+        return model.logits(x).shape[1]
+    nearest = min(widths, key=lambda width: abs(width - count))
+    return max(2, nearest)  # a single score stands for two classes
 
 
 def _spread(samples: Samples, count: int) -> Batch:
@@ -98,13 +113,14 @@ def _running(plan: Blueprint, x: Tensor, count: int) -> Classifier:
         preprocessing=plan.preprocessing,
     )
     errors = []
-    for flat in (False,) if isinstance(network, ForeignNetwork) else (False, True):
+    flat_choices = (False,) if isinstance(network, ForeignNetwork) else (False, True)
+    for flat in flat_choices:
         model = Classifier(network, replace(info, flat=flat))
         try:
             with torch.no_grad():
                 output = model.raw(x)
             if not outputs.score_tables(output, len(x)):
-                outputs.logits_of(lambda _, found=output: found, x, "logits")  # type: ignore[misc]
+                _as_logits(output, x)
         except Exception as error:
             if is_out_of_memory(error):
                 raise
@@ -112,6 +128,11 @@ def _running(plan: Blueprint, x: Tensor, count: int) -> Classifier:
         else:
             return model
     raise _failure(errors[0], shape) from errors[0]
+
+
+def _as_logits(output: object, x: Tensor) -> Tensor:
+    """Return what the network gave for `x` as logits, or raise if it holds no scores."""
+    return outputs.logits_of(lambda _: output, x, "logits")
 
 
 def _failure(error: Exception, shape: tuple[int, ...]) -> Exception:
@@ -132,10 +153,10 @@ def _choose_output(model: Classifier, plan: Blueprint, data: Data, x: Tensor) ->
     right = dict.fromkeys(by_width, 0)
     if len(by_width) > 1 and data.labelled:
         few = _spread(data.test, _IMAGES_TO_CHOOSE_BY)
-        for images, labels in zip(few.x.split(8), few.y.split(8), strict=True):
+        for images, labels in zip(few.x.split(_BATCH_TO_CHOOSE_BY), few.y.split(_BATCH_TO_CHOOSE_BY), strict=True):
             output = model.raw(images)
             for width, place in by_width.items():
-                logits = outputs.logits_of(lambda _, found=output[place]: found, images, "logits")  # type: ignore[misc]
+                logits = _as_logits(output[place], images)
                 right[width] += int((logits.argmax(1) == labels).sum())
 
     def likelihood(width: int) -> tuple[bool, int, bool, int]:
@@ -153,14 +174,15 @@ def _choose_output(model: Classifier, plan: Blueprint, data: Data, x: Tensor) ->
 
 def _is_random(model: Classifier, x: Tensor) -> bool:
     """Look for answers that differ. A coin comes up the same way a few times running, so look long if one is tossed."""
-    x = _with_noise(x, 0.05)  # a symmetric image would hide a random flip
-    before, started = _random_states(), time.monotonic()
+    x = _with_noise(x, _NOISE_AGAINST_SYMMETRY)
+    before = _random_states()
+    started = time.monotonic()
     first = model.logits(x)
-    least, most = (32, 200) if _random_states() != before else (2, 24)
+    least, most = _PASSES_AFTER_A_DRAW if _random_states() != before else _PASSES_WITHOUT_A_DRAW
     for done in range(most):
         if done >= least and time.monotonic() - started > _SECONDS_TO_LOOK and not is_small(model.info.shape):
             break
-        if (first - model.logits(x)).abs().max() > 1e-5 * first.abs().max():
+        if (first - model.logits(x)).abs().max() > _RANDOM_EFFECT * first.abs().max():
             return True
     return False
 
@@ -171,7 +193,8 @@ def _random_states() -> object:
 
 
 def _with_noise(x: Tensor, size: float) -> Tensor:
-    return (x + size * (2 * torch.rand(x.shape, generator=Context().rng("trial")) - 1)).clamp_(0, 1)
+    noise = 2 * torch.rand(x.shape, generator=Context().rng("trial")) - 1
+    return (x + size * noise).clamp_(0, 1)
 
 
 def _depends_on_its_batch(model: Classifier, x: Tensor, logits: Tensor) -> bool:
@@ -183,7 +206,8 @@ def _find_gradients(model: Classifier, data: Data, x: Tensor) -> Iterator[str]:
     """Make sure that asking for a gradient does no harm, and say where gradients come from if not from the model."""
     if isinstance(model.network, ForeignNetwork):
         few = _spread(data.test, _IMAGES_TO_COMPARE_ON).x
-        if cause := model.network.find_stand_in(model.prepared(torch.cat([few, _with_noise(few, 0.2)]))):
+        trial_images = torch.cat([few, _with_noise(few, _NOISE_TO_COMPARE_ON)])
+        if cause := model.network.find_stand_in(model.prepared(trial_images)):
             yield (
                 f"{model.info.name} gives no gradients: {cause}. Only the attacks that need none (square, secant) "
                 "apply, and coverage sees only its outputs."
