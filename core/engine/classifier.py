@@ -73,8 +73,10 @@ class Classifier(nn.Module):
     def prepared(self, x: Tensor) -> Tensor:
         """Return what the network takes for images [N, C, H, W]."""
         steps = self.info.preprocessing
-        x = x.detach() if self.info.detached else x
-        x = x.flip(1) if steps.bgr else x
+        if self.info.detached:
+            x = x.detach()
+        if steps.bgr:
+            x = x.flip(1)
         # A copy in any case: some networks normalise their input in place.
         x = (x - self.mean) / self.std if steps.mean or steps.std else x.clone()
         return x.flatten(1) if self.info.flat else x
@@ -83,7 +85,9 @@ class Classifier(nn.Module):
         """Return the network's own output for images [N, C, H, W]."""
         output = self.network(self.prepared(x))
         place = self.info.output_place
-        return output[place] if place is not None and isinstance(output, tuple | list) else output
+        if place is not None and isinstance(output, tuple | list):
+            return output[place]
+        return output
 
     def in_torch(self) -> "Classifier":
         """Return the model to search on and to look inside: this one, or a foreign network's stand-in."""
@@ -99,7 +103,8 @@ class Classifier(nn.Module):
         """Return logits [N, K] for images [N, C, H, W]."""
         if self.info.passes == 1 or self.training:
             return logits_of(self.raw, x, self.info.output)
-        return torch.stack([logits_of(self.raw, x, self.info.output) for _ in range(self.info.passes)]).mean(0)
+        draws = [logits_of(self.raw, x, self.info.output) for _ in range(self.info.passes)]
+        return torch.stack(draws).mean(0)
 
     @torch.no_grad()
     def logits(self, x: Tensor) -> Tensor:
@@ -130,9 +135,13 @@ def blame_network(error: BaseException) -> str | None:
     """Say where in a user's network an error arose; None if it arose elsewhere, or in one of our own layers."""
     frames = traceback.extract_tb(error.__traceback__)
     entered = [place for place, frame in enumerate(frames) if (frame.filename, frame.name) == (__file__, "raw")]
-    inside = [frame for frame in frames[entered[-1] + 1 :] if frame.name != "__torch_function__"] if entered else []
-    own = [frame for frame in inside if not Path(frame.filename).is_relative_to(Path(torch.__file__).parent)]
-    if not inside or any(Path(frame.filename).is_relative_to(Path(__file__).parents[1]) for frame in own):
+    if not entered:
+        return None
+    inside = [frame for frame in frames[entered[-1] + 1 :] if frame.name != "__torch_function__"]
+    torch_folder = Path(torch.__file__).parent
+    our_folder = Path(__file__).parents[1]
+    own = [frame for frame in inside if not Path(frame.filename).is_relative_to(torch_folder)]
+    if not inside or any(Path(frame.filename).is_relative_to(our_folder) for frame in own):
         return None
     where = f" in {own[-1].filename}, line {own[-1].lineno}" if own else ""
     return f"The model failed{where}. {brief(error)}"

@@ -11,6 +11,7 @@ from faultlens.core.engine.runtime.context import Context
 Loss = Callable[[Tensor, Tensor], Tensor]
 Model = Callable[[Tensor], Tensor]
 
+_RELATIVE_TOLERANCE = 1e-4  # of the largest logit
 NAN_GRADIENTS = (
     "Some of the model's gradients were NaN or infinite and were treated as zero, "
     "so gradient attacks may have missed failures."
@@ -42,7 +43,8 @@ def firmly_wrong(logits: Tensor, y: Tensor) -> Tensor:
 
 
 def tolerance(logits: Tensor) -> Tensor:
-    return 1e-4 * logits.nan_to_num(0, 0, 0).abs().amax(1)
+    """Return by how much another batch size, layout or device could move each image's logits [N]."""
+    return _RELATIVE_TOLERANCE * logits.nan_to_num(0, 0, 0).abs().amax(1)
 
 
 def input_gradient(model: Model, x: Tensor, y: Tensor, ctx: Context, loss: Loss = log_odds) -> tuple[Tensor, Tensor]:
@@ -56,12 +58,17 @@ def input_gradient(model: Model, x: Tensor, y: Tensor, ctx: Context, loss: Loss 
             try:
                 (gradient,) = torch.autograd.grad(loss(logits, y).sum(), x, allow_unused=True)
             except RuntimeError as error:
-                if "not implemented" not in str(error):  # an operation without a derivative gives no gradient
+                if not lacks_derivative(error):  # which gives no gradient
                     raise
     if gradient is None:
         return logits.detach(), torch.zeros_like(x)
     ctx.warn(NAN_GRADIENTS, when=~gradient.sum().isfinite())
     return logits.detach(), gradient.nan_to_num(0, 0, 0)
+
+
+def lacks_derivative(error: RuntimeError) -> bool:
+    """Say whether torch raised this for an operation that it cannot differentiate. It has no type for that."""
+    return "not implemented" in str(error)
 
 
 def met_nan_gradients(ctx: Context) -> bool:

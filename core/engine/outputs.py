@@ -20,17 +20,24 @@ _SQUASHES = {
 }
 _TINY = 1e-37
 _SUM_TOLERANCE = 5e-3  # wide enough for probabilities in 16 bits
+_LOG_SUM_TOLERANCE = 1e-3
+_FAR_SCALES = (1000, -1000)
+_SCORE_KEYS = ("logits", "out", "output", "scores")
 
 
 class _LastSquash(TorchFunctionMode):
     """Notes what went into the last softmax or sigmoid. Its result rounds to 0 and 1, where no gradient is left."""
 
-    name, before, after = "", torch.empty(0), torch.empty(0)
+    name = ""
+    before = torch.empty(0)
+    after = torch.empty(0)
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         if func in _SQUASHES and args:
-            self.name, self.before, self.after = _SQUASHES[func], args[0], result
+            self.name = _SQUASHES[func]
+            self.before = args[0]
+            self.after = result
         return result
 
 
@@ -45,9 +52,12 @@ def logits_of(network: Network, x: Tensor, kind: str) -> Tensor:
     if values.device != x.device:
         values = values.to(x.device)
     if kind == "probabilities":
-        values = torch.cat([1 - values, values], 1) if values.shape[1] == 1 else values
+        if values.shape[1] == 1:
+            values = torch.cat([1 - values, values], 1)
         return values.clamp_min(_TINY).log()
-    return torch.cat([torch.zeros_like(values), values], 1) if values.shape[1] == 1 else values
+    if values.shape[1] == 1:
+        return torch.cat([torch.zeros_like(values), values], 1)
+    return values
 
 
 @torch.no_grad()
@@ -60,11 +70,12 @@ def kind_of(network: Network, x: Tensor) -> str:
         return str(last.name)
     if values.shape[1] == 1:
         # A lone logit may happen to lie in [0, 1], but not also on inputs far outside the pixel range.
-        values = torch.cat([values, *(_table(network(x * far), len(x)) for far in (1000, -1000))])
+        far = [_table(network(x * scale), len(x)) for scale in _FAR_SCALES]
+        values = torch.cat([values, *far])
         return "probabilities" if values.min() >= 0 and values.max() <= 1 else "logits"
     if values.min() >= 0 and (values.sum(1) - 1).abs().max() < _SUM_TOLERANCE:
         return "probabilities"
-    return "log-probabilities" if values.logsumexp(1).abs().max() < 1e-3 else "logits"
+    return "log-probabilities" if values.logsumexp(1).abs().max() < _LOG_SUM_TOLERANCE else "logits"
 
 
 def score_tables(output: Any, count: int) -> dict[int, Tensor]:
@@ -84,26 +95,34 @@ def _plain(values: Tensor) -> Tensor:
 
 
 def _table(output: Any, count: int) -> Tensor:
-    if hasattr(output, "logits"):
-        output = output.logits
-    elif isinstance(output, Mapping):
-        named = [output[key] for key in ("logits", "out", "output", "scores") if key in output]
-        if not named and len(output) != 1:
-            raise UserError(f"The model returns a dict with {', '.join(map(str, output))}. Name its scores 'logits'.")
-        output = (named or list(output.values()))[0]
-    elif isinstance(output, tuple | list) and output:
-        output = output[0]
-    if isinstance(output, np.ndarray) and output.dtype.kind in "fiu":
-        output = torch.tensor(output)
-    if not isinstance(output, Tensor):
-        raise UserError(f"The model returns {type(output).__name__}, not a tensor of class scores.")
-    output = output.dequantize() if output.is_quantized else output
-    if not output.is_floating_point():
+    """Return a model's output for `count` images as floats [count, K], or say why it holds no class scores."""
+    scores = _unwrapped(output)
+    if isinstance(scores, np.ndarray) and scores.dtype.kind in "fiu":
+        scores = torch.tensor(scores)
+    if not isinstance(scores, Tensor):
+        raise UserError(f"The model returns {type(scores).__name__}, not a tensor of class scores.")
+    if scores.is_quantized:
+        scores = scores.dequantize()
+    if not scores.is_floating_point():
         raise UserError("The model returns whole numbers. Have it return a score for each class, not the class.")
-    if (
-        sum(side > 1 for side in output.shape[1:]) > 1
-        or (count > 1 and output.shape[:1] != (count,))
-        or not output.numel()
-    ):
-        raise UserError(f"For {count} images the model returns {list(output.shape)}, not a row of scores for each.")
-    return _plain(output).reshape(count, -1)
+    long_sides = [side for side in scores.shape[1:] if side > 1]
+    row_for_each = count <= 1 or scores.shape[:1] == (count,)
+    if len(long_sides) > 1 or not row_for_each or not scores.numel():
+        raise UserError(f"For {count} images the model returns {list(scores.shape)}, not a row of scores for each.")
+    return _plain(scores).reshape(count, -1)
+
+
+def _unwrapped(output: Any) -> Any:
+    """Return the part of an object, a dict or a tuple that should be the scores."""
+    if hasattr(output, "logits"):
+        return output.logits
+    if isinstance(output, Mapping):
+        for key in _SCORE_KEYS:
+            if key in output:
+                return output[key]
+        if len(output) != 1:
+            raise UserError(f"The model returns a dict with {', '.join(map(str, output))}. Name its scores 'logits'.")
+        return next(iter(output.values()))
+    if isinstance(output, tuple | list) and output:
+        return output[0]
+    return output

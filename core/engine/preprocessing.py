@@ -31,7 +31,9 @@ class Preprocessing:
         if "x" in self.resize:
             return _size(self.resize)
         side = int(self.resize)
-        return (side, int(side * width / height)) if height <= width else (int(side * height / width), side)
+        if height <= width:
+            return side, int(side * width / height)
+        return int(side * height / width), side
 
     def oversize(self, height: int, width: int) -> str | None:
         """Say why an image of this size cannot be resized, if it cannot."""
@@ -50,7 +52,8 @@ class Preprocessing:
             raise UserError(
                 f"A crop of {down}x{across} does not fit an image of {height}x{width}. Give a larger --resize."
             )
-        top, left = self._margin(height - down), self._margin(width - across)
+        top = self._margin(height - down)
+        left = self._margin(width - across)
         return (height, width), (top, left, top + down, left + across)
 
     def fitted(self, image: Image.Image) -> Image.Image:

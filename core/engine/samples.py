@@ -13,11 +13,14 @@ from faultlens.core.engine.pixels import to_bytes, to_unit
 
 DIGEST_BYTES = 8
 _VALUES_AT_ONCE = 1 << 25
+_THUMBNAIL_PIXELS = 64 * 64
+_IMAGES_TO_TRY_ON = 4
+_HASHED_AT_ONCE = 64
 
 
 def is_small(shape: tuple[int, ...]) -> bool:
     """Say whether images [C, H, W] are thumbnails, like CIFAR-10's, and not photographs."""
-    return shape[1] * shape[2] <= 64 * 64
+    return shape[1] * shape[2] <= _THUMBNAIL_PIXELS
 
 
 def few_enough(count: int, shape: tuple[int, ...]) -> int:
@@ -53,8 +56,9 @@ class Batch(NamedTuple):
     ids: list[str]
 
     def take(self, rows: Tensor) -> "Batch":
-        here = rows.cpu()
-        return Batch(self.x[rows], self.y[rows], self.places[here], [self.ids[row] for row in here.tolist()])
+        rows_on_cpu = rows.cpu()
+        ids = [self.ids[row] for row in rows_on_cpu.tolist()]
+        return Batch(self.x[rows], self.y[rows], self.places[rows_on_cpu], ids)
 
 
 @dataclass(frozen=True)
@@ -97,8 +101,9 @@ class Samples:
         # Evenly spaced picks from the images sorted by class, from a random offset: each image is equally likely.
         offset = int(torch.randint(max(len(self), 1), (), generator=rng))
         count = min(count, len(self))
+        picks = (torch.arange(count) * len(self) + offset) // max(count, 1)
         chosen = torch.zeros(len(self), dtype=torch.bool)
-        chosen[grouped[(torch.arange(count) * len(self) + offset) // max(count, 1)]] = True
+        chosen[grouped[picks]] = True
         return self.take(chosen), self.take(~chosen)
 
     def load(self, places: Tensor, device: torch.device) -> Batch:
@@ -107,7 +112,8 @@ class Samples:
 
     def first(self, device: torch.device) -> Tensor:
         """Return a few images to try a model on."""
-        return self.load(torch.arange(min(few_enough(4, self.shape), len(self))), device).x
+        count = min(few_enough(_IMAGES_TO_TRY_ON, self.shape), len(self))
+        return self.load(torch.arange(count), device).x
 
     def batches(self, size: int, device: torch.device, order: Tensor | None = None) -> Iterator[Batch]:
         order = torch.arange(len(self)) if order is None else order
@@ -117,13 +123,13 @@ class Samples:
     def digests(self) -> list[bytes]:
         """Return a hash of each image's 8-bit pixels, by which the same image is known in another set."""
         found: list[bytes] = []
-        at_once = few_enough(64, self.shape)
+        at_once = few_enough(_HASHED_AT_ONCE, self.shape)
         for start in range(0, len(self), at_once):
             pixels = self.source.read(self.rows[start : start + at_once])
-            pixels = pixels if pixels.dtype == torch.uint8 else to_bytes(pixels)
-            found += [
-                hashlib.sha1(image.tobytes(), usedforsecurity=False).digest()[:DIGEST_BYTES] for image in pixels.numpy()
-            ]
+            if pixels.dtype != torch.uint8:
+                pixels = to_bytes(pixels)
+            for image in pixels.numpy():
+                found.append(hashlib.sha1(image.tobytes(), usedforsecurity=False).digest()[:DIGEST_BYTES])
         return found
 
 

@@ -24,7 +24,7 @@ from faultlens.core.engine.judge.outcome import Outcome
 from faultlens.core.engine.judge.rounding import Failures
 from faultlens.core.engine.methods.kinds import Generator, Selector
 from faultlens.core.engine.pixels import to_bytes
-from faultlens.core.engine.runtime.checkpoints import Place
+from faultlens.core.engine.runtime.checkpoints import CheckpointFolder
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
 from faultlens.core.metrics.lp import distances
@@ -65,7 +65,7 @@ def storing(
             images, seeds = (to_bytes(x).cpu().numpy() for x in (failures.images, failures.seeds))
             writer.add(images, seeds, _describe(model, failures, threat, ctx))
 
-        yield driver.FailureSink(keep, Place(writer.checkpoints, writer.before_checkpoint))
+        yield driver.FailureSink(keep, CheckpointFolder(writer.checkpoints, writer.before_checkpoint))
 
 
 def surprise_of(model: Classifier, cases: CaseSet, ctx: Context) -> pd.DataFrame:

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from faultlens.core.engine.classifier import Classifier
-from faultlens.core.engine.inspection.activations import operation_name
+from faultlens.core.engine.inspection.operations import operation_name
 from faultlens.core.engine.outputs import logits_of
 
 _NEVER_STRETCH = frozenset(

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from faultlens.core.base.errors import UserError
 from faultlens.core.engine.classifier import Classifier, clone, load_state
-from faultlens.core.engine.runtime.checkpoints import Checkpoint, Place, State
+from faultlens.core.engine.runtime.checkpoints import Checkpoint, CheckpointFolder, State
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
 from faultlens.core.engine.speed.tuning import SAME_WEIGHTS, tuned_copy
@@ -57,7 +57,7 @@ def fit(
     clock = Clock(max(1, round(recipe.epochs * per_epoch)), ctx.seconds_left)
     work = Progress(student, _optimiser(student, recipe), clock, {} if memory is None else memory, ctx.device)
     key = ctx.checkpoints and (model.weights_hash(), recipe, images.ids, images.labels.tolist())
-    checkpoint = Checkpoint(Place(ctx.checkpoints) if ctx.checkpoints else None, ctx, key)
+    checkpoint = Checkpoint(CheckpointFolder(ctx.checkpoints) if ctx.checkpoints else None, ctx, key)
     if saved := checkpoint.restore():
         work.restore(saved)
     ctx = ctx.within(None)

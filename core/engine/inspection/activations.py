@@ -1,43 +1,29 @@
 """Neuron values of any model. It records the operations that run, so it matters not how the model is written."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from functools import cache, cached_property
-from typing import Any
+from functools import cached_property
+from itertools import compress
 
 import torch
-from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
+from torch import Tensor
 
 from faultlens.core.base.errors import UserError
 from faultlens.core.engine.classifier import Classifier
+from faultlens.core.engine.inspection.operations import (
+    LAYER_KINDS,
+    Recording,
+    Survey,
+    batch_axes,
+    extremes_of,
+    module_path,
+)
 from faultlens.core.engine.outputs import logits_of
 from faultlens.core.engine.speed.tuning import SAME_LAYERS, tuned_copy
 
-_KINDS = {
-    name: kind
-    for kind, names in {
-        "activation": "relu relu6 leaky_relu prelu elu selu celu gelu silu mish hardswish hardtanh hardsigmoid tanh "
-        "sigmoid softplus",
-        "pooling": "max_pool2d max_pool2d_with_indices avg_pool2d adaptive_avg_pool2d adaptive_max_pool2d",
-        "convolution": "conv2d",
-        "dense": "linear",
-        "normalisation": "batch_norm layer_norm group_norm instance_norm",
-    }.items()
-    for name in names.split()
-}
-_USUAL = ("activation", "pooling", "output")
-
-Axes = dict[tuple[str, int], int | None]  # the batch axis of each operation, by its kind and its turn among those
-
-
-@cache
-def operation_name(func: Any) -> str:
-    """Return `relu` for F.relu, torch.relu_, Tensor.relu and aten.relu.default alike."""
-    return str(getattr(func, "__name__", "")).partition(".")[0].strip("_")
+_USUAL_KINDS = frozenset({"activation", "pooling", "output"})
+_NAMES_SUGGESTED = 12
 
 
 @dataclass(frozen=True)
@@ -45,6 +31,9 @@ class Layer:
     name: str
     kind: str
     size: int  # of neurons
+
+    def matches(self, pattern: str) -> bool:
+        return pattern == self.kind or fnmatchcase(self.name, pattern)
 
 
 @dataclass(frozen=True)
@@ -78,25 +67,31 @@ class Recorder:
     def __init__(
         self, model: Classifier, x: Tensor, patterns: Sequence[str] | None = None, *, extremes: bool = False
     ) -> None:
-        self.original, self._extremes = model, extremes
+        self.original = model
+        self._extremes = extremes
         visible = model.in_torch()
-        self._axes = _batch_axes(visible, x)
-        with torch.no_grad(), _naming(visible.network) as path, _Recording(2, self._axes, None, False, path) as seen:
+        self._axes = batch_axes(visible, x)
+        with torch.no_grad(), module_path(visible.network) as path, Survey(2, self._axes, path) as survey:
             classes = logits_of(visible.raw, x[[0, 0]], model.info.output).shape[1]
-        final = model.info.output == "sigmoid" and bool(seen.layers)  # it stands in for the softmax
-        inner = seen.layers[:-1] if final else seen.layers
+        inner = [
+            Layer(name, kind, values.shape[1])
+            for name, kind, values in zip(survey.names, survey.kinds, survey.values, strict=True)
+        ]
+        if model.info.output == "sigmoid":  # the last one stands in for the softmax
+            inner = inner[:-1]
         self.offered = [*inner, Layer("logits", "output", classes), Layer("softmax", "output", classes)]
-        chosen = [any(p == one.kind or fnmatchcase(one.name, p) for p in patterns or _USUAL) for one in self.offered]
-        if not any(chosen):
-            names = ", ".join(layer.name for layer in self.offered[:12])
-            raise UserError(f"No layer matches {', '.join(patterns or ())}. Give kinds, or names such as {names}.")
-        self.layers = [layer for layer, taken in zip(self.offered, chosen, strict=True) if taken]
-        self.weights = [weight for weight, taken in zip(seen.weights, chosen[:-2], strict=False) if taken]
-        self._outputs, kinds = chosen[-2:], {layer.kind for layer in self.layers}
+
+        chosen = _matching(self.offered, patterns)
+        self.layers = list(compress(self.offered, chosen))
+        self.weights = list(compress(survey.weights, chosen[: len(inner)]))
+        self._outputs_chosen = chosen[len(inner) :]
+
         # Folding batch norm keeps every activation and pooling as it is, so those are counted among themselves.
-        self._kinds = set(_USUAL) if kinds <= set(_USUAL) else set(_KINDS.values())
-        self._taken = [taken for layer, taken in zip(inner, chosen, strict=False) if layer.kind in self._kinds]
-        self.model = tuned_copy(model, x, SAME_LAYERS) if kinds <= set(_USUAL) else visible
+        only_usual = all(layer.kind in _USUAL_KINDS for layer in self.layers)
+        self.model = tuned_copy(model, x, SAME_LAYERS) if only_usual else visible
+        self._recorded_kinds = _USUAL_KINDS if only_usual else LAYER_KINDS
+        recorded = [place for place, layer in enumerate(inner) if layer.kind in self._recorded_kinds]
+        self._places = [turn for turn, place in enumerate(recorded) if chosen[place]]  # among those recorded
 
     @property
     def neurons(self) -> int:
@@ -104,123 +99,27 @@ class Recorder:
 
     def __call__(self, x: Tensor) -> Trace:
         """Return the trace of images [N, C, H, W]. Gradients flow through it."""
-        with _Recording(len(x), self._axes, self._kinds, self._extremes) as seen:
+        with Recording(len(x), self._axes, self._recorded_kinds, extremes=self._extremes) as seen:
             logits = logits_of(self.model.raw, x, self.model.info.output)
-        outputs = [values for values, taken in zip((logits, logits.softmax(1)), self._outputs, strict=True) if taken]
-        places = [place for place, taken in enumerate(self._taken) if taken]
-        values = [seen.values[place] for place in places if place < len(seen.values)] + outputs
+        inner = [seen.values[place] for place in self._places if place < len(seen.values)]
+        outputs = list(compress((logits, logits.softmax(1)), self._outputs_chosen))
+        values = inner + outputs
         sizes = tuple(part.shape[1] for part in values)
         if sizes != tuple(layer.size for layer in self.layers):
             raise UserError("The model runs other layers for other images, so it has no fixed set of neurons.")
         extremes = None
         if self._extremes:
-            extremes = torch.stack(
-                [seen.extremes[place] for place in places] + [_extremes(part) for part in outputs], 1
-            )
-        return Trace(torch.cat(values, 1), sizes, logits, max(0, len(places) - 1), extremes)
+            of_inner = [seen.extremes[place] for place in self._places]
+            of_outputs = [extremes_of(part) for part in outputs]
+            extremes = torch.stack(of_inner + of_outputs, 1)
+        last_hidden = max(0, len(self._places) - 1)
+        return Trace(torch.cat(values, 1), sizes, logits, last_hidden, extremes)
 
 
-class _Shapes(TorchFunctionMode):
-    def __init__(self) -> None:
-        super().__init__()
-        self.by_kind = defaultdict[str, list[torch.Size]](list)
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **(kwargs or {}))
-        if kind := _KINDS.get(operation_name(func)):
-            self.by_kind[kind].append((result[0] if isinstance(result, tuple) else result).shape)
-        return result
-
-
-@torch.no_grad()
-def _batch_axes(model: Classifier, x: Tensor) -> Axes:
-    """Find the axis that grows with the batch. A transformer may put it second, and a table of positions has none."""
-    shapes = []
-    for count in (2, 3):
-        with _Shapes() as seen:
-            model.raw(x[[0] * count])
-        shapes.append(seen.by_kind)
-    return {
-        (kind, number): next((axis for axis, (a, b) in enumerate(zip(two, three, strict=False)) if a != b), None)
-        for kind in shapes[0]
-        for number, (two, three) in enumerate(zip(shapes[0][kind], shapes[1][kind], strict=False))
-    }
-
-
-class _Recording(TorchFunctionMode):
-    def __init__(
-        self, count: int, axes: Axes, kinds: set[str] | None, extremes: bool, path: list[str] | None = None
-    ) -> None:
-        super().__init__()
-        self._axes, self._calls = axes, Counter[str]()
-        self._count, self._kinds, self._with_extremes, self._path = count, kinds, extremes, path
-        self._features_last = False  # as after a dense layer; a convolution puts them second
-        self._weight: Tensor | None = None
-        self.values, self.extremes = list[Tensor](), list[Tensor]()
-        self.layers, self.weights = list[Layer](), list[Tensor | None]()
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **(kwargs or {}))
-        if (kind := _KINDS.get(operation_name(func))) is None:
-            return result
-        output = result[0] if isinstance(result, tuple) else result
-        if kind in ("dense", "convolution", "pooling"):
-            self._features_last = kind == "dense"
-            self._weight = args[1] if kind != "pooling" and len(args) > 1 else self._weight
-        axis = self._axes.get((kind, self._calls[kind]), 0)
-        self._calls[kind] += 1
-        if axis is None or output.ndim < max(2, axis + 1) or output.shape[axis] % self._count:
-            return result
-        if self._kinds is None or kind in self._kinds:
-            self._note(output.movedim(axis, 0) if axis else output, kind, operation_name(func))
-        return result
-
-    def _note(self, output: Tensor, kind: str, operation: str) -> None:
-        # Reduced at once, because a later step may overwrite the output in place.
-        if self._features_last or output.ndim == 2:
-            values = output.reshape(self._count, -1, output.shape[-1]).mean(1)
-        else:
-            values = _channel_means(output)
-            values = values if len(values) == self._count else values.view(self._count, -1, values.shape[1]).mean(1)
-        self.values.append(values)
-        if self._with_extremes:
-            self.extremes.append(_extremes(output.detach().reshape(self._count, -1)))
-        if self._path is not None:
-            stem = name = f"{self._path[-1]}:{operation}".lstrip(":")
-            while any(layer.name == name for layer in self.layers):
-                name = f"{stem}#{int(name.partition('#')[2] or 1) + 1}"
-            self.layers.append(Layer(name, kind, values.shape[1]))
-            fits = self._weight is not None and len(self._weight) == values.shape[1]
-            self.weights.append(self._weight.flatten(1).mean(1) if self._weight is not None and fits else None)
-
-
-def _channel_means(maps: Tensor) -> Tensor:
-    if maps.ndim == 4 and maps.is_contiguous(memory_format=torch.channels_last):
-        # As a matrix product, which is several times faster in this layout than `mean`.
-        rows = maps.permute(0, 2, 3, 1).flatten(1, 2)
-        if not maps.requires_grad:
-            return (rows.new_ones(len(rows), 1, rows.shape[1]) @ rows)[:, 0] / rows.shape[1]
-    return maps.flatten(2).mean(2)
-
-
-def _extremes(rows: Tensor) -> Tensor:
-    return torch.stack([rows.amin(1), rows.amax(1)], 1).detach()
-
-
-@contextmanager
-def _naming(network: nn.Module) -> Iterator[list[str]]:
-    """Keep a stack of the names of the modules that are running."""
-    path, hooks = [""], []
-
-    def leave(*_: object) -> None:
-        path.pop()
-
-    for name, module in network.named_modules():
-        if not isinstance(module, torch.jit.ScriptModule):
-            hooks.append(module.register_forward_pre_hook(lambda *_, name=name: path.append(name)))
-            hooks.append(module.register_forward_hook(leave))
-    try:
-        yield path
-    finally:
-        for hook in hooks:
-            hook.remove()
+def _matching(layers: list[Layer], patterns: Sequence[str] | None) -> list[bool]:
+    """Say of each layer whether a pattern chooses it. Without patterns, the usual kinds are chosen."""
+    chosen = [any(map(layer.matches, patterns or _USUAL_KINDS)) for layer in layers]
+    if not any(chosen):
+        names = ", ".join(layer.name for layer in layers[:_NAMES_SUGGESTED])
+        raise UserError(f"No layer matches {', '.join(patterns or ())}. Give kinds, or names such as {names}.")
+    return chosen

@@ -10,7 +10,12 @@ from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.losses import input_gradient
 from faultlens.core.engine.runtime.context import Context
 
-SMALL, MEDIUM = 2e7, 5e8  # the most operations of a LeNet, and of a ResNet for 32x32 images
+SMALL = 2e7  # the most operations of a LeNet
+MEDIUM = 5e8  # and of a ResNet for 32x32 images
+_MOST_TIMINGS = 3
+_TIMING_SECONDS = 1
+_COPIES_OF_AN_IMAGE = 16  # that an attack works with
+_COPIES_OF_THE_MODEL = 3
 
 
 def operations(model: Classifier, x: Tensor) -> int:
@@ -22,10 +27,12 @@ def operations(model: Classifier, x: Tensor) -> int:
 
 def seconds_per_pass(model: Classifier, x: Tensor) -> float:
     """Time a forward and backward pass of the batch `x`, per image."""
-    times, y = list[float](), torch.zeros(len(x), dtype=torch.long, device=x.device)
-    while len(times) < 3 and sum(times) < 1:
+    times = list[float]()
+    y = torch.zeros(len(x), dtype=torch.long, device=x.device)
+    while len(times) < _MOST_TIMINGS and sum(times) < _TIMING_SECONDS:
         start = time.perf_counter()
-        float(input_gradient(model, x, y, Context())[1].sum())  # reading the result waits for the device
+        _, gradient = input_gradient(model, x, y, Context())
+        float(gradient.sum())  # reading the result waits for the device
         times.append(time.perf_counter() - start)
     return min(times) / len(x)
 
@@ -41,7 +48,7 @@ def bytes_per_image(model: Classifier, x: Tensor) -> int:
     with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
         model(x[[0, 0]].requires_grad_())  # some layers take no batch of one
     activations = sum(tensor.nbytes for tensor in held.values() if tensor.requires_grad) // 2
-    return 2 * activations + 16 * x[0].nbytes  # their gradients too, and an attack's working copies
+    return 2 * activations + _COPIES_OF_AN_IMAGE * x[0].nbytes  # each activation has a gradient
 
 
 def weight_bytes(model: Classifier) -> int:
@@ -50,7 +57,8 @@ def weight_bytes(model: Classifier) -> int:
 
 def batch_that_fits(model: Classifier, x: Tensor, free: int, most: int) -> int:
     """Return `most`, halved until a batch takes no more than half of what the model's working copies leave free."""
-    room, each = (free - 3 * weight_bytes(model)) // 2, bytes_per_image(model, x)
+    room = (free - _COPIES_OF_THE_MODEL * weight_bytes(model)) // 2
+    each = bytes_per_image(model, x)
     while most > 1 and most * each > room:
         most //= 2
     return most

@@ -8,6 +8,8 @@ from faultlens.core.engine.losses import input_gradient
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
 
+_PROBED_IMAGES = 16
+_NEAR_CHANCE = 0.1  # of the way from guessing to always being right
 NO_GRADIENTS = (
     "The model gives no usable gradients, as happens when it is quantised, rounds its input or detaches it. "
     "Gradient attacks do not apply to it: what they leave unbroken is not shown to be robust."
@@ -16,7 +18,7 @@ NO_GRADIENTS = (
 
 def has_gradients(model: Classifier, samples: Samples, ctx: Context) -> bool:
     """Say whether most of a few images have a gradient that is not zero."""
-    batch = samples.load(torch.arange(min(len(samples), ctx.batch_size, 16)), ctx.device)
+    batch = samples.load(torch.arange(min(len(samples), ctx.batch_size, _PROBED_IMAGES)), ctx.device)
     _, gradient = input_gradient(model, batch.x, batch.y, ctx)
     return bool(gradient.flatten(1).any(1).float().mean() > 0.5)
 
@@ -24,4 +26,4 @@ def has_gradients(model: Classifier, samples: Samples, ctx: Context) -> bool:
 def near_chance(clean: Rate, samples: Samples) -> bool:
     """Say whether the model does little better than one that always gives the commonest class."""
     guess = int(samples.labels.bincount().max()) / len(samples)
-    return guess < 1 and clean["count"] / clean["total"] < guess + 0.1 * (1 - guess)
+    return guess < 1 and clean["count"] / clean["total"] < guess + _NEAR_CHANCE * (1 - guess)

@@ -15,10 +15,15 @@ from faultlens.core.engine.judge.outcome import Outcome
 from faultlens.core.engine.judge.rounding import Failures, round_to_8_bits
 from faultlens.core.engine.methods.kinds import Candidates, Generator
 from faultlens.core.engine.pixels import per_image
-from faultlens.core.engine.runtime.checkpoints import Checkpoint, Place
+from faultlens.core.engine.runtime.checkpoints import Checkpoint, CheckpointFolder
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
 from faultlens.core.engine.threat import Threat
+
+_CLASSIFYING_SHARE = 0.05  # of the progress bar
+# A fuzzer's curves get a point after this many seconds, or after this share of the time so far if that is longer.
+_SHORTEST_CURVE_GAP = 0.5
+_CURVE_GAP_SHARE = 1 / 30
 
 
 @dataclass(frozen=True)
@@ -26,7 +31,7 @@ class FailureSink:
     """Where the failures that survive 8 bits go, and where the work of finding them is saved."""
 
     add: Callable[[Failures], None]
-    checkpoints: Place | None = None
+    checkpoints: CheckpointFolder | None = None
 
     def under(self, method: str) -> "FailureSink":
         """Return one that files its failures under another method's name."""
@@ -37,15 +42,18 @@ def predict(model: Classifier, samples: Samples, ctx: Context) -> Tensor:
     """Return the model's class [N] for every image, on the CPU."""
     # One tensor for all: a small one for each batch pins the freed batches in the heap, and memory then grows.
     found = torch.empty(len(samples), dtype=torch.long, device=ctx.device)
-    for number, batch in enumerate(samples.batches(ctx.batch_size, ctx.device), start=1):
+    done = 0
+    for batch in samples.batches(ctx.batch_size, ctx.device):
         ctx.check()
-        found[(number - 1) * ctx.batch_size :][: len(batch.y)] = answers(model.logits(batch.x))
-        ctx.progress(number * ctx.batch_size, len(samples))
+        found[done : done + len(batch.y)] = answers(model.logits(batch.x))
+        done += len(batch.y)
+        ctx.progress(done, len(samples))
     return found.cpu()
 
 
 def accuracy(model: Classifier, samples: Samples, ctx: Context) -> Rate:
-    return rate(int((predict(model, samples, ctx) == samples.labels).sum()), len(samples))
+    right = predict(model, samples, ctx) == samples.labels
+    return rate(int(right.sum()), len(samples))
 
 
 def generate(
@@ -62,88 +70,149 @@ def generate(
 
     A time budget starts once clean accuracy is known. The seeds that it cuts off are untested, not robust.
     """
-    seconds, unfit = ctx.seconds_left, ~generator.fit_seeds(samples.labels, len(model.info.classes))
-    right = (
-        torch.ones_like(unfit)
-        if known_right
-        else predict(model, samples, ctx.within(None).phase(0, 0.05)) == samples.labels
-    )
+    seconds = ctx.seconds_left
+    unfit = ~generator.fit_seeds(samples.labels, len(model.info.classes))
+    if known_right:
+        right = torch.ones_like(unfit)
+    else:
+        classifying = ctx.within(None).phase(0, _CLASSIFYING_SHARE)
+        right = predict(model, samples, classifying) == samples.labels
     outcome = Outcome.before_attack(right, unfit)
+
     places = outcome.seeds.nonzero()[:, 0]
     if seconds is not None:  # so that the seeds reached are a fair sample of data sorted by class
         places = places[torch.randperm(len(places), generator=ctx.rng("order"))]
-    ctx = ctx.phase(0.05, 1).within(seconds)
-    # A fuzzer carries its coverage from batch to batch, so it cannot take up in the middle.
-    place = sink.checkpoints if sink and not generator.runs_campaign else None
-    checkpoint = Checkpoint(place, ctx, generator, threat, place and places.tolist())
+    ctx = ctx.phase(_CLASSIFYING_SHARE, 1).within(seconds)
+    checkpoint = _checkpoint_for(generator, threat, places, sink, ctx)
     if saved := checkpoint.restore():
         outcome.restore(saved)
     left = places[outcome.seeds_done :]
     if len(left) == 0:
         return outcome
+
     judge = _Judge(model, threat, outcome, left, sink)
+    timeline = _Timeline(outcome, ctx)
     with suppress(BudgetSpent):
         for candidates in generator.propose(model, samples.take(left), threat, ctx):
             if len(candidates.images):
                 judge.rule(candidates, ctx)
-            judge.report(candidates, ctx)
+            timeline.update(candidates)
             if candidates.last:
                 outcome.seeds_done += len(candidates.images)
                 checkpoint.offer(outcome.state, last=outcome.seeds_done == len(places))
-            timed = 0.0 if seconds is None else 1 - (ctx.seconds_left or 0) / max(seconds, 1e-9)
-            lapping = seconds is not None and generator.runs_campaign
-            ctx.progress(timed if lapping else max(timed, outcome.seeds_done / len(places)), 1)
-    judge.report(None, ctx)
+            ctx.progress(_share_done(generator, outcome.seeds_done / len(places), seconds, ctx), 1)
+    timeline.finish()
     return outcome
 
 
+def _checkpoint_for(
+    generator: Generator, threat: Threat, places: Tensor, sink: FailureSink | None, ctx: Context
+) -> Checkpoint:
+    # A fuzzer carries its coverage from batch to batch, so it cannot take up in the middle.
+    if sink is None or sink.checkpoints is None or generator.runs_campaign:
+        return Checkpoint(None, ctx)
+    return Checkpoint(sink.checkpoints, ctx, generator, threat, places.tolist())
+
+
+def _share_done(generator: Generator, share_of_seeds: float, seconds: float | None, ctx: Context) -> float:
+    """Return how far the work has come. `seconds` is its whole time budget."""
+    if seconds is None:
+        return share_of_seeds
+    share_of_time = 1 - (ctx.seconds_left or 0) / max(seconds, 1e-9)
+    if generator.runs_campaign:  # it goes round the seeds again while time lasts
+        return share_of_time
+    return max(share_of_time, share_of_seeds)
+
+
 class _Judge:
+    """Rules on candidates, notes the rulings in `outcome`, and stores the failures.
+
+    `places` gives the position in `outcome` of each seed that the generator has.
+    """
+
     def __init__(
-        self,
-        model: Classifier,
-        threat: Threat,
-        outcome: Outcome,
-        places: Tensor,
-        sink: FailureSink | None,
+        self, model: Classifier, threat: Threat, outcome: Outcome, places: Tensor, sink: FailureSink | None
     ) -> None:
-        self.model, self.threat, self.outcome, self.places, self.sink = model, threat, outcome, places, sink
-        self._seen: set[str] = set()
-        self._started = self._reported = time.monotonic() - outcome.seconds
+        self.model = model
+        self.threat = threat
+        self.outcome = outcome
+        self.places = places
+        self.sink = sink
+        self._stored_names: set[str] = set()
 
     def rule(self, candidates: Candidates, ctx: Context) -> None:
-        batch, outcome = candidates.seeds, self.outcome
+        seeds = candidates.seeds
         finite = candidates.images.flatten(1).isfinite().all(1)
         ctx.warn(f"{candidates.method} gave NaN for some images, which count as untested.", when=~finite.all())
-        images = self.threat.enforce(torch.where(per_image(finite), candidates.images.detach(), batch.x), batch.x)
-        said = torch.cat([answers(self.model.logits(part)) for part in images.split(ctx.batch_size)])
-        wrong = said != batch.y
-        reached = torch.zeros_like(wrong) if candidates.targets is None else said == candidates.targets
-        wrong_here, reached_here, finite_here = torch.stack([wrong, reached, finite]).cpu()
-        outcome.broken[self.places[batch.places[wrong_here]]] = True
-        outcome.reached[self.places[batch.places[reached_here]]] = True
-        outcome.finished[self.places[batch.places[finite_here]]] |= candidates.last
-        outcome.aimed |= candidates.targets is not None
-        for rows in wrong.nonzero()[:, 0].split(ctx.batch_size) if self.sink and wrong_here.any() else ():
+        proposed = torch.where(per_image(finite), candidates.images.detach(), seeds.x)
+        images = self.threat.enforce(proposed, seeds.x)
+
+        predicted = torch.cat([answers(self.model.logits(part)) for part in images.split(ctx.batch_size)])
+        wrong = predicted != seeds.y
+        reached = torch.zeros_like(wrong) if candidates.targets is None else predicted == candidates.targets
+        wrong_on_cpu, reached_on_cpu, finite_on_cpu = torch.stack([wrong, reached, finite]).cpu()  # in one transfer
+
+        places = self.places[seeds.places]
+        self.outcome.broken[places[wrong_on_cpu]] = True
+        self.outcome.reached[places[reached_on_cpu]] = True
+        if candidates.last:
+            self.outcome.finished[places[finite_on_cpu]] = True
+        if candidates.targets is not None:
+            self.outcome.aimed = True
+
+        if self.sink is None or not wrong_on_cpu.any():
+            return
+        for rows in wrong.nonzero()[:, 0].split(ctx.batch_size):
             failures = round_to_8_bits(self.model, candidates, images, rows, self.threat, ctx)
-            outcome.lost_to_rounding += len(rows) - len(failures.labels)
-            self._store(failures)
+            self.outcome.lost_to_rounding += len(rows) - len(failures.labels)
+            self._store(failures, self.sink)
 
-    def _store(self, failures: Failures) -> None:
+    def _store(self, failures: Failures, sink: FailureSink) -> None:
         if failures.chains is not None:  # a fuzzer may come upon the same image again
-            new = [name not in self._seen and not self._seen.add(name) for name in failures.names]  # type: ignore[func-returns-value]
-            self.outcome.duplicates += new.count(False)
-            failures = failures.take([row for row, fresh in enumerate(new) if fresh])
-        if self.sink and len(failures.labels):
-            self.outcome.stored += len(failures.labels)
-            self.outcome.pairs |= set(zip(failures.labels.tolist(), failures.logits.argmax(1).tolist(), strict=True))
-            self.sink.add(failures)
+            failures = self._without_duplicates(failures)
+        if len(failures.labels) == 0:
+            return
+        predicted = failures.logits.argmax(1)
+        self.outcome.stored += len(failures.labels)
+        self.outcome.pairs.update(zip(failures.labels.tolist(), predicted.tolist(), strict=True))
+        sink.add(failures)
 
-    def report(self, candidates: Candidates | None, ctx: Context) -> None:
-        """Add a point to a fuzzer's curves, now and then and at the end."""
-        outcome, now = self.outcome, time.monotonic()
-        outcome.seconds = now - self._started
-        outcome.fuzzer_stats = (candidates and candidates.fuzzer_stats) or outcome.fuzzer_stats
-        if outcome.fuzzer_stats and (candidates is None or now - self._reported > max(0.5, (now - self._started) / 30)):
-            self._reported = now
-            found = {"findings": outcome.stored, "seeds_broken": int(outcome.broken.sum())}
-            ctx.record("fuzzing", {"seconds": outcome.seconds, **found, **outcome.fuzzer_stats})
+    def _without_duplicates(self, failures: Failures) -> Failures:
+        new_rows = []
+        for row, name in enumerate(failures.names):
+            if name in self._stored_names:
+                self.outcome.duplicates += 1
+            else:
+                self._stored_names.add(name)
+                new_rows.append(row)
+        return failures.take(new_rows)
+
+
+class _Timeline:
+    """Keeps the outcome's time, and adds a point to a fuzzer's curves now and then, and at the end."""
+
+    def __init__(self, outcome: Outcome, ctx: Context) -> None:
+        self._outcome = outcome
+        self._ctx = ctx
+        self._started = time.monotonic() - outcome.seconds
+        self._last_point = 0.0  # in seconds from the start
+
+    def update(self, candidates: Candidates) -> None:
+        seconds = time.monotonic() - self._started
+        self._outcome.seconds = seconds
+        if candidates.fuzzer_stats:
+            self._outcome.fuzzer_stats = candidates.fuzzer_stats
+        if seconds - self._last_point > max(_SHORTEST_CURVE_GAP, seconds * _CURVE_GAP_SHARE):
+            self._add_point()
+
+    def finish(self) -> None:
+        self._outcome.seconds = time.monotonic() - self._started
+        self._add_point()
+
+    def _add_point(self) -> None:
+        outcome = self._outcome
+        if not outcome.fuzzer_stats:
+            return
+        self._last_point = outcome.seconds
+        point = {"seconds": outcome.seconds, "findings": outcome.stored, "seeds_broken": int(outcome.broken.sum())}
+        self._ctx.record("fuzzing", point | outcome.fuzzer_stats)

@@ -36,7 +36,13 @@ class Outcome:
 
     @classmethod
     def before_attack(cls, right: Tensor, unfit: Tensor) -> Self:
-        return cls(right, unfit, torch.zeros_like(right), torch.zeros_like(right), torch.zeros_like(right))
+        return cls(
+            right,
+            unfit,
+            broken=torch.zeros_like(right),
+            reached=torch.zeros_like(right),
+            finished=torch.zeros_like(right),
+        )
 
     @property
     def clean(self) -> Rate:
@@ -64,9 +70,13 @@ class Outcome:
         return int((self.seeds & ~self.finished & ~self.broken).sum())
 
     def state(self) -> State:
+        masks = {name: getattr(self, name) for name in _MASKS}
         numbers = {name: torch.tensor(getattr(self, name)) for name in _NUMBERS}
-        return {name: getattr(self, name) for name in _MASKS} | numbers | {"pairs": torch.tensor(sorted(self.pairs))}
+        return masks | numbers | {"pairs": torch.tensor(sorted(self.pairs))}
 
     def restore(self, state: State) -> None:
-        vars(self).update({name: state[name] for name in _MASKS}, **{name: state[name].item() for name in _NUMBERS})
-        self.pairs = {(label, said) for label, said in state["pairs"].tolist()}
+        for name in _MASKS:
+            setattr(self, name, state[name])
+        for name in _NUMBERS:
+            setattr(self, name, state[name].item())
+        self.pairs = {(label, predicted) for label, predicted in state["pairs"].tolist()}

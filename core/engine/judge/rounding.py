@@ -1,7 +1,7 @@
 """Turns failures found in floating point into 8-bit images that still fail, so that a saved PNG really does."""
 
 import hashlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from torch import Tensor
 
@@ -13,6 +13,7 @@ from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.threat import Threat
 
 _REPAIR_STEPS = 10
+_DIGEST_BYTES = 6
 
 
 @dataclass(frozen=True)
@@ -35,13 +36,22 @@ class Failures:
         names = [f"{seed}#{self.method}" for seed in self.seed_ids]
         if self.chains is None:
             return names
-        digests = (hashlib.blake2b(pixels.tobytes(), digest_size=6) for pixels in to_bytes(self.images).cpu().numpy())
+        pixels = to_bytes(self.images).cpu().numpy()
+        digests = (hashlib.blake2b(image.tobytes(), digest_size=_DIGEST_BYTES) for image in pixels)
         return [f"{name}-{digest.hexdigest()}" for name, digest in zip(names, digests, strict=True)]
 
     def take(self, rows: list[int]) -> "Failures":
-        tensors = {name: value[rows] for name, value in vars(self).items() if isinstance(value, Tensor)}
-        chains = None if self.chains is None else [self.chains[row] for row in rows]
-        return replace(self, **tensors, seed_ids=[self.seed_ids[row] for row in rows], chains=chains)  # type: ignore[arg-type]
+        return Failures(
+            images=self.images[rows],
+            seeds=self.seeds[rows],
+            labels=self.labels[rows],
+            logits=self.logits[rows],
+            seed_logits=self.seed_logits[rows],
+            repaired=self.repaired[rows],
+            seed_ids=[self.seed_ids[row] for row in rows],
+            method=self.method,
+            chains=None if self.chains is None else [self.chains[row] for row in rows],
+        )
 
 
 def round_to_8_bits(
@@ -49,8 +59,10 @@ def round_to_8_bits(
 ) -> Failures:
     """Round these rows of `images`, judge them again, repair those undone, and drop what is beyond repair."""
     batch = candidates.seeds.take(rows)
-    seeds, labels, search = to_unit(to_bytes(batch.x)), batch.y, images[rows]
-    rounded = threat.quantize(search, seeds)
+    seeds = to_unit(to_bytes(batch.x))
+    labels = batch.y
+    unrounded = images[rows]
+    rounded = threat.quantize(unrounded, seeds)
     logits = model.logits(rounded)
     failing = firmly_wrong(logits, labels)
     repaired = ~failing
@@ -59,12 +71,13 @@ def round_to_8_bits(
         if len(undone) == 0:
             break
         _, gradient = input_gradient(model, rounded[undone], labels[undone], ctx)
-        search[undone] = threat.nudge(search[undone], gradient, seeds[undone])
-        rounded[undone] = threat.quantize(search[undone], seeds[undone])
+        unrounded[undone] = threat.nudge(unrounded[undone], gradient, seeds[undone])
+        rounded[undone] = threat.quantize(unrounded[undone], seeds[undone])
         logits[undone] = model.logits(rounded[undone])
         failing = firmly_wrong(logits, labels)
     seed_logits = model.logits(seeds)
     chains = None if candidates.chains is None else [candidates.chains[row] for row in rows.tolist()]
     found = Failures(rounded, seeds, labels, logits, seed_logits, repaired, batch.ids, candidates.method, chains)
     # A seed that came as floats is stored rounded too, and must still be right.
-    return found.take((failing & (answers(seed_logits) == labels)).nonzero()[:, 0].tolist())
+    verified = failing & (answers(seed_logits) == labels)
+    return found.take(verified.nonzero()[:, 0].tolist())

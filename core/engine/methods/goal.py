@@ -1,11 +1,15 @@
 """What an attack is after: any wrong class, or a given one."""
 
+import math
 from dataclasses import dataclass
 
 from torch import Tensor
 
 from faultlens.core.engine.losses import Model, input_gradient, log_odds, margin, tolerance
 from faultlens.core.engine.runtime.context import Context
+
+_SIZE_BITS = 4  # the leading bits of a batch size that may be set
+_MOST_KEPT = 15 / 16  # of the rows
 
 
 def worth_keeping(done: Tensor) -> Tensor | None:
@@ -14,8 +18,12 @@ def worth_keeping(done: Tensor) -> Tensor | None:
     A few done rows round the number up, to one of eight in each doubling: oneDNN keeps kernels for every batch size.
     """
     going = int((~done).sum())
-    going += -going % (1 << max(0, going.bit_length() - 4))
-    return done.byte().argsort(stable=True)[:going] if going <= len(done) * 15 / 16 else None
+    multiple = 1 << max(0, going.bit_length() - _SIZE_BITS)
+    size = math.ceil(going / multiple) * multiple
+    if size > len(done) * _MOST_KEPT:
+        return None
+    unfinished_first = done.byte().argsort(stable=True)
+    return unfinished_first[:size]
 
 
 @dataclass(frozen=True)

@@ -13,15 +13,15 @@ from torch import Tensor
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.method import Method, Traits, option
 from faultlens.core.base.presets import PaperSettings
-from faultlens.core.engine.balls import (
-    LpBall,
-)
+from faultlens.core.engine.balls import LpBall
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.methods.goal import Goal
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Batch, Samples
 from faultlens.core.engine.speed.tuning import tuned_copy
 from faultlens.core.engine.threat import Threat
+
+_NO_CLASS = -1
 
 
 @dataclass(frozen=True)
@@ -38,13 +38,23 @@ class Candidates:
 
 
 class Generator(Method):
-    """Makes test cases: an attack or a fuzzer."""
+    """Makes test cases. To write one, subclass `Attack` or `Fuzzer`; subclass this only to combine others.
 
-    # It carries coverage from batch to batch, counts its mutants, and goes round again while time lasts.
+    A generator proposes and never judges. The driver holds each candidate to the threat and asks the unmodified model,
+    so a generator may search on any copy of the model, and no mistake of its own can pass for a failure.
+
+    Attributes:
+        runs_campaign: It carries coverage from batch to batch, counts its mutants, and goes round again while time
+            lasts. Such a run starts afresh when it is resumed.
+        caveat: Said of a result in which it left images unbroken.
+        variant_titles: The titles of other names that its cases are filed under.
+        helper_model: What `train --model` makes for it, if it works with such a model.
+    """
+
     runs_campaign: ClassVar[bool] = False
-    caveat: ClassVar[str] = ""  # said of a result in which it left images unbroken
-    variant_titles: ClassVar[Mapping[str, str]] = {}  # of other names that its cases are filed under
-    helper_model: ClassVar[str] = ""  # what `train --model` makes for it, if it works with such a model
+    caveat: ClassVar[str] = ""
+    variant_titles: ClassVar[Mapping[str, str]] = {}
+    helper_model: ClassVar[str] = ""
 
     @property
     def own_threat(self) -> LpBall | None:
@@ -52,14 +62,40 @@ class Generator(Method):
         return None
 
     def passes(self, shape: tuple[int, ...]) -> float:
-        """Return about how many forward and backward passes a seed takes, if it is never broken."""
+        """Return about how many forward and backward passes a seed [C, H, W] takes, if it is never broken.
+
+        It serves estimates of time and the progress bar, and changes no result.
+        """
         return 100
 
     def fit_seeds(self, labels: Tensor, classes: int) -> Tensor:
-        """Say which seeds the method can take, or refuse options that do not suit the model."""
+        """Say which seeds the method can take. The others are neither attacked nor counted as robust.
+
+        Args:
+            labels: The true class of each seed [N], on the CPU.
+            classes: How many the model has.
+
+        Returns:
+            True or False for each seed [N].
+
+        Raises:
+            UserError: The options do not suit the model.
+        """
         return torch.ones_like(labels, dtype=torch.bool)
 
     def propose(self, model: Classifier, seeds: Samples, threat: Threat, ctx: Context) -> Iterator[Candidates]:
+        """Search near the seeds, a batch at a time.
+
+        Args:
+            model: The model under test, which must not be changed.
+            seeds: Images that the model gets right, and that `fit_seeds` took.
+            threat: The changes that count as fair.
+            ctx: The device, the batch size and the random streams. Call `ctx.check()` in every long loop.
+
+        Yields:
+            Any number of candidates for a seed, and then one with `last` set. An unbroken seed that never gets that
+            one is untested, not robust. Seeds must be finished in their order, since a resumed run skips as many.
+        """
         raise NotImplementedError
 
     @classmethod
@@ -81,24 +117,52 @@ class Generator(Method):
 
 @dataclass(frozen=True, kw_only=True)
 class Attack(Generator):
+    """Makes one candidate of each image. Subclass it, implement `perturb`, and `register` the class.
+
+    Attributes:
+        needs_gradients: False for an attack that only queries the model, and so also works where gradients are masked.
+    """
+
     kind: ClassVar[str] = "attack"
     needs_gradients: ClassVar[bool] = True
     target: int | None = option(None, low=0, help="The index of a class to aim at. Auto takes any wrong class.")
 
     def perturb(self, model: Classifier, x: Tensor, y: Tensor, threat: LpBall, ctx: Context) -> Tensor:
-        """Return one candidate for each of the images `x` [N, C, H, W] with labels `y` [N]."""
+        """Search near each image of a batch for one that the model gets wrong.
+
+        An image's result should not depend on the others in its batch. To honour the option `target`, pursue
+        `self.goal(model, y, ctx)`.
+
+        Args:
+            model: `model(x)` gives logits [N, K] with gradients, and `model.logits(x)` without. It is a frozen copy,
+                which other searches share.
+            x: Images [N, C, H, W] with pixels in [0, 1], on the model's device. They must not be changed in place.
+            y: Their true classes [N], which the model gets right.
+            threat: The budget: `norm` and `eps`, with `random_start`, `step` and `project`.
+            ctx: Call `ctx.check()` in every long loop, so that Cancel and time budgets work. Draw random numbers with
+                `ctx.noise`, which gives each image a stream of its own.
+
+        Returns:
+            One candidate for each image [N, C, H, W], successful or not; the image itself will do. The driver projects
+            it into the budget and judges it. An image whose candidate holds a NaN counts as untested.
+        """
         raise NotImplementedError
 
     def goal(self, model: Classifier, y: Tensor, ctx: Context) -> Goal:
-        return Goal(y) if self.target is None else Goal(torch.full_like(y, self.target), towards=True)
+        """Return what to pursue for images of the classes `y` [N]. The same `ctx` must give the same goal."""
+        if self.target is None:
+            return Goal(y)
+        return Goal(torch.full_like(y, self.target), towards=True)
 
     def fit_seeds(self, labels: Tensor, classes: int) -> Tensor:
-        if self.target is not None and self.target >= classes:
+        if self.target is None:
+            return labels != _NO_CLASS
+        if self.target >= classes:
             raise UserError(f"The target must be one of the model's classes, 0 to {classes - 1}, not {self.target}.")
-        return labels != (-1 if self.target is None else self.target)
+        return labels != self.target
 
     def searched(self, model: Classifier, x: Tensor, ctx: Context) -> Classifier:
-        """Return the copy of the model that `perturb` gets. `x` is a few images to check it on."""
+        """Return the copy of the model that `perturb` gets. `x` is a few images [N, C, H, W] to check it on."""
         return tuned_copy(model, x)
 
     def propose(self, model: Classifier, seeds: Samples, threat: Threat, ctx: Context) -> Iterator[Candidates]:
@@ -106,30 +170,48 @@ class Attack(Generator):
         tuned = self.searched(model, seeds.first(ctx.device), ctx)
         for batch in seeds.batches(ctx.batch_size, ctx.device):
             ctx.check()
-            own = ctx.child(self.name).for_images(batch.ids)
-            goal = self.goal(model, batch.y, own)
-            images = self.perturb(tuned, batch.x, batch.y, threat, own)
+            batch_ctx = ctx.child(self.name).for_images(batch.ids)
+            goal = self.goal(model, batch.y, batch_ctx)
+            images = self.perturb(tuned, batch.x, batch.y, threat, batch_ctx)
             yield Candidates(images, batch, self.name, targets=goal.classes if goal.towards else None)
 
 
 class Selector(Method):
+    """Picks cases from a pool by one score. Subclass it, set `score`, implement `select`, and `register` the class.
+
+    Attributes:
+        score: The column of the case table that it ranks by, such as `fol`, `zol` or `deepgini`; or `lsa` or `dsa`,
+            which are then computed for it.
+    """
+
     kind = "selector"
-    score: ClassVar[str]  # the column of the case table that it ranks by
+    score: ClassVar[str]
 
     def select(self, scores: NDArray[np.float64], count: int, rng: np.random.Generator) -> NDArray[np.int64]:
-        """Return `count` distinct positions in `scores`; `count` is at most their number. Ties break by position."""
+        """Pick cases. Break ties by position, so that the same pool always gives the same picks.
+
+        Args:
+            scores: The score of each case [N], in the order of their ids. One that is not defined is -inf.
+            count: How many to pick, from 0 to N.
+            rng: The only source of randomness to use.
+
+        Returns:
+            `count` distinct positions in `scores`, in any order.
+        """
         raise NotImplementedError
 
 
 @dataclass(frozen=True, kw_only=True)
 class TrainingData:
+    """What a trainer may learn from and steer by."""
+
     images: Samples
     threat: LpBall
     mirror_safe: bool = False  # a mirrored image keeps its class
     pretrained: bool = True  # the model has weights worth keeping
     cases: Samples | None = None  # failures to learn from, under their seeds' labels
     validation: Samples | None = None  # for stopping decisions only; in no reported figure
-    target: float | None = None
+    target: float | None = None  # the accuracy at which a loop of rounds may stop
     target_on: str = "fresh"  # or replayed
     scratch: Callable[[str], Path] | None = None  # gives a folder for working sets of cases
 
@@ -141,11 +223,22 @@ class Trained:
 
 
 class Trainer(Method):
+    """Trains or hardens a model. Subclass it, implement `passes` and `fit`, and `register` the class.
+
+    `training.recipes.RecipeTrainer` adds the usual options, and `training.loop.fit` is a loop that can be resumed.
+
+    Attributes:
+        needs_cases: It learns from stored failures, so `harden` makes some if it is given none.
+        needs_validation: It steers by images that are held out for it, as `TrainingData.validation`.
+        result_title: Goes before the name of a model that it has hardened.
+        usual_clean_drop: The loss of clean accuracy past which a loop of its rounds stops, unless the user sets one.
+    """
+
     kind = "trainer"
     needs_cases: ClassVar[bool] = False
     needs_validation: ClassVar[bool] = False
-    result_title: ClassVar[str] = "Hardened"  # goes before the name of a model that it has hardened
-    usual_clean_drop: ClassVar[float] = 1.0  # the loss of clean accuracy past which a loop of its rounds should stop
+    result_title: ClassVar[str] = "Hardened"
+    usual_clean_drop: ClassVar[float] = 1.0
 
     @classmethod
     def traits(cls) -> Traits:
@@ -156,5 +249,15 @@ class Trainer(Method):
         raise NotImplementedError
 
     def fit(self, model: Classifier, data: TrainingData, ctx: Context) -> Trained:
-        """Return a new model, trained on from the weights of `model`. A time budget ends training normally."""
+        """Train on from the weights of `model`.
+
+        Args:
+            model: The frozen model to start from, which must not be changed.
+            data: The training images, the threat to harden against, and any stored failures.
+            ctx: The device, the random streams and the progress bar. A time budget, `ctx.seconds_left`, must end
+                training normally, with a model to return.
+
+        Returns:
+            A new frozen model with the same architecture, and the figures to add to the run's result.
+        """
         raise NotImplementedError

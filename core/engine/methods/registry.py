@@ -23,7 +23,20 @@ _CLASSES: dict[tuple[str, str], type[Method]] = {}
 
 @dataclass_transform(kw_only_default=True, frozen_default=True)
 def register(cls: type[MethodT]) -> type[MethodT]:
-    """Make `cls` a frozen dataclass of its options, and offer it in every front end."""
+    """Offer a method in every front end. Use it as a class decorator.
+
+    Args:
+        cls: A subclass of a kind of method, such as `Attack`, `Criterion` or `Selector`. Its `name` is what users
+            type: small letters, digits and hyphens. `title` is what they read, and defaults to the name. The first
+            paragraph of its docstring is shown to them. Each annotated attribute is an `option`, or a `ClassVar`.
+
+    Returns:
+        The class, made a frozen dataclass that takes its options as keywords. Registering the same class again, as a
+        notebook does, replaces it.
+
+    Raises:
+        UserError: It is of no known kind, its name is unfit or taken, or an option is not one that a form can show.
+    """
     cls.__doc__ = cls.__doc__ or " "  # or `dataclass` would make one of its signature
     cls = dataclass(frozen=True, kw_only=True)(cls)
     if not is_built_in(cls):
@@ -44,8 +57,9 @@ def _admit(cls: type[Method]) -> None:
     rivals = [other for other in _CLASSES.values() if other.name == cls.name]
     if any((other.__module__, other.__qualname__) != (cls.__module__, what) for other in rivals):
         raise UserError(f"{what} cannot be named {cls.name!r}: another method has that name.")
-    if plain := [entry.name for entry in fields(cls) if "help" not in entry.metadata]:
-        raise UserError(f"Declare {what}.{plain[0]} with faultlens.option, or as a ClassVar.")
+    for entry in fields(cls):
+        if "help" not in entry.metadata:
+            raise UserError(f"Declare {what}.{entry.name} with faultlens.option, or as a ClassVar.")
     cls.title = vars(cls).get("title", cls.name)
     describe([cls])
 
@@ -82,7 +96,8 @@ def classes() -> tuple[type[Method], ...]:
 
 @cache
 def schemas() -> list[MethodSchema]:
-    titles.learn(described := describe(classes()))
+    described = describe(classes())
+    titles.learn(described)
     return described
 
 
@@ -93,8 +108,10 @@ def build(kinds: list[str], name: str, options: Mapping[str, Any], prefix: str =
     for option in schema["options"]:
         key = prefix + option["name"]
         value = options.get(key, option["default"])
-        if used := [build(option["kinds"], one, options, start) for start, one in used_by(option, key, value).items()]:
-            value = used if option["many"] else used[0]
+        names = used_by(option, key, value)
+        methods = [build(option["kinds"], own_name, options, own_prefix) for own_prefix, own_name in names.items()]
+        if methods:
+            value = methods if option["many"] else methods[0]
         values[option["name"]] = tuple(value) if isinstance(value, list) else value
     return _CLASSES[schema["kind"], name](**values)
 
@@ -103,13 +120,16 @@ def options_of(method: Method, prefix: str = "") -> dict[str, Any]:
     """Return the options from which `build` makes this method again."""
     flat: dict[str, Any] = {}
     for entry in fields(method):
-        key, value = prefix + entry.name, getattr(method, entry.name)
+        key = prefix + entry.name
+        value = getattr(method, entry.name)
         if isinstance(value, Method):
-            flat |= {key: value.name} | options_of(value, f"{key}.")
+            flat[key] = value.name
+            flat |= options_of(value, f"{key}.")
         elif isinstance(value, tuple):
             flat[key] = [item.name if isinstance(item, Method) else item for item in value]
-            for item in (item for item in value if isinstance(item, Method)):
-                flat |= options_of(item, f"{key}.{item.name}.")
+            for item in value:
+                if isinstance(item, Method):
+                    flat |= options_of(item, f"{key}.{item.name}.")
         else:
             flat[key] = value
     return flat

@@ -15,6 +15,8 @@ from faultlens.core.base.errors import BudgetSpent, Cancelled
 from faultlens.core.base.file_names import storable
 from faultlens.core.engine.resources import RunResources
 
+_SEED_BYTES = 7
+
 
 @dataclass
 class Journal:
@@ -73,7 +75,9 @@ class Context:
         return None if self.deadline is None else self.deadline - time.monotonic()
 
     def derive(self, *key: str | int) -> int:
-        return int.from_bytes(hashlib.blake2b(repr((self.seed, key)).encode(), digest_size=7).digest())
+        """Return the seed of the stream for `key`. The key counts by its repr, so give plain texts and numbers."""
+        text = repr((self.seed, key))
+        return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=_SEED_BYTES).digest())
 
     def rng(self, *key: str | int) -> torch.Generator:
         """Return the stream for `key`. It lives on the CPU, so a seed means the same on every device."""
@@ -98,7 +102,8 @@ class Context:
 
     def progress(self, done: float, total: float) -> None:
         low, high = self.span
-        self.journal.on_progress(low + (high - low) * min(done / total if total else 1.0, 1.0), self.stage)
+        share = min(done / total, 1.0) if total else 1.0
+        self.journal.on_progress(low + (high - low) * share, self.stage)
 
     def warn(self, sentence: str, when: bool | Tensor = True) -> None:
         """Add a warning to the result. A tensor as `when` is read only at the end, so the device never waits."""
@@ -107,6 +112,7 @@ class Context:
 
     def record(self, table: str, *rows: dict[str, Any], anew: bool = False) -> None:
         """Add rows to one of the run's tables, or with `anew` replace them, where a page can see them at once."""
-        self.journal.rows[table] = [*([] if anew else self.journal.rows.get(table, [])), *rows]
+        earlier = [] if anew else self.journal.rows.get(table, [])
+        self.journal.rows[table] = [*earlier, *rows]
         if self.journal.rows[table]:
             self.journal.on_table(table, pd.DataFrame(self.journal.rows[table]))

@@ -12,6 +12,13 @@ import torch
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.memory import total_memory
 
+# The most pixel values in a batch, and the most images.
+_CUDA_BATCH = (1 << 23, 4096)
+_OTHER_BATCH = (1 << 19, 512)
+# How many different seeds each takes.
+_TORCH_SEEDS = 1 << 63
+_NUMPY_SEEDS = 1 << 32
+
 
 def available_devices() -> dict[str, str]:
     """Return each usable device with a title, best first."""
@@ -25,7 +32,8 @@ def pick_device(name: str) -> torch.device:
     if name == "cpu":
         return torch.device("cpu")
     usable = available_devices()
-    chosen = next(iter(usable)) if name == "auto" else "cuda:0" if name == "cuda" else name
+    aliases = {"auto": next(iter(usable)), "cuda": "cuda:0"}
+    chosen = aliases.get(name, name)
     if chosen not in usable:
         raise UserError(f"The device {name!r} is not available here. Choose from: auto, {', '.join(usable)}.")
     return torch.device(chosen)
@@ -33,8 +41,8 @@ def pick_device(name: str) -> torch.device:
 
 def default_batch_size(shape: Sequence[int], device: torch.device) -> int:
     """Return a batch that suits the CPU's caches, or keeps a GPU busy."""
-    values, most = (1 << 23, 4096) if device.type == "cuda" else (1 << 19, 512)
-    return max(1, min(most, values // math.prod(shape)))
+    most_values, most_images = _CUDA_BATCH if device.type == "cuda" else _OTHER_BATCH
+    return max(1, min(most_images, most_values // math.prod(shape)))
 
 
 def free_memory(device: torch.device) -> int:
@@ -44,7 +52,8 @@ def free_memory(device: torch.device) -> int:
     """
     if device.type != "cuda":
         return total_memory()
-    return torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    unclaimed, _ = torch.cuda.mem_get_info(device)
+    return unclaimed + torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
 
 
 @contextmanager
@@ -65,14 +74,15 @@ def run_conditions(device: torch.device, seed: int) -> Iterator[None]:
 def _seeded(device: torch.device, seed: int) -> Iterator[None]:
     """Seed every global source of randomness that a user's model might draw from."""
     indices = [device.index or 0] if device.type in ("cuda", "mps") else []
-    numpy_state, python_state = np.random.get_state(), random.getstate()
+    numpy_state = np.random.get_state()
+    python_state = random.getstate()
     with torch.random.fork_rng(indices, device_type=device.type if indices else "cuda"):
-        torch.default_generator.manual_seed(seed % (1 << 63))
+        torch.default_generator.manual_seed(seed % _TORCH_SEEDS)
         if device.type == "cuda":
-            torch.cuda.default_generators[indices[0]].manual_seed(seed % (1 << 63))
+            torch.cuda.default_generators[indices[0]].manual_seed(seed % _TORCH_SEEDS)
         elif device.type == "mps":
-            torch.mps.manual_seed(seed % (1 << 63))
-        np.random.seed(seed % (1 << 32))
+            torch.mps.manual_seed(seed % _TORCH_SEEDS)
+        np.random.seed(seed % _NUMPY_SEEDS)
         random.seed(seed)
         try:
             yield
@@ -89,24 +99,30 @@ def full_precision() -> Iterator[None]:
     as `cudnn.flags()` does, so both are set.
     """
     backends: Any = torch.backends
-    cudnn, mkldnn = backends.cudnn, backends.mkldnn
+    cudnn = backends.cudnn
+    mkldnn = backends.mkldnn
     newer = (cudnn.conv, cudnn.rnn, backends.cuda.matmul, mkldnn.conv, mkldnn.matmul)
-    earlier, manner = [switch.fp32_precision for switch in newer], (cudnn.deterministic, cudnn.benchmark)
-    tf32, matmul = True, "highest"  # what the older ones still are, for a caller who has set the newer alone
+    precisions = [switch.fp32_precision for switch in newer]
+    deterministic = cudnn.deterministic
+    benchmark = cudnn.benchmark
+    # What the older ones still are, for a caller who has set the newer alone.
+    tf32 = True
+    matmul = "highest"
     with suppress(RuntimeError):
         tf32 = cudnn.allow_tf32
     with suppress(RuntimeError):
         matmul = torch.get_float32_matmul_precision()
 
-    def set_all(tf32: bool, matmul: str, precisions: Sequence[str], manner: tuple[bool, bool]) -> None:
+    def set_all(tf32: bool, matmul: str, precisions: Sequence[str], deterministic: bool, benchmark: bool) -> None:
         cudnn.allow_tf32 = tf32
         torch.set_float32_matmul_precision(matmul)
         for switch, precision in zip(newer, precisions, strict=True):
             switch.fp32_precision = precision
-        cudnn.deterministic, cudnn.benchmark = manner
+        cudnn.deterministic = deterministic
+        cudnn.benchmark = benchmark
 
-    set_all(False, "highest", ["ieee"] * len(newer), (True, False))
+    set_all(tf32=False, matmul="highest", precisions=["ieee"] * len(newer), deterministic=True, benchmark=False)
     try:
         yield
     finally:
-        set_all(tf32, matmul, earlier, manner)
+        set_all(tf32, matmul, precisions, deterministic, benchmark)

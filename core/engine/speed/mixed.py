@@ -30,8 +30,11 @@ class _Mixed(Classifier):
     def forward(self, x: Tensor) -> Tensor:
         logits = self.roughly(x)
         best, second = logits.detach().topk(2).values.unbind(1)
-        close = (~(best - second > _CLOSE * logits.detach().abs().amax(1))).nonzero()[:, 0]
-        return logits.index_copy(0, close, super().forward(x[close])) if len(close) else logits
+        clear = best - second > _CLOSE * logits.detach().abs().amax(1)
+        close = (~clear).nonzero()[:, 0]
+        if len(close) == 0:
+            return logits
+        return logits.index_copy(0, close, super().forward(x[close]))
 
 
 class _In32Bits(nn.Module):
@@ -49,8 +52,10 @@ def in_mixed_precision(model: Classifier, x: Tensor, ctx: Context) -> Classifier
     """Return the mixed copy if the device has 16-bit arithmetic and the logits on `x` stay near; else `model`."""
     if _has_bfloat16(x.device):
         try:
-            mixed, expected = _Mixed(model), model.logits(x)
-            if ((mixed.roughly(x) - expected).abs().amax(1) <= _CLOSE / 2 * expected.abs().amax(1)).all():
+            mixed = _Mixed(model)
+            expected = model.logits(x)
+            error = (mixed.roughly(x) - expected).abs().amax(1)
+            if (error <= _CLOSE / 2 * expected.abs().amax(1)).all():
                 return mixed
         except (RuntimeError, AttributeError):  # an operation that has no such form, or a model that cannot be edited
             pass

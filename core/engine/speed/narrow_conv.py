@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 _LANES = 8  # floats in a vector register, at least
+_WINDOW_PIXELS = 4  # of a 2x2 pooling
 _LAST = torch.channels_last
 
 
@@ -21,7 +22,9 @@ class NarrowConv(nn.Module):
 
     def __init__(self, weight: Tensor, bias: Tensor | None, padding: tuple[int, ...]) -> None:
         super().__init__()
-        self.weight, self.bias, self.padding = weight.contiguous(memory_format=_LAST), bias, padding
+        self.weight = weight.contiguous(memory_format=_LAST)
+        self.bias = bias
+        self.padding = padding
         turned = weight.transpose(0, 1).flip(2, 3)
         self.pairs = torch.cat([F.pad(turned, (0, 1)), F.pad(turned, (1, 0))]).contiguous(memory_format=_LAST)
         self.back_padding = tuple(side - 1 - pad for side, pad in zip(weight.shape[2:], padding, strict=True))
@@ -40,7 +43,8 @@ class NarrowConv(nn.Module):
 class _InPairs(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, layer: NarrowConv) -> Tensor:
-        ctx.layer, ctx.shape = layer, x.shape
+        ctx.layer = layer
+        ctx.shape = x.shape
         return F.conv2d(x, layer.weight, layer.bias, padding=layer.padding)
 
     @staticmethod
@@ -76,7 +80,8 @@ class PooledConv(nn.Module):
 
     def __init__(self, convolution: nn.Conv2d) -> None:
         super().__init__()
-        self.weight, self.bias = convolution.weight, convolution.bias
+        self.weight = convolution.weight
+        self.bias = convolution.bias
         self.padding = (int(convolution.padding[0]) // 2,) * 2
         self.frozen: NarrowConv | None = None
 
@@ -95,12 +100,13 @@ class PooledConv(nn.Module):
         blocks = _Blocks.apply(x)
         maps = self.frozen(blocks) if self.frozen else F.conv2d(blocks, *self._for_blocks(), padding=self.padding)
         count, _, rows, columns = maps.shape
-        windows = maps.permute(0, 2, 3, 1).reshape(count, rows * columns, 4, -1).permute(0, 3, 1, 2)
-        pooled = F.max_pool2d(windows, (1, 4)).permute(0, 2, 3, 1).reshape(count, rows, columns, -1)
+        windows = maps.permute(0, 2, 3, 1).reshape(count, rows * columns, _WINDOW_PIXELS, -1).permute(0, 3, 1, 2)
+        pooled = F.max_pool2d(windows, (1, _WINDOW_PIXELS)).permute(0, 2, 3, 1).reshape(count, rows, columns, -1)
         return pooled[..., : len(self.weight)].permute(0, 3, 1, 2).clone(memory_format=_LAST)
 
     def _for_blocks(self) -> tuple[Tensor, Tensor | None]:
         spare = -len(self.weight) % _LANES
         shifted = [F.pad(self.weight, (j, 1 - j, i, 1 - i, 0, 0, 0, spare)) for i in (0, 1) for j in (0, 1)]
         weight = F.pixel_unshuffle(torch.cat(shifted), 2).contiguous(memory_format=_LAST)
-        return weight, None if self.bias is None else F.pad(self.bias, (0, spare)).repeat(4)
+        bias = None if self.bias is None else F.pad(self.bias, (0, spare)).repeat(_WINDOW_PIXELS)
+        return weight, bias

@@ -15,12 +15,22 @@ from faultlens.core.engine.speed.narrow_conv import NarrowConv, PooledConv
 
 Rewrite = Callable[[Classifier], None]
 
+_CHECKED_IMAGES = 4
+_CHECK_NOISE = 0.01
+_LOGIT_TOLERANCE = 1e-4
+# Looser, since rounding may switch a ReLU. It catches a rewrite that drops a user's own backward pass.
+_GRADIENT_TOLERANCE = 0.05
+_FEWEST_SAFE_CHANNELS = 16
 _COPIES: WeakKeyDictionary[Classifier, dict[object, Classifier]] = WeakKeyDictionary()
 
 
+def _sequences(model: Classifier) -> list[nn.Sequential]:
+    return [module for module in model.modules() if type(module) is nn.Sequential]
+
+
 def _neighbours(model: Classifier) -> list[tuple[nn.Sequential, int, int]]:
-    sequences = [module for module in model.modules() if type(module) is nn.Sequential]
-    return [(layers, *places) for layers in sequences for places in pairwise(range(len(layers)))]
+    """Return the places of each two layers that run one after the other, with their sequence."""
+    return [(layers, *places) for layers in _sequences(model) for places in pairwise(range(len(layers)))]
 
 
 def _channels_last(model: Classifier) -> None:
@@ -28,30 +38,37 @@ def _channels_last(model: Classifier) -> None:
 
 
 def _channels_last_if_safe(model: Classifier) -> None:
-    # In this layout oneDNN crashes the process on the weight gradient of a narrow, strided 1x1 convolution.
     convolutions = [layer for layer in model.modules() if isinstance(layer, nn.Conv2d)]
-    if not any(c.kernel_size == (1, 1) and c.stride != (1, 1) and c.in_channels < 16 for c in convolutions):
+    if not any(map(_crashes_in_channels_last, convolutions)):
         _channels_last(model)
+
+
+def _crashes_in_channels_last(layer: nn.Conv2d) -> bool:
+    """In that layout oneDNN crashes the process on the weight gradient of a narrow, strided 1x1 convolution."""
+    return layer.kernel_size == (1, 1) and layer.stride != (1, 1) and layer.in_channels < _FEWEST_SAFE_CHANNELS
 
 
 def _pool_first(model: Classifier) -> None:
     """Swap each ReLU with the max pooling that follows it: the same result, from a quarter of the values."""
     for layers, first, second in _neighbours(model):
         if type(layers[first]) is nn.ReLU and type(layers[second]) is nn.MaxPool2d:
-            layers[first], layers[second] = layers[second], nn.ReLU(inplace=True)
+            layers[first] = layers[second]
+            layers[second] = nn.ReLU(inplace=True)
 
 
 def _join_first_pool(model: Classifier) -> None:
     for layers, first, second in _neighbours(model):
         if PooledConv.replaces(layers[first], layers[second]):
-            layers[first], layers[second] = PooledConv(cast(nn.Conv2d, layers[first])), nn.Identity()
+            layers[first] = PooledConv(cast(nn.Conv2d, layers[first]))
+            layers[second] = nn.Identity()
 
 
 def _flatten_first(model: Classifier) -> None:
     """Swap a ReLU with the flattening that follows it, whose gradient would reach it in another layout."""
     for layers, first, second in _neighbours(model):
         if type(layers[first]) is nn.ReLU and type(layers[second]) is nn.Flatten:
-            layers[first], layers[second] = layers[second], nn.ReLU()
+            layers[first] = layers[second]
+            layers[second] = nn.ReLU()
 
 
 class _FlattenPixels(nn.Module):
@@ -61,8 +78,9 @@ class _FlattenPixels(nn.Module):
 
 def _flatten_by_pixel(model: Classifier) -> None:
     """Flatten maps in the order in which they lie in memory, and reorder the next dense layer's inputs to match."""
-    for layers in [module for module in model.modules() if type(module) is nn.Sequential]:
-        channels, flatten = 0, None
+    for layers in _sequences(model):
+        channels = 0
+        flatten = None
         for place, layer in enumerate(layers):
             if isinstance(layer, nn.Conv2d):
                 channels = layer.out_channels
@@ -110,14 +128,17 @@ def tuned_copy(model: Classifier, x: Tensor, rewrites: Sequence[Rewrite] = SAME_
 
 def _rewritten(model: Classifier, x: Tensor, rewrites: Sequence[Rewrite]) -> Classifier:
     # A little noise, because on a flat background pooling has ties, and a gradient may go either way.
-    x = (x[:4] + 0.01 * torch.rand(x[:4].shape, generator=Context().rng("tuning")).to(x.device)).clamp_(0, 1)
+    x = x[:_CHECKED_IMAGES]
+    noise = torch.rand(x.shape, generator=Context().rng("tuning")).to(x.device)
+    x = (x + _CHECK_NOISE * noise).clamp_(0, 1)
     expected = _behaviour(model, x)
     if tuned := _checked(model, rewrites, x, expected):
         return tuned
     kept: list[Rewrite] = []
     for rewrite in rewrites:
         if better := _checked(model, [*kept, rewrite], x, expected):
-            tuned, kept = better, [*kept, rewrite]
+            tuned = better
+            kept.append(rewrite)
     return tuned or clone(model)
 
 
@@ -135,6 +156,7 @@ def _checked(
         logits, gradient = _behaviour(tuned, x)
     except Exception:  # such as `x.view(n, -1)`, which needs the plain layout, or a branch that cannot be traced
         return None
-    same_logits = (logits - expected[0]).abs().amax() <= 1e-4 * expected[0].abs().amax()
-    # Looser, since rounding may switch a ReLU. It catches a rewrite that drops a user's own backward pass.
-    return tuned if same_logits & ((gradient - expected[1]).norm() <= 0.05 * expected[1].norm()) else None
+    expected_logits, expected_gradient = expected
+    same_logits = (logits - expected_logits).abs().amax() <= _LOGIT_TOLERANCE * expected_logits.abs().amax()
+    same_gradient = (gradient - expected_gradient).norm() <= _GRADIENT_TOLERANCE * expected_gradient.norm()
+    return tuned if same_logits & same_gradient else None
