@@ -5,12 +5,10 @@ import math
 import torch
 from torch import Tensor
 
-from faultlens.core.attacks.minimal import Closest, Minimal
+from faultlens.core.attacks.minimal import ClosestSuccesses, Minimal
 from faultlens.core.base.method import option
 from faultlens.core.base.presets import DRTEST_LEVELS, PaperSettings, paper_settings
-from faultlens.core.engine.balls import (
-    LpBall,
-)
+from faultlens.core.engine.balls import LpBall
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.losses import input_gradient, tolerance
 from faultlens.core.engine.methods.goal import Goal
@@ -19,6 +17,12 @@ from faultlens.core.engine.pixels import per_image
 from faultlens.core.engine.runtime.context import Context
 
 _BISECTIONS = 10
+_CONSTANT_GROWTH = 10  # until a search succeeds
+_INSIDE_TANH = 0.999999  # keeps black and white pixels finite in tanh space
+# Adam's weights of the newest gradient and of its square, and its guard against dividing by zero.
+_MEAN_WEIGHT = 0.1
+_SQUARE_WEIGHT = 0.001
+_ADAM_EPSILON = 1e-8
 _DRTEST_CONSTANTS = {"mnist": (9.0, 10.0, 11.0), "cifar10": (0.1, 0.2, 0.3)}  # at each level
 
 
@@ -30,7 +34,9 @@ class CarliniWagner(Minimal):
     the paper does not do.
     """
 
-    name, title, paper = "cw", "C&W", "Carlini and Wagner, Towards Evaluating the Robustness of Neural Networks"
+    name = "cw"
+    title = "C&W"
+    paper = "Carlini and Wagner, Towards Evaluating the Robustness of Neural Networks"
     searches: int = option(5, low=1, help="Tries per image, each with a better constant.")
     steps: int = option(100, low=1, help="Adam steps per search.")
     rate: float = option(0.05, low=0, title="Learning rate", help="Adam's learning rate.")
@@ -51,40 +57,60 @@ class CarliniWagner(Minimal):
         return self.searches * self.steps
 
     def perturb(self, model: Classifier, x: Tensor, y: Tensor, threat: LpBall, ctx: Context) -> Tensor:
-        goal, closest = self.goal(model, y, ctx), Closest(x)
+        goal = self.goal(model, y, ctx)
+        closest = ClosestSuccesses(x)
         constant = torch.full((len(x),), float(self.constant), device=x.device)
-        low, high = torch.zeros_like(constant), torch.full_like(constant, torch.inf)
+        low = torch.zeros_like(constant)
+        high = torch.full_like(constant, torch.inf)
         for _ in range(self.searches):
             succeeded = self._search(model, closest, goal, constant, ctx)
-            low, high = torch.where(succeeded, low, constant), torch.where(succeeded, constant, high)
-            constant = torch.where(high.isinf(), 10 * constant, (low + high) / 2)
-        change, low, high = closest.images - x, torch.zeros_like(constant), torch.ones_like(constant)
-        for _ in range(_BISECTIONS):
-            middle = (low + high) / 2
-            succeeded = self._succeeds(model.logits(x + per_image(middle) * change), goal)
-            low, high = torch.where(succeeded, low, middle), torch.where(succeeded, middle, high)
-        return threat.project(x + per_image(high) * change, x)
+            low = torch.where(succeeded, low, constant)
+            high = torch.where(succeeded, constant, high)
+            constant = torch.where(high.isinf(), _CONSTANT_GROWTH * constant, (low + high) / 2)
+        return threat.project(self._shortened(model, x, closest.images - x, goal), x)
 
-    def _search(self, model: Classifier, closest: Closest, goal: Goal, constant: Tensor, ctx: Context) -> Tensor:
+    def _search(
+        self, model: Classifier, closest: ClosestSuccesses, goal: Goal, constant: Tensor, ctx: Context
+    ) -> Tensor:
+        """Run Adam once from the seeds, offer `closest` each iterate, and say where any succeeded."""
+
         def shortfall(logits: Tensor, _: Tensor) -> Tensor:
-            return constant * (self.confidence + 2 * tolerance(logits.detach()) - goal.lead(logits)).clamp_min(0)
+            wanted_lead = self.confidence + 2 * tolerance(logits.detach())
+            return constant * (wanted_lead - goal.lead(logits)).clamp_min(0)
 
         x = closest.seeds
-        w = torch.atanh((2 * x - 1) * 0.999999)
-        mean, square, ever = torch.zeros_like(x), torch.zeros_like(x), torch.zeros_like(constant, dtype=torch.bool)
+        w = torch.atanh((2 * x - 1) * _INSIDE_TANH)
+        mean = torch.zeros_like(x)
+        square = torch.zeros_like(x)
+        ever_succeeded = torch.zeros_like(constant, dtype=torch.bool)
         for step in range(1, self.steps + 1):
             ctx.check()
             images = torch.sigmoid(2 * w)  # which is (tanh w + 1) / 2
             logits, gradient = input_gradient(model, images, goal.classes, ctx, shortfall)
             succeeded = self._succeeds(logits, goal)
             closest.offer(images, succeeded)
-            ever |= succeeded
-            gradient = gradient.add(images - x, alpha=2).mul_(images.addcmul(images, images, value=-1)).mul_(2)
-            mean.lerp_(gradient, 0.1)
-            square.lerp_(gradient.square_(), 0.001)
-            warmed = math.sqrt(1 - 0.999**step)
-            w.addcdiv_(mean, square.sqrt().add_(1e-8 * warmed), value=-self.rate * warmed / (1 - 0.9**step))
-        return ever
+            ever_succeeded |= succeeded
+
+            gradient = gradient.add(images - x, alpha=2)  # with that of ‖δ‖²
+            gradient.mul_(images.addcmul(images, images, value=-1)).mul_(2)  # through the sigmoid, to w
+            mean.lerp_(gradient, _MEAN_WEIGHT)
+            square.lerp_(gradient.square_(), _SQUARE_WEIGHT)
+            mean_correction = 1 - (1 - _MEAN_WEIGHT) ** step
+            root_correction = math.sqrt(1 - (1 - _SQUARE_WEIGHT) ** step)
+            root = square.sqrt().add_(_ADAM_EPSILON * root_correction)
+            w.addcdiv_(mean, root, value=-self.rate * root_correction / mean_correction)
+        return ever_succeeded
+
+    def _shortened(self, model: Classifier, x: Tensor, change: Tensor, goal: Goal) -> Tensor:
+        """Return `x` with the least share of `change` that still succeeds."""
+        low = torch.zeros(len(x), device=x.device)
+        high = torch.ones_like(low)
+        for _ in range(_BISECTIONS):
+            middle = (low + high) / 2
+            succeeded = self._succeeds(model.logits(x + per_image(middle) * change), goal)
+            low = torch.where(succeeded, low, middle)
+            high = torch.where(succeeded, middle, high)
+        return x + per_image(high) * change
 
     def _succeeds(self, logits: Tensor, goal: Goal) -> Tensor:
         return goal.lead(logits) > self.confidence + tolerance(logits)

@@ -4,9 +4,7 @@ from torch import Tensor
 
 from faultlens.core.base.method import option
 from faultlens.core.base.presets import DRTEST_LEVELS, ROBOT_EPS, PaperSettings, paper_settings
-from faultlens.core.engine.balls import (
-    LpBall,
-)
+from faultlens.core.engine.balls import LpBall
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.methods.kinds import Attack
 from faultlens.core.engine.methods.registry import register
@@ -19,7 +17,9 @@ _DRTEST_EPS = {"mnist": (0.2, 0.3, 0.4), "cifar10": (0.01, 0.02, 0.03)}  # at ea
 class FGSM(Attack):
     """One gradient step that spends the whole budget. Fast but weak: it misses failures that PGD finds."""
 
-    name, title, paper = "fgsm", "FGSM", "Goodfellow et al., Explaining and Harnessing Adversarial Examples"
+    name = "fgsm"
+    title = "FGSM"
+    paper = "Goodfellow et al., Explaining and Harnessing Adversarial Examples"
     caveat = "FGSM takes a single step and misses failures. What it leaves unbroken is not robust: try PGD."
     random_start: bool = option(False, help="Step from a random point of the ball, as RobOT does.")
 

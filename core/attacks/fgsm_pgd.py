@@ -14,12 +14,17 @@ from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
 from faultlens.core.engine.threat import Threat
 
+_STEPS_ACROSS_BUDGET = 6
+
 
 @register
 class FGSMAndPGD(Generator):
     """FGSM and a short PGD on every image, so up to two cases each. This is the pool that RobOT selects from."""
 
-    kind, name, title, paper = "attack", "fgsm+pgd", "FGSM + PGD", "Wang et al., RobOT, section IV-A"
+    kind = "attack"
+    name = "fgsm+pgd"
+    title = "FGSM + PGD"
+    paper = "Wang et al., RobOT, section IV-A"
     steps: int = option(10, low=1, help="PGD steps per image, each a sixth of the budget.")
 
     @classmethod
@@ -31,7 +36,7 @@ class FGSMAndPGD(Generator):
 
     def propose(self, model: Classifier, seeds: Samples, threat: Threat, ctx: Context) -> Iterator[Candidates]:
         quick = FGSM(random_start=True).propose(model, seeds, threat, ctx)
-        thorough = PGD(steps=self.steps, reach=self.steps / 6).propose(model, seeds, threat, ctx)
+        thorough = PGD(steps=self.steps, reach=self.steps / _STEPS_ACROSS_BUDGET).propose(model, seeds, threat, ctx)
         for candidates in quick:
             yield replace(candidates, last=False)
             yield next(thorough)

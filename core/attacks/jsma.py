@@ -8,11 +8,9 @@ from torch import Tensor
 from faultlens.core.attacks.minimal import Minimal
 from faultlens.core.base.method import option
 from faultlens.core.base.presets import DRTEST_LEVELS, PaperSettings, paper_settings
-from faultlens.core.engine.balls import (
-    L0Ball,
-    LpBall,
-)
+from faultlens.core.engine.balls import L0Ball, LpBall
 from faultlens.core.engine.classifier import Classifier
+from faultlens.core.engine.losses import rival_logits
 from faultlens.core.engine.methods.goal import Goal
 from faultlens.core.engine.methods.registry import register
 from faultlens.core.engine.runtime.context import Context
@@ -28,7 +26,9 @@ class JSMA(Minimal):
     largest entries of one gradient: no Jacobian and no search over pairs.
     """
 
-    name, title, paper = "jsma", "JSMA", "Papernot et al., The Limitations of Deep Learning in Adversarial Settings"
+    name = "jsma"
+    title = "JSMA"
+    paper = "Papernot et al., The Limitations of Deep Learning in Adversarial Settings"
     gamma: float = option(0.1, low=0, high=1, help="The largest share of pixel values to change.")
     theta: float = option(1.0, low=0.001, high=1, help="How far each is turned up.")
 
@@ -50,18 +50,25 @@ class JSMA(Minimal):
     def perturb(self, model: Classifier, x: Tensor, y: Tensor, threat: LpBall, ctx: Context) -> Tensor:
         goal = self.goal(model, y, ctx)
         if not goal.towards:
-            goal = Goal(model.logits(x).scatter(1, y[:, None], -torch.inf).argmax(1), towards=True)
-        result, active, free = x.clone(), torch.arange(len(x), device=x.device), x.flatten(1) < 1
+            runner_up = rival_logits(model.logits(x), y).argmax(1)
+            goal = Goal(runner_up, towards=True)
+        result = x.clone()
+        active = torch.arange(len(x), device=x.device)
+        free = x.flatten(1) < 1
         for _ in range(self.own_threat.most_values(x) // 2):
             ctx.check()
             images = result[active]
             logits, gradient = goal[active].gradient(model, images, ctx)
             gain, pair = gradient.flatten(1).masked_fill(~free[active], -torch.inf).topk(2)
-            going = (~goal[active].met(logits) & (gain.sum(1) > 0)).nonzero()[:, 0]
+            can_gain = gain.sum(1) > 0
+            going = (~goal[active].met(logits) & can_gain).nonzero()[:, 0]
             if len(going) == 0:
                 break
-            active, pair, images = active[going], pair[going], images[going]
-            raised = images.flatten(1).scatter_add(1, pair, torch.full_like(gain[going], self.theta)).view(images.shape)
+            active = active[going]
+            pair = pair[going]
+            images = images[going]
+            rise = torch.full_like(gain[going], self.theta)
+            raised = images.flatten(1).scatter_add(1, pair, rise).view(images.shape)
             result[active] = threat.project(raised, x[active]) if threat.is_budget else raised.clamp(0, 1)
             free[active] = free[active].scatter(1, pair, False)
         return result

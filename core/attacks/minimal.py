@@ -6,10 +6,7 @@ import torch
 from torch import Tensor
 
 from faultlens.core.base.method import option
-from faultlens.core.engine.balls import (
-    LpBall,
-    Unbounded,
-)
+from faultlens.core.engine.balls import LpBall, Unbounded
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.methods.goal import Goal
 from faultlens.core.engine.methods.kinds import Attack
@@ -19,6 +16,8 @@ from faultlens.core.engine.runtime.context import Context
 
 @dataclass(frozen=True, kw_only=True)
 class Minimal(Attack):
+    """An attack that needs no budget, since it seeks the smallest change that works."""
+
     spread: bool = option(False, help="Aim each image at a wrong class drawn for it, much as DRTest does.")
 
     @property
@@ -29,14 +28,16 @@ class Minimal(Attack):
         if not self.spread or self.target is not None:
             return super().goal(model, y, ctx)
         classes = len(model.info.classes)
-        return Goal((y + 1 + (ctx.noise(torch.rand, (len(y),), "target") * (classes - 1)).long()) % classes, True)
+        skipped = (ctx.noise(torch.rand, (len(y),), "target") * (classes - 1)).long()
+        return Goal((y + 1 + skipped) % classes, towards=True)
 
 
-class Closest:
+class ClosestSuccesses:
     """Keeps each image's closest success in L2. Until there is one, that is the image itself: nothing found."""
 
     def __init__(self, x: Tensor) -> None:
-        self.seeds, self.images = x, x.clone()
+        self.seeds = x
+        self.images = x.clone()
         self.squared = torch.full((len(x),), torch.inf, device=x.device)
 
     def offer(self, images: Tensor, succeeded: Tensor) -> None:

@@ -3,9 +3,7 @@
 import torch
 from torch import Tensor
 
-from faultlens.core.engine.balls import (
-    LpBall,
-)
+from faultlens.core.engine.balls import LpBall
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.methods.kinds import Attack
 from faultlens.core.engine.runtime.context import Context
@@ -14,7 +12,8 @@ from faultlens.core.engine.runtime.context import Context
 class Noise(Attack):
     """A change of the whole budget in a random direction: the control for every attack."""
 
-    name, title = "noise", "Noise"
+    name = "noise"
+    title = "Noise"
 
     def perturb(self, model: Classifier, x: Tensor, y: Tensor, threat: LpBall, ctx: Context) -> Tensor:
         return threat.step(x, ctx.noise(torch.randn, x.shape, "noise"), threat.eps, around=x)

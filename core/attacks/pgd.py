@@ -5,10 +5,7 @@ from torch import Tensor
 
 from faultlens.core.base.method import option
 from faultlens.core.base.presets import ROBOT_EPS, PaperSettings, paper_settings
-from faultlens.core.engine.balls import (
-    CentredBall,
-    LpBall,
-)
+from faultlens.core.engine.balls import CentredBall, LpBall
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.methods.goal import Goal, worth_keeping
 from faultlens.core.engine.methods.kinds import Attack
@@ -19,6 +16,7 @@ from faultlens.core.engine.speed.mixed import in_mixed_precision
 
 _SCOUTING = (1.0, 1.0, 0.5, 0.25)  # step lengths, in units of the budget
 _WORTH_SCOUTING = 20  # steps
+_SCOUTING_ATTEMPT = -1  # it comes before those that `restarts` counts
 _COVTESTING = (  # the family of data, the budget, a step's length and the number of steps
     ("mnist", 0.3, 0.03, 20),
     ("svhn", 8 / 255, 0.01, 30),
@@ -35,7 +33,9 @@ class PGD(Attack):
     takes four long steps, which settle most easy images at once. The others still get the whole attack.
     """
 
-    name, title, paper = "pgd", "PGD", "Madry et al., Towards Deep Learning Models Resistant to Adversarial Attacks"
+    name = "pgd"
+    title = "PGD"
+    paper = "Madry et al., Towards Deep Learning Models Resistant to Adversarial Attacks"
     steps: int = option(40, low=1, help="Gradient steps per image.")
     reach: float = option(
         2.5, low=0.01, title="Total step length", help="Length of all steps together, in units of the budget."
@@ -66,18 +66,30 @@ class PGD(Attack):
         return in_mixed_precision(tuned, x, ctx) if self.mixed else tuned
 
     def perturb(self, model: Classifier, x: Tensor, y: Tensor, threat: LpBall, ctx: Context) -> Tensor:
-        best, goal, ball = x.clone(), self.goal(model, y, ctx), CentredBall.around(x, threat)
-        left, even = torch.arange(len(x), device=x.device), (self.reach / self.steps,) * self.steps
+        goal = self.goal(model, y, ctx)
+        ball = CentredBall.around(x, threat)
+        best = x.clone()
         broken = torch.zeros_like(y, dtype=torch.bool)
-        for attempt in range(-1 if self.early_stop and self.steps >= _WORTH_SCOUTING else 0, self.restarts):
-            start = threat.random_start(x, ctx.child(attempt)) if self.random_start and attempt >= 0 else x
-            lengths = _SCOUTING if attempt < 0 else even
+        left = torch.arange(len(x), device=x.device)
+        scouts = self.early_stop and self.steps >= _WORTH_SCOUTING
+        for attempt in range(_SCOUTING_ATTEMPT if scouts else 0, self.restarts):
+            start, lengths = self._plan(attempt, x, threat, ctx)
             images, found, firm = self._climb(model, start[left], ball[left], goal[left], lengths, ctx)
             best[left] = torch.where(per_image(found | ~broken[left]), images, best[left])
             broken[left] |= found
-            if attempt == self.restarts - 1 or len(left := left[~firm]) == 0:
+            if attempt == self.restarts - 1:
+                break
+            left = left[~firm]
+            if len(left) == 0:
                 break
         return best
+
+    def _plan(self, attempt: int, x: Tensor, threat: LpBall, ctx: Context) -> tuple[Tensor, tuple[float, ...]]:
+        """Return where an attempt starts, and the length of each of its steps in units of the budget."""
+        if attempt == _SCOUTING_ATTEMPT:
+            return x, _SCOUTING
+        start = threat.random_start(x, ctx.child(attempt)) if self.random_start else x
+        return start, (self.reach / self.steps,) * self.steps
 
     def _climb(
         self,
@@ -89,23 +101,46 @@ class PGD(Attack):
         ctx: Context,
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Return each image's result, whether it is misclassified, and whether firmly so."""
-        result, settled = current.clone(), torch.ones_like(goal.classes, dtype=torch.bool)
-        active, best = torch.arange(len(current), device=current.device), current.clone()
-        found = firm = ~settled
-        for length in (*lengths, None):
+        # For the whole batch. An image that is left early was firmly misclassified.
+        result = current.clone()
+        all_firm = torch.ones_like(goal.classes, dtype=torch.bool)
+        # For the images that are still being worked on.
+        active = torch.arange(len(current), device=current.device)
+        best = current.clone()
+        found = torch.zeros_like(all_firm)
+        firm = found
+
+        for length in lengths:
             ctx.check()
-            logits, gradient = (model.logits(current), None) if length is None else goal.gradient(model, current, ctx)
-            wrong, met = ~(goal.lead(logits) < 0), goal.met(logits)  # a tie or NaN may be a failure too
-            keep_where((met & (not self.early_stop)) | ((wrong | ~found) & ~firm), best, current)
-            found, firm = found | wrong, firm | met
-            if length is None or gradient is None:
-                break
+            logits, gradient = goal.gradient(model, current, ctx)
+            found, firm = self._keep_best(best, current, logits, goal, found, firm)
             current = ball.step(current, gradient, length * ball.threat.eps)
-            if self.early_stop and (going := worth_keeping(firm)) is not None:
-                result[active] = best
-                active, current, best, found, firm = (rows[going] for rows in (active, current, best, found, firm))
-                ball, goal = ball[going], goal[going]
-                if len(going) == 0:
-                    break
-        result[active], settled[active] = best, firm
-        return result, settled.index_put((active,), found), settled
+
+            going = worth_keeping(firm) if self.early_stop else None
+            if going is None:
+                continue
+            result[active] = best
+            active, current, best, found, firm = (rows[going] for rows in (active, current, best, found, firm))
+            ball = ball[going]
+            goal = goal[going]
+            if len(going) == 0:
+                break
+        if len(active):
+            ctx.check()
+            found, firm = self._keep_best(best, current, model.logits(current), goal, found, firm)
+
+        result[active] = best
+        all_firm[active] = firm
+        return result, all_firm.index_put((active,), found), all_firm
+
+    def _keep_best(
+        self, best: Tensor, current: Tensor, logits: Tensor, goal: Goal, found: Tensor, firm: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Write `current` into `best` where it is no worse, and return `found` and `firm` brought up to date."""
+        wrong = ~(goal.lead(logits) < 0)  # a tie or NaN may be a failure too
+        met = goal.met(logits)
+        no_worse = (wrong | ~found) & ~firm
+        if not self.early_stop:
+            no_worse = no_worse | met
+        keep_where(no_worse, best, current)
+        return found | wrong, firm | met

@@ -18,13 +18,18 @@ NAN_GRADIENTS = (
 )
 
 
+def rival_logits(logits: Tensor, y: Tensor) -> Tensor:
+    """Return the logits with -inf for the true class."""
+    return logits.scatter(1, y[:, None], -torch.inf)
+
+
 def log_odds(logits: Tensor, y: Tensor) -> Tensor:
     """Return log((1 - p_y) / p_y), which attacks climb in place of the cross-entropy.
 
     The cross-entropy is softplus of this, so both gradients point the same way. But that of the cross-entropy
     rounds to zero when the model is confident, which stalls an attack and makes the model look robust.
     """
-    return _rivals(logits, y).logsumexp(1) - _own(logits, y)
+    return rival_logits(logits, y).logsumexp(1) - _own(logits, y)
 
 
 def cross_entropy(logits: Tensor, y: Tensor) -> Tensor:
@@ -34,7 +39,7 @@ def cross_entropy(logits: Tensor, y: Tensor) -> Tensor:
 
 def margin(logits: Tensor, y: Tensor) -> Tensor:
     """Return how far the best wrong class is ahead of the true one."""
-    return _rivals(logits, y).amax(1) - _own(logits, y)
+    return rival_logits(logits, y).amax(1) - _own(logits, y)
 
 
 def firmly_wrong(logits: Tensor, y: Tensor) -> Tensor:
@@ -78,7 +83,3 @@ def met_nan_gradients(ctx: Context) -> bool:
 
 def _own(logits: Tensor, y: Tensor) -> Tensor:
     return logits.gather(1, y[:, None])[:, 0]
-
-
-def _rivals(logits: Tensor, y: Tensor) -> Tensor:
-    return logits.scatter(1, y[:, None], -torch.inf)

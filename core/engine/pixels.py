@@ -14,6 +14,11 @@ def to_unit(pixels: Tensor) -> Tensor:
     return pixels.float() / LEVELS
 
 
+def to_levels(x: Tensor) -> Tensor:
+    """Round pixels to what 8 bits can hold, but keep them as floats."""
+    return (x * LEVELS).round() / LEVELS
+
+
 def per_image(values: Tensor) -> Tensor:
     """Reshape [N] so that it scales or masks images [N, C, H, W]."""
     return values.view(-1, 1, 1, 1)
