@@ -8,16 +8,43 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from faultlens.core.engine.pixels import per_image
+from faultlens.core.engine.pixels import LEVELS, per_image
 
 AFFINE = ("shift", "scale", "shear", "rotation")
 
+_MOST_SHIFT = 3  # pixels
+_CONTRASTS = (0.5, 1.2)
+_MOST_BRIGHTENING = 20 / 255
+_SPECKLED_SHARE = 0.004  # of the values: half become white, and half black
+_MOST_REPLACED = 9  # values
+# A pixel mutant is valid if fewer than this share of its values changed, or none by this much.
+_FEW_VALUES = 0.02
+_LARGE_CHANGE = 0.2
+
 
 @dataclass(frozen=True)
-class Dice:
+class _Ranges:
+    scale: tuple[float, float]
+    shear: float
+    degrees: float
+    noise: float
+
+
+_USUAL_RANGES = _Ranges(scale=(0.8, 1.2), shear=0.2, degrees=15, noise=0.03)
+_WIDE_RANGES = _Ranges(scale=(0.7, 1.1), shear=0.6, degrees=50, noise=0.1)
+
+
+@dataclass(frozen=True)
+class MutationDraws:
+    """Draws the mutations' random parameters on the CPU, and hands them over on the device."""
+
     rng: torch.Generator
     device: torch.device
     wide: bool  # CovTesting's ranges, which can change an image's true class
+
+    @property
+    def ranges(self) -> _Ranges:
+        return _WIDE_RANGES if self.wide else _USUAL_RANGES
 
     def uniform(self, low: float, high: float, *shape: int) -> Tensor:
         return (low + (high - low) * torch.rand(shape, generator=self.rng)).to(self.device)
@@ -25,33 +52,34 @@ class Dice:
     def normal(self, like: Tensor) -> Tensor:
         return torch.randn(like.shape, generator=self.rng).to(self.device)
 
-    def size(self) -> int:
+    def kernel_size(self) -> int:
+        """Return 3, 5 or 7."""
         return 3 + 2 * int(torch.randint(3, (), generator=self.rng))
 
 
-def affine(name: str, x: Tensor, dice: Dice) -> tuple[Callable[[Tensor], Tensor], Tensor]:
+def affine(name: str, x: Tensor, draws: MutationDraws) -> tuple[Callable[[Tensor], Tensor], Tensor]:
     """Return a warp for images like `x`, and each image's parameter."""
     count, _, height, width = x.shape
     matrix = torch.eye(2, 3, device=x.device).repeat(count, 1, 1)  # from the output's pixels to the input's
     if name == "shift":
-        matrix[:, :, 2] = -dice.uniform(-3.5, 3.5, count, 2).round().clamp(-3, 3)
+        reach = _MOST_SHIFT + 0.5  # so that each whole number is equally likely
+        matrix[:, :, 2] = -draws.uniform(-reach, reach, count, 2).round().clamp(-_MOST_SHIFT, _MOST_SHIFT)
         amount = matrix[:, :, 2].abs().amax(1)
     elif name == "scale":
-        amount = dice.uniform(*((0.7, 1.1) if dice.wide else (0.8, 1.2)), count)
+        amount = draws.uniform(*draws.ranges.scale, count)
         matrix /= amount[:, None, None]
     elif name == "shear":
-        matrix[:, 0, 1] = amount = dice.uniform(-1, 1, count) * (0.6 if dice.wide else 0.2)
+        amount = draws.uniform(-1, 1, count) * draws.ranges.shear
+        matrix[:, 0, 1] = amount
     else:
-        amount = dice.uniform(-1, 1, count) * (50 if dice.wide else 15)
-        cos, sin = (amount * math.pi / 180).cos(), (amount * math.pi / 180).sin()
+        amount = draws.uniform(-1, 1, count) * draws.ranges.degrees
+        radians = amount * math.pi / 180
+        cos = radians.cos()
+        sin = radians.sin()
         matrix[:, :, :2] = torch.stack([cos, -sin, sin, cos], 1).view(count, 2, 2)
     half = torch.tensor([width / 2, height / 2, 1], device=x.device)
     grid = F.affine_grid(matrix * half / half[:2, None], list(x.shape), align_corners=False)
     return lambda images: F.grid_sample(images, grid, align_corners=False), amount
-
-
-def _windows(x: Tensor, size: int) -> Tensor:
-    return F.pad(x, (size // 2,) * 4, mode="replicate").unfold(2, size, 1).unfold(3, size, 1)
 
 
 def _blur(x: Tensor, weights: Tensor) -> Tensor:
@@ -60,41 +88,72 @@ def _blur(x: Tensor, weights: Tensor) -> Tensor:
     return F.conv2d(padded.flatten(0, 1)[:, None], kernel).view(x.shape)
 
 
-def _gaussian_blur(x: Tensor, dice: Dice) -> Tensor:
-    size = dice.size()
-    return _blur(x, torch.exp(-(((torch.arange(size) - size // 2) / (0.15 * size + 0.35)) ** 2) / 2))
+def _contrast(x: Tensor, draws: MutationDraws) -> Tensor:
+    return x * per_image(draws.uniform(*_CONTRASTS, len(x)))
 
 
-def _salt_and_pepper(x: Tensor, dice: Dice) -> Tensor:
-    draw = dice.uniform(0, 1, *x.shape)
-    return torch.where(draw < 0.004, (draw < 0.002).float(), x)
+def _brightness(x: Tensor, draws: MutationDraws) -> Tensor:
+    return x + per_image(draws.uniform(-_MOST_BRIGHTENING, _MOST_BRIGHTENING, len(x)))
 
 
-def _replace_values(x: Tensor, dice: Dice) -> Tensor:
+def _box_blur(x: Tensor, draws: MutationDraws) -> Tensor:
+    return _blur(x, torch.ones(draws.kernel_size()))
+
+
+def _gaussian_blur(x: Tensor, draws: MutationDraws) -> Tensor:
+    size = draws.kernel_size()
+    sigma = 0.15 * size + 0.35  # OpenCV's default
+    offsets = torch.arange(size) - size // 2
+    return _blur(x, torch.exp(-((offsets / sigma) ** 2) / 2))
+
+
+def _median_blur(x: Tensor, draws: MutationDraws) -> Tensor:
+    size = draws.kernel_size()
+    windows = F.pad(x, (size // 2,) * 4, mode="replicate").unfold(2, size, 1).unfold(3, size, 1)
+    return windows.flatten(4).quantile(0.5, 4, interpolation="lower")
+
+
+def _gaussian_noise(x: Tensor, draws: MutationDraws) -> Tensor:
+    return x + draws.normal(x) * draws.ranges.noise
+
+
+def _salt_and_pepper(x: Tensor, draws: MutationDraws) -> Tensor:
+    draw = draws.uniform(0, 1, *x.shape)
+    white = draw < _SPECKLED_SHARE / 2
+    return torch.where(draw < _SPECKLED_SHARE, white.float(), x)
+
+
+def _multiplicative_noise(x: Tensor, draws: MutationDraws) -> Tensor:
+    return x + x * draws.normal(x) * draws.ranges.noise
+
+
+def _replace_values(x: Tensor, draws: MutationDraws) -> Tensor:
     flat = x.flatten(1)
-    places = dice.uniform(0, flat.shape[1] - 1e-3, len(x), 9).long()
-    used = torch.arange(9, device=x.device) < dice.uniform(0.001, 9, len(x), 1)
+    hair = 0.001  # keeps each draw off the end of its range
+    places = draws.uniform(0, flat.shape[1] - hair, len(x), _MOST_REPLACED).long()
+    how_many = draws.uniform(hair, _MOST_REPLACED, len(x), 1)
+    used = torch.arange(_MOST_REPLACED, device=x.device) < how_many
+    values = draws.uniform(0, 1, len(x), _MOST_REPLACED)
     # By adding, because two draws may hit one place, and which write wins would then be left to the device.
-    change = torch.zeros_like(flat).scatter_add(
-        1, places, used * (dice.uniform(0, 1, len(x), 9) - flat.gather(1, places))
-    )
+    change = torch.zeros_like(flat).scatter_add(1, places, used * (values - flat.gather(1, places)))
     return x + change.view(x.shape)
 
 
-PIXEL: dict[str, Callable[[Tensor, Dice], Tensor]] = {
-    "contrast": lambda x, dice: x * per_image(dice.uniform(0.5, 1.2, len(x))),
-    "brightness": lambda x, dice: x + per_image(dice.uniform(-20 / 255, 20 / 255, len(x))),
-    "box blur": lambda x, dice: _blur(x, torch.ones(dice.size())),
+PIXEL: dict[str, Callable[[Tensor, MutationDraws], Tensor]] = {
+    "contrast": _contrast,
+    "brightness": _brightness,
+    "box blur": _box_blur,
     "Gaussian blur": _gaussian_blur,
-    "median blur": lambda x, dice: _windows(x, dice.size()).flatten(4).quantile(0.5, 4, interpolation="lower"),
-    "Gaussian noise": lambda x, dice: x + dice.normal(x) * (0.1 if dice.wide else 0.03),
+    "median blur": _median_blur,
+    "Gaussian noise": _gaussian_noise,
     "salt and pepper": _salt_and_pepper,
-    "multiplicative noise": lambda x, dice: x + x * dice.normal(x) * (0.1 if dice.wide else 0.03),
+    "multiplicative noise": _multiplicative_noise,
     "replaced values": _replace_values,
 }
 
 
 def is_valid(x: Tensor, reference: Tensor) -> Tensor:
-    """Say where fewer than 2% of the values changed, or none by as much as 0.2."""
+    """Say where few of the values changed, or none by much."""
     change = (x - reference).flatten(1).abs()
-    return ((change > 0.5 / 255).float().mean(1) < 0.02) | (change.amax(1) < 0.2)
+    changed_share = (change > 0.5 / LEVELS).float().mean(1)
+    return (changed_share < _FEW_VALUES) | (change.amax(1) < _LARGE_CHANGE)

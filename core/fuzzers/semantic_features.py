@@ -8,28 +8,40 @@ from faultlens.core.base.errors import UserError
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.inspection.activations import Recorder
 from faultlens.core.engine.runtime.context import Context
-from faultlens.core.models import zoo
+from faultlens.core.fuzzers.cyclegans import family_of
 
-_USUAL_JUDGE = "timm:resnet18.a1_in1k"
+_USUAL_MODEL = "timm:resnet18.a1_in1k"
+_PAPERS_MODEL = "vgg19"
 _PAPERS_THRESHOLD = 0.9
 _LEAST_SIDE = 64
+_MOST_AT_ONCE = 32
+# A threshold is calibrated on so many images, to let through this quantile's share of unrelated pairs at most.
+_FEWEST_TO_CALIBRATE = 12
+_MOST_TO_CALIBRATE = 60
+_UNRELATED_QUANTILE = 0.95
 
 
-class Meaning:
-    def __init__(self, model: Classifier, name: str | None, layer: str, example: Tensor, ctx: Context) -> None:
-        """`model` is the one under test, and `name` the judge that the user asked for, if any."""
-        judge = _judge(model, name, ctx)
-        self.name, self._asked, self._layer, self._at_once = judge.info.name, name, layer, min(32, ctx.batch_size)
-        self._channels, *self._size = judge.info.shape
-        if judge.info.source == _USUAL_JUDGE:  # it pools over any size, and small images gain little from 224
+class SemanticFeatures:
+    """Turns images into vectors of length 1, whose dot product says how alike in meaning they are."""
+
+    def __init__(self, tested: Classifier, asked: str | None, layer: str, example: Tensor, ctx: Context) -> None:
+        """`asked` names the model that the user wants the features of, if any. `layer` is hidden or output."""
+        model = _feature_model(tested, asked, ctx)
+        self.name = model.info.name
+        self._asked = asked
+        self._layer = layer
+        self._at_once = min(_MOST_AT_ONCE, ctx.batch_size)
+        self._channels, *self._size = model.info.shape
+        if model.info.source == _USUAL_MODEL:  # it pools over any size, and small images gain little from 224
             self._size = [min(self._size[0], max(_LEAST_SIDE, side)) for side in example.shape[2:]]
-        self._recorder = Recorder(judge, self._fitted(example))
+        self._recorder = Recorder(model, self._fitted(example))
 
     @torch.no_grad()
-    def features(self, x: Tensor) -> Tensor:
-        """Return a vector of length 1 for each image."""
-        traces = (self._recorder(self._fitted(part)) for part in x.split(self._at_once))
-        parts = [trace.logits if self._layer == "output" else trace.layers[trace.hidden] for trace in traces]
+    def __call__(self, x: Tensor) -> Tensor:
+        parts = []
+        for part in x.split(self._at_once):
+            trace = self._recorder(self._fitted(part))
+            parts.append(trace.logits if self._layer == "output" else trace.layers[trace.hidden])
         return F.normalize(torch.cat(parts))
 
     def usual_threshold(self, ctx: Context) -> float:
@@ -37,45 +49,51 @@ class Meaning:
 
         The 0.9 was chosen for VGG-19. Under other features it can reject every mutant.
         """
-        if self._asked == "vgg19" or ctx.resources is None:
+        if self._asked == _PAPERS_MODEL or ctx.resources is None:
             return _PAPERS_THRESHOLD
-        few = ctx.resources.data.test.split(min(60, max(12, ctx.batch_size)), ctx.rng("calibration"))[0]
+        data = ctx.resources.data
+        count = min(_MOST_TO_CALIBRATE, max(_FEWEST_TO_CALIBRATE, ctx.batch_size))
+        few, _ = data.test.split(count, ctx.rng("calibration"))
         batch = few.load(torch.arange(len(few)), ctx.device)
-        features = self.features(batch.x)
-        kinds = batch.y if ctx.resources.data.labelled else batch.places.to(ctx.device)
-        strangers = (features @ features.T)[kinds[:, None] != kinds]
-        return min(_PAPERS_THRESHOLD, float(strangers.quantile(0.95))) if len(strangers) else _PAPERS_THRESHOLD
+        features = self(batch.x)
+        groups = batch.y if data.labelled else batch.places.to(ctx.device)
+        unrelated = (features @ features.T)[groups[:, None] != groups]
+        if len(unrelated) == 0:
+            return _PAPERS_THRESHOLD
+        return min(_PAPERS_THRESHOLD, float(unrelated.quantile(_UNRELATED_QUANTILE)))
 
     def _fitted(self, x: Tensor) -> Tensor:
-        x = x if x.shape[1] == self._channels else x.mean(1, keepdim=True).expand(-1, self._channels, -1, -1)
-        return x if list(x.shape[2:]) == self._size else F.interpolate(x, self._size, mode="bilinear")
+        if x.shape[1] != self._channels:
+            x = x.mean(1, keepdim=True).expand(-1, self._channels, -1, -1)
+        if list(x.shape[2:]) != self._size:
+            x = F.interpolate(x, self._size, mode="bilinear")
+        return x
 
 
-def _judge(model: Classifier, asked: str | None, ctx: Context) -> Classifier:
+def _feature_model(tested: Classifier, asked: str | None, ctx: Context) -> Classifier:
     """Return the model that judges meaning. The one under test would filter out its own failures."""
     if ctx.resources is None:
         raise UserError("CAGFuzz needs a second model, to judge meaning. Run it through `generate`.")
     if asked:
-        name = "torchvision:vgg19" if asked == "vgg19" else asked
+        name = f"torchvision:{asked}" if asked == _PAPERS_MODEL else asked
         return ctx.resources.other_model(name, any_size=True)
-    home = "mnist" if family_of(ctx) == "mnist" else "fashion-mnist"
-    stand_ins = ["resnet20@cifar10"] * (model.info.shape[0] == 3) + [f"lenet4@{home}", f"lenet5@{home}"]
     cause = "is the model under test"
-    for name in (_USUAL_JUDGE, *stand_ins):
+    for name in (_USUAL_MODEL, *_stand_ins(tested, ctx)):
         try:
-            judge = ctx.resources.other_model(name, any_size=True)
+            model = ctx.resources.other_model(name, any_size=True)
         except UserError:
             cause = "needs timm and, once, a network"
             continue
-        if judge.weights_hash() != model.weights_hash():
-            ctx.warn(f"CAGFuzz judged meaning with {name}: {_USUAL_JUDGE} {cause}.", name != _USUAL_JUDGE)
-            return judge
+        if model.weights_hash() != tested.weights_hash():
+            ctx.warn(f"CAGFuzz judged meaning with {name}: {_USUAL_MODEL} {cause}.", when=name != _USUAL_MODEL)
+            return model
     raise UserError("CAGFuzz found no model to judge meaning. Give one as --set features=NAME.")
 
 
-def family_of(ctx: Context) -> str | None:
-    """Return the named data set that the run's images are, or that a file of them is named after."""
-    if ctx.resources is None:
-        return None
-    data = ctx.resources.data
-    return data.family or next((name for name in zoo.generators() if data.name.lower().startswith(name)), None)
+def _stand_ins(tested: Classifier, ctx: Context) -> list[str]:
+    """Return built-in models that may serve in place of the usual one, best first."""
+    family = "mnist" if family_of(ctx) == "mnist" else "fashion-mnist"
+    grey = [f"lenet4@{family}", f"lenet5@{family}"]
+    if tested.info.shape[0] == 3:
+        return ["resnet20@cifar10", *grey]
+    return grey

@@ -8,7 +8,7 @@ from torch.autograd.function import once_differentiable
 import faultlens
 from faultlens.core.engine.inspection.activations import Recorder
 from faultlens.core.engine.runtime.context import Context
-from faultlens.core.fuzzers.fol_fuzz import objective
+from faultlens.core.fuzzers.fol_objective import FOLObjective
 
 GENERATORS = {method["name"]: method for method in faultlens.methods() if method["kind"] in ("attack", "fuzzer")}
 SHORT = {"steps": 5, "queries": 40, "iterations": 2, "searches": 2, "features": "lenet4@mnist"}
@@ -55,8 +55,8 @@ def test_without_a_second_derivative_fol_fuzz_takes_a_difference_and_says_so():
     network, data = problem()
     x, ctx = data["x_test"], Context()
     classes = network(x).topk(3).indices
-    exact = objective(wrap(network, (3, 16, 16), 3), x, classes, 1.0, Context())[2]
-    near = objective(wrap(Around(network, step), (3, 16, 16), 3), x, classes, 1.0, ctx)[2]
+    exact = FOLObjective(wrap(network, (3, 16, 16), 3), 1.0)(x, classes, Context()).gradient
+    near = FOLObjective(wrap(Around(network, step), (3, 16, 16), 3), 1.0)(x, classes, ctx).gradient
     assert (near - exact).norm() < 0.05 * exact.norm() and "second derivative" in ctx.journal.warnings[0]
 
 
@@ -69,6 +69,6 @@ def test_a_backward_written_by_hand_does_not_lose_fols_gradient(hidden):
     network, data = problem()
     x, ctx = data["x_test"], Context()
     classes = network(x).topk(3).indices
-    exact = objective(wrap(network, (3, 16, 16), 3), x, classes, 100.0, Context())[2]
-    near = objective(wrap(Around(network, Same.apply), (3, 16, 16), 3), x, classes, 100.0, ctx)[2]
+    exact = FOLObjective(wrap(network, (3, 16, 16), 3), 100.0)(x, classes, Context()).gradient
+    near = FOLObjective(wrap(Around(network, Same.apply), (3, 16, 16), 3), 100.0)(x, classes, ctx).gradient
     assert (near - exact).norm() < 0.05 * exact.norm() and "second derivative" in ctx.journal.warnings[0]

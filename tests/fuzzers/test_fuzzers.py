@@ -2,7 +2,7 @@ import time
 
 import pytest
 import torch
-from helpers import linear_problem, small_problem, wrap
+from helpers import Around, linear_problem, small_problem, wrap
 from scipy import ndimage
 
 import faultlens
@@ -10,7 +10,7 @@ from faultlens.core.engine.losses import cross_entropy
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.fuzzers import mutations
 from faultlens.core.fuzzers.adapt import fittest
-from faultlens.core.fuzzers.fol_fuzz import objective
+from faultlens.core.fuzzers.fol_objective import FOLObjective
 from faultlens.core.models import zoo
 from faultlens.core.store.workspace import Workspace
 
@@ -58,8 +58,30 @@ def test_the_fol_objective_is_second_order():
 
     steps = torch.eye(4).view(4, 1, 1, 2, 2).double() * 1e-5
     expected = [(value(x + step) - value(x - step)) / 2e-5 for step in steps]
-    assert objective(model, x, classes, 1.0, Context())[2].flatten().tolist() == pytest.approx(expected, abs=1e-4)
-    assert objective(model, x, classes, 0.0, Context())[2].flatten().tolist() != pytest.approx(expected, abs=1e-2)
+    assert FOLObjective(model, 1.0)(x, classes, Context()).gradient.flatten().tolist() == pytest.approx(
+        expected, abs=1e-4
+    )
+    assert FOLObjective(model, 0.0)(x, classes, Context()).gradient.flatten().tolist() != pytest.approx(
+        expected, abs=1e-2
+    )
+
+
+def test_a_missing_second_derivative_is_looked_for_only_once():
+    passes = []
+
+    def hard_step(x):
+        passes.append(len(x))
+        return torch.nn.functional.hardsigmoid(x)
+
+    network, x, _ = linear_problem(3, (1, 2, 2), count=1)
+    objective = FOLObjective(wrap(Around(network, hard_step), (1, 2, 2), 3), 1.0)
+    classes = network(x).argsort(1, descending=True)
+    first = objective(x, classes, Context())
+    passes_at_first = len(passes)
+    passes.clear()
+    second = objective(x, classes, Context())
+    assert len(passes) == passes_at_first - 1
+    assert torch.equal(first.gradient, second.gradient)
 
 
 def test_a_time_budget_is_used_and_obeyed():
@@ -105,12 +127,15 @@ def test_deephunter_follows_any_criterion_and_warps_a_lineage_once(criterion):
 
 
 def test_mutations_agree_with_scipy():
-    x, dice = torch.rand(1, 1, 9, 13), mutations.Dice(torch.Generator().manual_seed(1), torch.device("cpu"), False)
-    warp, degrees = mutations.affine("rotation", x, dice)
+    x, draws = (
+        torch.rand(1, 1, 9, 13),
+        mutations.MutationDraws(torch.Generator().manual_seed(1), torch.device("cpu"), False),
+    )
+    warp, degrees = mutations.affine("rotation", x, draws)
     turned = ndimage.rotate(x[0, 0].numpy(), degrees.item(), reshape=False, order=1, mode="grid-constant")
     assert warp(x)[0, 0].numpy() == pytest.approx(turned, abs=1e-4)
     medians = [ndimage.median_filter(x[0, 0].numpy(), size, mode="nearest") for size in (3, 5, 7)]
-    found = mutations.PIXEL["median blur"](x, dice)[0, 0].numpy()
+    found = mutations.PIXEL["median blur"](x, draws)[0, 0].numpy()
     assert any((found == median).all() for median in medians)
 
 
