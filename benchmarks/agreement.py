@@ -46,9 +46,9 @@ def ensemble(make: Callable[[], Subject]) -> str:
     settings = dict(one.settings)
     ours = _ours(settings.pop("model"), settings.pop("data"), **settings)
     fresh = driver.generate(
-        one.inputs.model, PGD(early_stop=True), one.inputs.samples, one.inputs.threat, one.ctx
+        one.loaded.model, PGD(early_stop=True), one.loaded.samples, one.loaded.threat, one.ctx
     ).survived["count"]
-    theirs = _theirs(one.plain().requires_grad_(False), one.x, one.y, one.inputs.threat.eps)
+    theirs = _theirs(one.plain().requires_grad_(False), one.x, one.y, one.loaded.threat.eps)
     return f"of {len(one.x)} images: PGD-40 {fresh}, evaluate {ours}, pyautoattack {theirs}"
 
 
@@ -62,7 +62,7 @@ def rounding() -> str:
     from sklearn.linear_model import LogisticRegression
 
     one, eps = subject(200, data="mnist-mini", device="cpu"), 8 / 255
-    train = one.inputs.train.load(torch.arange(4000), torch.device("cpu"))
+    train = one.loaded.data.train.load(torch.arange(4000), torch.device("cpu"))
     fit = LogisticRegression(C=0.3, max_iter=300).fit(train.x.flatten(1), train.y)
     weight, bias = torch.tensor(fit.coef_).float(), torch.tensor(fit.intercept_).float()
     layer = nn.Linear(784, 10)
@@ -79,10 +79,10 @@ def coverage() -> str:
     from dnn_tip import neuron_coverage as tip
 
     one = subject(500, device="cpu")
-    profile = profile_of(Recorder(one.inputs.model, one.x), one.inputs.train, one.ctx)
+    profile = profile_of(Recorder(one.loaded.model, one.x), one.loaded.data.train, one.ctx)
     criteria = [NC(mode="raw", threshold=0.5), KMNC(), NBC(), SNAC(), TKNC()]
-    meter = Meter(one.inputs.model, criteria, one.x, one.ctx, profile=profile)
-    ours, trace = meter.cover(one.inputs.samples, one.ctx), meter.read(one.x)[0]
+    meter = Meter(one.loaded.model, criteria, one.x, one.ctx, profile=profile)
+    ours, trace = meter.cover(one.loaded.samples, one.ctx), meter.read(one.x)[0]
     layers = [layer.numpy() for layer in trace.layers]
     # dnn-tip counts a value equal to an end as beyond it, so it is given ends just outside ours.
     wider = profile.low - profile.slack, profile.high + profile.slack

@@ -80,18 +80,18 @@ def _through_numpy(make: Callable[[int], Any]) -> Peer:
 
 
 def _judged(one: Subject, attack: Attack, threat: LpBall) -> Outcome:
-    return driver.generate(one.inputs.model, attack, one.samples, threat, one.ctx, known_right=True)
+    return driver.generate(one.loaded.model, attack, one.samples, threat, one.ctx, known_right=True)
 
 
 def _proposed(one: Subject, attack: Minimal) -> Tensor:
     """Return the attack's images as they are before rounding."""
     return torch.cat(
-        [part.images for part in attack.propose(one.inputs.model, one.samples, attack.own_threat, one.ctx)]
+        [part.images for part in attack.propose(one.loaded.model, one.samples, attack.own_threat, one.ctx)]
     )
 
 
 def _left_right(one: Subject, images: Tensor) -> Tensor:
-    return one.inputs.model.logits(images).argmax(1) == one.y
+    return one.loaded.model.logits(images).argmax(1) == one.y
 
 
 def pgd(one: Subject, steps: int, **options: bool) -> Row:
@@ -99,7 +99,7 @@ def pgd(one: Subject, steps: int, **options: bool) -> Row:
     import torchattacks
     from art.attacks.evasion import ProjectedGradientDescent
 
-    threat, art = one.inputs.threat, _art(one)
+    threat, art = one.loaded.threat, _art(one)
     eps, step, wrapped = threat.eps, 2.5 * threat.eps / steps, foolbox.PyTorchModel(one.plain(), (0, 1), one.x.device)
     settings = {"eps": eps, "eps_step": step, "max_iter": steps, "num_random_init": 1, "verbose": False}
     attacks = {
@@ -116,7 +116,7 @@ def apgd(one: Subject) -> Row:
     from pyautoattack import AutoAttack
 
     def theirs(size: int) -> Tensor:
-        attack = AutoAttack(one.plain(), norm="Linf", eps=one.inputs.threat.eps, seed=0, device=one.x.device)
+        attack = AutoAttack(one.plain(), norm="Linf", eps=one.loaded.threat.eps, seed=0, device=one.x.device)
         attack.attacks_to_run = ["apgd-ce", "apgd-t"]
         return attack.run_standard_evaluation(one.x, one.y, batch_size=size)[0]
 
@@ -125,7 +125,7 @@ def apgd(one: Subject) -> Row:
             EnsembleResult.of(torch.ones(len(one.x), dtype=torch.bool)),
             {"ce": APGD(), "t": APGD(loss="dlr")},
         )
-        result.attack(one.inputs.model, stages, one.samples, one.inputs.threat, one.ctx)
+        result.attack(one.loaded.model, stages, one.samples, one.loaded.threat, one.ctx)
         return result.robust["count"]
 
     ours, peer = race(both, {f"pyautoattack, {size}": partial(theirs, size) for size in (128, 512)})
@@ -147,10 +147,10 @@ def cw(one: Subject) -> Row:
 def jsma(one: Subject) -> Row:
     from art.attacks.evasion import SaliencyMapMethod
 
-    art, targets = _art(one), one.inputs.model.logits(one.x).topk(2).indices[:, 1]
+    art, targets = _art(one), one.loaded.model.logits(one.x).topk(2).indices[:, 1]
     theirs = _through_numpy(lambda size: SaliencyMapMethod(art, theta=1, gamma=0.1, batch_size=size, verbose=False))
     laps = race(partial(_proposed, one, JSMA()), _in_batches({"ART": theirs}, one, targets))
-    counts = [int((one.inputs.model.logits(lap.result).argmax(1) == targets).sum()) for lap in laps]
+    counts = [int((one.loaded.model.logits(lap.result).argmax(1) == targets).sum()) for lap in laps]
     return Row(*laps, f"{counts[0]} and {counts[1]} of {len(one.x)} reach the runner-up class")
 
 
@@ -158,7 +158,7 @@ def clever(one: Subject) -> Row:
     from art.metrics import clever_u
 
     def scores() -> Any:
-        return Clever(rivals=9).scores(tuned_copy(one.inputs.model, one.x), one.x, "l2", 3.0, one.ctx)[0]
+        return Clever(rivals=9).scores(tuned_copy(one.loaded.model, one.x), one.x, "l2", 3.0, one.ctx)[0]
 
     art, images = _art(one), one.x.cpu().numpy()
     np.random.seed(0)
@@ -169,7 +169,7 @@ def clever(one: Subject) -> Row:
 def dsa(one: Subject) -> Row:
     from dnn_tip.surprise import DSA
 
-    recorder, train = Recorder(one.inputs.model, one.x), one.inputs.train
+    recorder, train = Recorder(one.loaded.model, one.x), one.loaded.data.train
     x = train.load(torch.arange(len(train)), one.x.device).x
     with torch.no_grad():
         traces = recorder(torch.cat([x, x.roll(1, 2), x.roll(1, 3)])), recorder(one.x)
@@ -195,7 +195,7 @@ def similarity(one: Subject) -> Row:
 def fol_fuzz(one: Subject) -> Row:
     def fuzzed(size: int) -> Outcome:
         fuzzer, ctx = FOLFuzz(iterations=4), replace(one.ctx, batch_size=size)
-        return driver.generate(one.inputs.model, fuzzer, one.samples, fuzzer.own_threat, ctx, known_right=True)
+        return driver.generate(one.loaded.model, fuzzer, one.samples, fuzzer.own_threat, ctx, known_right=True)
 
     laps = race(partial(fuzzed, one.ctx.batch_size), {"one seed at a time": partial(fuzzed, 1)})
     steps, broken = [lap.result.result["mutants"] for lap in laps], [lap.result.success["count"] for lap in laps]
@@ -204,7 +204,7 @@ def fol_fuzz(one: Subject) -> Row:
 
 
 def criteria(one: Subject) -> Row:
-    model, plain = one.inputs.model, one.plain()
+    model, plain = one.loaded.model, one.plain()
     profile = profile_of(Recorder(model, one.x), one.samples.take(torch.arange(64)), one.ctx)
 
     def covered() -> dict[str, float]:
@@ -237,7 +237,7 @@ def main(names: list[str]) -> None:
     manage_memory()  # as the command line does; here the peers gain from it too
     logging.disable(logging.WARNING)
     warnings.simplefilter("ignore")
-    device = subject(1).inputs.device
+    device = subject(1).loaded.device
     print(f"On {device}, with {torch.get_num_threads()} threads and torch {torch.__version__}.\n")
     print("| Row | Ours | Fastest peer, batch | Its time | Ratio | Target | Ours and theirs |\n|" + " --- |" * 7)
     for name in names or ROWS:

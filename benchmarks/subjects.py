@@ -12,7 +12,8 @@ from faultlens.core.base.request import Request
 from faultlens.core.engine.classifier import clone
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import InMemory, Samples
-from faultlens.core.runner.inputs import CallerInputs, Inputs
+from faultlens.core.runner.loader import CallerInputs, Loader
+from faultlens.core.runner.subject import ModelSubject, SampledSubject
 from faultlens.core.store.workspace import Workspace
 
 DATA = Path(os.environ["FAULTLENS_TEST_DATA"]) if "FAULTLENS_TEST_DATA" in os.environ else None
@@ -21,13 +22,13 @@ DATA = Path(os.environ["FAULTLENS_TEST_DATA"]) if "FAULTLENS_TEST_DATA" in os.en
 @dataclass
 class Subject:
     settings: dict[str, Any]
-    inputs: Inputs
+    loaded: SampledSubject
     x: Tensor
     y: Tensor
 
     @property
     def ctx(self) -> Context:
-        return Context(device=self.inputs.device, batch_size=self.inputs.batch_size())
+        return Context(device=self.loaded.device, batch_size=self.loaded.batch_size())
 
     @property
     def samples(self) -> Samples:
@@ -35,12 +36,12 @@ class Subject:
 
     def right_only(self, most: int | None = None) -> "Subject":
         """Return it with just the images that the model has right."""
-        right = self.inputs.model.logits(self.x).argmax(1) == self.y
+        right = self.loaded.model.logits(self.x).argmax(1) == self.y
         return replace(self, x=self.x[right][:most], y=self.y[right][:most])
 
     def plain(self) -> nn.Module:
         """Return the model as a peer's user has it: in eval mode, and otherwise as it was loaded."""
-        model = self.inputs.model
+        model = self.loaded.model
         network = clone(model.network).requires_grad_(True)
         return (
             nn.Sequential(_Normalise(model.mean, model.std), network).eval()
@@ -58,11 +59,15 @@ class _Normalise(nn.Module):
         return (x - self.mean) / self.std
 
 
+def _load(request: Request, caller: CallerInputs) -> SampledSubject:
+    return ModelSubject.load(Loader.of(request, Workspace(), caller)).sampled()
+
+
 def subject(count: int, **settings: Any) -> Subject:
     settings = {"limit": count, "device": os.environ.get("FAULTLENS_DEVICE", "auto"), **settings}
-    inputs = Inputs(Request(study="evaluate", **settings), Workspace(), CallerInputs())
-    batch = inputs.samples.load(torch.arange(len(inputs.samples)), inputs.device)
-    return Subject(settings, inputs, batch.x, batch.y)
+    loaded = _load(Request(study="evaluate", **settings), CallerInputs())
+    batch = loaded.samples.load(torch.arange(len(loaded.samples)), loaded.device)
+    return Subject(settings, loaded, batch.x, batch.y)
 
 
 def resnet(count: int, **settings: Any) -> Subject:
@@ -71,8 +76,8 @@ def resnet(count: int, **settings: Any) -> Subject:
         found = subject(count)
         x = nn.functional.pad(found.x, (2, 2, 2, 2)).expand(-1, 3, -1, -1).contiguous()
         request = Request(study="evaluate", model="resnet20@cifar10", device=found.settings["device"], **settings)
-        inputs = Inputs(request, Workspace(), CallerInputs(data=x))
-        return Subject({}, inputs, x, inputs.samples.labels.to(x.device))
+        loaded = _load(request, CallerInputs(data=x))
+        return Subject({}, loaded, x, loaded.samples.labels.to(x.device))
     return subject(
         count,
         model="resnet20",

@@ -25,7 +25,7 @@ def serve(first: str = "home") -> None:
     try:
         with naming_refusals():
             sidebar.render()
-            if name in ("playground", "review", "evaluate", "studies"):
+            if heading.asks_engine:
                 state.server().answers.warm_up()
             chosen.run()
     except UserError as error:

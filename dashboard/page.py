@@ -23,6 +23,7 @@ class Page:
     question: str  # the heading
     lead: str
     studies: tuple[str, ...] = ()  # whose runs it shows
+    asks_engine: bool = False  # so the process that answers short questions is started ahead
 
 
 @cache

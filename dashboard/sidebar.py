@@ -10,7 +10,8 @@ import streamlit as st
 from faultlens.core.base.file_names import storable
 from faultlens.core.base.named_sets import NAMED_SETS
 from faultlens.core.base.request import DATA_SETTINGS, MODEL_SETTINGS, PYTHON_OBJECT, Request
-from faultlens.core.reports.text.labels import model_label, preprocessing_label, run_label
+from faultlens.core.reports.text.labels import model_label, preprocessing_label
+from faultlens.core.reports.views.lookup import view_of
 from faultlens.core.store.run import Run
 from faultlens.core.store.workspace import is_run_id
 from faultlens.dashboard.controls import history, show, widgets
@@ -57,14 +58,14 @@ def models_for(data: str) -> dict[str, str]:
     offered: dict[str, str] = {}
     built_in = {name for found in shipped.values() for name in found}
     runs = history.offered(lambda run: run.request.data == data)
-    worked = [run.request.settings for run in runs if _has_own_model(run, built_in) and run.status == "done"]
+    worked = [run.request.settings for run in runs if _has_own_model(run, built_in) and run.is_done]
     subject = state.visitor().subject
     for settings in (state.launched_with(), subject if subject.get("data", data) == data else {}, *worked):
         own = _part(settings, MODEL_SETTINGS)
         name = own.get("model", PYTHON_OBJECT)
         if name != PYTHON_OBJECT and (len(own) > 1 or not (name in built_in or is_run_id(name))):
             offered.setdefault(_key(own), model_label(own) + preprocessing_label(own))
-    offered |= {_key({"model": run.id}): run_label(run) for run in runs if run.has_model}
+    offered |= {_key({"model": run.id}): view_of(run).label() for run in runs if run.has_model}
     return ours | offered if family else offered | ours
 
 
@@ -76,7 +77,9 @@ def with_model(key: str) -> dict[str, Any]:
 
 def _has_own_model(run: Run, built_in: set[str]) -> bool:
     request = run.request
-    return run.study != "train" and (request.model not in built_in or len(_part(vars(request), MODEL_SETTINGS)) > 1)
+    return view_of(run).uses_given_model and (
+        request.model not in built_in or len(_part(vars(request), MODEL_SETTINGS)) > 1
+    )
 
 
 def _data_sets() -> dict[str, str]:
@@ -84,8 +87,7 @@ def _data_sets() -> dict[str, str]:
         _key({"data": name}): name + " (a download)" * ("download" in one.title) for name, one in NAMED_SETS.items()
     }
     earlier = [
-        run.request.settings
-        for run in history.offered(lambda run: run.request.data not in NAMED_SETS and run.status == "done")
+        run.request.settings for run in history.offered(lambda run: run.request.data not in NAMED_SETS and run.is_done)
     ]
     for settings in (state.launched_with(), state.visitor().subject, *earlier):
         if settings.get("data", PYTHON_OBJECT) != PYTHON_OBJECT:

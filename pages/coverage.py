@@ -7,7 +7,8 @@ import streamlit as st
 from faultlens.core.base.request import Request
 from faultlens.core.reports.charts import result_charts
 from faultlens.core.reports.markup import blocks, cards
-from faultlens.core.reports.views import overview
+from faultlens.core.reports.views.lookup import view_of
+from faultlens.core.reports.views.studies.coverage import CoverageView
 from faultlens.core.store.run import Run
 from faultlens.dashboard import page
 from faultlens.dashboard.controls import downloads, forms, history, progress, show, widgets
@@ -35,18 +36,22 @@ def render() -> None:
     if not progress.follow(run, form):
         return
     show.result(run)
-    st.html(overview.tiles(run))
+    st.html(view_of(run).tiles())
     show.charts(render_cache.charts(run, ["growth", "layers"]))
     _neurons(run)
     show.charts(render_cache.charts(run, ["surprise"]), "surprise")
     with st.expander("What counted as a neuron"):
-        st.html(blocks.table((layer.values() for layer in run.summary["layers"]), ("Layer", "Kind", "Neurons")))
+        st.html(
+            blocks.table(
+                (list(layer.values()) for layer in CoverageView(run).result["layers"]), ("Layer", "Kind", "Neurons")
+            )
+        )
     downloads.report_button(run)
 
 
 def _form() -> Request | None:
     subject = state.visitor().subject
-    found = history.runs(lambda run: run.study == "generate" and run.request.data == subject["data"] and run.has_cases)
+    found = history.pools(lambda run: run.request.data == subject["data"])
     with st.container(border=True):
         left, right = st.columns([4, 1])
         with left:
@@ -73,7 +78,8 @@ def _neurons(run: Run) -> None:
     points = chosen["selection"]["points"]
     neuron = table.iloc[points[0]["customdata"][0] if points else 0]
     show.text(f"The images that excite neuron {neuron['neuron']} of {neuron['layer']} most", "chart-title")
-    names, pictures = run.summary["classes"], run.pictures("neurons")
+    names = CoverageView(run).result["classes"]
+    pictures = run.pictures("neurons")
     shown = zip(neuron["pictures"], neuron["labels"], neuron["values"], strict=True)
     st.html(
         blocks.grid((cards.figure(pictures[row], names[label], f"{value:.3g}") for row, label, value in shown), "strip")

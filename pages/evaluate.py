@@ -5,10 +5,11 @@ import streamlit as st
 
 from faultlens.core.base.request import Request
 from faultlens.core.reports.charts import result_charts
-from faultlens.core.reports.markup import blocks
-from faultlens.core.reports.text.labels import run_label
+from faultlens.core.reports.markup import blocks, tables
+from faultlens.core.reports.text.labels import model_label
 from faultlens.core.reports.text.sentences import number_text, rate_text
-from faultlens.core.reports.views import overview
+from faultlens.core.reports.views.lookup import view_of
+from faultlens.core.reports.views.studies.evaluate import EvaluateView
 from faultlens.core.store.run import Run
 from faultlens.dashboard import page, sidebar
 from faultlens.dashboard.controls import downloads, forms, history, progress, show, widgets
@@ -22,6 +23,7 @@ PAGE = page.Page(
     question="How robust is the model, at worst?",
     lead="Several attacks take turns on each image. It counts as robust only if it survives them all.",
     studies=("evaluate",),
+    asks_engine=True,
 )
 _PRESETS = {"full": "Full: the figure to report", "quick": "Quick: for exploring"}
 
@@ -37,20 +39,20 @@ def render() -> None:
     if not progress.follow(run, form):
         return
     show.result(run)
-    st.html(overview.tiles(run))
+    st.html(view_of(run).tiles())
     with st.container(horizontal=True, vertical_alignment="center"):
         downloads.report_button(run)
         if run.has_cases:
             page.link("review", "Review the failures", run=run.id)
-    if "replay" in run.table_names():
+    if run.request.suite:
         st.dataframe(run.table("replay").sort_values("fixed", kind="stable"), hide_index=True)
         return
     show.charts(render_cache.charts(run))
     _side_by_side(run)
     with st.expander("Every metric"):
-        st.html(overview.metrics(run.summary))
+        st.html(tables.metrics(view_of(run).metrics()))
         if "attacks" in run.table_names():
-            st.html(overview.attacks(run.table("attacks")))
+            st.html(tables.attacks(run.table("attacks")))
 
 
 def _form() -> Request | None:
@@ -79,7 +81,7 @@ def _side_by_side(run: Run) -> None:
         same = all(
             getattr(other.request, name) == getattr(run.request, name) for name in ("data", "norm", "budget", "suite")
         )
-        return other.study == "evaluate" and other.id != run.id and same
+        return other.study == run.study and other.id != run.id and same
 
     st.header("Models side by side")
     if not (alike := history.runs(comparable)):
@@ -89,20 +91,16 @@ def _side_by_side(run: Run) -> None:
     chosen = widgets.choose_many("Compare with", f"evaluate compare {run.id}", history.titles(alike), together)
     runs = [
         run,
-        *(other for other in alike if other.id in chosen and (other.status == "done" or progress.follow(other))),
+        *(other for other in alike if other.id in chosen and (other.is_done or progress.follow(other))),
     ]
-    names = history.distinct(
-        {one.id: run_label(one).partition(" · ")[0].removeprefix("Evaluation of ") for one in runs}
-    )
+    names = history.distinct({one.id: model_label(one.request.settings) for one in runs})
     rows = []
     for one in runs:
-        summary = one.summary
-        caveats = ["quick preset"] * (summary["preset"] == "quick") + ["masked gradients"] * summary["masked_gradients"]
-        caveats += ["partial"] * bool(summary["untested"])
-        clever = number_text(summary["metrics"].get("clever_l2"))
-        rows.append(
-            (names[one.id], rate_text(summary["clean"]), rate_text(summary["robust"]), clever, ", ".join(caveats))
-        )
+        view = EvaluateView(one)
+        clean = rate_text(view.result["clean"])
+        robust = rate_text(view.result["robust"])
+        clever = number_text(view.metrics().get("clever_l2"))
+        rows.append((names[one.id], clean, robust, clever, ", ".join(view.caveats())))
     st.html(blocks.table(rows, ("Model", "Clean", "Robust", "CLEVER L2", "Caveats")))
     if curves := [one.table("curve").assign(model=names[one.id]) for one in runs if "curve" in one.table_names()]:
         show.chart(result_charts.curve(pd.concat(curves)), "side by side")

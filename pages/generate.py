@@ -5,7 +5,8 @@ import streamlit as st
 from faultlens.core.base.norms import threat_text
 from faultlens.core.base.request import Request
 from faultlens.core.base.schema import MethodSchema
-from faultlens.core.reports.views import overview
+from faultlens.core.reports.markup import tables
+from faultlens.core.reports.views.lookup import view_of
 from faultlens.dashboard import page
 from faultlens.dashboard.controls import forms, gallery, history, progress, show, widgets
 from faultlens.dashboard.server import engine_client, render_cache, state
@@ -30,7 +31,7 @@ def render() -> None:
         return
     if progress.follow(run, form):
         show.result(run)
-        st.html(overview.tiles(run))
+        st.html(view_of(run).tiles())
     show.charts(render_cache.charts(run))
     if run.has_cases:
         cases = history.cases(run)
@@ -41,9 +42,9 @@ def render() -> None:
             page.link("review", "Review them", run=run.id)
             page.link("select", "Pick the cases worth training on", cases=run.id)
             page.link("harden", "Retrain on all of them", cases=run.id)
-    if run.status == "done":
+    if run.is_done:
         with st.expander("Every metric"):
-            st.html(overview.metrics(run.summary))
+            st.html(tables.metrics(view_of(run).metrics()))
 
 
 def _form() -> Request | None:

@@ -3,8 +3,8 @@
 import streamlit as st
 
 from faultlens.core.base.request import Request
-from faultlens.core.reports.markup import blocks, cards
-from faultlens.core.reports.views import overview
+from faultlens.core.reports.markup import blocks, cards, tables
+from faultlens.core.reports.views.lookup import view_of
 from faultlens.core.store.run import WEIGHTS_FILE, Run
 from faultlens.dashboard import page, sidebar
 from faultlens.dashboard.controls import downloads, forms, history, progress, show, widgets
@@ -42,15 +42,13 @@ def render() -> None:
                 blocks.text(title, "chart-title") + blocks.grid((cards.figure(pixels, "") for pixels in row), "strip")
             )
     show.charts(render_cache.charts(run))
-    if run.status == "done" and (metrics := overview.metrics(run.summary)):
+    if run.is_done and (metrics := tables.metrics(view_of(run).metrics())):
         with st.expander("What it did to the answers on clean images"):
             st.html(metrics)
 
 
 def _form() -> Request | None:
-    sources = history.titles(
-        history.runs(lambda run: run.study in ("select", "generate", "evaluate") and run.has_cases)
-    )
+    sources = history.titles(history.with_failures())
     if (handed := st.query_params.pop("cases", None)) in sources:
         widgets.preset("harden method", "retrain")
         widgets.preset("harden cases", handed)
@@ -81,7 +79,7 @@ def _form() -> Request | None:
 
 def _result(run: Run) -> None:
     show.result(run)
-    if tiles := overview.tiles(run):
+    if tiles := view_of(run).tiles():
         st.html(tiles)
     with st.container(horizontal=True, vertical_alignment="center"):
         weights = run.folder / WEIGHTS_FILE

@@ -8,8 +8,11 @@ import streamlit as st
 from faultlens.core.reports.charts import result_charts, score_charts
 from faultlens.core.reports.charts.chart import Chart
 from faultlens.core.reports.markup import blocks, cards
+from faultlens.core.reports.text.findings import Finding
 from faultlens.core.reports.text.sentences import coverage_text
-from faultlens.core.store.run import ACTIVE, Run
+from faultlens.core.reports.views.lookup import view_of
+from faultlens.core.reports.views.studies.coverage import CoverageView
+from faultlens.core.store.run import Run
 from faultlens.dashboard import page
 from faultlens.dashboard.controls import history, progress, show
 from faultlens.dashboard.server import engine_client, render_cache, state
@@ -28,7 +31,7 @@ _CRITERIA = ("nc", "kmnc", "nbc", "tknp")
 
 def render() -> None:
     _start_on_first_launch()
-    tour = history.current("tour") or next(iter(history.runs(lambda run: run.study == "tour")), None)
+    tour = history.current("tour") or next(iter(history.runs_of("tour")), None)
     if tour is None:
         show.text("The tour takes about a minute on the built-in model and data.", "info")
         progress.start_button("Start the tour", "tour", state.visitor().subject, {})
@@ -44,10 +47,10 @@ def render() -> None:
     ]
     for key, title, draw in steps:
         st.header(title)
-        if key in parts and (parts[key].status == "done" or parts[key].has_cases):
+        if key in parts and (parts[key].is_done or parts[key].has_cases):
             draw(parts[key])
         else:
-            show.text("Coming up." if tour.status in ACTIVE else "The tour stopped before this step.", "note")
+            show.text("Coming up." if tour.is_active else "The tour stopped before this step.", "note")
     if done:
         st.divider()
         progress.start_button("Run the tour on the sidebar's model and data", "tour", state.visitor().subject, {})
@@ -71,7 +74,7 @@ def _broken(run: Run) -> None:
 
 
 def _picked(run: Run) -> None:
-    if run.status != "done":
+    if not run.is_done:
         return
     show.result(run)
     show.text("RobOT ranks failures by FOL: how much more loss an attack could still gain. BE-ST takes both ends.")
@@ -93,16 +96,17 @@ def _retrained(run: Run) -> None:
             "BE-ST and KM-ST pick by FOL, and DeepGini by how unsure the model is. Picking at random is the control "
             "that they have to beat."
         )
-        st.html(blocks.findings([said[0], strategies, *(line for line in said if line.startswith("Replayed"))]))
+        replayed = [finding for finding in said if finding.measure == "replayed"]
+        st.html(blocks.findings([said[0], Finding(strategies), *replayed]))
     show.charts(render_cache.charts(run, ["results"]))
     st.html(blocks.glossary(("replayed", "fresh")))
 
 
 def _covered(run: Run) -> None:
-    if run.status == "done":
-        clean, together = (
-            coverage_text(one["nc"]) for one in (run.summary["by_source"]["clean"], run.summary["coverage"])
-        )
+    if run.is_done:
+        result = CoverageView(run).result
+        clean = coverage_text(result["by_source"]["clean"]["nc"])
+        together = coverage_text(result["coverage"]["nc"])
         show.text(
             f"Clean images activate {clean} of the neurons. With the failures added, it is {together}.", "headline"
         )
@@ -119,11 +123,11 @@ def _growth(table: pd.DataFrame) -> Chart:
 
 
 def _hardened(run: Run) -> None:
-    if run.status != "done":
+    if not run.is_done:
         show.text("Training on attacks that are made anew at every step.", "note")
         show.charts(render_cache.charts(run, ["epochs", "training"]))
         return
     show.result(run)
     show.text("Adversarial training attacks the current weights at every step, so there is no fixed set to memorise.")
-    st.html(blocks.before_and_after(run.summary))
+    st.html(view_of(run).tiles())
     page.link("harden", "See the training, and download the weights", run=run.id)

@@ -26,6 +26,7 @@ PAGE = page.Page(
     order=10,
     question="How little does it take to change the answer?",
     lead="Pick an image and drag the budget. The lessons explain the ideas behind the other pages.",
+    asks_engine=True,
 )
 _VIEWS = {"try": "Try it", "steps": "Step through the attack", "lessons": "Lessons"}
 _ATTACKS = ("pgd", "fgsm", "apgd", "square")

@@ -4,10 +4,9 @@ import pandas as pd
 import streamlit as st
 
 from faultlens.core.base.errors import UserError
-from faultlens.core.reports.markup import blocks, cards
+from faultlens.core.reports.markup import blocks, cards, tables
 from faultlens.core.reports.text.sentences import plural
-from faultlens.core.reports.views import overview
-from faultlens.core.store.reviews import VERDICTS
+from faultlens.core.store.reviews import VERDICTS, Verdict
 from faultlens.dashboard import page
 from faultlens.dashboard.controls import downloads, gallery, history, show, widgets
 from faultlens.dashboard.reviewing.case_detail import one_by_one
@@ -22,13 +21,14 @@ PAGE = page.Page(
     order=50,
     question="Which of these failures are real?",
     lead="A case counts only if it still shows its class. Selection, retraining and export follow your verdicts.",
+    asks_engine=True,
 )
 _VIEWS = {"faults": "Faults", "gallery": "Gallery", "one": "One by one"}
 _PER_PAGE, _ACROSS, _GROUPS_PER_PAGE, _EXAMPLES = 9, 3, 5, 8
 
 
 def render() -> None:
-    runs = history.runs(lambda run: run.study in ("generate", "evaluate", "select") and run.has_cases)
+    runs = history.with_failures()
     if not runs:
         show.text("There are no failures to review yet.", "info")
         page.link("generate", "Generate some")
@@ -44,14 +44,14 @@ def render() -> None:
     table = session.table
     with third, st.popover("Export", icon=":material/download:", width="stretch"):
         downloads.export_buttons(
-            run, int(((table["review"] != "invalid") & (table["label"] != table["prediction"])).sum())
+            run, int(((table["review"] != Verdict.INVALID) & (table["label"] != table["prediction"])).sum())
         )
         downloads.report_button(run)
     with st.container(horizontal=True, vertical_alignment="center"):
         view = widgets.switch("View", VIEW, _VIEWS, label_visibility="collapsed")
         session.undo_button()
         st.html(
-            blocks.text(f"{(table['review'] != '').sum():,} of {len(table):,} cases judged") + overview.validity(table)
+            blocks.text(f"{(table['review'] != '').sum():,} of {len(table):,} cases judged") + tables.validity(table)
         )
     with st.container():  # always there, so that a message does not move the widgets below it
         session.say_what_happened()
@@ -67,7 +67,7 @@ def render() -> None:
 def _faults(session: ReviewSession) -> None:
     table, by_features = session.table, True
     try:
-        if session.run.status != "done":
+        if not session.run.is_done:
             raise UserError("The run has not finished.")
         with st.spinner("Grouping the failures"):
             table = table.join(fault_groups(session))

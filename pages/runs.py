@@ -7,9 +7,11 @@ import streamlit as st
 from faultlens.core.base.errors import UserError
 from faultlens.core.reports.markup import blocks
 from faultlens.core.reports.text.command import repeat_command
-from faultlens.core.reports.text.labels import run_label, time_label
+from faultlens.core.reports.text.labels import time_label
+from faultlens.core.reports.views.lookup import view_of
 from faultlens.core.store.deleting import delete_run, require_deletable
-from faultlens.core.store.run import ACTIVE, Run
+from faultlens.core.store.run import Run
+from faultlens.core.store.status import Status
 from faultlens.dashboard import page
 from faultlens.dashboard.controls import downloads, gallery, history, progress, show
 from faultlens.dashboard.server import state
@@ -24,7 +26,12 @@ PAGE = page.Page(
 )
 _PER_PAGE = 8
 _COLUMNS = (6, 2, 2, 1.3)
-_BADGES: dict[str, Any] = {"done": "green", "running": "blue", "queued": "gray", "cancelled": "orange"}
+_BADGES: dict[Status, Any] = {
+    Status.DONE: "green",
+    Status.RUNNING: "blue",
+    Status.QUEUED: "gray",
+    Status.CANCELLED: "orange",
+}
 
 
 def render() -> None:
@@ -46,9 +53,9 @@ def render() -> None:
 def _row(run: Run, shown: bool) -> None:
     name, when, status, action = st.columns(_COLUMNS, vertical_alignment="center")
     now = run.state
-    name.html(blocks.text(run_label(run) if run.study else f"{run.id} (unreadable)"))
+    name.html(blocks.text(view_of(run).label() if run.study else f"{run.id} (unreadable)"))
     when.html(blocks.text(f"{time_label(run)} · {now.seconds:.0f} s", "note"))
-    words = f"running {now.progress:.0%}" if now.status == "running" else now.status
+    words = f"running {now.progress:.0%}" if now.status is Status.RUNNING else now.status
     status.badge(words, color=_BADGES.get(now.status, "red"))
     if action.button("Details", key=f"details {run.id}", disabled=shown, width="stretch"):
         st.query_params["run"] = run.id
@@ -59,7 +66,7 @@ def _details(run: Run) -> None:
     if not run.study:
         show.text(f"Run {run.id} cannot be read. {run.problem}", "error")
     else:
-        show.text(run_label(run), "chart-title")
+        show.text(view_of(run).label(), "chart-title")
         try:
             if progress.follow(run):
                 show.result(run)
@@ -72,9 +79,9 @@ def _details(run: Run) -> None:
     with st.container(horizontal=True, vertical_alignment="center"):
         if home := page.home_of(run):
             page.link(home, "Open the results", run=run.id)
-        if run.study and run.status not in ACTIVE:
+        if run.study and not run.is_active:
             downloads.report_button(run)
-        if run.status not in ACTIVE and not run.parent and history.is_mine(run):
+        if not run.is_active and not run.parent and history.is_mine(run):
             with st.popover("Delete", icon=":material/delete:"):
                 _delete(run)
 

@@ -7,6 +7,7 @@ import streamlit as st
 from faultlens.core.base.request import Request
 from faultlens.core.reports.charts import score_charts
 from faultlens.core.reports.markup import blocks
+from faultlens.core.reports.views.studies.select import SelectView
 from faultlens.core.store.run import Run
 from faultlens.dashboard import page
 from faultlens.dashboard.controls import forms, gallery, history, progress, show, widgets
@@ -24,7 +25,7 @@ PAGE = page.Page(
 
 
 def render() -> None:
-    pools = history.runs(lambda run: run.study == "generate" and run.has_cases)
+    pools = history.pools()
     if not pools:
         show.text("There are no cases to pick from yet.", "info")
         page.link("generate", "Generate some")
@@ -33,7 +34,7 @@ def render() -> None:
     if opened and "cases" not in st.query_params and any(pool.id == opened.request.cases for pool in pools):
         st.query_params["cases"] = str(opened.request.cases)
     source, form = _form(pools)
-    earlier = history.runs(lambda run: run.study == "select" and run.request.cases == source.id)
+    earlier = history.runs_of("select", lambda run: run.request.cases == source.id)
     run = opened if opened and opened.request.cases == source.id else next(iter(earlier), None)
     if run is None:
         st.query_params.pop("run", None)
@@ -69,7 +70,9 @@ def _picks(run: Run, source: Run) -> None:
     page.link("harden", "Retrain on these picks", cases=run.id)
     pool = run.table("pool")
     show.chart(render_cache.once("maps", lambda: score_charts.loss_maps(pool), run))
-    scatter = render_cache.once("scatter", lambda: score_charts.fol_against_loss(pool, run.summary["method"]), run)
+    scatter = render_cache.once(
+        "scatter", lambda: score_charts.fol_against_loss(pool, SelectView(run).result["method"]), run
+    )
     scatter = replace(scatter, note=f"{scatter.note} Drag a box or a lasso around some to see their images.")
     chosen = show.chart(scatter, run.id, on_select="rerun", selection_mode=("points", "box", "lasso"))
     names = pool["case"].iloc[[point["customdata"][0] for point in chosen["selection"]["points"]]]
@@ -104,7 +107,7 @@ def _distributions(source: Run, pools: list[Run]) -> None:
 
 def _comparison(source: Run) -> None:
     st.header("Does the strategy matter?")
-    found = history.runs(lambda run: run.study == "selection" and run.request.cases == source.id)
+    found = history.runs_of("selection", lambda run: run.request.cases == source.id)
     if not found:
         show.text("Retrain once for each strategy and share, then test every model. On the default it takes a minute.")
     elif progress.follow(found[0]):

@@ -8,7 +8,7 @@ from faultlens.core.base import limits
 from faultlens.core.base.model_names import is_onnx
 from faultlens.core.base.request import DATA_SETTINGS, INTERPOLATIONS, MODEL_SETTINGS, Request
 from faultlens.core.reports.markup import blocks
-from faultlens.core.reports.views import wiring
+from faultlens.core.reports.views.studies.check import CheckView
 from faultlens.core.store.archives import keep_upload, keep_uploads
 from faultlens.core.store.run import Run
 from faultlens.dashboard import page, sidebar
@@ -179,23 +179,24 @@ def _check_again(run: Run) -> None:
 
 
 def _result(run: Run) -> None:
-    summary, visitor = run.summary, state.visitor()
+    view = CheckView(run)
+    visitor = state.visitor()
     if run.id in visitor.runs and visitor.values.get("setup adopted") != run.id:
         visitor.values["setup adopted"] = run.id
         sidebar.use(run.request.settings)
         st.rerun()
     show.result(run)
-    if not summary["warnings"]:
+    if not view.summary["warnings"]:
         show.text("No sign of a wiring fault was found. Compare the clean accuracy with what you expect.", "info")
     if "normalisation" in run.table_names():
         st.button("Use that normalisation, and check again", type="primary", on_click=_check_again, args=(run,))
-    st.html(wiring.tiles(run))
+    st.html(view.tiles())
     if st.button("Break this model", icon=":material/bolt:"):
         sidebar.use(run.request.settings)
         page.go_to("generate")
     st.header("What the model sees")
     show.text("Images after resizing and cropping, with their label above and the model's answer below.", "note")
-    st.html(wiring.samples(run))
+    st.html(view.samples())
     left, right = st.columns([2, 3], gap="large")
     with left:
         st.html(
@@ -204,9 +205,9 @@ def _result(run: Run) -> None:
         table = run.table("classes")
         shown = table[table["images"] > 0] if len(table) > 50 else table
         st.dataframe(shown.rename(columns=lambda name: name.replace("_", " ").capitalize()), hide_index=True)
-    if summary.get("labelled", True):
-        with right:
-            show.chart(wiring.confusion(run))
-    if summary["skipped"]:
-        with st.expander(f"{len(summary['skipped']):,} files were skipped"):
-            st.html(blocks.table([line] for line in summary["skipped"][:500]))
+    with right:
+        for chart in view.charts():
+            show.chart(chart)
+    if skipped := view.result["skipped"]:
+        with st.expander(f"{len(skipped):,} files were skipped"):
+            st.html(blocks.table([line] for line in skipped[:500]))

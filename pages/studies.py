@@ -5,14 +5,16 @@ from collections.abc import Mapping
 import pandas as pd
 import streamlit as st
 
+from faultlens.core.base.norms import threat_text
 from faultlens.core.base.request import Request
 from faultlens.core.reports.charts import correlations
-from faultlens.core.reports.markup import blocks
-from faultlens.core.reports.text.papers import CLAIMS
-from faultlens.core.reports.text.sentences import bound
-from faultlens.core.reports.views import overview, study_results
+from faultlens.core.reports.markup import blocks, cards
+from faultlens.core.reports.markup.tables import attacks as attacks_table
+from faultlens.core.reports.text.figures import Heatmap
+from faultlens.core.reports.text.findings import Finding
+from faultlens.core.reports.views.experiment_view import ExperimentView
+from faultlens.core.reports.views.lookup import experiment_views
 from faultlens.core.reports.views.recorded import recorded
-from faultlens.core.reports.views.run_charts import charts_from
 from faultlens.core.store.run import Run
 from faultlens.dashboard import page
 from faultlens.dashboard.controls import downloads, forms, history, progress, show, widgets
@@ -25,10 +27,10 @@ PAGE = page.Page(
     order=90,
     question="Do the papers' findings hold for my model?",
     lead="Each study repeats an experiment from RobOT, DRTest, CovTesting or CAGFuzz, and says what we get.",
-    studies=tuple(CLAIMS),
+    studies=tuple(experiment_views()),
+    asks_engine=True,
 )
 _PRESETS = {"quick": "Quick: a few minutes at most", "full": "Full: the paper's protocol"}
-_DRAWN_APART = {view.table for view in correlations.VIEWS.values()}
 
 
 def render() -> None:
@@ -36,7 +38,7 @@ def render() -> None:
     if (
         named
         and named != st.session_state.get("study in URL")
-        and (study := state.workspace().find(named).study) in CLAIMS
+        and (study := state.workspace().find(named).study) in experiment_views()
     ):
         widgets.preset("study", study)
     study, form = _form()
@@ -55,20 +57,22 @@ def render() -> None:
         one = shipped[source]
         show.text(f"A recorded result, not computed now. It was made on {one.device} by:", "info")
         st.code(one.command, language=None, wrap_lines=True)
-        _results(study, study_results.findings(one.tables), one.tables, None)
+        _results(study, list(experiment_views()[study].findings_from(one.tables)), one.tables, None)
     elif run := history.current(study):
         st.session_state["study in URL"] = run.id
         _own(run, form)
     else:
         st.query_params.pop("run", None)
-        _beside(study, ["Not run yet. Press Run the study."])
+        _beside(study, [Finding("Not run yet. Press Run the study.")])
 
 
 def _form() -> tuple[str, Request | None]:
     with st.container(border=True):
         first, second, third = st.columns([3, 3, 2])
         with first:
-            study = widgets.choose("Study", "study", {name: forms.schema(["study"], name)["title"] for name in CLAIMS})
+            study = widgets.choose(
+                "Study", "study", {name: forms.schema(["study"], name)["title"] for name in experiment_views()}
+            )
         with second:
             preset = widgets.choose("Size", "study preset", _PRESETS)
         with third:
@@ -86,19 +90,17 @@ def _form() -> tuple[str, Request | None]:
 
 
 def _own(run: Run, form: Request | None) -> None:
-    done, summary = progress.follow(run, form), run.summary
+    done = progress.follow(run, form)
     if done:
+        result = ExperimentView(run).result
+        sizes = f"{result['train_images']:,} training and {result['test_images']:,} test images"
         st.html(
-            blocks.findings([], summary["warnings"])
-            + blocks.text(
-                f"{summary['train_images']:,} training and {summary['test_images']:,} test images, within "
-                f"{bound(summary)}.",
-                "note",
-            )
+            blocks.findings([], run.summary["warnings"])
+            + blocks.text(f"{sizes}, within {threat_text(**result['threat'])}.", "note")
         )
     _results(
         run.study,
-        render_cache.findings(run) if done else ["Not finished. The charts show the parts done so far."],
+        render_cache.findings(run) if done else [Finding("Not finished. The charts show the parts done so far.")],
         run.tables(),
         run,
     )
@@ -106,30 +108,34 @@ def _own(run: Run, form: Request | None) -> None:
         downloads.report_button(run)
 
 
-def _beside(study: str, ours: list[str]) -> None:
+def _beside(study: str, ours: list[Finding]) -> None:
     left, right = st.columns([2, 3], gap="medium")
-    left.html(blocks.text("The paper's finding", "chart-title") + blocks.text(CLAIMS[study]))
-    right.html(blocks.text("Ours", "chart-title") + "".join(map(blocks.text, ours)))
+    left.html(blocks.text("The paper's finding", "chart-title") + blocks.text(experiment_views()[study].claim))
+    right.html(blocks.text("Ours", "chart-title") + _paragraphs(ours))
 
 
-def _results(study: str, ours: list[str], tables: Mapping[str, pd.DataFrame], run: Run | None) -> None:
-    headline = ours[:2] if study == "correlation" else ours
-    _beside(study, headline)
-    show.charts(charts_from({name: table for name, table in tables.items() if name not in (*_DRAWN_APART, "attacks")}))
+def _results(study: str, ours: list[Finding], tables: Mapping[str, pd.DataFrame], run: Run | None) -> None:
+    view = experiment_views()[study]
+    _beside(study, [finding for finding in ours if not finding.is_detail])
+    show.charts(view.charts_from(tables))
     if "gallery" in tables:
-        st.html(study_results.gallery(tables["gallery"]) + overview.attacks(tables["attacks"]))
-    if _DRAWN_APART & tables.keys():
-        _heatmaps(tables, run)
-    if rest := ours[len(headline) :]:
+        st.html(cards.gallery(tables["gallery"]) + attacks_table(tables["attacks"]))
+    if heatmaps := [heatmap for heatmap in view.heatmaps if heatmap.table in tables]:
+        _heatmaps(study, heatmaps, tables, run)
+    if details := [finding for finding in ours if finding.is_detail]:
         with st.expander("Every view, in words"):
-            st.html("".join(map(blocks.text, rest)))
+            st.html(_paragraphs(details))
 
 
-def _heatmaps(tables: Mapping[str, pd.DataFrame], run: Run | None) -> None:
-    views = {key: view for key, view in correlations.VIEWS.items() if view.table in tables}
+def _paragraphs(findings: list[Finding]) -> str:
+    return "".join(blocks.text(finding.text) for finding in findings)
+
+
+def _heatmaps(study: str, heatmaps: list[Heatmap], tables: Mapping[str, pd.DataFrame], run: Run | None) -> None:
+    views = {heatmap.title: heatmap for heatmap in heatmaps}
     first, second, third, fourth = st.columns([4, 2, 2, 4])
     with first:
-        view = views[widgets.choose("View", "heatmap view", {key: view.title for key, view in views.items()})]
+        view = views[widgets.choose("View", "heatmap view", {title: title for title in views})]
     with second:
         coefficient = widgets.choose("Coefficient", "heatmap coefficient", correlations.COEFFICIENTS)
     with third:
@@ -139,9 +145,7 @@ def _heatmaps(tables: Mapping[str, pd.DataFrame], run: Run | None) -> None:
         )
     with fourth:
         others = history.runs(
-            lambda one: (
-                one.study == "correlation" and one.status == "done" and one.request.data != (run and run.request.data)
-            )
+            lambda one: one.study == study and one.is_done and one.request.data != (run and run.request.data)
         )
         added = widgets.choose_many(
             "Add other data sets", "heatmap others", history.titles(others), [], placeholder="Runs on other data"

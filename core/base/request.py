@@ -23,8 +23,6 @@ DATA_SETTINGS = ("data", "reference", "pixel_max")
 
 INTERPOLATIONS = ("bilinear", "bicubic", "nearest", "lanczos")
 
-# The studies that are commands of their own. The others run as `faultlens study NAME`.
-COMMANDS = ("check", "generate", "evaluate", "coverage", "select", "harden", "train")
 
 # Options of a study that have a flag of their own.
 OPTION_FLAGS = ("method", "count", "target", "preset", "fail_under")

@@ -14,9 +14,11 @@ from faultlens.core.cli import flags
 from faultlens.core.cli.output import Result, describe
 from faultlens.core.cli.results import named_run
 from faultlens.core.runner import execute
-from faultlens.core.runner.inputs import CallerInputs
+from faultlens.core.runner.loader import CallerInputs
+from faultlens.core.runner.progress import Listener, Progress
 from faultlens.core.service import api
 from faultlens.core.service.catalog import catalog
+from faultlens.core.service.running import run_study
 from faultlens.core.store.catalog import cached_methods
 from faultlens.core.store.workspace import Workspace
 
@@ -34,14 +36,14 @@ _HEADINGS = {
 def study(arguments: argparse.Namespace) -> Result:
     name = arguments.name if arguments.command == "study" else arguments.command
     with _progress_bar() as show:
-        run = api.study(
+        run = run_study(
             name,
-            options=flags.options(arguments),
+            flags.given(arguments),
+            flags.options(arguments),
             workspace=flags.workspace_of(arguments),
-            on_progress=show,
+            listener=show,
             ray=getattr(arguments, "ray", None),
             trust_code=hasattr(arguments, "trust_code"),
-            **flags.given(arguments),
         )
     cached_methods(Workspace(run.workspace_root), api.methods)  # so that `runs show` need not load the engine
     return describe(run, computed=True)
@@ -84,20 +86,20 @@ def _wrapped(line: str, indent: int) -> list[str]:
 
 
 @contextmanager
-def _progress_bar() -> Iterator[execute.OnProgress]:
+def _progress_bar() -> Iterator[Listener]:
     """Show a bar on standard error once the work has taken a moment; where that is a log, a line now and then."""
     layout, logged = "{percentage:3.0f}% |{bar:30}| {elapsed} {desc}", time.monotonic()
     with tqdm(total=1.0, bar_format=layout, delay=1.0, miniters=0, leave=False, disable=None) as bar:
 
-        def show(fraction: float, stage: str) -> None:
+        def show(progress: Progress) -> None:
             nonlocal logged
-            if stage.startswith(execute.ESTIMATE):
-                bar.write(stage, file=sys.stderr)
+            if progress.is_estimate:
+                bar.write(progress.stage, file=sys.stderr)
             elif not bar.disable:
-                bar.set_description_str(stage, refresh=False)
-                bar.update(max(0.0, min(fraction, 0.9999) - bar.n))
+                bar.set_description_str(progress.stage, refresh=False)
+                bar.update(max(0.0, min(progress.done, 0.9999) - bar.n))
             elif time.monotonic() - logged > _LOG_EVERY:
                 logged = time.monotonic()
-                print(f"{fraction:4.0%} {stage}", file=sys.stderr, flush=True)
+                print(f"{progress.done:4.0%} {progress.stage}", file=sys.stderr, flush=True)
 
         yield show

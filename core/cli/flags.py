@@ -6,15 +6,10 @@ from typing import Any, NoReturn
 
 from faultlens.core.base.errors import UserError, unknown
 from faultlens.core.base.request import OPTION_FLAGS, SETTINGS
+from faultlens.core.base.study_commands import CASES_TO_TRAIN_ON, STUDY_COMMANDS, Flags
 
 COMMANDS = {
-    "check": "is this model wired to this data correctly?",
-    "generate": "make test cases with an attack or a fuzzer",
-    "evaluate": "worst-case accuracy within the budget",
-    "coverage": "coverage of the test images, plus a run's cases",
-    "select": "pick cases from a run",
-    "harden": "make a more robust model",
-    "train": "train a built-in architecture",
+    **{name: command.purpose for name, command in STUDY_COMMANDS.items()},
     "study": "run a study, such as the tour",
     "export": "write a run's failures as PNG files and a CSV",
     "report": "write one HTML file about a run",
@@ -22,8 +17,7 @@ COMMANDS = {
     "methods": "list every method and study with its options",
 }
 
-# flag: (placeholder, help); a flag without a placeholder is a switch
-_SUBJECT = {
+_SUBJECT: Flags = {
     "model": (
         "NAME",
         "lenet5 (default) or another built-in, torchvision:NAME, timm:NAME, hf:NAME, a run's id, FILE.onnx, a "
@@ -49,7 +43,7 @@ _SUBJECT = {
     "pixel_max": ("N", "the value that is white in images of more than 8 bits, such as 4095"),
     "device": ("NAME", "auto (default), cpu, cuda, cuda:1 or mps"),
 }
-_WORK = {
+_WORK: Flags = {
     "split": ("NAME", "test (default) or train"),
     "limit": ("N", "a seeded sample of N images of that split, spread over the classes"),
     "norm": ("NAME", "linf (default) or l2"),
@@ -58,36 +52,17 @@ _WORK = {
     "seed": ("N", "for everything random (default 0)"),
     "batch_size": ("N", "images evaluated at once; changes no result"),
 }
-_ALWAYS = {
+_ALWAYS: Flags = {
     "workspace": ("DIR", "where runs are kept (default: FAULTLENS_HOME, or your data folder)"),
     "json": (None, "print the result as one JSON object"),
 }
-_CASES = ("RUN", "cases to train on; they bring their model, data and budget")
 _RAY = ("ADDRESS", "run the parts as Ray tasks: local, or a cluster's address")
-_OWN: dict[str, dict[str, tuple[str | None, str]]] = {
-    "generate": {
-        "method": ("NAME", "pgd (default), or another attack or fuzzer of `faultlens methods`"),
-        "preset": ("NAME", "a paper's settings: robot, covtesting or drtest"),
-    },
-    "evaluate": {
-        "preset": ("NAME", "full (default), or quick for exploring"),
-        "suite": ("DIR", "replay an export instead of attacking"),
-        "fail_under": ("SHARE", "exit with status 1 unless the accuracy reaches this, such as 0.6"),
-    },
-    "coverage": {"cases": ("RUN", "cases to add to the test images; they bring their model and data")},
-    "select": {
-        "method": ("NAME", "be-st (default), km-st, deepgini, zol, lsa, dsa or random"),
-        "count": ("N", "how many to pick (default: a tenth)"),
-    },
-    "harden": {
-        "method": ("NAME", "adversarial (default), retrain or robot"),
-        "cases": _CASES,
-        "target": ("SHARE", "exit with status 1 unless fresh accuracy reaches this, such as 0.6"),
-    },
-    "train": {"method": ("NAME", "standard (default) or adversarial")},
-    "study": {"cases": _CASES, "preset": ("NAME", "quick (default), or full: the paper's protocol"), "ray": _RAY},
+_ANY_STUDY: Flags = {
+    "cases": CASES_TO_TRAIN_ON,
+    "preset": ("NAME", "quick (default), or full: the paper's protocol"),
+    "ray": _RAY,
 }
-_DASHBOARD = {
+_DASHBOARD: Flags = {
     "port": ("N", "the dashboard's port (default: the first free one from 8501)"),
     "host": ("H", "share the dashboard on this address, behind an access token"),
     "no_browser": (None, "do not open a browser"),
@@ -127,10 +102,13 @@ def parser() -> argparse.ArgumentParser:
     commands = top.add_subparsers(dest="command", metavar="COMMAND")
     for name, purpose in COMMANDS.items():
         command = commands.add_parser(name, help=purpose, description=purpose)
-        if name == "select":
-            command.add_argument("cases", metavar="RUN", help="the run to pick from")
+        if name in STUDY_COMMANDS:
+            if about := STUDY_COMMANDS[name].picks_from:
+                command.add_argument("cases", metavar="RUN", help=about)
+            _add_study_flags(command, STUDY_COMMANDS[name].flags)
         elif name == "study":
             command.add_argument("name", metavar="NAME", help="tour, or another of `faultlens methods`")
+            _add_study_flags(command, _ANY_STUDY)
         elif name in ("export", "report"):
             command.add_argument("run", metavar="RUN")
             command.add_argument("--to", required=True, metavar="DIR" if name == "export" else "FILE")
@@ -139,11 +117,6 @@ def parser() -> argparse.ArgumentParser:
             command.add_argument("action", nargs="?", choices=("show", "cancel", "resume", "delete"))
             command.add_argument("run", nargs="?", metavar="RUN")
             _add(command, {"trust_code": _SUBJECT["trust_code"], "ray": _RAY})
-        if name not in ("runs", "methods", "export", "report"):
-            _add(command, _OWN.get(name, {}) | _SUBJECT | _WORK)
-            command.add_argument(
-                "--set", action="append", default=[], metavar="NAME=VALUE", help="an option; repeatable"
-            )
         _add(command, _ALWAYS)
     return top
 
@@ -166,7 +139,12 @@ def workspace_of(arguments: argparse.Namespace) -> str | None:
     return getattr(arguments, "workspace", None)
 
 
-def _add(parser: argparse.ArgumentParser, flags: dict[str, Any]) -> None:
+def _add_study_flags(command: argparse.ArgumentParser, own: Flags) -> None:
+    _add(command, own | _SUBJECT | _WORK)
+    command.add_argument("--set", action="append", default=[], metavar="NAME=VALUE", help="an option; repeatable")
+
+
+def _add(parser: argparse.ArgumentParser, flags: Flags) -> None:
     # A flag that is not given leaves no trace, so one given before the command is not overwritten by a default.
     for name, (placeholder, text) in flags.items():
         kind: dict[str, Any] = {"metavar": placeholder} if placeholder else {"action": "store_true"}

@@ -10,6 +10,7 @@ from contextlib import contextmanager, redirect_stdout
 from faultlens.core.base.errors import UserError, brief, naming_refusals
 from faultlens.core.cli.flags import parse
 from faultlens.core.cli.output import Result, printable
+from faultlens.core.store.status import Status
 
 DONE, GATE_FAILED, BAD_INPUT, OUR_FAULT, INTERRUPTED = 0, 1, 2, 3, 130
 
@@ -33,7 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if result is None:
         return DONE
     _say(json.dumps(result.record) if "--json" in words else printable("\n".join(result.lines)))
-    if result.computed and result.record["status"] == "cancelled":
+    if result.computed and result.record["status"] == Status.CANCELLED:
         return INTERRUPTED
     return GATE_FAILED if result.computed and not result.record.get("gate", {}).get("passed", True) else DONE
 

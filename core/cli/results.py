@@ -6,13 +6,15 @@ from faultlens.core.base.commands import command_line
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.schema import MethodSchema
 from faultlens.core.cli.flags import workspace_of
-from faultlens.core.cli.output import Result, columns, describe
+from faultlens.core.cli.output import Result, describe
 from faultlens.core.reports.text import titles
+from faultlens.core.reports.text.facts import columns
 from faultlens.core.reports.text.labels import data_label, model_label
 from faultlens.core.store import files
 from faultlens.core.store.catalog import cached_methods
 from faultlens.core.store.deleting import delete_run
 from faultlens.core.store.run import Run
+from faultlens.core.store.status import Status
 from faultlens.core.store.workspace import Workspace
 
 
@@ -29,7 +31,7 @@ def manage_runs(arguments: argparse.Namespace) -> Result:
         return Result({"run": run.id, "deleted": True}, [f"Deleted {run.id}."])
     titles.learn(cached_methods(workspace, _described_methods))
     result = describe(run)
-    if run.status == "done" and (missing := run.missing()):
+    if run.is_done and (missing := run.missing()):
         warning = f"This run has lost {', '.join(missing[:3])}.{files.remedy(run.folder / 'summary.json')}"
         result.record["warnings"].append(warning)
         result.lines.append(f"Warning: {warning}")
@@ -54,7 +56,7 @@ def _listing(workspace: Workspace) -> Result:
     for run in workspace.runs():
         state = run.state
         records.append({"run": run.id, "status": state.status, "study": run.study, "folder": str(run.folder)})
-        status = f"running {state.progress:.0%}" if state.status == "running" else state.status
+        status = f"running {state.progress:.0%}" if state.status is Status.RUNNING else state.status
         subject = (model_label(run.request.settings), data_label(run)) if run.study else ("unreadable", "")
         rows.append((run.id, status, f"{state.seconds:.0f} s", *subject))
     empty = [f"No runs yet in {workspace.root}. Try `{command_line(['study', 'tour'], workspace.root)}`."]

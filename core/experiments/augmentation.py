@@ -15,7 +15,12 @@ from faultlens.core.engine.runtime.context import Context
 from faultlens.core.experiments.framework.experiment import Experiment
 from faultlens.core.experiments.framework.testbed import Part, Pool, Result, Testbed, points, rows_of, samples_of
 from faultlens.core.experiments.fuzzers import one_try_each
-from faultlens.core.runner.inputs import Inputs
+from faultlens.core.reports.views.experiments.augmentation import (
+    BEFORE_AND_AFTER,
+    EQUAL_CASES_BY_EPOCH,
+    OWN_CASES_BY_EPOCH,
+)
+from faultlens.core.runner.subject import TrainingSubject
 from faultlens.core.training.loop import fit
 from faultlens.core.training.retrain import Retrain
 
@@ -33,7 +38,7 @@ class Augmentation(Experiment):
     epochs: int | None = option(None, low=1, help="Epochs of retraining.")
     features: ModelName | None = option(None, help="CAGFuzz's judge of meaning. Auto: a ResNet-18.")
 
-    def parts(self, testbed: Testbed, inputs: Inputs) -> list[Part]:
+    def parts(self, testbed: Testbed, subject: TrainingSubject) -> list[Part]:
         methods = one_try_each(self.features, self.size(None, 3, 20))
         seeds = min(len(testbed.train), self.size(self.seeds, 600, 10_000))
         found = [Part(one.name, partial(_cases, one, seeds), seeds * one.passes(testbed.data.shape)) for one in methods]
@@ -55,7 +60,7 @@ class Augmentation(Experiment):
             train,
             ctx,
             lambda one, epoch: rows.extend(
-                points("G3 epochs", method, {"Mixed test set": driver.accuracy(one, mixed, ctx)}, epoch)
+                points(OWN_CASES_BY_EPOCH, method, {"Mixed test set": driver.accuracy(one, mixed, ctx)}, epoch)
             ),
         )
         after = {
@@ -63,7 +68,12 @@ class Augmentation(Experiment):
             "fresh": testbed.accuracies(model, ctx)["fresh"],
         }
         return Result(
-            {"results": [row | {"cases": len(train["labels"])} for row in points("G3", method, before | after) + rows]}
+            {
+                "results": [
+                    row | {"cases": len(train["labels"])}
+                    for row in points(BEFORE_AND_AFTER, method, before | after) + rows
+                ]
+            }
         )
 
     def _equal(self, place: int, method: str, testbed: Testbed, ctx: Context, *pools: Pool) -> Result:
@@ -79,7 +89,7 @@ class Augmentation(Experiment):
             train,
             ctx,
             lambda one, epoch: rows.extend(
-                points("G3 equal", method, {"Mixed test set": driver.accuracy(one, mixed, ctx)}, epoch)
+                points(EQUAL_CASES_BY_EPOCH, method, {"Mixed test set": driver.accuracy(one, mixed, ctx)}, epoch)
             ),
         )
         return Result({"results": [row | {"cases": count} for row in rows]})

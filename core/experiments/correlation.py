@@ -35,7 +35,7 @@ from faultlens.core.metrics.lipschitz import lipschitz_log10
 from faultlens.core.models import zoo
 from faultlens.core.models.assembly import assemble
 from faultlens.core.models.load import plan_untrained
-from faultlens.core.runner.inputs import Inputs
+from faultlens.core.runner.subject import TrainingSubject
 from faultlens.core.studies.coverage import EVERY_CRITERION
 from faultlens.core.training.loop import with_weights
 from faultlens.core.training.standard import Standard
@@ -67,13 +67,13 @@ class Correlation(Experiment):
     seeds: int | None = option(None, low=1, title="Seed images", help="Images that each attack runs on.")
     clever: int | None = option(None, low=1, title="CLEVER images", help="Images for CLEVER.")
 
-    def lineup(self, inputs: Inputs) -> dict[str, Classifier]:
+    def lineup(self, subject: TrainingSubject) -> dict[str, Classifier]:
         for name in self.size(self.train, (), _DRTEST):
             zoo.parse_known(name)
-        return with_siblings(inputs, self.models, twins=True)
+        return with_siblings(subject, self.models, twins=True)
 
-    def parts(self, testbed: Testbed, inputs: Inputs) -> list[Part]:
-        x, epochs, found = testbed.test.first(inputs.device), self.size(self.epochs, 1, 10), []
+    def parts(self, testbed: Testbed, subject: TrainingSubject) -> list[Part]:
+        x, epochs, found = testbed.test.first(subject.device), self.size(self.epochs, 1, 10), []
         seeds, unit = self.size(self.seeds, 64, 2000), max(1, cost.operations(testbed.model, x))
         measuring = (
             len(testbed.train) / 2
@@ -82,7 +82,7 @@ class Correlation(Experiment):
         )
         trained = {f"{name} (trained)": name for name in self.size(self.train, (), _DRTEST)}
         for number, name in enumerate([*testbed.models, *trained]):
-            model = testbed.models.get(name) or _untrained(trained[name], testbed).to(inputs.device)
+            model = testbed.models.get(name) or _untrained(trained[name], testbed).to(subject.device)
             scale, key = max(0.5, cost.operations(model, x) / unit), f"model-{number}"
             own = measuring + 250 * seeds + 2 * epochs * len(testbed.train) * (name in trained)
             found.append(Part(key, partial(self._base, name, trained.get(name)), scale * own))

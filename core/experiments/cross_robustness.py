@@ -12,7 +12,8 @@ from faultlens.core.experiments.framework.pools import pool_part
 from faultlens.core.experiments.framework.testbed import Part, Pool, Result, Testbed, picked, points, samples_of
 from faultlens.core.experiments.fuzzers import mutated_once
 from faultlens.core.reports.text.titles import method_title
-from faultlens.core.runner.inputs import Inputs
+from faultlens.core.reports.views.experiments.cross_robustness import TESTED_ANOTHER_WAY, TESTED_ON_FUZZERS
+from faultlens.core.runner.subject import TrainingSubject
 from faultlens.core.selection.be_st import BothEnds
 from faultlens.core.selection.highest import DeepGini, HighestDSA, HighestLSA
 from faultlens.core.selection.km_st import Sections
@@ -35,7 +36,7 @@ class CrossRobustness(Experiment):
     arms: tuple[str, ...] = option(_ARMS, choices=_ARMS, help="What to harden on, in the second.")
     epochs: int | None = option(None, low=1, help="Epochs of each training.")
 
-    def parts(self, testbed: Testbed, inputs: Inputs) -> list[Part]:
+    def parts(self, testbed: Testbed, subject: TrainingSubject) -> list[Part]:
         found, epochs = dict[str, Part](), self.size(self.epochs, 2, 10)
         cost, fuzzed = 2 * epochs * len(testbed.train), self.size(None, 200, 1000)
         pool = pool_part("fgsm+pgd", self.size(None, 4000, len(testbed.train)), testbed, tuple(_SURPRISE.values()))
@@ -67,7 +68,11 @@ class CrossRobustness(Experiment):
         clean, fresh = testbed.accuracies(model, ctx).values()
         values = {"clean": clean, "DeepHunter images": driver.accuracy(model, mutants, ctx), "fresh": fresh}
         return Result(
-            {"results": points("C3", "Original" if arm == "original" else f"Trained on {method_title(arm)}", values)}
+            {
+                "results": points(
+                    TESTED_ANOTHER_WAY, "Original" if arm == "original" else f"Trained on {method_title(arm)}", values
+                )
+            }
         )
 
 
@@ -79,4 +84,6 @@ def _against_fuzzers(
         f"{method_title(name)} cases": driver.accuracy(model, samples_of(one), ctx)
         for name, one in zip(_TESTERS, findings, strict=True)
     }
-    return Result({"results": points("R2b", selector.name, on | {"fresh": testbed.accuracies(model, ctx)["fresh"]})})
+    return Result(
+        {"results": points(TESTED_ON_FUZZERS, selector.name, on | {"fresh": testbed.accuracies(model, ctx)["fresh"]})}
+    )

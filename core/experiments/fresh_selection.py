@@ -8,7 +8,8 @@ from faultlens.core.engine.methods.registry import register
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.experiments.framework.experiment import Experiment
 from faultlens.core.experiments.framework.testbed import Part, Result, Testbed, points
-from faultlens.core.runner.inputs import Inputs
+from faultlens.core.reports.views.experiments.fresh_selection import BY_COMPUTE
+from faultlens.core.runner.subject import TrainingSubject
 from faultlens.core.training.adversarial import Adversarial
 
 _ARMS = {"all": "Plain adversarial training", "fol": "Picked by FOL", "random": "random"}
@@ -24,7 +25,7 @@ class FreshSelection(Experiment):
     )
     repeats: int | None = option(None, low=1, help="Training seeds.")
 
-    def parts(self, testbed: Testbed, inputs: Inputs) -> list[Part]:
+    def parts(self, testbed: Testbed, subject: TrainingSubject) -> list[Part]:
         usual = Adversarial(choose="all").passes(testbed.training())
         return [
             Part(
@@ -42,4 +43,4 @@ def _arm(arm: str, effort: float, repeat: int, testbed: Testbed, ctx: Context) -
     data, trainer = testbed.training(), Adversarial(choose=arm)
     trainer = replace(trainer, effort=effort * Adversarial(choose="all").passes(data) / trainer.passes(data))
     model = trainer.fit(testbed.model, data, ctx.child("train", repeat)).model
-    return Result({"results": points("Open", _ARMS[arm], testbed.accuracies(model, ctx), effort, repeat)})
+    return Result({"results": points(BY_COMPUTE, _ARMS[arm], testbed.accuracies(model, ctx), effort, repeat)})

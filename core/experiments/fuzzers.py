@@ -30,7 +30,13 @@ from faultlens.core.fuzzers.cagfuzz import CAGFuzz
 from faultlens.core.fuzzers.deephunter import DeepHunter
 from faultlens.core.fuzzers.deepxplore import DeepXplore
 from faultlens.core.fuzzers.fol_fuzz import FOLFuzz
-from faultlens.core.runner.inputs import Inputs
+from faultlens.core.reports.views.experiments.fuzzers import (
+    DEEPHUNTER_AND_PGD,
+    ERRORS_PER_SEED,
+    FINDINGS_BY_TIME,
+    RETRAINED_ON_FINDINGS,
+)
+from faultlens.core.runner.subject import TrainingSubject
 
 ONE_SHOT = DeepHunter(wide=True, single_shot=True)
 _SHOWN = 8
@@ -70,7 +76,7 @@ class Fuzzers(Experiment):
     mutants: int | None = option(None, low=1, help="Mutants of which CAGFuzz tests the most similar.")
     filter_fgsm: bool = option(False, help="Count only the FGSM cases that wake more neurons, as the paper does.")
 
-    def parts(self, testbed: Testbed, inputs: Inputs) -> list[Part]:
+    def parts(self, testbed: Testbed, subject: TrainingSubject) -> list[Part]:
         found, seeds = [], min(len(testbed.test), self.size(self.seeds, 300, 2000))
         if "r3" in self.figures:
             found.append(replay_part(testbed))
@@ -93,8 +99,15 @@ class Fuzzers(Experiment):
         if seconds:
             pool, found = testbed.attack(model, fuzzer, testbed.train, ctx.within(seconds))
             model = testbed.retrain(model, samples_of(pool), self.size(self.epochs, 1, 10), ctx)
-        counts = points("R3 cases", fuzzer.name, {"Failures": found["cases"], "Seeds broken": found["count"]}, seconds)
-        return Result({"results": counts + points("R3", fuzzer.name, testbed.accuracies(model, ctx, replay), seconds)})
+        counts = points(
+            FINDINGS_BY_TIME, fuzzer.name, {"Failures": found["cases"], "Seeds broken": found["count"]}, seconds
+        )
+        return Result(
+            {
+                "results": counts
+                + points(RETRAINED_ON_FINDINGS, fuzzer.name, testbed.accuracies(model, ctx, replay), seconds)
+            }
+        )
 
     def _errors(self, generator: Generator, count: int, testbed: Testbed, ctx: Context) -> Result:
         seeds = testbed.test.take(driver.predict(testbed.model, testbed.test, ctx) == testbed.test.labels).split(
@@ -104,7 +117,7 @@ class Fuzzers(Experiment):
         if self.filter_fgsm and generator.name == "fgsm":
             found["count"] = int(wakes_more_neurons(testbed.model, pool["images"], pool["seeds"], ctx).sum())
         values = {"Errors": rate(found["count"], found["total"]), "Mean L2 of the errors": found.get("ald_l2")}
-        return Result({"results": points("G2", generator.name, values)})
+        return Result({"results": points(ERRORS_PER_SEED, generator.name, values)})
 
 
 def _side_by_side(count: int, testbed: Testbed, ctx: Context) -> Result:
@@ -114,7 +127,7 @@ def _side_by_side(count: int, testbed: Testbed, ctx: Context) -> Result:
         found = testbed.attack(testbed.model, generator, seeds, ctx)[1]
         wrong = rate(round(found["mr"] * len(seeds)), len(seeds))
         tables["results"] += points(
-            "C2", generator.name, {"mr": wrong, "Mean L∞ (0–255)": 255 * (found.get("ald_linf") or 0)}
+            DEEPHUNTER_AND_PGD, generator.name, {"mr": wrong, "Mean L∞ (0–255)": 255 * (found.get("ald_linf") or 0)}
         )
         tables["attacks"].append({"attack": generator.name, **found})
     few = seeds.split(_SHOWN, ctx.rng("shown"))[0]

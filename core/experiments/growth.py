@@ -12,7 +12,8 @@ from faultlens.core.engine.methods.registry import register
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.experiments.framework.experiment import Experiment
 from faultlens.core.experiments.framework.testbed import Part, Result, Row, Testbed, points, samples_of
-from faultlens.core.runner.inputs import Inputs
+from faultlens.core.reports.views.experiments.growth import ADDING_NOTHING
+from faultlens.core.runner.subject import TrainingSubject
 from faultlens.core.studies.coverage import EVERY_CRITERION, growth_rows
 
 _AT_A_TIME = 10
@@ -25,7 +26,7 @@ class Growth(Experiment):
     name, title, paper = "growth", "Growth of coverage", "CovTesting, figures 6 and 7"
     criteria: tuple[Criterion, ...] = option(EVERY_CRITERION, help="The criteria to measure.")
 
-    def parts(self, testbed: Testbed, inputs: Inputs) -> list[Part]:
+    def parts(self, testbed: Testbed, subject: TrainingSubject) -> list[Part]:
         return [Part("growth", self._curves, 45 * len(testbed.test) + len(testbed.train))]
 
     def _curves(self, testbed: Testbed, ctx: Context) -> Result:
@@ -43,7 +44,7 @@ class Growth(Experiment):
             tables["growth"] += growth_rows(gains, trackers, source)
             added = {name: torch.cat(parts) for name, parts in gains.items()}
             tables["results"] += points(
-                "C2a", source, {name: rate(int((cells == 0).sum()), count) for name, cells in added.items()}
+                ADDING_NOTHING, source, {name: rate(int((cells == 0).sum()), count) for name, cells in added.items()}
             )
         tens = {
             f"coverage:{name}": [int(ten.sum()) for ten in cells.split(_AT_A_TIME)] for name, cells in added.items()

@@ -17,7 +17,8 @@ from faultlens.core.engine.runtime.context import Context
 from faultlens.core.experiments.framework.experiment import Experiment
 from faultlens.core.experiments.framework.testbed import Part, Pool, Result, Testbed, points, rows_of, samples_of
 from faultlens.core.experiments.fuzzers import mutated_once
-from faultlens.core.runner.inputs import Inputs
+from faultlens.core.reports.views.experiments.nested_sets import SET_ACCURACY, SET_COVERAGE, SET_METRICS
+from faultlens.core.runner.subject import TrainingSubject
 
 _CRITERIA = (NC(), KMNC(), NBC(), SNAC(), TKNC(), TKNP())
 _GUIDES = ("nc", "kmnc", "nbc", "tknc")
@@ -34,7 +35,7 @@ class NestedSets(Experiment):
     added: int = option(250, low=1, help="Mutants added each time.")
     epochs: int | None = option(None, low=1, help="Epochs of retraining.")
 
-    def parts(self, testbed: Testbed, inputs: Inputs) -> list[Part]:
+    def parts(self, testbed: Testbed, subject: TrainingSubject) -> list[Part]:
         sets, found = self.size(self.sets, 6, 10), []
         cost = 2 * self.size(self.epochs, 1, 30) * len(testbed.train) + 20 * len(testbed.test)
         for number, chain in enumerate(_CHAINS):
@@ -67,7 +68,7 @@ class NestedSets(Experiment):
             now = {name: tracker.value() for name, tracker in trackers.items()}
             rows += [
                 row | {"relative": row["value"] / first[row["measure"]] if first[row["measure"]] else None}
-                for row in points("C1 coverage", chain, now, number)
+                for row in points(SET_COVERAGE, chain, now, number)
             ]
         return Result(
             {"results": rows}, {"images": mutants.source.read(torch.tensor(order)), "labels": mutants.labels[order]}
@@ -79,5 +80,5 @@ class NestedSets(Experiment):
         fixed = mutated_once(testbed.test, ctx)
         values = {**testbed.accuracies(model, ctx), "DeepHunter images": driver.accuracy(model, fixed, ctx)}
         found = testbed.attack(model, PGD(steps=10), testbed.test, ctx)[1]
-        metrics = points("C1 metrics", chain, {name: found.get(name) for name in _METRICS}, number)
-        return Result({"results": points("C1", chain, values, number) + metrics})
+        metrics = points(SET_METRICS, chain, {name: found.get(name) for name in _METRICS}, number)
+        return Result({"results": points(SET_ACCURACY, chain, values, number) + metrics})

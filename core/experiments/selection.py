@@ -14,7 +14,9 @@ from faultlens.core.evaluation.cases import count_for, pick, scored_for
 from faultlens.core.experiments.framework.experiment import Experiment
 from faultlens.core.experiments.framework.pools import pool_part, replay_part
 from faultlens.core.experiments.framework.testbed import Part, Pool, Result, Testbed, as_pool, picked, points, scores_of
-from faultlens.core.runner.inputs import Inputs
+from faultlens.core.reports.text.figures import Figure
+from faultlens.core.reports.views.experiments.selection import BY_SHARE, by_share_of
+from faultlens.core.runner.subject import TrainingSubject
 from faultlens.core.selection.be_st import BothEnds
 from faultlens.core.selection.highest import DeepGini
 from faultlens.core.selection.km_st import Sections
@@ -37,13 +39,13 @@ class Selection(Experiment):
     epochs: int | None = option(None, low=1, help="Epochs of retraining for each strategy and share.")
     repeats: int | None = option(None, low=1, help="Training seeds.")
 
-    def parts(self, testbed: Testbed, inputs: Inputs) -> list[Part]:
+    def parts(self, testbed: Testbed, subject: TrainingSubject) -> list[Part]:
         strategies = tuple({one.name: one for one in (*self.strategies, Random())}.values())
         shares = sorted(self.size(self.shares, (0.02, 0.05, 0.1), (0.01, 0.02, 0.04, 0.06, 0.1)))
         epochs, repeats = self.size(self.epochs, 1, 10), self.size(self.repeats, 2, 3)
-        if (cases := inputs.cases) is not None:
+        if (cases := subject.cases) is not None:
             scored = scored_for(
-                strategies, lambda: testbed.model, cases, Context(device=inputs.device, resources=inputs)
+                strategies, lambda: testbed.model, cases, Context(device=subject.device, resources=subject.resources)
             )
             pools = [Part("given", partial(_given, as_pool(cases, scored)), 1)]
         else:
@@ -54,7 +56,7 @@ class Selection(Experiment):
             ]
         found = [replay_part(testbed), *pools, Part("maps", partial(_maps, strategies, shares[-1]), 1, (pools[0].key,))]
         for pool in pools:
-            figure = "R2" if len(pools) == 1 else f"R2 {pool.key.removesuffix('-train')}"
+            figure = BY_SHARE if len(pools) == 1 else by_share_of(pool.key.removesuffix("-train"))
             found.append(
                 Part(f"{pool.key}-before", partial(_before, figure, strategies), 5 * len(testbed.test), ("replay",))
             )
@@ -69,13 +71,13 @@ def _given(pool: Pool, testbed: Testbed, ctx: Context) -> Result:
     return Result(tensors=pool)
 
 
-def _before(figure: str, strategies: tuple[Selector, ...], testbed: Testbed, ctx: Context, replay: Pool) -> Result:
+def _before(figure: Figure, strategies: tuple[Selector, ...], testbed: Testbed, ctx: Context, replay: Pool) -> Result:
     found = testbed.accuracies(testbed.model, ctx, replay)
     return Result({"results": [row for one in strategies for row in points(figure, one.name, found)]})
 
 
 def _arm(
-    figure: str,
+    figure: Figure,
     selector: Selector,
     share: float,
     epochs: int,

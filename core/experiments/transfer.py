@@ -25,7 +25,8 @@ from faultlens.core.experiments.framework.testbed import (
     wakes_more_neurons,
 )
 from faultlens.core.fuzzers.cagfuzz import CAGFuzz
-from faultlens.core.runner.inputs import Inputs
+from faultlens.core.reports.views.experiments.transfer import BY_SOURCE
+from faultlens.core.runner.subject import TrainingSubject
 from faultlens.core.training.loop import Recipe, fit
 
 _NOTHING, _CYCLEGAN, _NOISE = "Nothing added", "cagfuzz", "Noise"
@@ -44,13 +45,13 @@ class Transfer(Experiment):
     repeats: int | None = option(None, low=1, help="Training seeds.")
     filter_fgsm: bool = option(False, help="Add only the FGSM cases that wake more neurons, as the paper does.")
 
-    def lineup(self, inputs: Inputs) -> dict[str, Classifier]:
-        return with_siblings(inputs, self.models, twins=False)
+    def lineup(self, subject: TrainingSubject) -> dict[str, Classifier]:
+        return with_siblings(subject, self.models, twins=False)
 
     def test_images(self) -> int:
         return 1000
 
-    def parts(self, testbed: Testbed, inputs: Inputs) -> list[Part]:
+    def parts(self, testbed: Testbed, subject: TrainingSubject) -> list[Part]:
         found, cost = [], 8 * self.epochs * len(self._tiny(testbed, Context()))
         for place, source in enumerate((_NOTHING, _NOISE, _CYCLEGAN, *testbed.models)):
             found.append(Part(f"source-{place}", partial(self._cases, source), cost / 20))
@@ -89,5 +90,5 @@ class Transfer(Experiment):
         model = fit(model.to(ctx.device), self._tiny(testbed, ctx) + samples_of(added), recipe, ctx.child(repeat))
         group = f"FGSM on {source}" if source in testbed.models else source
         return Result(
-            {"results": points("G1", group, {name: driver.accuracy(model, testbed.test, ctx)}, repeat=repeat)}
+            {"results": points(BY_SOURCE, group, {name: driver.accuracy(model, testbed.test, ctx)}, repeat=repeat)}
         )

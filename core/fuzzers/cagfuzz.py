@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from faultlens.core.base.method import ModelName, option
+from faultlens.core.base.model_names import CYCLEGAN
 from faultlens.core.coverage.nc import NC
 from faultlens.core.engine.balls import LpBall, Unbounded
 from faultlens.core.engine.classifier import Classifier
@@ -67,7 +68,7 @@ class CAGFuzz(Fuzzer):
     name = "cagfuzz"
     title = "CAGFuzz"
     paper = "Zhang et al., CAGFuzz, algorithm 1"
-    helper_model = CycleGAN.NAME
+    helper_model = CYCLEGAN
     usual_iterations = 2
     seeds_at_once = 1 / 32
     generator: str | None = option(

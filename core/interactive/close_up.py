@@ -12,14 +12,14 @@ from faultlens.core.engine.pixels import to_unit
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.metrics.attack import attack_metrics
 from faultlens.core.metrics.ssim import window_size
-from faultlens.core.runner.inputs import Inputs
+from faultlens.core.runner.subject import ModelSubject
 
 
 def close_up(
-    inputs: Inputs, ctx: Context, image: NDArray[np.uint8], seed: NDArray[np.uint8], label: int
+    subject: ModelSubject, ctx: Context, image: NDArray[np.uint8], seed: NDArray[np.uint8], label: int
 ) -> dict[str, Any]:
     """Return probabilities [2, K] and saliency [2, H, W], before and after; the SSIM map; and the case's metrics."""
-    model, x = inputs.model, to_unit(torch.from_numpy(np.stack([seed, image])).to(ctx.device))
+    model, x = subject.model, to_unit(torch.from_numpy(np.stack([seed, image])).to(ctx.device))
     logits, gradient = input_gradient(model, x, model.logits(x).argmax(1), ctx)
     found = attack_metrics(model, x[1:], x[:1], torch.tensor([label], device=ctx.device))
     likeness = None

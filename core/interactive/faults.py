@@ -10,19 +10,19 @@ from numpy.typing import NDArray
 from faultlens.core.engine.inspection.activations import Recorder
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.evaluation.cases import as_samples, surprise_of
-from faultlens.core.runner.inputs import Inputs
+from faultlens.core.runner.subject import ModelSubject
 from faultlens.core.store.cases import CaseSet
 
 _GROUPS, _FOR_THE_REST, _MOST_FEATURES = 20, 5, 64
 
 
-def faults(inputs: Inputs, ctx: Context, run: str) -> pd.DataFrame:
-    cases = inputs.workspace.find(run).cases()
-    return grouped(cases.table, _features(inputs, cases, ctx))
+def faults(subject: ModelSubject, ctx: Context, run: str) -> pd.DataFrame:
+    cases = subject.loader.workspace.find(run).cases()
+    return grouped(cases.table, _features(subject, cases, ctx))
 
 
-def surprise(inputs: Inputs, ctx: Context, run: str) -> pd.DataFrame:
-    return surprise_of(inputs.model, inputs.workspace.find(run).cases(), ctx)
+def surprise(subject: ModelSubject, ctx: Context, run: str) -> pd.DataFrame:
+    return surprise_of(subject.model, subject.loader.workspace.find(run).cases(), ctx)
 
 
 def grouped(table: pd.DataFrame, features: NDArray[np.float32]) -> pd.DataFrame:
@@ -53,9 +53,9 @@ def _clusters(rows: NDArray[np.intp], features: NDArray[np.float32], count: int)
 
 
 @torch.no_grad()
-def _features(inputs: Inputs, cases: CaseSet, ctx: Context) -> NDArray[np.float32]:
+def _features(subject: ModelSubject, cases: CaseSet, ctx: Context) -> NDArray[np.float32]:
     """Return the last hidden layer on each case and on its seed, each of length 1."""
-    recorder, sides = Recorder(inputs.model, as_samples(cases).first(ctx.device)), []
+    recorder, sides = Recorder(subject.model, as_samples(cases).first(ctx.device)), []
     for samples in (as_samples(cases), as_samples(cases, seeds=True)):
         parts = []
         for batch in samples.batches(ctx.batch_size, ctx.device):

@@ -15,19 +15,24 @@ from faultlens.core.engine.judge import driver
 from faultlens.core.engine.pixels import to_bytes
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import InMemory, Samples
-from faultlens.core.runner.inputs import Inputs
+from faultlens.core.runner.subject import ModelSubject
 
 _ATTACK = PGD(steps=20, early_stop=True)
 
 
-def attack_against_noise(inputs: Inputs, ctx: Context) -> dict[str, Rate]:
-    few = _few(inputs, ctx)
-    return {one.name: driver.generate(inputs.model, one, few, inputs.threat, ctx).success for one in (Noise(), _ATTACK)}
+def attack_against_noise(subject: ModelSubject, ctx: Context) -> dict[str, Rate]:
+    few = _few(subject, ctx)
+    return {
+        one.name: driver.generate(subject.model, one, few, subject.threat, ctx).success for one in (Noise(), _ATTACK)
+    }
 
 
-def coverage_against_robustness(inputs: Inputs, ctx: Context) -> dict[str, Any]:
-    few = _few(inputs, ctx)
-    meter, tenth = Meter(inputs.model, [NC()], few.first(ctx.device), ctx), few.split(len(few) // 10 or 1, ctx.rng())[0]
+def coverage_against_robustness(subject: ModelSubject, ctx: Context) -> dict[str, Any]:
+    few = _few(subject, ctx)
+    meter, tenth = (
+        Meter(subject.model, [NC()], few.first(ctx.device), ctx),
+        few.split(len(few) // 10 or 1, ctx.rng())[0],
+    )
     static = Samples.of(InMemory(torch.rand(len(few), *few.shape, generator=ctx.rng("static"))), few.labels, "static")
     return {
         "images": (len(tenth), len(few)),
@@ -35,11 +40,11 @@ def coverage_against_robustness(inputs: Inputs, ctx: Context) -> dict[str, Any]:
             name: to_bytes(some.first(ctx.device)).cpu().numpy() for name, some in (("real", tenth), ("static", static))
         },
         "coverage": [meter.cover(images, ctx)["nc"] for images in (tenth, tenth + static, few)],
-        "fresh": driver.generate(inputs.model, _ATTACK, few, inputs.threat, ctx).survived,
+        "fresh": driver.generate(subject.model, _ATTACK, few, subject.threat, ctx).survived,
     }
 
 
-def _few(inputs: Inputs, ctx: Context) -> Samples:
-    size = cost.operations(inputs.model, inputs.data.test.first(ctx.device))
-    few = inputs.data.test.split(200 if size < cost.SMALL else 40 if size < cost.MEDIUM else 5, ctx.rng("lesson"))[0]
-    return few if inputs.data.labelled else replace(few, labels=driver.predict(inputs.model, few, ctx))
+def _few(subject: ModelSubject, ctx: Context) -> Samples:
+    size = cost.operations(subject.model, subject.data.test.first(ctx.device))
+    few = subject.data.test.split(200 if size < cost.SMALL else 40 if size < cost.MEDIUM else 5, ctx.rng("lesson"))[0]
+    return few if subject.data.labelled else replace(few, labels=driver.predict(subject.model, few, ctx))

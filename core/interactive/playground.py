@@ -32,7 +32,7 @@ from faultlens.core.engine.speed.tuning import tuned_copy
 from faultlens.core.metrics.lp import distances
 from faultlens.core.metrics.ssim import ssim
 from faultlens.core.models import zoo
-from faultlens.core.runner.inputs import Inputs
+from faultlens.core.runner.subject import ModelSubject
 from faultlens.core.scores.fol import loss_scores
 
 Picture = NDArray[np.uint8]
@@ -40,78 +40,82 @@ _ATTACKS = {"pgd": PGD(steps=20), "fgsm": FGSM(), "apgd": APGD(steps=20), "squar
 _ON_THE_SHELF, _MOST_STEPS = 60, 40
 
 
-def shelf(inputs: Inputs, ctx: Context) -> dict[str, Any]:
+def shelf(subject: ModelSubject, ctx: Context) -> dict[str, Any]:
     """Return some test images to choose from, the clearest example first."""
-    few = inputs.data.test.split(_ON_THE_SHELF, ctx.rng("shelf"))[0]
+    few = subject.data.test.split(_ON_THE_SHELF, ctx.rng("shelf"))[0]
     batch = few.load(torch.arange(len(few)), ctx.device)
-    logits = torch.cat([inputs.model.logits(x) for x in batch.x.split(ctx.batch_size)])
+    logits = torch.cat([subject.model.logits(x) for x in batch.x.split(ctx.batch_size)])
     said = logits.argmax(1)
-    labels = batch.y if inputs.data.labelled else said
+    labels = batch.y if subject.data.labelled else said
     order = (said != labels).long().argsort(stable=True)  # those that the model has right come first
-    if cost.operations(inputs.model, batch.x) < cost.SMALL:
-        striking = _most_striking(inputs, batch.x, labels, logits, ctx)
+    if cost.operations(subject.model, batch.x) < cost.SMALL:
+        striking = _most_striking(subject, batch.x, labels, logits, ctx)
         order = torch.cat([striking, order[order != striking]])
-    return {"images": _pictures(batch.x[order]), "labels": labels[order].tolist(), "classes": inputs.model.info.classes}
+    return {
+        "images": _pictures(batch.x[order]),
+        "labels": labels[order].tolist(),
+        "classes": subject.model.info.classes,
+    }
 
 
-def _most_striking(inputs: Inputs, x: Tensor, y: Tensor, before: Tensor, ctx: Context) -> Tensor:
+def _most_striking(subject: ModelSubject, x: Tensor, y: Tensor, before: Tensor, ctx: Context) -> Tensor:
     """Return the place [1] of the image that half the usual budget sends to the class it was least taken for.
 
     A T-shirt that becomes a shirt convinces nobody.
     """
-    threat = LinfBall(inputs.request.budget / 2)
-    after = inputs.model.logits(_ATTACKS["pgd"].perturb(_tuned(inputs), x, y, threat, ctx))
+    threat = LinfBall(subject.request.budget / 2)
+    after = subject.model.logits(_ATTACKS["pgd"].perturb(_tuned(subject), x, y, threat, ctx))
     same_class = (y[:, None] == y).float()
     among_its_class = same_class @ before.softmax(1).clamp_min(1e-12).log() / same_class.sum(1, keepdim=True)
     surprise = -among_its_class.gather(1, after.argmax(1, keepdim=True))[:, 0]
     firmly = (before.argmax(1) == y) & (after.argmax(1) != y) & (after.softmax(1).amax(1) > 0.9)
-    name = hardened_twin(inputs.request.model)
-    if name.partition("@")[0] in zoo.names_by_family().get(inputs.data.family or "", ()):
-        twin = inputs.other_model(name)  # which the page shows beside it, and should have the image right
+    name = hardened_twin(subject.request.model)
+    if name.partition("@")[0] in zoo.names_by_family().get(subject.data.family or "", ()):
+        twin = subject.resources.other_model(name)  # which the page shows beside it, and should have the image right
         firmly &= twin.logits(x).softmax(1).gather(1, y[:, None])[:, 0] > 0.9
     return (surprise * firmly).argmax()[None]
 
 
-def uploaded(inputs: Inputs, ctx: Context, content: bytes) -> tuple[Picture, int]:
+def uploaded(subject: ModelSubject, ctx: Context, content: bytes) -> tuple[Picture, int]:
     """Return an image file as the model sees it, and the model's own answer, which stands in for its label."""
-    channels, height, width = inputs.model.info.shape
-    steps = inputs.model.info.preprocessing
+    channels, height, width = subject.model.info.shape
+    steps = subject.model.info.preprocessing
     steps = steps if steps.crop else replace(steps, resize=f"{height}x{width}")
     try:
         with without_size_warnings(), open_picture(io.BytesIO(content)) as image:
-            (survey := DepthSurvey(inputs.request.pixel_max)).add(image, "It")
+            (survey := DepthSurvey(subject.request.pixel_max)).add(image, "It")
             pixels = to_pixels(image, channels, steps, survey.whites())
     except Exception as error:
         raise UserError(f"That file is not an image that can be read. {brief(error, 80)}") from error
-    return pixels.numpy(), int(inputs.model.logits(to_unit(pixels[None]).to(ctx.device)).argmax())
+    return pixels.numpy(), int(subject.model.logits(to_unit(pixels[None]).to(ctx.device)).argmax())
 
 
 def attacked(
-    inputs: Inputs, ctx: Context, image: Picture, label: int, attack: str, norm: str, eps: float
+    subject: ModelSubject, ctx: Context, image: Picture, label: int, attack: str, norm: str, eps: float
 ) -> dict[str, Any]:
     """Return the image, its attacked form and a noisy form of the same size, with the probabilities for each."""
     x, threat = _tensor(image, ctx), budget_ball(norm, eps)
-    changed = _attack(_tuned(inputs), x, label, attack, threat, ctx)
+    changed = _attack(_tuned(subject), x, label, attack, threat, ctx)
     noise = torch.randn(x.shape, generator=ctx.rng("noise")).to(ctx.device)
     three = torch.cat([x, changed, threat.quantize(threat.step(x, noise, eps, around=x), x)])
     sizes = distances(three, x.expand_as(three)) | {"ssim": ssim(three, x.expand_as(three))}
     facts = [{name: float(values[place]) for name, values in sizes.items()} for place in range(3)]
     return {
         "images": _pictures(three),
-        "probabilities": inputs.model.logits(three).softmax(1).cpu().numpy(),
+        "probabilities": subject.model.logits(three).softmax(1).cpu().numpy(),
         "facts": facts,
     }
 
 
 def smallest_budget(
-    inputs: Inputs, ctx: Context, image: Picture, label: int, attack: str, norm: str, budgets: Sequence[float]
+    subject: ModelSubject, ctx: Context, image: Picture, label: int, attack: str, norm: str, budgets: Sequence[float]
 ) -> int | None:
     """Return the place of a budget that flips the answer while the one before it does not; None if the last fails."""
     x = _tensor(image, ctx)
 
     def flips(place: int) -> bool:
-        changed = _attack(_tuned(inputs), x, label, attack, budget_ball(norm, budgets[place]), ctx)
-        return int(inputs.model.logits(changed).argmax()) != label
+        changed = _attack(_tuned(subject), x, label, attack, budget_ball(norm, budgets[place]), ctx)
+        return int(subject.model.logits(changed).argmax()) != label
 
     low, high = -1, len(budgets)
     while high - low > 1:
@@ -121,11 +125,11 @@ def smallest_budget(
 
 
 def path(
-    inputs: Inputs, ctx: Context, image: Picture, label: int, attack: str, norm: str, eps: float
+    subject: ModelSubject, ctx: Context, image: Picture, label: int, attack: str, norm: str, eps: float
 ) -> dict[str, Any]:
     """Return the attack's steps, and the loss and the answers on the plane through the image that fits them best."""
-    x, threat, model = _tensor(image, ctx), budget_ball(norm, eps), inputs.model
-    watching = _Watching(_tuned(inputs).network, model.info).to(ctx.device)
+    x, threat, model = _tensor(image, ctx), budget_ball(norm, eps), subject.model
+    watching = _Watching(_tuned(subject).network, model.info).to(ctx.device)
     last = _attack(watching, x, label, attack, threat, ctx)
     steps = torch.cat([x, *watching.seen[1 if attack == "fgsm" else 0 : -1], last])
     steps = steps[np.unique(np.linspace(0, len(steps) - 1, _MOST_STEPS).round().astype(int)).tolist()]
@@ -164,8 +168,8 @@ class _Watching(Classifier):
         return super().forward(x)
 
 
-def _tuned(inputs: Inputs) -> Classifier:
-    return tuned_copy(inputs.model, inputs.data.test.first(inputs.device))
+def _tuned(subject: ModelSubject) -> Classifier:
+    return tuned_copy(subject.model, subject.data.test.first(subject.device))
 
 
 def _attack(model: Classifier, x: Tensor, label: int, attack: str, threat: LpBall, ctx: Context) -> Tensor:

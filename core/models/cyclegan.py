@@ -55,8 +55,6 @@ def padded(x: Tensor) -> Tensor:
 class CycleGAN(nn.Module):
     """The two generators: `there` from one half of the training images to the other, and `back`."""
 
-    NAME = "cyclegan"  # as `train --model` takes it
-
     def __init__(self, channels: int) -> None:
         super().__init__()
         self.channels = channels

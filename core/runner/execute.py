@@ -3,6 +3,7 @@
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -12,6 +13,7 @@ from faultlens.core.base import plugins
 from faultlens.core.base.commands import command_line
 from faultlens.core.base.errors import Cancelled, UserError, brief, is_out_of_memory, system_refusal
 from faultlens.core.base.file_names import storable
+from faultlens.core.base.method import STUDY_KIND
 from faultlens.core.base.rates import rate
 from faultlens.core.base.request import Request
 from faultlens.core.engine.classifier import blame_network
@@ -19,48 +21,48 @@ from faultlens.core.engine.methods import registry
 from faultlens.core.engine.runtime.context import Context, Journal
 from faultlens.core.engine.runtime.devices import run_conditions
 from faultlens.core.reports.text.sentences import SLOW_SECONDS, estimate_text
-from faultlens.core.runner.estimate import estimate
-from faultlens.core.runner.inputs import CallerInputs, Inputs
+from faultlens.core.runner.estimate import Estimate, estimate
 from faultlens.core.runner.leakage import training_notes
-from faultlens.core.runner.notes import reading_notes
+from faultlens.core.runner.loader import CallerInputs, Loader
+from faultlens.core.runner.notes import data_notes, model_notes
+from faultlens.core.runner.progress import Listener, Progress
 from faultlens.core.runner.provenance import earlier_environment, environment, require_same_inputs
-from faultlens.core.runner.study import Study, Summary
+from faultlens.core.runner.study import Study
+from faultlens.core.runner.subject import DataSubject, ModelSubject, Subject
 from faultlens.core.store import files
 from faultlens.core.store.requests import build_request
 from faultlens.core.store.run import Run
+from faultlens.core.store.status import Status
 from faultlens.core.store.workspace import Workspace
 from faultlens.core.store.writer import RunWriter, requeue
 
-OnProgress = Callable[[float, str], None]  # the share done, and what is being done
-ESTIMATE = "Estimate:"  # begins the first stage that a slow run reports
 
-
-def execute(request: Request, workspace: Workspace, caller: CallerInputs, on_progress: OnProgress | None = None) -> Run:
+def execute(request: Request, workspace: Workspace, caller: CallerInputs, listener: Listener | None = None) -> Run:
     """Make a run and do it. Input that cannot be loaded is refused without leaving a run behind."""
-    study, inputs = _prepare(request, workspace, caller)
+    study, subject = prepare(request, workspace, caller)
     with RunWriter(workspace.create(request)) as out, suppress(Cancelled), recording_the_end(out):
-        _compute(study, inputs, out, on_progress, out.cancel_requested)
+        _compute(study, subject, out, listener, out.cancel_requested)
     return out.run
 
 
-def resume(run: Run, workspace: Workspace, caller: CallerInputs, on_progress: OnProgress | None = None) -> Run:
+def resume(run: Run, workspace: Workspace, caller: CallerInputs, listener: Listener | None = None) -> Run:
     """Finish a run that stopped early or was damaged. Finished work is kept; the result is an unbroken run's."""
     if run.is_whole() and not run.summary.get("failed_parts"):
         return run
     if run.parent:
         raise UserError(f"Run {run.id} is a part of {run.parent.id}. Resume that run instead.")
-    study, inputs = _prepare(run.request, workspace, caller)
-    require_same_inputs(run, inputs, environment(inputs))
+    study, subject = prepare(run.request, workspace, caller)
+    require_same_inputs(run, subject, environment(subject))
     requeue(run)
     with RunWriter(run) as out, suppress(Cancelled), recording_the_end(out):
-        _compute(study, inputs, out, on_progress, out.cancel_requested)
+        _compute(study, subject, out, listener, out.cancel_requested)
     return run
 
 
 def work(out: RunWriter, workspace: Workspace, caller: CallerInputs) -> None:
     """Do a run that a page has queued."""
     with suppress(Cancelled), recording_the_end(out):
-        _compute(*_prepare(out.run.request, workspace, caller), out, None, out.cancel_requested)
+        _compute(*prepare(out.run.request, workspace, caller), out, None, out.cancel_requested)
 
 
 def run_part(
@@ -68,19 +70,19 @@ def run_part(
     study: str,
     settings: Mapping[str, Any],
     options: Mapping[str, Any],
-    inputs: Inputs,
+    subject: Subject,
     ctx: Context,
     out: RunWriter,
 ) -> Run:
     """Do `study` as a part of the run that `out` writes, with its settings but for those given."""
     request = build_request(
-        inputs.workspace, registry.schemas(), study, {**inputs.request.settings, **settings}, options
+        subject.loader.workspace, registry.schemas(), study, {**subject.request.settings, **settings}, options
     )
     part = out.part(key, request)
-    if part.status != "done":
+    if not part.is_done:
         with RunWriter(part) as part_out, recording_the_end(part_out):
-            prepared = _prepare(request, inputs.workspace, inputs.caller)
-            _compute(*prepared, part_out, lambda done, _: ctx.progress(done, 1), ctx.journal.is_cancelled)
+            prepared = prepare(request, subject.loader.workspace, subject.loader.caller)
+            _compute(*prepared, part_out, lambda progress: ctx.progress(progress.done, 1), ctx.journal.is_cancelled)
     return part
 
 
@@ -90,14 +92,14 @@ def recording_the_end(out: RunWriter) -> Iterator[None]:
     try:
         yield
     except (Cancelled, KeyboardInterrupt):
-        out.stop("cancelled")
+        out.stop(Status.CANCELLED)
         raise
     except UserError as error:
-        out.stop("failed", storable(str(error)))
+        out.stop(Status.FAILED, storable(str(error)))
         raise
     except Exception as error:
         cause = _cause(error, out.run)
-        out.stop("failed", cause or brief(error), traceback.format_exc())
+        out.stop(Status.FAILED, cause or brief(error), traceback.format_exc())
         if cause:
             raise UserError(cause) from error
         raise
@@ -111,24 +113,29 @@ def _cause(error: Exception, run: Run) -> str | None:
     return system_refusal(error) or plugins.blame(error) or blame_network(error)
 
 
-def _prepare(request: Request, workspace: Workspace, caller: CallerInputs) -> tuple[Study, Inputs]:
-    study = registry.build(["study"], request.study, request.options)
+def prepare(request: Request, workspace: Workspace, caller: CallerInputs) -> tuple[Study[Any], Subject]:
+    """Build the study, and have it load its subject."""
+    study = registry.build([STUDY_KIND], request.study, request.options)
     assert isinstance(study, Study)
-    inputs = Inputs(request, workspace, caller)
-    with run_conditions(inputs.device, request.seed):
-        study.prepare(inputs)
-    return study, inputs
+    loader = Loader.of(request, workspace, caller)
+    with run_conditions(loader.device, request.seed):
+        return study, study.prepare(loader)
+
+
+def context_for(subject: Subject, batch_size: int) -> Context:
+    resources = subject.resources if isinstance(subject, DataSubject) else None
+    return Context(device=subject.device, seed=subject.request.seed, batch_size=batch_size, resources=resources)
 
 
 def _compute(
-    study: Study, inputs: Inputs, out: RunWriter, on_progress: OnProgress | None, is_cancelled: Callable[[], bool]
+    study: Study[Any], subject: Subject, out: RunWriter, listener: Listener | None, is_cancelled: Callable[[], bool]
 ) -> None:
     """Do the study. If the device runs out of memory, try again with half the batch."""
     # A fuzzer's draws depend on it, so a resumed run keeps the size that it began with.
-    batch_size = earlier_environment(out.run).get("batch_size") or inputs.batch_size()
+    batch_size = earlier_environment(out.run).get("batch_size") or subject.batch_size()
     while True:
         try:
-            return _attempt(study, inputs, batch_size, out, on_progress, is_cancelled)
+            return _attempt(study, subject, batch_size, out, listener, is_cancelled)
         except Exception as error:
             if not is_out_of_memory(error):
                 raise
@@ -142,47 +149,63 @@ def _compute(
 
 
 def _attempt(
-    study: Study,
-    inputs: Inputs,
+    study: Study[Any],
+    subject: Subject,
     batch_size: int,
     out: RunWriter,
-    on_progress: OnProgress | None,
+    listener: Listener | None,
     is_cancelled: Callable[[], bool],
 ) -> None:
-    def report(fraction: float, stage: str) -> None:
-        out.progress(fraction, stage)
-        if on_progress:
-            on_progress(fraction, stage)
+    def report(done: float, stage: str) -> None:
+        out.progress(done, stage)
+        if listener:
+            listener(Progress(done, stage))
 
     journal = Journal(on_progress=report, on_table=out.table, is_cancelled=is_cancelled)
-    ctx = Context(
-        device=inputs.device,
-        seed=inputs.request.seed,
-        batch_size=batch_size,
-        journal=journal,
-        resources=inputs,
-        checkpoints=out.checkpoints_folder(),
-    )
-    require_same_inputs(out.run, inputs, env := environment(inputs))
+    ctx = replace(context_for(subject, batch_size), journal=journal, checkpoints=out.checkpoints_folder())
+    env = environment(subject)
+    require_same_inputs(out.run, subject, env)
     out.start(env | {"batch_size": batch_size})
-    with run_conditions(inputs.device, inputs.request.seed):
+    with run_conditions(subject.device, subject.request.seed):
         ctx.check()
-        for note in (*reading_notes(inputs), *registry.plugin_problems()):
+        for note in _opening_notes(study, subject):
             ctx.warn(note)
-        if not out.run.parent and (expected := estimate(study, inputs, ctx)) and expected["seconds"] > SLOW_SECONDS:
-            out.estimated(words := f"{ESTIMATE} {estimate_text(expected)}.")
-            report(0, words)
-        summary = study.run(inputs, ctx, out)
-    out.finish(_completed(summary, inputs, ctx, out))
+        if not out.run.parent:
+            _announce_if_slow(estimate(study, subject, ctx), out, listener)
+        result = study.run(subject, ctx, out)
+    out.finish(_completed(result, subject, ctx, out))
 
 
-def _completed(summary: Summary, inputs: Inputs, ctx: Context, out: RunWriter) -> Summary:
+def _opening_notes(study: Study[Any], subject: Subject) -> Iterator[str]:
+    if isinstance(subject, DataSubject):
+        yield from data_notes(subject, makes_model=study.makes_model)
+    if isinstance(subject, ModelSubject):
+        yield from model_notes(subject)
+    yield from registry.plugin_problems()
+
+
+def _announce_if_slow(expected: Estimate | None, out: RunWriter, listener: Listener | None) -> None:
+    if expected is None or expected["seconds"] <= SLOW_SECONDS:
+        return
+    words = f"Estimate: {estimate_text(expected)}."
+    out.estimated(words)
+    out.progress(0, words)
+    if listener:
+        listener(Progress(0, words, is_estimate=True))
+
+
+def _completed(result: Mapping[str, Any], subject: Subject, ctx: Context, out: RunWriter) -> dict[str, Any]:
     """Add what every result has: its tables, among them the images used, and its warnings."""
-    for note in (*training_notes(inputs), *inputs.reference_notes()):
-        ctx.warn(note)
-    if inputs.has_data and not inputs.data.labelled:
-        summary |= {"clean": rate(0, 0), "labelled": False}
-    if (used := inputs.images_used()) and "images" not in out.run.table_names():
-        out.table("images", pd.DataFrame({"image": used.ids, "label": used.labels}))
+    summary = dict(result)
+    if isinstance(subject, ModelSubject):
+        for note in training_notes(subject):
+            ctx.warn(note)
+        if subject.reported and "images" not in out.run.table_names():
+            out.table("images", pd.DataFrame({"image": subject.reported.ids, "label": subject.reported.labels}))
+    if isinstance(subject, DataSubject):
+        for note in subject.resources.notes:
+            ctx.warn(note)
+        if not subject.data.labelled:
+            summary |= {"clean": rate(0, 0), "labelled": False}
     own_tables = {name: f"tables/{name}.parquet" for name in out.run.table_names()}
     return {**summary, "tables": own_tables | summary.get("tables", {}), "warnings": ctx.journal.warnings}

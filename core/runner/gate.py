@@ -2,23 +2,29 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import ClassVar, TypeVar
 
 from faultlens.core.base.errors import UserError
-from faultlens.core.base.method import option
+from faultlens.core.base.method import Traits, option
 from faultlens.core.base.rates import Rate, share
+from faultlens.core.base.results import Gate
+from faultlens.core.engine.data import Data
 from faultlens.core.engine.losses import met_nan_gradients
 from faultlens.core.engine.runtime.context import Context
-from faultlens.core.runner.inputs import Inputs
 from faultlens.core.runner.leakage import training_images_used
 from faultlens.core.runner.study import Study
+from faultlens.core.runner.subject import ModelSubject
+
+ModelSubjectT = TypeVar("ModelSubjectT", bound=ModelSubject)
 
 NO_GRADIENTS = "The model gives no usable gradients, so the figure may be too high."
 WRONGLY_WIRED = "The model looks wrongly wired, so the figure is not that of the model as it is used."
 
 
 @dataclass(frozen=True, kw_only=True)
-class GatedStudy(Study):
+class GatedStudy(Study[ModelSubjectT]):
+    gate_option: ClassVar[str]  # the option that holds the target
+
     max_skipped: float = option(
         0.02,
         low=0,
@@ -27,36 +33,40 @@ class GatedStudy(Study):
         help="The share of the images that may be missing or unreadable before a gate fails.",
     )
 
-    def gate(
-        self, measure: str, target: float, reached: Rate, doubts: list[str], inputs: Inputs, ctx: Context
-    ) -> dict[str, Any]:
-        """Return the result's `gate`. Any doubt, the study's own or one that holds for all, fails it."""
-        doubts = [*doubts, *self._common_doubts(reached, inputs, ctx)]
-        passed = (share(reached) or 0.0) >= target and not doubts
-        return {"measure": measure, "target": target, "passed": passed, "doubts": doubts}
+    @classmethod
+    def traits(cls) -> Traits:
+        return super().traits() | Traits(gate_option=cls.gate_option)
 
-    def _common_doubts(self, reached: Rate, inputs: Inputs, ctx: Context) -> Iterator[str]:
+    def gate(
+        self, measure: str, target: float, reached: Rate, doubts: list[str], subject: ModelSubjectT, ctx: Context
+    ) -> Gate:
+        """Return the result's `gate`. Any doubt, the study's own or one that holds for all, fails it."""
+        doubts = [*doubts, *self._common_doubts(reached, subject, ctx)]
+        passed = (share(reached) or 0.0) >= target and not doubts
+        return Gate(measure=measure, target=target, passed=passed, doubts=doubts)
+
+    def _common_doubts(self, reached: Rate, subject: ModelSubjectT, ctx: Context) -> Iterator[str]:
         if reached["total"] == 0:
             yield "There was no image to measure it on."
-        lost, files = inputs.data.lost_from("test" if inputs.request.study == "harden" else inputs.request.split)
+        lost, files = subject.data.lost_from("test" if self.makes_model else subject.request.split)
         if lost / files > self.max_skipped:
             yield (
                 f"{lost:,} of the {files:,} images were skipped, and a gate allows {100 * self.max_skipped:g}%. Mend "
                 "them, or allow more with --set max_skipped=SHARE."
             )
-        if inputs.data.only_training and inputs.request.split == "test" and inputs.request.study != "harden":
+        if subject.data.only_training and subject.request.split == "test" and not self.makes_model:
             yield "The data has training images only. If those are meant, give --split train."
-        if seen := training_images_used(inputs):
+        if seen := training_images_used(subject):
             yield f"The model was trained on {seen:,} of these images."
         if met_nan_gradients(ctx):
             yield "The search met gradients that were NaN, so what it left unbroken is not shown to be robust."
 
 
-def require_labels(inputs: Inputs) -> None:
+def require_labels(data: Data) -> None:
     """Without labels a model is measured against its own answers, and one that never changes them is perfect."""
-    if not inputs.data.labelled:
-        hints = " ".join(inputs.data.notes)
+    if not data.labelled:
+        hints = " ".join(data.notes)
         raise UserError(
-            f"{inputs.data.name} has no labels, so there is no accuracy for --fail-under to test. Sort the images into "
+            f"{data.name} has no labels, so there is no accuracy for --fail-under to test. Sort the images into "
             f"class folders, or add a labels.csv. {hints}".strip()
         )

@@ -22,7 +22,7 @@ from faultlens.core.base.model_names import runs_code, split_model_path
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.runtime import devices
 from faultlens.core.engine.runtime.context import Context
-from faultlens.core.runner.inputs import Inputs
+from faultlens.core.runner.subject import DataSubject, ModelSubject, Subject
 from faultlens.core.store.run import Run
 
 _STANDARD_LIBRARY = sysconfig.get_paths()["stdlib"]
@@ -30,20 +30,20 @@ _CLASSES_RECORDED = 16
 _SAME_ANSWERS = 1e-3  # as a share of the largest logit; another device differs by less
 
 
-def environment(inputs: Inputs) -> dict[str, Any]:
-    """Identify the software and the device; also the model and the data, as far as the study has loaded them."""
+def environment(subject: Subject) -> dict[str, Any]:
+    """Identify the software and the device; also the model and the data, if the subject has them."""
     versions = {"python": platform.python_version()}
     for package in ("faultlens", "torch", "torchvision", "numpy", "pillow"):
         with suppress(metadata.PackageNotFoundError):
             versions[package] = metadata.version(package)
-    device = "CPU" if inputs.device.type == "cpu" else devices.available_devices()[str(inputs.device)]
+    device = "CPU" if subject.device.type == "cpu" else devices.available_devices()[str(subject.device)]
     found = {"versions": versions | plugins.versions(), "device": device, "threads": torch.get_num_threads()}
-    if inputs.has_model:
-        found["model"] = {**asdict(inputs.model.info), "weights_sha256": inputs.model.weights_hash()}
-        code = {str(file): _code_hash(file) for file in _code_files(inputs.model)}
-        found["behaviour"] = {"code_sha256": code, "answers": _answers(inputs)}
-    if inputs.has_data:
-        found["data"] = {"name": inputs.data.name, "fingerprint": inputs.data.fingerprint}
+    if isinstance(subject, ModelSubject):
+        found["model"] = {**asdict(subject.model.info), "weights_sha256": subject.model.weights_hash()}
+        code = {str(file): _code_hash(file) for file in _code_files(subject.model)}
+        found["behaviour"] = {"code_sha256": code, "answers": _answers(subject)}
+    if isinstance(subject, DataSubject):
+        found["data"] = {"name": subject.data.name, "fingerprint": subject.data.fingerprint}
     return found
 
 
@@ -55,20 +55,20 @@ def earlier_environment(run: Run) -> dict[str, Any]:
         return {}
 
 
-def require_same_inputs(run: Run, inputs: Inputs, now: Mapping[str, Any]) -> None:
+def require_same_inputs(run: Run, subject: Subject, now: Mapping[str, Any]) -> None:
     """Refuse to finish a run on another model or other images: its figures would be a mixture of both."""
-    if what := _changed(run, inputs, earlier_environment(run), now):
+    if what := _changed(run, subject, earlier_environment(run), now):
         raise UserError(f"The {what} has changed since run {run.id} began, so it cannot go on. Start a new run.")
 
 
-def _changed(run: Run, inputs: Inputs, earlier: Mapping[str, Any], now: Mapping[str, Any]) -> str | None:
+def _changed(run: Run, subject: Subject, earlier: Mapping[str, Any], now: Mapping[str, Any]) -> str | None:
     for what, mark in (("model", "weights_sha256"), ("data", "fingerprint")):
         if what in earlier and what in now and earlier[what][mark] != now[what][mark]:
             return what
-    if "model" not in now or not (earlier or (run.folder / "cases").exists()):
+    if not isinstance(subject, ModelSubject) or not (earlier or (run.folder / "cases").exists()):
         return None
     if "behaviour" not in earlier:  # the first release recorded none, so only the files' dates can tell
-        is_edited = any(file.stat().st_mtime > run.created.timestamp() for file in _code_files(inputs.model))
+        is_edited = any(file.stat().st_mtime > run.created.timestamp() for file in _code_files(subject.model))
         return "model's code" if is_edited else None
     before, after = earlier["behaviour"], now["behaviour"]
     for file, digest in before["code_sha256"].items():
@@ -83,14 +83,14 @@ def _same_answers(before: list[float], after: list[float]) -> bool:
     return not before or bool(np.abs(np.subtract(before, after)).max() <= _SAME_ANSWERS * np.abs(before).max())
 
 
-def _answers(inputs: Inputs) -> list[float]:
+def _answers(subject: ModelSubject) -> list[float]:
     """Return some logits, which show a change that no weight and no file of the model's own does."""
-    model = inputs.model
+    model = subject.model
     if model.info.passes > 1:
         return []
-    with devices.run_conditions(inputs.device, 0):
-        image = inputs.data.test.first(inputs.device)[:1]
-        noise = torch.rand(image.shape, generator=Context().rng("behaviour")).to(inputs.device)
+    with devices.run_conditions(subject.device, 0):
+        image = subject.data.test.first(subject.device)[:1]
+        noise = torch.rand(image.shape, generator=Context().rng("behaviour")).to(subject.device)
         logits = model.logits(torch.cat([image, (image + noise) / 2, noise.round()])).cpu()
     recorded = torch.cat([logits[:, :_CLASSES_RECORDED], logits.amax(1, keepdim=True)], 1)
     return recorded.nan_to_num(0, 0, 0).flatten().tolist()

@@ -12,8 +12,8 @@ from faultlens.core.base.errors import UserError
 from faultlens.core.engine.methods.kinds import Trained
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.models.load import model_record, weights_file
-from faultlens.core.runner.inputs import Inputs
 from faultlens.core.runner.leakage import training_digests
+from faultlens.core.runner.subject import TrainingSubject
 from faultlens.core.store import files
 from faultlens.core.store.run import WEIGHTS_FILE, Run
 from faultlens.core.store.writer import RunWriter
@@ -24,14 +24,14 @@ _TABLES = ("training", "epochs", "rounds", "gan")  # those that only training ca
 _RESULT_KEYS = ("rounds", "stopped", "trained_on_cases")
 
 
-def trained_model(inputs: Inputs, ctx: Context, out: RunWriter, fit: Callable[[], Trained]) -> Trained:
+def trained_model(subject: TrainingSubject, ctx: Context, out: RunWriter, fit: Callable[[], Trained]) -> Trained:
     """Return what `fit` makes, and store it; or what an earlier attempt at this run stored."""
     if stored := stored_training(ctx, out):
         weights, result = stored
-        trained = Trained(with_weights(inputs.model, weights), result)
+        trained = Trained(with_weights(subject.model, weights), result)
     else:
         trained = fit()
-        store_training(weights_file(trained.model, training_digests(inputs)), trained.summary, ctx, out)
+        store_training(weights_file(trained.model, training_digests(subject)), trained.summary, ctx, out)
     out.record("model.json", model_record(trained.model))
     return trained
 

@@ -21,7 +21,7 @@ def main(root: str) -> None:
     listener.start()
     manage_memory()
     from faultlens.core.runner.execute import work
-    from faultlens.core.runner.inputs import CallerInputs
+    from faultlens.core.runner.loader import CallerInputs
     from faultlens.core.service.catalog import catalog
 
     write_catalog(workspace, catalog())

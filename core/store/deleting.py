@@ -7,7 +7,7 @@ from pathlib import Path
 from faultlens.core.base.errors import UserError
 from faultlens.core.store import locks
 from faultlens.core.store.reviews import Reviews
-from faultlens.core.store.run import ACTIVE, Run
+from faultlens.core.store.run import Run
 from faultlens.core.store.workspace import Workspace
 
 _NAMED = 5
@@ -30,7 +30,7 @@ def delete_run(workspace: Workspace, run: Run) -> None:
 def require_deletable(workspace: Workspace, run: Run) -> None:
     if run.parent:
         raise UserError(f"Run {run.id} is a part of {run.parent.id}. Delete that run instead.")
-    if run.status in ACTIVE:
+    if run.is_active:
         raise UserError(f"Run {run.id} is still running. Cancel it first.")
     needs = {(other.parent or other).id: need for other in _others(workspace, run) if (need := _need(other, run))}
     if needs:
@@ -53,7 +53,7 @@ def _need(other: Run, run: Run) -> str | None:
     if any(_names(value, run) for value in _texts([request.model, request.weights, *options.values()])):
         return "uses its model"
     takes_cases = any(_names(value, run) for value in _texts([request.cases, *request.options.values()]))
-    if takes_cases and other.status != "done":
+    if takes_cases and not other.is_done:
         return "is not finished, and uses its cases"
     return None
 

@@ -14,6 +14,7 @@ from faultlens.core.base import plugins
 from faultlens.core.base.errors import UserError
 from faultlens.core.store import locks
 from faultlens.core.store.run import Run
+from faultlens.core.store.status import Status
 from faultlens.core.store.workspace import Workspace
 from faultlens.core.store.writer import RunWriter, requeue
 
@@ -111,7 +112,7 @@ class Workers:
     def _hand_over(self, run: Run, lock: BaseFileLock, cancelled: bool) -> None:
         if cancelled:
             with RunWriter(run, lock) as out:
-                out.stop("cancelled")
+                out.stop(Status.CANCELLED)
             return
         requeue(run, lock)
         if self._spare and self._plugins != plugins.content():  # it has loaded a plug-in that was edited since

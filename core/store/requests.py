@@ -8,6 +8,7 @@ from typing import Any
 
 from faultlens.core.base.errors import UserError, unknown
 from faultlens.core.base.file_names import has_image_suffix, suffix_of
+from faultlens.core.base.method import STUDY_KIND
 from faultlens.core.base.model_names import is_model_path, is_onnx, split_model_path, untrainable
 from faultlens.core.base.named_sets import NAMED_SETS
 from faultlens.core.base.norms import Norm
@@ -41,19 +42,21 @@ def build_request(
     options: Mapping[str, Any],
 ) -> Request:
     """Check everything that can be checked without loading a model. A setting of None was not given."""
-    if settings.get("suite") is not None and study != "evaluate":
-        raise UserError("Only evaluate takes a suite. To use its images otherwise, give the folder as data.")
+    traits = find(methods, [STUDY_KIND], study)["traits"]
+    if settings.get("suite") is not None and not traits["takes_suite"]:
+        takers = " or ".join(method["name"] for method in methods if method["traits"].get("takes_suite"))
+        raise UserError(f"Only {takers} takes a suite. To use its images otherwise, give the folder as data.")
     for name in settings:
         if name not in SETTINGS:
             raise unknown("argument", name, SETTINGS)
     request = Request(
         study=study, options=resolve(methods, study, options), **check_subject(workspace, settings)
     ).checked()
-    if study == "harden" and is_onnx(request.model):
+    if traits["trains_given_model"] and is_onnx(request.model):
         raise untrainable(Path(request.model).name)
     if request.suite and request.split != "test":
         raise UserError("A suite has no splits, and is replayed whole. Leave out --split.")
-    if study != "generate" or not request.options["preset"]:
+    if not has_paper_preset(request, methods):
         return request
     eps, defaults = preset_of(request, methods)
     if eps is not None and request.eps is None and request.norm != Norm.LINF:
@@ -61,6 +64,11 @@ def build_request(
     return replace(
         request, options=resolve(methods, study, options, defaults), eps=eps if request.eps is None else request.eps
     )
+
+
+def has_paper_preset(request: Request, methods: Sequence[MethodSchema]) -> bool:
+    traits = find(methods, [STUDY_KIND], request.study)["traits"]
+    return traits["takes_paper_preset"] and bool(request.options.get("preset"))
 
 
 def preset_of(request: Request, methods: Sequence[MethodSchema]) -> tuple[float | None, dict[str, Any]]:

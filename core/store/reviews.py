@@ -6,6 +6,7 @@ import re
 import secrets
 import time
 from collections.abc import Sequence
+from enum import StrEnum
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,20 @@ from faultlens.core.store import files
 from faultlens.core.store.cases import CaseSet
 from faultlens.core.store.run import Run
 
-VERDICTS = {"failure": "A real failure", "invalid": "Not valid", "relabelled": "Relabelled", "unsure": "Unsure"}
+
+class Verdict(StrEnum):
+    FAILURE = "failure"
+    INVALID = "invalid"  # the image no longer shows any class
+    RELABELLED = "relabelled"  # it shows another class
+    UNSURE = "unsure"
+
+
+VERDICTS: dict[str, str] = {
+    Verdict.FAILURE: "A real failure",
+    Verdict.INVALID: "Not valid",
+    Verdict.RELABELLED: "Relabelled",
+    Verdict.UNSURE: "Unsure",
+}
 _COLUMNS = ["case", "reviewer", "review", "new_label", "note"]
 
 
@@ -32,12 +46,12 @@ class Reviews:
     def give(self, reviewer: str, cases: Sequence[str], verdict: str, label: int | None = None, note: str = "") -> None:
         if verdict not in VERDICTS:
             raise unknown("verdict", verdict, VERDICTS)
-        if verdict == "relabelled" and label not in range(len(self.run.cases().about["classes"])):
+        if verdict == Verdict.RELABELLED and label not in range(len(self.run.cases().about["classes"])):
             raise UserError("Say which class the image shows.")
         act = {
             "cases": list(cases),
             "verdict": verdict,
-            "label": label if verdict == "relabelled" else None,
+            "label": label if verdict == Verdict.RELABELLED else None,
             "note": note,
         }
         self._write(reviewer, act)
@@ -70,13 +84,13 @@ class Reviews:
         known, label = agreed[rows >= 0], table["label"].to_numpy(copy=True)
         rows = rows[rows >= 0]
         review[rows], note[rows] = known["review"], known["note"]
-        label[rows] = np.where(known["review"] == "relabelled", known["new_label"], label[rows])
+        label[rows] = np.where(known["review"] == Verdict.RELABELLED, known["new_label"], label[rows])
         return table.assign(review=review, note=note, seed_label=table["label"], label=label)
 
     def usable(self, cases: CaseSet | None = None) -> CaseSet:
         """Return the cases to select, train on or export: none that is not valid, and each under its right label."""
         table = self.annotated(cases := self.run.cases() if cases is None else cases)
-        return cases.view(table[table["review"] != "invalid"])
+        return cases.view(table[table["review"] != Verdict.INVALID])
 
     def copy_to(self, other: Run) -> None:
         """Give another run the verdicts so far, so that it keeps them if this one is deleted."""
@@ -87,7 +101,7 @@ class Reviews:
     def lineage(self) -> list[Run]:
         """Return the run, the one that it picked from, and so on."""
         found = [self.run]
-        while found[-1].study == "select":
+        while found[-1].stored_study.shares_verdicts:
             runs = (self.run.parent or self.run).folder.parent
             source = Run(runs / str(found[-1].request.cases).replace(".", "/parts/"))
             found.append(source)
@@ -142,7 +156,7 @@ def _agreed(paths: tuple[str, ...]) -> pd.DataFrame:
     given = _by_reviewer(paths)
     opinions = given.drop_duplicates(["case", "review", "new_label"])
     agreed = opinions.drop_duplicates("case").set_index("case")[["review", "new_label"]]
-    agreed.loc[opinions.loc[opinions["case"].duplicated(), "case"], "review"] = "unsure"
+    agreed.loc[opinions.loc[opinions["case"].duplicated(), "case"], "review"] = Verdict.UNSURE.value
     noted = given[given["note"] != ""]
     several = noted["case"].duplicated(keep=False)
     notes = pd.concat(

@@ -3,37 +3,26 @@
 import os
 import time
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from faultlens.core.base.errors import UserError, unknown
-from faultlens.core.base.request import COMMANDS, Request
+from faultlens.core.base.request import Request
 from faultlens.core.store import files, locks
+from faultlens.core.store.status import State, Status
+from faultlens.core.store.stored_study import StoredStudy, view_class
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from faultlens.core.store.cases import CaseSet, Pixels
 
-ACTIVE = ("queued", "running")
 WEIGHTS_FILE = "model.safetensors"
 ID_TIME = "%Y%m%d-%H%M%S"
 _TIME_TO_START = 20.0  # seconds for a worker to take a queued run's lock
-
-
-@dataclass(frozen=True)
-class State:
-    status: str  # queued, running, done, failed, cancelled or crashed
-    created: float = 0.0  # seconds since 1970
-    updated: float = 0.0
-    seconds: float = 0.0  # spent working
-    progress: float = 0.0
-    stage: str = ""
-    error: str | None = None
-    estimate: str = ""  # of time and memory, for a slow run
 
 
 class Run:
@@ -82,18 +71,31 @@ class Run:
 
     @property
     def status(self) -> str:
-        return self.state.status
+        """One of the values of `Status`, as plain text."""
+        return self.state.status.value
+
+    @property
+    def is_done(self) -> bool:
+        return self._stored_state().status is Status.DONE
+
+    @property
+    def is_active(self) -> bool:
+        return self.state.status.is_active
+
+    @cached_property
+    def stored_study(self) -> type[StoredStudy]:
+        return view_class(self.study).variant_for(self.request) if self.study else StoredStudy
 
     @property
     def state(self) -> State:
         state = self._stored_state()
-        if state.status not in ACTIVE or locks.is_held(self.folder):
+        if not state.status.is_active or locks.is_held(self.folder):
             return state
         state = self._stored_state()  # it may have ended just before the lock was tried
-        starting = state.status == "queued" and time.time() - state.updated < _TIME_TO_START
-        if state.status not in ACTIVE or starting:
+        starting = state.status is Status.QUEUED and time.time() - state.updated < _TIME_TO_START
+        if not state.status.is_active or starting:
             return state
-        return replace(state, status="crashed", error="Its process ended before the run did.")
+        return replace(state, status=Status.CRASHED, error="Its process ended before the run did.")
 
     @cached_property
     def created(self) -> datetime:
@@ -102,13 +104,13 @@ class Run:
     @property
     def summary(self) -> dict[str, Any]:
         state = self.state
-        result = files.read_json(self.folder / "summary.json") if state.status == "done" else {"warnings": []}
+        result = files.read_json(self.folder / "summary.json") if state.status is Status.DONE else {"warnings": []}
         # Paths are stored relative to the folder, so that a workspace can be moved.
         if "weights" in result:
             result["weights"] = str(self.folder / result["weights"])
         if "tables" in result:
             result["tables"] = {name: str(self.folder / path) for name, path in result["tables"].items()}
-        head = {"run": self.id, "folder": str(self.folder), "study": self.request.study, "status": state.status}
+        head = {"run": self.id, "folder": str(self.folder), "study": self.request.study, "status": state.status.value}
         return {**head, **result, **({"cause": state.error} if state.error else {})}
 
     @property
@@ -132,7 +134,7 @@ class Run:
 
     def is_whole(self) -> bool:
         """Say whether the run is done, and all that it wrote can still be read."""
-        if self.status != "done" or self.missing():
+        if not self.is_done or self.missing():
             return False
         stored = (path for path in self.folder.rglob("[!.]*") if path.suffix in (".json", ".parquet", ".safetensors"))
         return all(files.is_whole(path) for path in stored if "reviews" not in path.relative_to(self.folder).parts)
@@ -144,11 +146,8 @@ class Run:
         except UserError:
             return ["summary.json"]
         needed = ["env.json", *stored.get("tables", {}).values(), *filter(None, [stored.get("weights")])]
-        if self.study in ("harden", "train") and "round_trip_ssim" not in stored:
-            needed.append("model.json")
-        if self.study == "check":
-            needed.append("pictures/samples.safetensors")
-        if self._cases_made(stored) is not None:
+        needed += self.stored_study.files
+        if self.stored_study.cases_stored(stored) is not None:
             needed.append("cases/about.json")
         needed += [f"parts/{key}/request.json" for key in stored.get("parts", ())]
         needed += [f"cases/{table.stem}.safetensors" for table in (self.folder / "cases").glob("[!.]*.parquet")]
@@ -184,8 +183,8 @@ class Run:
 
         made = None
         with suppress(UserError):
-            if self._stored_state().status == "done":
-                made = self._cases_made(files.read_json(self.folder / "summary.json"))
+            if self.is_done:
+                made = self.stored_study.cases_stored(files.read_json(self.folder / "summary.json"))
         if made is None and not (self.folder / "cases" / "about.json").exists():
             raise UserError(f"Run {self.id} holds no test cases. Give a run of `generate` or `select`.")
         return CaseSet(self.folder / "cases", made)
@@ -194,17 +193,12 @@ class Run:
         found = runs_in(self.folder / "parts")
         return {part.folder.name: part for part in sorted(found, key=lambda part: part.created)}
 
-    def _cases_made(self, summary: dict[str, Any]) -> int | None:
-        if self.study == "harden":
-            return int(summary["before"]["replayed"]["total"])
-        count: int | None = summary.get("selected", summary.get("cases")) if self.study in COMMANDS else None
-        return count
-
     def _stored_state(self) -> State:
         try:
-            return State(**files.read_json(self.folder / "status.json"))
-        except (UserError, TypeError) as error:
-            return State("crashed", created=self._requested(), error=str(error))
+            record = files.read_json(self.folder / "status.json")
+            return State(Status(record.pop("status", "")), **record)
+        except (UserError, TypeError, ValueError) as error:
+            return State(Status.CRASHED, created=self._requested(), error=str(error))
 
     def _requested(self) -> float:
         try:

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from faultlens.core.base.commands import HOME_VARIABLE, command_line, user_folder
 from faultlens.core.base.errors import UserError
-from faultlens.core.base.request import COMMANDS, Request
-from faultlens.core.store.run import ACTIVE, ID_TIME, Run, runs_in
+from faultlens.core.base.request import Request
+from faultlens.core.base.study_commands import STUDY_COMMANDS
+from faultlens.core.store.run import ID_TIME, Run, runs_in
 from faultlens.core.store.writer import create_run
 
 PathLike = str | os.PathLike[str]
@@ -55,7 +56,7 @@ class Workspace:
         """Every run, newest first; with `parts`, also the sub-runs of studies."""
         found = [run for run in runs_in(self.root / "runs") if is_run_id(run.id)]
         if parts:
-            found += [part for run in found if run.study not in COMMANDS for part in run.parts().values()]
+            found += [part for run in found if run.study not in STUDY_COMMANDS for part in run.parts().values()]
         return sorted(found, key=lambda run: run.created, reverse=True)
 
     def in_full(self, name: str) -> str:
@@ -73,6 +74,6 @@ class Workspace:
 
     def cancel(self, run: Run) -> None:
         """Ask a run to stop at its next check. What it has stored is kept."""
-        if run.status not in ACTIVE:
+        if not run.is_active:
             raise UserError(f"Run {run.id} is not running: its status is {run.status}.")
         ((run.parent or run).folder / "cancel").touch()

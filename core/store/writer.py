@@ -14,7 +14,8 @@ from faultlens.core.base.errors import UserError
 from faultlens.core.base.formats import FORMAT
 from faultlens.core.base.request import Request
 from faultlens.core.store import files, locks
-from faultlens.core.store.run import WEIGHTS_FILE, Run, State
+from faultlens.core.store.run import WEIGHTS_FILE, Run
+from faultlens.core.store.status import State, Status
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,7 +28,7 @@ _PROGRESS_INTERVAL = 0.25  # seconds
 def create_run(folder: Path, request: Request) -> Run:
     """Make the folder of a queued run."""
     now = time.time()
-    files.write_json(folder / "status.json", asdict(State("queued", created=now, updated=now)))
+    files.write_json(folder / "status.json", asdict(State(Status.QUEUED, created=now, updated=now)))
     files.write_json(folder / "request.json", request.to_json())  # last: it makes the folder a run
     return Run(folder)
 
@@ -37,7 +38,7 @@ def requeue(run: Run, held: BaseFileLock | None = None) -> None:
     lock = held or locks.acquire(run.folder)
     try:
         (run.folder / "cancel").unlink(missing_ok=True)
-        state = State("queued", created=run.created.timestamp(), updated=time.time())
+        state = State(Status.QUEUED, created=run.created.timestamp(), updated=time.time())
         files.write_json(run.folder / "status.json", asdict(state))
     finally:
         lock.release()
@@ -49,7 +50,7 @@ class RunWriter:
     def __init__(self, run: Run, held: BaseFileLock | None = None) -> None:
         self.run = run
         self._lock = held or locks.acquire(run.folder)
-        self._state = State("queued", created=run.created.timestamp())
+        self._state = State(Status.QUEUED, created=run.created.timestamp())
         self._started = time.monotonic()
 
     def __enter__(self) -> Self:
@@ -71,7 +72,7 @@ class RunWriter:
             if not (is_trained and files.is_whole(made)):
                 made.unlink()
         files.write_json(self.run.folder / "env.json", env)
-        self._update(status="running")
+        self._update(status=Status.RUNNING)
 
     def progress(self, fraction: float, stage: str) -> None:
         if stage != self._state.stage or time.time() - self._state.updated >= _PROGRESS_INTERVAL:
@@ -133,11 +134,11 @@ class RunWriter:
 
     def finish(self, summary: Mapping[str, Any]) -> None:
         files.write_json(self.run.folder / "summary.json", summary)
-        self._update(status="done", progress=1.0, stage="")
+        self._update(status=Status.DONE, progress=1.0, stage="")
         for working in ("scratch", "checkpoints", "cases/checkpoints"):
             shutil.rmtree(self.run.folder / working, ignore_errors=True)
 
-    def stop(self, status: str, error: str | None = None, details: str = "") -> None:
+    def stop(self, status: Status, error: str | None = None, details: str = "") -> None:
         """End as failed or cancelled. `details`, such as a traceback, go to the log."""
         with suppress(OSError):  # on a full disk the run then reads as crashed, and can be resumed all the same
             self._update(status=status, error=error)

@@ -13,46 +13,61 @@ from faultlens.core.engine.pixels import to_bytes
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import few_enough
 from faultlens.core.evaluation.probes import probe, warn_of_overlap
-from faultlens.core.runner.inputs import Inputs
-from faultlens.core.runner.study import Study, Summary
+from faultlens.core.reports.views.studies.check import CheckResult, InputRange
+from faultlens.core.runner.loader import Loader
+from faultlens.core.runner.study import Study
+from faultlens.core.runner.subject import ModelSubject, SampledSubject
 from faultlens.core.store.writer import RunWriter
 
 _SHOWN = 20
 
 
 @register
-class Check(Study):
+class Check(Study[SampledSubject]):
     """Is this model wired to this data correctly?"""
 
-    name, title = "check", "Check"
+    name = "check"
+    title = "Check"
 
-    def run(self, inputs: Inputs, ctx: Context, out: RunWriter) -> Summary:
-        model, samples, data = inputs.model, inputs.samples, inputs.data
-        shown = samples.split(few_enough(_SHOWN, samples.shape), ctx.rng("shown"))[0]
-        batch = shown.load(torch.arange(len(shown)), ctx.device)
-        logits = torch.cat([model.logits(x) for x in batch.x.split(ctx.batch_size)]).cpu()
-        out.pictures("samples", to_bytes(batch.x).cpu().numpy())
-        answered = {"prediction": answers(logits).numpy(), "confidence": logits.softmax(1).amax(1).numpy()}
-        out.table("samples", pd.DataFrame({"image": batch.ids, "label": shown.labels.numpy(), **answered}))
+    def prepare(self, loader: Loader) -> SampledSubject:
+        return ModelSubject.load(loader).sampled()
+
+    def run(self, subject: SampledSubject, ctx: Context, out: RunWriter) -> CheckResult:
+        model = subject.model
+        samples = subject.samples
+        data = subject.data
+        seen = _store_examples(subject, ctx, out)
 
         predictions = driver.predict(model, samples, ctx.phase(0, 0.7, "Classifying"))
         clean = rate(int((predictions == samples.labels).sum()), len(samples))
         ctx.phase(0.7, 1, "Looking for wiring faults").progress(0, 1)
         gradients = probe(model, samples, clean, ctx, thorough=True).gradients
-        if data.train is not None and inputs.request.split == "test":
+        if data.train is not None and subject.request.split == "test":
             warn_of_overlap(data.train, samples, ctx)
+
         pairs = pd.DataFrame({"label": samples.labels.numpy(), "prediction": predictions.numpy()})
         out.table("confusion", pairs.value_counts().sort_index().reset_index())
         out.table("classes", _class_table(model.info.classes, data.written_labels, pairs))
-        return {
-            "clean": clean,
-            "classes": model.info.classes,
-            "skipped": data.skipped,
-            "output": model.info.output,
-            "gradients": gradients,
-            "input": {"shape": model.info.shape, "low": float(batch.x.min()), "high": float(batch.x.max())},
-            "preprocessing": asdict(model.info.preprocessing),
-        }
+        return CheckResult(
+            clean=clean,
+            classes=model.info.classes,
+            skipped=data.skipped,
+            output=model.info.output,
+            gradients=gradients,
+            input=seen,
+            preprocessing=asdict(model.info.preprocessing),
+        )
+
+
+def _store_examples(subject: SampledSubject, ctx: Context, out: RunWriter) -> InputRange:
+    """Store a few images with the model's answers, and return the range of their pixels."""
+    shown = subject.samples.split(few_enough(_SHOWN, subject.samples.shape), ctx.rng("shown"))[0]
+    batch = shown.load(torch.arange(len(shown)), ctx.device)
+    logits = torch.cat([subject.model.logits(x) for x in batch.x.split(ctx.batch_size)]).cpu()
+    out.pictures("samples", to_bytes(batch.x).cpu().numpy())
+    answered = {"prediction": answers(logits).numpy(), "confidence": logits.softmax(1).amax(1).numpy()}
+    out.table("samples", pd.DataFrame({"image": batch.ids, "label": shown.labels.numpy(), **answered}))
+    return InputRange(shape=subject.model.info.shape, low=float(batch.x.min()), high=float(batch.x.max()))
 
 
 def _class_table(names: tuple[str, ...], written: dict[str, int], pairs: pd.DataFrame) -> pd.DataFrame:

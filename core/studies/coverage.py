@@ -1,6 +1,7 @@
 """`faultlens coverage`."""
 
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -21,24 +22,34 @@ from faultlens.core.engine.methods import registry
 from faultlens.core.engine.methods.registry import register
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
-from faultlens.core.evaluation.cases import for_training
 from faultlens.core.evaluation.probes import probe
 from faultlens.core.reports.text.titles import method_title
-from faultlens.core.runner.inputs import Inputs
-from faultlens.core.runner.study import Study, Summary
+from faultlens.core.reports.views.studies.coverage import CoverageResult, LayerRecord, SurpriseRecord
+from faultlens.core.runner.loader import Loader
+from faultlens.core.runner.study import Study
+from faultlens.core.runner.subject import ModelSubject, SampledSubject
 from faultlens.core.store.writer import RunWriter
 from faultlens.core.studies.neuron_map import NeuronMap
 
 EVERY_CRITERION = (NC(), KMNC(), NBC(), SNAC(), TKNC(), TKNP(), LSC(), DSC())
 NEURON = "A neuron is a unit of a dense layer, or a channel's mean over positions or tokens."
 _POINTS = 60  # on a growth curve
+_METHODS_NAMED = 3  # in the title of a run's cases
+_PASSES_PER_IMAGE = 0.6  # forward only, but recording
+
+
+@dataclass(frozen=True, kw_only=True)
+class CoverageSubject(SampledSubject):
+    reference: Samples | None
+    sources: dict[str, Samples]  # the clean images, then each run's cases, by title
 
 
 @register
-class Coverage(Study):
+class Coverage(Study[CoverageSubject]):
     """How much of the model's inner behaviour do these images bring out?"""
 
-    name, title = "coverage", "Coverage"
+    name = "coverage"
+    title = "Coverage"
     criteria: tuple[Criterion, ...] = option(EVERY_CRITERION, help="The criteria to measure.")
     layers: tuple[str, ...] | None = option(
         None,
@@ -47,20 +58,26 @@ class Coverage(Study):
     traces: int = option(TRACES, low=2, help="Training images that surprise is measured against.")
     more_cases: tuple[str, ...] | None = option(None, help="The ids of further runs whose cases to add.")
 
-    def prepare(self, inputs: Inputs) -> None:
-        _ = inputs.model, inputs.samples, inputs.reference, self._sources(inputs)
+    def prepare(self, loader: Loader) -> CoverageSubject:
+        sampled = ModelSubject.load(loader).sampled()
+        subject = CoverageSubject(
+            **vars(sampled), reference=sampled.resources.reference, sources=self._sources(sampled)
+        )
         needing = [criterion.title for criterion in self.criteria if criterion.needs_profile]
-        if needing and inputs.reference is None and not self._takes_all:
+        if needing and subject.reference is None and not self._takes_all:
             raise UserError(
                 f"{needing[0]} needs the model's training images, and this data has none. Give --reference."
             )
+        return subject
 
-    def passes(self, inputs: Inputs, ctx: Context) -> float:
-        return 0.6 * (sum(map(len, self._sources(inputs).values())) + len(inputs.reference or ()))
+    def passes(self, subject: CoverageSubject, ctx: Context) -> float:
+        return _PASSES_PER_IMAGE * (sum(map(len, subject.sources.values())) + len(subject.reference or ()))
 
-    def run(self, inputs: Inputs, ctx: Context, out: RunWriter) -> Summary:
-        model, samples, sources = inputs.model, inputs.samples, self._sources(inputs)
-        criteria = [one for one in self.criteria if inputs.reference is not None or not one.needs_profile]
+    def run(self, subject: CoverageSubject, ctx: Context, out: RunWriter) -> CoverageResult:
+        model = subject.model
+        samples = subject.samples
+        sources = subject.sources
+        criteria = [one for one in self.criteria if subject.reference is not None or not one.needs_profile]
         if left_out := [criterion.title for criterion in self.criteria if criterion not in criteria]:
             ctx.warn(
                 f"{', '.join(left_out)} were not measured: they need the training images. Give them as --reference."
@@ -69,49 +86,53 @@ class Coverage(Study):
         probe(model, few, driver.accuracy(model, few, ctx.quiet()), ctx)
         profiling = ctx.phase(0, 0.5, "Profiling the training images")
         meter = Meter(model, criteria, samples.first(ctx.device), profiling, layers=self.layers, traces=self.traces)
-        layers, together = meter.recorder.layers, meter.trackers()
+        layers = meter.recorder.layers
+        together = meter.trackers()
         ctx.warn(
-            "No inner layer could be seen, as in TorchScript. Only the outputs count.", len(meter.recorder.offered) == 2
+            "No inner layer could be seen, as in TorchScript. Only the outputs count.",
+            when=all(layer.kind == "output" for layer in meter.recorder.offered),
         )
         nc = next((criterion for criterion in criteria if isinstance(criterion, NC)), NC())
-        neurons, work = NeuronMap(layers, nc, ctx.device), ctx.phase(0.5, 1).within(inputs.request.seconds)
-        by_source, scores, seen = {}, [], 0
+        neurons = NeuronMap(layers, nc, ctx.device)
+        work = ctx.phase(0.5, 1).within(subject.request.seconds)
+        by_source = {}
+        scores = []
         for number, (source, images) in enumerate(sources.items()):
             own = work.phase(number / len(sources), (number + 1) / len(sources), f"Measuring {source}")
             by_source[source], table = _sweep(meter, source, images, together, None if number else neurons, own)
             scores.append(table)
-            seen += len(table)
         if len(scores[0]) == 0:
             raise UserError("The time budget ended before the first image was measured. Give more --seconds.")
         neurons.write(samples, out)
         out.table("layers", _by_layer(meter, together))
+        seen = sum(map(len, scores))
         untested = sum(map(len, sources.values())) - seen
         ctx.warn(f"This result is partial: {untested:,} images were left unmeasured.", untested > 0)
-        return {
-            "neurons": meter.recorder.neurons,
-            "coverage": {name: tracker.value() for name, tracker in together.items()},
-            "by_source": by_source,
-            "images": seen,
-            "untested": untested,
-            "neuron": NEURON,
-            "classes": model.info.classes,
-            "layers": [vars(layer) for layer in layers],
-            "settings": {criterion.name: registry.options_of(criterion) for criterion in criteria},
-            "surprise": _surprise(meter, pd.concat(scores), ctx, out),
-        }
+        return CoverageResult(
+            neurons=meter.recorder.neurons,
+            coverage={name: tracker.value() for name, tracker in together.items()},
+            by_source=by_source,
+            images=seen,
+            untested=untested,
+            neuron=NEURON,
+            classes=model.info.classes,
+            layers=[LayerRecord(name=layer.name, kind=layer.kind, size=layer.size) for layer in layers],
+            settings={criterion.name: registry.options_of(criterion) for criterion in criteria},
+            surprise=_surprise(meter, pd.concat(scores), ctx, out),
+        )
 
     @property
     def _takes_all(self) -> bool:
         return {one.name for one in self.criteria} >= {one.name for one in EVERY_CRITERION}
 
-    def _sources(self, inputs: Inputs) -> dict[str, Samples]:
-        sources = {"clean": inputs.samples}
-        for name in dict.fromkeys(filter(None, (inputs.request.cases, *(self.more_cases or ())))):
-            cases = inputs.cases_of(name)
-            title = " + ".join(map(method_title, cases.table["method"].unique()[:3]))
-            sources[title if title not in sources else f"{title} ({len(sources)})"] = inputs.fitting(
-                for_training(cases), name
-            )
+    def _sources(self, subject: SampledSubject) -> dict[str, Samples]:
+        sources = {"clean": subject.samples}
+        for run_id in dict.fromkeys(filter(None, (subject.request.cases, *(self.more_cases or ())))):
+            cases = subject.loader.cases_of(run_id)
+            title = " + ".join(map(method_title, cases.table["method"].unique()[:_METHODS_NAMED]))
+            if title in sources:
+                title += f" ({len(sources)})"
+            sources[title] = subject.fitting(cases, run_id)
         return sources
 
 
@@ -121,8 +142,10 @@ def growth_rows(
     """Return points of each criterion's curve, from the cells that each image added."""
     rows = []
     for name, parts in gains.items():
-        curve = torch.cat(parts).cumsum(0).cpu().numpy() * trackers[name].scale if parts else np.empty(0)
-        for count in np.unique(np.geomspace(1, max(1, len(curve)), _POINTS).round().astype(int))[: len(curve)]:
+        if not parts:
+            continue
+        curve = torch.cat(parts).cumsum(0).cpu().numpy() * trackers[name].scale
+        for count in np.unique(np.geomspace(1, len(curve), _POINTS).round().astype(int)):
             rows.append({"source": source, "criterion": name, "images": int(count), "value": float(curve[count - 1])})
     return rows
 
@@ -131,11 +154,13 @@ def _sweep(
     meter: Meter, source: str, images: Samples, together: dict[str, Tracker], neurons: NeuronMap | None, ctx: Context
 ) -> tuple[dict[str, float], pd.DataFrame]:
     """Measure one source, alone and added to the others. Return its coverage, and a row of scores for each image."""
-    alone, gains = meter.trackers(), {name: list[torch.Tensor]() for name in together}
+    alone = meter.trackers()
+    gains = {name: list[torch.Tensor]() for name in together}
     scorers = {
         one.score: meter.markers[one.name] for one in meter.criteria.values() if isinstance(one, SurpriseCoverage)
     }
-    scores, seen = torch.empty(len(images), len(scorers), device=ctx.device), 0
+    scores = torch.empty(len(images), len(scorers), device=ctx.device)
+    seen = 0
     order = torch.randperm(len(images), generator=ctx.rng("order"))  # or data sorted by class would give a staircase
     with suppress(BudgetSpent):
         for batch, trace, hits in meter.stream(images, ctx, order):
@@ -165,18 +190,19 @@ def _by_layer(meter: Meter, trackers: dict[str, Tracker]) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["layer", "kind", "neurons", "criterion", "value"])
 
 
-def _surprise(meter: Meter, scores: pd.DataFrame, ctx: Context, out: RunWriter) -> dict[str, Any]:
+def _surprise(meter: Meter, scores: pd.DataFrame, ctx: Context, out: RunWriter) -> dict[str, SurpriseRecord]:
     found = {}
     for name, criterion in meter.criteria.items():
         if isinstance(criterion, SurpriseCoverage) and isinstance(buckets := meter.markers[name], Buckets):
             values = scores[criterion.score]
-            beyond, unscored = int(((values <= buckets.low) | (values > buckets.high)).sum()), int(values.isna().sum())
-            found[criterion.score] = {
-                "range": [buckets.low, buckets.high],
-                "out_of_range": beyond,
-                "unscored": unscored,
-                "dropped_neurons": getattr(buckets.scorer, "dropped", 0),
-            }
+            beyond = int(((values <= buckets.low) | (values > buckets.high)).sum())
+            unscored = int(values.isna().sum())
+            found[criterion.score] = SurpriseRecord(
+                range=[buckets.low, buckets.high],
+                out_of_range=beyond,
+                unscored=unscored,
+                dropped_neurons=getattr(buckets.scorer, "dropped", 0),
+            )
             title = criterion.score.upper()
             ctx.warn(
                 f"{unscored:,} images have no {title}: the reference has too few of their predicted class.",

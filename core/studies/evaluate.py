@@ -1,6 +1,8 @@
 """`faultlens evaluate`."""
 
+from collections.abc import Iterable
 from contextlib import suppress
+from typing import NamedTuple
 
 import pandas as pd
 import torch
@@ -27,24 +29,41 @@ from faultlens.core.evaluation.measures import as_row, mean_clever, measure_atta
 from faultlens.core.evaluation.probes import probe
 from faultlens.core.metrics.clever import Clever
 from faultlens.core.metrics.lipschitz import lipschitz_log10
+from faultlens.core.reports.views.studies.evaluate import EvaluateResult, ReplayResult
 from faultlens.core.runner.gate import NO_GRADIENTS, WRONGLY_WIRED, GatedStudy, require_labels
-from faultlens.core.runner.inputs import Inputs
-from faultlens.core.runner.leakage import leave_out_training_images
-from faultlens.core.runner.study import Summary
+from faultlens.core.runner.leakage import without_training_images
+from faultlens.core.runner.loader import Loader
+from faultlens.core.runner.subject import DataSubject, SampledSubject
 from faultlens.core.store.writer import RunWriter
 from faultlens.core.studies.replay import replay_suite
 
 _COMPARED = (FGSM(), PGD(), DDN(), APGD(), JSMA(), CarliniWagner(), Square(queries=1000))  # the cheapest first
 _SAMPLED = 32
+_PASSES_TO_CLASSIFY = 10  # each of these is for one image
+_PASSES_FOR_CURVE = 40
+_PASSES_FOR_CLEVER = 4000
+_CLASSES_FOR_DLR = 4
 _NOT_SEARCHED = "No image was searched to the end."
 QUICK_NOTE = "This is the quick preset, for exploring. It can overstate robustness: report the full one."
 
 
+class _Extras(NamedTuple):
+    """What is measured beside the figure itself."""
+
+    attacks: tuple[Attack, ...]
+    compared_images: int
+    clever_images: int
+
+
 @register
-class Evaluate(GatedStudy):
+class Evaluate(GatedStudy[SampledSubject]):
     """How many images stay right, whatever is done to them within the budget?"""
 
-    name, title = "evaluate", "Evaluate"
+    name = "evaluate"
+    title = "Evaluate"
+    takes_suite = True
+    gate_option = "fail_under"
+
     preset: str = option("full", choices=("full", "quick"), help="The whole ensemble, or a few steps for exploring.")
     fail_under: float | None = option(None, low=0, high=1, help="Fail unless the accuracy reaches this.")
     curve: bool = option(True, title="Budget curve", help="Also measure accuracy at other budgets.")
@@ -59,37 +78,46 @@ class Evaluate(GatedStudy):
     )
     held_out: bool = option(False, title="Held-out images only", help="Leave out the images that `harden` trained on.")
 
-    def prepare(self, inputs: Inputs) -> None:
+    def prepare(self, loader: Loader) -> SampledSubject:
+        subject = DataSubject.read(loader, loader.blueprint())
         if self.fail_under is not None:
-            require_labels(inputs)
+            require_labels(subject.data)
         if self.held_out:
-            leave_out_training_images(inputs)
-        super().prepare(inputs)
+            subject = without_training_images(subject)
+        return subject.with_model().sampled()
 
     @property
     def stages(self) -> ensemble.Stages:
         return ensemble.QUICK if self.preset == "quick" else ensemble.FULL
 
-    def passes(self, inputs: Inputs, ctx: Context) -> float | None:
-        if inputs.request.suite:
+    def passes(self, subject: SampledSubject, ctx: Context) -> float | None:
+        if subject.request.suite:
             return None
-        samples = inputs.samples
+        samples = subject.samples
         few = samples.split(min(_SAMPLED, ctx.batch_size), ctx.rng("estimate"))[0]
-        alive = driver.generate(inputs.model, PGD(steps=5, early_stop=True), few, inputs.threat, ctx).survived
-        each = 10 + 40 * self.curve + (share(alive) or 0) * sum(a.passes(samples.shape) for a in self.stages.values())
-        attacks, compared, clevered = self._extras(inputs)
-        return len(samples) * each + compared * sum(a.passes(samples.shape) for a in attacks) / 2 + clevered * 4000
+        alive = driver.generate(subject.model, PGD(steps=5, early_stop=True), few, subject.threat, ctx).survived
+        each = _PASSES_TO_CLASSIFY + (share(alive) or 0) * _passes_of(self.stages.values(), samples.shape)
+        if self.curve:
+            each += _PASSES_FOR_CURVE
+        extras = self._extras(subject)
+        comparing = extras.compared_images * _passes_of(extras.attacks, samples.shape) / 2
+        return len(samples) * each + comparing + extras.clever_images * _PASSES_FOR_CLEVER
 
-    def run(self, inputs: Inputs, ctx: Context, out: RunWriter) -> Summary:
-        if inputs.request.suite:
-            return self._replay(inputs, ctx, out)
-        model, samples, threat = inputs.model, inputs.samples, inputs.threat
+    def run(self, subject: SampledSubject, ctx: Context, out: RunWriter) -> EvaluateResult | ReplayResult:
+        if subject.request.suite:
+            return self._replay(subject, ctx, out)
+        model = subject.model
+        samples = subject.samples
+        threat = subject.threat
         right = driver.predict(model, samples, ctx.phase(0, 0.02, "Classifying")) == samples.labels
-        clean, result = rate(int(right.sum()), len(samples)), ensemble.EnsembleResult.of(right)
+        clean = rate(int(right.sum()), len(samples))
+        result = ensemble.EnsembleResult.of(right)
         wrongly_wired, gradients = probe(model, samples, clean, ctx, thorough=self.fail_under is not None)
-        ctx = ctx.within(inputs.request.seconds)
-        with storing(model, threat, ctx, out.cases_folder(), data=inputs.data.name, split=inputs.request.split) as sink:
-            masked = self._attack(result, inputs, gradients, ctx, sink)
+        ctx = ctx.within(subject.request.seconds)
+        with storing(
+            model, threat, ctx, out.cases_folder(), data=subject.data.name, split=subject.request.split
+        ) as sink:
+            masked = self._attack(result, subject, gradients, ctx, sink)
         ctx.record("stages", *result.stages)
         images = pd.DataFrame({"image": samples.ids, "label": samples.labels, "clean": right, "robust": result.alive})
         out.table("images", images)
@@ -100,19 +128,19 @@ class Evaluate(GatedStudy):
             f"This result is partial: {untested:,} images were left untested, and do not count as robust.", untested > 0
         )
         ctx.warn(QUICK_NOTE, self.preset == "quick" and result.robust["count"] > 0)
-        summary: Summary = {
-            "clean": clean,
-            "robust": result.robust,
-            "broken": success_rate(int(result.broken.sum()), clean["count"], untested),
-            "untested": untested,
-            "cases": len(out.run.cases()),
-            "lost_to_rounding": result.lost_to_rounding,
-            "threat": threat.describe(),
-            "preset": self.preset,
-            "masked_gradients": masked,
-            "metrics": {"lipschitz_log10": lipschitz_log10(model, samples.first(ctx.device))},
-        }
-        if len(model.info.classes) < 4 and self.preset == "full":
+        summary = EvaluateResult(
+            clean=clean,
+            robust=result.robust,
+            broken=success_rate(int(result.broken.sum()), clean["count"], untested),
+            untested=untested,
+            cases=len(out.run.cases()),
+            lost_to_rounding=result.lost_to_rounding,
+            threat=threat.describe(),
+            preset=self.preset,
+            masked_gradients=masked,
+            metrics={"lipschitz_log10": lipschitz_log10(model, samples.first(ctx.device))},
+        )
+        if len(model.info.classes) < _CLASSES_FOR_DLR and self.preset == "full":
             summary["notes"] = ["The DLR loss needs four classes, so APGD-T used the plain margin."]
         if self.fail_under is not None:
             doubts = {
@@ -121,32 +149,37 @@ class Evaluate(GatedStudy):
                 _NOT_SEARCHED: 0 < untested == clean["count"],
             }
             held = [doubt for doubt, holds in doubts.items() if holds]
-            summary["gate"] = self.gate("robust", self.fail_under, result.robust, held, inputs, ctx)
+            summary["gate"] = self.gate("robust", self.fail_under, result.robust, held, subject, ctx)
         with suppress(BudgetSpent):
-            self._describe(summary, result, inputs, gradients, ctx, out)
+            self._describe(summary, result, subject, gradients, ctx, out)
         return summary
 
-    def _replay(self, inputs: Inputs, ctx: Context, out: RunWriter) -> Summary:
-        summary, doubts = replay_suite(inputs, ctx, out, thorough=self.fail_under is not None)
+    def _replay(self, subject: SampledSubject, ctx: Context, out: RunWriter) -> ReplayResult:
+        summary, doubts = replay_suite(subject, ctx, out, thorough=self.fail_under is not None)
         if self.fail_under is not None:
-            summary["gate"] = self.gate("replayed", self.fail_under, summary["replayed"], doubts, inputs, ctx)
+            summary["gate"] = self.gate("replayed", self.fail_under, summary["replayed"], doubts, subject, ctx)
         return summary
 
     def _attack(
-        self, result: ensemble.EnsembleResult, inputs: Inputs, gradients: bool, ctx: Context, sink: driver.FailureSink
+        self,
+        result: ensemble.EnsembleResult,
+        subject: SampledSubject,
+        gradients: bool,
+        ctx: Context,
+        sink: driver.FailureSink,
     ) -> bool:
         """Run the ensemble, and the gradient-free searches if gradients look masked. Say whether they do."""
-        model, samples, threat = inputs.model, inputs.samples, inputs.threat
+        model = subject.model
+        samples = subject.samples
+        threat = subject.threat
         stages = self.stages if threat.eps else {}
         first = stages if gradients else {name: attack for name, attack in stages.items() if not attack.needs_gradients}
         if not gradients and stages:  # the exact search first: it leaves Square less to do
             first = ensemble.gradient_free(first, self.preset == "quick") | first
         result.attack(model, first, samples, threat, ctx.phase(0.02, 0.75, "Attacking"), sink)
-        signs = (
-            list(ensemble.signs_of_masking(model, result, samples, threat, ctx.quiet().within(None)))
-            if gradients
-            else []
-        )
+        signs = []
+        if gradients:
+            signs = list(ensemble.signs_of_masking(model, result, samples, threat, ctx.quiet().within(None)))
         if signs:
             ctx.warn(
                 f"Gradients look masked: {'; '.join(signs)}. Gradient-free search was added, but the true robust "
@@ -163,43 +196,63 @@ class Evaluate(GatedStudy):
 
     def _describe(
         self,
-        summary: Summary,
+        summary: EvaluateResult,
         result: ensemble.EnsembleResult,
-        inputs: Inputs,
+        subject: SampledSubject,
         gradients: bool,
         ctx: Context,
         out: RunWriter,
     ) -> None:
         """Add what explains the figure, as far as time allows."""
-        model, samples, threat = inputs.model, inputs.samples, inputs.threat
+        model = subject.model
+        samples = subject.samples
+        threat = subject.threat
         ctx.check()
         if self.curve:
             sweep = ctx.phase(0.8, 0.88, "Trying other budgets")
             points = ensemble.budget_curve(model, result, samples, threat, sweep, gradients)
             ctx.check()
             ctx.record("curve", *points)
-        attacks, compared, clevered = self._extras(inputs)
-        few = samples.split(compared, ctx.rng("compare"))[0]
-        for number, attack in enumerate(attacks if compared and gradients and threat.eps else ()):
-            own = ctx.phase(0.88, 0.96).phase(
-                number / len(attacks), (number + 1) / len(attacks), f"Comparing: {attack.title}"
-            )
-            bound = attack.own_threat or threat
-            outcome, _, metrics = measure_attack(model, attack, few, bound, own, out.cases_folder(attack.name))
-            ctx.check()
-            ctx.record("attacks", {"attack": attack.name, "norm": bound.norm.value, **as_row(outcome, metrics)})
-        right = samples.take(result.right).split(clevered, ctx.rng("clever"))[0]
+        extras = self._extras(subject)
+        if extras.compared_images and gradients and threat.eps:
+            _compare_attacks(extras, subject, ctx.phase(0.88, 0.96), out)
+        right = samples.take(result.right).split(extras.clever_images, ctx.rng("clever"))[0]
         if len(right) and gradients:
             eps = threat.pixel_bound or 0.0
             summary["metrics"] |= mean_clever(model, right, eps, Clever(), ctx.phase(0.96, 1, "CLEVER"))
 
-    def _extras(self, inputs: Inputs) -> tuple[tuple[Attack, ...], int, int]:
-        """Return the attacks to compare, on how many images, and the number of images for CLEVER."""
-        size, full = cost.operations(inputs.model, inputs.samples.first(inputs.device)), self.preset == "full"
-        count, images = (7 if full else 3, 50) if size < cost.SMALL else (3, 16) if size < cost.MEDIUM else (2, 4)
-        attacks = _COMPARED if self.compare else _COMPARED[:count]
-        clever = 10 * (size < cost.SMALL and full) if self.clever is None else self.clever
-        return attacks, min(len(inputs.samples), images if self.compare is None else self.compare), clever
+    def _extras(self, subject: SampledSubject) -> _Extras:
+        """Return as much as suits the model's size, unless the options say."""
+        size = cost.operations(subject.model, subject.samples.first(subject.device))
+        if size < cost.SMALL and self.preset == "full":
+            usual = _Extras(_COMPARED, compared_images=50, clever_images=10)
+        elif size < cost.SMALL:
+            usual = _Extras(_COMPARED[:3], compared_images=50, clever_images=0)
+        elif size < cost.MEDIUM:
+            usual = _Extras(_COMPARED[:3], compared_images=16, clever_images=0)
+        else:
+            usual = _Extras(_COMPARED[:2], compared_images=4, clever_images=0)
+        compared = usual.compared_images if self.compare is None else self.compare
+        return _Extras(
+            attacks=_COMPARED if self.compare else usual.attacks,
+            compared_images=min(len(subject.samples), compared),
+            clever_images=usual.clever_images if self.clever is None else self.clever,
+        )
+
+
+def _compare_attacks(extras: _Extras, subject: SampledSubject, ctx: Context, out: RunWriter) -> None:
+    few = subject.samples.split(extras.compared_images, ctx.rng("compare"))[0]
+    count = len(extras.attacks)
+    for number, attack in enumerate(extras.attacks):
+        own = ctx.phase(number / count, (number + 1) / count, f"Comparing: {attack.title}")
+        bound = attack.own_threat or subject.threat
+        outcome, _, metrics = measure_attack(subject.model, attack, few, bound, own, out.cases_folder(attack.name))
+        ctx.check()
+        ctx.record("attacks", {"attack": attack.name, "norm": bound.norm.value, **as_row(outcome, metrics)})
+
+
+def _passes_of(attacks: Iterable[Attack], shape: tuple[int, ...]) -> float:
+    return sum(attack.passes(shape) for attack in attacks)
 
 
 def _by_class(images: pd.DataFrame, names: tuple[str, ...]) -> pd.DataFrame:

@@ -14,50 +14,62 @@ from faultlens.core.engine.methods.registry import register
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.evaluation.measures import measure_attack
 from faultlens.core.evaluation.probes import probe
-from faultlens.core.runner.inputs import Inputs
-from faultlens.core.runner.study import Study, Summary
+from faultlens.core.reports.views.studies.generate import GenerateResult
+from faultlens.core.runner.loader import Loader
+from faultlens.core.runner.study import Study
+from faultlens.core.runner.subject import ModelSubject, SampledSubject
 from faultlens.core.store.writer import RunWriter
 
 
 @register
-class Generate(Study):
+class Generate(Study[SampledSubject]):
     """Which small changes to an image make the model wrong?"""
 
-    name, title = "generate", "Generate"
+    name = "generate"
+    title = "Generate"
+    takes_paper_preset = True
+
     method: Generator = option(PGD(), help="The attack or fuzzer that makes the cases.")
     preset: str | None = option(None, choices=PRESETS, help="A paper's budget and options, in place of the defaults.")
 
-    def prepare(self, inputs: Inputs) -> None:
-        if not self.method.fit_seeds(inputs.samples.labels, len(inputs.model.info.classes)).any():
+    def prepare(self, loader: Loader) -> SampledSubject:
+        subject = ModelSubject.load(loader).sampled()
+        if not self.method.fit_seeds(subject.samples.labels, len(subject.model.info.classes)).any():
             raise UserError("The target is the true class of every image. Give another target.")
+        return subject
 
-    def passes(self, inputs: Inputs, ctx: Context) -> float:
-        return len(inputs.samples) * (self.method.passes(inputs.data.shape) + 4)
+    def passes(self, subject: SampledSubject, ctx: Context) -> float:
+        return len(subject.samples) * (self.method.passes(subject.data.shape) + 4)
 
-    def run(self, inputs: Inputs, ctx: Context, out: RunWriter) -> Summary:
-        model, samples, request, threat = inputs.model, inputs.samples, inputs.request, inputs.threat_for(self.method)
+    def run(self, subject: SampledSubject, ctx: Context, out: RunWriter) -> GenerateResult:
+        model = subject.model
+        samples = subject.samples
+        request = subject.request
+        threat = subject.threat
+        if request.eps is None and self.method.own_threat:
+            threat = self.method.own_threat
         work = ctx.phase(0, 1, f"Running {self.method.title}").within(request.seconds)
-        about = {"data": inputs.data.name, "split": request.split}
+        about = {"data": subject.data.name, "split": request.split}
         outcome, cases, metrics = measure_attack(model, self.method, samples, threat, work, out.cases_folder(), **about)
         probe(model, samples, outcome.clean, ctx)
         self._warn(outcome, threat, ctx)
-        summary = {
-            "clean": outcome.clean,
-            "broken": outcome.success,
-            "cases": len(cases),
-            "confusion_pairs": len(outcome.pairs),
-            "lost_to_rounding": outcome.lost_to_rounding,
-            "untested": outcome.untested,
-            "threat": threat.describe(),
-            "metrics": metrics,
-        }
+        result = GenerateResult(
+            clean=outcome.clean,
+            broken=outcome.success,
+            cases=len(cases),
+            confusion_pairs=len(outcome.pairs),
+            lost_to_rounding=outcome.lost_to_rounding,
+            untested=outcome.untested,
+            threat=threat.describe(),
+            metrics=metrics,
+        )
         if outcome.aimed:
-            summary["reached"] = rate(int(outcome.reached.sum()), outcome.success["total"])
+            result["reached"] = rate(int(outcome.reached.sum()), outcome.success["total"])
         if self.method.runs_campaign:
-            summary["fuzzing"] = {**outcome.fuzzer_stats, "duplicates": outcome.duplicates}
+            result["fuzzing"] = {**outcome.fuzzer_stats, "duplicates": outcome.duplicates}
         elif self.method.own_threat:
-            summary["not_found"] = int(outcome.survivors.sum())
-        return summary
+            result["not_found"] = int(outcome.survivors.sum())
+        return result
 
     def _warn(self, outcome: Outcome, threat: LpBall, ctx: Context) -> None:
         if outcome.untested:

@@ -8,40 +8,46 @@ from faultlens.core.data.suite import read_originals
 from faultlens.core.engine.judge import driver
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.evaluation.probes import probe_wiring
+from faultlens.core.reports.views.studies.evaluate import ReplayResult
 from faultlens.core.runner.gate import WRONGLY_WIRED
-from faultlens.core.runner.inputs import Inputs
-from faultlens.core.runner.study import Summary
+from faultlens.core.runner.subject import SampledSubject
 from faultlens.core.store.suites import about_suite
 from faultlens.core.store.writer import RunWriter
 
-_ORIGINALS, _USUALLY_RIGHT = 500, 0.6
+_ORIGINALS = 500
+_USUALLY_RIGHT = 0.6
+_MOST_LISTED = 1000
 
 
-def replay_suite(inputs: Inputs, ctx: Context, out: RunWriter, *, thorough: bool) -> tuple[Summary, list[str]]:
+def replay_suite(
+    subject: SampledSubject, ctx: Context, out: RunWriter, *, thorough: bool
+) -> tuple[ReplayResult, list[str]]:
     """Return the result, and the reasons for which a gate must not rely on it."""
-    samples, names = inputs.samples, (*inputs.model.info.classes, "NaN")
-    said = driver.predict(inputs.model, samples, ctx.phase(0, 0.9, "Replaying"))
+    samples = subject.samples
+    names = (*subject.model.info.classes, "NaN")
+    said = driver.predict(subject.model, samples, ctx.phase(0, 0.9, "Replaying"))
     table = pd.DataFrame({"file": samples.ids, "label": samples.labels.numpy(), "prediction": said.numpy()})
     named = {f"{side}_name": [names[index] for index in table[side]] for side in ("label", "prediction")}
     table = table.assign(fixed=table["label"] == table["prediction"], **named)
     out.table("replay", table)
-    doubts = [WRONGLY_WIRED] if _fails_on_the_originals(inputs, ctx, thorough) else []
-    every = max(len(inputs.data.test), about_suite(inputs.suite_folder).get("cases", 0))
+    doubts = [WRONGLY_WIRED] if _fails_on_the_originals(subject, ctx, thorough) else []
+    every = max(len(subject.data.test), about_suite(subject.loader.suite_folder()).get("cases", 0))
     if len(samples) < every:
         doubts.append(f"Only {len(samples):,} of the suite's {every:,} cases were replayed.")
         ctx.warn(doubts[-1])
     replayed = rate(int(table["fixed"].sum()), len(table))
-    return {"replayed": replayed, "still_failing": table.loc[~table["fixed"], "file"].head(1000).tolist()}, doubts
+    still_failing = table.loc[~table["fixed"], "file"].head(_MOST_LISTED).tolist()
+    return ReplayResult(replayed=replayed, still_failing=still_failing), doubts
 
 
-def _fails_on_the_originals(inputs: Inputs, ctx: Context, thorough: bool) -> bool:
+def _fails_on_the_originals(subject: SampledSubject, ctx: Context, thorough: bool) -> bool:
     """A wrongly wired model "fixes" cases by chance, since they were made for the right wiring. Its seeds show it."""
-    if (originals := read_originals(inputs.suite_folder, inputs.wanted)) is None:
+    if (originals := read_originals(subject.loader.suite_folder(), subject.resources.wanted)) is None:
         ctx.warn("The suite's unchanged images are missing, so the model's wiring could not be checked on them.")
         return False
-    few = with_channels(originals, inputs.data.shape[0]).test.split(_ORIGINALS, ctx.rng("originals"))[0]
-    clean = driver.accuracy(inputs.model, few, ctx.quiet())
-    wrongly_wired = probe_wiring(inputs.model, few, clean, ctx, thorough=thorough)
+    few = with_channels(originals, subject.data.shape[0]).test.split(_ORIGINALS, ctx.rng("originals"))[0]
+    clean = driver.accuracy(subject.model, few, ctx.quiet())
+    wrongly_wired = probe_wiring(subject.model, few, clean, ctx, thorough=thorough)
     mostly_wrong = (share(clean) or 0) < _USUALLY_RIGHT
     ctx.warn(
         f"The model gets only {clean['count']:,} of {clean['total']:,} of the suite's unchanged images right, where "

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import streamlit as st
 
-from faultlens.core.reports.text.labels import run_label
+from faultlens.core.reports.views.lookup import view_of
 from faultlens.core.store.cases import CaseSet
 from faultlens.core.store.run import Run
 from faultlens.dashboard.controls import widgets
@@ -20,6 +20,20 @@ T = TypeVar("T")
 def runs(wanted: Callable[[Run], bool] = lambda run: True) -> list[Run]:
     """Return the readable runs and their parts, newest first."""
     return [run for run in state.workspace().runs(parts=True) if run.study and wanted(run)]
+
+
+def runs_of(study: str, wanted: Callable[[Run], bool] = lambda run: True) -> list[Run]:
+    return runs(lambda run: run.study == study and wanted(run))
+
+
+def with_failures() -> list[Run]:
+    """Return the runs whose cases can be reviewed and trained on."""
+    return runs(lambda run: view_of(run).has_own_failures and run.has_cases)
+
+
+def pools(wanted: Callable[[Run], bool] = lambda run: True) -> list[Run]:
+    """Return the runs whose cases can be picked from, or added to coverage."""
+    return runs(lambda run: view_of(run).is_pool and wanted(run) and run.has_cases)
 
 
 def is_mine(run: Run) -> bool:
@@ -45,7 +59,7 @@ def distinct(titles: Mapping[T, str]) -> dict[T, str]:
 
 
 def titles(found: list[Run]) -> dict[str, str]:
-    return distinct({run.id: run_label(run) for run in found})
+    return distinct({run.id: view_of(run).label() for run in found})
 
 
 def current(*studies: str) -> Run | None:

@@ -13,7 +13,8 @@ from faultlens.core.base.request import Request
 from faultlens.core.reports.text.labels import subject_label, time_label
 from faultlens.core.reports.text.sentences import SLOW_SECONDS, duration_text, estimate_text
 from faultlens.core.store.jobs import MOST_RUNNING
-from faultlens.core.store.run import ACTIVE, Run
+from faultlens.core.store.run import Run
+from faultlens.core.store.status import Status
 from faultlens.core.store.writer import requeue
 from faultlens.dashboard.controls import history, show
 from faultlens.dashboard.server import engine_client, render_cache, state
@@ -25,7 +26,7 @@ def submit(request: Request) -> Run:
     """Start a job, unless the very same one is under way."""
     shared = state.server()
     with shared.submitting:
-        same = history.runs(lambda run: run.request == request and history.is_mine(run) and run.status in ACTIVE)
+        same = history.runs(lambda run: run.request == request and history.is_mine(run) and run.is_active)
         if same:
             return same[0]
         shared.workers.require_room()
@@ -56,7 +57,7 @@ def start_button(
         show.text(str(error), "error")
         return None
     own = state.visitor().runs
-    busy = history.runs(lambda run: run.id in own and run.study == study and run.status in ACTIVE)
+    busy = history.runs(lambda run: run.id in own and run.study == study and run.is_active)
     pressed = st.button(label, type="primary", disabled=bool(busy), help="One is running already." if busy else None)
     if estimate and (pressed or st.session_state.get("slow job") == requests):
         pressed = _accepted(requests, pressed)
@@ -86,16 +87,16 @@ def _accepted(requests: list[Request], pressed: bool) -> bool:
 def follow(run: Run, form: Request | None = None) -> bool:
     """Show whose results these are and how far the run is. Return whether it is done."""
     status = run.state
-    took = f" · took {status.seconds:.0f} s" if status.status == "done" and status.seconds >= 1 else ""
+    took = f" · took {status.seconds:.0f} s" if status.status is Status.DONE and status.seconds >= 1 else ""
     about = f"{subject_label(run)} · {time_label(run)}{took} · {run.id}"
     if form is not None and _gist(form) != _gist(run.request):
         about = f"Earlier result, made with other settings than those above: {about}"
     show.text(about, "note")
-    if status.status in ACTIVE:
+    if status.status.is_active:
         _bar(run, render_cache.stamp(run), time.monotonic())
-    elif status.status != "done":
+    elif status.status is not Status.DONE:
         _stopped(run)
-    return status.status == "done"
+    return status.status is Status.DONE
 
 
 def _gist(request: Request) -> Request:
@@ -111,7 +112,7 @@ def resume(run: Run) -> None:
 
 def _stopped(run: Run) -> None:
     status = run.state
-    if status.status == "cancelled":
+    if status.status is Status.CANCELLED:
         show.text("This run was cancelled. What is shown is partial.", "warning")
     else:
         show.text(f"This run {status.status}. {status.error or ''}", "error")
@@ -123,7 +124,7 @@ def _stopped(run: Run) -> None:
 @st.fragment(run_every=_POLL)
 def _bar(run: Run, shown: tuple[Any, ...], shown_at: float) -> None:
     status, now = run.state, render_cache.stamp(run)
-    if status.status not in ACTIVE or (now != shown and time.monotonic() - shown_at > _REDRAW):
+    if not status.status.is_active or (now != shown and time.monotonic() - shown_at > _REDRAW):
         st.rerun()
     ahead = state.server().workers.ahead_of(run)
     if ahead is not None:

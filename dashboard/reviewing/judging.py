@@ -9,13 +9,22 @@ import streamlit as st
 
 from faultlens.core.base.errors import UserError
 from faultlens.core.store.cases import CaseSet
-from faultlens.core.store.reviews import Reviews
+from faultlens.core.store.reviews import Reviews, Verdict
 from faultlens.core.store.run import Run
 from faultlens.dashboard.controls import history, show, widgets
 from faultlens.dashboard.server import state
 
-_BUTTONS = {"failure": ("Real failure", "F"), "invalid": ("Not valid", "X"), "unsure": ("Unsure", "U")}
-_SAID = {"failure": "a real failure", "invalid": "not valid", "relabelled": "relabelled", "unsure": "unsure"}
+_BUTTONS = {
+    Verdict.FAILURE: ("Real failure", "F"),
+    Verdict.INVALID: ("Not valid", "X"),
+    Verdict.UNSURE: ("Unsure", "U"),
+}
+_SAID = {
+    Verdict.FAILURE: "a real failure",
+    Verdict.INVALID: "not valid",
+    Verdict.RELABELLED: "relabelled",
+    Verdict.UNSURE: "unsure",
+}
 CURRENT, VIEW, GROUP = "review case", "review view", "review group"
 
 
@@ -59,7 +68,7 @@ class ReviewSession:
             f"{key} label",
             placeholder="Relabel as…",
             on_change=self._give,
-            args=(key, rows, "relabelled", then),
+            args=(key, rows, Verdict.RELABELLED, then),
             label_visibility="collapsed",
             width=150,
         )
@@ -78,7 +87,9 @@ class ReviewSession:
         if done := st.session_state.pop("review done", None):
             st.toast(done, duration=2)
 
-    def _give(self, key: str, rows: Callable[[], Sequence[int]], verdict: str, then: Callable[[], None] | None) -> None:
+    def _give(
+        self, key: str, rows: Callable[[], Sequence[int]], verdict: Verdict, then: Callable[[], None] | None
+    ) -> None:
         label, note = st.session_state.get(f"{key} label"), st.session_state.get(f"{key} note", "")
         names = self.cases.table["case"].iloc[list(rows())].tolist()
         st.session_state[f"{key} label"] = None

@@ -5,8 +5,8 @@ from contextlib import suppress
 from typing import TypeVar
 
 from faultlens.core.reports.charts.chart import Chart
-from faultlens.core.reports.views import findings as found
-from faultlens.core.reports.views.run_charts import charts_of
+from faultlens.core.reports.text.findings import Finding
+from faultlens.core.reports.views.lookup import findings_of, view_of
 from faultlens.core.store.run import Run
 from faultlens.dashboard.server import state
 
@@ -29,8 +29,8 @@ def once(key: object, draw: Callable[[], T], *runs: Run) -> T:
 
 
 def charts(run: Run, only: Collection[str] | None = None) -> list[Chart]:
-    return once(repr(only), lambda: charts_of(run, only), run)
+    return once(repr(only), lambda: view_of(run).charts(only), run)
 
 
-def findings(run: Run) -> list[str]:
-    return once("findings", lambda: found.findings(run), run)
+def findings(run: Run) -> list[Finding]:
+    return once("findings", lambda: findings_of(run), run)

@@ -13,6 +13,7 @@ from faultlens.core.reports.markup import blocks, cards
 from faultlens.core.reports.markup.pictures import Picture
 from faultlens.core.reports.text.labels import model_label
 from faultlens.core.reports.text.sentences import counts, percent
+from faultlens.core.reports.views.lookup import view_of
 from faultlens.dashboard.controls import history, progress, show
 from faultlens.dashboard.server import engine_client, render_cache
 
@@ -115,7 +116,7 @@ def _harden(stage: Stage, label: str, options: dict[str, Any]) -> None:
         progress.start_button(label, "harden", settings, options, opens=False)
     elif progress.follow(runs[0]):
         show.result(runs[0])
-        st.html(blocks.before_and_after(runs[0].summary))
+        st.html(view_of(runs[0]).tiles())
     if runs:
         show.charts(render_cache.charts(runs[0], ["epochs"]))
 

@@ -10,8 +10,11 @@ import faultlens
 from faultlens.core.experiments import selection
 from faultlens.core.experiments.framework import fanout
 from faultlens.core.reports.charts import correlations
-from faultlens.core.reports.text.papers import CLAIMS, FIGURES
-from faultlens.core.reports.views import study_results
+from faultlens.core.reports.charts.figure_charts import pooled
+from faultlens.core.reports.views import comparisons
+from faultlens.core.reports.views.experiments.correlation import AGAINST_ROBUSTNESS
+from faultlens.core.reports.views.experiments.selection import BY_SHARE
+from faultlens.core.reports.views.lookup import experiment_views
 from faultlens.core.reports.views.recorded import recorded
 from faultlens.core.store.workspace import Workspace
 
@@ -25,7 +28,7 @@ def test_a_tiny_version_of_each_study_on_a_users_model(name, tmp_path):
     run = faultlens.study(name, NETWORK, (X, Y), eps=0.1, options=options)
     assert set(run.table("results")["figure"]) == figures
     assert all("made no case" in cause for cause in run.summary["failed_parts"].values()), run.summary["failed_parts"]
-    assert CLAIMS[name][:20] in faultlens.report(run, tmp_path / "r.html").read_text()
+    assert experiment_views()[name].claim[:20] in faultlens.report(run, tmp_path / "r.html").read_text()
 
 
 def test_the_correlation_study_has_a_row_for_every_model_and_its_retrained_form(tmp_path):
@@ -46,7 +49,7 @@ def test_heatmap_worked_example(coefficient, value):
     table = pd.DataFrame(
         {"model": list("abcde"), "coverage:nc": [1, 2, 3, 4, 5], "coverage:nbc": 0, "robustness:fresh": [1, 3, 2, 5, 4]}
     )
-    view = correlations.VIEWS["D1"]
+    view = AGAINST_ROBUSTNESS
     found = correlations.cells(table, view, coefficient)
     assert found["value"][0] == pytest.approx(value) and found["mark"].tolist() == ["X", "?"]
     assert coefficient != "kendall" or found["p"][0] == pytest.approx(0.2333, abs=1e-4)
@@ -74,18 +77,20 @@ def test_our_finding_is_worded_from_the_numbers(values, said):
             "value": np.ravel([(0.5, one) for one in values]),
         }
     )
-    assert f". {said}: BE-ST" in study_results.compared(FIGURES["R2"], study_results.pooled(rows))[0]
+    assert f". {said}: BE-ST" in next(comparisons.compared(BY_SHARE, pooled(rows))).text
 
 
 def test_the_answer_to_the_correlation_study_follows_each_criterions_sign():
     rising = np.arange(8)
     columns = {"coverage:nc": rising, "coverage:kmnc": -rising, "coverage:nbc": rising % 2, "robustness:fresh": rising}
-    said = correlations.answer(pd.DataFrame(columns), correlations.VIEWS["D1"])
+    said = correlations.answer(pd.DataFrame(columns), AGAINST_ROBUSTNESS)
     assert "more robustness goes with more NC; less robustness goes with more KMNC; " in said and said.endswith("NBC.")
 
 
 def test_recorded_results_can_be_worded_and_drawn():
-    assert all(study_results.findings(one.tables) and one.command.startswith("faultlens study") for one in recorded())
+    for one in recorded():
+        assert list(experiment_views()[one.study].findings_from(one.tables))
+        assert one.command.startswith("faultlens study")
 
 
 def test_a_failed_part_sinks_no_other_and_resuming_does_only_what_is_missing(monkeypatch, cli):

@@ -22,7 +22,7 @@ class InProcess:
 
     def start(self, run):
         from faultlens.core.runner.execute import work
-        from faultlens.core.runner.inputs import CallerInputs
+        from faultlens.core.runner.loader import CallerInputs
         from faultlens.core.store.writer import RunWriter
 
         with RunWriter(run) as out, suppress(UserError):

@@ -3,17 +3,17 @@ from dashboards import markup, open_page, press, redraw, words
 
 import faultlens
 from faultlens.core.base.options import resolve
-from faultlens.core.reports.text.papers import CLAIMS
+from faultlens.core.reports.views.lookup import experiment_views
 from faultlens.core.reports.views.recorded import recorded
 from faultlens.dashboard.server import state
 
 
-@pytest.mark.parametrize("study", CLAIMS)
+@pytest.mark.parametrize("study", experiment_views())
 def test_every_study_starts_from_the_page_as_it_does_from_the_command_line(study, monkeypatch):
     monkeypatch.setattr(state.server().workers, "start", lambda run: None)
     app = open_page("studies")
     app.selectbox(key="study").set_value(study)
-    assert CLAIMS[study] in words(redraw(app))
+    assert experiment_views()[study].claim in words(redraw(app))
     press(app, "Run the study")
     assert faultlens.runs()[0].request.options == resolve(faultlens.methods(), study, {})
 

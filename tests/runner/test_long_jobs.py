@@ -14,7 +14,7 @@ from faultlens.core.attacks.jsma import JSMA
 from faultlens.core.engine.runtime import checkpoints
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.runner import execute
-from faultlens.core.runner.inputs import CallerInputs
+from faultlens.core.runner.loader import CallerInputs
 from faultlens.core.scores.surprise import DistanceSurprise, LikelihoodSurprise
 from faultlens.core.store.workspace import Workspace
 

@@ -14,7 +14,7 @@ import torch
 from faultlens.core.engine.methods import registry
 from faultlens.core.engine.runtime import checkpoints
 from faultlens.core.runner.execute import resume, work
-from faultlens.core.runner.inputs import CallerInputs
+from faultlens.core.runner.loader import CallerInputs
 from faultlens.core.store import files
 from faultlens.core.store.requests import build_request
 from faultlens.core.store.reviews import Reviews

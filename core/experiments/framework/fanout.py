@@ -16,11 +16,14 @@ from torch import Tensor
 
 from faultlens.core.base.errors import Cancelled, UserError, brief
 from faultlens.core.base.request import Request
+from faultlens.core.engine.data import Wanted
 from faultlens.core.engine.runtime.context import Context, Journal
 from faultlens.core.engine.runtime.devices import run_conditions
 from faultlens.core.experiments.framework.part_results import PartResults
 from faultlens.core.experiments.framework.testbed import Part, Result, Testbed
-from faultlens.core.runner.inputs import CallerInputs, Inputs
+from faultlens.core.runner.loader import CallerInputs, Loader
+from faultlens.core.runner.resources import Resources
+from faultlens.core.runner.subject import TrainingSubject
 from faultlens.core.store import files
 from faultlens.core.store.workspace import Workspace
 from faultlens.core.store.writer import RunWriter
@@ -38,12 +41,12 @@ class Conditions:
 
 
 def fan_out(
-    parts: Sequence[Part], testbed: Testbed, inputs: Inputs, threads: int, ctx: Context, out: RunWriter
+    parts: Sequence[Part], testbed: Testbed, subject: TrainingSubject, threads: int, ctx: Context, out: RunWriter
 ) -> PartResults:
-    part_results, conditions = PartResults(parts, out, ctx), Conditions(inputs.request, threads)
+    part_results, conditions = PartResults(parts, out, ctx), Conditions(subject.request, threads)
     part_results.publish()
-    if inputs.caller.ray:
-        with _connected(inputs.caller.ray) as ray:
+    if subject.loader.caller.ray:
+        with _connected(subject.loader.caller.ray) as ray:
             _on_ray(ray, part_results, testbed.packed(), conditions, ctx)
         return part_results
     while ready := part_results.ready():
@@ -51,7 +54,7 @@ def fan_out(
         own = ctx.phase(part_results.share_done(), part_results.share_done(part), _stage(part_results, part.key))
         own.progress(0, 1)
         try:
-            result = _do(part, testbed, part_results.tensors(part), conditions, own, inputs.workspace)
+            result = _do(part, testbed, part_results.tensors(part), conditions, own, subject.loader.workspace)
         except (Cancelled, torch.OutOfMemoryError):
             raise
         except Exception as error:
@@ -75,8 +78,8 @@ def _do(
     ctx: Context,
     workspace: Workspace,
 ) -> Result:
-    resources = Inputs(replace(conditions.request, reference=None, device=str(ctx.device)), workspace, CallerInputs())
-    resources.data = testbed.data
+    loader = Loader(replace(conditions.request, reference=None), workspace, CallerInputs(), ctx.device)
+    resources = Resources(loader, testbed.data, Wanted())
     (low, high), reached, started = ctx.span, 0.0, time.monotonic()
 
     def forwards_only(fraction: float, stage: str) -> None:

@@ -28,6 +28,7 @@ from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import InMemory, Samples
 from faultlens.core.evaluation.cases import count_for, pick, scored_for
 from faultlens.core.evaluation.measures import as_row, measure_attack
+from faultlens.core.reports.text.figures import Figure
 from faultlens.core.store.cases import CaseSet
 from faultlens.core.training.retrain import Retrain
 
@@ -162,9 +163,9 @@ def wakes_more_neurons(model: Classifier, images: Tensor, seeds: Tensor, ctx: Co
     return (after > before).cpu()
 
 
-def points(figure: str, group: str, values: Mapping[str, Any], x: float = 0, repeat: int = 0) -> list[Row]:
+def points(figure: Figure, group: str, values: Mapping[str, Any], x: float = 0, repeat: int = 0) -> list[Row]:
     """Return rows of the table `results`, from rates or plain numbers."""
-    where = {"figure": figure, "group": group, "x": float(x), "repeat": repeat}
+    where = {"figure": figure.key, "group": group, "x": float(x), "repeat": repeat}
     return [
         {
             **where,

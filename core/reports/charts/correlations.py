@@ -1,42 +1,20 @@
 """Correlation heatmaps, and the scatter behind each cell."""
 
 import warnings
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
 from faultlens.core.reports.charts.chart import BLUE, RED, Chart, colours, finish, label, name_of
+from faultlens.core.reports.text.figures import Heatmap
 from faultlens.core.reports.text.titles import traits_of
 
 COEFFICIENTS = {"kendall": "Kendall's τ", "spearman": "Spearman", "pearson": "Pearson"}
 LEAST_ROWS = 5
 _NAMED = 12  # points; of more, the names would overlap
 _SIZES = {"low": 0.4, "moderate": 0.7, "high": 0.9, "very high": np.inf}
-
-
-class View(NamedTuple):
-    title: str
-    table: str
-    rows: tuple[str, ...]  # groups of columns, as in `coverage:nc`
-    columns: tuple[str, ...]
-    gains: bool = False
-
-
-VIEWS = {
-    "D1": View("Coverage against robustness", "models", ("robustness",), ("coverage",)),
-    "D2": View("Gain against gain", "gains", ("robustness",), ("coverage",), True),
-    "D3": View(
-        "Attack and defence metrics against gains", "gains", ("robustness", "coverage"), ("defence", "attack"), True
-    ),
-    "C1a": View("Coverage against attack metrics", "adversarial", ("coverage",), ("attack",)),
-    "C4": View("Criteria against criteria", "adversarial", ("coverage",), ("coverage",)),
-    "D1 all": View("All pairs, on clean images", "models", ("coverage", "robustness"), ("coverage", "robustness")),
-    "C4 growing": View(
-        "Criteria against criteria, by increments of a growing set", "increments", ("coverage",), ("coverage",)
-    ),
-}
 
 
 def correlate(x: Any, y: Any, coefficient: str) -> tuple[float, float]:
@@ -51,11 +29,11 @@ def correlate(x: Any, y: Any, coefficient: str) -> tuple[float, float]:
     return float(found.statistic), float(found.pvalue)
 
 
-def cells(table: pd.DataFrame, view: View, coefficient: str) -> pd.DataFrame:
+def cells(table: pd.DataFrame, about: Heatmap, coefficient: str) -> pd.DataFrame:
     """Return a row for each cell, marked X where it is not significant and ? where it is not defined."""
     down, across = (
         [name for name in table.columns if name.partition(":")[0] in groups and ":" in name]
-        for groups in (view.rows, view.columns)
+        for groups in (about.rows, about.columns)
     )
     values, found = {name: table[name].to_numpy(dtype=float) for name in {*down, *across}}, []
     for row in down:
@@ -66,15 +44,15 @@ def cells(table: pd.DataFrame, view: View, coefficient: str) -> pd.DataFrame:
     return pd.DataFrame(found, columns=["row", "column", "value", "p", "n", "mark"])
 
 
-def axis_title(name: str, view: View) -> str:
+def axis_title(name: str, about: Heatmap) -> str:
     group, _, own = name.partition(":")
-    return label(("Δ " if view.gains and group in ("coverage", "robustness") else "") + name_of(own))
+    return label(("Δ " if about.of_gains and group in ("coverage", "robustness") else "") + name_of(own))
 
 
-def heatmap(table: pd.DataFrame, view: View, coefficient: str, scope: str = "") -> Chart:
+def heatmap(table: pd.DataFrame, about: Heatmap, coefficient: str, scope: str = "") -> Chart:
     """Draw the cells. Each also has an unseen point, because a heatmap itself cannot be clicked."""
-    found = cells(table, view, coefficient)
-    x, y = ([axis_title(name, view) for name in found[side]] for side in ("column", "row"))
+    found = cells(table, about, coefficient)
+    x, y = ([axis_title(name, about) for name in found[side]] for side in ("column", "row"))
     text = [
         "?" if mark == "?" else f"{value:.2f}" + " (X)" * bool(mark)
         for value, mark in zip(found["value"], found["mark"], strict=True)
@@ -93,7 +71,7 @@ def heatmap(table: pd.DataFrame, view: View, coefficient: str, scope: str = "") 
         hovertemplate="%{y} and %{x}: %{text}<br>n = %{customdata[2]}, p = %{customdata[3]:.3f}<extra></extra>",
     )  # fmt: skip
     finish(
-        figure, " and ".join(view.columns).capitalize(), " and ".join(view.rows).capitalize(), 110 + 38 * len(set(y))
+        figure, " and ".join(about.columns).capitalize(), " and ".join(about.rows).capitalize(), 110 + 38 * len(set(y))
     )
     figure.update_layout(margin_t=4, showlegend=False).update_xaxes(showgrid=False, range=[-0.5, len(set(x)) - 0.5])
     figure.update_yaxes(showgrid=False, range=[len(set(y)) - 0.5, -0.5])
@@ -103,10 +81,10 @@ def heatmap(table: pd.DataFrame, view: View, coefficient: str, scope: str = "") 
     )
     if any("lipschitz" in name for name in found["row"]):
         note += " For Lipschitz, unlike the others, lower is more robust."
-    return Chart(view.title + (f": {scope}" if scope else ""), note, figure, found, wide=True)
+    return Chart(about.title + (f": {scope}" if scope else ""), note, figure, found, wide=True)
 
 
-def scatter(table: pd.DataFrame, view: View, row: str, column: str, coefficient: str) -> Chart:
+def scatter(table: pd.DataFrame, about: Heatmap, row: str, column: str, coefficient: str) -> Chart:
     shown = table.dropna(subset=[row, column])
     x, y = (shown[name].to_numpy(dtype=float) for name in (column, row))
     figure, families = go.Figure(), shown.get("family", pd.Series("", shown.index))
@@ -133,7 +111,7 @@ def scatter(table: pd.DataFrame, view: View, row: str, column: str, coefficient:
         note = f"{COEFFICIENTS[coefficient]} is {value:.2f}, with {interval}; n = {len(x)}."
     for update, name in ((figure.update_xaxes, column), (figure.update_yaxes, row)):
         update(tickformat=".1~%" if _is_share(name) else None)
-    titles = axis_title(column, view), axis_title(row, view)
+    titles = axis_title(column, about), axis_title(row, about)
     return Chart(
         f"{titles[1]} against {titles[0]}",
         note,
@@ -150,10 +128,10 @@ def _is_share(column: str) -> bool:
     return column == "robustness:fresh"
 
 
-def answer(table: pd.DataFrame, view: View) -> str:
+def answer(table: pd.DataFrame, about: Heatmap) -> str:
     """Say which criteria go with accuracy under a fresh attack, the plainest measure of robustness."""
-    found = cells(table, view, "kendall").query("row == 'robustness:fresh' and mark != '?'")
-    what = "A gain in coverage, against the gain" if view.gains else "Coverage, against accuracy"
+    found = cells(table, about, "kendall").query("row == 'robustness:fresh' and mark != '?'")
+    what = "A gain in coverage, against the gain" if about.of_gains else "Coverage, against accuracy"
     start = f"{what} under a fresh attack (n = {len(table)}): "
     if found.empty:
         return f"{start}not defined."
@@ -169,18 +147,18 @@ def answer(table: pd.DataFrame, view: View) -> str:
     return start + "; ".join(f"{side} {listed}" for side, listed in names.items() if listed) + "."
 
 
-def worded(table: pd.DataFrame, view: View) -> str:
-    found = cells(table, view, "kendall")
-    found = found[(found["mark"] != "?") & ((found["row"] < found["column"]) | (view.rows != view.columns))]
+def worded(table: pd.DataFrame, about: Heatmap) -> str:
+    found = cells(table, about, "kendall")
+    found = found[(found["mark"] != "?") & ((found["row"] < found["column"]) | (about.rows != about.columns))]
     clear = found[found["mark"] == ""]
-    start = f"{view.title} (n = {len(table)}): "
+    start = f"{about.title} (n = {len(table)}): "
     if found.empty:
         return f"{start}not defined."
     if clear.empty:
         return f"{start}none of {len(found)} correlations is distinguishable from zero."
     best = max(clear.to_dict("records"), key=lambda cell: abs(cell["value"]))
     size = next(word for word, below in _SIZES.items() if abs(best["value"]) < below)
-    pair = f"{axis_title(best['column'], view)} and {axis_title(best['row'], view)}"
+    pair = f"{axis_title(best['column'], about)} and {axis_title(best['row'], about)}"
     return (
         f"{start}{len(clear)} of {len(found)} correlations are significant, where chance would give "
         f"{len(found) / 20:.0f}. The strongest is {size}: {pair}, τ = {best['value']:.2f}."

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import pandas as pd
 import plotly.graph_objects as go
 
+from faultlens.core.base.norms import NORM_TITLES
 from faultlens.core.base.numbers import eps_text
 from faultlens.core.reports.charts.chart import (
     BLUE,
@@ -71,7 +72,8 @@ def attacks(table: pd.DataFrame) -> Chart:
     finish(figure, "Mean SSIM (right is less visible)", "Images broken").update_yaxes(
         tickformat=".0%", range=[-0.05, 1.08]
     )
-    free = [method_title(name) for name in found["attack"] if traits_of(name).get("own_bound")]
+    unheld = table.loc[~table["norm"].isin(NORM_TITLES), "attack"].tolist() if "norm" in table else []
+    free = [method_title(name) for name in found["attack"] if name in unheld]
     note = f"Each on the same {table['total'].max()} images." + f" Not held to the budget: {', '.join(free)}." * bool(
         free
     )

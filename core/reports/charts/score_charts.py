@@ -21,12 +21,16 @@ def fol_distribution(groups: Mapping[str, "pd.Series[float]"]) -> Chart:
     return Chart("How far had each attack converged?", note, figure, table)
 
 
+def picks(pool: pd.DataFrame) -> list[Chart]:
+    return [loss_maps(pool), fol_against_loss(pool)]
+
+
 def loss_maps(pool: pd.DataFrame) -> Chart:
     """Draw each strategy's picks as a grid of cells, coloured by loss on one scale."""
-    picks = {name.removeprefix(_PICKED): pool[pool[name]] for name in pool.columns if name.startswith(_PICKED)}
-    figure = panels([f"{method_title(name)}<br>mean {rows['zol'].mean():.1f}" for name, rows in picks.items()])
+    by_strategy = {name.removeprefix(_PICKED): pool[pool[name]] for name in pool.columns if name.startswith(_PICKED)}
+    figure = panels([f"{method_title(name)}<br>mean {rows['zol'].mean():.1f}" for name, rows in by_strategy.items()])
     figure.for_each_annotation(lambda title: title.update(text=title.text.replace("&lt;br&gt;", "<br>")))
-    for place, rows in enumerate(picks.values(), start=1):
+    for place, rows in enumerate(by_strategy.values(), start=1):
         losses = np.sort(rows["zol"].to_numpy())
         losses = losses[np.linspace(0, len(losses) - 1, min(len(losses), _MOST_CELLS)).astype(int)]
         side = math.ceil(math.sqrt(len(losses)))
@@ -37,9 +41,9 @@ def loss_maps(pool: pd.DataFrame) -> Chart:
     finish(figure, None, None, 240).update_xaxes(visible=False).update_yaxes(visible=False)
     figure.update_layout(margin_t=48, coloraxis={"colorscale": "Viridis", "cmin": 0, "colorbar_title_text": "Loss"})
     note = "One cell for each picked case, sorted by loss, all on one colour scale. Random is the control."
-    if any(len(rows) > _MOST_CELLS for rows in picks.values()):
+    if any(len(rows) > _MOST_CELLS for rows in by_strategy.values()):
         note += f" An even sample of {_MOST_CELLS:,} picks is drawn."
-    table = pd.concat(rows[["case", "zol"]].assign(strategy=name) for name, rows in picks.items())
+    table = pd.concat(rows[["case", "zol"]].assign(strategy=name) for name, rows in by_strategy.items())
     return Chart("What does each strategy pick?", note, figure, table, wide=True)
 
 

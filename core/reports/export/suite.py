@@ -63,7 +63,7 @@ def export(run: Run, folder: Path, *, images: bool = True) -> tuple[int, list[st
     warnings = {
         f"{stored - valid:,} cases were judged not valid, and left out.": stored > valid,
         f"{valid - count:,} cases were relabelled as the model's answer, and left out.": valid > count,
-        f"Run {run.id} did not finish, so this export is partial.": run.status != "done",
+        f"Run {run.id} did not finish, so this export is partial.": not run.is_done,
     }
     return count, [sentence for sentence, holds in warnings.items() if holds]
 

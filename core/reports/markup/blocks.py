@@ -5,10 +5,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from html import escape
 from importlib.resources import files
-from typing import Any
 
 from faultlens.core.base.file_names import storable
 from faultlens.core.base.rates import Rate
+from faultlens.core.base.results import Accuracies
+from faultlens.core.reports.text.findings import Finding
 from faultlens.core.reports.text.sentences import MEASURES, counts, interval, percent
 from faultlens.core.reports.text.terms import TERMS
 
@@ -27,9 +28,13 @@ def text(words: str, kind: str = "text") -> str:
     return f'<p class="fl-{kind}"{role}>{shown}</p>'
 
 
-def findings(lines: Sequence[str], warnings: Sequence[str] = ()) -> str:
-    """Return the first line as a headline, then the others, then the warnings."""
-    said = [text(line, "text" if number else "headline") for number, line in enumerate(lines)]
+def heading(words: str) -> str:
+    return f"<h3>{escape(words, quote=False)}</h3>"
+
+
+def findings(found: Sequence[Finding], warnings: Sequence[str] = ()) -> str:
+    """Return the first finding as a headline, then the others, then the warnings."""
+    said = [text(finding.text, "text" if number else "headline") for number, finding in enumerate(found)]
     return "".join(said + [text(warning, "warning") for warning in warnings])
 
 
@@ -47,11 +52,18 @@ def rate_tile(term: str, value: Rate, *, key: bool = False) -> str:
     return tile(TERMS[term].title, percent(value), _evidence(value), TERMS[term].help, key=key)
 
 
-def before_and_after(summary: Mapping[str, Any]) -> str:
+def rate_tiles(rates: Mapping[str, Rate], *more: str) -> str:
+    """Return a tile for each rate that is defined. The one after the first, the clean accuracy, stands out."""
+    defined = [term for term, value in rates.items() if value["total"]]
+    key = defined[:2][-1:]
+    tiles = [*(rate_tile(term, rates[term], key=term in key) for term in defined), *more]
+    return grid(tiles, "tiles") if tiles else ""
+
+
+def before_and_after(before: Accuracies, after: Accuracies) -> str:
     def one(measure: str) -> str:
-        before, after = summary["before"][measure], summary["after"][measure]
-        detail = f"Before: {_evidence(before)}\nAfter: {_evidence(after)}"
-        change = f"{percent(before)} → {percent(after)}"
+        detail = f"Before: {_evidence(before[measure])}\nAfter: {_evidence(after[measure])}"
+        change = f"{percent(before[measure])} → {percent(after[measure])}"
         return tile(TERMS[measure].title, change, detail, TERMS[measure].help, key=measure == "fresh")
 
     return grid(map(one, MEASURES), "tiles")

@@ -5,7 +5,10 @@ from collections.abc import Mapping, Sequence
 from html import escape
 from typing import Any
 
-from faultlens.core.reports.markup.blocks import grid
+import numpy as np
+import pandas as pd
+
+from faultlens.core.reports.markup.blocks import grid, text
 from faultlens.core.reports.markup.pictures import Picture, data_uri, difference
 from faultlens.core.reports.text.terms import TERMS
 from faultlens.core.reports.text.titles import method_title
@@ -74,3 +77,15 @@ def varied_rows(cases: CaseSet, count: int) -> list[int]:
     """Return the first cases, taking each class in turn. They are not chosen for looking good."""
     first = cases.table.head(1000)
     return list(first.groupby("label").cumcount().sort_values(kind="stable").index[:count])
+
+
+def gallery(table: pd.DataFrame) -> str:
+    """Return a strip of images for each `source` of a table that holds their `pixels` and `shape`."""
+    strips = []
+    for source, rows in table.groupby("source", sort=False):
+        pictures = (
+            np.array(pixels, dtype=np.uint8).reshape(shape)
+            for pixels, shape in zip(rows["pixels"], rows["shape"], strict=True)
+        )
+        strips.append(text(str(source), "chart-title") + grid((figure(one, "") for one in pictures), "strip"))
+    return "".join(strips)

@@ -9,9 +9,10 @@ from faultlens.core.base.errors import UserError
 from faultlens.core.base.model_names import runs_code
 from faultlens.core.base.numbers import eps_text
 from faultlens.core.base.options import changed
-from faultlens.core.base.request import COMMANDS, OPTION_FLAGS, PYTHON_OBJECT, Request
+from faultlens.core.base.request import OPTION_FLAGS, PYTHON_OBJECT, Request
 from faultlens.core.base.schema import MethodSchema
-from faultlens.core.store.requests import preset_of
+from faultlens.core.base.study_commands import STUDY_COMMANDS
+from faultlens.core.store.requests import has_paper_preset, preset_of
 
 
 def repeat_command(request: Request, methods: Sequence[MethodSchema], workspace: Path | None = None) -> str | None:
@@ -19,8 +20,8 @@ def repeat_command(request: Request, methods: Sequence[MethodSchema], workspace:
     settings = _settings(request)
     if PYTHON_OBJECT in settings.values():
         return None
-    words = [request.study] if request.study in COMMANDS else ["study", request.study]
-    if request.study == "select":
+    words = [request.study] if request.study in STUDY_COMMANDS else ["study", request.study]
+    if _picks_from_a_run(request):
         words.append(settings.pop("cases"))
     for key, value in _options(request, methods).items():
         words += _flag(key, _text(value)) if key in OPTION_FLAGS else ["--set", f"{key}={_text(value)}"]
@@ -36,6 +37,10 @@ def repeat_command(request: Request, methods: Sequence[MethodSchema], workspace:
     return command_line(words, workspace)
 
 
+def _picks_from_a_run(request: Request) -> bool:
+    return request.study in STUDY_COMMANDS and bool(STUDY_COMMANDS[request.study].picks_from)
+
+
 def _settings(request: Request) -> dict[str, Any]:
     defaults = Request(study=request.study).settings
     # Model and data are named even where they are the default, which cases and trained models would override.
@@ -43,7 +48,7 @@ def _settings(request: Request) -> dict[str, Any]:
     settings |= {name: value for name, value in request.settings.items() if value != defaults[name]}
     if request.suite and request.data == defaults["data"]:
         del settings["data"]
-    if request.study == "select":  # most strategies need neither the model nor the data
+    if _picks_from_a_run(request):  # most strategies need neither the model nor the data
         return {name: value for name, value in settings.items() if value != PYTHON_OBJECT}
     return settings | ({"norm": request.norm, "eps": request.budget} if request.cases else {})
 
@@ -53,7 +58,7 @@ def _options(request: Request, methods: Sequence[MethodSchema]) -> dict[str, Any
         options = changed(methods, request.study, request.options)
     except UserError:  # it names a plug-in that is no longer installed
         return {key: value for key, value in request.options.items() if value is not None}
-    if request.study == "generate" and request.options.get("preset"):  # left out, these would be the preset's
+    if has_paper_preset(request, methods):  # left out, these would be the preset's
         options |= {key: request.options[key] for key in preset_of(request, methods)[1]}
     return options
 

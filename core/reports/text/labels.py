@@ -6,12 +6,8 @@ from typing import Any
 
 from faultlens.core.base.file_names import storable
 from faultlens.core.base.model_names import HUB_PREFIXES
-from faultlens.core.base.norms import threat_text
-from faultlens.core.reports.text.titles import method_title
 from faultlens.core.store.run import Run
 from faultlens.core.store.workspace import is_run_id
-
-_MADE = {"retrain": "Retrained", "robot": "RobOT-trained"}
 
 
 def model_label(settings: Mapping[str, Any]) -> str:
@@ -43,22 +39,3 @@ def data_label(run: Run) -> str:
 
 def time_label(run: Run) -> str:
     return f"{run.created.astimezone():%b %d %H:%M}"
-
-
-def run_label(run: Run) -> str:
-    request = run.request
-    method, model = request.options.get("method", ""), model_label(request.settings)
-    if run.study == "harden":
-        what = f"{_MADE.get(method, 'Hardened')} {model}"
-    elif run.study == "train":
-        what = f"Trained {model}"
-    elif run.study == "generate":
-        bound = "" if request.eps is None else f" {threat_text(request.norm, request.eps)}"
-        what = f"{method_title(method)}{bound} against {model}, {request.split} images"
-    elif run.study == "select":
-        what = f"{method_title(method)} picks for {model}"
-    elif run.study == "evaluate":
-        what = f"Evaluation of {model}" + (", on a suite" if request.suite else "")
-    else:
-        what = f"{run.study.capitalize()} of {model}"
-    return f"{what} · {run.parent.study if run.parent else 'run'} {(run.parent or run).id[-6:]}"

@@ -4,8 +4,8 @@ import math
 from collections.abc import Mapping
 from typing import Any, cast
 
-from faultlens.core.base.norms import threat_text
 from faultlens.core.base.rates import Rate, share
+from faultlens.core.base.results import Metrics
 from faultlens.core.reports.text.terms import TERMS
 
 MEASURES = {"clean": "Clean", "replayed": "Replayed", "fresh": "Fresh attack"}
@@ -47,9 +47,8 @@ def number_text(value: Any) -> str:
     return "not available" if value is None or math.isnan(value) else f"{value:.3g}"
 
 
-def metric_texts(summary: Mapping[str, Any]) -> dict[str, str]:
-    """Return each metric of a result that has an explanation, as text."""
-    metrics = summary.get("metrics", {}) | summary.get("defence", {})
+def metric_texts(metrics: Metrics) -> dict[str, str]:
+    """Return each metric that has an explanation, as text."""
     return {name: number_text(value) for name, value in metrics.items() if name in TERMS}
 
 
@@ -61,7 +60,3 @@ def duration_text(seconds: float) -> str:
 
 def estimate_text(estimate: Mapping[str, Any]) -> str:
     return f"about {duration_text(estimate['seconds'])} and {estimate['megabytes'] / 1024:.1f} GB of memory"
-
-
-def bound(summary: Mapping[str, Any]) -> str:
-    return threat_text(summary["threat"]["norm"], summary["threat"]["eps"])

@@ -2,8 +2,9 @@
 
 import base64
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from html import escape
+from typing import Any
 
 import pandas as pd
 from plotly.offline import get_plotlyjs
@@ -12,18 +13,13 @@ from faultlens.core.base.numbers import eps_text
 from faultlens.core.base.schema import MethodSchema
 from faultlens.core.reports.charts.chart import Chart
 from faultlens.core.reports.export.suite import safe_csv
-from faultlens.core.reports.markup import blocks, cards
+from faultlens.core.reports.markup import blocks, tables
 from faultlens.core.reports.text.command import repeat_command
-from faultlens.core.reports.text.labels import run_label, subject_label
-from faultlens.core.reports.text.papers import CLAIMS
-from faultlens.core.reports.text.sentences import plural
-from faultlens.core.reports.views import overview, wiring
-from faultlens.core.reports.views.findings import findings
-from faultlens.core.reports.views.run_charts import charts_of
-from faultlens.core.store.reviews import Reviews
+from faultlens.core.reports.text.labels import subject_label
+from faultlens.core.reports.views.lookup import view_of
+from faultlens.core.reports.views.study_view import StudyView
 from faultlens.core.store.run import Run
 
-_EXAMPLES = 6
 _PAGE = """<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data: blob:; {inline}">
@@ -33,55 +29,35 @@ _INLINE = "style-src 'unsafe-inline'; script-src 'unsafe-inline' 'unsafe-eval'"
 
 
 def report(run: Run, methods: Sequence[MethodSchema]) -> str:
+    view = view_of(run)
     about = f"A faultlens report on {subject_label(run)}, from {run.created:%Y-%m-%d %H:%M} UTC. Run {run.id}."
-    body = [blocks.text(about, "lead"), *_results(run)]
-    for part in run.parts().values() if run.study == "tour" else ():
-        body += [f"<h2>{escape(run_label(part).partition(' · ')[0])}</h2>", *_results(part)]
+    body = [blocks.text(about, "lead"), *_results(view)]
+    for part in map(view_of, view.report_parts()):
+        body += [f"<h2>{escape(part.title())}</h2>", *_results(part)]
     body += _provenance(run, methods)
     script = get_plotlyjs() if any("Plotly.newPlot" in piece for piece in body) else ""
-    title = escape(run_label(run).partition(" · ")[0])
+    title = escape(view.title())
     return _PAGE.format(title=title, inline=_INLINE, styles=blocks.styles(), plotly=script, body="\n".join(body))
 
 
-def _results(run: Run) -> list[str]:
-    summary = run.summary
-    if summary["status"] == "done":
-        found = [blocks.findings(findings(run), summary["warnings"]), overview.tiles(run)]
+def _results(view: StudyView[Any]) -> Iterator[str]:
+    run = view.run
+    is_done = run.is_done
+    if is_done:
+        yield blocks.findings(list(view.findings()), view.summary["warnings"])
+        yield view.tiles()
     else:
-        found = [blocks.text(f"This run's status is {summary['status']}, so what follows is partial.", "warning")]
-    found += [blocks.text(f"The paper's finding. {CLAIMS[run.study]}", "info")] if run.study in CLAIMS else []
-    drawn = charts_of(run)
-    if run.study == "check" and summary["status"] == "done":
-        found += ["<h3>What the model sees</h3>", wiring.samples(run)]
-        drawn += [wiring.confusion(run)] if summary.get("labelled", True) else []
-    found += _failures(run) if run.has_cases else []
-    found.append(blocks.grid(map(_chart, drawn), "charts"))
+        yield blocks.text(f"This run's status is {run.status}, so what follows is partial.", "warning")
+    yield from view.report_opening()
+    if run.has_cases:
+        yield from view.report_failures()
+    yield blocks.grid(map(_chart, view.charts()), "charts")
     if "attacks" in run.table_names():
-        found += ["<h3>The attacks' metrics</h3>", overview.attacks(run.table("attacks"))]
-    return [*found, "<h3>Metrics</h3>", table] if (table := overview.metrics(summary)) else found
-
-
-def _failures(run: Run) -> list[str]:
-    reviews, stored = Reviews(run), run.cases()
-    if not len(cases := reviews.usable(stored)):
-        return [blocks.text(f"All {len(stored):,} stored cases were judged not valid.", "note")]
-    found = ["<h3>Example failures</h3>"]
-    if run.study == "harden":
-        about = (
-            "The answers below are the original model's. Replayed is the share of these that the new one gets right."
-        )
-        found = ["<h3>Failures before hardening</h3>", blocks.text(about, "note")]
-    found += [
-        cards.case_cards(cases, cards.varied_rows(cases, _EXAMPLES)),
-        blocks.glossary(("ssim", "linf", "l2", "l0")),
-    ]
-    if rejected := len(stored) - len(cases):
-        left_out = (
-            f"{plural(rejected, 'case')} judged not valid in review: left out here, but counted in the figures above."
-        )
-        found.append(blocks.text(left_out, "note"))
-    found.append(overview.validity(reviews.annotated(stored)))
-    return found if run.study == "harden" else [*found, "<h3>The commonest faults</h3>", overview.confusions(cases)]
+        yield blocks.heading("The attacks' metrics")
+        yield tables.attacks(run.table("attacks"))
+    if is_done and (metrics := tables.metrics(view.metrics())):
+        yield blocks.heading("Metrics")
+        yield metrics
 
 
 def _chart(chart: Chart) -> str:
@@ -113,7 +89,7 @@ def _provenance(run: Run, methods: Sequence[MethodSchema]) -> list[str]:
         for key, value in settings.items()
         if value is not None
     ]
-    tables = ", ".join(_download(run.table(name), name, name) for name in run.table_names())
-    listed = f"<p>Download a table: {tables}. The exact images used are in <i>images</i>.</p>" if tables else ""
+    links = ", ".join(_download(run.table(name), name, name) for name in run.table_names())
+    listed = f"<p>Download a table: {links}. The exact images used are in <i>images</i>.</p>" if links else ""
     every = f"<details><summary>Every setting and version</summary>{blocks.table(rows)}</details>"
     return ["<h2>To repeat it</h2>", how, listed, every]

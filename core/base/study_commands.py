@@ -1,0 +1,54 @@
+"""The studies that are commands of their own, and their flags. Any other runs as `faultlens study NAME`."""
+
+from dataclasses import dataclass, field
+
+Flags = dict[str, tuple[str | None, str]]  # name: (placeholder, help); one without a placeholder is a switch
+
+
+@dataclass(frozen=True)
+class Command:
+    purpose: str
+    flags: Flags = field(default_factory=dict)  # beside those that every study has
+    picks_from: str | None = None  # the help for a first argument, which is then what `--cases` is elsewhere
+
+
+CASES_TO_TRAIN_ON = ("RUN", "cases to train on; they bring their model, data and budget")
+STUDY_COMMANDS = {
+    "check": Command("is this model wired to this data correctly?"),
+    "generate": Command(
+        "make test cases with an attack or a fuzzer",
+        {
+            "method": ("NAME", "pgd (default), or another attack or fuzzer of `faultlens methods`"),
+            "preset": ("NAME", "a paper's settings: robot, covtesting or drtest"),
+        },
+    ),
+    "evaluate": Command(
+        "worst-case accuracy within the budget",
+        {
+            "preset": ("NAME", "full (default), or quick for exploring"),
+            "suite": ("DIR", "replay an export instead of attacking"),
+            "fail_under": ("SHARE", "exit with status 1 unless the accuracy reaches this, such as 0.6"),
+        },
+    ),
+    "coverage": Command(
+        "coverage of the test images, plus a run's cases",
+        {"cases": ("RUN", "cases to add to the test images; they bring their model and data")},
+    ),
+    "select": Command(
+        "pick cases from a run",
+        {
+            "method": ("NAME", "be-st (default), km-st, deepgini, zol, lsa, dsa or random"),
+            "count": ("N", "how many to pick (default: a tenth)"),
+        },
+        picks_from="the run to pick from",
+    ),
+    "harden": Command(
+        "make a more robust model",
+        {
+            "method": ("NAME", "adversarial (default), retrain or robot"),
+            "cases": CASES_TO_TRAIN_ON,
+            "target": ("SHARE", "exit with status 1 unless fresh accuracy reaches this, such as 0.6"),
+        },
+    ),
+    "train": Command("train a built-in architecture", {"method": ("NAME", "standard (default) or adversarial")}),
+}

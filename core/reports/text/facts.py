@@ -1,0 +1,37 @@
+"""Figures as the rows that a terminal shows."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from faultlens.core.base.rates import Rate
+from faultlens.core.base.results import Accuracies
+from faultlens.core.reports.text.sentences import MEASURES, counts, interval, percent, rate_text
+
+Fact = tuple[str, str]  # a title and a value
+
+
+def columns(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in rows]
+
+
+def rate_facts(rates: Mapping[str, Rate | None]) -> Iterator[Fact]:
+    for title, value in rates.items():
+        if value is not None:
+            yield title, rate_text(value)
+
+
+def count_facts(numbers: Mapping[str, int | None]) -> Iterator[Fact]:
+    """Leave out those that are zero."""
+    for title, number in numbers.items():
+        if number:
+            yield title, f"{number:,}"
+
+
+def before_and_after_lines(before: Accuracies, after: Accuracies) -> list[str]:
+    rows = [["Accuracy", "Before", "", "95% interval", "After", "", "95% interval"]]
+    for measure, title in MEASURES.items():
+        row = [title]
+        for value in (before[measure], after[measure]):
+            row += [percent(value), counts(value), interval(value)]
+        rows.append(row)
+    return columns(rows)

@@ -1,0 +1,1 @@
+"""A view for each module of `core/studies`, under the same name."""

@@ -1,0 +1,135 @@
+"""What is said of a run of `evaluate`."""
+
+from collections.abc import Iterator
+from typing import NotRequired, TypedDict
+
+from faultlens.core.base.norms import ThreatRecord, threat_text
+from faultlens.core.base.rates import Rate
+from faultlens.core.base.request import Request
+from faultlens.core.base.results import Gate, Metrics
+from faultlens.core.reports.markup import blocks
+from faultlens.core.reports.text.facts import Fact, count_facts, rate_facts
+from faultlens.core.reports.text.findings import NOTHING_TESTED, Finding, gate_findings
+from faultlens.core.reports.text.sentences import counts
+from faultlens.core.reports.views.study_view import Drawers, StudyView
+from faultlens.core.store.stored_study import StoredStudy
+
+
+class EvaluateResult(TypedDict):
+    clean: Rate
+    robust: Rate
+    broken: Rate  # of those that were right at first
+    untested: int
+    cases: int
+    lost_to_rounding: int
+    threat: ThreatRecord
+    preset: str
+    masked_gradients: bool
+    metrics: Metrics
+    notes: NotRequired[list[str]]
+    gate: NotRequired[Gate]
+
+
+class ReplayResult(TypedDict):
+    replayed: Rate
+    still_failing: list[str]
+    gate: NotRequired[Gate]
+
+
+class EvaluateView(StudyView[EvaluateResult]):
+    has_own_failures = True
+
+    @classmethod
+    def variant_for(cls, request: Request) -> type[StoredStudy]:
+        return ReplayView if request.suite else cls
+
+    @staticmethod
+    def cases_stored(result: EvaluateResult) -> int:
+        return result["cases"]
+
+    def title(self) -> str:
+        return f"Evaluation of {self.model_name}"
+
+    def findings(self) -> Iterator[Finding]:
+        result = self.result
+        if result["untested"] and not result["broken"]["count"] and not result["robust"]["count"]:
+            yield NOTHING_TESTED
+        else:
+            yield self._headline()
+            if self.labelled:
+                wrong = result["clean"]["total"] - result["clean"]["count"]
+                broken = counts(result["broken"])
+                yield Finding(f"{wrong:,} were wrong before any attack, and the attacks broke {broken} others.")
+            yield from map(Finding, result.get("notes", ()))
+        yield from gate_findings(result.get("gate"), result["robust"], result["untested"])
+
+    def caveats(self) -> Iterator[str]:
+        """Name what makes the figure less than final."""
+        if self.result["preset"] == "quick":
+            yield "quick preset"
+        if self.result["masked_gradients"]:
+            yield "masked gradients"
+        if self.result["untested"]:
+            yield "partial"
+
+    def tiles(self) -> str:
+        result = self.result
+        return blocks.rate_tiles({"clean": result["clean"], "robust": result["robust"], "broken": result["broken"]})
+
+    def metrics(self) -> Metrics:
+        return self.result["metrics"]
+
+    def facts(self) -> Iterator[Fact]:
+        result = self.result
+        yield from rate_facts(
+            {"Clean accuracy": result["clean"], "Robust accuracy": result["robust"], "Broken": result["broken"]}
+        )
+        yield from count_facts(
+            {
+                "Cases stored": result["cases"],
+                "Lost to rounding": result["lost_to_rounding"],
+                "Untested": result["untested"],
+            }
+        )
+
+    def drawers(self) -> Drawers:
+        from faultlens.core.reports.charts import result_charts
+
+        return {
+            "curve": result_charts.curve,
+            "by_class": result_charts.by_class,
+            "stages": result_charts.stages,
+            "attacks": result_charts.attacks,
+        }
+
+    def _headline(self) -> Finding:
+        result = self.result
+        some = counts(result["robust"])
+        if result["robust"]["count"] and (result["preset"] == "quick" or result["masked_gradients"]):
+            some = f"at most {some}"
+        stay = "stay right" if self.labelled else "keep their prediction"
+        sentence = f"Within {threat_text(**result['threat'])}, {some} images {stay}"
+        if result["untested"]:
+            sentence += f", and {result['untested']:,} more were not tested to the end"
+        return Finding(f"{sentence}.")
+
+
+class ReplayView(StudyView[ReplayResult]):
+    def title(self) -> str:
+        return f"Evaluation of {self.model_name}, on a suite"
+
+    def findings(self) -> Iterator[Finding]:
+        replayed = self.result["replayed"]
+        failing = replayed["total"] - replayed["count"]
+        yield Finding(f"{counts(replayed)} cases of the suite are fixed, and {failing:,} still fail.")
+        yield Finding("This checks for regressions. Passing stored tests is not robustness.")
+        yield from gate_findings(self.result.get("gate"), replayed)
+
+    def tiles(self) -> str:
+        return blocks.rate_tiles({"replayed": self.result["replayed"]})
+
+    def facts(self) -> Iterator[Fact]:
+        return rate_facts({"Fixed": self.result["replayed"]})
+
+
+VIEW = EvaluateView

@@ -1,0 +1,117 @@
+"""What is said of a run of `generate`."""
+
+from collections.abc import Iterator
+from typing import Any, NotRequired, TypedDict
+
+from faultlens.core.base.norms import ThreatRecord, threat_text
+from faultlens.core.base.rates import Rate
+from faultlens.core.base.results import Metrics
+from faultlens.core.reports.markup import blocks
+from faultlens.core.reports.text.facts import Fact, count_facts, rate_facts
+from faultlens.core.reports.text.findings import NOTHING_TESTED, Finding
+from faultlens.core.reports.text.sentences import counts, percent
+from faultlens.core.reports.text.terms import TERMS
+from faultlens.core.reports.text.titles import method_title, traits_of
+from faultlens.core.reports.views.study_view import Drawers, StudyView
+
+
+class GenerateResult(TypedDict):
+    clean: Rate
+    broken: Rate  # of those that were right at first
+    cases: int
+    confusion_pairs: int
+    lost_to_rounding: int
+    untested: int
+    threat: ThreatRecord
+    metrics: Metrics
+    reached: NotRequired[Rate]  # if it aimed at a class
+    fuzzing: NotRequired[dict[str, Any]]  # a fuzzer's mutants, coverage and duplicates
+    not_found: NotRequired[int]  # for an attack that seeks the smallest change
+
+
+class GenerateView(StudyView[GenerateResult]):
+    has_own_failures = True
+    is_pool = True
+
+    @staticmethod
+    def cases_stored(result: GenerateResult) -> int:
+        return result["cases"]
+
+    @property
+    def method(self) -> str:
+        return str(self.run.request.options["method"])
+
+    def title(self) -> str:
+        request = self.run.request
+        bound = "" if request.eps is None else f" {threat_text(request.norm, request.eps)}"
+        return f"{method_title(self.method)}{bound} against {self.model_name}, {request.split} images"
+
+    def findings(self) -> Iterator[Finding]:
+        result = self.result
+        broken = result["broken"]
+        if result["untested"] and not broken["count"] and result["untested"] >= broken["total"]:
+            yield NOTHING_TESTED
+            return
+        if broken["total"] == 0:
+            yield Finding("The model was wrong on every image before any attack, so there was nothing to break.")
+            return
+        yield self._headline()
+        if "reached" in result:
+            yield Finding(
+                f"It reached its target on {counts(result['reached'])}; the other broken ones are merely wrong."
+            )
+        if not_found := result.get("not_found"):
+            yield Finding(f"It found nothing for {not_found:,} images, which are in no average.")
+        if fuzzing := result.get("fuzzing"):
+            yield Finding(
+                f"Among {fuzzing.get('mutants', 0):,} mutants it found {result['cases']:,} distinct failures, in "
+                f"{result['confusion_pairs']:,} pairs of true and predicted class."
+            )
+        caveat = traits_of(self.method).get("caveat")
+        if caveat and broken["count"] < broken["total"]:
+            yield Finding(caveat)
+
+    def tiles(self) -> str:
+        result = self.result
+        detail = f"{result['confusion_pairs']:,} confusion pairs"
+        if result["lost_to_rounding"]:
+            detail += f"; {result['lost_to_rounding']:,} lost to rounding"
+        cases = blocks.tile(TERMS["cases"].title, f"{result['cases']:,}", detail, TERMS["cases"].help)
+        return blocks.rate_tiles({"clean": result["clean"], "broken": result["broken"]}, cases)
+
+    def metrics(self) -> Metrics:
+        return self.result["metrics"]
+
+    def facts(self) -> Iterator[Fact]:
+        result = self.result
+        yield from rate_facts(
+            {"Clean accuracy": result["clean"], "Broken": result["broken"], "Reached the target": result.get("reached")}
+        )
+        yield from count_facts(
+            {
+                "Cases stored": result["cases"],
+                "Confusion pairs": result["confusion_pairs"],
+                "Nothing found": result.get("not_found"),
+                "Lost to rounding": result["lost_to_rounding"],
+                "Untested": result["untested"],
+            }
+        )
+
+    def drawers(self) -> Drawers:
+        from faultlens.core.reports.charts import result_charts
+
+        return {"fuzzing": result_charts.fuzzing, "similarity": result_charts.similarity}
+
+    def _headline(self) -> Finding:
+        broken = self.result["broken"]
+        threat = self.result["threat"]
+        some = f"at least {counts(broken)}" if self.result["untested"] else counts(broken)
+        if self.labelled:
+            what = f"broke {some} images that the model had right"
+        else:
+            what = f"changed the prediction for {some} images"
+        within = "With" if threat["eps"] is None else "Within"
+        return Finding(f"{within} {threat_text(**threat)}, {method_title(self.method)} {what} ({percent(broken)}).")
+
+
+VIEW = GenerateView

@@ -1,0 +1,38 @@
+"""What is said of a run of `select`."""
+
+from collections.abc import Iterator
+from typing import TypedDict
+
+from faultlens.core.reports.text.findings import Finding
+from faultlens.core.reports.text.titles import method_title
+from faultlens.core.reports.views.study_view import Drawers, StudyView
+
+
+class SelectResult(TypedDict):
+    selected: int
+    pool: int
+    method: str
+
+
+class SelectView(StudyView[SelectResult]):
+    shares_verdicts = True
+    has_own_failures = True
+
+    @staticmethod
+    def cases_stored(result: SelectResult) -> int:
+        return result["selected"]
+
+    def title(self) -> str:
+        return f"{method_title(self.run.request.options['method'])} picks for {self.model_name}"
+
+    def findings(self) -> Iterator[Finding]:
+        result = self.result
+        yield Finding(f"{method_title(result['method'])} picked {result['selected']:,} of {result['pool']:,} cases.")
+
+    def drawers(self) -> Drawers:
+        from faultlens.core.reports.charts import score_charts
+
+        return {"pool": score_charts.picks}
+
+
+VIEW = SelectView

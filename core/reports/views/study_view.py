@@ -1,0 +1,114 @@
+"""The base of every view: what the command line, a page and the report all say of a run."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeAlias, TypeVar, cast
+
+from faultlens.core.base.results import Metrics
+from faultlens.core.reports.text.facts import Fact
+from faultlens.core.reports.text.findings import Finding
+from faultlens.core.reports.text.labels import model_label
+from faultlens.core.store.run import Run
+from faultlens.core.store.stored_study import StoredStudy
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from faultlens.core.reports.charts.chart import Chart
+
+ResultT = TypeVar("ResultT", bound=Mapping[str, object])
+Drawers: TypeAlias = "Mapping[str, Callable[[pd.DataFrame], Chart | list[Chart]]]"  # by the table that each draws
+
+
+class StudyView(StoredStudy, Generic[ResultT]):
+    """Words, tiles and charts for one run. Override what the study has; the rest stays empty.
+
+    `title` and `charts` are asked of any run, and whatever reads `result` only of a finished one. A view never imports
+    torch, and imports Plotly only inside the methods that draw, since computing and listing runs do without it.
+    """
+
+    has_own_failures: ClassVar[bool] = False  # its cases are what it found, to be reviewed and trained on
+    is_pool: ClassVar[bool] = False  # and they come from one method, to be picked from or added to coverage
+    uses_given_model: ClassVar[bool] = True  # as it is, and not just its architecture
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        return self.run.summary
+
+    @property
+    def result(self) -> ResultT:
+        return cast(ResultT, self.summary)
+
+    @property
+    def labelled(self) -> bool:
+        return bool(self.summary.get("labelled", True))
+
+    @property
+    def model_name(self) -> str:
+        return model_label(self.run.request.settings)
+
+    def title(self) -> str:
+        """Say what the run is, such as "Evaluation of lenet5"."""
+        return f"{self.run.study.capitalize()} of {self.model_name}"
+
+    def label(self) -> str:
+        """Return the title, with what tells the run from others like it."""
+        whole = self.run.parent or self.run
+        kind = whole.study if self.run.parent else "run"
+        return f"{self.title()} · {kind} {whole.id[-6:]}"
+
+    def findings(self) -> Iterable[Finding]:
+        """Say what the run found, the headline first, in words that follow from the numbers."""
+        return ()
+
+    def tiles(self) -> str:
+        """Return the main figures as HTML."""
+        return ""
+
+    def metrics(self) -> Metrics:
+        """Return the lesser figures. Those that `TERMS` explains are shown."""
+        return {}
+
+    def facts(self) -> Iterable[Fact]:
+        """Return the main figures for a terminal."""
+        return ()
+
+    def text_blocks(self) -> Iterable[list[str]]:
+        """Return lines that a terminal shows between the findings and the facts."""
+        return ()
+
+    def drawers(self) -> Drawers:
+        """Return what draws each table, in the order of showing."""
+        return {}
+
+    def charts(self, only: Collection[str] | None = None) -> "list[Chart]":
+        """Draw the tables that the run has written so far, or `only` those."""
+        drawers = self.drawers()
+        names = [name for name in self.run.table_names() if name in drawers and (only is None or name in only)]
+        return draw(drawers, {name: self.run.table(name) for name in names})
+
+    def report_opening(self) -> Iterable[str]:
+        """Return the HTML that a report shows after the tiles, also of a run that has not finished."""
+        return ()
+
+    def report_failures(self) -> Iterable[str]:
+        """Return the HTML that a report shows of the stored cases."""
+        from faultlens.core.reports.markup import failures
+
+        return failures.section(self.run, "Example failures")
+
+    def report_parts(self) -> list[Run]:
+        """Return the runs that get a section of their own in its report."""
+        return []
+
+
+def draw(drawers: Drawers, tables: "Mapping[str, pd.DataFrame]") -> "list[Chart]":
+    charts: list[Chart] = []
+    for name, drawer in drawers.items():
+        if name in tables and len(tables[name]):
+            drawn = drawer(tables[name])
+            charts += drawn if isinstance(drawn, list) else [drawn]
+    return charts

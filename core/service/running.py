@@ -1,0 +1,94 @@
+"""From the arguments of a command or a library call to its finished run."""
+
+import json
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from faultlens.core.base.errors import UserError
+from faultlens.core.base.method import STUDY_KIND
+from faultlens.core.base.numbers import parse_number
+from faultlens.core.base.request import OPTION_FLAGS, PYTHON_OBJECT
+from faultlens.core.base.schema import find
+from faultlens.core.engine.methods import registry
+from faultlens.core.runner.execute import execute
+from faultlens.core.runner.loader import CallerInputs
+from faultlens.core.runner.progress import Listener
+from faultlens.core.store.archives import keep_upload
+from faultlens.core.store.requests import build_request, with_own_files
+from faultlens.core.store.run import Run
+from faultlens.core.store.workspace import PathLike, Workspace
+
+
+def run_study(
+    name: str,
+    flags: Mapping[str, Any],
+    options: Mapping[str, Any],
+    *,
+    workspace: PathLike | None,
+    listener: Listener | None,
+    trust_code: bool,
+    ray: str | None,
+) -> Run:
+    """`flags` may hold Python objects for the model, the data, the reference and the class names."""
+    options = _with_option_flags(options, flags)
+    _require_number_for_gate(name, options)
+    given = {flag: value for flag, value in flags.items() if flag not in OPTION_FLAGS}
+    objects = _python_objects(given)
+    given |= dict.fromkeys(objects, PYTHON_OBJECT)
+    place = Workspace(workspace) if workspace else _home_of(given)
+    if isinstance(names := given.get("classes"), list | tuple | np.ndarray):
+        given["classes"] = keep_upload(place, "classes.json", json.dumps([str(name) for name in names]).encode())
+    settings = with_own_files({key: _plain(value) for key, value in given.items()})
+    request = build_request(place, registry.schemas(), name, settings, options)
+    return execute(request, place, CallerInputs(**objects, ray=ray, trusted=trust_code), listener)
+
+
+def _with_option_flags(options: Mapping[str, Any], flags: Mapping[str, Any]) -> dict[str, Any]:
+    joined = dict(options)
+    for flag in OPTION_FLAGS:
+        if flags.get(flag) is not None:
+            if flag in joined:
+                raise UserError(f"{flag} is given twice: on its own, and among the options.")
+            joined[flag] = flags[flag]
+    return joined
+
+
+def _require_number_for_gate(study: str, options: Mapping[str, Any]) -> None:
+    """An unset variable gives an empty text, or a word such as None. Neither may switch a gate off."""
+    gate_option = find(registry.schemas(), [STUDY_KIND], study)["traits"].get("gate_option")
+    for key, value in options.items():
+        if str(key).replace("-", "_") == gate_option and isinstance(value, str):
+            try:
+                parse_number(value, key)
+            except UserError:
+                raise UserError(f"--{key.replace('_', '-')} must be a share such as 0.6, not {value!r}.") from None
+
+
+def _python_objects(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the arguments that are no name or path, and so cannot be stored."""
+    objects: dict[str, Any] = {}
+    model = given.get("model")
+    if isinstance(model, nn.Module):
+        objects["model"] = model
+    elif not isinstance(model, Run | str | os.PathLike | None):
+        raise UserError(f"model must be a name, a run or a torch.nn.Module, not {type(model).__name__}.")
+    for name in ("data", "reference"):
+        if not isinstance(given.get(name), str | os.PathLike | None):
+            objects[name] = given[name]
+    return objects
+
+
+def _home_of(given: Mapping[str, Any]) -> Workspace:
+    """Return the workspace of a run that was handed in, or else the usual one."""
+    run = next((value for value in given.values() if isinstance(value, Run)), None)
+    return Workspace(run.workspace_root if run else None)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Run):
+        return value.id
+    return os.fspath(value) if isinstance(value, os.PathLike) else value

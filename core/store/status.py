@@ -1,0 +1,29 @@
+"""How far a run has come: the record in its status.json."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Status(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    DONE = "done"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+    CRASHED = "crashed"  # never stored: an active run reads as this once its process is gone
+
+    @property
+    def is_active(self) -> bool:
+        return self in (Status.QUEUED, Status.RUNNING)
+
+
+@dataclass(frozen=True)
+class State:
+    status: Status
+    created: float = 0.0  # seconds since 1970
+    updated: float = 0.0
+    seconds: float = 0.0  # spent working
+    progress: float = 0.0
+    stage: str = ""
+    error: str | None = None
+    estimate: str = ""  # of time and memory, for a slow run
