@@ -7,6 +7,7 @@ from safetensors.torch import load
 from torch import Tensor
 
 from faultlens.core.base.errors import UserError
+from faultlens.core.base.model_names import CYCLEGAN
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.models import zoo
 from faultlens.core.models.cyclegan import CycleGAN
@@ -48,7 +49,7 @@ def _suitable(family: str | None, channels: int) -> str:
 def _weights(name: str, ctx: Context) -> dict[str, Tensor]:
     if ctx.resources and is_run_id(name):
         run = ctx.resources.workspace.find(name)
-        if run.request.model != CycleGAN.NAME or run.status != "done":
+        if run.request.model != CYCLEGAN or not run.is_done:
             raise UserError(f"Run {name} is not a finished run of `faultlens train --model cyclegan`.")
         return load((run.folder / WEIGHTS_FILE).read_bytes())
     shipped = zoo.generators()
