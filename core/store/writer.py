@@ -1,4 +1,4 @@
-"""The one writer of a run's folder."""
+"""The one writer of a run's folder. A study's `run` decides what goes in, and docs/formats.md lists it."""
 
 import shutil
 import time
