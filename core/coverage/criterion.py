@@ -11,17 +11,26 @@ from faultlens.core.coverage.profile import Profile
 from faultlens.core.engine.inspection.activations import Trace
 
 NONE = -1
-_NEVER = 1 << 62
+_NEVER = 1 << 62  # in place of the number of the first image to hit a cell
+_MISS = 0  # the column of a tracker that NONE goes to
 Marker = Callable[[Trace], Tensor]
 
 
 class Criterion(Method):
-    """Gives each neuron some cells, and says which of them an image hits. Coverage is the share of cells ever hit."""
+    """Gives each neuron some cells, and says which of them an image hits. Coverage is the share of cells ever hit.
+
+    Subclass it, implement `hits`, and `register` the class. Set `cells` if a neuron has more than one.
+
+    Attributes:
+        needs_profile: It compares with the model's training images, and so is given a `Profile`.
+        per_neuron: `hits` has a column for each neuron. Without it, any fixed number of columns will do.
+        is_count: Its value is a number of things, not a share. Such a criterion brings its own `tracker`.
+    """
 
     kind = "criterion"
     needs_profile: ClassVar[bool] = False
     per_neuron: ClassVar[bool] = True
-    is_count: ClassVar[bool] = False  # its value is a number of things, not a share
+    is_count: ClassVar[bool] = False
 
     @classmethod
     def traits(cls) -> Traits:
@@ -34,10 +43,24 @@ class Criterion(Method):
 
     @property
     def needs_extremes(self) -> bool:
+        """Whether it reads `trace.extremes`, which cost time to record."""
         return False
 
     def hits(self, trace: Trace, profile: Profile | None) -> Tensor:
-        """Return [N, neurons]: the number of the cell hit, or NONE. With one cell, True and False will do."""
+        """Say which cell each image of a batch hits in each neuron.
+
+        A row must depend on its own image alone, or coverage would change with the batch size.
+
+        Args:
+            trace: The batch's neurons: `values` [N, neurons], the same cut by layer as `layers`, `logits` [N, K] and
+                `predictions` [N].
+            profile: Each neuron's `low` and `high` [neurons] on the training images. It can be read only if
+                `needs_profile` is set.
+
+        Returns:
+            Whole numbers [N, neurons] on the trace's device: a cell from 0 to `cells` - 1, or NONE, which is -1.
+            With one cell, True and False will do.
+        """
         raise NotImplementedError
 
     def marker(self, profile: Profile | None) -> Marker:
@@ -45,6 +68,7 @@ class Criterion(Method):
         return lambda trace: self.hits(trace, profile)
 
     def tracker(self) -> "Tracker":
+        """Return an empty record of what has been hit, which turns hits into the criterion's value."""
         return Tracker(self.cells)
 
 
@@ -52,7 +76,8 @@ class Tracker:
     """Remembers which image first hit each cell, so coverage can only rise, whatever the batch size."""
 
     def __init__(self, cells: int) -> None:
-        self._cells, self._seen = cells, 0
+        self._cells = cells
+        self._seen = 0
         self._first = torch.empty(0, 0)  # [neurons, 1 + cells]; the first column takes the misses
 
     def add(self, hits: Tensor) -> Tensor:
@@ -61,12 +86,14 @@ class Tracker:
         numbers = torch.arange(self._seen, self._seen + len(hits), device=hits.device).expand(places.shape)
         self._first.scatter_reduce_(1, places, numbers, "amin")
         self._seen += len(hits)
-        return ((self._first.gather(1, places) == numbers) & (places > 0)).sum(0)
+        was_first = self._first.gather(1, places) == numbers
+        return (was_first & (places > _MISS)).sum(0)
 
     def gain(self, hits: Tensor) -> Tensor:
         """Return how many new cells each image would bring, on its own [N]."""
         places = self._places(hits)
-        return ((self._first.gather(1, places) == _NEVER) & (places > 0)).sum(0)
+        never_hit = self._first.gather(1, places) == _NEVER
+        return (never_hit & (places > _MISS)).sum(0)
 
     @property
     def scale(self) -> float:
@@ -78,9 +105,13 @@ class Tracker:
         return (self._first[:, 1:] < _NEVER).float().mean(1)
 
     def value(self) -> float:
-        return int((self._first[:, 1:] < _NEVER).sum()) / max(1, len(self._first) * self._cells)
+        hit = int((self._first[:, 1:] < _NEVER).sum())
+        return hit / max(1, len(self._first) * self._cells)
 
     def _places(self, hits: Tensor) -> Tensor:
+        """Return [neurons, N]: the column that each hit goes to."""
         if not len(self._first):
             self._first = torch.full((hits.shape[1], 1 + self._cells), _NEVER, device=hits.device)
-        return (hits.long() if hits.dtype == torch.bool else hits.long() + 1).T
+        if hits.dtype == torch.bool:
+            return hits.long().T
+        return (hits.long() + 1).T

@@ -37,7 +37,8 @@ class Meter:
             "No layer inside this model can be seen, so its only neurons are its outputs.",
             when=all(layer.kind == "output" for layer in self.recorder.offered),
         )
-        if profile is None and (needing := [criterion.title for criterion in criteria if criterion.needs_profile]):
+        needing = [criterion.title for criterion in criteria if criterion.needs_profile]
+        if profile is None and needing:
             profile = supplied_profile(self.recorder, needing[0], ctx, traces)
         lacking = cast(Profile, _NotAskedFor())
         self.markers = {one.name: one.marker(profile if one.needs_profile else lacking) for one in criteria}
@@ -59,7 +60,8 @@ class Meter:
     ) -> Iterator[tuple[Batch, Trace, Hits]]:
         for number, batch in enumerate(samples.batches(ctx.batch_size, ctx.device, order), start=1):
             ctx.check()
-            yield batch, *self.read(batch.x)
+            trace, hits = self.read(batch.x)
+            yield batch, trace, hits
             ctx.progress(number * ctx.batch_size, len(samples))
 
     def cover(self, samples: Samples, ctx: Context, trackers: dict[str, Tracker] | None = None) -> dict[str, float]:
@@ -86,7 +88,8 @@ def _require_cells(criterion: Criterion, hits: object, trace: Trace) -> None:
 def _fault_of(criterion: Criterion, hits: object, trace: Trace) -> str | None:
     if not isinstance(hits, Tensor):
         return f"a tensor, not {type(hits).__name__}"
-    if hits.ndim != 2 or len(hits) != len(trace.values) or (criterion.per_neuron and hits.shape != trace.values.shape):
+    row_for_each = hits.ndim == 2 and len(hits) == len(trace.values)
+    if not row_for_each or (criterion.per_neuron and hits.shape != trace.values.shape):
         return f"a row for each image and a column for each neuron, {list(trace.values.shape)}, not {list(hits.shape)}"
     if hits.is_floating_point():
         return "True and False, or whole numbers, not floats"

@@ -14,7 +14,9 @@ from faultlens.core.engine.methods.registry import register
 class NC(Criterion):
     """The share of neurons that at least one image makes active."""
 
-    name, title, paper = "nc", "NC", "Pei et al., DeepXplore"
+    name = "nc"
+    title = "NC"
+    paper = "Pei et al., DeepXplore"
     mode: str = option(
         "scaled",
         choices=("scaled", "scale_first", "raw"),
@@ -31,8 +33,12 @@ class NC(Criterion):
             return trace.values > self.threshold
         active = []
         for place, values in enumerate(trace.layers):
-            low, high = values.amin(1, keepdim=True), values.amax(1, keepdim=True)
             if self.mode == "scale_first" and trace.extremes is not None:
-                low, high = trace.extremes[:, place, :1], trace.extremes[:, place, 1:]
-            active.append(torch.where(high > low, (values - low) / (high - low), 0.0) > self.threshold)
+                low = trace.extremes[:, place, :1]
+                high = trace.extremes[:, place, 1:]
+            else:
+                low = values.amin(1, keepdim=True)
+                high = values.amax(1, keepdim=True)
+            scaled = torch.where(high > low, (values - low) / (high - low), 0.0)
+            active.append(scaled > self.threshold)
         return torch.cat(active, 1)

@@ -10,7 +10,10 @@ from faultlens.core.engine.inspection.activations import Recorder
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
 
-TRACES, _HELD_OUT = 5000, 500
+TRACES = 5000
+_HELD_OUT = 500
+_RELATIVE_SLACK = 1e-5
+_LEAST_SLACK = 1e-7
 
 
 @dataclass(frozen=True)
@@ -25,29 +28,34 @@ class Profile:
     @property
     def slack(self) -> Tensor:
         """How far float rounding alone may carry a training image past its own range."""
-        return 1e-5 * torch.maximum(self.low.abs(), self.high.abs()) + 1e-7
+        return _RELATIVE_SLACK * torch.maximum(self.low.abs(), self.high.abs()) + _LEAST_SLACK
 
 
 def profile_of(recorder: Recorder, reference: Samples, ctx: Context, count: int = TRACES) -> Profile:
     order = torch.randperm(len(reference), generator=Context().rng("profile"))
     low = torch.full((recorder.neurons,), torch.inf, device=ctx.device)
-    high, hidden, classes = -low, [], []
+    high = -low
+    hidden = []
+    classes = []
     for number, batch in enumerate(reference.batches(ctx.batch_size, ctx.device, order)):
         ctx.check()
         with torch.no_grad():
             trace = recorder(batch.x)
-        low, high = torch.fmin(low, trace.values.amin(0)), torch.fmax(high, trace.values.amax(0))
+        low = torch.fmin(low, trace.values.amin(0))
+        high = torch.fmax(high, trace.values.amax(0))
         if number * ctx.batch_size < count + _HELD_OUT:
             hidden.append(trace.layers[trace.hidden].clone())
             classes.append(trace.predictions)
         ctx.progress(number * ctx.batch_size, len(reference))
-    traces, predicted = torch.cat(hidden)[: count + _HELD_OUT], torch.cat(classes)[: count + _HELD_OUT]
+    traces = torch.cat(hidden)[: count + _HELD_OUT]
+    predicted = torch.cat(classes)[: count + _HELD_OUT]
     return Profile(low, high, traces[:count], predicted[:count], traces[count:], predicted[count:])
 
 
 def supplied_profile(recorder: Recorder, needed_by: str, ctx: Context, count: int = TRACES) -> Profile:
     """Return the profile on the run's reference images, cached by model, images and layers."""
-    if ctx.resources is None or (reference := ctx.resources.reference) is None:
+    reference = None if ctx.resources is None else ctx.resources.reference
+    if ctx.resources is None or reference is None:
         raise UserError(
             f"{needed_by} needs the model's training images, and this data has none. Give them as --reference."
         )

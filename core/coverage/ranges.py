@@ -14,14 +14,19 @@ _PAPER = "Ma et al., DeepGauge"
 
 def _outside(trace: Trace, profile: Profile | None) -> tuple[Tensor, Tensor]:
     assert profile is not None
-    return trace.values < profile.low - profile.slack, trace.values > profile.high + profile.slack
+    below = trace.values < profile.low - profile.slack
+    above = trace.values > profile.high + profile.slack
+    return below, above
 
 
 @register
 class KMNC(Criterion):
     """The share of sections hit, when each neuron's training range is cut into equal sections."""
 
-    name, title, paper, needs_profile = "kmnc", "KMNC", _PAPER, True
+    name = "kmnc"
+    title = "KMNC"
+    paper = _PAPER
+    needs_profile = True
     sections: int = option(10, low=1, high=10_000, help="Sections per neuron: the papers' k.")
 
     @property
@@ -32,14 +37,18 @@ class KMNC(Criterion):
         assert profile is not None
         below, above = _outside(trace, profile)
         place = (self.sections * (trace.values - profile.low) / (profile.high - profile.low)).nan_to_num(0, 0, 0)
-        return place.clamp(0, self.sections - 1).long().masked_fill(below | above | trace.values.isnan(), NONE)
+        section = place.clamp(0, self.sections - 1).long()
+        return section.masked_fill(below | above | trace.values.isnan(), NONE)
 
 
 @register
 class NBC(Criterion):
     """The share of the ends of neurons' training ranges that some image goes beyond."""
 
-    name, title, paper, needs_profile = "nbc", "NBC", _PAPER, True
+    name = "nbc"
+    title = "NBC"
+    paper = _PAPER
+    needs_profile = True
 
     @property
     def cells(self) -> int:
@@ -54,7 +63,11 @@ class NBC(Criterion):
 class SNAC(Criterion):
     """The share of neurons that some image drives above their training range."""
 
-    name, title, paper, needs_profile = "snac", "SNAC", _PAPER, True
+    name = "snac"
+    title = "SNAC"
+    paper = _PAPER
+    needs_profile = True
 
     def hits(self, trace: Trace, profile: Profile | None) -> Tensor:
-        return _outside(trace, profile)[1]
+        _, above = _outside(trace, profile)
+        return above

@@ -33,7 +33,9 @@ class Buckets:
         return self.of(self.latest)
 
     def of(self, scores: Tensor) -> Tensor:
-        place = ((scores - self.low) / (self.high - self.low) * self.count).nan_to_num(0, 0, 0).ceil() - 1
+        """Return the bucket [N, 1] of each score, or NONE."""
+        share = (scores - self.low) / (self.high - self.low)
+        place = (share * self.count).nan_to_num(0, 0, 0).ceil() - 1
         inside = (scores > self.low) & (scores <= self.high)
         return torch.where(inside, place.clamp(0, self.count - 1).long(), NONE)[:, None]
 
@@ -60,9 +62,11 @@ class SurpriseCoverage(Criterion):
         if not self.fit_range:
             return Buckets(scorer, 0, self.upper, self.buckets)
         usual = scorer(profile.held_out, profile.held_out_classes)
-        if len((usual := usual[usual.isfinite()]).unique()) < 2:
+        usual = usual[usual.isfinite()]
+        if len(usual.unique()) < 2:
             raise UserError("fit_range needs reference images beyond those in `traces`. Lower that option.")
-        low, high = float(usual.min()), float(usual.max())
+        low = float(usual.min())
+        high = float(usual.max())
         return Buckets(scorer, low, 2 * high - low, self.buckets)
 
 
@@ -70,7 +74,10 @@ class SurpriseCoverage(Criterion):
 class LSC(SurpriseCoverage):
     """How widely the images' likelihood-based surprise (LSA) is spread."""
 
-    name, title, paper, score = "lsc", "LSC", "Kim et al., Surprise Adequacy", "lsa"
+    name = "lsc"
+    title = "LSC"
+    paper = "Kim et al., Surprise Adequacy"
+    score = "lsa"
     upper: float = option(2000.0, low=1e-9, help="The top of the range, which starts at 0.")
 
     def scorer(self, profile: Profile) -> Scorer:
@@ -81,7 +88,10 @@ class LSC(SurpriseCoverage):
 class DSC(SurpriseCoverage):
     """How widely the images' distance-based surprise (DSA) is spread."""
 
-    name, title, paper, score = "dsc", "DSC", "Kim et al., Surprise Adequacy", "dsa"
+    name = "dsc"
+    title = "DSC"
+    paper = "Kim et al., Surprise Adequacy"
+    score = "dsa"
     upper: float = option(5.0, low=1e-9, help="The top of the range, which starts at 0.")
     from_input: bool = option(False, help="Measure the distance to other classes from the input, as CovTesting does.")
 

@@ -13,9 +13,13 @@ from faultlens.core.coverage.profile import Profile
 from faultlens.core.engine.inspection.activations import Trace
 from faultlens.core.engine.methods.registry import register
 
+_DIGEST_BYTES = 12
+
 
 @dataclass(frozen=True, kw_only=True)
-class Top(Criterion):
+class TopNeurons(Criterion):
+    """An image hits the most active neurons of each layer."""
+
     top: int = option(2, low=1, high=100, help="How many neurons of a layer count as its top: the papers' k.")
 
     def hits(self, trace: Trace, profile: Profile | None = None) -> Tensor:
@@ -23,31 +27,36 @@ class Top(Criterion):
         for values in trace.layers:
             among = torch.zeros_like(values, dtype=torch.bool)
             for _ in range(min(self.top, values.shape[1])):  # unlike topk, argmax breaks ties by index
-                among.scatter_(1, values.masked_fill(among, -torch.inf).argmax(1, keepdim=True), True)
+                highest_left = values.masked_fill(among, -torch.inf).argmax(1, keepdim=True)
+                among.scatter_(1, highest_left, True)
             chosen.append(among)
         return torch.cat(chosen, 1)
 
 
 @register
-class TKNC(Top):
+class TKNC(TopNeurons):
     """The share of neurons that were ever among the most active of their layer."""
 
-    name, title, paper = "tknc", "TKNC", "Ma et al., DeepGauge"
+    name = "tknc"
+    title = "TKNC"
+    paper = "Ma et al., DeepGauge"
 
 
 @register
-class TKNP(Top):
+class TKNP(TopNeurons):
     """The number of different patterns of most active neurons. It is a count, not a share."""
 
-    name, title, paper = "tknp", "TKNP", "Ma et al., DeepGauge"
+    name = "tknp"
+    title = "TKNP"
+    paper = "Ma et al., DeepGauge"
     per_neuron = False
     is_count = True
 
     def tracker(self) -> Tracker:
-        return _Patterns()
+        return _PatternTracker()
 
 
-class _Patterns(Tracker):
+class _PatternTracker(Tracker):
     def __init__(self) -> None:
         self._known: set[bytes] = set()
 
@@ -59,7 +68,8 @@ class _Patterns(Tracker):
         return torch.tensor(new, dtype=torch.long, device=hits.device)
 
     def gain(self, hits: Tensor) -> Tensor:
-        return torch.tensor([one not in self._known for one in _digests(hits)], dtype=torch.long, device=hits.device)
+        new = [pattern not in self._known for pattern in _digests(hits)]
+        return torch.tensor(new, dtype=torch.long, device=hits.device)
 
     @property
     def scale(self) -> float:
@@ -70,4 +80,5 @@ class _Patterns(Tracker):
 
 
 def _digests(hits: Tensor) -> list[bytes]:
-    return [hashlib.blake2b(row.tobytes(), digest_size=12).digest() for row in np.packbits(hits.cpu().numpy(), axis=1)]
+    rows = np.packbits(hits.cpu().numpy(), axis=1)
+    return [hashlib.blake2b(row.tobytes(), digest_size=_DIGEST_BYTES).digest() for row in rows]

@@ -10,9 +10,7 @@ from faultlens.core.attacks.fgsm_pgd import FGSMAndPGD
 from faultlens.core.attacks.pgd import PGD
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.rates import Rate
-from faultlens.core.engine.balls import (
-    LpBall,
-)
+from faultlens.core.engine.balls import LpBall
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.judge import driver
 from faultlens.core.engine.runtime.context import Context
@@ -23,6 +21,7 @@ from faultlens.core.store.cases import CaseSet
 Accuracies = dict[str, Rate]  # clean, replayed and fresh
 
 _FRESH_ATTACK = PGD(steps=40, early_stop=True)
+_REPLAY_SHARE = 0.05  # of the progress bar
 
 
 class FreshAccuracy(NamedTuple):
@@ -50,8 +49,8 @@ class AccuracySuite:
         return cls(images, as_samples(failures), threat)
 
     def measure(self, model: Classifier, ctx: Context) -> Accuracies:
-        replayed = driver.accuracy(model, self.replay, ctx.phase(0, 0.05))
-        clean, fresh = fresh_accuracy(model, self.images, self.threat, ctx.phase(0.05, 1))
+        replayed = driver.accuracy(model, self.replay, ctx.phase(0, _REPLAY_SHARE))
+        clean, fresh = fresh_accuracy(model, self.images, self.threat, ctx.phase(_REPLAY_SHARE, 1))
         return {"clean": clean, "replayed": replayed, "fresh": fresh}
 
 

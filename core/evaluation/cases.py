@@ -15,9 +15,7 @@ from torch import Tensor
 
 from faultlens.core.coverage.meter import Meter
 from faultlens.core.coverage.surprise import DSC, LSC, Buckets
-from faultlens.core.engine.balls import (
-    LpBall,
-)
+from faultlens.core.engine.balls import LpBall
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.judge import driver
 from faultlens.core.engine.judge.outcome import Outcome
@@ -70,10 +68,12 @@ def storing(
 
 def surprise_of(model: Classifier, cases: CaseSet, ctx: Context) -> pd.DataFrame:
     """Return `lsa` and `dsa` for each row of the case table."""
-    samples, found = as_samples(cases), list[Tensor]()
+    samples = as_samples(cases)
+    found = list[Tensor]()
     meter = Meter(model, [LSC(), DSC()], samples.first(ctx.device), ctx.phase(0, 0.5))
     for _ in meter.stream(samples, ctx.phase(0.5, 1)):
-        found.append(torch.stack([cast(Tensor, cast(Buckets, one).latest) for one in meter.markers.values()], 1))
+        scores = [cast(Tensor, cast(Buckets, marker).latest) for marker in meter.markers.values()]
+        found.append(torch.stack(scores, 1))
     return pd.DataFrame(torch.cat(found).cpu().numpy(), columns=["lsa", "dsa"])
 
 
@@ -83,7 +83,8 @@ def pick(selector: Selector, pool: pd.DataFrame, count: int, ctx: Context) -> ND
     by_id = np.argsort(pool["case"].to_numpy(dtype=str), kind="stable")
     scores = pool[selector.score].fillna(-np.inf).to_numpy(dtype=np.float64)[by_id]
     rng = np.random.default_rng(ctx.derive("select", selector.name))
-    return np.sort(by_id[selector.select(scores, min(count, len(pool)), rng)])
+    picked = selector.select(scores, min(count, len(pool)), rng)
+    return np.sort(by_id[picked])
 
 
 def scored_for(
@@ -103,7 +104,7 @@ def as_samples(cases: CaseSet, *, seeds: bool = False) -> Samples:
     """Return the stored cases, or else their seeds, under the true labels and in the order of the case table."""
     table = cases.columns("case", "label")
     labels = torch.tensor(table["label"].to_numpy(dtype=np.int64))
-    return Samples(_Stored(cases, seeds), torch.arange(len(table)), labels, tuple(table["case"]))
+    return Samples(_StoredImages(cases, seeds), torch.arange(len(table)), labels, tuple(table["case"]))
 
 
 def for_training(cases: CaseSet, rows: NDArray[np.int64] | None = None) -> Samples:
@@ -114,7 +115,7 @@ def for_training(cases: CaseSet, rows: NDArray[np.int64] | None = None) -> Sampl
 
 
 @dataclass(frozen=True)
-class _Stored:
+class _StoredImages:
     cases: CaseSet
     seeds: bool
 
@@ -123,11 +124,13 @@ class _Stored:
         return tuple(self.cases.about["shape"])
 
     def read(self, rows: Tensor) -> Tensor:
-        return torch.from_numpy((self.cases.seeds if self.seeds else self.cases.images)(rows.numpy()))
+        read = self.cases.seeds if self.seeds else self.cases.images
+        return torch.from_numpy(read(rows.numpy()))
 
 
 def _describe(model: Classifier, failures: Failures, threat: LpBall, ctx: Context) -> pd.DataFrame:
-    images, seeds = failures.images, failures.seeds
+    images = failures.images
+    seeds = failures.seeds
     columns = {
         "label": failures.labels,
         "prediction": failures.logits.argmax(1),
@@ -140,4 +143,5 @@ def _describe(model: Classifier, failures: Failures, threat: LpBall, ctx: Contex
         "repaired": failures.repaired,
     }
     names = {"case": failures.names, "seed": failures.seed_ids, "chain": failures.chains or ""}
-    return pd.DataFrame({**names, "method": failures.method, **{k: v.cpu().numpy() for k, v in columns.items()}})
+    arrays = {name: values.cpu().numpy() for name, values in columns.items()}
+    return pd.DataFrame({**names, "method": failures.method, **arrays})

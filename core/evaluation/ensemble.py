@@ -12,9 +12,7 @@ from faultlens.core.attacks.pgd import PGD
 from faultlens.core.attacks.secant import Secant
 from faultlens.core.attacks.square import Square
 from faultlens.core.base.rates import Rate, rate
-from faultlens.core.engine.balls import (
-    LpBall,
-)
+from faultlens.core.engine.balls import LpBall
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.judge import driver
 from faultlens.core.engine.losses import met_nan_gradients
@@ -33,8 +31,17 @@ FULL: Stages = {
 }
 QUICK: Stages = {"apgd-ce": APGD(steps=20), "apgd-margin": APGD(loss="margin", steps=4, rivals=3)}
 _FOR_CURVE: Stages = {"apgd-ce": APGD(steps=10), "apgd-margin": APGD(loss="margin", steps=3, rivals=2)}
-_BELOW, _ABOVE = (0.75, 0.5, 0.25, 0.125), (1.5, 2.0)
-_PROBED = 32
+# The curve's other budgets, as multiples of the given one. Each is tried on what the one before it left open.
+_BELOW = (0.75, 0.5, 0.25, 0.125)
+_ABOVE = (1.5, 2.0)
+_PASSES_PER_STAGE = 100  # added to each attack's own, so that the short ones move the progress bar too
+
+_FEWEST_PROBED = 8
+_MOST_PROBED = 32
+_PROBE = PGD(steps=10, early_stop=True)
+_BY_CHANCE = 2  # images: a difference that is no sign of masking
+_SUSPECT_BROKEN_SHARE = 0.02  # of all images, broken only without gradients
+_SUSPECT_UNBROKEN_SHARE = 0.1  # of those probed, left right with no limit on the change
 
 
 @dataclass
@@ -69,12 +76,13 @@ class EnsembleResult:
         ctx: Context,
         sink: driver.FailureSink | None = None,
     ) -> None:
-        costs = [attack.passes(samples.shape) + 100 for attack in stages.values()]
+        """Run each stage on the images that are still alive, and note what it does to them."""
+        costs = [attack.passes(samples.shape) + _PASSES_PER_STAGE for attack in stages.values()]
         for number, (name, attack) in enumerate(stages.items()):
             places = self.alive.nonzero()[:, 0]
             span = sum(costs[:number]) / sum(costs), sum(costs[: number + 1]) / sum(costs)
             own = ctx.phase(*span, f"{ctx.stage}: {name} on {len(places):,} images").child(name)
-            named = sink and sink.under(name)
+            named = None if sink is None else sink.under(name)
             outcome = driver.generate(model, attack, samples.take(places), threat, own, named, known_right=True)
             self.broken[places[outcome.broken]] = True
             self.untested[places[~outcome.finished & ~outcome.broken]] = True
@@ -100,22 +108,27 @@ def signs_of_masking(
     if met_nan_gradients(ctx) and result.alive.any():
         yield "some of them were NaN"
     for title, broke in result.broken_without_gradients.items():
-        if broke >= max(3, 0.02 * len(samples)):
+        if broke >= max(_BY_CHANCE + 1, _SUSPECT_BROKEN_SHARE * len(samples)):
             yield f"{title}, which uses no gradients, broke {broke:,} images that the gradient attacks could not"
     if threat.eps == 0 or not result.alive.any():  # with none left, no failure can have been missed
         return
-    few = samples.take(result.right).split(min(_PROBED, max(8, ctx.batch_size)), ctx.rng("masking"))[0]
+    count = min(_MOST_PROBED, max(_FEWEST_PROBED, ctx.batch_size))
+    few, _ = samples.take(result.right).split(count, ctx.rng("masking"))
     whole = threat.diameter(samples.shape)
-    half, once, twice, unlimited = (
-        driver.generate(
-            model, PGD(steps=10, early_stop=True), few, threat.with_eps(eps), ctx, known_right=True
-        ).survived["count"]
-        for eps in (min(whole, eps) for eps in (threat.eps / 2, threat.eps, 2 * threat.eps, whole))
-    )
-    if unlimited > max(2, len(few) / len(model.info.classes), len(few) / 10):
+
+    def survivors(eps: float) -> int:
+        ball = threat.with_eps(min(whole, eps))
+        return driver.generate(model, _PROBE, few, ball, ctx, known_right=True).survived["count"]
+
+    half = survivors(threat.eps / 2)
+    once = survivors(threat.eps)
+    twice = survivors(2 * threat.eps)
+    unlimited = survivors(whole)
+    guessed_right = len(few) / len(model.info.classes)
+    if unlimited > max(_BY_CHANCE, guessed_right, _SUSPECT_UNBROKEN_SHARE * len(few)):
         flat = ", so the raw curve is flat" if unlimited >= half else ""
         yield f"with no limit on the change, PGD still left {unlimited} of {len(few)} sampled images right{flat}"
-    elif once > half + 2 or twice > once + 2:
+    elif once > half + _BY_CHANCE or twice > once + _BY_CHANCE:
         yield f"PGD's raw curve rises: {half}, {once} and {twice} of {len(few)} at half, once and twice the budget"
 
 
@@ -123,21 +136,30 @@ def budget_curve(
     model: Classifier, result: EnsembleResult, samples: Samples, threat: LpBall, ctx: Context, gradients: bool
 ) -> list[dict[str, object]]:
     """Return accuracy at other budgets. It cannot rise: a failure at one budget is a failure at all larger ones."""
-    stages: Stages = _FOR_CURVE if gradients else {"secant": Secant(steps=1)}
-    points = {0.0: result.right, threat.eps: result.alive}
-    scaled = (threat.with_eps(scale * threat.eps) for scale in (*_BELOW, *_ABOVE))
-    budgets = [ball.eps for ball in scaled if (ball.pixel_bound or 0) <= 1]
-    failing, alive = result.broken, result.alive
-    for number, eps in enumerate(budgets if threat.eps else []):
-        step = EnsembleResult.of(failing if eps < threat.eps else alive)
-        step.attack(model, stages, samples, threat.with_eps(eps), ctx.quiet().child(number))
-        if eps < threat.eps:
+    stages: Stages = _FOR_CURVE if gradients else {Secant.name: Secant(steps=1)}
+    right_at = {0.0: result.right, threat.eps: result.alive}
+    failing = result.broken
+    alive = result.alive
+    balls = _other_budgets(threat)
+    for number, ball in enumerate(balls):
+        smaller = ball.eps < threat.eps
+        step = EnsembleResult.of(failing if smaller else alive)
+        step.attack(model, stages, samples, ball, ctx.quiet().child(number))
+        if smaller:
             failing = step.broken | step.untested
-            points[eps] = result.right & ~failing & ~result.untested
+            right_at[ball.eps] = result.right & ~failing & ~result.untested
         else:
-            points[eps] = alive = step.alive
-        ctx.progress(number + 1, len(budgets))
+            alive = step.alive
+            right_at[ball.eps] = alive
+        ctx.progress(number + 1, len(balls))
     return [
-        {"eps": eps, "headline": eps == threat.eps, **rate(int(points[eps].sum()), len(samples))}
-        for eps in sorted(points)
+        {"eps": eps, "headline": eps == threat.eps, **rate(int(right_at[eps].sum()), len(samples))}
+        for eps in sorted(right_at)
     ]
+
+
+def _other_budgets(threat: LpBall) -> list[LpBall]:
+    if threat.eps == 0:
+        return []
+    scaled = [threat.with_eps(scale * threat.eps) for scale in (*_BELOW, *_ABOVE)]
+    return [ball for ball in scaled if ball.pixel_bound is None or ball.pixel_bound <= 1]

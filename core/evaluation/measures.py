@@ -8,9 +8,7 @@ import pandas as pd
 import torch
 
 from faultlens.core.base.rates import rate
-from faultlens.core.engine.balls import (
-    LpBall,
-)
+from faultlens.core.engine.balls import LpBall
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.judge.outcome import Outcome
 from faultlens.core.engine.methods.kinds import Generator
@@ -22,7 +20,9 @@ from faultlens.core.metrics.attack import attack_metrics
 from faultlens.core.metrics.clever import DUAL, Clever
 from faultlens.core.store.cases import CaseSet
 
-_MOST_CASES, _CLEVER_AT_ONCE = 1000, 16
+_MOST_CASES = 1000
+_CLEVER_AT_ONCE = 16
+_CLEVER_RADII = {"l1": 30.0, "l2": 3.0, "linf": 0.1}
 
 
 def measure_attack(
@@ -32,22 +32,26 @@ def measure_attack(
     outcome, cases = collect(model, generator, samples, threat, ctx, folder, **about)
     attacked = len(samples) - int(outcome.unfit.sum())
     wrong = int((~outcome.right & ~outcome.unfit).sum()) + outcome.success["count"]
-    metrics: dict[str, Any] = {"mr": rate(wrong, attacked), "cc": outcome.seconds / max(1, attacked - outcome.untested)}
+    tested = attacked - outcome.untested
+    metrics: dict[str, Any] = {"mr": rate(wrong, attacked), "cc": outcome.seconds / max(1, tested)}
     return outcome, cases, metrics | _case_means(model, cases, ctx.within(None))
 
 
 def _case_means(model: Classifier, cases: CaseSet, ctx: Context) -> dict[str, Any]:
     if not len(cases):
         return {"averaged_over": 0}
-    images, seeds = as_samples(cases), as_samples(cases, seeds=True)
-    rows = torch.tensor(sorted(range(len(cases)), key=lambda row: ctx.derive(images.ids[row]))[:_MOST_CASES])
+    images = as_samples(cases)
+    seeds = as_samples(cases, seeds=True)
+    shuffled = sorted(range(len(cases)), key=lambda row: ctx.derive(images.ids[row]))
+    rows = torch.tensor(shuffled[:_MOST_CASES])
     parts = []
     for batch in images.batches(ctx.batch_size, ctx.device, rows):
         ctx.check()
         found = attack_metrics(model, batch.x, seeds.load(batch.places, ctx.device).x, batch.y)
         parts.append(pd.DataFrame({name: values.cpu().numpy() for name, values in found.items()}))
     means = pd.concat(parts).mean()
-    return {"averaged_over": len(rows), **{str(k): float(v) if math.isfinite(v) else None for k, v in means.items()}}
+    finite = {str(name): float(mean) if math.isfinite(mean) else None for name, mean in means.items()}
+    return {"averaged_over": len(rows), **finite}
 
 
 def as_row(outcome: Outcome, metrics: dict[str, Any]) -> dict[str, Any]:
@@ -58,7 +62,8 @@ def as_row(outcome: Outcome, metrics: dict[str, Any]) -> dict[str, Any]:
 
 def mean_clever(model: Classifier, right: Samples, eps: float, clever: Clever, ctx: Context) -> dict[str, Any]:
     """Return the mean score in each norm, over images that the model gets right. `eps` is the attack's L∞ budget."""
-    radii, tuned = {"l1": 30.0, "l2": 3.0, "linf": max(0.1, eps)}, tuned_copy(model, right.first(ctx.device))
+    radii = _CLEVER_RADII | {"linf": max(_CLEVER_RADII["linf"], eps)}
+    tuned = tuned_copy(model, right.first(ctx.device))
     scores: dict[str, list[float]] = {norm: [] for norm in DUAL}
     fallbacks = 0
     for number, batch in enumerate(right.batches(_CLEVER_AT_ONCE, ctx.device)):

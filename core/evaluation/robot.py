@@ -1,6 +1,7 @@
 """RobOT's loop: test, select, retrain, until the model is robust enough."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 from faultlens.core.attacks.fgsm_pgd import FGSMAndPGD
 from faultlens.core.base.method import option
@@ -16,6 +17,13 @@ from faultlens.core.selection.be_st import BothEnds
 from faultlens.core.training.retrain import Retrain
 
 _USUAL_TARGET = 0.6
+_MAKING_SHARE = 0.3  # of a round's progress bar
+_FLOAT_SLACK = 1e-9
+
+
+class _Stop(NamedTuple):
+    reason: str  # for programs
+    why: str  # for people
 
 
 @register
@@ -26,7 +34,9 @@ class RobOT(Trainer):
     images that are in no reported figure.
     """
 
-    name, title, paper = "robot", "RobOT's loop", "Wang et al., RobOT, algorithm 1"
+    name = "robot"
+    title = "RobOT's loop"
+    paper = "Wang et al., RobOT, algorithm 1"
     result_title = "RobOT-trained"
     needs_validation = True
     rounds: int = option(5, low=1, help="The most rounds to run.")
@@ -47,53 +57,53 @@ class RobOT(Trainer):
         assert data.validation is not None and data.scratch is not None
         steering = ctx.within(None).quiet()
         accuracy_suite = AccuracySuite.of(model, data.validation, data.threat, steering, data.scratch("validation"))
-        first = latest = accuracy_suite.measure(model, steering)
+        first = accuracy_suite.measure(model, steering)
         ctx.record("rounds", *as_rows(first, round=0, cases=0))
-        cases, done = data.cases, 0
-        while not (reason := self._reason_to_stop(done, first, latest, data, ctx)):
-            done += 1
-            step = ctx.phase((done - 1) / self.rounds, done / self.rounds, f"Round {done}").child(done)
-            picked = self._new_cases(model, data, done, step.phase(0, 0.3).within(None))
+        cases = data.cases
+        done = 0
+        stop = self._reason_to_stop(done, first, first, data, ctx)
+        while stop is None:
+            number = done + 1
+            round_ctx = ctx.phase(done / self.rounds, number / self.rounds, f"Round {number}").child(number)
+            picked = self._new_cases(model, data, number, round_ctx.phase(0, _MAKING_SHARE).within(None))
             if not picked:
-                reason, done = ("no_cases", "The generator found no more failures to train on."), done - 1
+                stop = _Stop("no_cases", "The generator found no more failures to train on.")
                 break
             cases = cases + picked if cases else picked
-            model = self.trainer.fit(model, replace(data, cases=cases), step.phase(0.3, 1)).model
+            model = self.trainer.fit(model, replace(data, cases=cases), round_ctx.phase(_MAKING_SHARE, 1)).model
+            done = number
             latest = accuracy_suite.measure(model, steering)
             ctx.record("rounds", *as_rows(latest, round=done, cases=len(cases)))
-        stopped = {"reason": reason[0], "why": reason[1]}
-        return Trained(model, {"rounds": done, "stopped": stopped, "trained_on_cases": len(cases or ())})
+            stop = self._reason_to_stop(done, first, latest, data, ctx)
+        return Trained(model, {"rounds": done, "stopped": stop._asdict(), "trained_on_cases": len(cases or ())})
 
     def _new_cases(self, model: Classifier, data: TrainingData, number: int, ctx: Context) -> Samples | None:
         assert data.scratch is not None
         seeds, _ = data.images.split(self.seeds, ctx.rng("seeds"))
-        _, pool = collect(
-            model,
-            self.generator,
-            seeds,
-            self.generator.own_threat or data.threat,
-            ctx.aside(),
-            data.scratch(f"round-{number}"),
-        )
+        threat = self.generator.own_threat or data.threat
+        _, pool = collect(model, self.generator, seeds, threat, ctx.aside(), data.scratch(f"round-{number}"))
         if not pool:
             return None
         scored = scored_for([self.selector], lambda: model, pool, ctx.quiet())
-        return for_training(pool, pick(self.selector, scored, count_for(self.share, len(pool)), ctx))
+        rows = pick(self.selector, scored, count_for(self.share, len(pool)), ctx)
+        return for_training(pool, rows)
 
     def _reason_to_stop(
         self, done: int, first: Accuracies, latest: Accuracies, data: TrainingData, ctx: Context
-    ) -> tuple[str, str] | None:
+    ) -> _Stop | None:
         target = _USUAL_TARGET if data.target is None else data.target
         reached = share(latest[data.target_on]) or 0.0
         figures = f"{data.target_on} accuracy on held-out images is {reached:.1%}, and the target {target:.1%}"
         drop = (share(first["clean"]) or 0.0) - (share(latest["clean"]) or 0.0)
         limit = self.trainer.usual_clean_drop if self.max_clean_drop is None else self.max_clean_drop
         if reached >= target:
-            return "target", f"The target was met: {figures}."
-        if drop > limit + 1e-9:
-            return "clean_drop", f"Clean accuracy fell by {100 * drop:.1f} points, past the limit of {100 * limit:g}."
+            return _Stop("target", f"The target was met: {figures}.")
+        if drop > limit + _FLOAT_SLACK:
+            return _Stop(
+                "clean_drop", f"Clean accuracy fell by {100 * drop:.1f} points, past the limit of {100 * limit:g}."
+            )
         if done == self.rounds:
-            return "rounds", f"The last of {self.rounds} rounds has run: {figures}."
+            return _Stop("rounds", f"The last of {self.rounds} rounds has run: {figures}.")
         if ctx.seconds_left is not None and ctx.seconds_left <= 0:
-            return "seconds", f"The time budget is spent: {figures}."
+            return _Stop("seconds", f"The time budget is spent: {figures}.")
         return None

@@ -10,15 +10,19 @@ from PIL import Image, ImageFilter
 from torch import Tensor
 
 from faultlens.core.engine.classifier import Classifier, answers
-from faultlens.core.engine.pixels import to_bytes, to_unit
+from faultlens.core.engine.pixels import LEVELS, to_bytes, to_unit
 from faultlens.core.metrics.lp import distances
 from faultlens.core.metrics.ssim import ssim
+
+_BLUR_RADIUS = 0.5
+_JPEG_QUALITY = 90
 
 
 def attack_metrics(model: Classifier, x: Tensor, seeds: Tensor, y: Tensor) -> dict[str, Tensor]:
     """Return each measure [N] of the failures `x`."""
     p = model.logits(x).softmax(1)
-    top, sizes = p.topk(2).values, distances(x, seeds)
+    top = p.topk(2).values
+    sizes = distances(x, seeds)
     return {
         "acac": top[:, 0],
         "actc": p.gather(1, y[:, None])[:, 0],
@@ -39,23 +43,28 @@ def psd(x: Tensor, seeds: Tensor, *, inverse: bool = False) -> Tensor:
     padded = F.pad(seeds, (1, 1, 1, 1), mode="reflect" if min(seeds.shape[2:]) > 1 else "replicate")
     height, width = seeds.shape[2:]
     gaps = [padded[:, :, i : i + height, j : j + width] - seeds for i in range(3) for j in range(3)]
-    mean, square = sum(gaps) / 9, sum(gap.square() for gap in gaps) / 9
+    mean = sum(gaps) / len(gaps)
+    square = sum(gap.square() for gap in gaps) / len(gaps)
     spread = torch.as_tensor(square - mean * mean).clamp_min(0).sqrt()
-    return ((x - seeds).abs() * (1 / spread.clamp_min(1 / 255) if inverse else 1 - spread)).flatten(1).sum(1)
+    weight = 1 / spread.clamp_min(1 / LEVELS) if inverse else 1 - spread
+    return ((x - seeds).abs() * weight).flatten(1).sum(1)
 
 
 def _blurred(image: Image.Image) -> Image.Image:
-    return image.filter(ImageFilter.GaussianBlur(0.5))
+    return image.filter(ImageFilter.GaussianBlur(_BLUR_RADIUS))
 
 
 def _compressed(image: Image.Image) -> Image.Image:
-    image.save(buffer := io.BytesIO(), "JPEG", quality=90)
+    buffer = io.BytesIO()
+    image.save(buffer, "JPEG", quality=_JPEG_QUALITY)
     return Image.open(buffer)
 
 
 def _through(change: Callable[[Image.Image], Image.Image], x: Tensor) -> Tensor:
+    """Return the images after `change`, which gets each in colour, or else one channel at a time."""
     pixels = to_bytes(x).cpu()
     colour = x.shape[1] == 3
     planes = pixels.permute(0, 2, 3, 1) if colour else pixels.flatten(0, 1)
     changed = torch.from_numpy(np.stack([np.asarray(change(Image.fromarray(plane))) for plane in planes.numpy()]))
-    return to_unit((changed.permute(0, 3, 1, 2) if colour else changed.view(x.shape)).contiguous().to(x.device))
+    images = changed.permute(0, 3, 1, 2) if colour else changed.view(x.shape)
+    return to_unit(images.contiguous().to(x.device))

@@ -15,6 +15,13 @@ from faultlens.core.engine.runtime.context import Context
 
 DUAL = {"l1": math.inf, "l2": 2.0, "linf": 1.0}
 
+_LEAST_SPREAD = 1e-6  # of the maxima, as a share of the largest
+_FARTHEST_END = 2  # as a multiple of the largest maximum
+_LOG_SHAPES = (0, 12)  # below a shape of 1 the likelihood has no maximum
+_SHAPE_TOLERANCE = 1e-3
+_GAP_TOLERANCE = 1e-2
+_LEAST_GAP = 1e-6  # between the largest maximum and the end point, as a share of the spread
+
 
 @dataclass(frozen=True, kw_only=True)
 class Clever:
@@ -29,22 +36,26 @@ class Clever:
         logits = model.logits(x)
         top = logits.topk(min(self.rivals + 1, logits.shape[1]))
         maxima = x.new_empty(len(x), top.indices.shape[1] - 1, self.batches)
-        for row, image in enumerate(ctx.images or [str(row) for row in range(len(x))]):
-            slopes = self._slopes(model, x[row], top.indices[row], norm, radius, ctx.child(image))
+        names = ctx.images or [str(row) for row in range(len(x))]
+        for row, name in enumerate(names):
+            slopes = self._slopes(model, x[row], top.indices[row], norm, radius, ctx.child(name))
             maxima[row] = slopes.view(-1, self.batches, self.points).amax(2)
         seen = maxima.cpu().double().numpy()
         ends = np.array([[upper_end(one) or np.nan for one in image] for image in seen])
-        steepest, leads = np.where(np.isnan(ends), seen.max(2), ends), (top.values[:, :1] - top.values[:, 1:]).cpu()
+        steepest = np.where(np.isnan(ends), seen.max(2), ends)
+        leads = (top.values[:, :1] - top.values[:, 1:]).cpu()
         bounds = np.divide(leads.numpy(), steepest, out=np.full_like(steepest, radius), where=steepest > 0)
         return bounds.min(1).clip(max=radius), int(np.isnan(ends).sum())
 
     def _slopes(self, model: Classifier, x: Tensor, classes: Tensor, norm: str, radius: float, ctx: Context) -> Tensor:
         """Return [rivals, points]: how steep the first class's lead over each other is, at random points near `x`."""
-        rng, total = np.random.default_rng(ctx.derive("clever", norm)), self.batches * self.points
+        rng = np.random.default_rng(ctx.derive("clever", norm))
+        total = self.batches * self.points
         found = x.new_empty(len(classes) - 1, total)
         for start in range(0, total, ctx.batch_size):
             ctx.check()
-            drawn = np.stack([_in_ball(rng, x.numel(), norm) for _ in range(min(ctx.batch_size, total - start))])
+            count = min(ctx.batch_size, total - start)
+            drawn = np.stack([_in_ball(rng, x.numel(), norm) for _ in range(count)])
             offsets = torch.from_numpy(drawn).to(x.device).view(-1, *x.shape)
             points = (x + radius * offsets).clamp(0, 1).requires_grad_()
             own, *rivals = model(points).index_select(1, classes).sum(0)  # one forward pass serves every rival
@@ -59,8 +70,9 @@ def upper_end(maxima: NDArray[np.float64]) -> float | None:
 
     For a given end point the scale has a closed form, which leaves two bounded searches in one dimension.
     """
-    top, spread = maxima.max(), np.ptp(maxima)
-    if not np.isfinite(top) or spread <= 1e-6 * top:
+    top = maxima.max()
+    spread = np.ptp(maxima)
+    if not np.isfinite(top) or spread <= _LEAST_SPREAD * top:
         return None
 
     def misfit(log_gap: float) -> float:
@@ -71,14 +83,14 @@ def upper_end(maxima: NDArray[np.float64]) -> float | None:
             shape = math.exp(log_shape)
             return float(np.log(np.exp(shape * shifted).mean()) - log_shape - shape * shifted.mean() + logs.mean())
 
-        # Below a shape of 1 the likelihood has no maximum.
-        return float(minimize_scalar(at, bounds=(0, 12), method="bounded", options={"xatol": 1e-3}).fun)
+        best = minimize_scalar(at, bounds=_LOG_SHAPES, method="bounded", options={"xatol": _SHAPE_TOLERANCE})
+        return float(best.fun)
 
     with warnings.catch_warnings(action="ignore"):
-        bounds = math.log(1e-6 * spread), math.log(2 * top)
-        fit = minimize_scalar(misfit, bounds=bounds, method="bounded", options={"xatol": 1e-2})
+        bounds = math.log(_LEAST_GAP * spread), math.log(_FARTHEST_END * top)
+        fit = minimize_scalar(misfit, bounds=bounds, method="bounded", options={"xatol": _GAP_TOLERANCE})
     end = float(top + math.exp(fit.x))
-    return end if fit.success and end <= 2 * top else None
+    return end if fit.success and end <= _FARTHEST_END * top else None
 
 
 def _in_ball(rng: np.random.Generator, size: int, norm: str) -> NDArray[np.float32]:
@@ -88,5 +100,9 @@ def _in_ball(rng: np.random.Generator, size: int, norm: str) -> NDArray[np.float
     if norm == "l2":
         point = rng.standard_normal(size, dtype=np.float32)
     else:
-        point = np.copysign(rng.standard_exponential(size, dtype=np.float32), rng.random(size, dtype=np.float32) - 0.5)
-    return point * np.float32(rng.random() ** (1 / size) / np.linalg.norm(point, 1 if norm == "l1" else 2))
+        magnitudes = rng.standard_exponential(size, dtype=np.float32)
+        signs = rng.random(size, dtype=np.float32) - 0.5
+        point = np.copysign(magnitudes, signs)
+    radius = rng.random() ** (1 / size)
+    length = np.linalg.norm(point, 1 if norm == "l1" else 2)
+    return point * np.float32(radius / length)

@@ -10,6 +10,8 @@ from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
 
+_TINY = 1e-37
+
 
 def defence_metrics(before: Classifier, after: Classifier, samples: Samples, ctx: Context) -> dict[str, Any]:
     sums = torch.zeros(5, dtype=torch.float64)
@@ -28,9 +30,16 @@ def defence_metrics(before: Classifier, after: Classifier, samples: Samples, ctx
 
 
 def _sums(p: Tensor, q: Tensor, y: Tensor) -> Tensor:
-    was, now = ((values.argmax(1) == y) & values.isfinite().all(1) for values in (p, q))
-    middle = ((p + q) / 2).clamp_min(1e-37)
-    divergence = (torch.xlogy(p, p / middle) + torch.xlogy(q, q / middle)).sum(1) / 2
+    """Return a batch's share of the five sums, from its probabilities before and after."""
+    was_right = _is_right(p, y)
+    is_right = _is_right(q, y)
+    both = was_right & is_right
     moved = (p - q).gather(1, y[:, None])[:, 0].abs()
-    columns = [~was & now, was & ~now, was & now, moved.where(was & now, 0), divergence.where(was & now, 0)]
+    middle = ((p + q) / 2).clamp_min(_TINY)
+    divergence = (torch.xlogy(p, p / middle) + torch.xlogy(q, q / middle)).sum(1) / 2  # Jensen-Shannon
+    columns = [~was_right & is_right, was_right & ~is_right, both, moved.where(both, 0), divergence.where(both, 0)]
     return torch.stack([column.float().sum() for column in columns])
+
+
+def _is_right(probabilities: Tensor, y: Tensor) -> Tensor:
+    return (probabilities.argmax(1) == y) & probabilities.isfinite().all(1)

@@ -3,13 +3,18 @@
 import torch
 from torch import Tensor
 
-_C1, _C2 = 0.01**2, 0.03**2
+_C1 = 0.01**2
+_C2 = 0.03**2
+_USUAL_WINDOW = 7
+_SMALLEST_WINDOW = 3
 
 
 def window_size(height: int, width: int) -> int | None:
     """Return 7, or the largest odd window that fits a smaller image; None if not even 3 does."""
-    side = min(7, height, width)
-    return side - (1 - side % 2) if side >= 3 else None
+    side = min(_USUAL_WINDOW, height, width)
+    if side < _SMALLEST_WINDOW:
+        return None
+    return side if side % 2 else side - 1
 
 
 def ssim(x: Tensor, y: Tensor) -> Tensor:
@@ -17,10 +22,13 @@ def ssim(x: Tensor, y: Tensor) -> Tensor:
     window = window_size(*x.shape[2:])
     if window is None:
         return torch.full((len(x),), torch.nan, device=x.device)
-    down, across = _averager(x.shape[2], window, x.device), _averager(x.shape[3], window, x.device).T
+    down = _averager(x.shape[2], window, x.device)
+    across = _averager(x.shape[3], window, x.device).T
     # Centred, and in terms of sum and difference: fewer filters, and less cancellation in float32.
-    total, gap = (x + y).sub_(1), x - y
-    mean_total, mean_gap = down @ (total @ across), down @ (gap @ across)
+    total = (x + y).sub_(1)
+    gap = x - y
+    mean_total = down @ (total @ across)
+    mean_gap = down @ (gap @ across)
     unbiased = window**2 / (window**2 - 1)
     var_total = ((unbiased * down) @ (total.square_() @ across)).addcmul_(mean_total, mean_total, value=-unbiased)
     var_gap = ((unbiased * down) @ (gap.square_() @ across)).addcmul_(mean_gap, mean_gap, value=-unbiased)

@@ -2,9 +2,7 @@
 
 from torch import Tensor
 
-from faultlens.core.engine.balls import (
-    LpBall,
-)
+from faultlens.core.engine.balls import LpBall
 from faultlens.core.engine.losses import Model, cross_entropy, input_gradient
 from faultlens.core.engine.runtime.context import Context
 

@@ -4,12 +4,18 @@ Both scorers take traces [N, D] and predicted classes [N], and give NaN where th
 """
 
 import math
+from dataclasses import dataclass
+from itertools import pairwise
 
 import torch
 from torch import Tensor
 
 _LEAST_VARIANCE = 1e-5
 _BLOCK = 1 << 22  # distances held at once
+_NEAREST_BLOCK = _BLOCK // 8
+_FEWEST_COMPARED = 256  # traces at once
+_SINGULAR = 1e-10  # the least variance, as a share of the greatest
+_RIDGE = 1e-4  # of the mean variance
 
 
 def _precise(traces: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
@@ -18,45 +24,74 @@ def _precise(traces: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
     return traces.to(device).double(), classes.to(device)
 
 
+@dataclass(frozen=True)
+class _Density:
+    """A Gaussian kernel density, fitted in the span of its traces so that a wide layer needs no D x D matrix."""
+
+    mean: Tensor  # [D]
+    axes: Tensor  # [D, R]
+    scales: Tensor  # [R]: the kernel's width along each axis
+    ridge: float  # the kernel's variance in every other direction; 0 if there is none
+    whitened: Tensor  # [M, R]: the traces, along the axes and in units of `scales`
+    log_norm: float
+
+    @classmethod
+    def of(cls, traces: Tensor) -> "_Density":
+        mean = traces.mean(0)
+        centred = traces - mean
+        count, width = centred.shape
+        _, spread, axes = torch.linalg.svd(centred, full_matrices=False)
+        squared_bandwidth = count ** (-2 / (width + 4))
+        variances = spread.square() / (count - 1) * squared_bandwidth
+        singular = count <= width or float(variances[-1]) < _SINGULAR * float(variances[0])
+        ridge = _RIDGE * float(variances.sum()) / width if singular else 0.0
+        scales = (variances + ridge).sqrt()
+        log_volume = float(scales.log().sum())
+        if ridge:
+            log_volume += (width - len(scales)) * math.log(ridge) / 2
+        log_norm = math.log(count) + log_volume + width * math.log(2 * math.pi) / 2
+        return cls(mean, axes.T, scales, ridge, centred @ axes.T / scales, log_norm)
+
+    def minus_log(self, traces: Tensor) -> Tensor:
+        offsets = traces - self.mean
+        along = offsets @ self.axes
+        parts = (along / self.scales).split(max(1, _BLOCK // len(self.whitened)))
+        log_kernels = torch.cat([(-torch.cdist(part, self.whitened).square() / 2).logsumexp(1) for part in parts])
+        if not self.ridge:
+            return self.log_norm - log_kernels
+        beside = (offsets - along @ self.axes.T).square().sum(1) / self.ridge
+        return self.log_norm - log_kernels + beside / 2
+
+
 class LikelihoodSurprise:
-    """LSA: minus the log of a Gaussian kernel density estimate, with Scott's bandwidth."""
+    """LSA: minus the log of a Gaussian kernel density estimate, with Scott's bandwidth.
+
+    It leaves out the neurons that hardly vary in some class, or, if that is all of them, in the class in hand.
+    """
 
     def __init__(self, traces: Tensor, classes: Tensor) -> None:
         traces, classes = _precise(traces, classes)
-        groups = {c: traces[classes == c] for c in classes.unique().tolist() if int((classes == c).sum()) > 1}
-        varying = {c: rows.var(0) >= _LEAST_VARIANCE for c, rows in groups.items()}
-        shared = torch.stack(list(varying.values())).all(0) if groups else torch.zeros(0, dtype=torch.bool)
-        self._kept = {c: shared if shared.any() else own for c, own in varying.items()}
-        self._groups = {c: rows[:, self._kept[c]] for c, rows in groups.items() if self._kept[c].any()}
-        self._fits: dict[int, tuple[Tensor, Tensor, float, Tensor, float]] = {}
+        by_class = {label: traces[classes == label] for label in classes.unique().tolist()}
+        groups = {label: rows for label, rows in by_class.items() if len(rows) > 1}
+        self._kept = {label: rows.var(0) >= _LEAST_VARIANCE for label, rows in groups.items()}
+        if groups:
+            varying_in_all = torch.stack(list(self._kept.values())).all(0)
+            if varying_in_all.any():
+                self._kept = dict.fromkeys(groups, varying_in_all)
+        self._groups = {label: groups[label][:, kept] for label, kept in self._kept.items() if kept.any()}
+        self._densities: dict[int, _Density] = {}  # fitted when first needed
         self.dropped = traces.shape[1] - min((int(kept.sum()) for kept in self._kept.values()), default=0)
 
     def __call__(self, traces: Tensor, classes: Tensor) -> Tensor:
-        device, (traces, classes) = traces.device, _precise(traces, classes)
+        device = traces.device
+        traces, classes = _precise(traces, classes)
         scores = traces.new_full((len(traces),), torch.nan)
-        for c in set(classes.unique().tolist()) & self._groups.keys():
-            axes, scales, ridge, whitened, log_norm = self._fits.get(c) or self._fit(c)
-            offsets = traces[classes == c][:, self._kept[c]] - self._groups[c].mean(0)
-            along = offsets @ axes
-            beside = (offsets - along @ axes.T).square().sum(1) / ridge if ridge else 0.0
-            parts = (along / scales).split(max(1, _BLOCK // len(whitened)))
-            near = torch.cat([(-torch.cdist(part, whitened).square() / 2).logsumexp(1) for part in parts])
-            scores[classes == c] = log_norm - near + beside / 2
+        for label in set(classes.unique().tolist()) & self._groups.keys():
+            if label not in self._densities:
+                self._densities[label] = _Density.of(self._groups[label])
+            rows = classes == label
+            scores[rows] = self._densities[label].minus_log(traces[rows][:, self._kept[label]])
         return scores.float().to(device)
-
-    def _fit(self, c: int) -> tuple[Tensor, Tensor, float, Tensor, float]:
-        """Fit in the span of the class's traces, so that a wide layer needs no D x D matrix."""
-        rows = self._groups[c] - self._groups[c].mean(0)
-        count, width = rows.shape
-        _, spread, axes = torch.linalg.svd(rows, full_matrices=False)
-        variances = spread.square() / (count - 1) * count ** (-2 / (width + 4))
-        singular = count <= width or float(variances[-1]) < 1e-10 * float(variances[0])
-        ridge = 1e-4 * float(variances.sum()) / width if singular else 0.0
-        scales = (variances + ridge).sqrt()
-        log_volume = float(scales.log().sum()) + (width - len(scales)) * math.log(ridge or 1) / 2
-        log_norm = math.log(count) + log_volume + width * math.log(2 * math.pi) / 2
-        self._fits[c] = axes.T, scales, ridge, rows @ axes.T / scales, log_norm
-        return self._fits[c]
 
 
 class DistanceSurprise:
@@ -68,27 +103,37 @@ class DistanceSurprise:
     def __init__(self, traces: Tensor, classes: Tensor, from_input: bool = False) -> None:
         self._centre = traces.mean(0)  # distances from a matrix product lose less precision near the origin
         order = classes.argsort(stable=True)
-        self._traces, self._from_input = (traces - self._centre)[order], from_input
+        self._traces = (traces - self._centre)[order]
+        self._from_input = from_input
         self._squares = self._traces.square().sum(1)
-        names, counts = (part.tolist() for part in classes[order].unique_consecutive(return_counts=True))
-        starts = [0, *torch.tensor(counts).cumsum(0).tolist()]
-        self._spans = {c: (starts[place], starts[place + 1]) for place, c in enumerate(names)}
+        labels, counts = classes[order].unique_consecutive(return_counts=True)
+        starts = [0, *counts.cumsum(0).tolist()]
+        self._spans = dict(zip(labels.tolist(), pairwise(starts), strict=True))  # of each class's rows
 
     def __call__(self, traces: Tensor, classes: Tensor) -> Tensor:
         scores = torch.full((len(traces),), torch.nan, device=traces.device)
-        for c in set(classes.unique().tolist()) & self._spans.keys() if len(self._spans) > 1 else ():
-            rows, (start, end) = (classes == c).nonzero()[:, 0], self._spans[c]
+        if len(self._spans) < 2:
+            return scores
+        for label in set(classes.unique().tolist()) & self._spans.keys():
+            rows = (classes == label).nonzero()[:, 0]
+            start, end = self._spans[label]
             own = traces[rows] - self._centre
-            friend = self._nearest(own, [(start, end)])
-            origin = own if self._from_input else friend
-            stranger = self._nearest(origin, [(0, start), (end, len(self._traces))])
-            scores[rows] = (own - friend).norm(dim=1) / (origin - stranger).norm(dim=1).clamp_min(1e-12)
+            same_class = self._nearest(own, [(start, end)])
+            origin = own if self._from_input else same_class
+            other_class = self._nearest(origin, [(0, start), (end, len(self._traces))])
+            scores[rows] = (own - same_class).norm(dim=1) / (origin - other_class).norm(dim=1).clamp_min(1e-12)
         return scores
 
     def _nearest(self, points: Tensor, spans: list[tuple[int, int]]) -> Tensor:
-        best = torch.full((len(points),), torch.inf, device=points.device)
-        place, width = torch.zeros_like(best, dtype=torch.long), max(256, (_BLOCK >> 3) // len(points))
-        for start, end in ((s, min(s + width, last)) for first, last in spans for s in range(first, last, width)):
-            gaps, at = torch.addmm(self._squares[start:end], points, self._traces[start:end].T, alpha=-2).min(1)
-            best, place = torch.minimum(gaps, best), torch.where(gaps < best, at + start, place)
-        return self._traces[place]
+        """Return the trace that is nearest to each point, among these spans of rows."""
+        least = torch.full((len(points),), torch.inf, device=points.device)
+        nearest = torch.zeros_like(least, dtype=torch.long)
+        at_once = max(_FEWEST_COMPARED, _NEAREST_BLOCK // len(points))
+        for first, last in spans:
+            for start in range(first, last, at_once):
+                block = slice(start, min(start + at_once, last))
+                # The squared distance, less the point's own square, which is the same for every trace.
+                gaps, places = torch.addmm(self._squares[block], points, self._traces[block].T, alpha=-2).min(1)
+                nearest = torch.where(gaps < least, places + start, nearest)
+                least = torch.minimum(gaps, least)
+        return self._traces[nearest]

@@ -11,10 +11,15 @@ from faultlens.core.engine.methods.registry import register
 class BothEnds(Selector):
     """Half from the lowest FOL and half from the highest: the most and the least converged cases."""
 
-    name, title, paper, score = "be-st", "BE-ST", "Wang et al., RobOT, section III-D", "fol"
+    name = "be-st"
+    title = "BE-ST"
+    paper = "Wang et al., RobOT, section III-D"
+    score = "fol"
 
     def select(self, scores: NDArray[np.float64], count: int, rng: np.random.Generator) -> NDArray[np.int64]:
         rising = np.argsort(scores, kind="stable")
-        lowest, rest = rising[: count // 2], rising[count // 2 :]
-        highest = rest[np.argsort(-scores[rest], kind="stable")][: count - count // 2]
+        lowest = rising[: count // 2]
+        rest = rising[count // 2 :]
+        falling = rest[np.argsort(-scores[rest], kind="stable")]
+        highest = falling[: count - count // 2]
         return np.concatenate([lowest, highest])

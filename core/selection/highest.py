@@ -7,34 +7,46 @@ from faultlens.core.engine.methods.kinds import Selector
 from faultlens.core.engine.methods.registry import register
 
 
-class Highest(Selector):
+class HighestScore(Selector):
     def select(self, scores: NDArray[np.float64], count: int, rng: np.random.Generator) -> NDArray[np.int64]:
         return np.argsort(-scores, kind="stable")[:count]
 
 
 @register
-class DeepGini(Highest):
+class DeepGini(HighestScore):
     """The cases on which the model is least sure of its answer."""
 
-    name, title, paper, score = "deepgini", "DeepGini", "Feng et al., DeepGini", "deepgini"
+    name = "deepgini"
+    title = "DeepGini"
+    paper = "Feng et al., DeepGini"
+    score = "deepgini"
 
 
 @register
-class HighestLoss(Highest):
+class HighestLoss(HighestScore):
     """The cases with the highest loss, where the model is most confidently wrong."""
 
-    name, title, paper, score = "zol", "ZOL", "Wang et al., RobOT, equation 4", "zol"
+    name = "zol"
+    title = "ZOL"
+    paper = "Wang et al., RobOT, equation 4"
+    score = "zol"
 
 
 @register
-class HighestLSA(Highest):
+class HighestLSA(HighestScore):
     """The cases least likely, inside the model, under the training images of their predicted class."""
 
-    name, title, paper, score = "lsa", "LSA", "Kim et al., Surprise Adequacy", "lsa"
+    name = "lsa"
+    title = "LSA"
+    paper = "Kim et al., Surprise Adequacy"
+    score = "lsa"
 
 
 @register
-class HighestDSA(Highest):
+class HighestDSA(HighestScore):
     """The cases farthest, inside the model, from the training images of their predicted class."""
 
-    name, title, paper, score = "dsa", "DSA", "Kim et al., Surprise Adequacy", "dsa"
+    name = "dsa"
+    title = "DSA"
+    paper = "Kim et al., Surprise Adequacy"
+    score = "dsa"

@@ -15,7 +15,10 @@ class Sections(Selector):
     The paper gives no number of sections. What a thin section cannot supply is drawn from all other cases.
     """
 
-    name, title, paper, score = "km-st", "KM-ST", "Wang et al., RobOT, algorithm 2", "fol"
+    name = "km-st"
+    title = "KM-ST"
+    paper = "Wang et al., RobOT, algorithm 2"
+    score = "fol"
     sections: int = option(4, low=1, high=10_000, help="Stretches of equal width that the FOL range is cut into.")
 
     def select(self, scores: NDArray[np.float64], count: int, rng: np.random.Generator) -> NDArray[np.int64]:
@@ -26,6 +29,9 @@ class Sections(Selector):
         section = np.digitize(scores[order], inner_edges)
         chosen = np.zeros(len(scores), dtype=bool)
         for number in range(self.sections):
-            chosen[order[section == number][: count // self.sections]] = True
-        chosen[rng.permutation(np.flatnonzero(~chosen))[: count - chosen.sum()]] = True
+            members = order[section == number]
+            chosen[members[: count // self.sections]] = True
+        others = rng.permutation(np.flatnonzero(~chosen))
+        missing = count - chosen.sum()
+        chosen[others[:missing]] = True
         return np.flatnonzero(chosen)

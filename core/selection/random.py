@@ -11,7 +11,9 @@ from faultlens.core.engine.methods.registry import register
 class Random(Selector):
     """Cases drawn at random: the control that every other strategy has to beat."""
 
-    name, title, score = "random", "Random", "fol"
+    name = "random"
+    title = "Random"
+    score = "fol"
 
     def select(self, scores: NDArray[np.float64], count: int, rng: np.random.Generator) -> NDArray[np.int64]:
         return rng.permutation(len(scores))[:count]

@@ -1,7 +1,7 @@
 """Trains CAGFuzz's CycleGAN, on images alone, with the least-squares losses of the paper's code."""
 
 from collections.abc import Callable, Iterator
-from itertools import chain, count
+from itertools import count
 
 import torch
 import torch.nn.functional as F
@@ -10,66 +10,90 @@ from torch import Tensor, nn
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
 from faultlens.core.models.cyclegan import CycleGAN, discriminator, padded
-from faultlens.core.training.progress import Clock
+from faultlens.core.training.clock import TrainingClock
 
-_CYCLE_WEIGHT, _REPORTS, _SIDE = 10, 20, 32
+_CYCLE_WEIGHT = 10
+_ADAM_BETAS = (0.5, 0.999)
+_PATCH_SIDE = 64
+_REPORTS = 20
+_LOSSES = ("cycle", "generators", "discriminators")
 
 
 def train_cyclegan(
     images: Samples, steps: int, batch: int, rate: float, ctx: Context, show: Callable[[CycleGAN], None]
 ) -> CycleGAN:
     """Return the generators. Large images are learnt from in random patches. `show` is called now and then."""
-    layout = {"device": ctx.device, "memory_format": torch.channels_last}
-    gan: CycleGAN = CycleGAN(images.shape[0]).to(**layout)  # type: ignore[call-overload]
-    judges = nn.ModuleList(discriminator(images.shape[0]) for _ in "XY").to(**layout)  # type: ignore[call-overload]
-    optimisers = [torch.optim.Adam(part.parameters(), rate, betas=(0.5, 0.999), fused=True) for part in (gan, judges)]
-    halves = [
-        _endless(half, batch, ctx.child(side))
-        for side, half in enumerate(images.split(len(images) // 2, ctx.rng("halves")))
+    channels = images.shape[0]
+    gan = CycleGAN(channels)
+    discriminators = nn.ModuleList([discriminator(channels), discriminator(channels)])
+    for part in (gan, discriminators):
+        part.to(device=ctx.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    optimisers = [
+        torch.optim.Adam(part.parameters(), rate, betas=_ADAM_BETAS, fused=True) for part in (gan, discriminators)
     ]
-    clock, ctx = Clock(steps, ctx.seconds_left), ctx.within(None)
-    sums, since, reports = torch.zeros(3, device=ctx.device), 0, 0
-    for x, y in zip(*halves, strict=False):
+    halves = images.split(len(images) // 2, ctx.rng("halves"))
+    streams = [_endless(half, batch, ctx.child(side)) for side, half in enumerate(halves)]
+    clock = TrainingClock(steps, ctx.seconds_left)
+    ctx = ctx.within(None)
+    sums = torch.zeros(len(_LOSSES), device=ctx.device)
+    steps_summed = 0
+    reports = 0
+    for x, y in zip(*streams, strict=False):
         ctx.check()
         done = clock.tick()
         for optimiser in optimisers:
             optimiser.param_groups[0]["lr"] = rate * min(1.0, 2 * (1 - done))  # level, then falling to zero
-        sums, since = sums + _step(gan, judges, optimisers, x, y), since + 1
+        sums = sums + _step(gan, discriminators, optimisers, x, y)
+        steps_summed += 1
         ctx.progress(done, 1)
         over = clock.over
         if over or done * _REPORTS >= reports + 1:
-            losses = dict(zip(("cycle", "generators", "discriminators"), (sums / since).tolist(), strict=True))
-            ctx.record("gan", *({"step": clock.step, "loss": name, "value": value} for name, value in losses.items()))
-            sums, since, reports = torch.zeros_like(sums), 0, int(done * _REPORTS)
+            means = zip(_LOSSES, (sums / steps_summed).tolist(), strict=True)
+            ctx.record("gan", *({"step": clock.step, "loss": name, "value": value} for name, value in means))
+            sums = torch.zeros_like(sums)
+            steps_summed = 0
+            reports = int(done * _REPORTS)
             show(gan)
         if over:
             break
     return gan.requires_grad_(False)
 
 
-def _endless(images: Samples, batch: int, ctx: Context) -> Iterator[Tensor]:
-    orders = (torch.randperm(len(images), generator=ctx.rng(epoch)) for epoch in count())
+def _endless(images: Samples, size: int, ctx: Context) -> Iterator[Tensor]:
+    """Yield batches of patches, epoch after epoch."""
     rng = ctx.rng("patches")
-    for x, *_ in chain.from_iterable(images.batches(batch, ctx.device, order) for order in orders):
-        top, left = (int(torch.randint(max(1, side - 2 * _SIDE + 1), (), generator=rng)) for side in x.shape[2:])
-        yield padded(x[:, :, top : top + 2 * _SIDE, left : left + 2 * _SIDE])
+    for epoch in count():
+        order = torch.randperm(len(images), generator=ctx.rng(epoch))
+        for batch in images.batches(size, ctx.device, order):
+            rows = _random_stretch(batch.x.shape[2], rng)
+            columns = _random_stretch(batch.x.shape[3], rng)
+            yield padded(batch.x[:, :, rows, columns])
 
 
-def _step(gan: CycleGAN, judges: nn.ModuleList, optimisers: list[torch.optim.Adam], x: Tensor, y: Tensor) -> Tensor:
+def _random_stretch(side: int, rng: torch.Generator) -> slice:
+    start = int(torch.randint(max(1, side - _PATCH_SIDE + 1), (), generator=rng))
+    return slice(start, start + _PATCH_SIDE)
+
+
+def _step(
+    gan: CycleGAN, discriminators: nn.ModuleList, optimisers: list[torch.optim.Adam], x: Tensor, y: Tensor
+) -> Tensor:
+    """Train the generators and then the discriminators on a batch of each half, and return the `_LOSSES`."""
+    gan_optimiser, discriminator_optimiser = optimisers
     as_y, same_y = gan.there(torch.cat([x, y])).split([len(x), len(y)])
     as_x, same_x, x_again = gan.back(torch.cat([y, x, as_y])).split([len(y), len(x), len(x)])
     cycle = F.l1_loss(x_again, x) + F.l1_loss(gan.there(as_x), y)
-    judges.requires_grad_(False)
-    fooling = (judges[0](as_x) - 1).square().mean() + (judges[1](as_y) - 1).square().mean()
-    making = fooling + _CYCLE_WEIGHT * cycle + F.l1_loss(same_x, x) + F.l1_loss(same_y, y)
-    _descend(optimisers[0], making)
-    judges.requires_grad_(True)
-    judging = x.new_zeros(())
-    for judge, real, fake in zip(judges, (x, y), (as_x, as_y), strict=True):
-        on_real, on_fake = judge(torch.cat([real, fake.detach()])).split([len(real), len(fake)])
-        judging = judging + ((on_real - 1).square().mean() + on_fake.square().mean()) / 2
-    _descend(optimisers[1], judging)
-    return torch.stack([cycle, fooling, judging]).detach()
+    discriminators.requires_grad_(False)
+    fooling = (discriminators[0](as_x) - 1).square().mean() + (discriminators[1](as_y) - 1).square().mean()
+    _descend(gan_optimiser, fooling + _CYCLE_WEIGHT * cycle + F.l1_loss(same_x, x) + F.l1_loss(same_y, y))
+
+    discriminators.requires_grad_(True)
+    telling_apart = x.new_zeros(())
+    for network, real, fake in zip(discriminators, (x, y), (as_x, as_y), strict=True):
+        on_real, on_fake = network(torch.cat([real, fake.detach()])).split([len(real), len(fake)])
+        telling_apart = telling_apart + ((on_real - 1).square().mean() + on_fake.square().mean()) / 2
+    _descend(discriminator_optimiser, telling_apart)
+    return torch.stack([cycle, fooling, telling_apart]).detach()
 
 
 def _descend(optimiser: torch.optim.Adam, loss: Tensor) -> None:

@@ -16,12 +16,16 @@ from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
 from faultlens.core.engine.speed.tuning import SAME_WEIGHTS, tuned_copy
 from faultlens.core.training.augment import augment
-from faultlens.core.training.progress import Clock, Progress
+from faultlens.core.training.clock import TrainingClock
+from faultlens.core.training.state import TrainingState
 
 # (model in eval mode, images, labels, share of training done, context) -> the images and labels to learn from
 Perturb = Callable[[Classifier, Tensor, Tensor, float, Context], tuple[Tensor, Tensor]]
 # (model in eval mode, epoch) -> whether to go on
 AfterEpoch = Callable[[Classifier, int], bool]
+
+_SGD_MOMENTUM = 0.9
+_SGD_WEIGHT_DECAY = 5e-4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +39,9 @@ class Recipe:
     mirror: bool = False
 
     def rate_at(self, done: float) -> float:
-        return self.rate if self.peak is None else float(np.interp(done, [0, self.peak, 1], [0, self.rate, 0]))
+        if self.peak is None:
+            return self.rate
+        return float(np.interp(done, [0, self.peak, 1], [0, self.rate, 0]))
 
 
 def fit(
@@ -52,39 +58,58 @@ def fit(
     `memory` is what `after_epoch` keeps from one call to the next. It is saved and restored with the training.
     """
     model.require_trainable()
-    student, size = tuned_copy(model, images.first(ctx.device), SAME_WEIGHTS), _batch_size(len(images), recipe.batch)
+    student = tuned_copy(model, images.first(ctx.device), SAME_WEIGHTS)
+    size = _batch_size(len(images), recipe.batch)
     per_epoch = math.ceil(len(images) / size)
-    clock = Clock(max(1, round(recipe.epochs * per_epoch)), ctx.seconds_left)
-    work = Progress(student, _optimiser(student, recipe), clock, {} if memory is None else memory, ctx.device)
-    key = ctx.checkpoints and (model.weights_hash(), recipe, images.ids, images.labels.tolist())
-    checkpoint = Checkpoint(CheckpointFolder(ctx.checkpoints) if ctx.checkpoints else None, ctx, key)
+    clock = TrainingClock(max(1, round(recipe.epochs * per_epoch)), ctx.seconds_left)
+    state = TrainingState(student, _optimiser(student, recipe), clock, {} if memory is None else memory, ctx.device)
+    checkpoint = _checkpoint_for(model, images, recipe, ctx)
     if saved := checkpoint.restore():
-        work.restore(saved)
+        state.restore(saved)
+
     ctx = ctx.within(None)
-    while not work.ended:
-        epoch, taken = clock.step // per_epoch + 1, clock.step % per_epoch
+    while not state.ended:
+        finished_epochs, batches_taken = divmod(clock.step, per_epoch)
+        epoch = finished_epochs + 1
         order = torch.randperm(len(images), generator=ctx.rng("epoch", epoch))
-        for x, y, _, _ in images.batches(size, ctx.device, order[taken * size :]):
-            checkpoint.offer(work.state)
+        for batch in images.batches(size, ctx.device, order[batches_taken * size :]):
+            checkpoint.offer(state.saved)
             ctx.check()
-            done, step_ctx = clock.tick(), ctx.child(clock.step)
-            x = augment(x, recipe.shift, recipe.mirror, step_ctx)
+            done = clock.tick()
+            step_ctx = ctx.child(clock.step)
+            x = augment(batch.x, recipe.shift, recipe.mirror, step_ctx)
+            y = batch.y
             if perturb:
                 x, y = perturb(student.eval(), x, y, done, step_ctx)
-            work.totals += _learn(student.train(), work.optimiser, recipe.rate_at(done), x, y)
+            state.totals += _learn(student.train(), state.optimiser, recipe.rate_at(done), x, y)
             ctx.progress(done, 1)
             if clock.over:
                 break
-        (seen, loss, right), work.totals = work.totals.tolist(), torch.zeros_like(work.totals)
-        if not math.isfinite(loss):
-            lower = recipe.rate / 10
-            raise UserError(f"Training diverged in epoch {epoch}. Try a lower rate, as --set rate={lower:g}.")
-        ctx.record("training", {"stage": ctx.stage, "epoch": epoch, "loss": loss / seen, "accuracy": right / seen})
-        work.ended = (after_epoch is not None and not after_epoch(student.eval(), epoch)) or clock.over
-    checkpoint.offer(work.state, last=True)
+        _record_epoch(state, epoch, recipe, ctx)
+        go_on = after_epoch is None or after_epoch(student.eval(), epoch)
+        state.ended = not go_on or clock.over
+
+    checkpoint.offer(state.saved, last=True)
     if clock.step < clock.steps and clock.out_of_time:
         ctx.warn(f"The time budget allowed only {clock.step:,} of {clock.steps:,} training steps.")
     return with_weights(model, student.weights())
+
+
+def _checkpoint_for(model: Classifier, images: Samples, recipe: Recipe, ctx: Context) -> Checkpoint:
+    if ctx.checkpoints is None:
+        return Checkpoint(None, ctx)
+    key = (model.weights_hash(), recipe, images.ids, images.labels.tolist())
+    return Checkpoint(CheckpointFolder(ctx.checkpoints), ctx, key)
+
+
+def _record_epoch(state: TrainingState, epoch: int, recipe: Recipe, ctx: Context) -> None:
+    """Record the epoch's totals, and start them again."""
+    seen, loss, right = state.totals.tolist()
+    state.totals = torch.zeros_like(state.totals)
+    if not math.isfinite(loss):
+        lower = recipe.rate / 10
+        raise UserError(f"Training diverged in epoch {epoch}. Try a lower rate, as --set rate={lower:g}.")
+    ctx.record("training", {"stage": ctx.stage, "epoch": epoch, "loss": loss / seen, "accuracy": right / seen})
 
 
 def with_weights(model: Classifier, weights: dict[str, Tensor]) -> Classifier:
@@ -100,11 +125,13 @@ def _batch_size(count: int, wanted: int) -> int:
 
 
 def _optimiser(student: Classifier, recipe: Recipe) -> torch.optim.Optimizer:
-    weights = [weight.requires_grad_() for weight in student.parameters() if weight.is_floating_point()]
+    weights = [weight for weight in student.parameters() if weight.is_floating_point()]
+    for weight in weights:
+        weight.requires_grad_()
     if not weights:
         raise UserError("The model has no floating-point weights to train. Give it as it was before quantising.")
     if recipe.optimiser == "sgd":
-        return torch.optim.SGD(weights, lr=recipe.rate, momentum=0.9, weight_decay=5e-4)
+        return torch.optim.SGD(weights, lr=recipe.rate, momentum=_SGD_MOMENTUM, weight_decay=_SGD_WEIGHT_DECAY)
     return torch.optim.Adam(weights, lr=recipe.rate, fused=True)
 
 
@@ -119,4 +146,5 @@ def _learn(student: Classifier, optimiser: torch.optim.Optimizer, rate: float, x
     optimiser.zero_grad()
     loss.backward()
     optimiser.step()
-    return torch.stack([torch.ones_like(loss), loss.detach(), (logits.argmax(1) == y).float().mean()]) * len(y)
+    accuracy = (logits.argmax(1) == y).float().mean()
+    return torch.stack([torch.ones_like(loss), loss.detach(), accuracy]) * len(y)

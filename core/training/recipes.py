@@ -9,10 +9,14 @@ from faultlens.core.training.loop import Recipe
 
 GREY = Recipe(epochs=10, batch=100, optimiser="adam", rate=5e-3, peak=0.4)
 COLOUR = Recipe(epochs=15, batch=128, optimiser="sgd", rate=0.2, peak=0.5, shift=True, mirror=True)
+PASSES_PER_STEP = 1.7  # what learning from an image costs, against a gradient for its pixels
+_FEW_IMAGES = 10_000
 
 
 @dataclass(frozen=True, kw_only=True)
 class RecipeTrainer(Trainer):
+    """A trainer whose options can override each part of its usual recipe."""
+
     epochs: int | None = option(None, low=1, help="Passes over the training images. Auto suits the data.")
     rate: float | None = option(
         None, low=0, title="Learning rate", help="The highest learning rate. Auto suits the data."
@@ -29,15 +33,21 @@ class RecipeTrainer(Trainer):
         """Return `usual` with the options that were given in place of its own."""
         if data.pretrained and not is_small(data.images.shape):
             usual = replace(usual, epochs=3, batch=16, optimiser="adam", rate=5e-5)  # fine-tuning a large network
-        elif data.pretrained and usual.optimiser == "sgd" and len(data.images) < 10_000:
+        elif data.pretrained and usual.optimiser == "sgd" and len(data.images) < _FEW_IMAGES:
             usual = replace(usual, rate=0.01)  # too few images to learn again what a high rate would wipe out
+        if self.augment is None:
+            shift = usual.shift
+            mirror = usual.mirror and data.mirror_safe
+        else:
+            shift = self.augment != "off"
+            mirror = self.augment == "mirror"
         return replace(
             usual,
             epochs=self.epochs or usual.epochs,
             batch=self.batch or usual.batch,
             rate=usual.rate if self.rate is None else self.rate,
-            shift=usual.shift if self.augment is None else self.augment != "off",
-            mirror=usual.mirror and data.mirror_safe if self.augment is None else self.augment == "mirror",
+            shift=shift,
+            mirror=mirror,
         )
 
 

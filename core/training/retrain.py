@@ -18,7 +18,9 @@ _COLOUR = replace(_GREY, rate=1e-4, shift=True, mirror=True)
 class Retrain(RecipeTrainer):
     """Go on training with stored failures mixed in. It fixes failures like those, but a new attack finds others."""
 
-    name, title, paper = "retrain", "Retraining on cases", "Wang et al., RobOT, section IV-A"
+    name = "retrain"
+    title = "Retraining on cases"
+    paper = "Wang et al., RobOT, section IV-A"
     result_title = "Retrained"
     needs_cases = True
     usual_clean_drop = 0.02
