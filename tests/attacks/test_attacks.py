@@ -15,12 +15,7 @@ from faultlens.core.attacks.jsma import JSMA
 from faultlens.core.attacks.pgd import PGD
 from faultlens.core.attacks.secant import Secant
 from faultlens.core.attacks.square import Square
-from faultlens.core.engine.balls import (
-    L0Ball,
-    L2Ball,
-    LinfBall,
-    Unbounded,
-)
+from faultlens.core.engine.balls import L0Ball, L2Ball, LinfBall, Unbounded
 from faultlens.core.engine.runtime.context import Context
 
 FEW = {
@@ -78,7 +73,9 @@ def test_jsma_raises_the_two_most_useful_values_and_stops_at_its_budget():
 
 def test_apgds_checkpoints_and_dlr_loss_are_the_papers():
     assert checkpoints(100) == [22, 41, 57, 70, 80, 87, 93, 99]
-    logits, y, rival = torch.tensor([[5.0, 3, 2, 0]]), torch.tensor([0]), torch.tensor([1])
+    logits = torch.tensor([[5.0, 3, 2, 0]])
+    y = torch.tensor([0])
+    rival = torch.tensor([1])
     assert targeted_loss(logits, y, rival, True).item() == pytest.approx(-2 / 4)
 
 
@@ -87,7 +84,8 @@ def test_apgds_checkpoints_and_dlr_loss_are_the_papers():
 def test_every_attack_runs_on_any_classes_and_shape_and_stays_in_its_bound(method, classes, shape):
     network, x, y = linear_problem(classes, shape, count=12)
     run = faultlens.generate(network, (x, y), method=method, options=FEW[method])
-    table, (norm, eps) = run.cases().table, run.summary["threat"].values()
+    table = run.cases().table
+    norm, eps = run.summary["threat"].values()
     assert run.summary["broken"]["count"] > 0
     assert norm == {"jsma": "l0", "cw": "none", "ddn": "none"}.get(method, "linf")
     assert eps is None or table[norm].max() <= eps + 1e-6
@@ -97,7 +95,8 @@ def test_every_attack_runs_on_any_classes_and_shape_and_stays_in_its_bound(metho
 def test_a_targeted_attack_skips_its_own_class_and_reports_reaching_apart(method):
     network, x, y = linear_problem(4)
     run = faultlens.generate(network, (x, y), method=method, eps=0.2, options={**FEW[method], "target": 2})
-    reached, broken = run.summary["reached"], run.summary["broken"]
+    reached = run.summary["reached"]
+    broken = run.summary["broken"]
     assert 0 < reached["count"] <= broken["count"] and reached["total"] == broken["total"] == int((y != 2).sum())
     assert warned(run, "target is their true class") and run.cases().table["linf"].max() <= 0.2 + 1e-6
 
@@ -161,7 +160,9 @@ def test_stopping_early_misses_nothing_that_all_steps_find():
 
 
 def test_a_bare_failure_of_one_try_is_not_lost_to_a_later_one(monkeypatch):
-    x, y, tries = torch.zeros(1, 1, 2, 2), torch.zeros(1, dtype=torch.long), iter([(0.1, True), (0.05, False)])
+    x = torch.zeros(1, 1, 2, 2)
+    y = torch.zeros(1, dtype=torch.long)
+    tries = iter([(0.1, True), (0.05, False)])
 
     def climb(*_):
         value, found = next(tries)

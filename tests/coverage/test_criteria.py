@@ -23,7 +23,8 @@ PROFILE = Profile(*TRAIN, torch.rand(40, 3, generator=RNG) * 4, torch.arange(40)
 
 
 def value(criterion, *batches):
-    tracker, marker = criterion.tracker(), criterion.marker(PROFILE)
+    tracker = criterion.tracker()
+    marker = criterion.marker(PROFILE)
     for values in batches:
         tracker.add(marker(Trace(values, (3, 2), values[:, 3:], 0)))
     return tracker.value()
@@ -58,11 +59,9 @@ def test_no_criterion_falls_with_more_images_or_depends_on_the_batches(kind, see
 
 
 def test_surprise_worked_example():
-    traces, classes, case = (
-        torch.tensor([[0.0], [2], [5], [9]]),
-        torch.tensor([0, 0, 1, 1]),
-        (torch.tensor([[3.0]]), torch.tensor([0])),
-    )
+    traces = torch.tensor([[0.0], [2], [5], [9]])
+    classes = torch.tensor([0, 0, 1, 1])
+    case = (torch.tensor([[3.0]]), torch.tensor([0]))
     assert DistanceSurprise(traces, classes)(*case).item() == pytest.approx(1 / 3)
     assert DistanceSurprise(traces, classes, from_input=True)(*case).item() == pytest.approx(1 / 2)
     assert LikelihoodSurprise(traces, classes)(*case).item() == pytest.approx(2.080911, abs=1e-6)
@@ -72,12 +71,12 @@ def test_surprise_worked_example():
 
 
 def test_surprise_agrees_with_scipy():
-    traces, classes, cases = (
-        torch.randn(900, 6, generator=RNG),
-        torch.arange(900) % 3,
-        torch.randn(30, 6, generator=RNG),
-    )
-    own, others, as_one = traces[classes == 1].double(), traces[classes != 1].double(), torch.ones(30, dtype=torch.long)
+    traces = torch.randn(900, 6, generator=RNG)
+    classes = torch.arange(900) % 3
+    cases = torch.randn(30, 6, generator=RNG)
+    own = traces[classes == 1].double()
+    others = traces[classes != 1].double()
+    as_one = torch.ones(30, dtype=torch.long)
     assert LikelihoodSurprise(traces, classes)(cases, as_one).tolist() == pytest.approx(
         -gaussian_kde(own.T).logpdf(cases.T), rel=1e-4
     )

@@ -16,8 +16,11 @@ class Written(nn.Module):
         super().__init__()
         with torch.random.fork_rng():
             torch.manual_seed(0)
-            self.conv, self.dense, self.out = nn.Conv2d(1, 5, 3), nn.Linear(180, 7), nn.Linear(7, 3)
-        self.style, self.relus = style, nn.ModuleList([nn.ReLU(), nn.ReLU(), nn.ReLU(inplace=True)])
+            self.conv = nn.Conv2d(1, 5, 3)
+            self.dense = nn.Linear(180, 7)
+            self.out = nn.Linear(7, 3)
+        self.style = style
+        self.relus = nn.ModuleList([nn.ReLU(), nn.ReLU(), nn.ReLU(inplace=True)])
 
     def forward(self, x):
         def relu(values, place):
@@ -86,7 +89,8 @@ def test_without_training_images_the_criteria_that_need_them_are_refused():
 
 
 def test_cases_add_a_curve_the_profile_is_cached_and_coverage_is_not_called_robustness(monkeypatch, cli):
-    cases, alone = faultlens.generate(limit=40), faultlens.coverage(limit=40).summary
+    cases = faultlens.generate(limit=40)
+    alone = faultlens.coverage(limit=40).summary
     monkeypatch.setattr(profile, "profile_of", None)
     run = faultlens.coverage(cases=cases, limit=40, options={"dsc.upper": 0.5})
     ends = run.table("growth").groupby(["source", "criterion"])["value"].last()

@@ -29,7 +29,9 @@ def test_each_fuzzer_finds_distinct_verified_failures_and_its_guidance_matters(m
     run, control = (
         faultlens.generate(method=method, limit=40, options={**FUZZERS[method], "guided": on}) for on in (True, False)
     )
-    cases, summary, network = run.cases(), run.summary, zoo.build("lenet5", (1, 28, 28), 10)
+    cases = run.cases()
+    summary = run.summary
+    network = zoo.build("lenet5", (1, 28, 28), 10)
     network.load_state_dict(zoo.weights("lenet5@fashion-mnist"))
     images, seeds = (torch.tensor(read(range(len(cases)))) / 255 for read in (cases.images, cases.seeds))
     assert (network(images).argmax(1).numpy() != cases.table["label"]).all() and cases.table["chain"].all()
@@ -48,7 +50,8 @@ def test_each_fuzzer_finds_distinct_verified_failures_and_its_guidance_matters(m
 
 def test_the_fol_objective_is_second_order():
     network, x, y = linear_problem(3, (1, 2, 2), count=1)
-    model, classes = wrap(network, (1, 2, 2), 3), network(x).argsort(1, descending=True)
+    model = wrap(network, (1, 2, 2), 3)
+    classes = network(x).argsort(1, descending=True)
 
     def value(at):
         at = at.double().requires_grad_()
@@ -127,10 +130,8 @@ def test_deephunter_follows_any_criterion_and_warps_a_lineage_once(criterion):
 
 
 def test_mutations_agree_with_scipy():
-    x, draws = (
-        torch.rand(1, 1, 9, 13),
-        mutations.MutationDraws(torch.Generator().manual_seed(1), torch.device("cpu"), False),
-    )
+    x = torch.rand(1, 1, 9, 13)
+    draws = mutations.MutationDraws(torch.Generator().manual_seed(1), torch.device("cpu"), False)
     warp, degrees = mutations.affine("rotation", x, draws)
     turned = ndimage.rotate(x[0, 0].numpy(), degrees.item(), reshape=False, order=1, mode="grid-constant")
     assert warp(x)[0, 0].numpy() == pytest.approx(turned, abs=1e-4)
@@ -142,7 +143,9 @@ def test_mutations_agree_with_scipy():
 def test_a_pixel_mutant_is_valid_if_few_values_change_or_none_by_much():
     flat = torch.zeros(3, 1, 10, 10)
     x = flat.clone()
-    x[0, 0, 0, 0], x[1], x[2, 0, 0, :2] = 1, 0.19, 0.2
+    x[0, 0, 0, 0] = 1
+    x[1] = 0.19
+    x[2, 0, 0, :2] = 0.2
     assert mutations.is_valid(x, flat).tolist() == [True, True, False]
 
 

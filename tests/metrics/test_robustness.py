@@ -16,7 +16,8 @@ from faultlens.core.metrics.defence import defence_metrics
 from faultlens.core.metrics.lipschitz import lipschitz_log10
 from faultlens.core.models import zoo
 
-FIRST, SECOND = linear_network([[1, -2], [0.5, 0.5]]), linear_network([[2, 1], [-1, 0]])
+FIRST = linear_network([[1, -2], [0.5, 0.5]])
+SECOND = linear_network([[2, 1], [-1, 0]])
 
 
 def bound(network, shape=(1, 1, 2)):
@@ -39,7 +40,8 @@ def test_an_unknown_operation_gives_no_bound(operation):
 
 @pytest.mark.parametrize("name", ["lenet1", "sadl2-x0.1", "vgg11-x0.05", "resnet20-x0.25", "googlenet12-x0.05"])
 def test_no_pair_of_inputs_exceeds_the_lipschitz_bound(name):
-    network, (a, b) = zoo.build(name, (1, 28, 28), 2), torch.rand(2, 16, 1, 28, 28)
+    network = zoo.build(name, (1, 28, 28), 2)
+    a, b = torch.rand(2, 16, 1, 28, 28)
     stretch = (network(a) - network(b)).abs().amax(1) / (a - b).flatten(1).abs().amax(1)
     assert math.log10(stretch.max().item()) <= bound(network, (1, 28, 28))
 
@@ -48,7 +50,9 @@ def test_no_pair_of_inputs_exceeds_the_lipschitz_bound(name):
 @pytest.mark.parametrize("radius", [30, 1e-4])
 def test_clever_on_a_linear_model_is_the_distance_to_its_boundary(norm, radius):
     network, x, y = linear_problem(4)
-    z, w, own = network(x[:1])[0].detach(), network[1].weight.detach(), int(y[0])
+    z = network(x[:1])[0].detach()
+    w = network[1].weight.detach()
+    own = int(y[0])
     exact = min((z[own] - z[j]) / (w[own] - w[j]).norm(DUAL[norm]) for j in range(4) if j != own)
     (score,), fallbacks = Clever(batches=3, points=4).scores(
         wrap(network, x.shape[1:], 4), x[:1], norm, radius, Context()
@@ -88,7 +92,10 @@ def test_defence_metrics():
     before, after = (wrap(one, x.shape[1:], 3) for one in (network, other))
     same = defence_metrics(before, before, samples_of(x, y), Context())
     assert (same["cav"], same["crr"]["count"], same["csr"]["count"], same["ccv"], same["cos"]) == (0, 0, 0, 0, 0)
-    found, p, q = defence_metrics(before, after, samples_of(x, y), Context()), before(x).softmax(1), after(x).softmax(1)
-    was, now = p.argmax(1) == y, q.argmax(1) == y
+    found = defence_metrics(before, after, samples_of(x, y), Context())
+    p = before(x).softmax(1)
+    q = after(x).softmax(1)
+    was = p.argmax(1) == y
+    now = q.argmax(1) == y
     assert found["cav"] == (found["crr"]["count"] - found["csr"]["count"]) / 40 == int(now.sum() - was.sum()) / 40
     assert found["cos"] == pytest.approx((jensenshannon(p[was & now], q[was & now], axis=1) ** 2).mean(), rel=1e-3)

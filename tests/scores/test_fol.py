@@ -4,10 +4,7 @@ import pytest
 import torch
 from helpers import linear_network, small_problem
 
-from faultlens.core.engine.balls import (
-    LinfBall,
-    budget_ball,
-)
+from faultlens.core.engine.balls import LinfBall, budget_ball
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.scores.deepgini import deepgini
 from faultlens.core.scores.fol import loss_scores

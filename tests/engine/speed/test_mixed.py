@@ -14,7 +14,8 @@ def any_processor(monkeypatch):
 def test_close_calls_get_the_exact_logits():
     network, x, _ = small_problem(count=2000)
     model = wrap(network, x.shape[1:], 3)
-    exact, found = model.logits(x), mixed._Mixed(model).logits(x)
+    exact = model.logits(x)
+    found = mixed._Mixed(model).logits(x)
     best = exact.topk(2).values
     redone = (found - exact).abs().amax(1) < 1e-5
     gaps = (best[:, 0] - best[:, 1]) / exact.abs().amax(1)
@@ -29,5 +30,6 @@ def test_a_mixed_search_breaks_as_many_images():
 
 def test_a_model_that_16_bits_would_blur_is_searched_in_32():
     network, x, _ = small_problem()
-    model, ctx = wrap(Around(network, after=lambda z: z + 300 - 300), x.shape[1:], 3), Context()
+    model = wrap(Around(network, after=lambda z: z + 300 - 300), x.shape[1:], 3)
+    ctx = Context()
     assert mixed.in_mixed_precision(model, x, ctx) is model and ctx.journal.warnings == [mixed.UNSUITED]

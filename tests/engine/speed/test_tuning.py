@@ -19,7 +19,9 @@ def kinds(model):
 @pytest.mark.parametrize(("name", "shape"), [("lenet5", (1, 28, 28)), ("lenet1", (1, 20, 12)), ("resnet20", (3, 8, 8))])
 def test_the_tuned_copy_has_the_same_logits_and_gradients(name, shape):
     torch.manual_seed(0)
-    model, x, y = wrap(zoo.build(name, shape, 4), shape, 4), torch.rand(6, *shape), torch.arange(6) % 4
+    model = wrap(zoo.build(name, shape, 4), shape, 4)
+    x = torch.rand(6, *shape)
+    y = torch.arange(6) % 4
     tuned = tuned_copy(model, x)
     assert nn.BatchNorm2d not in kinds(tuned)
     assert (PooledConv in kinds(tuned)) == name.startswith("lenet")
@@ -34,7 +36,8 @@ def test_the_tuned_copy_has_the_same_logits_and_gradients(name, shape):
 )
 def test_a_narrow_convolution_has_the_first_and_second_derivatives_of_a_plain_one(inputs, kernel, padding, size):
     torch.manual_seed(0)
-    plain, x = nn.Conv2d(inputs, 3, kernel, padding=padding).requires_grad_(False), torch.rand(2, inputs, *size)
+    plain = nn.Conv2d(inputs, 3, kernel, padding=padding).requires_grad_(False)
+    x = torch.rand(2, inputs, *size)
 
     def derivatives(layer):
         (first,) = torch.autograd.grad(layer(x.requires_grad_()).sin().sum(), x, create_graph=True)
@@ -46,13 +49,15 @@ def test_a_narrow_convolution_has_the_first_and_second_derivatives_of_a_plain_on
 def test_a_rewrite_that_would_change_the_gradient_is_left_out():
     convolution = nn.Conv2d(3, 4, 3)
     convolution.register_full_backward_hook(lambda _, inputs, __: (-inputs[0],))
-    model, x = wrap(nn.Sequential(convolution, nn.Flatten()), (3, 4, 4), 16), torch.rand(5, 3, 4, 4)
+    model = wrap(nn.Sequential(convolution, nn.Flatten()), (3, 4, 4), 16)
+    x = torch.rand(5, 3, 4, 4)
     y = torch.zeros(5, dtype=torch.long)
     torch.testing.assert_close(*(input_gradient(one, x, y, Context()) for one in (tuned_copy(model, x), model)))
 
 
 def test_a_copy_is_made_once_and_never_outlives_the_weights_it_was_made_from():
-    model, x = wrap(zoo.build("lenet1", (1, 8, 8), 4), (1, 8, 8), 4), torch.rand(2, 1, 8, 8)
+    model = wrap(zoo.build("lenet1", (1, 8, 8), 4), (1, 8, 8), 4)
+    x = torch.rand(2, 1, 8, 8)
     assert tuned_copy(model, x) is tuned_copy(model, x)
     model.network.load_state_dict(zoo.build("lenet1", (1, 8, 8), 4).state_dict())
     torch.testing.assert_close(tuned_copy(model, x)(x), model(x))
@@ -69,12 +74,14 @@ def test_a_rewrite_that_breaks_the_model_is_left_out_and_the_others_kept():
     class Viewing(nn.Module):
         def __init__(self):
             super().__init__()
-            self.features, self.out = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4)), nn.Linear(16, 2)
+            self.features = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4))
+            self.out = nn.Linear(16, 2)
 
         def forward(self, x):
             return self.out(self.features(x).view(-1, 16))
 
-    model, x = wrap(Viewing(), (3, 4, 4), 2), torch.rand(5, 3, 4, 4)
+    model = wrap(Viewing(), (3, 4, 4), 2)
+    x = torch.rand(5, 3, 4, 4)
     tuned = tuned_copy(model, x)
     torch.testing.assert_close(tuned(x), model(x))
     assert nn.BatchNorm2d in kinds(model) - kinds(tuned)
