@@ -71,6 +71,7 @@ def added(own_registry, tmp_path, monkeypatch):
     from faultlens.core.engine.methods import registry
 
     registry._load_built_in.cache_clear()
+    registry.schemas.cache_clear()
     view_modules.cache_clear()
     yield
     view_modules.cache_clear()
