@@ -1,5 +1,6 @@
 """Charts drawn from tidy tables, the same for pages and reports."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
@@ -15,8 +16,15 @@ from faultlens.core.reports.text.terms import TERMS
 from faultlens.core.reports.text.titles import method_title
 
 # Okabe and Ito's colours, which people with any common colour blindness tell apart, on light and on dark.
-BLUE, ORANGE, GREEN, PINK, SKY, RED, GREY = "#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#8C939D"
-_PALETTE = (BLUE, ORANGE, GREEN, PINK, SKY, RED, "#B8A900")
+BLUE = "#0072B2"
+ORANGE = "#E69F00"
+GREEN = "#009E73"
+PINK = "#CC79A7"
+SKY = "#56B4E9"
+RED = "#D55E00"
+GREY = "#8C939D"
+_YELLOW = "#B8A900"
+_PALETTE = (BLUE, ORANGE, GREEN, PINK, SKY, RED, _YELLOW)
 _MARKERS = ("circle", "square", "diamond", "triangle-up", "x", "star", "cross")
 _MOMENTS = {"before": "Before", "after": "After"}
 _FIXED = {
@@ -28,6 +36,14 @@ _FIXED = {
     "fresh": BLUE,
     "robust": BLUE,
 }
+LOG_AXIS_FLOOR = 1e-6  # the least value on a log axis, as a share of the greatest
+_BINS = 40
+_FILL_OPACITY = 0.22
+_FEW_VALUES = 100  # too few to call any an outlier
+_BULK_PERCENTILES = (1, 95)
+_WIDEST_RANGE = 5  # times that of the bulk
+_FRAME_HEIGHT = 80
+_ROW_HEIGHT = 240
 
 
 @dataclass(frozen=True)
@@ -68,7 +84,9 @@ def finish(figure: go.Figure, x: str | None, y: str | None, height: int = 320) -
         paper_bgcolor="rgba(0,0,0,0)",
         plot_bgcolor="rgba(0,0,0,0)",
     )
-    figure.update_xaxes(automargin=True, **({"title_text": x} if x else {}))
+    figure.update_xaxes(automargin=True)
+    if x:
+        figure.update_xaxes(title_text=x)
     figure.update_yaxes(automargin=True)
     if y:
         figure.update_layout(yaxis_title_text=y)
@@ -77,7 +95,7 @@ def finish(figure: go.Figure, x: str | None, y: str | None, height: int = 320) -
 
 def panels(titles: Sequence[str], across: int | None = None, **settings: Any) -> go.Figure:
     across = across or len(titles)
-    rows = -(-len(titles) // across)
+    rows = math.ceil(len(titles) / across)
     figure = make_subplots(rows, across, subplot_titles=[label(title) for title in titles], **settings)
     return figure.update_annotations(font_size=13)
 
@@ -106,7 +124,7 @@ def lines(
             error_y=_whiskers(rows, y),
         )
 
-    return _drawn(table, by, panel, across, trace, axes, shared)
+    return _grouped_figure(table, by, panel, across, trace, axes, shared)
 
 
 def bars(
@@ -115,32 +133,49 @@ def bars(
     def trace(rows: pd.DataFrame, colour: str, _: int) -> go.Bar:
         return go.Bar(x=rows[x].map(label), y=rows[y], marker_color=colour, error_y=_whiskers(rows, y, GREY))
 
-    return _drawn(table, by, panel, None, trace, axes, False).update_xaxes(type="category").update_layout(bargap=0.35)
+    figure = _grouped_figure(table, by, panel, None, trace, axes, shared=False)
+    return figure.update_xaxes(type="category").update_layout(bargap=0.35)
 
 
 def densities(groups: Mapping[str, Any], x: str, *, log: bool = False) -> tuple[go.Figure, pd.DataFrame]:
     """Draw each group's distribution on shared bins, as shares of that group. Return the bins too."""
     values = {name: np.asarray(group, dtype=float) for name, group in groups.items()}
     values = {name: group[np.isfinite(group)] for name, group in values.items()}
-    if log:
-        positive = np.concatenate([group[group > 0] for group in values.values()] + [np.ones(1)])
-        floor = max(positive.min(), positive.max() * 1e-6)
-        values = {name: np.log10(np.maximum(group, floor)) for name, group in values.items()}
-    elif len(every := np.concatenate(list(values.values()))) > 100:
-        low, high = np.percentile(every, [1, 95])
-        if np.ptp(every) > 5 * (high - low):  # a few far values would squeeze all the others
-            values = {name: group.clip(low, high) for name, group in values.items()}
-    edges = np.histogram_bin_edges(np.concatenate(list(values.values())), 40)
+    values = _as_logarithms(values) if log else _with_outliers_clipped(values)
+    edges = np.histogram_bin_edges(np.concatenate(list(values.values())), _BINS)
     centres = (edges[1:] + edges[:-1]) / 2
-    table = pd.concat(
-        pd.DataFrame({"group": name, "value": 10**centres if log else centres, "share": count / max(1, len(group))})
-        for name, group in values.items()
-        for count in [np.histogram(group, edges)[0]]
-    )
+    if log:
+        centres = 10**centres
+    histograms = []
+    for name, group in values.items():
+        counts, _ = np.histogram(group, edges)
+        histograms.append(pd.DataFrame({"group": name, "value": centres, "share": counts / max(1, len(group))}))
+    table = pd.concat(histograms)
     figure = lines(table, "value", "share", "group", (x, "Share of cases"), markers=False)
-    figure.update_traces(fill="tozeroy", line_shape="hvh").update_yaxes(tickformat=".0%")
-    figure.for_each_trace(lambda trace: trace.update(fillcolor=f"rgba{(*hex_to_rgb(trace.line.color), 0.22)}"))
-    return figure.update_xaxes(type="log" if log else "linear", dtick=1 if log else None), table
+    figure.update_traces(fill="tozeroy", line_shape="hvh")
+    figure.update_yaxes(tickformat=".0%")
+    for trace in figure.data:
+        red, green, blue = hex_to_rgb(trace.line.color)
+        trace.update(fillcolor=f"rgba({red}, {green}, {blue}, {_FILL_OPACITY})")
+    figure.update_xaxes(type="log" if log else "linear", dtick=1 if log else None)
+    return figure, table
+
+
+def _as_logarithms(groups: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    positive = np.concatenate([group[group > 0] for group in groups.values()] + [np.ones(1)])
+    floor = max(positive.min(), positive.max() * LOG_AXIS_FLOOR)
+    return {name: np.log10(np.maximum(group, floor)) for name, group in groups.items()}
+
+
+def _with_outliers_clipped(groups: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Pull in a few far values, where they would squeeze all the others."""
+    every = np.concatenate(list(groups.values()))
+    if len(every) <= _FEW_VALUES:
+        return groups
+    low, high = np.percentile(every, _BULK_PERCENTILES)
+    if np.ptp(every) <= _WIDEST_RANGE * (high - low):
+        return groups
+    return {name: group.clip(low, high) for name, group in groups.items()}
 
 
 def with_share(table: pd.DataFrame) -> pd.DataFrame:
@@ -152,7 +187,7 @@ def as_percent(figure: go.Figure) -> go.Figure:
     return figure.update_yaxes(tickformat=".0%", range=[-0.03, 1.03])
 
 
-def _drawn(
+def _grouped_figure(
     table: pd.DataFrame,
     by: str | None,
     panel: str | None,
@@ -162,19 +197,24 @@ def _drawn(
     shared: bool,
 ) -> go.Figure:
     names = list(table[by].unique()) if by else [""]
-    parts = list(table[panel].unique()) if panel else [""]
-    across, colour = across or len(parts), colours(names)
-    rows = -(-len(parts) // across)
-    figure = panels([name_of(part) for part in parts], across, shared_yaxes=shared) if panel else go.Figure()
-    for place, part in enumerate(parts):
-        shown = table[table[panel] == part] if panel else table
+    panel_names = list(table[panel].unique()) if panel else [""]
+    across = across or len(panel_names)
+    rows = math.ceil(len(panel_names) / across)
+    colour = colours(names)
+    x_title, y_title = axes
+    figure = panels([name_of(name) for name in panel_names], across, shared_yaxes=shared) if panel else go.Figure()
+    for place, panel_name in enumerate(panel_names):
+        shown = table[table[panel] == panel_name] if panel else table
+        cell = {"row": place // across + 1, "col": place % across + 1} if panel else {}
         for number, name in enumerate(names):
-            drawn = trace(shown[shown[by] == name] if by else shown, colour[name], number)
-            drawn.update(name=label(name_of(name)), legendgroup=label(name), showlegend=bool(by) and place == 0)
-            figure.add_trace(drawn, **({"row": place // across + 1, "col": place % across + 1} if panel else {}))
-    finish(figure, None if rows > 1 else axes[0], axes[1], 80 + 240 * rows)
+            group = shown[shown[by] == name] if by else shown
+            series = trace(group, colour[name], number)
+            series.update(name=label(name_of(name)), legendgroup=label(name), showlegend=bool(by) and place == 0)
+            figure.add_trace(series, **cell)
+    finish(figure, None if rows > 1 else x_title, y_title, _FRAME_HEIGHT + _ROW_HEIGHT * rows)
     if rows > 1:
-        figure.update_xaxes(title_text=axes[0], row=rows).update_yaxes(title_text=axes[1], col=1)
+        figure.update_xaxes(title_text=x_title, row=rows)
+        figure.update_yaxes(title_text=y_title, col=1)
     if panel:
         figure.update_layout(legend_y=1 + 0.14 / rows, margin_t=64)
     return figure
@@ -183,5 +223,6 @@ def _drawn(
 def _whiskers(rows: pd.DataFrame, y: str, colour: str | None = None) -> dict[str, Any] | None:
     if "low" not in rows:
         return None
-    above, below = rows["high"].astype(float) - rows[y], rows[y] - rows["low"].astype(float)
+    above = rows["high"].astype(float) - rows[y]
+    below = rows[y] - rows["low"].astype(float)
     return {"array": above, "arrayminus": below, "thickness": 1.2, "width": 3, "color": colour}

@@ -1,6 +1,7 @@
 """Correlation heatmaps, and the scatter behind each cell."""
 
 import warnings
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,16 @@ COEFFICIENTS = {"kendall": "Kendall's τ", "spearman": "Spearman", "pearson": "P
 LEAST_ROWS = 5
 _NAMED = 12  # points; of more, the names would overlap
 _SIZES = {"low": 0.4, "moderate": 0.7, "high": 0.9, "very high": np.inf}
+_SIGNIFICANCE = 0.05
+_UNDEFINED = "?"
+_NOT_SIGNIFICANT = "X"
+_SIGNIFICANT = ""
+_RESAMPLES = 500
+_INTERVAL_PERCENTILES = (2.5, 97.5)
+_DARK_CELL = 0.7  # beyond this coefficient, a cell needs white text
+_INK = "#1F2630"
+_FRAME_HEIGHT = 110
+_CELL_HEIGHT = 38
 
 
 def correlate(x: Any, y: Any, coefficient: str) -> tuple[float, float]:
@@ -31,32 +42,46 @@ def correlate(x: Any, y: Any, coefficient: str) -> tuple[float, float]:
 
 def cells(table: pd.DataFrame, about: Heatmap, coefficient: str) -> pd.DataFrame:
     """Return a row for each cell, marked X where it is not significant and ? where it is not defined."""
-    down, across = (
-        [name for name in table.columns if name.partition(":")[0] in groups and ":" in name]
-        for groups in (about.rows, about.columns)
-    )
-    values, found = {name: table[name].to_numpy(dtype=float) for name in {*down, *across}}, []
+    down = _columns_in(table, about.rows)
+    across = _columns_in(table, about.columns)
+    values = {name: table[name].to_numpy(dtype=float) for name in {*down, *across}}
+    found = []
     for row in down:
         for column in across:
             known = np.isfinite(values[row]) & np.isfinite(values[column])
             value, p = correlate(values[column][known], values[row][known], coefficient)
-            found.append((row, column, value, p, int(known.sum()), "?" if np.isnan(value) else "X" if p > 0.05 else ""))
+            found.append((row, column, value, p, int(known.sum()), _mark(value, p)))
     return pd.DataFrame(found, columns=["row", "column", "value", "p", "n", "mark"])
+
+
+def _columns_in(table: pd.DataFrame, groups: Collection[str]) -> list[str]:
+    return [name for name in table.columns if ":" in name and name.partition(":")[0] in groups]
+
+
+def _mark(value: float, p: float) -> str:
+    if np.isnan(value):
+        return _UNDEFINED
+    return _NOT_SIGNIFICANT if p > _SIGNIFICANCE else _SIGNIFICANT
+
+
+def _cell_text(value: float, mark: str) -> str:
+    if mark == _UNDEFINED:
+        return mark
+    return f"{value:.2f}" if mark == _SIGNIFICANT else f"{value:.2f} ({mark})"
 
 
 def axis_title(name: str, about: Heatmap) -> str:
     group, _, own = name.partition(":")
-    return label(("Δ " if about.of_gains and group in ("coverage", "robustness") else "") + name_of(own))
+    is_gain = about.of_gains and group in ("coverage", "robustness")
+    return label(f"Δ {name_of(own)}" if is_gain else name_of(own))
 
 
 def heatmap(table: pd.DataFrame, about: Heatmap, coefficient: str, scope: str = "") -> Chart:
     """Draw the cells. Each also has an unseen point, because a heatmap itself cannot be clicked."""
     found = cells(table, about, coefficient)
-    x, y = ([axis_title(name, about) for name in found[side]] for side in ("column", "row"))
-    text = [
-        "?" if mark == "?" else f"{value:.2f}" + " (X)" * bool(mark)
-        for value, mark in zip(found["value"], found["mark"], strict=True)
-    ]
+    x = [axis_title(name, about) for name in found["column"]]
+    y = [axis_title(name, about) for name in found["row"]]
+    text = [_cell_text(value, mark) for value, mark in zip(found["value"], found["mark"], strict=True)]
     scale = [[0, BLUE], [0.5, "#F4F4F4"], [1, RED]]
     figure = go.Figure(
         go.Heatmap(
@@ -64,16 +89,21 @@ def heatmap(table: pd.DataFrame, about: Heatmap, coefficient: str, scope: str = 
         )
     )
     figure.add_scatter(
-        x=x, y=y, text=text, mode="markers+text", marker={"symbol": "square", "size": 32, "color": "rgba(0,0,0,0)"},
-        textfont={"color": np.where(found["value"].abs() > 0.7, "#FFFFFF", "#1F2630"), "size": 12},
-        unselected={"textfont": {"color": "#1F2630"}},
+        x=x,
+        y=y,
+        text=text,
+        mode="markers+text",
+        marker={"symbol": "square", "size": 32, "color": "rgba(0,0,0,0)"},
+        textfont={"color": np.where(found["value"].abs() > _DARK_CELL, "#FFFFFF", _INK), "size": 12},
+        unselected={"textfont": {"color": _INK}},
         customdata=found[["row", "column", "n", "p"]].astype(object).fillna("").to_numpy().tolist(),
         hovertemplate="%{y} and %{x}: %{text}<br>n = %{customdata[2]}, p = %{customdata[3]:.3f}<extra></extra>",
-    )  # fmt: skip
-    finish(
-        figure, " and ".join(about.columns).capitalize(), " and ".join(about.rows).capitalize(), 110 + 38 * len(set(y))
     )
-    figure.update_layout(margin_t=4, showlegend=False).update_xaxes(showgrid=False, range=[-0.5, len(set(x)) - 0.5])
+    x_title = " and ".join(about.columns).capitalize()
+    y_title = " and ".join(about.rows).capitalize()
+    finish(figure, x_title, y_title, _FRAME_HEIGHT + _CELL_HEIGHT * len(set(y)))
+    figure.update_layout(margin_t=4, showlegend=False)
+    figure.update_xaxes(showgrid=False, range=[-0.5, len(set(x)) - 0.5])
     figure.update_yaxes(showgrid=False, range=[len(set(y)) - 0.5, -0.5])
     note = (
         f"{COEFFICIENTS[coefficient]}, n = {len(table)}. X: not significant (p > 0.05). ?: constant, or under "
@@ -81,13 +111,16 @@ def heatmap(table: pd.DataFrame, about: Heatmap, coefficient: str, scope: str = 
     )
     if any("lipschitz" in name for name in found["row"]):
         note += " For Lipschitz, unlike the others, lower is more robust."
-    return Chart(about.title + (f": {scope}" if scope else ""), note, figure, found, wide=True)
+    title = f"{about.title}: {scope}" if scope else about.title
+    return Chart(title, note, figure, found, wide=True)
 
 
 def scatter(table: pd.DataFrame, about: Heatmap, row: str, column: str, coefficient: str) -> Chart:
     shown = table.dropna(subset=[row, column])
-    x, y = (shown[name].to_numpy(dtype=float) for name in (column, row))
-    figure, families = go.Figure(), shown.get("family", pd.Series("", shown.index))
+    x = shown[column].to_numpy(dtype=float)
+    y = shown[row].to_numpy(dtype=float)
+    families = shown.get("family", pd.Series("", shown.index))
+    figure = go.Figure()
     for number, (family, colour) in enumerate(colours(list(families.unique())).items()):
         own = (families == family).to_numpy()
         marker = {"color": colour, "size": 10, "symbol": number}
@@ -105,17 +138,19 @@ def scatter(table: pd.DataFrame, about: Heatmap, row: str, column: str, coeffici
     value = correlate(x, y, coefficient)[0]
     note = f"Not defined: a variable is constant, or there are under {LEAST_ROWS} rows."
     if np.isfinite(value):
-        draws = np.random.default_rng(0).integers(len(x), size=(500, len(x)))
-        low, high = np.nanpercentile([correlate(x[draw], y[draw], coefficient)[0] for draw in draws], [2.5, 97.5])
+        draws = np.random.default_rng(0).integers(len(x), size=(_RESAMPLES, len(x)))
+        resampled = [correlate(x[draw], y[draw], coefficient)[0] for draw in draws]
+        low, high = np.nanpercentile(resampled, _INTERVAL_PERCENTILES)
         interval = f"a 95% bootstrap interval of {low:.2f} to {high:.2f}"
         note = f"{COEFFICIENTS[coefficient]} is {value:.2f}, with {interval}; n = {len(x)}."
-    for update, name in ((figure.update_xaxes, column), (figure.update_yaxes, row)):
-        update(tickformat=".1~%" if _is_share(name) else None)
-    titles = axis_title(column, about), axis_title(row, about)
+    figure.update_xaxes(tickformat=".1~%" if _is_share(column) else None)
+    figure.update_yaxes(tickformat=".1~%" if _is_share(row) else None)
+    x_title = axis_title(column, about)
+    y_title = axis_title(row, about)
     return Chart(
-        f"{titles[1]} against {titles[0]}",
+        f"{y_title} against {x_title}",
         note,
-        finish(figure, *titles),
+        finish(figure, x_title, y_title),
         shown[list(dict.fromkeys(["model", column, row]))],
         wide=True,
     )
@@ -130,27 +165,34 @@ def _is_share(column: str) -> bool:
 
 def answer(table: pd.DataFrame, about: Heatmap) -> str:
     """Say which criteria go with accuracy under a fresh attack, the plainest measure of robustness."""
-    found = cells(table, about, "kendall").query("row == 'robustness:fresh' and mark != '?'")
+    found = cells(table, about, "kendall")
+    found = found[(found["row"] == "robustness:fresh") & (found["mark"] != _UNDEFINED)]
     what = "A gain in coverage, against the gain" if about.of_gains else "Coverage, against accuracy"
     start = f"{what} under a fresh attack (n = {len(table)}): "
     if found.empty:
         return f"{start}not defined."
-    clear = found[found["mark"] == ""]
+    clear = found[found["mark"] == _SIGNIFICANT]
     sides = {
         "more robustness goes with more": clear[clear["value"] > 0],
         "less robustness goes with more": clear[clear["value"] < 0],
-        "the relation is not distinguishable from chance for": found[found["mark"] == "X"],
+        "the relation is not distinguishable from chance for": found[found["mark"] == _NOT_SIGNIFICANT],
     }
     if clear.empty:
         return f"{start}no criterion's relation is distinguishable from chance."
-    names = {side: ", ".join(name_of(one.partition(":")[2]) for one in rows["column"]) for side, rows in sides.items()}
-    return start + "; ".join(f"{side} {listed}" for side, listed in names.items() if listed) + "."
+    clauses = []
+    for side, rows in sides.items():
+        criteria = ", ".join(name_of(column.partition(":")[2]) for column in rows["column"])
+        if criteria:
+            clauses.append(f"{side} {criteria}")
+    return f"{start}{'; '.join(clauses)}."
 
 
 def worded(table: pd.DataFrame, about: Heatmap) -> str:
     found = cells(table, about, "kendall")
-    found = found[(found["mark"] != "?") & ((found["row"] < found["column"]) | (about.rows != about.columns))]
-    clear = found[found["mark"] == ""]
+    found = found[found["mark"] != _UNDEFINED]
+    if about.rows == about.columns:  # each pair is there twice
+        found = found[found["row"] < found["column"]]
+    clear = found[found["mark"] == _SIGNIFICANT]
     start = f"{about.title} (n = {len(table)}): "
     if found.empty:
         return f"{start}not defined."
@@ -161,5 +203,5 @@ def worded(table: pd.DataFrame, about: Heatmap) -> str:
     pair = f"{axis_title(best['column'], about)} and {axis_title(best['row'], about)}"
     return (
         f"{start}{len(clear)} of {len(found)} correlations are significant, where chance would give "
-        f"{len(found) / 20:.0f}. The strongest is {size}: {pair}, τ = {best['value']:.2f}."
+        f"{len(found) * _SIGNIFICANCE:.0f}. The strongest is {size}: {pair}, τ = {best['value']:.2f}."
     )

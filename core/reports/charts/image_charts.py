@@ -15,12 +15,15 @@ from faultlens.core.reports.markup.cards import sureness
 from faultlens.core.reports.markup.pictures import Picture, data_uri
 
 Floats = NDArray[np.floating[Any]]
-_VIRIDIS = np.array([unlabel_rgb(colour) for colour in sample_colorscale("Viridis", 64)], dtype=np.uint8)
+_SHADES = 64
+_LEGEND_ENTRIES = 6
+_VIRIDIS = np.array([unlabel_rgb(colour) for colour in sample_colorscale("Viridis", _SHADES)], dtype=np.uint8)
 
 
 def heat(values: Floats) -> Picture:
     """Return values [H, W] from 0 to 1 as colours from dark to bright."""
-    coloured: Picture = _VIRIDIS[(np.nan_to_num(values).clip(0, 1) * 63).round().astype(int)]
+    shades = (np.nan_to_num(values).clip(0, 1) * (_SHADES - 1)).round().astype(int)
+    coloured: Picture = _VIRIDIS[shades]
     return coloured.transpose(2, 0, 1)
 
 
@@ -43,11 +46,13 @@ def probabilities(rows: Mapping[str, Floats], names: Sequence[str], label_index:
         fill = f'<i class="{"fl-true" if true else ""}" style="width:{100 * np.nan_to_num(value):.0f}%"></i>'
         return f'<td><span class="fl-bar">{fill}</span>{escape(sureness(value))}</td>'
 
-    body = "".join(
-        f"<tr><td>{escape(names[index])}{' ✓' * (index == label_index)}</td>"
-        f"{''.join(bar(float(values[index]), index == label_index) for values in rows.values())}</tr>"
-        for index in shown
-    )
+    def row(index: int) -> str:
+        true = index == label_index
+        tick = " ✓" if true else ""
+        bars = "".join(bar(float(values[index]), true) for values in rows.values())
+        return f"<tr><td>{escape(names[index])}{tick}</td>{bars}</tr>"
+
+    body = "".join(row(index) for index in shown)
     return f'<div class="fl-table fl-bars"><table><tr>{head}</tr>{body}</table></div>'
 
 
@@ -68,7 +73,8 @@ def steps(paths: Mapping[str, Mapping[str, Any]], at: int | None = None) -> Char
 
 
 def landscape(path: Mapping[str, Any], names: Sequence[str], at: int) -> Chart:
-    (us, vs), answers = path["axes"], path["answer_map"]
+    us, vs = path["axes"]
+    answers = path["answer_map"]
     present = [int(index) for index in pd.Series(answers.flatten()).value_counts().index]
     figure = go.Figure()
     for index, colour in colours(present).items():
@@ -79,7 +85,7 @@ def landscape(path: Mapping[str, Any], names: Sequence[str], at: int) -> Chart:
             colorscale=[[0, colour], [1, colour]],
             opacity=0.4,
             showscale=False,
-            showlegend=present.index(index) < 6,
+            showlegend=present.index(index) < _LEGEND_ENTRIES,
             name=label(names[index]),
             hoverinfo="skip",
         )
@@ -94,7 +100,7 @@ def landscape(path: Mapping[str, Any], names: Sequence[str], at: int) -> Chart:
         x=[0, path["along"][at]],
         y=[0, path["across"][at]],
         mode="markers+text",
-        text=["original", f"step {at}" * bool(at)],
+        text=["original", f"step {at}" if at else ""],
         textposition="bottom center",
         marker={"size": 12, "color": RED, "symbol": ["star", "circle-open"]},
         showlegend=False,

@@ -1,7 +1,5 @@
 """Charts of evaluation, coverage and fuzzing, each from the run's table of the same name."""
 
-from collections.abc import Mapping
-
 import pandas as pd
 import plotly.graph_objects as go
 
@@ -25,6 +23,13 @@ from faultlens.core.reports.charts.training_charts import WHISKERS
 from faultlens.core.reports.text.titles import method_title, traits_of
 
 _WEAKEST = 10
+_NAME_LENGTH = 16
+_BARS_PER_CLASS = 2  # clean and robust
+_PANELS_ACROSS = 4
+_FEW_MOMENTS = 4  # a shorter line needs markers to be seen
+_FRAME_HEIGHT = 110
+_LAYER_HEIGHT = 24
+_SURPRISE_COLUMNS = {"lsa": True, "dsa": False}  # whether each spans enough for a log scale
 
 
 def curve(table: pd.DataFrame) -> Chart:
@@ -32,7 +37,8 @@ def curve(table: pd.DataFrame) -> Chart:
     figure = lines(with_share(table), "eps", "value", "model" if "model" in table else None, ("Budget", "Accuracy"))
     for eps in table.loc[table["headline"], "eps"].unique():
         figure.add_vline(eps, line={"color": GREY, "dash": "dot", "width": 1})
-    if "/" in eps_text(asked := float(table.loc[table["headline"], "eps"].iloc[0])):
+    asked = float(table.loc[table["headline"], "eps"].iloc[0])
+    if "/" in eps_text(asked):
         ticks = [asked * step / 2 for step in range(5)]
         figure.update_xaxes(tickvals=ticks, ticktext=[f"{255 * tick:.3g}/255" if tick else "0" for tick in ticks])
     note = (
@@ -44,8 +50,8 @@ def curve(table: pd.DataFrame) -> Chart:
 def by_class(table: pd.DataFrame) -> Chart:
     shown = with_share(table)
     weakest = shown.pivot_table("value", "label", "measure").sort_values(["robust", "clean"]).index[:_WEAKEST]
-    shown = shown.set_index("label").loc[weakest].assign(name=lambda rows: rows["name"].str[:16])
-    alike = shown.groupby("name")["measure"].transform("size") > 2
+    shown = shown.set_index("label").loc[weakest].assign(name=lambda rows: rows["name"].str[:_NAME_LENGTH])
+    alike = shown.groupby("name")["measure"].transform("size") > _BARS_PER_CLASS
     shown["name"] = shown["name"].where(~alike, shown["name"] + " " + shown.index.astype(str))
     figure = as_percent(bars(shown, "name", "value", "measure", ("Class", "Accuracy")))
     return Chart("The weakest classes", WHISKERS, figure, table)
@@ -62,21 +68,24 @@ def stages(table: pd.DataFrame) -> Chart:
 
 def attacks(table: pd.DataFrame) -> Chart:
     found = with_share(table).reindex(columns=["attack", "value", "ass", "ald_l2", "ald_linf"]).dropna()
-    figure, colour = go.Figure(), colours(list(found["attack"]))
+    figure = go.Figure()
+    colour = colours(list(found["attack"]))
     for number, row in enumerate(found.to_dict("records")):
         figure.add_scatter(
-            x=[row["ass"]], y=[row["value"]], name=label(method_title(row["attack"])), mode="markers",
+            x=[row["ass"]],
+            y=[row["value"]],
+            name=label(method_title(row["attack"])),
+            mode="markers",
             marker={"size": 13, "color": colour[row["attack"]], "symbol": number},
             hovertext=f"L2 {row['ald_l2']:.3g}, L∞ {row['ald_linf']:.3g}",
-        )  # fmt: skip
-    finish(figure, "Mean SSIM (right is less visible)", "Images broken").update_yaxes(
-        tickformat=".0%", range=[-0.05, 1.08]
-    )
+        )
+    finish(figure, "Mean SSIM (right is less visible)", "Images broken")
+    figure.update_yaxes(tickformat=".0%", range=[-0.05, 1.08])
     unheld = table.loc[~table["norm"].isin(NORM_TITLES), "attack"].tolist() if "norm" in table else []
     free = [method_title(name) for name in found["attack"] if name in unheld]
-    note = f"Each on the same {table['total'].max()} images." + f" Not held to the budget: {', '.join(free)}." * bool(
-        free
-    )
+    note = f"Each on the same {table['total'].max()} images."
+    if free:
+        note += f" Not held to the budget: {', '.join(free)}."
     return Chart("Success against visibility", note, figure, table)
 
 
@@ -88,44 +97,48 @@ def growth(table: pd.DataFrame) -> Chart:
         "source",
         ("Images", "Coverage"),
         panel="criterion",
-        across=4,
+        across=_PANELS_ACROSS,
         markers=False,
         shared=False,
     )
     figure.update_yaxes(rangemode="tozero")
     for place, name in enumerate(table["criterion"].unique()):
-        figure.update_yaxes(
-            tickformat="," if traits_of(name).get("is_count") else ".1~%", row=place // 4 + 1, col=place % 4 + 1
-        )
+        row, column = divmod(place, _PANELS_ACROSS)
+        tick_format = "," if traits_of(name).get("is_count") else ".1~%"
+        figure.update_yaxes(tickformat=tick_format, row=row + 1, col=column + 1)
     note = "Each set of images on its own, in a random order."
     return Chart("How coverage grows", note, figure, table, wide=True)
 
 
 def layers(table: pd.DataFrame) -> Chart:
-    figure = as_percent(
-        lines(table.assign(layer=table["layer"].map(label)), "layer", "value", "criterion", ("Layer", "Coverage"))
-    )
-    return Chart(
-        "Coverage by layer",
-        "From the input to the output, for all images together.",
-        figure.update_layout(height=360),
-        table,
-        True,
-    )
+    shown = table.assign(layer=table["layer"].map(label))
+    figure = as_percent(lines(shown, "layer", "value", "criterion", ("Layer", "Coverage")))
+    figure.update_layout(height=360)
+    note = "From the input to the output, for all images together."
+    return Chart("Coverage by layer", note, figure, table, wide=True)
 
 
 def neuron_map(table: pd.DataFrame) -> Chart:
     """Draw a square for each neuron. Each carries its row of the table."""
     marker = {
-        "symbol": "square", "size": 9, "color": table["active"], "cmin": 0, "cmax": 1, "colorscale": "Viridis",
+        "symbol": "square",
+        "size": 9,
+        "color": table["active"],
+        "cmin": 0,
+        "cmax": 1,
+        "colorscale": "Viridis",
         "colorbar": {"title": {"text": "Active on"}, "tickformat": ".0%"},
-    }  # fmt: skip
+    }
     points = go.Scatter(
-        x=table["neuron"], y=table["layer"].map(label), customdata=[[row] for row in range(len(table))], mode="markers",
-        marker=marker, unselected={"marker": {"opacity": 0.6}},
+        x=table["neuron"],
+        y=table["layer"].map(label),
+        customdata=[[row] for row in range(len(table))],
+        mode="markers",
+        marker=marker,
+        unselected={"marker": {"opacity": 0.6}},
         hovertemplate="%{y}, neuron %{x}: active on %{marker.color:.0%}<extra></extra>",
-    )  # fmt: skip
-    figure = finish(go.Figure(points), "Neuron", "Layer", 110 + 24 * table["layer"].nunique())
+    )
+    figure = finish(go.Figure(points), "Neuron", "Layer", _FRAME_HEIGHT + _LAYER_HEIGHT * table["layer"].nunique())
     figure.update_yaxes(autorange="reversed", showgrid=False).update_xaxes(showgrid=False, zeroline=False)
     note = "On what share of the clean images each is active. Wide layers show their first neurons only."
     return Chart("A map of the neurons", note, figure, table[["layer", "neuron", "active"]], wide=True)
@@ -133,20 +146,15 @@ def neuron_map(table: pd.DataFrame) -> Chart:
 
 def surprise(table: pd.DataFrame) -> list[Chart]:
     found = []
-    for score in (score for score in ("lsa", "dsa") if score in table and table[score].notna().any()):
-        groups: Mapping[str, pd.Series[float]] = {
-            str(name): rows[score] for name, rows in table.groupby("source", sort=False)
-        }
-        log = score == "lsa" and table[score].min() > 0
-        figure, bins = densities(groups, f"{score.upper()}{' (log scale)' * bool(log)}", log=log)
-        found.append(
-            Chart(
-                f"Surprise: {score.upper()}",
-                "Further right is less like the training images. The end bins hold any far outliers.",
-                figure,
-                bins,
-            )
-        )
+    for score, may_be_log in _SURPRISE_COLUMNS.items():
+        if score not in table or table[score].isna().all():
+            continue
+        groups = {str(name): rows[score] for name, rows in table.groupby("source", sort=False)}
+        log = may_be_log and table[score].min() > 0
+        title = score.upper()
+        figure, bins = densities(groups, f"{title} (log scale)" if log else title, log=log)
+        note = "Further right is less like the training images. The end bins hold any far outliers."
+        found.append(Chart(f"Surprise: {title}", note, figure, bins))
     return found
 
 
@@ -158,7 +166,14 @@ def fuzzing(table: pd.DataFrame) -> Chart:
     }
     long = table.melt("seconds", list(titles)).replace({"variable": titles})
     figure = lines(
-        long, "seconds", "value", None, ("Seconds", "So far"), panel="variable", markers=len(table) < 4, shared=False
+        long,
+        "seconds",
+        "value",
+        None,
+        ("Seconds", "So far"),
+        panel="variable",
+        markers=len(table) < _FEW_MOMENTS,
+        shared=False,
     )
     figure.update_yaxes(rangemode="tozero").update_layout(height=240, margin_t=30)
     figure.update_yaxes(tickformat="," if traits_of(table["criterion"].iloc[0]).get("is_count") else ".0%", col=3)
@@ -167,9 +182,8 @@ def fuzzing(table: pd.DataFrame) -> Chart:
 
 def similarity(table: pd.DataFrame) -> Chart:
     figure = go.Figure(go.Bar(x=table["similarity"], y=table["mutants"], marker_color=BLUE))
-    finish(figure, "Cosine similarity of deep features", "Mutants", 240).add_vline(
-        table["threshold"].iloc[0], line={"color": GREY, "dash": "dot"}
-    )
+    finish(figure, "Cosine similarity of deep features", "Mutants", 240)
+    figure.add_vline(table["threshold"].iloc[0], line={"color": GREY, "dash": "dot"})
     note = f"By {table['features'].iloc[0]}. Mutants left of the line are dropped; the option Similarity moves it."
     return Chart("How alike are the mutants?", note, figure, table, wide=True)
 

@@ -7,12 +7,14 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-from faultlens.core.reports.charts.chart import BLUE, GREY, ORANGE, Chart, densities, finish, panels
+from faultlens.core.reports.charts.chart import BLUE, GREY, LOG_AXIS_FLOOR, ORANGE, Chart, densities, finish, panels
 from faultlens.core.reports.text.titles import method_title
 
 _PICKED = "picked_by_"
 FEW_POINTS = 1000  # up to here, plain drawing is faster than starting WebGL
-_MOST_POINTS, _MOST_CELLS = 20_000, 1600
+_MOST_POINTS = 20_000
+_MOST_CELLS = 1600
+_ABOVE_ZERO = 1e-30
 
 
 def fol_distribution(groups: Mapping[str, "pd.Series[float]"]) -> Chart:
@@ -51,11 +53,12 @@ def fol_against_loss(pool: pd.DataFrame, strategy: str | None = None, most: int 
     """Draw the pool with one strategy's picks marked. Each point carries its row of the pool."""
     strategy = strategy or next(name for name in pool.columns if name.startswith(_PICKED)).removeprefix(_PICKED)
     shown = pool.sample(most, random_state=0) if len(pool) > most else pool
-    floor = max(float(pool["fol"].max()) * 1e-6, 1e-30)
+    floor = max(float(pool["fol"].max()) * LOG_AXIS_FLOOR, _ABOVE_ZERO)
     figure = go.Figure()
+    add_points = figure.add_scatter if len(shown) <= FEW_POINTS else figure.add_scattergl
     for picked, name, colour in ((False, "Not picked", GREY), (True, f"Picked by {method_title(strategy)}", ORANGE)):
         rows = shown[shown[_PICKED + strategy] == picked]
-        (figure.add_scatter if len(shown) <= FEW_POINTS else figure.add_scattergl)(
+        add_points(
             x=rows["fol"].clip(lower=floor),
             y=rows["zol"],
             customdata=rows.index.to_numpy()[:, None].tolist(),

@@ -5,6 +5,7 @@ import pandas as pd
 from faultlens.core.reports.charts.chart import Chart, as_percent, bars, lines, name_of, with_share
 
 WHISKERS = "Whiskers are 95% intervals."
+_TICKS = 8
 
 
 def accuracies(table: pd.DataFrame) -> Chart:
@@ -33,4 +34,4 @@ def rounds(table: pd.DataFrame) -> Chart:
 
 
 def _tick(last: int) -> int:
-    return max(1, int(last) // 8)
+    return max(1, int(last) // _TICKS)

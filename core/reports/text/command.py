@@ -44,13 +44,15 @@ def _picks_from_a_run(request: Request) -> bool:
 def _settings(request: Request) -> dict[str, Any]:
     defaults = Request(study=request.study).settings
     # Model and data are named even where they are the default, which cases and trained models would override.
-    settings = {"model": request.model, "data": request.data}
+    settings: dict[str, Any] = {"model": request.model, "data": request.data}
     settings |= {name: value for name, value in request.settings.items() if value != defaults[name]}
     if request.suite and request.data == defaults["data"]:
         del settings["data"]
     if _picks_from_a_run(request):  # most strategies need neither the model nor the data
         return {name: value for name, value in settings.items() if value != PYTHON_OBJECT}
-    return settings | ({"norm": request.norm, "eps": request.budget} if request.cases else {})
+    if request.cases:
+        settings |= {"norm": request.norm, "eps": request.budget}
+    return settings
 
 
 def _options(request: Request, methods: Sequence[MethodSchema]) -> dict[str, Any]:

@@ -9,23 +9,34 @@ from faultlens.core.base.model_names import HUB_PREFIXES
 from faultlens.core.store.run import Run
 from faultlens.core.store.workspace import is_run_id
 
+_RUN_SUFFIX = 6  # the random characters that end a run's id
+
 
 def model_label(settings: Mapping[str, Any]) -> str:
     name = str(settings["model"])
     if is_run_id(name):
-        return f"model of run {name.partition('.')[0][-6:]}"
+        return f"model of run {name.partition('.')[0][-_RUN_SUFFIX:]}"
     name = name if name.startswith(HUB_PREFIXES) else PurePath(name).name
-    details = [PurePath(settings["weights"]).name] if settings.get("weights") else []
-    details += [*filter(None, [settings.get("weights_key")]), *(settings.get("model_arg") or ())]
+    details = []
+    if settings.get("weights"):
+        details.append(PurePath(settings["weights"]).name)
+    if settings.get("weights_key"):
+        details.append(settings["weights_key"])
+    details += settings.get("model_arg") or ()
     return storable(f"{name} ({', '.join(details)})" if details else name)
 
 
 def preprocessing_label(settings: Mapping[str, Any]) -> str:
     """Return what sets a model's entry apart from the same model with other flags."""
     steps = [f"{name} {settings[name]}" for name in ("resize", "crop") if settings.get(name)]
-    steps += filter(None, [settings.get("interpolation")])
-    steps += [f"{name} {settings[name][0]:.3g}" for name in ("mean", "std") if settings.get(name)][:1]
-    return "".join(f", {step}" for step in steps + [name for name in ("bgr", "classes") if settings.get(name)])
+    if settings.get("interpolation"):
+        steps.append(settings["interpolation"])
+    if settings.get("mean"):
+        steps.append(f"mean {settings['mean'][0]:.3g}")
+    elif settings.get("std"):
+        steps.append(f"std {settings['std'][0]:.3g}")
+    steps += [name for name in ("bgr", "classes") if settings.get(name)]
+    return "".join(f", {step}" for step in steps)
 
 
 def subject_label(run: Run) -> str:

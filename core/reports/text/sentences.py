@@ -10,6 +10,11 @@ from faultlens.core.reports.text.terms import TERMS
 
 MEASURES = {"clean": "Clean", "replayed": "Replayed", "fresh": "Fresh attack"}
 SLOW_SECONDS = 45  # a run that should take longer says so first
+_LEAST_SHOWN = 0.001
+_MOST_SHOWN = 0.999
+_SECONDS_STEP = 5
+_MINUTE = 60
+_HOUR = 3600
 
 
 def percent(value: Rate) -> str:
@@ -17,7 +22,9 @@ def percent(value: Rate) -> str:
     fraction = share(value)
     if fraction is None:
         return "not defined"
-    return f"{fraction:.0%}" if fraction in (0, 1) else f"{min(max(fraction, 0.001), 0.999):.1%}"
+    if fraction in (0, 1):
+        return f"{fraction:.0%}"
+    return f"{min(max(fraction, _LEAST_SHOWN), _MOST_SHOWN):.1%}"
 
 
 def counts(value: Rate) -> str:
@@ -25,7 +32,8 @@ def counts(value: Rate) -> str:
 
 
 def plural(count: int, thing: str) -> str:
-    return f"{count:,} {thing}{'s' * (count != 1)}"
+    ending = "" if count == 1 else "s"
+    return f"{count:,} {thing}{ending}"
 
 
 def interval(value: Rate) -> str:
@@ -53,9 +61,12 @@ def metric_texts(metrics: Metrics) -> dict[str, str]:
 
 
 def duration_text(seconds: float) -> str:
-    if seconds < 90:
-        return f"{5 * round(seconds / 5) or 5} s"
-    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:,.1f} hours"
+    if seconds < 1.5 * _MINUTE:
+        steps = round(seconds / _SECONDS_STEP) or 1
+        return f"{steps * _SECONDS_STEP} s"
+    if seconds < 1.5 * _HOUR:
+        return f"{seconds / _MINUTE:.0f} min"
+    return f"{seconds / _HOUR:,.1f} hours"
 
 
 def estimate_text(estimate: Mapping[str, Any]) -> str:
