@@ -16,9 +16,12 @@ import faultlens
 from faultlens.core.store.case_writer import CaseWriter
 
 sys.path.append(str(Path(__file__).parents[1] / "tests" / "support"))
-from dashboards import chromium, click, fill, new_tab, served, settle, wait_until
+from dashboards import chromium, click, fill, new_tab, pick, served, settle, wait_until
+from reviewer import stored_by, type_at_the_desk
 
-CASES, RUNS = 100_000, 500
+CASES = 100_000
+RUNS = 500
+KEYS = 200
 PAGES = ("Playground", "Set-up", "Generate", "Evaluate", "Review", "Coverage", "Select", "Harden", "Studies", "Runs")
 # Times in the page itself, from the next click or key until an element has changed and the page has finished drawing.
 _STOPWATCH = """([selector, until]) => { window.lap = new Promise(done => {
@@ -47,7 +50,7 @@ def say(what: str, *seconds: float) -> None:
     print(f"{what}: {statistics.median(seconds):.2f} s{spread}", flush=True)
 
 
-def crowd(workspace: Path) -> str:
+def crowd(workspace: Path) -> faultlens.Run:
     """Store many copies of a small run, and last a run whose cases are a real run's, over and over."""
     small = faultlens.generate(workspace=workspace, method="fgsm", limit=20)
     for number in range(RUNS):
@@ -59,8 +62,9 @@ def crowd(workspace: Path) -> str:
     table, images, seeds = cases.table, cases.images(range(len(cases))), cases.seeds(range(len(cases)))
     with CaseWriter(run.folder / "cases", cases.about) as writer:
         for lap in range(math.ceil(CASES / len(table))):
-            writer.add(images, seeds, table.assign(case=table["case"] + f"-{lap}"))
-    return run.id
+            own_names = table.assign(case=table["case"] + f"-{lap}", seed=table["seed"] + f"-{lap}")
+            writer.add(images, seeds, own_names)
+    return run
 
 
 def change_page(tab: Any, title: str) -> float:
@@ -83,9 +87,9 @@ def playground(tab: Any, url: str) -> None:
     say("A step of the slider", *(timed(tab, partial(tab.keyboard.press, "ArrowRight"), ".fl-facts") for _ in range(7)))
 
 
-def reviewing(tab: Any, url: str, run: str) -> None:
+def reviewing(tab: Any, url: str, run: faultlens.Run) -> None:
     start = time.perf_counter()
-    tab.goto(f"{url}/review?run={run}")
+    tab.goto(f"{url}/review?run={run.id}")
     tab.wait_for_selector(".fl-strip")
     say(f"Grouping {CASES:,} cases, once", time.perf_counter() - start)
     laps = [{title: change_page(tab, title) for title in (*PAGES, "Home")} for _ in range(4)]
@@ -97,12 +101,26 @@ def reviewing(tab: Any, url: str, run: str) -> None:
     times = []
     for option in range(1, 8):
         tab.get_by_test_id("stSelectbox").filter(has_text="Class").get_by_role("combobox").first.click()
-        times.append(timed(tab, tab.get_by_role("option").nth(option).click, ".fl-card"))
+        times.append(timed(tab, tab.get_by_role("option").nth(option).click, ".fl-thumbs"))
     say("A filter", *times)
+    pick(tab, "Class", "All")
+    pick(tab, "Review state", "Not yet judged")
     tab.get_by_role("radio", name="One by one").click()
-    tab.wait_for_selector(".fl-large")
+    tab.wait_for_selector(".fl-pane img")
     settle(tab)
-    say("A verdict and the next case", *(timed(tab, partial(tab.keyboard.press, "f"), ".fl-large") for _ in range(7)))
+    quick_keys(tab, run)
+
+
+def quick_keys(tab: Any, run: faultlens.Run) -> None:
+    cases = run.cases()
+    start = time.perf_counter()
+    meant = type_at_the_desk(tab, cases.table["case"].tolist(), cases.about["classes"], KEYS)
+    say(f"{KEYS} keys, meant to be ten a second", time.perf_counter() - start)
+    tab.get_by_text("All saved").wait_for()
+    assert stored_by(run, "me") == meant
+    lags = sorted(tab.evaluate("lags"))
+    middle, nearly_all = statistics.median(lags), lags[int(0.95 * len(lags))]
+    print(f"From a key to the next case: {middle:.0f} ms; 95% within {nearly_all:.0f}, and all within {lags[-1]:.0f}")
 
 
 def jobs(tab: Any, home: Path) -> None:

@@ -8,7 +8,7 @@ from faultlens.core.base.schema import MethodSchema
 from faultlens.core.reports.markup import tables
 from faultlens.core.reports.views.lookup import view_of
 from faultlens.dashboard import page
-from faultlens.dashboard.controls import forms, gallery, history, progress, show, widgets
+from faultlens.dashboard.controls import forms, gallery, history, progress, reviewed, show, widgets
 from faultlens.dashboard.server import engine_client, render_cache, state
 
 PAGE = page.Page(
@@ -34,7 +34,7 @@ def render() -> None:
         st.html(view_of(run).tiles())
     show.charts(render_cache.charts(run))
     if run.has_cases:
-        cases = history.cases(run)
+        cases = reviewed.failures(run)
         each_seed_first = cases.table.groupby("seed").cumcount().to_numpy().argsort(kind="stable")
         gallery.gallery(cases, each_seed_first.tolist(), run.id)
         gallery.distances_explained()

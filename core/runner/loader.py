@@ -99,9 +99,11 @@ class Loader:
     def cases_of(self, run_id: str) -> CaseSet:
         """Return a run's cases as its reviewers left them."""
         run = self.workspace.find(run_id)
-        cases = Reviews(run).usable()
+        cases = Reviews(run).failures()
         if len(cases):
             return cases
         if run.has_cases:
-            raise UserError(f"Every case of run {run.id} was judged not valid, so none is left.")
+            raise UserError(
+                f"Every case of run {run.id} was judged not valid or relabelled as the model's answer, so none is left."
+            )
         raise UserError(f"Run {run.id} stored no failures. Generate some with a larger budget or more images.")

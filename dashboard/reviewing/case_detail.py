@@ -1,74 +1,96 @@
-"""One case at a time, judged from the keyboard."""
+"""What the desk shows of a case: at once its images, and later what only the model can say."""
 
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import streamlit as st
+from numpy.typing import NDArray
 
 from faultlens.core.base.errors import UserError
+from faultlens.core.base.file_names import storable
 from faultlens.core.reports.charts import image_charts
 from faultlens.core.reports.markup import blocks, cards
+from faultlens.core.reports.markup.pictures import Picture, data_uri, difference
 from faultlens.core.reports.text.sentences import number_text
 from faultlens.core.reports.text.terms import TERMS
 from faultlens.core.reports.text.titles import method_title
-from faultlens.core.store.reviews import VERDICTS
-from faultlens.dashboard.controls import show
-from faultlens.dashboard.reviewing.judging import CURRENT, ReviewSession
-from faultlens.dashboard.server import engine_client, state
+from faultlens.dashboard.reviewing.session import ReviewSession
+from faultlens.dashboard.server import engine_client
 
-_OWN = ("ssim", "linf", "l2", "l0", "confidence", "zol", "fol", "deepgini")
+_STORED = ("ssim", "linf", "l2", "l0", "confidence", "zol", "fol", "deepgini")
 _ASKED = ("actc", "nte", "psd", "rgb", "ric")
+_CLASSES_SHOWN = 5
+_BRIGHTEST_PERCENTILE = 98
+_WAIT = 0.05  # seconds for which an answer to the desk may be held up
+_ASKING = "review close-up"
+_ASKER = ThreadPoolExecutor(1)
 
 
-def one_by_one(session: ReviewSession, shown: pd.DataFrame) -> None:
-    values = state.visitor().values
-    places = (shown["case"] == values.get(CURRENT)).to_numpy().nonzero()[0]
-    place = int(places[0]) if len(places) else 0
-    row, case = int(shown.index[place]), shown.iloc[place].to_dict()
+def shown(session: ReviewSession, rows: NDArray[np.int64]) -> Iterator[dict[str, Any]]:
+    names = session.classes
+    cases = session.table.iloc[rows].to_dict("records")
+    for case, image, seed in zip(cases, session.cases.images(rows), session.cases.seeds(rows), strict=True):
+        change, factor = difference(image, seed)
+        label = names[case["seed_label"]]
+        prediction = names[case["prediction"]]
+        origin = f"Made from {case['seed']} by {method_title(case['method'])}"
+        if case["chain"]:
+            origin += f": {case['chain']}"
+        yield {
+            "name": case["case"],
+            "label": label,
+            "prediction": prediction,
+            "figures": [
+                _figure(seed, "Original", *cards.answer(label, case["seed_confidence"], right=True)),
+                _figure(image, "Changed", *cards.answer(prediction, case["confidence"], right=False)),
+                _figure(change, f"Difference ×{factor:g}", "grey is unchanged", "plain"),
+            ],
+            "facts": cards.facts({name: case[name] for name in _STORED}, storable(origin)),
+        }
 
-    def move(by: int) -> None:
-        values[CURRENT] = shown["case"].iloc[min(max(place + by, 0), len(shown) - 1)]
 
-    with st.container(horizontal=True, vertical_alignment="center", gap="xsmall"):
-        st.button("Back", shortcut="Left", on_click=move, args=(-1,), disabled=place == 0)
-        st.button("Next", shortcut="Right", on_click=move, args=(1,), disabled=place == len(shown) - 1)
-        session.buttons("one", lambda: [row], keys=True, then=lambda: move(1))
-        session.note_field("one")
-    verdict = VERDICTS.get(case["review"], "Not yet judged") + (f": {case['note']}" if case["note"] else "")
-    question = f"Does the changed image still show {session.classes[case['seed_label']]}?"
-    st.html(
-        blocks.text(question, "chart-title") + blocks.text(f"Case {place + 1:,} of {len(shown):,} · {verdict}", "note")
-    )
-    image, seed = session.cases.images([row])[0], session.cases.seeds([row])[0]
-    st.html(blocks.grid((*cards.case_figures(session.cases, row), image_charts.flip(seed, image)), "large"))
-    steps = f": {case['chain']}" if case["chain"] else ""
-    show.text(f"Made from {case['seed']} by {method_title(case['method'])}{steps}", "note")
-    metrics = {name: case[name] for name in _OWN}
+def close_up(session: ReviewSession, row: int) -> str | None:
+    """Return saliency, probabilities and metrics as HTML; None while the model is still being asked."""
+    about = (session.run.id, row)
+    earlier, answer = st.session_state.get(_ASKING, (None, None))
+    if earlier != about:
+        if answer:
+            answer.cancel()
+        answer = _ASKER.submit(_close_up, session, session.table.iloc[row].to_dict(), row)
+        st.session_state[_ASKING] = (about, answer)
     try:
-        with st.spinner("Asking the model"):
-            found = engine_client.ask("close_up", session.run.request, image=image, seed=seed, label=case["seed_label"])
+        return str(answer.result(_WAIT))
+    except TimeoutError:
+        return None
+
+
+def _figure(pixels: Picture, title: str, caption: str, tone: str) -> dict[str, str]:
+    return {"source": data_uri(pixels), "title": title, "caption": caption, "tone": tone}
+
+
+def _close_up(session: ReviewSession, case: dict[Any, Any], row: int) -> str:
+    metrics = {name: case[name] for name in _STORED}
+    images = {"image": session.cases.images([row])[0], "seed": session.cases.seeds([row])[0]}
+    try:
+        found = engine_client.ask("close_up", session.run.request, **images, label=case["seed_label"])
     except UserError as error:
-        show.text(f"Probabilities and saliency need the model. {error}", "note")
+        inside = blocks.text(f"Probabilities and saliency need the model. {error}", "note")
     else:
         metrics |= {name: found["metrics"][name] for name in _ASKED}
-        _inside(session, found, case["seed_label"])
+        inside = _inside(found, session.classes, case["seed_label"])
     rows = [(TERMS[name].title, number_text(value), TERMS[name].help) for name, value in metrics.items()]
-    st.html(blocks.table(rows, ("Metric", "Value", "What it says")))
+    return inside + blocks.table(rows, ("Metric", "Value", "What it says"))
 
 
-def _inside(session: ReviewSession, found: dict[str, Any], label: int) -> None:
-    before, after = found["probabilities"]
-    maps = [
-        cards.figure(
-            image_charts.heat(one / max(float(np.percentile(one, 98)), 1e-30)),
-            f"Saliency {when}",
-            "bright sways it most",
-        )
-        for when, one in zip(("before", "after"), found["saliency"], strict=True)
-    ]
+def _inside(found: dict[str, Any], classes: list[str], label: int) -> str:
+    maps = []
+    for when, saliency in zip(("before", "after"), found["saliency"], strict=True):
+        brightest = max(float(np.percentile(saliency, _BRIGHTEST_PERCENTILE)), 1e-30)
+        maps.append(cards.figure(image_charts.heat(saliency / brightest), f"Saliency {when}", "bright sways it most"))
     if (likeness := found["ssim_map"]) is not None:
         maps.append(cards.figure(image_charts.heat(1 - likeness), "SSIM map", "bright looks most changed"))
-    left, right = st.columns([3, 2], gap="medium")
-    left.html(blocks.grid(maps, "three"))
-    right.html(image_charts.probabilities({"Before": before, "After": after}, session.classes, label, 5))
+    before, after = found["probabilities"]
+    bars = image_charts.probabilities({"Before": before, "After": after}, classes, label, _CLASSES_SHOWN)
+    return blocks.grid([blocks.grid(maps, "three"), bars], "inside")

@@ -7,6 +7,7 @@ from typing import TypeVar
 from faultlens.core.reports.charts.chart import Chart
 from faultlens.core.reports.text.findings import Finding
 from faultlens.core.reports.views.lookup import findings_of, view_of
+from faultlens.core.store.act_log import ActLog
 from faultlens.core.store.run import Run
 from faultlens.dashboard.server import state
 
@@ -33,4 +34,4 @@ def charts(run: Run, only: Collection[str] | None = None) -> list[Chart]:
 
 
 def findings(run: Run) -> list[Finding]:
-    return once("findings", lambda: findings_of(run), run)
+    return once(("findings", ActLog(run).stamp()), lambda: findings_of(run), run)

@@ -19,12 +19,14 @@ def test_review_by_keyboard_restart_retrain_export_and_replay(browser, home, tmp
     with served(home) as server:
         tab.goto(f"{server.url}/review")
         tab.get_by_role("radio", name="One by one").click()
-        for key, judged in zip("fxxuzx", (1, 2, 3, 4, 3, 4), strict=True):
-            settle(tab)
-            tab.keyboard.press(key)
-            expect(tab.get_by_text(f"{judged} of {count} cases judged")).to_be_visible()
-    with served(home) as server:  # the first was killed
+        tab.wait_for_selector(".fl-pane img")
+        tab.keyboard.type("fxxuz")
+        expect(tab.get_by_text("All saved")).to_be_visible()
+    tab.keyboard.press("x")  # the server was killed
+    expect(tab.get_by_text("1 verdict not saved. The server is not answering.")).to_be_visible()
+    with served(home, port=server.port) as server:
         tab.goto(f"{server.url}/review?run={run.id}")
+        tab.get_by_role("radio", name="One by one").click()
         expect(tab.get_by_text(f"4 of {count} cases judged")).to_be_visible()
         assert Reviews(run).annotated(run.cases())["review"][:5].tolist() == ["failure", *["invalid"] * 3, ""]
         click(tab, "Export")

@@ -15,7 +15,7 @@ import faultlens
 from faultlens.core.engine.inspection import cost
 from faultlens.core.engine.methods import registry
 from faultlens.core.fuzzers import fuzzer
-from faultlens.core.runner import inputs
+from faultlens.core.runner import subject as run_subject
 
 NETWORK, X, Y = small_problem(count=600)
 FEW = {"steps": 3, "queries": 12, "iterations": 1, "searches": 1, "mutants": 3, "cells": 4, "epochs": 1, "rounds": 1}
@@ -114,7 +114,7 @@ def test_studies(name):
 def test_the_batch_size_fits_the_free_memory(monkeypatch):
     each = cost.bytes_per_image(wrap(NETWORK, X.shape[1:], 3), X)
     for free, fitting in ((10**12, 512), (100 * each, 32), (0, 1)):
-        monkeypatch.setattr(inputs, "free_memory", lambda device, free=free: free)
+        monkeypatch.setattr(run_subject, "free_memory", lambda device, free=free: free)
         assert faultlens.check(NETWORK, (X, Y)).env["batch_size"] == fitting
 
 

@@ -12,7 +12,7 @@ from plotly.colors import sample_colorscale, unlabel_rgb
 
 from faultlens.core.reports.charts.chart import GREY, RED, Chart, colours, finish, label, lines
 from faultlens.core.reports.markup.cards import sureness
-from faultlens.core.reports.markup.pictures import Picture, data_uri
+from faultlens.core.reports.markup.pictures import Picture
 
 Floats = NDArray[np.floating[Any]]
 _SHADES = 64
@@ -25,15 +25,6 @@ def heat(values: Floats) -> Picture:
     shades = (np.nan_to_num(values).clip(0, 1) * (_SHADES - 1)).round().astype(int)
     coloured: Picture = _VIRIDIS[shades]
     return coloured.transpose(2, 0, 1)
-
-
-def flip(first: Picture, second: Picture) -> str:
-    """Return a figure that shows the two images in turn."""
-    images = "".join(f'<img class="fl-pixels" alt="Flip" src="{data_uri(pixels)}">' for pixels in (first, second))
-    return (
-        f'<figure class="fl-figure"><div class="fl-figure-title">Flip</div><div class="fl-flip">{images}</div>'
-        '<figcaption class="fl-plain">the two in turn</figcaption></figure>'
-    )
 
 
 def probabilities(rows: Mapping[str, Floats], names: Sequence[str], label_index: int, most: int = 4) -> str:

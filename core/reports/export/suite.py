@@ -4,7 +4,7 @@ import hashlib
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -40,10 +40,11 @@ def safe_csv(table: pd.DataFrame, *, header: bool = True) -> bytes:
 
 def export(run: Run, folder: Path, *, images: bool = True) -> tuple[int, list[str]]:
     """Write the run's failures into a new or empty folder. Return their number, and warnings."""
-    reviews, cases = Reviews(run), run.cases()
-    sizes = [(len(usable), len(failing)) for usable, failing in _by_shard(reviews, cases)]
-    stored, valid, count = len(cases), sum(size[0] for size in sizes), sum(size[1] for size in sizes)
-    if not count and (images or not stored):
+    reviews = Reviews(run)
+    cases = run.cases()
+    tally = reviews.tally()
+    stored = tally.stored
+    if not tally.failures and (images or not stored):
         cause = f"all {stored:,} cases were judged not to be failures" if stored else "it stored no failures"
         raise UserError(f"The export of run {run.id} would be empty: {cause}.")
     if images and cases.about["shape"][0] not in (1, 3):
@@ -56,13 +57,17 @@ def export(run: Run, folder: Path, *, images: bool = True) -> tuple[int, list[st
     except BaseException as error:  # the folder was empty, so that the export can be tried again
         with suppress(OSError):
             for left in folder.iterdir():
-                shutil.rmtree(left) if left.is_dir() else left.unlink()
+                if left.is_dir():
+                    shutil.rmtree(left)
+                else:
+                    left.unlink()
         if isinstance(error, OSError):
             raise UserError(f"Cannot write to {folder}: {error.strerror}.") from error
         raise
+    relabelled = tally.answered_rightly
     warnings = {
-        f"{stored - valid:,} cases were judged not valid, and left out.": stored > valid,
-        f"{valid - count:,} cases were relabelled as the model's answer, and left out.": valid > count,
+        f"{tally.invalid:,} cases were judged not valid, and left out.": tally.invalid,
+        f"{relabelled:,} cases were relabelled as the model's answer, and left out.": relabelled,
         f"Run {run.id} did not finish, so this export is partial.": not run.is_done,
     }
     return count, [sentence for sentence, holds in warnings.items() if holds]
@@ -74,19 +79,15 @@ def zipped(run: Run, *, images: bool = True) -> bytes:
         return Path(shutil.make_archive(str(Path(scratch, "export")), "zip", scratch, run.id)).read_bytes()
 
 
-def _by_shard(reviews: Reviews, cases: CaseSet) -> Iterator[tuple[CaseSet, CaseSet]]:
-    """Yield each shard's valid cases, and those of them that still fail under their corrected labels."""
-    for usable in map(reviews.usable, cases.by_shard()):
-        yield usable, usable.view(usable.table[usable.table["label"] != usable.table["prediction"]])
-
-
 def _write(run: Run, reviews: Reviews, cases: CaseSet, folder: Path, images: bool) -> int:
-    count, unfinished = 0, folder / f".{TABLE}.tmp"
+    count = 0
+    unfinished = folder / f".{TABLE}.tmp"
     with unfinished.open("wb") as listing:
-        for _, failing in _by_shard(reviews, cases):
+        for failing in map(reviews.failures, cases.by_shard()):
             table = _listed(failing, count, images)
-            for column, read in (("file", failing.images), ("seed_file", failing.seeds)) if images else ():
-                _write_images(folder, table[column].drop_duplicates(), read)
+            if images:
+                _write_images(folder, table["file"], failing.images)
+                _write_images(folder, table["seed_file"].drop_duplicates(), failing.seeds)
             listing.write(safe_csv(table, header=not listing.tell()))
             count += len(table)
     if len(verdicts := reviews.by_reviewer()):
@@ -100,7 +101,8 @@ def _write(run: Run, reviews: Reviews, cases: CaseSet, folder: Path, images: boo
 
 def _listed(cases: CaseSet, first: int, images: bool) -> pd.DataFrame:
     """Return the rows of cases.csv for these cases, numbered from `first`."""
-    table, names = cases.table, cases.about["classes"]
+    table = cases.table
+    names = cases.about["classes"]
     table = table.assign(
         file=[f"cases/{first + row:06d}.png" if images else "" for row in range(len(table))],
         seed_file=[f"seeds/{_short_name(seed)}.png" if images else "" for seed in table["seed"]],

@@ -53,11 +53,28 @@ def rate_tile(term: str, value: Rate, *, key: bool = False) -> str:
 
 
 def rate_tiles(rates: Mapping[str, Rate], *more: str) -> str:
-    """Return a tile for each rate that is defined. The one after the first, the clean accuracy, stands out."""
+    """Return a tile for each rate that is defined. The first that is not the clean accuracy stands out."""
     defined = [term for term, value in rates.items() if value["total"]]
-    key = defined[:2][-1:]
-    tiles = [*(rate_tile(term, rates[term], key=term in key) for term in defined), *more]
+    others = [term for term in defined if term != "clean"]
+    if not others and not more:
+        others = defined
+    tiles = [*(rate_tile(term, rates[term], key=term in others[:1]) for term in defined), *more]
     return grid(tiles, "tiles") if tiles else ""
+
+
+def found_and_reviewed(title: str, found: str, reviewed: str, detail: str) -> str:
+    """Return a tile that has a figure as found and after review side by side."""
+    sides = "".join(
+        f'<div><div class="fl-tile-value">{escape(value)}</div><div class="fl-tile-detail">{name}</div></div>'
+        for name, value in (("as found", found), ("after review", reviewed))
+    )
+    body = f'<div class="fl-sides">{sides}</div><div class="fl-tile-help">{escape(detail)}</div>'
+    return f'<div class="fl-tile"><div class="fl-tile-title">{escape(title)}</div>{body}</div>'
+
+
+def reviewed_rate_tile(term: str, found: Rate, reviewed: Rate) -> str:
+    detail = f"As found: {_evidence(found)}. After review: {_evidence(reviewed)}."
+    return found_and_reviewed(TERMS[term].title, percent(found), percent(reviewed), detail)
 
 
 def before_and_after(before: Accuracies, after: Accuracies) -> str:

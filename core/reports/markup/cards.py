@@ -13,6 +13,7 @@ from faultlens.core.reports.markup.pictures import Picture, data_uri, difference
 from faultlens.core.reports.text.terms import TERMS
 from faultlens.core.reports.text.titles import method_title
 from faultlens.core.store.cases import CaseSet
+from faultlens.core.store.reviews import VERDICTS, Verdict
 
 _FACTS = {"ssim": ".2f", "linf": ".3f", "l2": ".2f", "l0": ".0%"}
 
@@ -49,24 +50,30 @@ def facts(values: Mapping[str, Any], lead: str = "") -> str:
     return f'<div class="fl-facts">{"".join(spans + [one(*fact) for fact in _FACTS.items()])}</div>'
 
 
-def case_figures(cases: CaseSet, row: int) -> tuple[str, str, str]:
-    """Return the original, the changed image and their difference, with both answers."""
-    case, classes = cases.row(row), cases.about["classes"]
-    image, seed = cases.images([row])[0], cases.seeds([row])[0]
-    return (
+def case_card(cases: CaseSet, row: int) -> str:
+    """Return the original, the changed image and their difference, with both answers and any verdict."""
+    case = cases.row(row)
+    classes = cases.about["classes"]
+    image = cases.images([row])[0]
+    seed = cases.seeds([row])[0]
+    figures = (
         figure(
             seed, "Original", *answer(classes[case.get("seed_label", case["label"])], case["seed_confidence"], True)
         ),
         figure(image, "Changed", *answer(classes[case["prediction"]], case["confidence"], False)),
         difference_figure(image, seed),
     )
+    below = facts(case, method_title(case["method"]))
+    if case["chain"]:
+        below += f'<div class="fl-facts fl-plain">{escape(case["chain"])}</div>'
+    if verdict := case.get("review"):
+        words = verdict_text(verdict, classes[case["label"]])
+        below += f'<div class="fl-facts"><span class="fl-verdict fl-{escape(verdict)}">{escape(words)}</span></div>'
+    return f'<div class="fl-card">{grid(figures, "three")}{below}</div>'
 
 
-def case_card(cases: CaseSet, row: int) -> str:
-    case = cases.row(row)
-    chain = f'<div class="fl-facts fl-plain">{escape(case["chain"])}</div>' if case["chain"] else ""
-    below = facts(case, method_title(case["method"])) + chain
-    return f'<div class="fl-card">{grid(case_figures(cases, row), "three")}{below}</div>'
+def verdict_text(verdict: str, label: str) -> str:
+    return f"{VERDICTS[verdict]}: {label}" if verdict == Verdict.RELABELLED else VERDICTS[verdict]
 
 
 def case_cards(cases: CaseSet, rows: Sequence[int]) -> str:

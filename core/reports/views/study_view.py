@@ -8,6 +8,7 @@ from faultlens.core.base.results import Metrics
 from faultlens.core.reports.text.facts import Fact
 from faultlens.core.reports.text.findings import Finding
 from faultlens.core.reports.text.labels import model_label
+from faultlens.core.store.act_log import ActLog
 from faultlens.core.store.run import Run
 from faultlens.core.store.stored_study import StoredStudy
 
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from faultlens.core.reports.charts.chart import Chart
+    from faultlens.core.store.reviews import Tally
 
 ResultT = TypeVar("ResultT", bound=Mapping[str, object])
 Drawers: TypeAlias = "Mapping[str, Callable[[pd.DataFrame], Chart | list[Chart]]]"  # by the table that each draws
@@ -45,6 +47,16 @@ class StudyView(StoredStudy, Generic[ResultT]):
     @property
     def labelled(self) -> bool:
         return bool(self.summary.get("labelled", True))
+
+    @cached_property
+    def tally(self) -> "Tally | None":
+        """What reviewers made of the run's cases; None until one is judged."""
+        if not ActLog(self.run).stamp():
+            return None
+        from faultlens.core.store.reviews import Reviews  # only now, since it loads pandas
+
+        tally = Reviews(self.run).tally()
+        return tally if tally.judged else None
 
     @property
     def model_name(self) -> str:

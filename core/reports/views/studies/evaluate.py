@@ -8,6 +8,7 @@ from faultlens.core.base.rates import Rate
 from faultlens.core.base.request import Request
 from faultlens.core.base.results import Gate, Metrics
 from faultlens.core.reports.markup import blocks
+from faultlens.core.reports.text.after_review import broken_sentence, cases_sentence, still_broken
 from faultlens.core.reports.text.facts import Fact, count_facts, rate_facts
 from faultlens.core.reports.text.findings import NOTHING_TESTED, Finding, gate_findings
 from faultlens.core.reports.text.sentences import counts
@@ -60,6 +61,7 @@ class EvaluateView(StudyView[EvaluateResult]):
                 wrong = result["clean"]["total"] - result["clean"]["count"]
                 broken = counts(result["broken"])
                 yield Finding(f"{wrong:,} were wrong before any attack, and the attacks broke {broken} others.")
+            yield from self._after_review()
             yield from map(Finding, result.get("notes", ()))
         yield from gate_findings(result.get("gate"), result["robust"], result["untested"])
 
@@ -74,6 +76,9 @@ class EvaluateView(StudyView[EvaluateResult]):
 
     def tiles(self) -> str:
         result = self.result
+        if self.tally:
+            broken = blocks.reviewed_rate_tile("broken", result["broken"], still_broken(result["broken"], self.tally))
+            return blocks.rate_tiles({"clean": result["clean"], "robust": result["robust"]}, broken)
         return blocks.rate_tiles({"clean": result["clean"], "robust": result["robust"], "broken": result["broken"]})
 
     def metrics(self) -> Metrics:
@@ -101,6 +106,14 @@ class EvaluateView(StudyView[EvaluateResult]):
             "stages": result_charts.stages,
             "attacks": result_charts.attacks,
         }
+
+    def _after_review(self) -> Iterator[Finding]:
+        if not self.tally:
+            return
+        sentences = [cases_sentence(self.tally), broken_sentence(self.result["broken"], self.tally)]
+        if self.tally.cleared_seeds:
+            sentences.append("The others do not count as robust, since the search left each at its first failure.")
+        yield Finding(" ".join(sentences))
 
     def _headline(self) -> Finding:
         result = self.result

@@ -7,6 +7,7 @@ from faultlens.core.base.norms import ThreatRecord, threat_text
 from faultlens.core.base.rates import Rate
 from faultlens.core.base.results import Metrics
 from faultlens.core.reports.markup import blocks
+from faultlens.core.reports.text.after_review import broken_sentence, cases_sentence, dismissed_text, still_broken
 from faultlens.core.reports.text.facts import Fact, count_facts, rate_facts
 from faultlens.core.reports.text.findings import NOTHING_TESTED, Finding
 from faultlens.core.reports.text.sentences import counts, percent
@@ -56,6 +57,8 @@ class GenerateView(StudyView[GenerateResult]):
             yield Finding("The model was wrong on every image before any attack, so there was nothing to break.")
             return
         yield self._headline()
+        if self.tally:
+            yield Finding(f"{cases_sentence(self.tally)} {broken_sentence(broken, self.tally)}")
         if "reached" in result:
             yield Finding(
                 f"It reached its target on {counts(result['reached'])}; the other broken ones are merely wrong."
@@ -73,6 +76,11 @@ class GenerateView(StudyView[GenerateResult]):
 
     def tiles(self) -> str:
         result = self.result
+        if tally := self.tally:
+            broken = blocks.reviewed_rate_tile("broken", result["broken"], still_broken(result["broken"], tally))
+            ruled_out = f"Ruled out: {dismissed_text(tally) or 'none'}."
+            cases = blocks.found_and_reviewed("Failing cases", f"{tally.stored:,}", f"{tally.failures:,}", ruled_out)
+            return blocks.rate_tiles({"clean": result["clean"]}, broken, cases)
         detail = f"{result['confusion_pairs']:,} confusion pairs"
         if result["lost_to_rounding"]:
             detail += f"; {result['lost_to_rounding']:,} lost to rounding"

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import TypedDict
 
+from faultlens.core.reports.text.after_review import cases_sentence
 from faultlens.core.reports.text.findings import Finding
 from faultlens.core.reports.text.titles import method_title
 from faultlens.core.reports.views.study_view import Drawers, StudyView
@@ -28,6 +29,8 @@ class SelectView(StudyView[SelectResult]):
     def findings(self) -> Iterator[Finding]:
         result = self.result
         yield Finding(f"{method_title(result['method'])} picked {result['selected']:,} of {result['pool']:,} cases.")
+        if self.tally:
+            yield Finding(cases_sentence(self.tally))
 
     def drawers(self) -> Drawers:
         from faultlens.core.reports.charts import score_charts

@@ -1,0 +1,51 @@
+"""The cases that a reviewer works through. A queue is fixed when its filters are chosen, so no verdict shifts it."""
+
+import secrets
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+
+import numpy as np
+import streamlit as st
+from numpy.typing import NDArray
+
+from faultlens.core.base.errors import UserError
+from faultlens.dashboard.reviewing.session import CURRENT, ReviewSession
+from faultlens.dashboard.server import state
+
+_IN_USE = "review queue"
+_REMEMBERED = "review queues"
+_MOST_REMEMBERED = 8
+
+
+@dataclass
+class Queue:
+    id: str
+    rows: NDArray[np.int64]  # of the case table, in order
+    place: int  # where the reviewer is
+
+
+def queue_for(session: ReviewSession, view: str, filters: Hashable, choose: Callable[[], NDArray[np.int64]]) -> Queue:
+    """Return the queue in use. Other filters start a new one at its top; anything else keeps the case on screen."""
+    circumstances = (session.run.id, view, len(session.cases))
+    earlier = st.session_state.get(_IN_USE)
+    if earlier and earlier[:2] == (filters, circumstances):
+        in_use: Queue = earlier[2]
+        return in_use
+    queue = Queue(secrets.token_hex(6), choose(), place=0)
+    values = state.visitor().values
+    if not earlier or earlier[0] == filters:
+        here = np.flatnonzero(np.isin(queue.rows, session.rows_of([values.get(CURRENT, "")])))
+        queue.place = int(here[0]) if len(here) else 0
+    st.session_state[_IN_USE] = (filters, circumstances, queue)
+    remembered = [*values.get(_REMEMBERED, []), (session.run.id, queue)]
+    values[_REMEMBERED] = remembered[-_MOST_REMEMBERED:]
+    return queue
+
+
+def earlier_queue(run_id: str, queue_id: str) -> Queue:
+    """Return a queue that this visitor was shown, also before a reload."""
+    remembered: list[tuple[str, Queue]] = state.visitor().values.get(_REMEMBERED, [])
+    for run, queue in remembered:
+        if (run, queue.id) == (run_id, queue_id):
+            return queue
+    raise UserError("It was for all cases under a filter that the server no longer knows. Discard it, and judge again.")
