@@ -10,6 +10,7 @@ from faultlens.core.attacks.fgsm_pgd import FGSMAndPGD
 from faultlens.core.attacks.pgd import PGD
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.rates import Rate
+from faultlens.core.base.results import Accuracies
 from faultlens.core.engine.balls import LpBall
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.judge import driver
@@ -17,8 +18,6 @@ from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
 from faultlens.core.evaluation.cases import as_samples, collect
 from faultlens.core.store.cases import CaseSet
-
-Accuracies = dict[str, Rate]  # clean, replayed and fresh
 
 _FRESH_ATTACK = PGD(steps=40, early_stop=True)
 _REPLAY_SHARE = 0.05  # of the progress bar

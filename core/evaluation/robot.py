@@ -6,12 +6,13 @@ from typing import NamedTuple
 from faultlens.core.attacks.fgsm_pgd import FGSMAndPGD
 from faultlens.core.base.method import option
 from faultlens.core.base.rates import share
+from faultlens.core.base.results import Accuracies
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.methods.kinds import Generator, Selector, Trained, Trainer, TrainingData
 from faultlens.core.engine.methods.registry import register
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
-from faultlens.core.evaluation.accuracy_suite import Accuracies, AccuracySuite, as_rows
+from faultlens.core.evaluation.accuracy_suite import AccuracySuite, as_rows
 from faultlens.core.evaluation.cases import collect, count_for, for_training, pick, scored_for
 from faultlens.core.selection.be_st import BothEnds
 from faultlens.core.training.retrain import Retrain

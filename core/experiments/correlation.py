@@ -15,12 +15,9 @@ from faultlens.core.base.method import ModelName, option
 from faultlens.core.base.rates import share
 from faultlens.core.coverage.criterion import Criterion
 from faultlens.core.coverage.meter import Meter
-from faultlens.core.engine.balls import (
-    LpBall,
-)
+from faultlens.core.engine.balls import LpBall
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.inspection import cost
-from faultlens.core.engine.judge import driver
 from faultlens.core.engine.methods.kinds import Generator
 from faultlens.core.engine.methods.registry import register
 from faultlens.core.engine.runtime.checkpoints import prefixed, under
@@ -28,7 +25,8 @@ from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
 from faultlens.core.evaluation.measures import mean_clever
 from faultlens.core.experiments.framework.experiment import Experiment, with_siblings
-from faultlens.core.experiments.framework.testbed import Part, Result, Row, Testbed, samples_of
+from faultlens.core.experiments.framework.task import EPOCH_PASSES, Row, Task, TaskResult, Tensors
+from faultlens.core.experiments.framework.testbed import Testbed
 from faultlens.core.metrics.clever import Clever
 from faultlens.core.metrics.defence import defence_metrics
 from faultlens.core.metrics.lipschitz import lipschitz_log10
@@ -41,16 +39,27 @@ from faultlens.core.training.loop import with_weights
 from faultlens.core.training.standard import Standard
 
 _DRTEST = tuple(name for name in zoo.ARCHITECTURES if name != "resnet20" and not name.startswith("sadl"))
-_ATTACKS = ("fgsm", "jsma", "cw")
+_ATTACKS = (FGSM.name, JSMA.name, CarliniWagner.name)
+_MEASURED_ATTACKS = (PGD(steps=20), CarliniWagner(constant=10, searches=1, steps=50, rate=0.1))
 _ROBUSTNESS = ("fresh", "lipschitz_log10", "clever_l1", "clever_l2", "clever_linf")
 _METRICS = ("mr", "acac", "actc", "ald_l0", "ald_l2", "ald_linf", "ass", "psd", "nte", "rgb", "ric")
+
+# Costs, in passes through `--model`.
+_PASSES_PER_TRAINING_IMAGE = 0.5
+_PASSES_PER_TEST_IMAGE = 25
+_PASSES_PER_CLEVER_POINT = 4
+_BASE_PASSES_PER_SEED = 250
+_RETRAINING_PASSES_PER_SEED = 300
+_LEAST_RELATIVE_COST = 0.5
 
 
 @register
 class Correlation(Experiment):
     """Does a model's coverage, or a gain in it, predict its robustness?"""
 
-    name, title, paper = "correlation", "Coverage and robustness", "DRTest, figures 4 to 6; CovTesting, figures 4 and 8"
+    name = "correlation"
+    title = "Coverage and robustness"
+    paper = "DRTest, figures 4 to 6; CovTesting, figures 4 and 8"
     models: tuple[ModelName, ...] | None = option(
         None, title="Other models", help="Models beside --model. Auto: those shipped for its data."
     )
@@ -68,118 +77,131 @@ class Correlation(Experiment):
     clever: int | None = option(None, low=1, title="CLEVER images", help="Images for CLEVER.")
 
     def lineup(self, subject: TrainingSubject) -> dict[str, Classifier]:
-        for name in self.size(self.train, (), _DRTEST):
+        for name in self._architectures:
             zoo.parse_known(name)
         return with_siblings(subject, self.models, twins=True)
 
-    def parts(self, testbed: Testbed, subject: TrainingSubject) -> list[Part]:
-        x, epochs, found = testbed.test.first(subject.device), self.size(self.epochs, 1, 10), []
-        seeds, unit = self.size(self.seeds, 64, 2000), max(1, cost.operations(testbed.model, x))
-        measuring = (
-            len(testbed.train) / 2
-            + 25 * len(testbed.test)
-            + self._clever_images * 4 * self._clever.batches * self._clever.points
-        )
-        trained = {f"{name} (trained)": name for name in self.size(self.train, (), _DRTEST)}
-        for number, name in enumerate([*testbed.models, *trained]):
-            model = testbed.models.get(name) or _untrained(trained[name], testbed).to(subject.device)
-            scale, key = max(0.5, cost.operations(model, x) / unit), f"model-{number}"
-            own = measuring + 250 * seeds + 2 * epochs * len(testbed.train) * (name in trained)
-            found.append(Part(key, partial(self._base, name, trained.get(name)), scale * own))
-            for attack in _ATTACKS if self.size(self.every_attack, False, True) else _ATTACKS[number % 3 :][:1]:
-                work = partial(self._retrained, name, trained.get(name), attack)
-                found.append(
-                    Part(
-                        f"{key}-{attack}",
-                        work,
-                        scale * (measuring + 300 * seeds + 2 * epochs * len(testbed.train)),
-                        (key,),
-                    )
-                )
-        return found
+    def tasks(self, testbed: Testbed, subject: TrainingSubject) -> list[Task]:
+        x = testbed.test.first(subject.device)
+        unit = max(1, cost.operations(testbed.model, x))
+        measuring = self._measuring_passes(testbed)
+        training = EPOCH_PASSES * self._epochs * len(testbed.train)
+        retraining = measuring + _RETRAINING_PASSES_PER_SEED * self._seed_count + training
+        to_train = {f"{name} (trained)": name for name in self._architectures}
+        tasks = []
+        for number, name in enumerate([*testbed.models, *to_train]):
+            architecture = to_train.get(name)
+            model = testbed.models.get(name) or _untrained(to_train[name], testbed).to(subject.device)
+            relative_cost = max(_LEAST_RELATIVE_COST, cost.operations(model, x) / unit)
+            passes = measuring + _BASE_PASSES_PER_SEED * self._seed_count
+            if architecture is not None:
+                passes += training
+            key = f"model-{number}"
+            tasks.append(Task(key, partial(self._base, name, architecture), relative_cost * passes))
+            for attack in self._attacks_on(number):
+                work = partial(self._retrained, name, architecture, attack)
+                tasks.append(Task(f"{key}-{attack}", work, relative_cost * retraining, (key,)))
+        return tasks
+
+    @property
+    def _architectures(self) -> tuple[str, ...]:
+        return self.size(self.train, quick=(), full=_DRTEST)
+
+    @property
+    def _epochs(self) -> int:
+        return self.size(self.epochs, quick=1, full=10)
+
+    @property
+    def _seed_count(self) -> int:
+        return self.size(self.seeds, quick=64, full=2000)
 
     @property
     def _clever(self) -> Clever:
-        return self.size(None, Clever(batches=10, points=16), Clever(batches=50, points=1024, rivals=9))
+        return self.size(None, quick=Clever(batches=10, points=16), full=Clever(batches=50, points=1024, rivals=9))
 
     @property
     def _clever_images(self) -> int:
-        return self.size(self.clever, 5, 50)
+        return self.size(self.clever, quick=5, full=50)
 
-    def _base(self, name: str, architecture: str | None, testbed: Testbed, ctx: Context) -> Result:
+    def _measuring_passes(self, testbed: Testbed) -> float:
+        clever_points = self._clever_images * self._clever.batches * self._clever.points
+        return (
+            _PASSES_PER_TRAINING_IMAGE * len(testbed.train)
+            + _PASSES_PER_TEST_IMAGE * len(testbed.test)
+            + _PASSES_PER_CLEVER_POINT * clever_points
+        )
+
+    def _attacks_on(self, model_number: int) -> tuple[str, ...]:
+        """Return every attack, or the one whose turn it is."""
+        if self.size(self.every_attack, quick=False, full=True):
+            return _ATTACKS
+        return (_ATTACKS[model_number % len(_ATTACKS)],)
+
+    def _base(self, name: str, architecture: str | None, testbed: Testbed, ctx: Context) -> TaskResult:
         model = testbed.models.get(name) or _untrained(str(architecture), testbed).to(ctx.device)
         if architecture:
-            trainer = Standard(epochs=self.size(self.epochs, 1, 10))
+            trainer = Standard(epochs=self._epochs)
             model = trainer.fit(model, replace(testbed.training(), pretrained=False), ctx.child(name)).model
-        meter, about = self._meter(model, testbed, ctx), _about(name, model, testbed)
-        row, attacks = self._measured(model, meter, testbed, ctx), []
-        for attack in (PGD(steps=20), CarliniWagner(constant=10, searches=1, steps=50, rate=0.1)):
-            pool, found = testbed.attack(model, attack, self._seeds(testbed.test, ctx), ctx)
-            covered = _coverage(meter.cover(samples_of(pool), ctx)) if found["cases"] else {}
-            attacks.append({**about, "attack": attack.name, **covered, **_metrics(found)})
+        meter = self._meter(model, testbed, ctx)
+        about = _about(name, model, testbed)
+        row = self._measured(model, meter, testbed, ctx)
+        attacks = []
+        for attack in _MEASURED_ATTACKS:
+            pool, metrics = testbed.attack(model, attack, self._seeds(testbed.test, ctx), ctx)
+            covered = _coverage(meter.cover(pool.samples(), ctx)) if len(pool) else {}
+            attacks.append({**about, "attack": attack.name, **covered, **_metrics(metrics)})
         tensors = prefixed("weights", model.weights()) if architecture else {}
         measured = {f"row/{key}": Tensor([math.nan if value is None else value]).double() for key, value in row.items()}
-        return Result({"models": [about | row], "adversarial": attacks}, tensors | measured)
+        return TaskResult({"models": [about | row], "adversarial": attacks}, tensors | measured)
 
     def _retrained(
-        self, name: str, architecture: str | None, attack: str, testbed: Testbed, ctx: Context, base: dict[str, Tensor]
-    ) -> Result:
-        weights = under("weights", base)
-        model = (
-            with_weights(_untrained(architecture, testbed).to(ctx.device), weights)
-            if architecture
-            else testbed.models[name]
-        )
-        meter, pools = self._meter(model, testbed, ctx), []
+        self, name: str, architecture: str | None, attack: str, testbed: Testbed, ctx: Context, base: Tensors
+    ) -> TaskResult:
+        if architecture:
+            model = with_weights(_untrained(architecture, testbed).to(ctx.device), under("weights", base))
+        else:
+            model = testbed.models[name]
+        meter = self._meter(model, testbed, ctx)
         trackers = meter.trackers()
-        alone, metrics = meter.cover(testbed.test, ctx, trackers), []
-        for generator, threat in self._settings(attack, testbed):
-            on_test, found = testbed.attack(model, generator, self._seeds(testbed.test, ctx), ctx, threat=threat)
-            together = meter.cover(samples_of(on_test), ctx, trackers)
-            pools.append(
-                samples_of(testbed.attack(model, generator, self._seeds(testbed.train, ctx), ctx, threat=threat)[0])
-            )
-            metrics.append(found)
-        tuned = testbed.retrain(model, sum(pools[1:], pools[0]), self.size(self.epochs, 1, 10), ctx)
+        alone = meter.cover(testbed.test, ctx, trackers)
+        training_cases = []
+        metrics_by_strength = []
+        for level in self.size(None, quick=(0,), full=(-1, 0, 1)):
+            generator, threat = self._at_strength(level, testbed.threat)[attack]
+            on_test, metrics = testbed.attack(model, generator, self._seeds(testbed.test, ctx), ctx, threat=threat)
+            together = meter.cover(on_test.samples(), ctx, trackers)
+            on_train, _ = testbed.attack(model, generator, self._seeds(testbed.train, ctx), ctx, threat=threat)
+            training_cases.append(on_train.samples())
+            metrics_by_strength.append(metrics)
+        tuned = testbed.retrain(model, sum(training_cases[1:], training_cases[0]), self._epochs, ctx)
         row = self._measured(tuned, self._meter(tuned, testbed, ctx), testbed, ctx)
-        defence = defence_metrics(model, tuned, testbed.test, ctx)
         gains = {
             **_coverage({key: together[key] - alone[key] for key in alone}),
-            **{
-                key: row[key] - float(base[f"row/{key}"])
-                for key in row
-                if key.startswith("robustness") and row[key] is not None
-            },
-            **{
-                f"defence:{key}": share(defence[key]) if key in ("crr", "csr") else defence[key]
-                for key in ("cav", "crr", "csr", "ccv", "cos")
-            },
-            **_metrics(metrics[len(metrics) // 2]),
+            **_robustness_gains(base, row),
+            **_defence(model, tuned, testbed, ctx),
+            **_metrics(metrics_by_strength[len(metrics_by_strength) // 2]),
         }
         about = _about(f"{name} + {attack}", model, testbed)
-        return Result({"models": [about | row], "gains": [about | gains]})
+        return TaskResult({"models": [about | row], "gains": [about | gains]})
 
-    def _settings(self, attack: str, testbed: Testbed) -> list[tuple[Generator, LpBall | None]]:
-        """Return the attack at DRTest's three strengths, or at the middle one."""
-        steps, found = self.size(None, 60, 1000), list[tuple[Generator, LpBall | None]]()
-        for level in self.size(None, (0,), (-1, 0, 1)):
-            found.append({
-                "fgsm": (FGSM(), testbed.threat.with_eps(testbed.threat.eps * (1 + level / 3))),
-                "jsma": (JSMA(gamma=0.1 + 0.01 * level, spread=True), None),
-                "cw": (CarliniWagner(constant=10 + level, searches=1, steps=steps, rate=0.1, spread=True), None),
-            }[attack])  # fmt: skip
-        return found
+    def _at_strength(self, level: int, threat: LpBall) -> dict[str, tuple[Generator, LpBall | None]]:
+        """Return each attack at one of DRTest's strengths, from -1 to 1, and any bound that it takes."""
+        steps = self.size(None, quick=60, full=1000)
+        carlini_wagner = CarliniWagner(constant=10 + level, searches=1, steps=steps, rate=0.1, spread=True)
+        return {
+            FGSM.name: (FGSM(), threat.with_eps(threat.eps * (1 + level / 3))),
+            JSMA.name: (JSMA(gamma=0.1 + 0.01 * level, spread=True), None),
+            CarliniWagner.name: (carlini_wagner, None),
+        }
 
     def _seeds(self, images: Samples, ctx: Context) -> Samples:
-        return images.split(self.size(self.seeds, 64, 2000), ctx.rng("seeds"))[0]
+        return images.split(self._seed_count, ctx.rng("seeds"))[0]
 
     def _meter(self, model: Classifier, testbed: Testbed, ctx: Context) -> Meter:
         return Meter(model, self.criteria, testbed.test.first(ctx.device), ctx)
 
     def _measured(self, model: Classifier, meter: Meter, testbed: Testbed, ctx: Context) -> Row:
-        right = testbed.test.take(driver.predict(model, testbed.test, ctx) == testbed.test.labels).split(
-            self._clever_images, ctx.rng("clever")
-        )[0]
+        right, _ = testbed.correct_test_images(model, ctx).split(self._clever_images, ctx.rng("clever"))
         found: Row = {name: share(value) for name, value in testbed.accuracies(model, ctx).items()}
         found["lipschitz_log10"] = lipschitz_log10(model, testbed.test.first(ctx.device))
         found |= mean_clever(model, right, testbed.threat.pixel_bound or 0.0, self._clever, ctx)
@@ -201,6 +223,25 @@ def _about(name: str, model: Classifier, testbed: Testbed) -> Row:
 
 def _coverage(values: dict[str, float]) -> Row:
     return {f"coverage:{name}": value for name, value in values.items()}
+
+
+def _robustness_gains(base: Tensors, row: Row) -> Row:
+    return {
+        key: value - float(base[f"row/{key}"])
+        for key, value in row.items()
+        if key.startswith("robustness") and value is not None
+    }
+
+
+def _defence(original: Classifier, tuned: Classifier, testbed: Testbed, ctx: Context) -> Row:
+    metrics = defence_metrics(original, tuned, testbed.test, ctx)
+    return {
+        "defence:cav": metrics["cav"],
+        "defence:crr": share(metrics["crr"]),
+        "defence:csr": share(metrics["csr"]),
+        "defence:ccv": metrics["ccv"],
+        "defence:cos": metrics["cos"],
+    }
 
 
 def _metrics(found: Row) -> Row:

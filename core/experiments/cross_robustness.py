@@ -1,15 +1,21 @@
 """`faultlens study cross-robustness`."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 
 from faultlens.core.base.method import option
+from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.judge import driver
 from faultlens.core.engine.methods.kinds import Selector
 from faultlens.core.engine.methods.registry import register
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.experiments.framework.experiment import Experiment
-from faultlens.core.experiments.framework.pools import pool_part
-from faultlens.core.experiments.framework.testbed import Part, Pool, Result, Testbed, picked, points, samples_of
+from faultlens.core.experiments.framework.points import points
+from faultlens.core.experiments.framework.pool import Pool
+from faultlens.core.experiments.framework.pool_tasks import pool_task
+from faultlens.core.experiments.framework.task import EPOCH_PASSES, Task, TaskResult, Tensors
+from faultlens.core.experiments.framework.testbed import Testbed
 from faultlens.core.experiments.fuzzers import mutated_once
 from faultlens.core.reports.text.titles import method_title
 from faultlens.core.reports.views.experiments.cross_robustness import TESTED_ANOTHER_WAY, TESTED_ON_FUZZERS
@@ -22,68 +28,121 @@ from faultlens.core.training.adversarial import Adversarial
 
 _TESTERS = ("deepxplore", "dlfuzz", "adapt")
 _ARMS = ("deephunter", "pgd", "deepxplore", "lsa", "dsa")
-_SURPRISE: dict[str, Selector] = {"lsa": HighestLSA(), "dsa": HighestDSA()}
+_SURPRISE = (HighestLSA(), HighestDSA())
+_ORIGINAL = "original"
+_PICKED_SHARE = 0.1
+
+
+@dataclass(frozen=True)
+class _Arm:
+    """One way to harden the model."""
+
+    harden: Callable[..., Classifier]  # (testbed, context, the tensors of each task in `needs`)
+    passes: float
+    needs: tuple[Task, ...] = ()
 
 
 @register
 class CrossRobustness(Experiment):
     """Does training on one kind of case protect against another?"""
 
-    name, title, paper = "cross-robustness", "Cross-robustness", "RobOT, table IV; CovTesting, table 3"
+    name = "cross-robustness"
+    title = "Cross-robustness"
+    paper = "RobOT, table IV; CovTesting, table 3"
     figures: tuple[str, ...] = option(
         ("r2b", "c3"), choices=("r2b", "c3"), help="Attack cases against fuzzers; DeepHunter against PGD."
     )
     arms: tuple[str, ...] = option(_ARMS, choices=_ARMS, help="What to harden on, in the second.")
     epochs: int | None = option(None, low=1, help="Epochs of each training.")
 
-    def parts(self, testbed: Testbed, subject: TrainingSubject) -> list[Part]:
-        found, epochs = dict[str, Part](), self.size(self.epochs, 2, 10)
-        cost, fuzzed = 2 * epochs * len(testbed.train), self.size(None, 200, 1000)
-        pool = pool_part("fgsm+pgd", self.size(None, 4000, len(testbed.train)), testbed, tuple(_SURPRISE.values()))
-        if "r2b" in self.figures:
-            needs = [pool, *(pool_part(name, fuzzed, testbed, split="test") for name in _TESTERS)]
-            keys = tuple(part.key for part in needs)
-            found |= {part.key: part for part in needs}
-            for one in (BothEnds(), Sections(), DeepGini(), Random()):
-                found[one.name] = Part(one.name, partial(_against_fuzzers, one, epochs), cost, keys)
-        sources = {"deepxplore": pool_part("deepxplore", fuzzed, testbed), "lsa": pool, "dsa": pool}
-        for arm in ("original", *self.arms) if "c3" in self.figures else ():
-            keys = (sources[arm].key,) if arm in sources else ()
-            found |= {key: sources[arm] for key in keys}
-            own = Adversarial(epochs=self.epochs).passes(testbed.training()) if arm == "pgd" else 2 * cost
-            found[f"harden-{arm}"] = Part(f"harden-{arm}", partial(self._hardened, arm, epochs), own, keys)
-        return list(found.values())
+    @property
+    def _epochs(self) -> int:
+        return self.size(self.epochs, quick=2, full=10)
 
-    def _hardened(self, arm: str, epochs: int, testbed: Testbed, ctx: Context, pool: Pool | None = None) -> Result:
-        model = testbed.model
-        if arm == "pgd":
-            model = Adversarial(epochs=self.epochs).fit(model, testbed.training(), ctx.child("train")).model
-        elif arm == "deephunter":
-            model = testbed.retrain(model, mutated_once(testbed.train, ctx), epochs, ctx)
-        elif pool is not None:
-            model = testbed.retrain(
-                model, picked(pool, _SURPRISE[arm], 0.1, ctx) if arm in _SURPRISE else samples_of(pool), epochs, ctx
-            )
-        mutants = mutated_once(testbed.test, ctx)
-        clean, fresh = testbed.accuracies(model, ctx).values()
-        values = {"clean": clean, "DeepHunter images": driver.accuracy(model, mutants, ctx), "fresh": fresh}
-        return Result(
-            {
-                "results": points(
-                    TESTED_ANOTHER_WAY, "Original" if arm == "original" else f"Trained on {method_title(arm)}", values
-                )
-            }
-        )
+    @property
+    def _fuzzed_seeds(self) -> int:
+        return self.size(None, quick=200, full=1000)
+
+    def tasks(self, testbed: Testbed, subject: TrainingSubject) -> list[Task]:
+        retraining = EPOCH_PASSES * self._epochs * len(testbed.train)
+        pool = pool_task("fgsm+pgd", self.size(None, quick=4000, full=len(testbed.train)), testbed, _SURPRISE)
+        tasks = []
+        if "r2b" in self.figures:
+            tasks += self._selection_tasks(testbed, pool, retraining)
+        if "c3" in self.figures:
+            tasks += self._hardening_tasks(testbed, pool, retraining)
+        return list({task.key: task for task in tasks}.values())  # several need the same pool
+
+    def _selection_tasks(self, testbed: Testbed, pool: Task, retraining: float) -> list[Task]:
+        tasks = [pool, *(pool_task(name, self._fuzzed_seeds, testbed, split="test") for name in _TESTERS)]
+        needs = tuple(task.key for task in tasks)
+        for selector in (BothEnds(), Sections(), DeepGini(), Random()):
+            tasks.append(Task(selector.name, partial(_against_fuzzers, selector, self._epochs), retraining, needs))
+        return tasks
+
+    def _hardening_tasks(self, testbed: Testbed, pool: Task, retraining: float) -> list[Task]:
+        passes = 2 * retraining  # as much again for making and measuring
+        adversarial = Adversarial(epochs=self.epochs)
+        fuzzed = pool_task("deepxplore", self._fuzzed_seeds, testbed)
+        arms = {
+            _ORIGINAL: _Arm(_unchanged, passes),
+            "deephunter": _Arm(partial(_trained_on_mutants, self._epochs), passes),
+            "pgd": _Arm(partial(_trained_adversarially, adversarial), adversarial.passes(testbed.training())),
+            "deepxplore": _Arm(partial(_trained_on_pool, self._epochs), passes, (fuzzed,)),
+        }
+        for selector in _SURPRISE:
+            arms[selector.name] = _Arm(partial(_trained_on_picks, selector, self._epochs), passes, (pool,))
+        tasks: list[Task] = []
+        for name in (_ORIGINAL, *self.arms):
+            arm = arms[name]
+            needs = tuple(task.key for task in arm.needs)
+            tasks += arm.needs
+            tasks.append(Task(f"harden-{name}", partial(_hardened, name, arm.harden), arm.passes, needs))
+        return tasks
+
+
+def _unchanged(testbed: Testbed, ctx: Context) -> Classifier:
+    return testbed.model
+
+
+def _trained_adversarially(trainer: Adversarial, testbed: Testbed, ctx: Context) -> Classifier:
+    return trainer.fit(testbed.model, testbed.training(), ctx.child("train")).model
+
+
+def _trained_on_mutants(epochs: int, testbed: Testbed, ctx: Context) -> Classifier:
+    return testbed.retrain(testbed.model, mutated_once(testbed.train, ctx), epochs, ctx)
+
+
+def _trained_on_pool(epochs: int, testbed: Testbed, ctx: Context, pool: Tensors) -> Classifier:
+    return testbed.retrain(testbed.model, Pool.from_tensors(pool).samples(), epochs, ctx)
+
+
+def _trained_on_picks(selector: Selector, epochs: int, testbed: Testbed, ctx: Context, pool: Tensors) -> Classifier:
+    cases = Pool.from_tensors(pool).picked(selector, _PICKED_SHARE, ctx)
+    return testbed.retrain(testbed.model, cases, epochs, ctx)
+
+
+def _hardened(
+    arm: str, harden: Callable[..., Classifier], testbed: Testbed, ctx: Context, *needs: Tensors
+) -> TaskResult:
+    model = harden(testbed, ctx, *needs)
+    mutants = mutated_once(testbed.test, ctx)
+    accuracies = testbed.accuracies(model, ctx)
+    values = {
+        "clean": accuracies["clean"],
+        "DeepHunter images": driver.accuracy(model, mutants, ctx),
+        "fresh": accuracies["fresh"],
+    }
+    group = "Original" if arm == _ORIGINAL else f"Trained on {method_title(arm)}"
+    return TaskResult({"results": points(TESTED_ANOTHER_WAY, group, values)})
 
 
 def _against_fuzzers(
-    selector: Selector, epochs: int, testbed: Testbed, ctx: Context, pool: Pool, *findings: Pool
-) -> Result:
-    model = testbed.retrain(testbed.model, picked(pool, selector, 0.1, ctx), epochs, ctx)
-    on = {
-        f"{method_title(name)} cases": driver.accuracy(model, samples_of(one), ctx)
-        for name, one in zip(_TESTERS, findings, strict=True)
-    }
-    return Result(
-        {"results": points(TESTED_ON_FUZZERS, selector.name, on | {"fresh": testbed.accuracies(model, ctx)["fresh"]})}
-    )
+    selector: Selector, epochs: int, testbed: Testbed, ctx: Context, pool: Tensors, *findings: Tensors
+) -> TaskResult:
+    model = _trained_on_picks(selector, epochs, testbed, ctx, pool)
+    values = {}
+    for name, cases in zip(_TESTERS, findings, strict=True):
+        values[f"{method_title(name)} cases"] = driver.accuracy(model, Pool.from_tensors(cases).samples(), ctx)
+    values["fresh"] = testbed.accuracies(model, ctx)["fresh"]
+    return TaskResult({"results": points(TESTED_ON_FUZZERS, selector.name, values)})

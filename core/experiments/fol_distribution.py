@@ -8,36 +8,47 @@ from faultlens.core.base.method import option
 from faultlens.core.engine.methods.registry import register
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.experiments.framework.experiment import Experiment
-from faultlens.core.experiments.framework.pools import pool_part
-from faultlens.core.experiments.framework.testbed import Part, Pool, Result, Testbed, picked, points
+from faultlens.core.experiments.framework.points import points
+from faultlens.core.experiments.framework.pool import Pool
+from faultlens.core.experiments.framework.pool_tasks import pool_task
+from faultlens.core.experiments.framework.task import EPOCH_PASSES, Task, TaskResult, Tensors
+from faultlens.core.experiments.framework.testbed import Testbed
 from faultlens.core.reports.views.experiments.fol_distribution import THREE_MODELS
 from faultlens.core.runner.subject import TrainingSubject
 from faultlens.core.selection.be_st import BothEnds
+
+_SHARES = (0, 0.05, 0.1)  # of the pool, to retrain on
+_ROBOT_ATTACKS = (FGSM(random_start=True), PGD(steps=10, reach=10 / 6))
+_PASSES_PER_TEST_IMAGE = 30
 
 
 @register
 class FOLDistribution(Experiment):
     """Do more robust models, and stronger attacks, give cases with a lower FOL?"""
 
-    name, title, paper = "fol-distribution", "FOL and robustness", "Wang et al., RobOT, figures 5 and 6"
+    name = "fol-distribution"
+    title = "FOL and robustness"
+    paper = "Wang et al., RobOT, figures 5 and 6"
     epochs: int | None = option(None, low=1, help="Epochs of retraining.")
 
-    def parts(self, testbed: Testbed, subject: TrainingSubject) -> list[Part]:
-        pool, epochs = pool_part("fgsm+pgd", len(testbed.train), testbed), self.size(self.epochs, 3, 10)
-        cost = 2 * epochs * len(testbed.train) + 30 * len(testbed.test)
-        return [
-            pool,
-            *(Part(f"share-{one:g}", partial(_model, one, epochs), cost, (pool.key,)) for one in (0, 0.05, 0.1)),
-        ]
+    def tasks(self, testbed: Testbed, subject: TrainingSubject) -> list[Task]:
+        pool = pool_task("fgsm+pgd", len(testbed.train), testbed)
+        epochs = self.size(self.epochs, quick=3, full=10)
+        passes = EPOCH_PASSES * epochs * len(testbed.train) + _PASSES_PER_TEST_IMAGE * len(testbed.test)
+        models = [Task(f"share-{share:g}", partial(_model, share, epochs), passes, (pool.key,)) for share in _SHARES]
+        return [pool, *models]
 
 
-def _model(share: float, epochs: int, testbed: Testbed, ctx: Context, pool: Pool) -> Result:
-    name = f"Retrained on {share:.0%}" if share else "Original"
-    model = (
-        testbed.retrain(testbed.model, picked(pool, BothEnds(), share, ctx), epochs, ctx) if share else testbed.model
-    )
+def _model(share: float, epochs: int, testbed: Testbed, ctx: Context, pool: Tensors) -> TaskResult:
+    if share:
+        name = f"Retrained on {share:.0%}"
+        cases = Pool.from_tensors(pool).picked(BothEnds(), share, ctx)
+        model = testbed.retrain(testbed.model, cases, epochs, ctx)
+    else:
+        name = "Original"
+        model = testbed.model
     scores = []
-    for attack in (FGSM(random_start=True), PGD(steps=10, reach=10 / 6)):
-        found = testbed.attack(model, attack, testbed.test, ctx)[0]["fol"].tolist()
-        scores += [{"model": name, "attack": attack.name, "fol": fol} for fol in found]
-    return Result({"fol": scores, "results": points(THREE_MODELS, name, testbed.accuracies(model, ctx))})
+    for attack in _ROBOT_ATTACKS:
+        failures, _ = testbed.attack(model, attack, testbed.test, ctx)
+        scores += [{"model": name, "attack": attack.name, "fol": fol} for fol in failures.scores["fol"].tolist()]
+    return TaskResult({"fol": scores, "results": points(THREE_MODELS, name, testbed.accuracies(model, ctx))})

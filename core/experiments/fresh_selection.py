@@ -2,45 +2,49 @@
 
 from dataclasses import replace
 from functools import partial
+from itertools import product
 
 from faultlens.core.base.method import option
 from faultlens.core.engine.methods.registry import register
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.experiments.framework.experiment import Experiment
-from faultlens.core.experiments.framework.testbed import Part, Result, Testbed, points
+from faultlens.core.experiments.framework.points import points
+from faultlens.core.experiments.framework.task import Task, TaskResult
+from faultlens.core.experiments.framework.testbed import Testbed
 from faultlens.core.reports.views.experiments.fresh_selection import BY_COMPUTE
 from faultlens.core.runner.subject import TrainingSubject
 from faultlens.core.training.adversarial import Adversarial
 
 _ARMS = {"all": "Plain adversarial training", "fol": "Picked by FOL", "random": "random"}
+_PASSES_PER_TEST_IMAGE = 30
 
 
 @register
 class FreshSelection(Experiment):
     """At equal compute, does picking fresh cases by FOL harden faster than picking at random, or not picking?"""
 
-    name, title = "fresh-selection", "FOL against the current weights"
+    name = "fresh-selection"
+    title = "FOL against the current weights"
     efforts: tuple[float, ...] | None = option(
         None, low=0.01, help="Compute, as shares of what `harden` takes by default."
     )
     repeats: int | None = option(None, low=1, help="Training seeds.")
 
-    def parts(self, testbed: Testbed, subject: TrainingSubject) -> list[Part]:
+    def tasks(self, testbed: Testbed, subject: TrainingSubject) -> list[Task]:
         usual = Adversarial(choose="all").passes(testbed.training())
+        measuring = _PASSES_PER_TEST_IMAGE * len(testbed.test)
+        repeats = self.size(self.repeats, quick=2, full=3)
+        efforts = self.size(self.efforts, quick=(0.4,), full=(1 / 3, 1))
         return [
-            Part(
-                f"{arm}-{effort:g}-{repeat}",
-                partial(_arm, arm, effort, repeat),
-                effort * usual + 30 * len(testbed.test),
-            )
-            for repeat in range(self.size(self.repeats, 2, 3))
-            for effort in self.size(self.efforts, (0.4,), (1 / 3, 1))
-            for arm in _ARMS
+            Task(f"{arm}-{effort:g}-{repeat}", partial(_arm, arm, effort, repeat), effort * usual + measuring)
+            for repeat, effort, arm in product(range(repeats), efforts, _ARMS)
         ]
 
 
-def _arm(arm: str, effort: float, repeat: int, testbed: Testbed, ctx: Context) -> Result:
-    data, trainer = testbed.training(), Adversarial(choose=arm)
-    trainer = replace(trainer, effort=effort * Adversarial(choose="all").passes(data) / trainer.passes(data))
+def _arm(arm: str, effort: float, repeat: int, testbed: Testbed, ctx: Context) -> TaskResult:
+    data = testbed.training()
+    allowed_passes = effort * Adversarial(choose="all").passes(data)
+    trainer = Adversarial(choose=arm)
+    trainer = replace(trainer, effort=allowed_passes / trainer.passes(data))
     model = trainer.fit(testbed.model, data, ctx.child("train", repeat)).model
-    return Result({"results": points(BY_COMPUTE, _ARMS[arm], testbed.accuracies(model, ctx), effort, repeat)})
+    return TaskResult({"results": points(BY_COMPUTE, _ARMS[arm], testbed.accuracies(model, ctx), effort, repeat)})

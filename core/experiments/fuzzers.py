@@ -8,23 +8,17 @@ from faultlens.core.attacks.fgsm import FGSM
 from faultlens.core.attacks.pgd import PGD
 from faultlens.core.base.method import ModelName, option
 from faultlens.core.base.rates import rate
-from faultlens.core.engine.judge import driver
 from faultlens.core.engine.methods.kinds import Generator
 from faultlens.core.engine.methods.registry import register
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
+from faultlens.core.experiments.framework.changes import mapped, wakes_more_neurons
 from faultlens.core.experiments.framework.experiment import Experiment
-from faultlens.core.experiments.framework.pools import replay_part
-from faultlens.core.experiments.framework.testbed import (
-    Part,
-    Pool,
-    Result,
-    Testbed,
-    mapped,
-    points,
-    samples_of,
-    wakes_more_neurons,
-)
+from faultlens.core.experiments.framework.points import points
+from faultlens.core.experiments.framework.pool import Pool
+from faultlens.core.experiments.framework.pool_tasks import replay_task
+from faultlens.core.experiments.framework.task import Row, Task, TaskResult, Tensors
+from faultlens.core.experiments.framework.testbed import Testbed
 from faultlens.core.fuzzers.adapt import Adapt
 from faultlens.core.fuzzers.cagfuzz import CAGFuzz
 from faultlens.core.fuzzers.deephunter import DeepHunter
@@ -39,7 +33,12 @@ from faultlens.core.reports.views.experiments.fuzzers import (
 from faultlens.core.runner.subject import TrainingSubject
 
 ONE_SHOT = DeepHunter(wide=True, single_shot=True)
+_ONE_STEP = FGSM()
 _SHOWN = 8
+_MOST_SIDE_BY_SIDE = 1000  # seeds
+_SIDE_BY_SIDE_PASSES = 50  # for each seed
+_PASSES_PER_SECOND = 12_000
+_RETRAINING_PASSES = 3  # for each training image and epoch, with the findings
 
 
 def mutated_once(images: Samples, ctx: Context) -> Samples:
@@ -50,7 +49,7 @@ def mutated_once(images: Samples, ctx: Context) -> Samples:
 def one_try_each(features: ModelName | None, mutants: int) -> tuple[Generator, ...]:
     """Return CAGFuzz's four methods, each set to make one case from a seed."""
     return (
-        FGSM(),
+        _ONE_STEP,
         ONE_SHOT,
         DeepXplore(iterations=1, steps=1),
         CAGFuzz(iterations=1, keep=1, mutants=mutants, features=features),
@@ -61,7 +60,9 @@ def one_try_each(features: ModelName | None, mutants: int) -> tuple[Generator, .
 class Fuzzers(Experiment):
     """Which way of making cases finds the most errors, and the most useful ones?"""
 
-    name, title, paper = "fuzzers", "Fuzzers compared", "RobOT, table V; CovTesting, table 2; CAGFuzz, table 5"
+    name = "fuzzers"
+    title = "Fuzzers compared"
+    paper = "RobOT, table V; CovTesting, table 2; CAGFuzz, table 5"
     figures: tuple[str, ...] = option(
         ("r3", "c2", "g2"), choices=("r3", "c2", "g2"), help="Equal time; DeepHunter and PGD; errors found."
     )
@@ -76,70 +77,78 @@ class Fuzzers(Experiment):
     mutants: int | None = option(None, low=1, help="Mutants of which CAGFuzz tests the most similar.")
     filter_fgsm: bool = option(False, help="Count only the FGSM cases that wake more neurons, as the paper does.")
 
-    def parts(self, testbed: Testbed, subject: TrainingSubject) -> list[Part]:
-        found, seeds = [], min(len(testbed.test), self.size(self.seeds, 300, 2000))
+    @property
+    def _epochs(self) -> int:
+        return self.size(self.epochs, quick=1, full=10)
+
+    def tasks(self, testbed: Testbed, subject: TrainingSubject) -> list[Task]:
+        seeds = min(len(testbed.test), self.size(self.seeds, quick=300, full=2000))
+        tasks = []
         if "r3" in self.figures:
-            found.append(replay_part(testbed))
-            for seconds in (0, *self.size(self.times, (4, 8), (300, 600, 1200))):
-                cost = 12_000 * seconds + 3 * self.size(self.epochs, 1, 10) * len(testbed.train)
-                found += [
-                    Part(f"{one.name}-{seconds:g}s", partial(self._timed, one, seconds), cost, ("replay",))
-                    for one in (FOLFuzz(), Adapt())
-                ]
+            tasks += self._timed_tasks(testbed)
         if "c2" in self.figures:
-            found.append(Part("deephunter-pgd", partial(_side_by_side, min(seeds, 1000)), 50 * seeds))
-        for one in one_try_each(self.features, self.size(self.mutants, 3, 20)) if "g2" in self.figures else ():
-            found.append(
-                Part(f"errors-{one.name}", partial(self._errors, one, seeds), seeds * one.passes(testbed.data.shape))
-            )
-        return found
+            work = partial(_side_by_side, min(seeds, _MOST_SIDE_BY_SIDE))
+            tasks.append(Task("deephunter-pgd", work, _SIDE_BY_SIDE_PASSES * seeds))
+        if "g2" in self.figures:
+            for generator in one_try_each(self.features, self.size(self.mutants, quick=3, full=20)):
+                passes = seeds * generator.passes(testbed.data.shape)
+                tasks.append(Task(f"errors-{generator.name}", partial(self._errors, generator, seeds), passes))
+        return tasks
 
-    def _timed(self, fuzzer: Generator, seconds: float, testbed: Testbed, ctx: Context, replay: Pool) -> Result:
-        model, found = testbed.model, {"cases": 0, "count": 0}
+    def _timed_tasks(self, testbed: Testbed) -> list[Task]:
+        replay = replay_task(testbed)
+        tasks = [replay]
+        for seconds in (0, *self.size(self.times, quick=(4, 8), full=(300, 600, 1200))):
+            passes = _PASSES_PER_SECOND * seconds + _RETRAINING_PASSES * self._epochs * len(testbed.train)
+            for fuzzer in (FOLFuzz(), Adapt()):
+                work = partial(self._timed, fuzzer, seconds)
+                tasks.append(Task(f"{fuzzer.name}-{seconds:g}s", work, passes, (replay.key,)))
+        return tasks
+
+    def _timed(self, fuzzer: Generator, seconds: float, testbed: Testbed, ctx: Context, replay: Tensors) -> TaskResult:
+        model = testbed.model
+        metrics = {"cases": 0, "count": 0}
         if seconds:
-            pool, found = testbed.attack(model, fuzzer, testbed.train, ctx.within(seconds))
-            model = testbed.retrain(model, samples_of(pool), self.size(self.epochs, 1, 10), ctx)
-        counts = points(
-            FINDINGS_BY_TIME, fuzzer.name, {"Failures": found["cases"], "Seeds broken": found["count"]}, seconds
-        )
-        return Result(
-            {
-                "results": counts
-                + points(RETRAINED_ON_FINDINGS, fuzzer.name, testbed.accuracies(model, ctx, replay), seconds)
-            }
-        )
+            pool, metrics = testbed.attack(model, fuzzer, testbed.train, ctx.within(seconds))
+            model = testbed.retrain(model, pool.samples(), self._epochs, ctx)
+        counts = {"Failures": metrics["cases"], "Seeds broken": metrics["count"]}
+        accuracies = testbed.accuracies(model, ctx, Pool.from_tensors(replay))
+        rows = points(FINDINGS_BY_TIME, fuzzer.name, counts, seconds)
+        rows += points(RETRAINED_ON_FINDINGS, fuzzer.name, accuracies, seconds)
+        return TaskResult({"results": rows})
 
-    def _errors(self, generator: Generator, count: int, testbed: Testbed, ctx: Context) -> Result:
-        seeds = testbed.test.take(driver.predict(testbed.model, testbed.test, ctx) == testbed.test.labels).split(
-            count, ctx.rng("seeds")
-        )[0]
-        pool, found = testbed.attack(testbed.model, generator, seeds, ctx)
-        if self.filter_fgsm and generator.name == "fgsm":
-            found["count"] = int(wakes_more_neurons(testbed.model, pool["images"], pool["seeds"], ctx).sum())
-        values = {"Errors": rate(found["count"], found["total"]), "Mean L2 of the errors": found.get("ald_l2")}
-        return Result({"results": points(ERRORS_PER_SEED, generator.name, values)})
+    def _errors(self, generator: Generator, count: int, testbed: Testbed, ctx: Context) -> TaskResult:
+        seeds, _ = testbed.correct_test_images(testbed.model, ctx).split(count, ctx.rng("seeds"))
+        pool, metrics = testbed.attack(testbed.model, generator, seeds, ctx)
+        errors = metrics["count"]
+        if self.filter_fgsm and generator == _ONE_STEP:
+            errors = int(wakes_more_neurons(testbed.model, pool.images, pool.seeds, ctx).sum())
+        values = {"Errors": rate(errors, metrics["total"]), "Mean L2 of the errors": metrics.get("ald_l2")}
+        return TaskResult({"results": points(ERRORS_PER_SEED, generator.name, values)})
 
 
-def _side_by_side(count: int, testbed: Testbed, ctx: Context) -> Result:
-    seeds = testbed.test.split(count, ctx.rng("seeds"))[0]
-    tables = dict[str, list[dict[str, object]]](results=[], attacks=[])
+def _side_by_side(count: int, testbed: Testbed, ctx: Context) -> TaskResult:
+    seeds, _ = testbed.test.split(count, ctx.rng("seeds"))
+    results = []
+    attacks = []
     for generator in (ONE_SHOT, PGD()):
-        found = testbed.attack(testbed.model, generator, seeds, ctx)[1]
-        wrong = rate(round(found["mr"] * len(seeds)), len(seeds))
-        tables["results"] += points(
-            DEEPHUNTER_AND_PGD, generator.name, {"mr": wrong, "Mean L∞ (0–255)": 255 * (found.get("ald_linf") or 0)}
-        )
-        tables["attacks"].append({"attack": generator.name, **found})
-    few = seeds.split(_SHOWN, ctx.rng("shown"))[0]
+        _, metrics = testbed.attack(testbed.model, generator, seeds, ctx)
+        wrong = rate(round(metrics["mr"] * len(seeds)), len(seeds))
+        distance = 255 * (metrics.get("ald_linf") or 0)
+        results += points(DEEPHUNTER_AND_PGD, generator.name, {"mr": wrong, "Mean L∞ (0–255)": distance})
+        attacks.append({"attack": generator.name, **metrics})
+    return TaskResult({"results": results, "attacks": attacks, "gallery": _gallery(seeds, testbed, ctx)})
+
+
+def _gallery(seeds: Samples, testbed: Testbed, ctx: Context) -> list[Row]:
+    few, _ = seeds.split(_SHOWN, ctx.rng("shown"))
     changes = {
         "Original": lambda x, y, own: x,
         "DeepHunter": lambda x, y, own: ONE_SHOT.mutated(x, own),
         "PGD": lambda x, y, own: PGD().perturb(testbed.model, x, y, testbed.threat, own),
     }
-    shown = {name: mapped(few, change, ctx).source.read(torch.arange(len(few))) for name, change in changes.items()}
-    tables["gallery"] = [
-        {"source": name, "shape": list(one.shape), "pixels": one.flatten().tolist()}
-        for name, images in shown.items()
-        for one in images
-    ]
-    return Result(tables)
+    rows = []
+    for name, change in changes.items():
+        for image in mapped(few, change, ctx).source.read(torch.arange(len(few))):
+            rows.append({"source": name, "shape": list(image.shape), "pixels": image.flatten().tolist()})
+    return rows

@@ -3,7 +3,6 @@
 from functools import partial
 
 import torch
-from torch import Tensor
 
 from faultlens.core.attacks.pgd import PGD
 from faultlens.core.base.method import option
@@ -15,7 +14,10 @@ from faultlens.core.engine.judge import driver
 from faultlens.core.engine.methods.registry import register
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.experiments.framework.experiment import Experiment
-from faultlens.core.experiments.framework.testbed import Part, Pool, Result, Testbed, points, rows_of, samples_of
+from faultlens.core.experiments.framework.points import points
+from faultlens.core.experiments.framework.pool import ImageSet
+from faultlens.core.experiments.framework.task import EPOCH_PASSES, Task, TaskResult, Tensors
+from faultlens.core.experiments.framework.testbed import Testbed
 from faultlens.core.experiments.fuzzers import mutated_once
 from faultlens.core.reports.views.experiments.nested_sets import SET_ACCURACY, SET_COVERAGE, SET_METRICS
 from faultlens.core.runner.subject import TrainingSubject
@@ -23,62 +25,75 @@ from faultlens.core.runner.subject import TrainingSubject
 _CRITERIA = (NC(), KMNC(), NBC(), SNAC(), TKNC(), TKNP())
 _GUIDES = ("nc", "kmnc", "nbc", "tknc")
 _METRICS = ("acac", "actc", "ald_l2", "ass", "psd", "nte", "rgb", "ric")
-_CHAINS = {"By coverage": True, "random": False}
+_IS_GUIDED = {"By coverage": True, "random": False}  # by chain
+_MUTANTS_PER_PLACE = 4
+_CHAIN_PASSES = 3  # for each training image
+_PASSES_PER_TEST_IMAGE = 20
 
 
 @register
 class NestedSets(Experiment):
     """Does a training set with more coverage give a better model?"""
 
-    name, title, paper = "nested-sets", "Nested training sets", "CovTesting, figures 2 and 3"
+    name = "nested-sets"
+    title = "Nested training sets"
+    paper = "CovTesting, figures 2 and 3"
     sets: int | None = option(None, low=1, help="How many times the set grows.")
     added: int = option(250, low=1, help="Mutants added each time.")
     epochs: int | None = option(None, low=1, help="Epochs of retraining.")
 
-    def parts(self, testbed: Testbed, subject: TrainingSubject) -> list[Part]:
-        sets, found = self.size(self.sets, 6, 10), []
-        cost = 2 * self.size(self.epochs, 1, 30) * len(testbed.train) + 20 * len(testbed.test)
-        for number, chain in enumerate(_CHAINS):
-            found.append(Part(f"chain-{number}", partial(self._chain, chain, sets), 3 * len(testbed.train)))
-            found += [
-                Part(f"chain-{number}-{i}", partial(self._model, chain, i), cost, (f"chain-{number}",))
-                for i in range(sets + 1)
-            ]
-        return found
+    @property
+    def _epochs(self) -> int:
+        return self.size(self.epochs, quick=1, full=30)
 
-    def _chain(self, chain: str, sets: int, testbed: Testbed, ctx: Context) -> Result:
+    def tasks(self, testbed: Testbed, subject: TrainingSubject) -> list[Task]:
+        sets = self.size(self.sets, quick=6, full=10)
+        passes = EPOCH_PASSES * self._epochs * len(testbed.train) + _PASSES_PER_TEST_IMAGE * len(testbed.test)
+        tasks = []
+        for place, chain in enumerate(_IS_GUIDED):
+            key = f"chain-{place}"
+            tasks.append(Task(key, partial(self._chain, chain, sets), _CHAIN_PASSES * len(testbed.train)))
+            for number in range(sets + 1):
+                tasks.append(Task(f"{key}-{number}", partial(self._model, chain, number), passes, (key,)))
+        return tasks
+
+    def _chain(self, chain: str, sets: int, testbed: Testbed, ctx: Context) -> TaskResult:
         """Return mutants in the order in which they join, and the original model's coverage of each set."""
-        seeds = testbed.train.split(4 * sets * self.added, ctx.rng("seeds"))[0]
+        seeds, _ = testbed.train.split(_MUTANTS_PER_PLACE * sets * self.added, ctx.rng("seeds"))
         mutants = mutated_once(seeds, ctx)
         meter = Meter(testbed.model, _CRITERIA, seeds.first(ctx.device), ctx)
         trackers = meter.trackers()
         first = meter.cover(testbed.train, ctx, trackers)
-        marks = [hits for _, _, hits in meter.stream(mutants, ctx)]
-        hits = {name: torch.cat([part[name] for part in marks]) for name in trackers}
-        order, rest, rows = list[int](), torch.randperm(len(mutants), generator=ctx.rng("fill")).tolist(), []
-        promising = torch.arange(len(mutants) * _CHAINS[chain], device=ctx.device)
+        batches = [hits for _, _, hits in meter.stream(mutants, ctx)]
+        hits = {name: torch.cat([batch[name] for batch in batches]) for name in trackers}
+        rest = torch.randperm(len(mutants), generator=ctx.rng("fill")).tolist()
+        promising = torch.arange(len(mutants) if _IS_GUIDED[chain] else 0, device=ctx.device)
+        order: list[int] = []
+        rows = []
         for number in range(sets + 1):
             while len(order) < min(number * self.added, len(mutants)):
                 gains = torch.stack([trackers[name].gain(hits[name][promising]) for name in _GUIDES]).sum(0)
-                promising, gains = promising[gains > 0], gains[gains > 0]  # a gain never comes back
-                order.append(int(promising[gains.argmax()]) if len(promising) else rest[0])
-                rest.remove(order[-1])
+                adds_something = gains > 0
+                promising = promising[adds_something]  # a gain never comes back
+                gains = gains[adds_something]
+                chosen = int(promising[gains.argmax()]) if len(promising) else rest[0]
+                order.append(chosen)
+                rest.remove(chosen)
                 for name, tracker in trackers.items():
-                    tracker.add(hits[name][order[-1:]])
+                    tracker.add(hits[name][[chosen]])
             now = {name: tracker.value() for name, tracker in trackers.items()}
-            rows += [
-                row | {"relative": row["value"] / first[row["measure"]] if first[row["measure"]] else None}
-                for row in points(SET_COVERAGE, chain, now, number)
-            ]
-        return Result(
-            {"results": rows}, {"images": mutants.source.read(torch.tensor(order)), "labels": mutants.labels[order]}
-        )
+            for row in points(SET_COVERAGE, chain, now, number):
+                at_first = first[row["measure"]]
+                rows.append(row | {"relative": row["value"] / at_first if at_first else None})
+        joined = ImageSet(mutants.source.read(torch.tensor(order)), mutants.labels[order])
+        return TaskResult({"results": rows}, joined.tensors())
 
-    def _model(self, chain: str, number: int, testbed: Testbed, ctx: Context, mutants: dict[str, Tensor]) -> Result:
-        added: Pool = rows_of(mutants, slice(number * self.added))
-        model = testbed.retrain(testbed.model, samples_of(added), self.size(self.epochs, 1, 30), ctx)
+    def _model(self, chain: str, number: int, testbed: Testbed, ctx: Context, mutants: Tensors) -> TaskResult:
+        added = ImageSet.from_tensors(mutants).take(slice(number * self.added))
+        model = testbed.retrain(testbed.model, added.samples(), self._epochs, ctx)
         fixed = mutated_once(testbed.test, ctx)
         values = {**testbed.accuracies(model, ctx), "DeepHunter images": driver.accuracy(model, fixed, ctx)}
-        found = testbed.attack(model, PGD(steps=10), testbed.test, ctx)[1]
-        metrics = points(SET_METRICS, chain, {name: found.get(name) for name in _METRICS}, number)
-        return Result({"results": points(SET_ACCURACY, chain, values, number) + metrics})
+        _, metrics = testbed.attack(model, PGD(steps=10), testbed.test, ctx)
+        rows = points(SET_ACCURACY, chain, values, number)
+        rows += points(SET_METRICS, chain, {name: metrics.get(name) for name in _METRICS}, number)
+        return TaskResult({"results": rows})

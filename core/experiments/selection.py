@@ -12,8 +12,11 @@ from faultlens.core.engine.methods.registry import register
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.evaluation.cases import count_for, pick, scored_for
 from faultlens.core.experiments.framework.experiment import Experiment
-from faultlens.core.experiments.framework.pools import pool_part, replay_part
-from faultlens.core.experiments.framework.testbed import Part, Pool, Result, Testbed, as_pool, picked, points, scores_of
+from faultlens.core.experiments.framework.points import points
+from faultlens.core.experiments.framework.pool import Pool
+from faultlens.core.experiments.framework.pool_tasks import pool_task, replay_task
+from faultlens.core.experiments.framework.task import EPOCH_PASSES, Task, TaskResult, Tensors
+from faultlens.core.experiments.framework.testbed import Testbed
 from faultlens.core.reports.text.figures import Figure
 from faultlens.core.reports.views.experiments.selection import BY_SHARE, by_share_of
 from faultlens.core.runner.subject import TrainingSubject
@@ -22,15 +25,23 @@ from faultlens.core.selection.highest import DeepGini
 from faultlens.core.selection.km_st import Sections
 from faultlens.core.selection.random import Random
 
-_POOLS = ("fgsm+pgd", "deepxplore", "dlfuzz", "adapt", "fol-fuzz", "deephunter")
+_ATTACK_POOL = "fgsm+pgd"
+_PAPER_POOLS = (_ATTACK_POOL, "deepxplore", "dlfuzz", "adapt")
+_POOLS = (*_PAPER_POOLS, "fol-fuzz", "deephunter")
 _MOST_MAPPED = 5000
+# For each test image.
+_PASSES_BEFORE = 5
+_PASSES_AFTER = 10
 
 
 @register
 class Selection(Experiment):
     """Does retraining on the cases that a strategy picks help more than on cases picked at random?"""
 
-    name, title, paper, takes_cases = "selection", "Selection strategies", "Wang et al., RobOT, figures 4 and 7", True
+    name = "selection"
+    title = "Selection strategies"
+    paper = "Wang et al., RobOT, figures 4 and 7"
+    takes_cases = True
     strategies: tuple[Selector, ...] = option((BothEnds(), Sections(), DeepGini()), help="Random is always added.")
     pools: tuple[str, ...] | None = option(
         None, choices=_POOLS, help="What makes the cases, unless --cases gives them."
@@ -39,41 +50,46 @@ class Selection(Experiment):
     epochs: int | None = option(None, low=1, help="Epochs of retraining for each strategy and share.")
     repeats: int | None = option(None, low=1, help="Training seeds.")
 
-    def parts(self, testbed: Testbed, subject: TrainingSubject) -> list[Part]:
+    def tasks(self, testbed: Testbed, subject: TrainingSubject) -> list[Task]:
         strategies = tuple({one.name: one for one in (*self.strategies, Random())}.values())
-        shares = sorted(self.size(self.shares, (0.02, 0.05, 0.1), (0.01, 0.02, 0.04, 0.06, 0.1)))
-        epochs, repeats = self.size(self.epochs, 1, 10), self.size(self.repeats, 2, 3)
-        if (cases := subject.cases) is not None:
-            scored = scored_for(
-                strategies, lambda: testbed.model, cases, Context(device=subject.device, resources=subject.resources)
-            )
-            pools = [Part("given", partial(_given, as_pool(cases, scored)), 1)]
-        else:
-            seeds = {name: len(testbed.train) if name == "fgsm+pgd" else self.size(None, 200, 1000) for name in _POOLS}
-            pools = [
-                pool_part(name, seeds[name], testbed, strategies)
-                for name in self.size(self.pools, _POOLS[:1], _POOLS[:4])
-            ]
-        found = [replay_part(testbed), *pools, Part("maps", partial(_maps, strategies, shares[-1]), 1, (pools[0].key,))]
+        shares = sorted(self.size(self.shares, quick=(0.02, 0.05, 0.1), full=(0.01, 0.02, 0.04, 0.06, 0.1)))
+        epochs = self.size(self.epochs, quick=1, full=10)
+        repeats = self.size(self.repeats, quick=2, full=3)
+        before_passes = _PASSES_BEFORE * len(testbed.test)
+        arm_passes = EPOCH_PASSES * epochs * len(testbed.train) + _PASSES_AFTER * len(testbed.test)
+        pools = self._pool_tasks(strategies, testbed, subject)
+        replay = replay_task(testbed)
+        maps = Task("maps", partial(_maps, strategies, shares[-1]), 1, (pools[0].key,))
+        tasks = [replay, *pools, maps]
         for pool in pools:
             figure = BY_SHARE if len(pools) == 1 else by_share_of(pool.key.removesuffix("-train"))
-            found.append(
-                Part(f"{pool.key}-before", partial(_before, figure, strategies), 5 * len(testbed.test), ("replay",))
-            )
+            tasks.append(Task(f"{pool.key}-before", partial(_before, figure, strategies), before_passes, (replay.key,)))
             for repeat, share, selector in product(range(repeats), shares, strategies):
+                key = f"{pool.key}-{selector.name}-{share:g}-{repeat}"
                 work = partial(_arm, figure, selector, share, epochs, repeat)
-                cost = 2 * epochs * len(testbed.train) + 10 * len(testbed.test)
-                found.append(Part(f"{pool.key}-{selector.name}-{share:g}-{repeat}", work, cost, (pool.key, "replay")))
-        return found
+                tasks.append(Task(key, work, arm_passes, (pool.key, replay.key)))
+        return tasks
+
+    def _pool_tasks(self, strategies: tuple[Selector, ...], testbed: Testbed, subject: TrainingSubject) -> list[Task]:
+        if subject.cases is not None:
+            ctx = Context(device=subject.device, resources=subject.resources)
+            scored = scored_for(strategies, lambda: testbed.model, subject.cases, ctx)
+            return [Task("given", partial(_given, Pool.from_cases(subject.cases, scored)), 1)]
+        seeds = dict.fromkeys(_POOLS, self.size(None, quick=200, full=1000))
+        seeds[_ATTACK_POOL] = len(testbed.train)
+        names = self.size(self.pools, quick=(_ATTACK_POOL,), full=_PAPER_POOLS)
+        return [pool_task(name, seeds[name], testbed, strategies) for name in names]
 
 
-def _given(pool: Pool, testbed: Testbed, ctx: Context) -> Result:
-    return Result(tensors=pool)
+def _given(pool: Pool, testbed: Testbed, ctx: Context) -> TaskResult:
+    return TaskResult(tensors=pool.tensors())
 
 
-def _before(figure: Figure, strategies: tuple[Selector, ...], testbed: Testbed, ctx: Context, replay: Pool) -> Result:
-    found = testbed.accuracies(testbed.model, ctx, replay)
-    return Result({"results": [row for one in strategies for row in points(figure, one.name, found)]})
+def _before(
+    figure: Figure, strategies: tuple[Selector, ...], testbed: Testbed, ctx: Context, replay: Tensors
+) -> TaskResult:
+    accuracies = testbed.accuracies(testbed.model, ctx, Pool.from_tensors(replay))
+    return TaskResult({"results": [row for one in strategies for row in points(figure, one.name, accuracies)]})
 
 
 def _arm(
@@ -84,23 +100,21 @@ def _arm(
     repeat: int,
     testbed: Testbed,
     ctx: Context,
-    pool: Pool,
-    replay: Pool,
-) -> Result:
-    cases = picked(pool, selector, share, ctx.child(repeat))
-    found = testbed.accuracies(testbed.retrain(testbed.model, cases, epochs, ctx, repeat), ctx, replay)
-    return Result(
-        {"results": [row | {"cases": len(cases)} for row in points(figure, selector.name, found, share, repeat)]}
-    )
+    pool: Tensors,
+    replay: Tensors,
+) -> TaskResult:
+    cases = Pool.from_tensors(pool).picked(selector, share, ctx.child(repeat))
+    model = testbed.retrain(testbed.model, cases, epochs, ctx, repeat)
+    accuracies = testbed.accuracies(model, ctx, Pool.from_tensors(replay))
+    rows = points(figure, selector.name, accuracies, share, repeat)
+    return TaskResult({"results": [row | {"cases": len(cases)} for row in rows]})
 
 
-def _maps(strategies: tuple[Selector, ...], share: float, testbed: Testbed, ctx: Context, pool: Pool) -> Result:
+def _maps(strategies: tuple[Selector, ...], share: float, testbed: Testbed, ctx: Context, pool: Tensors) -> TaskResult:
     """Return the pool, or a sample of it, with each strategy's picks marked."""
-    table = scores_of(pool).assign(method="")
-    for one in strategies:
-        table[f"picked_by_{one.name}"] = np.isin(
-            table.index, pick(one, table, count_for(share, len(table)), ctx.child(0))
-        )
-    return Result(
-        {"pool": json.loads(table.sample(min(len(table), _MOST_MAPPED), random_state=0).to_json(orient="records"))}
-    )
+    table = Pool.from_tensors(pool).score_table().assign(method="")
+    for selector in strategies:
+        picks = pick(selector, table, count_for(share, len(table)), ctx.child(0))
+        table[f"picked_by_{selector.name}"] = np.isin(table.index, picks)
+    shown = table.sample(min(len(table), _MOST_MAPPED), random_state=0)
+    return TaskResult({"pool": json.loads(shown.to_json(orient="records"))})

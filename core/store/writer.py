@@ -115,7 +115,7 @@ class RunWriter:
         return create_run(part.folder, request)
 
     def piece(self, key: str, record: Mapping[str, Any], tensors: bytes) -> None:
-        """Store a finished part of a study, which is not a run of its own."""
+        """Store an experiment's finished task, which is not a run of its own."""
         files.write_bytes(self.run.folder / "pieces" / f"{key}.safetensors", tensors)
         files.write_json(
             self.run.folder / "pieces" / f"{key}.json", {**record, "format": FORMAT, "bytes": len(tensors)}

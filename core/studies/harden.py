@@ -7,12 +7,13 @@ from faultlens.core.attacks.fgsm_pgd import FGSMAndPGD
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.method import option
 from faultlens.core.base.rates import clearly_above
+from faultlens.core.base.results import Accuracies
 from faultlens.core.engine.inspection import sanity
 from faultlens.core.engine.methods.kinds import Trained, Trainer
 from faultlens.core.engine.methods.registry import register
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
-from faultlens.core.evaluation.accuracy_suite import Accuracies, AccuracySuite, as_rows, without_seeds_of
+from faultlens.core.evaluation.accuracy_suite import AccuracySuite, as_rows, without_seeds_of
 from faultlens.core.evaluation.cases import collect, for_training
 from faultlens.core.evaluation.probes import probe, warn_of_overlap
 from faultlens.core.metrics.defence import defence_metrics

@@ -93,7 +93,7 @@ def test_recorded_results_can_be_worded_and_drawn():
         assert one.command.startswith("faultlens study")
 
 
-def test_a_failed_part_sinks_no_other_and_resuming_does_only_what_is_missing(monkeypatch, cli):
+def test_a_failed_task_sinks_no_other_and_resuming_does_only_what_is_missing(monkeypatch, cli):
     whole = faultlens.study("selection", limit=20, eps=0.1, options={**SMALL["options"], "train_images": 100})
     arm, done = selection._arm, []
 
@@ -112,7 +112,7 @@ def test_a_failed_part_sinks_no_other_and_resuming_does_only_what_is_missing(mon
     assert run.table("results").equals(whole.table("results"))
 
 
-def test_a_failed_part_is_reported(monkeypatch):
+def test_a_failed_task_is_reported(monkeypatch):
     monkeypatch.setattr(selection, "_maps", lambda *_: 1 / 0)
     run = faultlens.study("selection", NETWORK, (X, Y), **SMALL)
     assert (

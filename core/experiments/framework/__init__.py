@@ -1,1 +1,1 @@
-"""An experiment's parts, done here or on Ray."""
+"""An experiment's tasks, done here or on Ray."""

@@ -1,4 +1,4 @@
-"""A study that is a set of independent parts."""
+"""A study that is a set of independent tasks."""
 
 from dataclasses import dataclass, replace
 from typing import ClassVar, TypeVar
@@ -13,7 +13,8 @@ from faultlens.core.engine.runtime.context import Context
 from faultlens.core.evaluation.accuracy_suite import without_seeds_of
 from faultlens.core.evaluation.probes import probe, warn_of_overlap
 from faultlens.core.experiments.framework.fanout import fan_out
-from faultlens.core.experiments.framework.testbed import Part, Testbed
+from faultlens.core.experiments.framework.task import Task
+from faultlens.core.experiments.framework.testbed import Testbed
 from faultlens.core.models import zoo
 from faultlens.core.reports.views.experiment_view import ExperimentResult
 from faultlens.core.runner.loader import Loader
@@ -22,11 +23,27 @@ from faultlens.core.runner.subject import ModelSubject, TrainingSubject
 from faultlens.core.store.writer import RunWriter
 
 T = TypeVar("T")
-_QUICK_TRAIN, _QUICK_TEST = 10_000, 500
+_QUICK_TRAIN = 10_000
+_QUICK_TEST = 500
+_USUAL_THREADS = 2
 
 
 @dataclass(frozen=True, kw_only=True)
 class Experiment(Study[TrainingSubject]):
+    """A paper's experiment: a study that plans its work as tasks, which are then done here or on Ray.
+
+    A subclass is registered, declares its options and implements `tasks`. It overrides `lineup` if it needs more models
+    than `--model`, and sets `takes_cases` if it can start from `--cases`. `size` picks a value by the preset.
+
+    A task's `work` is called with the `Testbed`, a `Context`, and the tensors of each task that it `needs`, in that
+    order. It returns a `TaskResult`: rows for the run's tables, and tensors for later tasks. It may be done in any
+    order, on another machine, or after a resume. So it must pickle, change nothing that it is given, write no lasting
+    file, and draw its random numbers from the context. If it raises, only it and the tasks that need it are lost.
+
+    The experiment's view is the `ExperimentView` of the same name in `core/reports/views/experiments/`. It holds the
+    paper's claim and declares each `Figure`, for which `points` makes rows of the table `results`.
+    """
+
     takes_cases: ClassVar[bool] = False
     preset: str = option("quick", choices=("quick", "full"), help="A few minutes' worth, or the paper's protocol.")
     train_images: int | None = option(
@@ -34,11 +51,12 @@ class Experiment(Study[TrainingSubject]):
     )
     threads: int | None = option(None, low=1, help="CPU threads per part, the same on every machine. Auto: up to 2.")
 
-    def parts(self, testbed: Testbed, subject: TrainingSubject) -> list[Part]:
+    def tasks(self, testbed: Testbed, subject: TrainingSubject) -> list[Task]:
+        """Return the plan, in the order of the tables' rows. Estimating and resuming call it too, and need the same."""
         raise NotImplementedError
 
     def lineup(self, subject: TrainingSubject) -> dict[str, Classifier]:
-        """Return the models that the parts need, by name."""
+        """Return the models that the tasks need, by name."""
         return {subject.model.info.name: subject.model}
 
     def test_images(self) -> int:
@@ -46,7 +64,10 @@ class Experiment(Study[TrainingSubject]):
         return _QUICK_TEST
 
     def size(self, given: T | None, quick: T, full: T) -> T:
-        return given if given is not None else quick if self.preset == "quick" else full
+        """Return what the user gave, or else the preset's value."""
+        if given is not None:
+            return given
+        return quick if self.preset == "quick" else full
 
     def prepare(self, loader: Loader) -> TrainingSubject:
         subject = ModelSubject.load(loader).split_for_training()
@@ -58,53 +79,60 @@ class Experiment(Study[TrainingSubject]):
         return subject
 
     def passes(self, subject: TrainingSubject, ctx: Context) -> float:
-        return sum(part.passes for part in self.parts(self._testbed(subject, ctx), subject))
+        return sum(task.passes for task in self.tasks(self._testbed(subject, ctx), subject))
 
     def run(self, subject: TrainingSubject, ctx: Context, out: RunWriter) -> ExperimentResult:
         testbed = self._testbed(subject, ctx)
         probe(testbed.model, testbed.test, driver.accuracy(testbed.model, testbed.test, ctx.quiet()), ctx)
         warn_of_overlap(testbed.train, testbed.test, ctx)
-        parts = self.parts(testbed, subject)
-        part_results = fan_out(parts, testbed, subject, self.threads or min(2, torch.get_num_threads()), ctx, out)
-        if not part_results.finished:
-            raise UserError(
-                f"No part of the study finished. {next(iter(part_results.failed.values()), 'It has none.')}"
-            )
-        for key, cause in part_results.failed.items():
+        tasks = self.tasks(testbed, subject)
+        threads = self.threads or min(_USUAL_THREADS, torch.get_num_threads())
+        task_results = fan_out(tasks, testbed, subject, threads, ctx, out)
+        if not task_results.finished:
+            first_cause = next(iter(task_results.failed.values()), "It has none.")
+            raise UserError(f"No part of the study finished. {first_cause}")
+        for key, cause in task_results.failed.items():
             ctx.warn(f"The part {key} is missing from the results: {cause}")
         return ExperimentResult(
             preset=self.preset,
             threat=testbed.threat.describe(),
             train_images=len(testbed.train),
             test_images=len(testbed.test),
-            parts_done=len(part_results.finished),
-            failed_parts=part_results.failed,
+            parts_done=len(task_results.finished),
+            failed_parts=task_results.failed,
         )
 
     def _testbed(self, subject: TrainingSubject, ctx: Context) -> Testbed:
-        test = without_seeds_of(subject.cases, subject.test, ctx)
-        test = test.split(self.size(subject.request.limit, self.test_images(), len(test)), ctx.rng("test"))[0]
-        train = subject.train.split(self.size(self.train_images, _QUICK_TRAIN, len(subject.train)), ctx.rng("train"))[0]
-        fingerprint = (
-            f"{subject.data.fingerprint} {len(train)} {ctx.seed} {subject.request.split} {subject.request.limit}"
-        )
-        return Testbed(
-            replace(subject.data, train=train, test=test, fingerprint=fingerprint), self.lineup(subject), subject.threat
-        )
+        request = subject.request
+        unseen = without_seeds_of(subject.cases, subject.test, ctx)
+        test_count = self.size(request.limit, self.test_images(), len(unseen))
+        test, _ = unseen.split(test_count, ctx.rng("test"))
+        train_count = self.size(self.train_images, _QUICK_TRAIN, len(subject.train))
+        train, _ = subject.train.split(train_count, ctx.rng("train"))
+        fingerprint = f"{subject.data.fingerprint} {len(train)} {ctx.seed} {request.split} {request.limit}"
+        data = replace(subject.data, train=train, test=test, fingerprint=fingerprint)
+        return Testbed(data, self.lineup(subject), subject.threat)
 
 
 def with_siblings(subject: TrainingSubject, names: tuple[str, ...] | None, twins: bool) -> dict[str, Classifier]:
     """Return `--model` and the models named; unless any are, those shipped for the same data."""
+    if names is None:
+        names = _shipped_siblings(subject, twins)
+    if not subject.request.weights:
+        names = tuple(name for name in names if name != subject.request.model)
+    others = {name: subject.resources.other_model(name) for name in names}
+    own = subject.model.info.name
+    if own in others:
+        own += "*"
+    return {own: subject.model, **others}
+
+
+def _shipped_siblings(subject: TrainingSubject, twins: bool) -> tuple[str, ...]:
     own, _, home = subject.request.model.partition("@")
     family = home or subject.data.family or ""
-    if names is None:
-        shipped = [name for name in zoo.names_by_family().get(family, []) if twins or not name.endswith("-pgd")]
-        names = tuple(
-            f"{name}@{family}" if home else name for name in shipped if name != own or subject.request.weights
-        )
-    others = {
-        name: subject.resources.other_model(name)
-        for name in names
-        if name != subject.request.model or subject.request.weights
-    }
-    return {subject.model.info.name + "*" * (subject.model.info.name in others): subject.model, **others}
+    shipped = zoo.names_by_family().get(family, [])
+    if not twins:
+        shipped = [name for name in shipped if not name.endswith("-pgd")]
+    if not subject.request.weights:
+        shipped = [name for name in shipped if name != own]
+    return tuple(f"{name}@{family}" if home else name for name in shipped)

@@ -1,4 +1,4 @@
-"""Does a study's parts: one after another here, or as Ray tasks."""
+"""Does a study's tasks: one after another here, or on Ray."""
 
 import logging
 import os
@@ -12,15 +12,15 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from faultlens.core.base.errors import Cancelled, UserError, brief
 from faultlens.core.base.request import Request
 from faultlens.core.engine.data import Wanted
 from faultlens.core.engine.runtime.context import Context, Journal
 from faultlens.core.engine.runtime.devices import run_conditions
-from faultlens.core.experiments.framework.part_results import PartResults
-from faultlens.core.experiments.framework.testbed import Part, Result, Testbed
+from faultlens.core.experiments.framework.task import Task, TaskResult, Tensors
+from faultlens.core.experiments.framework.task_results import TaskResults
+from faultlens.core.experiments.framework.testbed import Testbed
 from faultlens.core.runner.loader import CallerInputs, Loader
 from faultlens.core.runner.resources import Resources
 from faultlens.core.runner.subject import TrainingSubject
@@ -28,7 +28,9 @@ from faultlens.core.store import files
 from faultlens.core.store.workspace import Workspace
 from faultlens.core.store.writer import RunWriter
 
-_PATIENCE = 120  # seconds
+_CREEPING_SHARE = 0.4  # of a task's stretch of the progress bar, which moves with time
+_HALF_WAY_SECONDS = 120  # when half of that share is filled
+_POLL_SECONDS = 0.3
 _RETRIES = 3  # of a task whose worker died
 
 
@@ -41,101 +43,110 @@ class Conditions:
 
 
 def fan_out(
-    parts: Sequence[Part], testbed: Testbed, subject: TrainingSubject, threads: int, ctx: Context, out: RunWriter
-) -> PartResults:
-    part_results, conditions = PartResults(parts, out, ctx), Conditions(subject.request, threads)
-    part_results.publish()
+    tasks: Sequence[Task], testbed: Testbed, subject: TrainingSubject, threads: int, ctx: Context, out: RunWriter
+) -> TaskResults:
+    task_results = TaskResults(tasks, out, ctx)
+    conditions = Conditions(subject.request, threads)
+    task_results.publish()
     if subject.loader.caller.ray:
         with _connected(subject.loader.caller.ray) as ray:
-            _on_ray(ray, part_results, testbed.packed(), conditions, ctx)
-        return part_results
-    while ready := part_results.ready():
-        part = ready[0]
-        own = ctx.phase(part_results.share_done(), part_results.share_done(part), _stage(part_results, part.key))
+            _on_ray(ray, task_results, testbed.packed(), conditions, ctx)
+        return task_results
+    while ready := task_results.ready():
+        task = ready[0]
+        own = ctx.phase(task_results.share_done(), task_results.share_done(task), _stage(task_results, task.key))
         own.progress(0, 1)
         try:
-            result = _do(part, testbed, part_results.tensors(part), conditions, own, subject.loader.workspace)
+            result = _do(task, testbed, task_results.tensors(task), conditions, own, subject.loader.workspace)
         except (Cancelled, torch.OutOfMemoryError):
             raise
         except Exception as error:
             if files.is_disk_full(error):
                 raise
-            part_results.fail(part, error)
+            task_results.fail(task, error)
         else:
-            part_results.store(part, result)
-    return part_results
+            task_results.store(task, result)
+    return task_results
 
 
-def _stage(part_results: PartResults, key: str) -> str:
-    return f"Part {len(part_results.finished) + len(part_results.failed) + 1} of {len(part_results.parts)}: {key}"
+def _stage(task_results: TaskResults, key: str) -> str:
+    number = len(task_results.finished) + len(task_results.failed) + 1
+    return f"Part {number} of {len(task_results.tasks)}: {key}"
 
 
 def _do(
-    part: Part,
+    task: Task,
     testbed: Testbed,
-    needs: list[dict[str, Tensor]],
+    needs: list[Tensors],
     conditions: Conditions,
     ctx: Context,
     workspace: Workspace,
-) -> Result:
+) -> TaskResult:
     loader = Loader(replace(conditions.request, reference=None), workspace, CallerInputs(), ctx.device)
     resources = Resources(loader, testbed.data, Wanted())
-    (low, high), reached, started = ctx.span, 0.0, time.monotonic()
+    low, high = ctx.span
+    reached = 0.0
+    started = time.monotonic()
 
     def forwards_only(fraction: float, stage: str) -> None:
-        # Each step of a part counts from its own start, so the last stretch of the bar creeps on with time instead.
+        # Each step of a task counts from its own start, so the last stretch of the bar creeps on with time instead.
         nonlocal reached
-        reached, seconds = max(reached, fraction - low), time.monotonic() - started
-        ctx.journal.on_progress(low + 0.6 * reached + 0.4 * (high - low) * seconds / (seconds + _PATIENCE), stage)
+        reached = max(reached, fraction - low)
+        seconds = time.monotonic() - started
+        crept = _CREEPING_SHARE * (high - low) * seconds / (seconds + _HALF_WAY_SECONDS)
+        ctx.journal.on_progress(low + (1 - _CREEPING_SHARE) * reached + crept, stage)
 
     journal = Journal(on_progress=forwards_only, is_cancelled=ctx.journal.is_cancelled)
     threads = torch.get_num_threads()
     torch.set_num_threads(conditions.threads)
     try:
-        with run_conditions(ctx.device, ctx.derive(part.key)):
+        with run_conditions(ctx.device, ctx.derive(task.key)):
             ctx.check()
-            result = part.work(testbed, replace(ctx, journal=journal, resources=resources, checkpoints=None), *needs)
+            result = task.work(testbed, replace(ctx, journal=journal, resources=resources, checkpoints=None), *needs)
     finally:
         torch.set_num_threads(threads)
     return replace(result, warnings=journal.warnings)
 
 
-def _remote(
-    part: Part, testbed: Testbed, needs: list[dict[str, Tensor]], conditions: Conditions, batch_size: int
-) -> Result:
+def _remote(task: Task, testbed: Testbed, needs: list[Tensors], conditions: Conditions, batch_size: int) -> TaskResult:
     use_gpu = torch.cuda.is_available() and conditions.request.device != "cpu"
-    ctx = Context(
-        device=torch.device("cuda:0" if use_gpu else "cpu"), seed=conditions.request.seed, batch_size=batch_size
-    )
+    device = torch.device("cuda:0" if use_gpu else "cpu")
+    ctx = Context(device=device, seed=conditions.request.seed, batch_size=batch_size)
     with tempfile.TemporaryDirectory() as folder:
-        result = _do(part, testbed.on(ctx.device), needs, conditions, ctx, Workspace(folder))
+        result = _do(task, testbed.on(ctx.device), needs, conditions, ctx, Workspace(folder))
     return replace(result, tensors={name: values.cpu() for name, values in result.tensors.items()})
 
 
-def _on_ray(ray: Any, part_results: PartResults, testbed: Testbed, conditions: Conditions, ctx: Context) -> None:
+def _on_ray(ray: Any, task_results: TaskResults, testbed: Testbed, conditions: Conditions, ctx: Context) -> None:
     for name in [name for name in sys.modules if name.startswith("faultlens_user_")]:
         ray.cloudpickle.register_pickle_by_value(sys.modules[name])  # a user's class file is on this machine only
-    cpus = min(conditions.threads, max(node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"]))
-    gpus = int(ray.cluster_resources().get("GPU", 0) > 0 and conditions.request.device != "cpu")
-    task = ray.remote(num_cpus=cpus, num_gpus=gpus, max_retries=_RETRIES)(_remote)
+    most_cpus = max(node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"])
+    use_gpu = ray.cluster_resources().get("GPU", 0) > 0 and conditions.request.device != "cpu"
+    as_remote = ray.remote(
+        num_cpus=min(conditions.threads, most_cpus), num_gpus=1 if use_gpu else 0, max_retries=_RETRIES
+    )
+    worker = as_remote(_remote)
     shipped = ray.put(testbed)
-    running = dict[Any, Part]()
+    running: dict[Any, Task] = {}
     try:
         while True:
-            for part in (part for part in part_results.ready() if part not in running.values()):
-                running[task.remote(part, shipped, part_results.tensors(part), conditions, ctx.batch_size)] = part
+            for task in task_results.ready():
+                if task not in running.values():
+                    handle = worker.remote(task, shipped, task_results.tensors(task), conditions, ctx.batch_size)
+                    running[handle] = task
             if not running:
                 return
             ctx.check()
-            ctx.phase(0, 1, _stage(part_results, "on Ray")).progress(part_results.share_done(), 1)
-            for done in ray.wait(list(running), timeout=0.3)[0]:
-                part = running.pop(done)
+            ctx.phase(0, 1, _stage(task_results, "on Ray")).progress(task_results.share_done(), 1)
+            ended, _ = ray.wait(list(running), timeout=_POLL_SECONDS)
+            for done in ended:
+                task = running.pop(done)
                 try:
                     result = ray.get(done)
                 except ray.exceptions.RayError as error:
-                    part_results.fail(part, error)
+                    task_results.fail(task, error)
                 else:
-                    part_results.store(part, result)
+                    task_results.store(task, result)
     finally:
         for left in running:
             ray.cancel(left, force=True)
@@ -149,7 +160,9 @@ def local_ray_environment() -> dict[str, str]:
 
 @contextmanager
 def _connected(address: str) -> Iterator[Any]:
-    for name, value in (local_ray_environment() if address == "local" else {"RAY_USAGE_STATS_ENABLED": "0"}).items():
+    is_local = address == "local"
+    environment = local_ray_environment() if is_local else {"RAY_USAGE_STATS_ENABLED": "0"}
+    for name, value in environment.items():
         os.environ.setdefault(name, value)  # before the import, which reads them
     try:
         import ray
@@ -158,7 +171,7 @@ def _connected(address: str) -> Iterator[Any]:
     if ray.is_initialized():  # the caller's own connection, which is theirs to close
         yield ray
         return
-    local: dict[str, Any] = {"_node_ip_address": "127.0.0.1", "include_dashboard": False} if address == "local" else {}
+    local: dict[str, Any] = {"_node_ip_address": "127.0.0.1", "include_dashboard": False} if is_local else {}
     try:
         ray.init(address, log_to_driver=False, logging_level=logging.ERROR, **local)
     except Exception as error:
