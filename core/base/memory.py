@@ -11,7 +11,10 @@ from pathlib import Path
 
 import psutil
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
+_TRIM_ABOVE = 256 << 20  # bytes
+_MMAP_ABOVE = 32 << 20
 _TIDY_EVERY = 0.5  # seconds
 
 
@@ -33,8 +36,8 @@ def manage_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # so that tables reuse the same memory
         libc = ctypes.CDLL(None)
-        libc.mallopt(_M_TRIM_THRESHOLD, 256 << 20)
-        libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        libc.mallopt(_M_TRIM_THRESHOLD, _TRIM_ABOVE)
+        libc.mallopt(_M_MMAP_THRESHOLD, _MMAP_ABOVE)
         threading.Thread(target=_tidy, args=(libc,), daemon=True).start()
 
 

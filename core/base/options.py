@@ -28,7 +28,10 @@ def resolve(
         taken = _take_matching(left, list(level))
         deeper: dict[str, OptionSchema] = {}
         for key, option in level.items():
-            resolved[key] = parse(option, taken[key]) if key in taken else (defaults or {}).get(key, option["default"])
+            if key in taken:
+                resolved[key] = parse(option, taken[key])
+            else:
+                resolved[key] = (defaults or {}).get(key, option["default"])
             for prefix, name in used_by(option, key, resolved[key]).items():
                 deeper |= {prefix + inner["name"]: inner for inner in find(methods, option["kinds"], name)["options"]}
         level = deeper
@@ -101,7 +104,8 @@ def _take_matching(left: dict[str, Any], keys: list[str]) -> dict[str, Any]:
 
 def _parse_one(option: OptionSchema, value: Any) -> Any:
     name = option["name"]
-    low, high = option["low"], option["high"]
+    low = option["low"]
+    high = option["high"]
     if option["type"] == "bool":
         if str(value).lower() not in _TRUTH:
             raise UserError(f"{name} must be true or false, not {value!r}.")

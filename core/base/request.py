@@ -26,6 +26,7 @@ INTERPOLATIONS = ("bilinear", "bicubic", "nearest", "lanczos")
 
 # Options of a study that have a flag of their own.
 OPTION_FLAGS = ("method", "count", "target", "preset", "fail_under")
+_LARGEST_STATISTIC = 2  # a mean or std above it was meant for pixels from 0 to 255
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -115,10 +116,12 @@ def _numbers(value: Any, name: str) -> list[float] | None:
         return None
     value = value.tolist() if hasattr(value, "tolist") else value
     items = re.split(r"[,\s]+", value.strip("[]() ,")) if isinstance(value, str) else value
-    numbers = [parse_number(item, name) for item in (items if isinstance(items, list | tuple) else [items])]
+    if not isinstance(items, list | tuple):
+        items = [items]
+    numbers = [parse_number(item, name) for item in items]
     if name == "std" and min(numbers, default=0) <= 0:
         raise UserError(f"std must be above 0, not {value}.")
-    if max(numbers, default=0) > 2:
+    if max(numbers, default=0) > _LARGEST_STATISTIC:
         raise UserError(
             f"{name} is for pixels from 0 to 1, so {max(numbers):g} is too large. Try {max(numbers):g}/255."
         )

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 from tqdm import tqdm
 
-from faultlens.core.base.schema import OptionSchema
+from faultlens.core.base.schema import MethodSchema, OptionSchema
 from faultlens.core.cli import flags
 from faultlens.core.cli.output import Result, describe
 from faultlens.core.cli.results import named_run
@@ -23,6 +23,8 @@ from faultlens.core.store.catalog import cached_methods
 from faultlens.core.store.workspace import Workspace
 
 _LOG_EVERY = 5  # seconds
+_LINE_WIDTH = 110
+_ALMOST_DONE = 0.9999
 _HEADINGS = {
     "attack": "Attacks",
     "fuzzer": "Fuzzers",
@@ -62,33 +64,51 @@ def resume(arguments: argparse.Namespace) -> Result:
 
 
 def methods(_: argparse.Namespace) -> Result:
-    offer, lines = catalog(), []
+    offered = catalog()
+    lines = []
     for kind, heading in _HEADINGS.items():
-        lines += ["", heading]
-        for method in (method for method in offer["methods"] if method["kind"] == kind):
-            lines += _wrapped(f"  {method['name']}: {method['summary']}", 4)
-            lines += [line for option in method["options"] for line in _wrapped(_option_line(option), 10)]
-    lines += ["", "Built-in models", *(f"  {family}: {', '.join(names)}" for family, names in offer["models"].items())]
-    lines += ["", "Architectures to train", *_wrapped(f"  {', '.join(offer['architectures'])}", 2)]
-    lines += [line for warning in offer["warnings"] for line in ("", f"Warning: {warning}")]
-    return Result(dict(offer), lines[1:])
+        lines.append(heading)
+        for method in offered["methods"]:
+            if method["kind"] == kind:
+                lines += _method_lines(method)
+        lines.append("")
+    lines.append("Built-in models")
+    lines += [f"  {family}: {', '.join(names)}" for family, names in offered["models"].items()]
+    lines += ["", "Architectures to train"]
+    lines += _wrapped(f"  {', '.join(offered['architectures'])}", indent=2)
+    for warning in offered["warnings"]:
+        lines += ["", f"Warning: {warning}"]
+    return Result(dict(offered), lines)
+
+
+def _method_lines(method: MethodSchema) -> list[str]:
+    lines = _wrapped(f"  {method['name']}: {method['summary']}", indent=4)
+    for option in method["options"]:
+        lines += _wrapped(_option_line(option), indent=10)
+    return lines
 
 
 def _option_line(option: OptionSchema) -> str:
     default = option["default"]
-    shown = "auto" if default is None else ",".join(map(str, default)) if option["many"] else str(default).lower()
+    if default is None:
+        shown = "auto"
+    elif option["many"]:
+        shown = ",".join(map(str, default))
+    else:
+        shown = str(default).lower()
     choices = f" ({', '.join(option['choices'])})" if option["choices"] else ""
     return f"      {option['name']}={shown}  {option['help']}{choices}"
 
 
 def _wrapped(line: str, indent: int) -> list[str]:
-    return textwrap.wrap(line, 110, subsequent_indent=" " * indent)
+    return textwrap.wrap(line, _LINE_WIDTH, subsequent_indent=" " * indent)
 
 
 @contextmanager
 def _progress_bar() -> Iterator[Listener]:
     """Show a bar on standard error once the work has taken a moment; where that is a log, a line now and then."""
-    layout, logged = "{percentage:3.0f}% |{bar:30}| {elapsed} {desc}", time.monotonic()
+    layout = "{percentage:3.0f}% |{bar:30}| {elapsed} {desc}"
+    logged = time.monotonic()
     with tqdm(total=1.0, bar_format=layout, delay=1.0, miniters=0, leave=False, disable=None) as bar:
 
         def show(progress: Progress) -> None:
@@ -97,7 +117,7 @@ def _progress_bar() -> Iterator[Listener]:
                 bar.write(progress.stage, file=sys.stderr)
             elif not bar.disable:
                 bar.set_description_str(progress.stage, refresh=False)
-                bar.update(max(0.0, min(progress.done, 0.9999) - bar.n))
+                bar.update(max(0.0, min(progress.done, _ALMOST_DONE) - bar.n))
             elif time.monotonic() - logged > _LOG_EVERY:
                 logged = time.monotonic()
                 print(f"{progress.done:4.0%} {progress.stage}", file=sys.stderr, flush=True)

@@ -112,7 +112,8 @@ def parser() -> argparse.ArgumentParser:
         elif name in ("export", "report"):
             command.add_argument("run", metavar="RUN")
             command.add_argument("--to", required=True, metavar="DIR" if name == "export" else "FILE")
-            _add(command, {"no_images": (None, "write only the labels and verdicts")} if name == "export" else {})
+            if name == "export":
+                _add(command, {"no_images": (None, "write only the labels and verdicts")})
         elif name == "runs":
             command.add_argument("action", nargs="?", choices=("show", "cancel", "resume", "delete"))
             command.add_argument("run", nargs="?", metavar="RUN")

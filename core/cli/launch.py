@@ -8,6 +8,7 @@ import socket
 import sys
 from importlib import import_module
 from importlib.util import find_spec
+from typing import Any
 
 from faultlens.core.base.commands import HOME_VARIABLE
 from faultlens.core.base.errors import UserError
@@ -26,6 +27,9 @@ from faultlens.core.store.requests import (
 )
 from faultlens.core.store.workspace import Workspace, is_run_id
 
+_USUAL_PORTS = range(8501, 8601)
+_TOKEN_BYTES = 8
+
 
 def launch(arguments: argparse.Namespace) -> None:
     """Serve until interrupted. The theme and the other safe defaults are in dashboard/.streamlit/config.toml."""
@@ -34,23 +38,21 @@ def launch(arguments: argparse.Namespace) -> None:
     given = check_subject(workspace, with_own_files(flags.given(arguments, SETTINGS)))
     checked = Request(study="check", **given).checked().settings
     os.environ[SUBJECT_VARIABLE] = json.dumps({name: checked[name] for name in given})
-    trusted = [given[name] for name in ("model", "weights") if name in given and hasattr(arguments, "trust_code")]
-    if runs_code(given.get("model", "")) and not trusted:
-        raise UserError(f"Loading {given['model']} runs its code. Add --trust-code if you trust it.")
-    if trusted and is_run_id(trusted[0]) and workspace.find(trusted[0]).has_model:
-        trusted.append(files.read_json(workspace.find(trusted[0]).folder / "model.json")["source"])
-    os.environ[TRUSTED_VARIABLE] = json.dumps(trusted)
-    shared, host = hasattr(arguments, "host"), getattr(arguments, "host", "127.0.0.1")
+    os.environ[TRUSTED_VARIABLE] = json.dumps(_trusted_files(arguments, given, workspace))
+    shared = hasattr(arguments, "host")
+    host = getattr(arguments, "host", "127.0.0.1")
     port = _free_port(host, parse_whole(arguments.port, "port") if hasattr(arguments, "port") else None)
     settings = {"server.address": host, "server.port": str(port), "browser.gatherUsageStats": "false"}
-    settings["server.headless"] = str(shared or hasattr(arguments, "no_browser") or not _has_screen()).lower()
+    is_headless = shared or hasattr(arguments, "no_browser") or not _has_screen()
+    settings["server.headless"] = "true" if is_headless else "false"
     os.environ.pop(TOKEN_VARIABLE, None)
     if shared:
-        token = os.environ[TOKEN_VARIABLE] = secrets.token_hex(8)
+        token = secrets.token_hex(_TOKEN_BYTES)
+        os.environ[TOKEN_VARIABLE] = token
         everywhere = host in ("0.0.0.0", "::")
         # Streamlit's own welcome would ask a web service for this machine's public address.
         settings |= {"server.allowedHosts": "*" if everywhere else host, "logger.hideWelcomeMessage": "true"}
-        address = socket.gethostname() if everywhere else f"[{host}]" if ":" in host else host
+        address = socket.gethostname() if everywhere else _as_in_url(host)
         print(f"Shared mode. Give visitors this link: http://{address}:{port}/?token={token}", flush=True)
         print(
             f"{MOST_RUNNING} jobs run at a time, and up to {MOST_WAITING} wait. Traffic is not encrypted.", flush=True
@@ -65,14 +67,34 @@ def launch(arguments: argparse.Namespace) -> None:
     cli.main(["run", app.origin, *(f"--{name}={value}" for name, value in settings.items())], standalone_mode=False)
 
 
+def _trusted_files(arguments: argparse.Namespace, given: dict[str, Any], workspace: Workspace) -> list[str]:
+    """Return what `--trust-code` was given for. Without it, refuse a model that runs code."""
+    trusted = []
+    if hasattr(arguments, "trust_code"):
+        trusted = [given[name] for name in ("model", "weights") if name in given]
+    if runs_code(given.get("model", "")) and not trusted:
+        raise UserError(f"Loading {given['model']} runs its code. Add --trust-code if you trust it.")
+    if trusted and is_run_id(trusted[0]):
+        run = workspace.find(trusted[0])
+        if run.has_model:
+            trusted.append(files.read_json(run.folder / "model.json")["source"])
+    return trusted
+
+
+def _as_in_url(host: str) -> str:
+    return f"[{host}]" if ":" in host else host
+
+
 def _has_screen() -> bool:
     return sys.platform != "linux" or bool(os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))
 
 
 def _free_port(host: str, wanted: int | None) -> int:
-    for port in range(8501, 8601) if wanted is None else [wanted]:
+    ports = _USUAL_PORTS if wanted is None else [wanted]
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    for port in ports:
         try:
-            socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
+            socket.create_server((host, port), family=family).close()
         except (OSError, OverflowError) as error:
             cause = error
         else:

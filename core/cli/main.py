@@ -12,7 +12,11 @@ from faultlens.core.cli.flags import parse
 from faultlens.core.cli.output import Result, printable
 from faultlens.core.store.status import Status
 
-DONE, GATE_FAILED, BAD_INPUT, OUR_FAULT, INTERRUPTED = 0, 1, 2, 3, 130
+DONE = 0
+GATE_FAILED = 1
+BAD_INPUT = 2
+OUR_FAULT = 3
+INTERRUPTED = 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -34,9 +38,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     if result is None:
         return DONE
     _say(json.dumps(result.record) if "--json" in words else printable("\n".join(result.lines)))
-    if result.computed and result.record["status"] == Status.CANCELLED:
+    return _exit_status(result)
+
+
+def _exit_status(result: Result) -> int:
+    if not result.computed:
+        return DONE
+    if result.record["status"] == Status.CANCELLED:
         return INTERRUPTED
-    return GATE_FAILED if result.computed and not result.record.get("gate", {}).get("passed", True) else DONE
+    passed = result.record.get("gate", {}).get("passed", True)
+    return DONE if passed else GATE_FAILED
 
 
 def _dispatch(words: list[str]) -> Result | None:
@@ -58,10 +69,15 @@ def _dispatch(words: list[str]) -> Result | None:
         if arguments.command in ("export", "report"):
             from faultlens.core.cli import publishing
 
-            return (publishing.export if arguments.command == "export" else publishing.report)(arguments)
+            publish = publishing.export if arguments.command == "export" else publishing.report
+            return publish(arguments)
         from faultlens.core.cli import compute
 
-        return {"runs": compute.resume, "methods": compute.methods}.get(arguments.command, compute.study)(arguments)
+        if arguments.command == "runs":
+            return compute.resume(arguments)
+        if arguments.command == "methods":
+            return compute.methods(arguments)
+        return compute.study(arguments)
 
 
 @contextmanager

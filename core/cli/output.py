@@ -52,5 +52,7 @@ def describe(run: Run, *, computed: bool = False) -> Result:
     blocks.append([f"Warning: {warning}" for warning in summary["warnings"]])
     lines: list[str] = []
     for block in filter(None, blocks):
-        lines += ["", *block] if lines else block
+        if lines:
+            lines.append("")
+        lines += block
     return Result(summary, lines, computed)

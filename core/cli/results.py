@@ -17,6 +17,8 @@ from faultlens.core.store.run import Run
 from faultlens.core.store.status import Status
 from faultlens.core.store.workspace import Workspace
 
+_LOSSES_NAMED = 3
+
 
 def manage_runs(arguments: argparse.Namespace) -> Result:
     workspace = Workspace(workspace_of(arguments))
@@ -32,7 +34,7 @@ def manage_runs(arguments: argparse.Namespace) -> Result:
     titles.learn(cached_methods(workspace, _described_methods))
     result = describe(run)
     if run.is_done and (missing := run.missing()):
-        warning = f"This run has lost {', '.join(missing[:3])}.{files.remedy(run.folder / 'summary.json')}"
+        warning = f"This run has lost {', '.join(missing[:_LOSSES_NAMED])}.{files.remedy(run.folder / 'summary.json')}"
         result.record["warnings"].append(warning)
         result.lines.append(f"Warning: {warning}")
     return result
@@ -52,7 +54,8 @@ def _described_methods() -> list[MethodSchema]:
 
 
 def _listing(workspace: Workspace) -> Result:
-    records, rows = [], [("Run", "Status", "Took", "Model", "Data")]
+    records = []
+    rows = [("Run", "Status", "Took", "Model", "Data")]
     for run in workspace.runs():
         state = run.state
         records.append({"run": run.id, "status": state.status, "study": run.study, "folder": str(run.folder)})

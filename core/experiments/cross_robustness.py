@@ -81,7 +81,7 @@ class CrossRobustness(Experiment):
         return tasks
 
     def _hardening_tasks(self, testbed: Testbed, pool: Task, retraining: float) -> list[Task]:
-        passes = 2 * retraining  # as much again for making and measuring
+        passes = 2 * retraining
         adversarial = Adversarial(epochs=self.epochs)
         fuzzed = pool_task("deepxplore", self._fuzzed_seeds, testbed)
         arms = {

@@ -18,6 +18,9 @@ from faultlens.core.engine.samples import InMemory, Samples
 from faultlens.core.runner.subject import ModelSubject
 
 _ATTACK = PGD(steps=20, early_stop=True)
+_IMAGES_FOR_SMALL_MODEL = 200
+_IMAGES_FOR_MEDIUM_MODEL = 40
+_IMAGES_FOR_LARGE_MODEL = 5
 
 
 def attack_against_noise(subject: ModelSubject, ctx: Context) -> dict[str, Rate]:
@@ -29,11 +32,10 @@ def attack_against_noise(subject: ModelSubject, ctx: Context) -> dict[str, Rate]
 
 def coverage_against_robustness(subject: ModelSubject, ctx: Context) -> dict[str, Any]:
     few = _few(subject, ctx)
-    meter, tenth = (
-        Meter(subject.model, [NC()], few.first(ctx.device), ctx),
-        few.split(len(few) // 10 or 1, ctx.rng())[0],
-    )
-    static = Samples.of(InMemory(torch.rand(len(few), *few.shape, generator=ctx.rng("static"))), few.labels, "static")
+    meter = Meter(subject.model, [NC()], few.first(ctx.device), ctx)
+    tenth, _ = few.split(max(1, len(few) // 10), ctx.rng())
+    noise = torch.rand(len(few), *few.shape, generator=ctx.rng("static"))
+    static = Samples.of(InMemory(noise), few.labels, "static")
     return {
         "images": (len(tenth), len(few)),
         "shown": {
@@ -46,5 +48,11 @@ def coverage_against_robustness(subject: ModelSubject, ctx: Context) -> dict[str
 
 def _few(subject: ModelSubject, ctx: Context) -> Samples:
     size = cost.operations(subject.model, subject.data.test.first(ctx.device))
-    few = subject.data.test.split(200 if size < cost.SMALL else 40 if size < cost.MEDIUM else 5, ctx.rng("lesson"))[0]
+    if size < cost.SMALL:
+        count = _IMAGES_FOR_SMALL_MODEL
+    elif size < cost.MEDIUM:
+        count = _IMAGES_FOR_MEDIUM_MODEL
+    else:
+        count = _IMAGES_FOR_LARGE_MODEL
+    few, _ = subject.data.test.split(count, ctx.rng("lesson"))
     return few if subject.data.labelled else replace(few, labels=driver.predict(subject.model, few, ctx))

@@ -37,7 +37,18 @@ from faultlens.core.scores.fol import loss_scores
 
 Picture = NDArray[np.uint8]
 _ATTACKS = {"pgd": PGD(steps=20), "fgsm": FGSM(), "apgd": APGD(steps=20), "square": Square(queries=150)}
-_ON_THE_SHELF, _MOST_STEPS = 60, 40
+_ONE_STEP = _ATTACKS[FGSM.name]
+_ON_THE_SHELF = 60
+_MOST_STEPS = 40
+_FIRM = 0.9  # the probability of an answer that convinces
+_LEAST_PROBABILITY = 1e-12
+# The plane through the image. Its extents are in units of the path's reach.
+_ALONG_EXTENT = (-0.4, 1.4)
+_ACROSS_EXTENT = (-1, 1)
+_LEAST_REACH = 1e-3
+_JITTER = 1e-4  # gives a straight path a direction across it
+_FINE_GRID = 41
+_COARSE_GRID = 11
 
 
 def shelf(subject: ModelSubject, ctx: Context) -> dict[str, Any]:
@@ -66,13 +77,15 @@ def _most_striking(subject: ModelSubject, x: Tensor, y: Tensor, before: Tensor, 
     threat = LinfBall(subject.request.budget / 2)
     after = subject.model.logits(_ATTACKS["pgd"].perturb(_tuned(subject), x, y, threat, ctx))
     same_class = (y[:, None] == y).float()
-    among_its_class = same_class @ before.softmax(1).clamp_min(1e-12).log() / same_class.sum(1, keepdim=True)
+    among_its_class = (
+        same_class @ before.softmax(1).clamp_min(_LEAST_PROBABILITY).log() / same_class.sum(1, keepdim=True)
+    )
     surprise = -among_its_class.gather(1, after.argmax(1, keepdim=True))[:, 0]
-    firmly = (before.argmax(1) == y) & (after.argmax(1) != y) & (after.softmax(1).amax(1) > 0.9)
+    firmly = (before.argmax(1) == y) & (after.argmax(1) != y) & (after.softmax(1).amax(1) > _FIRM)
     name = hardened_twin(subject.request.model)
     if name.partition("@")[0] in zoo.names_by_family().get(subject.data.family or "", ()):
         twin = subject.resources.other_model(name)  # which the page shows beside it, and should have the image right
-        firmly &= twin.logits(x).softmax(1).gather(1, y[:, None])[:, 0] > 0.9
+        firmly &= twin.logits(x).softmax(1).gather(1, y[:, None])[:, 0] > _FIRM
     return (surprise * firmly).argmax()[None]
 
 
@@ -83,7 +96,8 @@ def uploaded(subject: ModelSubject, ctx: Context, content: bytes) -> tuple[Pictu
     steps = steps if steps.crop else replace(steps, resize=f"{height}x{width}")
     try:
         with without_size_warnings(), open_picture(io.BytesIO(content)) as image:
-            (survey := DepthSurvey(subject.request.pixel_max)).add(image, "It")
+            survey = DepthSurvey(subject.request.pixel_max)
+            survey.add(image, "It")
             pixels = to_pixels(image, channels, steps, survey.whites())
     except Exception as error:
         raise UserError(f"That file is not an image that can be read. {brief(error, 80)}") from error
@@ -94,10 +108,12 @@ def attacked(
     subject: ModelSubject, ctx: Context, image: Picture, label: int, attack: str, norm: str, eps: float
 ) -> dict[str, Any]:
     """Return the image, its attacked form and a noisy form of the same size, with the probabilities for each."""
-    x, threat = _tensor(image, ctx), budget_ball(norm, eps)
+    x = _tensor(image, ctx)
+    threat = budget_ball(norm, eps)
     changed = _attack(_tuned(subject), x, label, attack, threat, ctx)
     noise = torch.randn(x.shape, generator=ctx.rng("noise")).to(ctx.device)
-    three = torch.cat([x, changed, threat.quantize(threat.step(x, noise, eps, around=x), x)])
+    noisy = threat.quantize(threat.step(x, noise, eps, around=x), x)
+    three = torch.cat([x, changed, noisy])
     sizes = distances(three, x.expand_as(three)) | {"ssim": ssim(three, x.expand_as(three))}
     facts = [{name: float(values[place]) for name, values in sizes.items()} for place in range(3)]
     return {
@@ -117,10 +133,14 @@ def smallest_budget(
         changed = _attack(_tuned(subject), x, label, attack, budget_ball(norm, budgets[place]), ctx)
         return int(subject.model.logits(changed).argmax()) != label
 
-    low, high = -1, len(budgets)
+    low = -1
+    high = len(budgets)
     while high - low > 1:
         middle = (low + high) // 2
-        low, high = (low, middle) if flips(middle) else (middle, high)
+        if flips(middle):
+            high = middle
+        else:
+            low = middle
     return high if high < len(budgets) else None
 
 
@@ -128,34 +148,51 @@ def path(
     subject: ModelSubject, ctx: Context, image: Picture, label: int, attack: str, norm: str, eps: float
 ) -> dict[str, Any]:
     """Return the attack's steps, and the loss and the answers on the plane through the image that fits them best."""
-    x, threat, model = _tensor(image, ctx), budget_ball(norm, eps), subject.model
-    watching = _Watching(_tuned(subject).network, model.info).to(ctx.device)
-    last = _attack(watching, x, label, attack, threat, ctx)
-    steps = torch.cat([x, *watching.seen[1 if attack == "fgsm" else 0 : -1], last])
-    steps = steps[np.unique(np.linspace(0, len(steps) - 1, _MOST_STEPS).round().astype(int)).tolist()]
+    model = subject.model
+    x = _tensor(image, ctx)
+    threat = budget_ball(norm, eps)
+    steps = _steps_of_attack(subject, x, label, attack, threat, ctx)
+    batches = steps.split(ctx.batch_size)
     y = torch.full((len(steps),), label, device=ctx.device)
-    parts = [loss_scores(model, part, x, y[: len(part)], threat, ctx) for part in steps.split(ctx.batch_size)]
+    scores = [loss_scores(model, batch, x, y[: len(batch)], threat, ctx) for batch in batches]
+
     changes = (steps - x).flatten(1).cpu()
-    along = torch.nn.functional.normalize(changes[-1], dim=0)
-    rest = torch.cat([changes, 1e-4 * torch.randn(1, len(along), generator=ctx.rng("plane"))])
-    across = torch.linalg.svd(rest - (rest @ along)[:, None] * along, full_matrices=False).Vh[0]
-    reach, side = max(float(changes.norm(dim=1).max()), 1e-3), 41 if cost.operations(model, x) < cost.SMALL else 11
-    us, vs = torch.linspace(-0.4, 1.4, side) * reach, torch.linspace(-1, 1, side) * reach
-    points = (us[None, :, None] * along + vs[:, None, None] * across).view(-1, *x.shape[1:])
-    logits = torch.cat([model.logits((x + part.to(ctx.device)).clamp(0, 1)) for part in points.split(ctx.batch_size)])
+    along, across = _plane_through(changes, ctx)
+    reach = max(float(changes.norm(dim=1).max()), _LEAST_REACH)
+    side = _FINE_GRID if cost.operations(model, x) < cost.SMALL else _COARSE_GRID
+    us = torch.linspace(*_ALONG_EXTENT, side) * reach
+    vs = torch.linspace(*_ACROSS_EXTENT, side) * reach
+    grid = (us[None, :, None] * along + vs[:, None, None] * across).view(-1, *x.shape[1:])
+    on_grid = torch.cat([model.logits((x + batch.to(ctx.device)).clamp(0, 1)) for batch in grid.split(ctx.batch_size)])
+    on_path = torch.cat([model.logits(batch) for batch in batches])
     return {
         "images": _pictures(steps),
-        "probabilities": torch.cat([model.logits(part) for part in steps.split(ctx.batch_size)])
-        .softmax(1)
-        .cpu()
-        .numpy(),
-        **{name: torch.cat([part[name] for part in parts]).cpu().numpy() for name in ("zol", "fol")},
+        "probabilities": on_path.softmax(1).cpu().numpy(),
+        **{name: torch.cat([batch[name] for batch in scores]).cpu().numpy() for name in ("zol", "fol")},
         "along": (changes @ along).numpy(),
         "across": (changes @ across).numpy(),
         "axes": (us.numpy(), vs.numpy()),
-        "loss_map": cross_entropy(logits, y[:1].expand(len(logits))).view(side, side).cpu().numpy(),
-        "answer_map": logits.argmax(1).view(side, side).cpu().numpy(),
+        "loss_map": cross_entropy(on_grid, y[:1].expand(len(on_grid))).view(side, side).cpu().numpy(),
+        "answer_map": on_grid.argmax(1).view(side, side).cpu().numpy(),
     }
+
+
+def _steps_of_attack(subject: ModelSubject, x: Tensor, label: int, attack: str, threat: LpBall, ctx: Context) -> Tensor:
+    """Return the image, an even sample of those that the attack asks about, and its result."""
+    watching = _Watching(_tuned(subject).network, subject.model.info).to(ctx.device)
+    last = _attack(watching, x, label, attack, threat, ctx)
+    first = 1 if _ATTACKS[attack] is _ONE_STEP else 0  # it starts by asking about the image itself
+    steps = torch.cat([x, *watching.seen[first:-1], last])
+    places = np.linspace(0, len(steps) - 1, _MOST_STEPS).round().astype(int)
+    return steps[np.unique(places).tolist()]
+
+
+def _plane_through(changes: Tensor, ctx: Context) -> tuple[Tensor, Tensor]:
+    """Return the direction of the last change, and the one across it in which the changes vary most."""
+    along = torch.nn.functional.normalize(changes[-1], dim=0)
+    rest = torch.cat([changes, _JITTER * torch.randn(1, len(along), generator=ctx.rng("plane"))])
+    across = torch.linalg.svd(rest - (rest @ along)[:, None] * along, full_matrices=False).Vh[0]
+    return along, across
 
 
 class _Watching(Classifier):
@@ -173,7 +210,8 @@ def _tuned(subject: ModelSubject) -> Classifier:
 
 
 def _attack(model: Classifier, x: Tensor, label: int, attack: str, threat: LpBall, ctx: Context) -> Tensor:
-    return threat.quantize(_ATTACKS[attack].perturb(model, x, torch.tensor([label], device=x.device), threat, ctx), x)
+    y = torch.tensor([label], device=x.device)
+    return threat.quantize(_ATTACKS[attack].perturb(model, x, y, threat, ctx), x)
 
 
 def _tensor(image: Picture, ctx: Context) -> Tensor:

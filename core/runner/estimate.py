@@ -12,6 +12,8 @@ from faultlens.core.runner.study import Study
 from faultlens.core.runner.subject import ModelSubject, Subject
 
 _ENGINE_BYTES = 600 << 20  # Python, torch and the rest, before any work
+_COPIES_OF_WEIGHTS = 3
+_MEGABYTE = 2**20
 _TIMED = 512  # images at once, at which a pass costs about as little as it will
 
 
@@ -30,5 +32,5 @@ def estimate(study: Study[Any], subject: Subject, ctx: Context) -> Estimate | No
     count = min(ctx.batch_size, max(len(images), _TIMED))
     x = images.load(torch.arange(count) % len(images), ctx.device).x
     seconds = passes * cost.seconds_per_pass(tuned_copy(model, x), x)
-    memory = _ENGINE_BYTES + 3 * cost.weight_bytes(model) + len(x) * cost.bytes_per_image(model, x)
-    return Estimate(seconds=min(seconds, subject.request.seconds or seconds), megabytes=memory / 2**20)
+    memory = _ENGINE_BYTES + _COPIES_OF_WEIGHTS * cost.weight_bytes(model) + len(x) * cost.bytes_per_image(model, x)
+    return Estimate(seconds=min(seconds, subject.request.seconds or seconds), megabytes=memory / _MEGABYTE)

@@ -62,7 +62,8 @@ def resume(run: Run, workspace: Workspace, caller: CallerInputs, listener: Liste
 def work(out: RunWriter, workspace: Workspace, caller: CallerInputs) -> None:
     """Do a run that a page has queued."""
     with suppress(Cancelled), recording_the_end(out):
-        _compute(*prepare(out.run.request, workspace, caller), out, None, out.cancel_requested)
+        study, subject = prepare(out.run.request, workspace, caller)
+        _compute(study, subject, out, None, out.cancel_requested)
 
 
 def run_part(

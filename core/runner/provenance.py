@@ -70,7 +70,8 @@ def _changed(run: Run, subject: Subject, earlier: Mapping[str, Any], now: Mappin
     if "behaviour" not in earlier:  # the first release recorded none, so only the files' dates can tell
         is_edited = any(file.stat().st_mtime > run.created.timestamp() for file in _code_files(subject.model))
         return "model's code" if is_edited else None
-    before, after = earlier["behaviour"], now["behaviour"]
+    before = earlier["behaviour"]
+    after = now["behaviour"]
     for file, digest in before["code_sha256"].items():
         if _code_hash(Path(file)) != digest:
             return f"model's code in {file}"

@@ -49,7 +49,8 @@ def stored_training(ctx: Context, out: RunWriter) -> tuple[dict[str, Tensor], di
     try:
         record = files.read_json(out.run.folder / _RECORD)
     except UserError:
-        _write_record(out, record := _what_is_left(out.run))
+        record = _what_is_left(out.run)
+        _write_record(out, record)
     for name, rows in record["tables"].items():
         ctx.record(name, *rows, anew=True)
     for warning in record["warnings"]:

@@ -15,7 +15,8 @@ class Answers:
     """Both ends of the pipe are this program's, so what travels through it may be pickled."""
 
     def __init__(self, workspace: Workspace) -> None:
-        self._workspace, self._guard = workspace, threading.RLock()
+        self._workspace = workspace
+        self._guard = threading.RLock()
         self._process: subprocess.Popen[bytes] | None = None
 
     def warm_up(self) -> None:

@@ -17,6 +17,10 @@ from faultlens.core.store import files
 from faultlens.core.store.workspace import Workspace
 
 _UTF_8_FLAG = 0x800
+_UNIX_MODE_SHIFT = 16  # within a member's external attributes
+_LONGEST_NAME = 80
+_HASH_LENGTH = 16
+_GIGABYTE = 2**30
 _UNPACKING = 2  # raised when a zip would unpack differently, so that an earlier copy in the cache is not used
 
 
@@ -29,19 +33,26 @@ def keep_uploads(workspace: Workspace, uploads: Mapping[str, bytes]) -> list[Pat
     digest = hashlib.sha256()
     for _, content in sorted(uploads.items()):
         digest.update(content)
+    folder = workspace.root / "uploads" / digest.hexdigest()[:_HASH_LENGTH]
     paths = []
     for name, content in uploads.items():
-        safe = re.sub(r"[^\w.\-+=(), ]", "_", re.split(r"[/\\]", name)[-1]).lstrip(". ")[-80:] or "upload"
-        paths.append(workspace.root / "uploads" / digest.hexdigest()[:16] / safe)
-        if not paths[-1].exists():
-            files.write_bytes(paths[-1], content)
+        path = folder / _safe_name(name)
+        if not path.exists():
+            files.write_bytes(path, content)
+        paths.append(path)
     return paths
+
+
+def _safe_name(name: str) -> str:
+    last = re.split(r"[/\\]", name)[-1]
+    plain = re.sub(r"[^\w.\-+=(), ]", "_", last).lstrip(". ")
+    return plain[-_LONGEST_NAME:] or "upload"
 
 
 def unpacked(path: Path, workspace: Workspace) -> Path:
     """Return the folder that holds a zip's files, unpacking it the first time."""
     stamp = repr((str(path), path.stat().st_size, path.stat().st_mtime_ns, _UNPACKING))
-    folder = workspace.cache / "unpacked" / hashlib.sha256(stamp.encode()).hexdigest()[:16]
+    folder = workspace.cache / "unpacked" / hashlib.sha256(stamp.encode()).hexdigest()[:_HASH_LENGTH]
     if not folder.exists():
         partial = folder.with_name(f".{secrets.token_hex(6)}.tmp")
         partial.mkdir(parents=True)
@@ -91,13 +102,16 @@ def _utf_8_name(member: zipfile.ZipInfo) -> str | None:
 
 
 def _unpack(archive: zipfile.ZipFile, folder: Path, path: Path) -> None:
-    members, name, written = archive.infolist(), path.name, path.stat().st_mtime_ns
+    members = archive.infolist()
+    name = path.name
+    written = path.stat().st_mtime_ns
     if len(members) > limits.ZIP_FILES:
         raise UserError(f"{name} holds more than {limits.ZIP_FILES:,} files. Unpack it yourself, and give the folder.")
     size = sum(member.file_size for member in members)  # zipfile reads no more of a member than it declares
     if size > min(limits.UNPACKED_BYTES, shutil.disk_usage(folder).free):
         raise UserError(
-            f"{name} unpacks to {size / 2**30:.1f} GB: over {limits.UNPACKED_BYTES >> 30} GB or the free disk."
+            f"{name} unpacks to {size / _GIGABYTE:.1f} GB: "
+            f"over {limits.UNPACKED_BYTES // _GIGABYTE} GB or the free disk."
         )
     targets = [(member, _safe_path(member, name)) for member in members]
     for member, target in targets:
@@ -117,7 +131,7 @@ def _unpack(archive: zipfile.ZipFile, folder: Path, path: Path) -> None:
 def _safe_path(member: zipfile.ZipInfo, name: str) -> PurePosixPath:
     path = PurePosixPath((_utf_8_name(member) or member.filename).replace("\\", "/"))
     drive = any(re.match(r"[A-Za-z]:", part) for part in path.parts)
-    if path.is_absolute() or ".." in path.parts or drive or stat.S_ISLNK(member.external_attr >> 16):
+    if path.is_absolute() or ".." in path.parts or drive or stat.S_ISLNK(member.external_attr >> _UNIX_MODE_SHIFT):
         raise UserError(
             f"{name} holds {member.filename!r}, which points outside the zip. Make the zip again without it."
         )

@@ -17,7 +17,8 @@ from faultlens.core.base.formats import FORMAT
 from faultlens.core.store import files
 from faultlens.core.store.cases import CaseSet, Pixels
 
-_SHARD_BYTES, _SHARD_ROWS = 4 << 20, 1500
+_SHARD_BYTES = 4 << 20
+_SHARD_ROWS = 1500
 _SHARD_COUNT = "shards.json"
 
 
@@ -26,10 +27,12 @@ class CaseWriter:
 
     def __init__(self, folder: Path, about: Mapping[str, Any], *, go_on: bool = False) -> None:
         """With `go_on`, keep what an earlier attempt at the same work stored, and do not store those cases twice."""
-        self.folder, self.checkpoints = folder, folder / "checkpoints"
+        self.folder = folder
+        self.checkpoints = folder / "checkpoints"
         self._set_aside = folder / "set-aside"
         self._pending: list[tuple[Pixels, Pixels, pd.DataFrame]] = []
-        self._shards = self._written_bytes = 0
+        self._shards = 0
+        self._written_bytes = 0
         self._earlier: set[str] = set()
         record = json.loads(json.dumps({**about, "format": FORMAT}))
         if go_on and not self._is_about_other_work(record):
@@ -50,10 +53,13 @@ class CaseWriter:
     def add(self, images: Pixels, seeds: Pixels, table: pd.DataFrame) -> None:
         if self._earlier:
             new = np.array([name not in self._earlier for name in table["case"]], dtype=bool)
-            images, seeds, table = images[new], seeds[new], table[new]
+            images = images[new]
+            seeds = seeds[new]
+            table = table[new]
         if len(table):
             self._pending.append((images, seeds, table))
-        rows, size = sum(len(part[0]) for part in self._pending), sum(part[0].nbytes for part in self._pending)
+        rows = sum(len(pixels) for pixels, _, _ in self._pending)
+        size = sum(pixels.nbytes for pixels, _, _ in self._pending)
         if rows >= _SHARD_ROWS or size >= min(self._written_bytes, _SHARD_BYTES):
             self.flush()
 

@@ -32,7 +32,8 @@ class CaseSet:
 
     def __init__(self, folder: Path, made: int | None = None) -> None:
         """`made` is how many a finished run stored. Fewer are refused, as a gap between shards is."""
-        self.folder, self._made = folder, made
+        self.folder = folder
+        self._made = made
         self._stored_rows: NDArray[np.int64] | None = None  # set in a view
 
     @cached_property
@@ -65,7 +66,8 @@ class CaseSet:
         _ = self._starts  # so that the view has the same shards, even if more are written
         view = copy.copy(self)
         vars(view).pop("index", None)
-        view.table, view._stored_rows = rows.reset_index(drop=True), self._stored(rows.index)
+        view.table = rows.reset_index(drop=True)
+        view._stored_rows = self._stored(rows.index)
         return view
 
     def by_shard(self) -> Iterator["CaseSet"]:
@@ -92,7 +94,8 @@ class CaseSet:
     def _paths(self) -> list[Path]:
         paths = sorted(self.folder.glob("[!.]*.parquet"))
         for number, path in enumerate(paths):
-            if path != (expected := self.folder / f"{number:06d}.parquet") and not expected.exists():
+            expected = self.folder / f"{number:06d}.parquet"
+            if path != expected and not expected.exists():
                 raise UserError(f"Some cases are lost: there is no {expected}.{files.remedy(expected)}")
         return [self.folder / f"{number:06d}.parquet" for number in range(len(paths))]
 

@@ -11,6 +11,7 @@ from faultlens.core.store.run import Run
 from faultlens.core.store.workspace import Workspace
 
 _NAMED = 5
+_SHORT_ID_LENGTH = 6
 
 
 def delete_run(workspace: Workspace, run: Run) -> None:
@@ -32,7 +33,10 @@ def require_deletable(workspace: Workspace, run: Run) -> None:
         raise UserError(f"Run {run.id} is a part of {run.parent.id}. Delete that run instead.")
     if run.is_active:
         raise UserError(f"Run {run.id} is still running. Cancel it first.")
-    needs = {(other.parent or other).id: need for other in _others(workspace, run) if (need := _need(other, run))}
+    needs = {}
+    for other in _others(workspace, run):
+        if need := _need(other, run):
+            needs[(other.parent or other).id] = need
     if needs:
         named = [f"{name} {need}" for name, need in needs.items()]
         more = f"; and {len(named) - _NAMED:,} more" if len(named) > _NAMED else ""
@@ -68,4 +72,6 @@ def _texts(values: list[object]) -> Iterator[str]:
 
 def _names(text: str, run: Run) -> bool:
     """Say whether it is the run's id, the end of that id, a part's id, or a path into its folder."""
-    return text.partition(".")[0] in (run.id, run.id[-6:]) or (run.id in text and Path(text).is_relative_to(run.folder))
+    if text.partition(".")[0] in (run.id, run.id[-_SHORT_ID_LENGTH:]):
+        return True
+    return run.id in text and Path(text).is_relative_to(run.folder)

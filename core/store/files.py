@@ -17,6 +17,9 @@ from faultlens.core.base.errors import UserError, brief
 if TYPE_CHECKING:
     import pandas as pd
 
+_REPLACE_TRIES = 50
+_REPLACE_PAUSE = 0.02  # seconds
+
 
 def write_bytes(path: Path, content: bytes, *, durable: bool = False) -> None:
     """Write under a temporary name beside `path`, then put the finished file in its place.
@@ -111,9 +114,9 @@ def remedy(path: Path) -> str:
 
 def _replace(source: Path, target: Path) -> None:
     # Windows refuses to replace a file while a reader has it open, which lasts milliseconds.
-    for _ in range(50):
+    for _ in range(_REPLACE_TRIES):
         try:
             return os.replace(source, target)
         except PermissionError:
-            time.sleep(0.02)
+            time.sleep(_REPLACE_PAUSE)
     os.replace(source, target)

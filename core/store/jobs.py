@@ -18,7 +18,8 @@ from faultlens.core.store.status import Status
 from faultlens.core.store.workspace import Workspace
 from faultlens.core.store.writer import RunWriter, requeue
 
-MOST_RUNNING, MOST_WAITING = 2, 20
+MOST_RUNNING = 2
+MOST_WAITING = 20
 # Loading torch in the next worker would slow a short job by half, so it waits for the job, but no longer than this.
 _HEAD_START = 6.0  # seconds
 _POLL = 0.2
@@ -119,7 +120,8 @@ class Workers:
             self._spare.kill()
             self._spare.communicate()
         worker = self._spare if self._spare and self._spare.poll() is None else self._warm_one()
-        self._spare, self._last_start = None, time.monotonic()
+        self._spare = None
+        self._last_start = time.monotonic()
         self._busy.append(worker)
         assert worker.stdin is not None
         with worker.stdin as pipe:

@@ -30,8 +30,10 @@ from faultlens.core.store.workspace import Workspace, full_path, is_run_id
 SUBJECT_VARIABLE = "FAULTLENS_SUBJECT"
 # The files that --trust-code was given for, as JSON. Only the launcher sets it, so no page can add one.
 TRUSTED_VARIABLE = "FAULTLENS_TRUSTED"
-# The access token, in shared mode; and the cookie that tells visitors apart there.
-TOKEN_VARIABLE, VISITOR_COOKIE = "FAULTLENS_TOKEN", "faultlens_visitor"
+# The access token, in shared mode.
+TOKEN_VARIABLE = "FAULTLENS_TOKEN"
+# Tells visitors apart there.
+VISITOR_COOKIE = "faultlens_visitor"
 
 
 def build_request(
@@ -89,7 +91,8 @@ def with_own_files(settings: Mapping[str, Any]) -> dict[str, Any]:
     for name in ("data", "reference"):
         if isinstance(given.get(name), str) and given[name] in NAMED_SETS and _holds_images(given[name]):
             given[name] = os.path.abspath(given[name])
-    if isinstance(model := given.get("model"), str) and model and os.path.isfile(os.path.join(model, "config.json")):
+    model = given.get("model")
+    if isinstance(model, str) and model and os.path.isfile(os.path.join(model, "config.json")):
         given["model"] = os.path.abspath(model)
     return given
 
@@ -112,7 +115,8 @@ def check_subject(workspace: Workspace, settings: Mapping[str, Any]) -> dict[str
     if "suite" in given:
         if not given["suite"]:
             raise UserError("Give the suite: a folder or zip that `faultlens export` wrote.")
-        given["suite"] = str(suite := full_path(given["suite"]))
+        suite = full_path(given["suite"])
+        given["suite"] = str(suite)
         if named := about_suite(suite_folder(suite, workspace)).get("data"):
             given.setdefault("data", named)  # which says whose weights a built-in model has
     for name in ("weights", "classes"):
@@ -132,14 +136,15 @@ def _model_path(model: str) -> str:
     file, name = split_model_path(model)
     if not name and file.endswith((".py", ".py:")):
         raise UserError(f"Say which class or function of {file} makes the model: --model FILE.py:NAME.")
-    if os.path.isdir(folder := full_path(file)):
+    folder = full_path(file)
+    if os.path.isdir(folder):
         if not (folder / "config.json").is_file():
             raise UserError(f"{file} is a folder without a config.json, so save_pretrained did not write it.")
         return str(folder)
     found = _file(file, "model file")
     if suffix_of(found) != suffix_of(file):  # a link, as in a hub's cache; only its own name says what it is
         found = os.path.abspath(os.path.expanduser(file))
-    return found + (f":{name}" if name else "")
+    return f"{found}:{name}" if name else found
 
 
 def _file(name: str, what: str) -> str:
@@ -165,9 +170,11 @@ def _inherited(workspace: Workspace, given: Mapping[str, Any]) -> dict[str, Any]
     """Return what goes without saying: cases bring their model, data and budget, and a trained model its data."""
     groups: list[tuple[str, ...]]
     if "cases" in given:
-        source, groups = workspace.find(given["cases"]), [MODEL_SETTINGS, DATA_SETTINGS, ("norm", "eps")]
+        source = workspace.find(given["cases"])
+        groups = [MODEL_SETTINGS, DATA_SETTINGS, ("norm", "eps")]
     elif is_run_id(given.get("model", "")):
-        source, groups = workspace.find(given["model"]), [DATA_SETTINGS]
+        source = workspace.find(given["model"])
+        groups = [DATA_SETTINGS]
     else:
         return {}
     earlier = source.request.settings

@@ -111,7 +111,9 @@ class Run:
         if "tables" in result:
             result["tables"] = {name: str(self.folder / path) for name, path in result["tables"].items()}
         head = {"run": self.id, "folder": str(self.folder), "study": self.request.study, "status": state.status.value}
-        return {**head, **result, **({"cause": state.error} if state.error else {})}
+        if state.error:
+            result["cause"] = state.error
+        return {**head, **result}
 
     @property
     def env(self) -> dict[str, Any]:
@@ -145,7 +147,9 @@ class Run:
             stored = files.read_json(self.folder / "summary.json")
         except UserError:
             return ["summary.json"]
-        needed = ["env.json", *stored.get("tables", {}).values(), *filter(None, [stored.get("weights")])]
+        needed = ["env.json", *stored.get("tables", {}).values()]
+        if stored.get("weights"):
+            needed.append(stored["weights"])
         needed += self.stored_study.files
         if self.stored_study.cases_stored(stored) is not None:
             needed.append("cases/about.json")
@@ -209,8 +213,10 @@ class Run:
 
 def runs_in(folder: Path) -> list[Run]:
     """Return the runs directly in `folder`. Each is read once for as long as its request file stays the same."""
+    if not os.path.isdir(folder):
+        return []
     found = []
-    for name in os.listdir(folder) if os.path.isdir(folder) else ():
+    for name in os.listdir(folder):
         try:
             request = os.stat(f"{folder}/{name}/request.json")
         except OSError:

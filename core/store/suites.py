@@ -8,7 +8,9 @@ from faultlens.core.base.formats import require_readable
 from faultlens.core.base.named_sets import NAMED_SETS
 from faultlens.core.store import files
 
-TABLE, ABOUT, VERDICT_TABLE = "cases.csv", "suite.json", "verdicts.csv"
+TABLE = "cases.csv"
+ABOUT = "suite.json"
+VERDICT_TABLE = "verdicts.csv"
 
 
 def about_suite(folder: Path) -> dict[str, Any]:
@@ -19,7 +21,8 @@ def about_suite(folder: Path) -> dict[str, Any]:
         return {}
     record = files.read_json(folder / ABOUT)
     require_readable(record, str(folder / ABOUT))
-    classes, count = record.get("classes", ["", ""]), record.get("cases", 0)
+    classes = record.get("classes", ["", ""])
+    count = record.get("cases", 0)
     if not (isinstance(classes, list) and len(classes) > 1 and all(isinstance(name, str) for name in classes)):
         raise UserError(f"{folder / ABOUT} must have at least two names under classes. Export the suite again.")
     if type(count) is not int or record.get("data") not in (None, *NAMED_SETS):

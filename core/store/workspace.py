@@ -61,7 +61,9 @@ class Workspace:
 
     def in_full(self, name: str) -> str:
         """Return the id that ends in `name`, as pages shorten it, if just one does; otherwise `name`."""
-        ending = [run.id for run in self.runs() if run.id.endswith(f"-{name}")] if _SHORT_ID.fullmatch(name) else []
+        if not _SHORT_ID.fullmatch(name):
+            return name
+        ending = [run.id for run in self.runs() if run.id.endswith(f"-{name}")]
         return ending[0] if len(ending) == 1 else name
 
     def find(self, run_id: str) -> Run:

@@ -20,6 +20,9 @@ from faultlens.core.runner.study import Study
 from faultlens.core.runner.subject import ModelSubject, SampledSubject
 from faultlens.core.store.writer import RunWriter
 
+_PASSES_TO_JUDGE = 4  # for each image, with the scoring of its cases
+_FEW_LOST_ONE_IN = 10
+
 
 @register
 class Generate(Study[SampledSubject]):
@@ -39,7 +42,7 @@ class Generate(Study[SampledSubject]):
         return subject
 
     def passes(self, subject: SampledSubject, ctx: Context) -> float:
-        return len(subject.samples) * (self.method.passes(subject.data.shape) + 4)
+        return len(subject.samples) * (self.method.passes(subject.data.shape) + _PASSES_TO_JUDGE)
 
     def run(self, subject: SampledSubject, ctx: Context, out: RunWriter) -> GenerateResult:
         model = subject.model
@@ -76,7 +79,7 @@ class Generate(Study[SampledSubject]):
             ctx.warn(f"This result is partial: {outcome.untested:,} images were left untested, and are not robust.")
         if outcome.unfit.any():
             ctx.warn(f"{int(outcome.unfit.sum()):,} images were skipped, because the target is their true class.")
-        if outcome.lost_to_rounding > outcome.stored / 10:
+        if outcome.lost_to_rounding > outcome.stored / _FEW_LOST_ONE_IN:
             ctx.warn(
                 f"{outcome.lost_to_rounding:,} failures did not survive rounding to 8 bits. They count as broken, but "
                 "are not stored. A stored pixel changes in steps of 1/255, so a budget that small leaves little room."

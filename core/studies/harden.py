@@ -26,6 +26,7 @@ from faultlens.core.store.run import WEIGHTS_FILE
 from faultlens.core.store.writer import RunWriter
 from faultlens.core.training.adversarial import Adversarial
 
+_VALIDATE_ONE_IN = 5
 _VALIDATION_IMAGES = 500
 _PASSES_TO_MEASURE = 45  # of each test image, before and after
 _POOL_MAKER = FGSMAndPGD()
@@ -120,12 +121,12 @@ class Harden(GatedStudy[TrainingSubject]):
         if not self.method.needs_validation:
             return test, None
         spare = subject.spare_test()
-        count = min(_VALIDATION_IMAGES, (len(test) + len(spare)) // 5)
+        count = min(_VALIDATION_IMAGES, (len(test) + len(spare)) // _VALIDATE_ONE_IN)
         if subject.cases is None and 0 < count <= len(spare):
             return test, spare.split(count, ctx.rng("validation"))[0]
-        if len(test) < 5:
+        if len(test) < _VALIDATE_ONE_IN:
             raise UserError(f"{self.method.title} holds out a fifth of the test images, and needs at least 5.")
-        validation, test = test.split(min(count, len(test) // 5), ctx.rng("validation"))
+        validation, test = test.split(min(count, len(test) // _VALIDATE_ONE_IN), ctx.rng("validation"))
         return test, validation
 
 

@@ -1,6 +1,5 @@
 """For each neuron, how often it is active, and the images that excite it most."""
 
-import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
@@ -13,21 +12,31 @@ from faultlens.core.engine.preprocessing import Preprocessing
 from faultlens.core.engine.samples import Samples
 from faultlens.core.store.writer import RunWriter
 
-_FAVOURITES, _MOST_PER_LAYER, _MOST_IN_ALL, _THUMBNAIL = 6, 128, 2048, 48
+_FAVOURITES = 6  # images for each neuron
+_FEWEST_PER_LAYER = 8
+_MOST_PER_LAYER = 128
+_MOST_IN_ALL = 2048
+_THUMBNAIL_SIDE = 48
+_THUMBNAIL_BATCH = 32
 
 
 class NeuronMap:
     def __init__(self, layers: list[Layer], active: NC, device: torch.device) -> None:
-        each = min(_MOST_PER_LAYER, max(8, _MOST_IN_ALL // len(layers)))
-        starts = np.cumsum([0, *(layer.size for layer in layers)])
-        self._names = [(layer.name, unit) for layer in layers for unit in range(min(each, layer.size))]
-        columns = [
-            start + unit for start, layer in zip(starts, layers, strict=False) for unit in range(min(each, layer.size))
-        ]
-        self._columns, self._active = torch.tensor(columns, device=device), active
+        each = min(_MOST_PER_LAYER, max(_FEWEST_PER_LAYER, _MOST_IN_ALL // len(layers)))
+        self._names: list[tuple[str, int]] = []
+        columns = []
+        start = 0
+        for layer in layers:
+            for unit in range(min(each, layer.size)):
+                self._names.append((layer.name, unit))
+                columns.append(start + unit)
+            start += layer.size
+        self._columns = torch.tensor(columns, device=device)
+        self._active = active
         self._values = torch.empty(0, len(columns), device=device)
         self._places = torch.empty(0, len(columns), dtype=torch.long, device=device)
-        self._counts, self._seen = torch.zeros(len(columns), device=device), 0
+        self._counts = torch.zeros(len(columns), device=device)
+        self._seen = 0
 
     def add(self, trace: Trace, places: Tensor) -> None:
         self._counts += self._active.hits(trace)[:, self._columns].sum(0)
@@ -40,9 +49,10 @@ class NeuronMap:
     def write(self, samples: Samples, out: RunWriter) -> None:
         """Store the table `neurons`, whose `pictures` are rows of the pictures of that name."""
         shown, pictures = self._places.cpu().unique(return_inverse=True)
-        steps = Preprocessing(resize=str(min(_THUMBNAIL, *samples.shape[1:])))
-        parts = [to_bytes(resized(batch.x, steps)) for batch in samples.batches(32, torch.device("cpu"), shown)]
-        out.pictures("neurons", torch.cat(parts).numpy())
+        steps = Preprocessing(resize=str(min(_THUMBNAIL_SIDE, *samples.shape[1:])))
+        batches = samples.batches(_THUMBNAIL_BATCH, torch.device("cpu"), shown)
+        thumbnails = [to_bytes(resized(batch.x, steps)) for batch in batches]
+        out.pictures("neurons", torch.cat(thumbnails).numpy())
         table = pd.DataFrame(self._names, columns=["layer", "neuron"])
         columns = {
             "pictures": pictures.T.tolist(),

@@ -42,7 +42,8 @@ def replay_suite(
 
 def _fails_on_the_originals(subject: SampledSubject, ctx: Context, thorough: bool) -> bool:
     """A wrongly wired model "fixes" cases by chance, since they were made for the right wiring. Its seeds show it."""
-    if (originals := read_originals(subject.loader.suite_folder(), subject.resources.wanted)) is None:
+    originals = read_originals(subject.loader.suite_folder(), subject.resources.wanted)
+    if originals is None:
         ctx.warn("The suite's unchanged images are missing, so the model's wiring could not be checked on them.")
         return False
     few = with_channels(originals, subject.data.shape[0]).test.split(_ORIGINALS, ctx.rng("originals"))[0]

@@ -35,6 +35,7 @@ _GAN_RATE = 2e-4
 _TRIP_NOISE = 0.05
 _SHOWN = 10
 _TESTED = 200
+_TESTED_AT_ONCE = 32
 
 
 @register
@@ -99,7 +100,8 @@ class Train(Study[DataSubject]):
             gan = train_cyclegan(images, steps, batch, given.rate or _GAN_RATE, ctx, show)
             weights = {key: value.cpu().contiguous() for key, value in gan.state_dict().items()}
             store_training(save(weights), {}, ctx, out)
-        alike = torch.cat([ssim(trip(gan, x), x) for x, *_ in test.batches(min(32, ctx.batch_size), ctx.device)])
+        batches = test.batches(min(_TESTED_AT_ONCE, ctx.batch_size), ctx.device)
+        alike = torch.cat([ssim(trip(gan, x), x) for x, *_ in batches])
         return CycleGANResult(
             weights=WEIGHTS_FILE,
             round_trip_ssim=float(alike.nan_to_num().mean()),

@@ -12,7 +12,8 @@ from PIL import Image
 
 import faultlens
 
-_GIGABYTES, _SECONDS = 1.5, 15  # beyond what the loaded engine takes, and of processor time
+_GIGABYTES = 1.5  # beyond what the loaded engine takes
+_SECONDS = 15  # of processor time
 _CAPPED = f"""
 import contextlib, io, json, resource, sys, time
 import faultlens, psutil
@@ -73,7 +74,8 @@ def test_each_limit_is_named_quickly_and_in_little_memory(tmp_path):
 def test_a_path_that_cannot_be_written_is_named(place, cli, tmp_path):
     (tmp_path / "a file").touch()
     (tmp_path / "a loop").symlink_to("a loop")
-    run, path = faultlens.generate(limit=5, method="fgsm"), tmp_path / place
+    run = faultlens.generate(limit=5, method="fgsm")
+    path = tmp_path / place
     for words in (
         ("check", "--limit", 5, "--workspace", path),
         ("export", run.id, "--to", path),

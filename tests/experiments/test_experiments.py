@@ -34,7 +34,8 @@ def test_a_tiny_version_of_each_study_on_a_users_model(name, tmp_path):
 def test_the_correlation_study_has_a_row_for_every_model_and_its_retrained_form(tmp_path):
     options = {"train_images": 100, "seeds": 4, "clever": 1, "models": "lenet1,lenet1-pgd", "train": "sadl2-x0.05"}
     run = faultlens.study("correlation", limit=20, options=options)
-    models, gains = run.table("models").set_index("model"), run.table("gains").set_index("model")
+    models = run.table("models").set_index("model")
+    gains = run.table("gains").set_index("model")
     assert (len(models), len(gains), len(run.table("adversarial"))) == (8, 4, 8)
     assert set(models["family"]) == {"lenet", "sadl"} and (gains.filter(like="coverage:") >= 0).all(axis=None)
     column = "robustness:lipschitz_log10"
@@ -95,7 +96,8 @@ def test_recorded_results_can_be_worded_and_drawn():
 
 def test_a_failed_task_sinks_no_other_and_resuming_does_only_what_is_missing(monkeypatch, cli):
     whole = faultlens.study("selection", limit=20, eps=0.1, options={**SMALL["options"], "train_images": 100})
-    arm, done = selection._arm, []
+    arm = selection._arm
+    done = []
 
     def flaky(figure, selector, *rest):
         done.append(selector.name)

@@ -35,7 +35,9 @@ class Largest(TorchDispatchMode):
 def test_jsma_at_imagenet_size_holds_nothing_much_larger_than_its_images():
     torch.manual_seed(0)
     network = nn.Sequential(nn.Conv2d(3, 4, 8, stride=8), nn.ReLU(), nn.AvgPool2d(7), nn.Flatten(), nn.Linear(64, 1000))
-    model, x, attack = wrap(network, (3, 224, 224), 1000), torch.rand(2, 3, 224, 224), JSMA(gamma=0.0002)
+    model = wrap(network, (3, 224, 224), 1000)
+    x = torch.rand(2, 3, 224, 224)
+    attack = JSMA(gamma=0.0002)
     with Largest() as largest:
         found = attack.perturb(model, x, model.logits(x).argmax(1), attack.own_threat, Context())
     assert (found != x).any() and largest.size <= 2 * x.nbytes
@@ -44,7 +46,8 @@ def test_jsma_at_imagenet_size_holds_nothing_much_larger_than_its_images():
 @pytest.mark.parametrize("surprise", [DistanceSurprise, LikelihoodSurprise])
 def test_surprise_against_a_large_reference_never_holds_all_distances(surprise):
     rng = torch.Generator().manual_seed(0)
-    known, new = torch.randn(60_000, 8, generator=rng), torch.randn(2000, 8, generator=rng)
+    known = torch.randn(60_000, 8, generator=rng)
+    new = torch.randn(2000, 8, generator=rng)
     with Largest() as largest:
         scores = surprise(known, torch.arange(60_000) % 2)(new, torch.arange(2000) % 2)
     assert scores.isfinite().all() and largest.size <= 32 << 20  # all of them would be 480 MB
@@ -52,7 +55,8 @@ def test_surprise_against_a_large_reference_never_holds_all_distances(surprise):
 
 def test_a_slow_run_says_its_time_and_memory_before_any_progress_and_quick_is_less(monkeypatch):
     monkeypatch.setattr(execute, "SLOW_SECONDS", 0)
-    estimates, real = [], execute.estimate
+    estimates = []
+    real = execute.estimate
     monkeypatch.setattr(execute, "estimate", lambda *given: estimates.append(real(*given)) or estimates[-1])
     for preset in ("quick", "full"):
         said = []
@@ -77,8 +81,10 @@ def interrupted(study, at, **flags):
         if done > at:
             raise KeyboardInterrupt
 
-    model, data = Around(NETWORK, counted), (X, Y)
-    expected, whole = outcome(faultlens.study(study, model, data, eps=0.1, batch_size=16, **flags)), sum(passes)
+    model = Around(NETWORK, counted)
+    data = (X, Y)
+    expected = outcome(faultlens.study(study, model, data, eps=0.1, batch_size=16, **flags))
+    whole = sum(passes)
     with pytest.raises(KeyboardInterrupt):
         faultlens.study(study, model, data, eps=0.1, batch_size=16, on_progress=stop, **flags)
     run = faultlens.runs()[0]
@@ -122,7 +128,8 @@ def test_a_run_does_not_go_on_with_other_inputs(changed):
 
     with pytest.raises(KeyboardInterrupt):
         faultlens.generate(NETWORK, (X, Y), batch_size=16, on_progress=stop)
-    run, other = faultlens.runs()[0], {"model": small_problem(seed=1)[0], "data": (X.flip(3), Y)}
+    run = faultlens.runs()[0]
+    other = {"model": small_problem(seed=1)[0], "data": (X.flip(3), Y)}
     before = run.cases().images(range(len(run.cases())))
     with pytest.raises(faultlens.UserError, match=f"The {changed} has changed"):
         execute.resume(run, Workspace(), CallerInputs(**{"model": NETWORK, "data": (X, Y), changed: other[changed]}))

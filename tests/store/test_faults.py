@@ -58,7 +58,9 @@ def test_a_worker_killed_at_random_moments_resumes_to_the_same_result(job, home)
 @pytest.mark.parametrize("job", ["harden", "study"])
 def test_the_disk_may_fill_at_any_write(job, monkeypatch, cli):
     study, settings, options = JOBS[job]
-    write, writes, room = files.write_bytes, [], 10**9
+    write = files.write_bytes
+    writes = []
+    room = 10**9
 
     def until_full(path, *content, **how):
         if path.name != "status.json":
@@ -68,13 +70,15 @@ def test_the_disk_may_fill_at_any_write(job, monkeypatch, cli):
         write(path, *content, **how)
 
     monkeypatch.setattr(files, "write_bytes", until_full)
-    expected, needed = outcome(faultlens.study(study, options=options, **settings)), len(writes)
+    expected = outcome(faultlens.study(study, options=options, **settings))
+    needed = len(writes)
     for share in (0.3, 0.8):
         writes.clear()
         room = int(share * needed)
         with pytest.raises(faultlens.UserError, match="disk is full"):
             faultlens.study(study, options=options, **settings)
-        room, run = 10**9, faultlens.runs()[0]
+        room = 10**9
+        run = faultlens.runs()[0]
         assert_whole(run)
         assert cli("runs", "resume", run.id).status == 0 and outcome(run) == expected
 
@@ -107,7 +111,8 @@ def test_pages_open_beside_damaged_runs():
 
 def test_a_damaged_verdict_is_named_and_the_others_stay(cli, tmp_path):
     run = faultlens.generate(limit=10, method="fgsm")
-    reviews, names = Reviews(run), run.cases().table["case"]
+    reviews = Reviews(run)
+    names = run.cases().table["case"]
     reviews.give("ann", [names[0]], "invalid")
     reviews.give("ann", [names[1]], "invalid")
     damaged = sorted(run.folder.glob("reviews/*/*.json"))[1]
@@ -119,8 +124,10 @@ def test_a_damaged_verdict_is_named_and_the_others_stay(cli, tmp_path):
 
 
 def test_two_jobs_and_two_reviewers_at_once(home):
-    workspace, reviewed = Workspace(home), faultlens.generate(limit=60, method="fgsm")
-    workers, names = Workers(workspace), list(reviewed.cases().table["case"])
+    workspace = Workspace(home)
+    reviewed = faultlens.generate(limit=60, method="fgsm")
+    workers = Workers(workspace)
+    names = list(reviewed.cases().table["case"])
     runs = [workspace.create(request_for("generate", workspace)) for _ in range(2)]
     try:
         for run in runs:

@@ -11,8 +11,10 @@ def test_jobs_wait_for_a_place_up_to_a_cap_and_can_be_cancelled_there(monkeypatc
     monkeypatch.setattr(jobs, "MOST_RUNNING", 0)
     monkeypatch.setattr(jobs, "MOST_WAITING", 2)
     workspace = Workspace()
-    workers, request = jobs.Workers(workspace), build_request(workspace, faultlens.methods(), "check", {"limit": 5}, {})
-    first, second = workspace.create(request), workspace.create(request)
+    workers = jobs.Workers(workspace)
+    request = build_request(workspace, faultlens.methods(), "check", {"limit": 5}, {})
+    first = workspace.create(request)
+    second = workspace.create(request)
     for run in (first, second):
         workers.start(run)
     assert (workers.ahead_of(second), second.status) == (1, "queued")

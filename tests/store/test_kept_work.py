@@ -87,7 +87,9 @@ def test_a_run_goes_on_only_with_the_model_that_it_began_with(edit, tmp_path, cl
 )
 def test_mending_a_trained_run_never_trains_again(make, cli, monkeypatch):
     run = make()
-    summary, tables, weights = run.summary, run.tables(), (run.folder / "model.safetensors").read_bytes()
+    summary = run.summary
+    tables = run.tables()
+    weights = (run.folder / "model.safetensors").read_bytes()
     monkeypatch.setattr(loop, "_learn", None)
     for name in (*(f"tables/{name}.parquet" for name in tables), "model.json", "summary.json"):
         (run.folder / name).unlink()
@@ -110,7 +112,8 @@ def test_a_training_table_that_the_first_release_lost_is_named_and_the_weights_s
 )
 def test_a_lost_shard_is_named_and_made_again(lost, cli, tmp_path):
     run = faultlens.generate(limit=60, batch_size=10, method="fgsm")
-    names, last = list(run.cases().table["case"]), max(run.folder.glob("cases/*.parquet")).stem
+    names = list(run.cases().table["case"])
+    last = max(run.folder.glob("cases/*.parquet")).stem
     for path in list(run.folder.glob(f"cases/{lost.replace('LAST', last)}")):
         path.unlink()
     refused = cli("export", run.id, "--to", tmp_path / "suite")
@@ -142,7 +145,8 @@ def test_mended_picks_stay_the_same_after_later_verdicts(cli):
 def test_an_edit_to_a_module_that_the_model_imports_ends_its_run(tmp_path, cli):
     network, x, y = linear_problem()
     np.savez(tmp_path / "d.npz", x=x.numpy(), y=y.numpy())
-    flags, helper = save_model_file(tmp_path, network, "return self.layers(first(x))"), tmp_path / "own_steps.py"
+    flags = save_model_file(tmp_path, network, "return self.layers(first(x))")
+    helper = tmp_path / "own_steps.py"
     (tmp_path / "net.py").write_text("from own_steps import first\n" + (tmp_path / "net.py").read_text())
     helper.write_text("def first(x): return x")
     run = interrupted(data=tmp_path / "d.npz", **flags)

@@ -35,7 +35,8 @@ def test_a_run_whose_process_is_gone_reads_as_crashed():
 
 
 def test_a_newer_format_is_refused_and_the_other_runs_still_list(cli):
-    old, new = faultlens.check(limit=5), faultlens.check(limit=5)
+    old = faultlens.check(limit=5)
+    new = faultlens.check(limit=5)
     path = new.folder / "request.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 99}))
     assert "Upgrade faultlens" in cli("runs", "show", new.id).err

@@ -17,14 +17,17 @@ BARE = {"curve": False, "compare": 0, "clever": 0}
 @cache
 def digits(classes):
     """Return a linear model trained on MNIST, test images, and a budget at which about half are robust."""
-    data, cpu = read_named("mnist-mini", None, Wanted()), torch.device("cpu")
+    data = read_named("mnist-mini", None, Wanted())
+    cpu = torch.device("cpu")
     train, test = (part.load((part.labels < classes).nonzero()[:, 0], cpu) for part in (data.train, data.test))
     fit = LogisticRegression(C=0.1, max_iter=200).fit(train.x.flatten(1), train.y)
-    weight, bias = torch.tensor(fit.coef_).float(), torch.tensor(fit.intercept_).float()
+    weight = torch.tensor(fit.coef_).float()
+    bias = torch.tensor(fit.intercept_).float()
     network = linear_network(
         *((torch.cat([0 * weight, weight]), torch.cat([0 * bias, bias])) if classes == 2 else (weight, bias))
     )
-    x, y = test.x[:100], test.y[:100]
+    x = test.x[:100]
+    y = test.y[:100]
     eps = next(level / 255 for level in range(255) if exactly_robust(network, x, y, level / 255).sum() < 55)
     return network, x, y, eps
 
@@ -45,7 +48,8 @@ def test_the_exact_robust_accuracy_of_a_linear_model_is_found(classes, after):
 @pytest.mark.parametrize("preset", ["full", "quick"])
 def test_hidden_gradients_are_warned_of_searched_without_and_fail_the_gate(preset):
     network, x, y, eps = digits(10)
-    x, y = x[:30], y[:30]
+    x = x[:30]
+    y = y[:30]
     model = Around(network, lambda images: (images * 255).round() / 255)
     run = faultlens.evaluate(model, (x, y), eps=eps, preset=preset, fail_under=0.01, options=BARE)
     assert run.summary["robust"]["count"] == exactly_robust(network, x, y, eps).sum()
@@ -73,7 +77,9 @@ def test_the_curve_never_rises_and_is_exact_on_a_linear_model_and_the_tables_add
     network, x, y = linear_problem(3)
     y[:2] = (y[:2] + 1) % 3
     run = faultlens.evaluate(network, (x, y), eps=0.02, preset="quick")
-    curve, summary, by_class = run.table("curve"), run.summary, run.table("by_class")
+    curve = run.table("curve")
+    summary = run.summary
+    by_class = run.table("by_class")
     assert curve["count"].tolist() == [int(exactly_robust(network, x, y, eps).sum()) for eps in curve["eps"]]
     assert (summary["robust"]["total"], summary["broken"]["total"]) == (60, 58)
     assert by_class[by_class["measure"] == "robust"]["count"].sum() == summary["robust"]["count"]

@@ -13,7 +13,8 @@ from faultlens.core.models import zoo
 
 def test_every_stored_case_fails_in_a_separately_built_model_and_is_within_budget():
     run = faultlens.generate(limit=100, eps="8/255")
-    cases, network = run.cases(), zoo.build("lenet5", (1, 28, 28), 10)
+    cases = run.cases()
+    network = zoo.build("lenet5", (1, 28, 28), 10)
     network.load_state_dict(zoo.weights("lenet5@fashion-mnist"))
     images, seeds = (read(range(len(cases))) for read in (cases.images, cases.seeds))
     assert 20 < len(cases) == run.summary["cases"] == run.summary["broken"]["count"] - run.summary["lost_to_rounding"]
@@ -32,8 +33,10 @@ def test_the_batch_size_changes_neither_the_cases_nor_the_picks():
 
 def test_select_stores_both_ends_and_marks_the_random_control(toured):
     parts = toured.parts()
-    pool, picks = parts["pool"].cases().table, parts["picks"].cases().table
-    ranked, half = pool.sort_values("fol")["fol"].tolist(), len(picks) // 2
+    pool = parts["pool"].cases().table
+    picks = parts["picks"].cases().table
+    ranked = pool.sort_values("fol")["fol"].tolist()
+    half = len(picks) // 2
     assert sorted(picks["fol"]) == ranked[:half] + ranked[half - len(picks) :]
     assert parts["picks"].table("pool")["picked_by_random"].sum() == len(picks)
 

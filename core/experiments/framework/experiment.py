@@ -52,7 +52,7 @@ class Experiment(Study[TrainingSubject]):
     threads: int | None = option(None, low=1, help="CPU threads per part, the same on every machine. Auto: up to 2.")
 
     def tasks(self, testbed: Testbed, subject: TrainingSubject) -> list[Task]:
-        """Return the plan, in the order of the tables' rows. Estimating and resuming call it too, and need the same."""
+        """Return the plan, in the order of the tables' rows. It must be the same at every call, as on a resume."""
         raise NotImplementedError
 
     def lineup(self, subject: TrainingSubject) -> dict[str, Classifier]:
