@@ -84,9 +84,9 @@ def finish(figure: go.Figure, x: str | None, y: str | None, height: int = 320) -
         paper_bgcolor="rgba(0,0,0,0)",
         plot_bgcolor="rgba(0,0,0,0)",
     )
-    figure.update_xaxes(automargin=True)
     if x:
         figure.update_xaxes(title_text=x)
+    figure.update_xaxes(automargin=True)
     figure.update_yaxes(automargin=True)
     if y:
         figure.update_layout(yaxis_title_text=y)
