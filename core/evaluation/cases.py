@@ -104,7 +104,7 @@ def as_samples(cases: CaseSet, *, seeds: bool = False) -> Samples:
     """Return the stored cases, or else their seeds, under the true labels and in the order of the case table."""
     table = cases.columns("case", "label")
     labels = torch.tensor(table["label"].to_numpy(dtype=np.int64))
-    return Samples(_StoredImages(cases, seeds), torch.arange(len(table)), labels, tuple(table["case"]))
+    return Samples(_StoredImages(cases, seeds), torch.arange(len(table)), labels, tuple(table["case"].tolist()))
 
 
 def for_training(cases: CaseSet, rows: NDArray[np.int64] | None = None) -> Samples:
