@@ -1,4 +1,8 @@
+import errno
+import json
+import os
 import shutil
+import time
 
 import pytest
 from helpers import small_problem
@@ -21,8 +25,13 @@ def verdicts(run):
     return Reviews(run).annotated(run.cases())["review"].tolist()
 
 
-def test_the_latest_verdict_stands_and_undo_brings_back_the_one_before(run):
-    reviews, names = Reviews(run), run.cases().table["case"].tolist()
+@pytest.fixture
+def names(run):
+    return run.cases().table["case"].tolist()
+
+
+def test_the_latest_verdict_stands_and_undo_brings_back_the_one_before(run, names):
+    reviews = Reviews(run)
     reviews.give("a", names[:3], "failure")
     reviews.give("a", names[:1], "invalid")
     assert verdicts(run)[:4] == ["invalid", "failure", "failure", ""]
@@ -30,8 +39,8 @@ def test_the_latest_verdict_stands_and_undo_brings_back_the_one_before(run):
     assert verdicts(faultlens.open_run(run.id))[:4] == ["failure"] * 3 + [""]
 
 
-def test_reviewers_are_kept_apart_and_disagreement_is_unsure(run):
-    reviews, names = Reviews(run), run.cases().table["case"].tolist()
+def test_reviewers_are_kept_apart_and_disagreement_is_unsure(run, names):
+    reviews = Reviews(run)
     reviews.give("../a", names[:2], "invalid", note="blurry")
     reviews.give("b", names[1:2], "failure", note="fine")
     reviews.give("../a", names[2:3], "relabelled", 0)
@@ -67,3 +76,118 @@ def test_a_damaged_verdict_is_named_and_never_skipped(run, tmp_path):
     next(moved.rglob("reviews/*/*.json")).write_text('{"form')
     with pytest.raises(faultlens.UserError, match=r"Cannot read .*reviews"):
         faultlens.select(run.id, workspace=moved)
+
+
+def test_undo_walks_back_through_one_reviewers_acts_and_leaves_the_others(run, names):
+    reviews = Reviews(run)
+    for name in names[:3]:
+        reviews.give("a", [name], "invalid")
+    reviews.give("b", names[3:4], "failure")
+    assert [reviews.undo(" a ") for _ in range(4)] == [names[2:3], names[1:2], names[:1], []]
+    assert verdicts(run)[:4] == ["", "", "", "failure"]
+
+
+def test_a_later_verdict_stands_although_the_clock_was_set_back(run, names, monkeypatch):
+    reviews = Reviews(run)
+    reviews.give("a", names[:1], "unsure")
+    monkeypatch.setattr(time, "time_ns", lambda: 0)
+    for verdict in ("invalid", "failure") * 4:
+        reviews.give("a", names[:1], verdict)
+        assert verdicts(run)[0] == verdict
+
+
+def test_reviewers_who_agree_settle_a_case_and_all_their_notes_are_kept(run, names):
+    reviews = Reviews(run)
+    reviews.give("a", names[:2], "invalid", label=1, note="dark")  # a label counts only in a relabelling
+    reviews.give("b", names[:1], "invalid", label=2, note="cropped")
+    reviews.give("b", names[1:3], "invalid")
+    table = reviews.annotated(run.cases())
+    assert table["review"].tolist()[:4] == ["invalid", "invalid", "invalid", ""]
+    assert table["note"].tolist()[:4] == ["dark | cropped", "dark", "", ""]
+    assert reviews.by_reviewer()["new_label"].tolist() == [-1] * 5
+
+
+def test_only_an_agreed_relabelling_changes_a_label_and_the_stored_one_is_kept(run, names):
+    reviews, cases = Reviews(run), run.cases()
+    stored = cases.table["label"].tolist()
+    other = [(label + 1) % 3 for label in stored]
+    for row, second_opinion in ((0, other[0]), (1, stored[1])):
+        reviews.give("a", [names[row]], "relabelled", other[row])
+        reviews.give("b", [names[row]], "relabelled", second_opinion)
+    table = reviews.annotated(cases)
+    assert table["label"].tolist() == [other[0], *stored[1:]]
+    assert table["seed_label"].tolist() == cases.table["label"].tolist() == stored
+
+
+def test_only_cases_that_are_not_valid_are_unusable(run, names):
+    reviews = Reviews(run)
+    for name, verdict in zip(names, ("failure", "invalid", "unsure", "relabelled"), strict=False):
+        reviews.give("a", [name], verdict, 0)
+    assert reviews.usable().table["case"].tolist() == [names[0], *names[2:]]
+    assert reviews.usable(run.cases().view(run.cases().table[1:3])).table["case"].tolist() == [names[2]]
+
+
+def test_a_run_without_cases_has_nothing_to_review():
+    run = faultlens.generate(NETWORK, (X, Y), method="fgsm", eps=1e-6)
+    assert verdicts(run) == [] and len(Reviews(run).usable()) == 0
+
+
+def test_a_verdict_that_says_too_little_is_refused_and_not_stored(run, names):
+    for reviewer, verdict, label, cause in (
+        ("a", "fine", None, "Unknown verdict"),
+        ("a", "relabelled", None, "which class"),
+        ("a", "relabelled", -1, "which class"),
+        ("a", "relabelled", 3, "which class"),
+        (" ", "failure", None, "name first"),
+    ):
+        with pytest.raises(faultlens.UserError, match=cause):
+            Reviews(run).give(reviewer, names[:1], verdict, label)
+    assert Reviews(run).stamp() == ()
+
+
+def test_reviewers_with_like_or_very_long_names_each_have_a_folder(run, names):
+    people = ["Ann", "ann", "安", "李", "x" * 300]
+    for person in people:
+        Reviews(run).give(person, names[:1], "failure")
+    assert Reviews(run).by_reviewer()["reviewer"].tolist() == people
+    assert len(list((run.folder / "reviews").iterdir())) == 5 and len(list(run.folder.glob("reviews/ann-*"))) == 2
+
+
+def test_a_verdict_that_cannot_reach_the_disk_says_so_and_those_before_it_stay(run, names, monkeypatch):
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    picks = faultlens.select(run, count=1)
+    Reviews(run).give("a", names[:1], "failure")
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(faultlens.UserError, match="not saved: No space left"):
+        Reviews(run).give("a", names[:1], "invalid")
+    with pytest.raises(OSError, match="No space left"):
+        Reviews(run).copy_to(picks)
+    assert verdicts(run)[0] == "failure"
+
+
+def test_files_that_a_desktop_leaves_behind_are_no_verdicts(run, names):
+    Reviews(run).give("a", names[:1], "invalid")
+    (act,) = run.folder.glob("reviews/*/*.json")
+    for litter in (act.with_name(f"._{act.name}"), act.with_name("Thumbs.db"), act.parents[1] / ".DS_Store"):
+        litter.write_bytes(b"\0")
+    assert verdicts(run)[:2] == ["invalid", ""]
+
+
+def test_a_verdict_in_a_newer_format_is_refused(run, names):
+    Reviews(run).give("a", names[:1], "invalid")
+    (act,) = run.folder.glob("reviews/*/*.json")
+    act.write_text(json.dumps(json.loads(act.read_text()) | {"format": 999}))
+    with pytest.raises(faultlens.UserError, match="Upgrade faultlens"):
+        verdicts(run)
+
+
+def test_picks_of_picks_follow_later_verdicts_on_the_first_run_and_give_it_none(run, names):
+    picks = faultlens.select(faultlens.select(run, count=4), count=2)
+    first, second = picks.cases().table["case"]
+    Reviews(run).give("a", [first], "invalid")
+    Reviews(run).give("a", [name for name in names if name not in (first, second)], "unsure")
+    assert verdicts(picks) == ["invalid", ""]
+    Reviews(picks).give("a", [second], "failure")
+    assert verdicts(picks) == ["invalid", "failure"] and "failure" not in verdicts(run)
