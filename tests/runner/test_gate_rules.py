@@ -1,0 +1,180 @@
+"""Each rule of the gate on its own: where it begins to hold, and the exit status that follows."""
+
+import os
+import shutil
+import sys
+
+import pytest
+import torch
+from helpers import Around, exactly_robust, linear_network, linear_problem, save_folder, warned
+
+import faultlens
+from faultlens.core.service import api
+
+NETWORK, X, Y = linear_problem(classes=2, count=40)
+BARE = {"curve": False, "compare": 0}
+WORDS = ("evaluate", "--preset", "quick", "--set", "curve=false", "--set", "compare=0", "--limit", 4)
+
+# Class 1 if the mean pixel is above a half. The images are flat greys, 1 to 10 levels to either side of that.
+BRIGHT = linear_network([[0.0] * 64, [1.0] * 64], [32.0, 0.0])
+GREYS = torch.tensor([*range(118, 138)]).view(-1, 1, 1, 1).repeat(1, 1, 8, 8) / 255
+SIDES = (GREYS[:, 0, 0, 0] > 0.5).long()
+
+
+def evaluate(model=NETWORK, data=(X, Y), eps=0.001, options=None, **flags):
+    return faultlens.evaluate(model, data, eps=eps, preset="quick", options=BARE | (options or {}), **flags)
+
+
+def harden(model=NETWORK, data=(X, Y), options=None, **flags):
+    return faultlens.harden(model, data, **{"eps": 0.001, **flags}, options={"epochs": 1, **(options or {})})
+
+
+def verdict(run):
+    return run.summary["gate"]["passed"], " ".join(run.summary["gate"]["doubts"])
+
+
+def without_gradients(network):
+    return Around(network, lambda x: (x * 255).round() / 255)
+
+
+@pytest.fixture(scope="module")
+def exported(tmp_path_factory):
+    """A suite of all 20 greys, each pushed 20 levels to the other side."""
+    folder = tmp_path_factory.mktemp("exported")
+    run = faultlens.generate(BRIGHT, (GREYS, SIDES), method="fgsm", eps=20 / 255, workspace=folder / "workspace")
+    faultlens.export(run, folder / "suite")
+    return folder / "suite"
+
+
+def bright_above(level):
+    return linear_network([[0.0] * 64, [1.0] * 64], [64 * level / 255, 0.0])
+
+
+def test_the_gate_is_on_robust_accuracy_and_passes_at_exactly_the_target():
+    robust = int(exactly_robust(NETWORK, X, Y, 0.03).sum())
+    assert 5 < robust < 35
+    for target, passed in ((robust / 40, True), ((robust + 0.01) / 40, False)):
+        gate = evaluate(eps=0.03, fail_under=target).summary["gate"]
+        assert gate == {"measure": "robust", "target": target, "passed": passed, "doubts": []}
+
+
+def test_an_accuracy_of_zero_meets_only_a_target_of_zero():
+    assert verdict(evaluate(eps=1, fail_under=0.01)) == (False, "")
+    assert verdict(evaluate(BRIGHT, (GREYS[:2], 1 - SIDES[:2]), fail_under=0)) == (True, "")
+
+
+def test_without_a_target_there_is_no_gate(exported):
+    for run in (evaluate(data=X), faultlens.evaluate(BRIGHT, suite=exported), harden()):
+        assert "gate" not in run.summary
+
+
+def test_a_model_without_gradients_passes_neither_gate():
+    model, data = without_gradients(BRIGHT), (GREYS, SIDES)
+    hardened = harden(model, data, target=0)
+    for run in (evaluate(model, data, eps=0, fail_under=0), hardened):
+        assert verdict(run) == (False, "The model gives no usable gradients, so the figure may be too high.")
+
+
+def test_a_search_that_ended_on_no_image_meets_not_even_a_target_of_zero():
+    run = evaluate(data=(X[:1], Y[:1]), seconds=1e-6, fail_under=0)
+    assert verdict(run) == (False, "No image was searched to the end.")
+
+
+def test_hardening_is_gated_on_the_accuracy_that_was_asked_for():
+    """Nothing is broken in so small a budget, so there is no case to replay."""
+    data = (GREYS, SIDES)
+    fresh, replayed = (harden(BRIGHT, data, {"target_on": on}, eps=1e-6, target=0) for on in ("fresh", "replayed"))
+    assert verdict(fresh) == (True, "") and verdict(replayed) == (False, "There was no image to measure it on.")
+    assert [run.summary["gate"]["measure"] for run in (fresh, replayed)] == ["fresh", "replayed"]
+
+
+def test_training_images_pass_a_gate_only_when_they_were_meant(tmp_path):
+    save_folder(tmp_path / "data/train", X, Y)
+    passed, doubts = verdict(evaluate(data=tmp_path / "data", fail_under=0))
+    assert not passed and "training images only" in doubts
+    assert verdict(evaluate(data=tmp_path / "data", split="train", fail_under=0)) == (True, "")
+    assert verdict(harden(data=tmp_path / "data", target=0)) == (True, "")
+
+
+def test_hardening_counts_the_unreadable_among_the_test_images_alone(tmp_path):
+    for split, rows in (("train", slice(30)), ("test", slice(30, 40))):
+        next(save_folder(tmp_path / "data" / split, X[rows], Y[rows]).rglob("*.png")).write_bytes(b"")
+    passed, doubts = verdict(harden(data=tmp_path / "data", target=0))
+    assert not passed and doubts.startswith("1 of the 10 images were skipped, and a gate allows 2%.")
+
+
+def test_a_gate_looks_for_wrong_wiring_even_in_a_model_that_is_mostly_right(tmp_path):
+    """The model was made for pixels of 0 to 255, which matters only on the darkest 12 of these 200 images."""
+    levels = torch.tensor([0] * 100 + [60] * 12 + [200] * 88)
+    data = (levels.view(-1, 1, 1, 1).repeat(1, 1, 8, 8) / 255, (levels > 0).long())
+    passed, doubts = verdict(evaluate(bright_above(150), data, fail_under=0.5))
+    assert not passed and "wrongly wired" in doubts
+    run = faultlens.generate(bright_above(30), data, method="fgsm", eps=1)
+    faultlens.export(run, tmp_path / "suite")
+    passed, doubts = verdict(faultlens.evaluate(bright_above(150), suite=tmp_path / "suite", fail_under=0))
+    assert not passed and "wrongly wired" in doubts
+
+
+def test_a_replay_counts_the_fixed_cases_and_names_the_rest(exported):
+    """The dark greys became 138 to 147, so a threshold of 140.5 fixes three of them, and none of the bright."""
+    run = faultlens.evaluate(bright_above(140.5), suite=exported)
+    table = run.table("replay")
+    assert (run.summary["replayed"]["count"], run.summary["replayed"]["total"]) == (3, 20)
+    assert table["fixed"].sum() == 3 and (table["label"][table["fixed"]] == 0).all()
+    assert run.summary["still_failing"] == table["file"][~table["fixed"]].tolist()
+    assert table["prediction_name"].tolist() == table["prediction"].astype(str).tolist()
+    assert table["label_name"].tolist() == table["label"].astype(str).tolist()
+
+
+@pytest.mark.parametrize(("threshold", "doubted"), [(135.5, False), (136.5, True), (1e4, True)])
+def test_a_replay_is_doubted_if_under_three_fifths_of_the_unchanged_images_are_right(threshold, doubted, exported):
+    """These thresholds get 12, 11 and 10 of the 20 greys right."""
+    run = faultlens.evaluate(bright_above(threshold), suite=exported, fail_under=0)
+    assert verdict(run)[0] != doubted and warned(run, "unchanged images right") == doubted
+
+
+def test_a_suite_without_its_unchanged_images_is_replayed_with_a_warning(exported, tmp_path):
+    suite = shutil.copytree(exported, tmp_path / "suite", ignore=shutil.ignore_patterns("seeds"))
+    run = faultlens.evaluate(BRIGHT, suite=suite, fail_under=0)
+    assert verdict(run) == (True, "") and warned(run, "wiring could not be checked")
+
+
+def test_one_case_left_out_of_a_replay_fails_the_gate_also_if_the_suite_has_no_count(exported, tmp_path):
+    suite = shutil.copytree(exported, tmp_path / "suite", ignore=shutil.ignore_patterns("suite.json"))
+    run = faultlens.evaluate(BRIGHT, suite=suite, limit=19, fail_under=0)
+    assert verdict(run) == (False, "Only 19 of the suite's 20 cases were replayed.") and warned(run, "Only 19")
+
+
+def test_only_the_command_that_computed_a_failed_gate_exits_with_one(cli):
+    failed = cli(*WORDS, "--fail-under", 1, "--json")
+    assert failed.status == 1 and not failed.json["gate"]["passed"]
+    assert cli("runs", "show", failed.json["run"]).status == 0
+    assert cli("runs", "resume", failed.json["run"]).status == 1
+
+
+@pytest.mark.parametrize(
+    ("error", "status", "cause"),
+    [(KeyboardInterrupt, 130, "Interrupted"), (ZeroDivisionError, 3, "a fault in faultlens"), (SystemExit, 2, "ended")],
+)
+def test_work_that_breaks_off_is_never_taken_for_a_verdict(error, status, cause, cli, monkeypatch):
+    def break_off(*given, **flags):
+        raise error
+
+    monkeypatch.setattr(api, "study", break_off)
+    done = cli(*WORDS, "--fail-under", 0, "--json")
+    assert done.status == status and cause in done.json["error"] and ("Traceback" in done.err) == (status == 3)
+
+
+def test_a_cancelled_run_exits_with_130_and_showing_it_with_zero(cli, monkeypatch):
+    monkeypatch.setattr(faultlens.Run, "cancel_requested", True)
+    done = cli(*WORDS, "--fail-under", 0, "--json")
+    assert (done.status, done.json["status"]) == (130, "cancelled")
+    assert cli("runs", "show", done.json["run"]).status == 0
+
+
+def test_a_failed_gate_exits_with_one_although_nobody_reads_the_output(cli, monkeypatch):
+    reading, writing = os.pipe()
+    os.close(reading)
+    with open(writing, "w") as pipe, monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", pipe)
+        assert cli(*WORDS, "--fail-under", 1).status == 1
