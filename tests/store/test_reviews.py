@@ -191,3 +191,10 @@ def test_picks_of_picks_follow_later_verdicts_on_the_first_run_and_give_it_none(
     assert verdicts(picks) == ["invalid", ""]
     Reviews(picks).give("a", [second], "failure")
     assert verdicts(picks) == ["invalid", "failure"] and "failure" not in verdicts(run)
+
+
+def test_verdicts_reach_picks_that_are_a_part_of_a_study_and_were_picked_from_one(run, names):
+    made = faultlens.Run(shutil.copytree(run.folder, run.folder / "parts/made"))
+    picks = faultlens.Run(shutil.copytree(faultlens.select(made, count=2).folder, run.folder / "parts/picks"))
+    Reviews(made).give("a", names, "invalid")
+    assert verdicts(picks) == ["invalid"] * 2
