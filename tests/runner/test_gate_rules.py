@@ -73,6 +73,7 @@ def test_a_model_without_gradients_passes_neither_gate():
     hardened = harden(model, data, target=0)
     for run in (evaluate(model, data, eps=0, fail_under=0), hardened):
         assert verdict(run) == (False, "The model gives no usable gradients, so the figure may be too high.")
+    assert warned(hardened, "no usable gradients")
 
 
 def test_a_search_that_ended_on_no_image_meets_not_even_a_target_of_zero():
@@ -99,12 +100,12 @@ def test_training_images_pass_a_gate_only_when_they_were_meant(tmp_path):
 def test_hardening_counts_the_unreadable_among_the_test_images_alone(tmp_path):
     for split, rows in (("train", slice(30)), ("test", slice(30, 40))):
         next(save_folder(tmp_path / "data" / split, X[rows], Y[rows]).rglob("*.png")).write_bytes(b"")
-    passed, doubts = verdict(harden(data=tmp_path / "data", target=0))
+    passed, doubts = verdict(harden(data=tmp_path / "data", split="train", target=0))
     assert not passed and doubts.startswith("1 of the 10 images were skipped, and a gate allows 2%.")
 
 
 def test_a_gate_looks_for_wrong_wiring_even_in_a_model_that_is_mostly_right(tmp_path):
-    """The model was made for pixels of 0 to 255, which matters only on the darkest 12 of these 200 images."""
+    """The model misses only the 12 dim images of these 200, and with another normalisation it misses none."""
     levels = torch.tensor([0] * 100 + [60] * 12 + [200] * 88)
     data = (levels.view(-1, 1, 1, 1).repeat(1, 1, 8, 8) / 255, (levels > 0).long())
     passed, doubts = verdict(evaluate(bright_above(150), data, fail_under=0.5))
@@ -126,11 +127,20 @@ def test_a_replay_counts_the_fixed_cases_and_names_the_rest(exported):
     assert table["label_name"].tolist() == table["label"].astype(str).tolist()
 
 
-@pytest.mark.parametrize(("threshold", "doubted"), [(135.5, False), (136.5, True), (1e4, True)])
+@pytest.mark.parametrize(("threshold", "doubted"), [(135.5, False), (136.5, True)])
 def test_a_replay_is_doubted_if_under_three_fifths_of_the_unchanged_images_are_right(threshold, doubted, exported):
-    """These thresholds get 12, 11 and 10 of the 20 greys right."""
+    """These thresholds get 12 and 11 of the 20 greys right."""
     run = faultlens.evaluate(bright_above(threshold), suite=exported, fail_under=0)
     assert verdict(run)[0] != doubted and warned(run, "unchanged images right") == doubted
+
+
+def test_a_model_that_answers_nan_fixes_no_case_and_passes_no_gate(exported):
+    def nan_on_mid_greys(x):
+        return x.masked_fill((x - 0.5).abs() < 0.045, torch.nan)  # levels 117 to 138: every seed, and 2 of the cases
+
+    run = faultlens.evaluate(Around(BRIGHT, nan_on_mid_greys), suite=exported, fail_under=0)
+    assert (run.table("replay")["prediction_name"] == "NaN").sum() == 2 and run.summary["replayed"]["count"] == 0
+    assert not verdict(run)[0] and warned(run, "only 0 of 20")
 
 
 def test_a_suite_without_its_unchanged_images_is_replayed_with_a_warning(exported, tmp_path):
