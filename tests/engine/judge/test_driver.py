@@ -5,9 +5,7 @@ import torch
 from helpers import Around, exactly_robust, linear_problem, samples_of, wrap
 
 from faultlens.core.attacks.pgd import PGD
-from faultlens.core.engine.balls import (
-    LinfBall,
-)
+from faultlens.core.engine.balls import LinfBall
 from faultlens.core.engine.judge import driver
 from faultlens.core.engine.methods.kinds import Attack
 from faultlens.core.engine.runtime.context import Context
@@ -65,3 +63,8 @@ def test_a_budget_under_one_grey_level_breaks_images_although_none_can_be_stored
     outcome = judge(PGD(), 0.99 / 255, keep=driver.FailureSink(stored.append), classes=10)
     assert outcome.success["count"] == outcome.lost_to_rounding > 0
     assert stored == []
+
+
+def test_one_nan_pixel_leaves_a_candidate_untested():
+    spoil = attack_that(lambda model, x, y, ctx: x.flatten(1).index_fill(1, torch.tensor(5), torch.nan).view_as(x))
+    assert judge(spoil, 0.1).untested == 60
