@@ -74,6 +74,7 @@ def test_projection_gives_the_nearest_image_in_the_ball(threat, seed, x, expecte
         (L2Ball(4.99 / 255), (2.6, -3.7), (2, -4)),  # rounds beyond it, so the most over-rounded gives way
         (L2Ball(4.99 / 255), (2.7, -3.6), (3, -3)),
         (L2Ball(1.5 / 255), (0.6, -0.7, 0.8, 0.55, 0), (0, -1, 1, 0, 0)),
+        (L2Ball(1.4 / 255), (0.6, 0.1, 1.2), (0, 0, 1)),
         (L2Ball(3.01 / 255), (1.6, 1.7, 1.8), (1, 2, 2)),
         (L2Ball(2.9 / 255), (1.55, 1.6, 1.7), (1, 1, 2)),
         (RelativeL2Ball(0.0251), (2.6, -3.7, 0, 0), (3, -4, 0, 0)),  # the seed is 200 long
@@ -94,6 +95,7 @@ def test_a_relative_bound_is_each_images_own():
 
 
 @pytest.mark.parametrize(("threat", "step"), [(LinfBall(0.1), 1), (L2Ball(0.1), 0.25)])
-def test_a_nudge_moves_each_value_a_grey_level_or_less(threat, step):
-    seeds = image(100, 100, 100, 100).repeat(2, 1, 1, 1)
-    assert [step, -step, step, -step] * 2 == levels_of(threat.nudge(seeds, image(7, -7, 7, -7), seeds) - seeds)
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_nudge_moves_each_value_a_grey_level_or_less(threat, step, count):
+    seeds = image(100, 100, 100, 100).repeat(count, 1, 1, 1)
+    assert [step, -step, step, -step] * count == levels_of(threat.nudge(seeds, image(7, -7, 7, -7), seeds) - seeds)

@@ -33,8 +33,21 @@ def verdict(run):
     return run.summary["gate"]["passed"], " ".join(run.summary["gate"]["doubts"])
 
 
-def without_gradients(network):
-    return Around(network, lambda x: (x * 255).round() / 255)
+def rounded(x):
+    return (x * 255).round() / 255
+
+
+class RoundsOnceTrained(Around):
+    """Like a network that is trained for quantisation."""
+
+    def __init__(self, network):
+        super().__init__(network)
+        self.register_buffer("trained", torch.tensor(0.0))
+
+    def forward(self, x):
+        if self.training:
+            self.trained.fill_(1)
+        return self.network(rounded(x) if self.trained and not self.training else x)
 
 
 @pytest.fixture(scope="module")
@@ -69,9 +82,9 @@ def test_without_a_target_there_is_no_gate(exported):
 
 
 def test_a_model_without_gradients_passes_neither_gate():
-    model, data = without_gradients(BRIGHT), (GREYS, SIDES)
-    hardened = harden(model, data, target=0)
-    for run in (evaluate(model, data, eps=0, fail_under=0), hardened):
+    data = (GREYS, SIDES)
+    hardened = harden(RoundsOnceTrained(BRIGHT), data, target=0)
+    for run in (evaluate(Around(BRIGHT, rounded), data, eps=0, fail_under=0), hardened):
         assert verdict(run) == (False, "The model gives no usable gradients, so the figure may be too high.")
     assert warned(hardened, "no usable gradients")
 
@@ -135,12 +148,18 @@ def test_a_replay_is_doubted_if_under_three_fifths_of_the_unchanged_images_are_r
 
 
 def test_a_model_that_answers_nan_fixes_no_case_and_passes_no_gate(exported):
-    def nan_on_mid_greys(x):
-        return x.masked_fill((x - 0.5).abs() < 0.045, torch.nan)  # levels 117 to 138: every seed, and 2 of the cases
+    def nan_on_some_greys(x):
+        return x.masked_fill(((x - 0.5).abs() < 0.04) | (x > 0.57), torch.nan)  # every seed, and levels 146 and 147
 
-    run = faultlens.evaluate(Around(BRIGHT, nan_on_mid_greys), suite=exported, fail_under=0)
+    run = faultlens.evaluate(Around(BRIGHT, nan_on_some_greys), suite=exported, fail_under=0)
     assert (run.table("replay")["prediction_name"] == "NaN").sum() == 2 and run.summary["replayed"]["count"] == 0
     assert not verdict(run)[0] and warned(run, "only 0 of 20")
+
+
+def test_a_model_for_colour_is_checked_on_the_unchanged_images_of_a_grey_suite(exported):
+    network = torch.nn.Sequential(torch.nn.Conv2d(3, 1, 1, bias=False), BRIGHT)
+    torch.nn.init.constant_(network[0].weight, 1 / 3)
+    assert verdict(faultlens.evaluate(network, suite=exported, fail_under=0)) == (True, "")
 
 
 def test_a_suite_without_its_unchanged_images_is_replayed_with_a_warning(exported, tmp_path):

@@ -68,3 +68,8 @@ def test_a_budget_under_one_grey_level_breaks_images_although_none_can_be_stored
 def test_one_nan_pixel_leaves_a_candidate_untested():
     spoil = attack_that(lambda model, x, y, ctx: x.flatten(1).index_fill(1, torch.tensor(5), torch.nan).view_as(x))
     assert judge(spoil, 0.1).untested == 60
+
+
+def test_nothing_is_rounded_unless_it_is_to_be_stored():
+    outcome = judge(PGD(steps=5), 0.99 / 255, classes=10)
+    assert outcome.success["count"] > 0 and outcome.lost_to_rounding == 0

@@ -155,6 +155,16 @@ def test_a_fuzzers_repeated_finding_is_stored_once():
     assert (outcome.stored, outcome.duplicates, outcome.lost_to_rounding) == (3, 2, 0)
 
 
+def test_the_pairs_of_classes_add_up_over_the_batches():
+    outcome, _ = judge(lambda seeds, ctx: [offer(seeds, [(0, 120)]), offer(seeds, [(1, 140)])], dark(100, 100))
+    assert outcome.pairs == {(0, 1), (0, 2)}
+
+
+def test_what_a_generator_finds_with_no_time_left_still_counts():
+    outcome, _ = judge(lambda seeds, ctx: [offer(seeds, [(0, 120)])], dark(100), Context().within(0))
+    assert outcome.broken.all()
+
+
 def test_a_sink_can_file_failures_under_another_name():
     (failures,), filed = judge(lambda seeds, ctx: [offer(seeds, [(0, 120)])], dark(100))[1], []
     driver.FailureSink(filed.append).under("other").add(failures)
