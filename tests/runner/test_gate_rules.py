@@ -9,7 +9,6 @@ import torch
 from helpers import Around, exactly_robust, linear_network, linear_problem, save_folder, warned
 
 import faultlens
-from faultlens.core.service import api
 
 NETWORK, X, Y = linear_problem(classes=2, count=40)
 BARE = {"curve": False, "compare": 0}
@@ -186,10 +185,10 @@ def test_only_the_command_that_computed_a_failed_gate_exits_with_one(cli):
     [(KeyboardInterrupt, 130, "Interrupted"), (ZeroDivisionError, 3, "a fault in faultlens"), (SystemExit, 2, "ended")],
 )
 def test_work_that_breaks_off_is_never_taken_for_a_verdict(error, status, cause, cli, monkeypatch):
-    def break_off(*given, **flags):
+    def break_off(run):
         raise error
 
-    monkeypatch.setattr(api, "study", break_off)
+    monkeypatch.setattr(faultlens.Run, "cancel_requested", property(break_off))  # which the work keeps asking
     done = cli(*WORDS, "--fail-under", 0, "--json")
     assert done.status == status and cause in done.json["error"] and ("Traceback" in done.err) == (status == 3)
 

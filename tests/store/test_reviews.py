@@ -9,7 +9,7 @@ from helpers import small_problem
 
 import faultlens
 from faultlens.core.store.deleting import delete_run
-from faultlens.core.store.reviews import Reviews
+from faultlens.core.store.reviews import Reviews, Tally
 from faultlens.core.store.workspace import Workspace
 from faultlens.core.training import retrain
 
@@ -47,6 +47,7 @@ def test_reviewers_are_kept_apart_and_disagreement_is_unsure(run, names):
     reviews.give("b", names[2:3], "relabelled", 1)
     table = reviews.annotated(run.cases())
     assert table["review"].tolist()[:3] == ["invalid", "unsure", "unsure"] and table["note"][1] == "blurry | fine"
+    assert reviews.disputed().tolist() == names[1:3]
     assert len(reviews.by_reviewer()) == 5 and len(list((run.folder / "reviews").iterdir())) == 2
 
 
@@ -119,17 +120,22 @@ def test_only_an_agreed_relabelling_changes_a_label_and_the_stored_one_is_kept(r
     assert table["seed_label"].tolist() == cases.table["label"].tolist() == stored
 
 
-def test_only_cases_that_are_not_valid_are_unusable(run, names):
-    reviews = Reviews(run)
-    for name, verdict in zip(names, ("failure", "invalid", "unsure", "relabelled"), strict=False):
-        reviews.give("a", [name], verdict, 0)
-    assert reviews.usable().table["case"].tolist() == [names[0], *names[2:]]
-    assert reviews.usable(run.cases().view(run.cases().table[1:3])).table["case"].tolist() == [names[2]]
+def test_a_case_counts_unless_it_is_not_valid_or_was_relabelled_as_the_models_answer(run, names):
+    reviews, table = Reviews(run), run.cases().table
+    assert reviews.tally() == Tally(stored=len(names), judged=0, invalid=0, answered_rightly=0, cleared_seeds=0)
+    for name, verdict in zip(names, ("failure", "invalid", "unsure"), strict=False):
+        reviews.give("a", [name], verdict)
+    reviews.give("a", names[3:4], "relabelled", int(3 - table["label"][3] - table["prediction"][3]))
+    reviews.give("a", names[4:5], "relabelled", int(table["prediction"][4]))
+    assert reviews.failures().table["case"].tolist() == [names[0], *names[2:4], *names[5:]]
+    assert reviews.failures(run.cases().view(table[1:3])).table["case"].tolist() == [names[2]]
+    assert reviews.tally() == Tally(stored=len(names), judged=5, invalid=1, answered_rightly=1, cleared_seeds=2)
+    assert reviews.tally().failures == len(names) - 2
 
 
 def test_a_run_without_cases_has_nothing_to_review():
     run = faultlens.generate(NETWORK, (X, Y), method="fgsm", eps=1e-6)
-    assert verdicts(run) == [] and len(Reviews(run).usable()) == 0
+    assert verdicts(run) == [] and len(Reviews(run).failures()) == 0
 
 
 def test_a_verdict_that_says_too_little_is_refused_and_not_stored(run, names):
