@@ -13,6 +13,7 @@ from faultlens.core.base.schema import MethodSchema, OptionSchema
 from faultlens.core.cli import flags
 from faultlens.core.cli.output import Result, describe
 from faultlens.core.cli.results import named_run
+from faultlens.core.reports.text import titles
 from faultlens.core.runner import execute
 from faultlens.core.runner.loader import CallerInputs
 from faultlens.core.runner.progress import Listener, Progress
@@ -53,6 +54,7 @@ def study(arguments: argparse.Namespace) -> Result:
 
 def resume(arguments: argparse.Namespace) -> Result:
     workspace = Workspace(flags.workspace_of(arguments))
+    titles.learn(api.methods())  # a run that is whole is described without its study being built
     with _progress_bar() as show:
         run = execute.resume(
             named_run(arguments, workspace),

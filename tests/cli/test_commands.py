@@ -88,6 +88,14 @@ def test_listing_runs_and_the_server_never_load_torch(code):
     )
 
 
+def test_a_new_process_knows_the_methods_titles_and_showing_a_run_needs_no_torch(cli):
+    run = cli("generate", "--method", "fgsm", "--limit", 10, "--json").json["run"]
+    for action, loads_torch in (("show", False), ("resume", True)):
+        code = f"import sys, faultlens.core.cli.main as m; m.main(['runs', '{action}', '{run}']); print(*sys.modules)"
+        said = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+        assert "FGSM broke" in said and ("torch" in said.split()) == loads_torch
+
+
 def test_a_reader_that_has_gone_away_causes_no_traceback():
     with subprocess.Popen(
         [sys.executable, "-m", "faultlens", "runs"], stdout=subprocess.PIPE, stderr=subprocess.PIPE

@@ -1,4 +1,5 @@
 import os
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -7,10 +8,13 @@ from helpers import small_problem, warned
 from tiny_studies import TINY
 
 import faultlens
+from faultlens.core.base.request import Request
+from faultlens.core.engine.methods import registry
 from faultlens.core.experiments import selection
 from faultlens.core.experiments.framework import fanout
 from faultlens.core.reports.charts import correlations
 from faultlens.core.reports.charts.figure_charts import pooled
+from faultlens.core.reports.text import titles
 from faultlens.core.reports.views import comparisons
 from faultlens.core.reports.views.experiments.correlation import AGAINST_ROBUSTNESS
 from faultlens.core.reports.views.experiments.selection import BY_SHARE
@@ -144,3 +148,11 @@ def test_on_a_two_node_ray_cluster_the_tables_equal_a_serial_runs_even_if_a_node
     serial = faultlens.study("selection", NETWORK, (X, Y), **SMALL)
     assert not doomed and spread.summary["failed_parts"] == {}
     assert all(spread.table(name).equals(serial.table(name)) for name in ("results", "pool"))
+
+
+def test_a_ray_worker_learns_the_titles_that_its_rows_carry(monkeypatch):
+    monkeypatch.setattr(titles, "_TITLES", {})
+    registry.schemas.cache_clear()  # as in a new process
+    monkeypatch.setattr(fanout, "_do", lambda *_: fanout.TaskResult(warnings=[titles.method_title("pgd")]))
+    conditions = fanout.Conditions(Request(study="selection", device="cpu"), threads=1)
+    assert fanout._remote(None, SimpleNamespace(on=lambda device: None), [], conditions, 1).warnings == ["PGD"]

@@ -16,6 +16,7 @@ import torch
 from faultlens.core.base.errors import Cancelled, UserError, brief
 from faultlens.core.base.request import Request
 from faultlens.core.engine.data import Wanted
+from faultlens.core.engine.methods import registry
 from faultlens.core.engine.runtime.context import Context, Journal
 from faultlens.core.engine.runtime.devices import run_conditions
 from faultlens.core.experiments.framework.task import Task, TaskResult, Tensors
@@ -109,6 +110,7 @@ def _do(
 
 
 def _remote(task: Task, testbed: Testbed, needs: list[Tensors], conditions: Conditions, batch_size: int) -> TaskResult:
+    registry.schemas()  # from which this process learns the methods' titles, for the rows that it makes
     use_gpu = torch.cuda.is_available() and conditions.request.device != "cpu"
     device = torch.device("cuda:0" if use_gpu else "cpu")
     ctx = Context(device=device, seed=conditions.request.seed, batch_size=batch_size)
