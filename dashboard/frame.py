@@ -7,6 +7,7 @@ import streamlit as st
 from faultlens.core.base.errors import UserError, naming_refusals
 from faultlens.core.reports.markup import blocks
 from faultlens.dashboard import page, sidebar
+from faultlens.dashboard.behind import marks
 from faultlens.dashboard.controls import show
 from faultlens.dashboard.server import state
 
@@ -27,6 +28,7 @@ def serve(first: str = "home") -> None:
             sidebar.render()
             if heading.asks_engine:
                 state.server().answers.warm_up()
-            chosen.run()
+            with marks.opening():
+                chosen.run()
     except UserError as error:
         show.text(str(error), "error")

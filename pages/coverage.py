@@ -1,6 +1,7 @@
 """How much of the model do the tests exercise?"""
 
 from dataclasses import replace
+from functools import partial
 
 import streamlit as st
 
@@ -11,6 +12,7 @@ from faultlens.core.reports.views.lookup import view_of
 from faultlens.core.reports.views.studies.coverage import CoverageView
 from faultlens.core.store.run import Run
 from faultlens.dashboard import page
+from faultlens.dashboard.behind import growth_point
 from faultlens.dashboard.controls import downloads, forms, history, progress, show, widgets
 from faultlens.dashboard.server import render_cache, state
 
@@ -37,7 +39,7 @@ def render() -> None:
         return
     show.result(run)
     st.html(view_of(run).tiles())
-    show.charts(render_cache.charts(run, ["growth", "layers"]))
+    show.charts(render_cache.charts(run, ["growth", "layers"]), draw=partial(growth_point.chart, run))
     _neurons(run)
     show.charts(render_cache.charts(run, ["surprise"]), "surprise")
     with st.expander("What counted as a neuron"):

@@ -12,6 +12,7 @@ from faultlens.core.reports.views.lookup import view_of
 from faultlens.core.reports.views.studies.evaluate import EvaluateView
 from faultlens.core.store.run import Run
 from faultlens.dashboard import page, sidebar
+from faultlens.dashboard.behind import weak_class
 from faultlens.dashboard.controls import downloads, forms, history, progress, show, widgets
 from faultlens.dashboard.server import render_cache, state
 
@@ -47,7 +48,7 @@ def render() -> None:
     if run.request.suite:
         st.dataframe(run.table("replay").sort_values("fixed", kind="stable"), hide_index=True)
         return
-    show.charts(render_cache.charts(run))
+    weak_class.charts(run, render_cache.charts(run))
     _side_by_side(run)
     with st.expander("Every metric"):
         st.html(tables.metrics(view_of(run).metrics()))

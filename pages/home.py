@@ -12,8 +12,10 @@ from faultlens.core.reports.text.findings import Finding
 from faultlens.core.reports.text.sentences import coverage_text
 from faultlens.core.reports.views.lookup import view_of
 from faultlens.core.reports.views.studies.coverage import CoverageView
+from faultlens.core.reports.views.studies.select import SelectView
 from faultlens.core.store.run import Run
 from faultlens.dashboard import page
+from faultlens.dashboard.behind import fol_bar, growth_point
 from faultlens.dashboard.controls import history, progress, show
 from faultlens.dashboard.server import engine_client, render_cache, state
 
@@ -37,7 +39,8 @@ def render() -> None:
         progress.start_button("Start the tour", "tour", state.visitor().subject, {})
         page.link("generate", "Or go straight to breaking the model")
         return
-    done, parts = progress.follow(tour), tour.parts()
+    done = progress.follow(tour)
+    parts = tour.parts()
     steps: list[tuple[str, str, Callable[[Run], None]]] = [
         ("attack", "1. Break it", _broken),
         ("picks", "2. Pick cases to train on", _picked),
@@ -78,16 +81,16 @@ def _picked(run: Run) -> None:
         return
     show.result(run)
     show.text("RobOT ranks failures by FOL: how much more loss an attack could still gain. BE-ST takes both ends.")
-    show.charts(render_cache.once("tour", lambda: _scores(run.table("pool")), run))
+    left, right = st.columns(2, gap="medium")
+    with left:
+        fol_bar.by_attack(state.workspace().find(str(run.request.cases)))
+    with right:
+        show.chart(render_cache.once("tour", lambda: _scatter(run), run))
     page.link("select", "Compare the strategies", run=run.id)
 
 
-def _scores(pool: pd.DataFrame) -> list[Chart]:
-    by_attack = {str(name): rows["fol"] for name, rows in pool.groupby("method")}
-    return [
-        score_charts.fol_distribution(by_attack),
-        score_charts.fol_against_loss(pool, "be-st", score_charts.FEW_POINTS),
-    ]
+def _scatter(run: Run) -> Chart:
+    return score_charts.fol_against_loss(run.table("pool"), SelectView(run).result["method"], score_charts.FEW_POINTS)
 
 
 def _retrained(run: Run) -> None:
@@ -113,7 +116,7 @@ def _covered(run: Run) -> None:
         show.text(
             "Coverage says how varied a set of tests is, inside the model. It does not say how robust the model is."
         )
-        show.chart(render_cache.once("tour", lambda: _growth(run.table("growth")), run))
+        growth_point.chart(run, render_cache.once("tour", lambda: _growth(run.table("growth")), run))
         st.html(blocks.glossary(_CRITERIA))
         page.link("coverage", "See every criterion, and the neurons", run=run.id)
 

@@ -10,6 +10,7 @@ from faultlens.core.reports.markup import blocks
 from faultlens.core.reports.views.studies.select import SelectView
 from faultlens.core.store.run import Run
 from faultlens.dashboard import page
+from faultlens.dashboard.behind import fol_bar, marks
 from faultlens.dashboard.controls import forms, gallery, history, progress, show, widgets
 from faultlens.dashboard.server import render_cache, state
 
@@ -79,30 +80,35 @@ def _picks(run: Run, source: Run) -> None:
     if len(names):
         cases = history.cases(source)
         show.text(f"{len(names):,} cases in the marked area", "chart-title")
-        gallery.gallery(cases, cases.rows_of(names), "marked", 3)
+        gallery.gallery(cases, cases.rows_of(names), "marked", gallery.ONE_ROW)
     st.html(blocks.glossary(("fol", "zol")))
 
 
 def _distributions(source: Run, pools: list[Run]) -> None:
     st.header("FOL by attack and by model")
-    table, shown = history.cases(source).table, [source]
+    if marks.is_asked():
+        widgets.preset("select overlay", marks.asked("overlay") or "attack")
+        widgets.preset("select others", marks.asked("others").split())
     left, right = st.columns([1, 3])
     with left:
         overlay = widgets.switch("Overlay", "select overlay", {"attack": "By attack", "model": "By model"})
     if overlay == "attack":
-        groups = {str(name): rows["fol"] for name, rows in table[["method", "fol"]].groupby("method")}
-    else:
-        # FOL scales with the budget and has another form for each norm, so only like is laid over like.
-        threat = history.cases(source).about["threat"]
-        alike = [pool for pool in pools if pool.id != source.id and pool.cases().about["threat"] == threat]
-        titles = history.titles([source, *alike])
-        with right:
-            others = {pool.id: titles[pool.id] for pool in alike}
-            hint = "Runs with the same budget" if others else "Generate cases against another model, at this budget"
-            added = widgets.choose_many("Compare with", "select others", others, [], placeholder=hint)
-        shown += map(state.workspace().find, added)
-        groups = {titles[run.id]: history.cases(run).table["fol"] for run in shown}
-    show.chart(render_cache.once(("fol", *groups), lambda: score_charts.fol_distribution(groups), *shown))
+        fol_bar.by_attack(source)
+        return
+    with right:
+        added = _others(source, pools)
+    runs = [source, *map(state.workspace().find, added)]
+    fol_bar.by_model(runs, {"overlay": overlay, "others": " ".join(added)})
+
+
+def _others(source: Run, pools: list[Run]) -> list[str]:
+    """Offer the runs with the same budget: FOL scales with it, and has another form for each norm."""
+    threat = history.cases(source).about["threat"]
+    alike = [pool for pool in pools if pool.id != source.id and pool.cases().about["threat"] == threat]
+    titles = history.titles([source, *alike])
+    others = {pool.id: titles[pool.id] for pool in alike}
+    hint = "Runs with the same budget" if others else "Generate cases against another model, at this budget"
+    return widgets.choose_many("Compare with", "select others", others, [], placeholder=hint)
 
 
 def _comparison(source: Run) -> None:

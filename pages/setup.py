@@ -12,6 +12,7 @@ from faultlens.core.reports.views.studies.check import CheckView
 from faultlens.core.store.archives import keep_upload, keep_uploads
 from faultlens.core.store.run import Run
 from faultlens.dashboard import page, sidebar
+from faultlens.dashboard.behind import confusion_cell
 from faultlens.dashboard.controls import forms, history, progress, show, widgets
 from faultlens.dashboard.server import engine_client, state
 
@@ -207,7 +208,7 @@ def _result(run: Run) -> None:
         st.dataframe(shown.rename(columns=lambda name: name.replace("_", " ").capitalize()), hide_index=True)
     with right:
         for chart in view.charts():
-            show.chart(chart)
+            confusion_cell.chart(run, chart)
     if skipped := view.result["skipped"]:
         with st.expander(f"{len(skipped):,} files were skipped"):
             st.html(blocks.table([line] for line in skipped[:500]))

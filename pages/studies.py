@@ -1,7 +1,5 @@
 """The papers' experiments, with their findings beside ours."""
 
-from collections.abc import Mapping
-
 import pandas as pd
 import streamlit as st
 
@@ -12,11 +10,12 @@ from faultlens.core.reports.markup import blocks, cards
 from faultlens.core.reports.markup.tables import attacks as attacks_table
 from faultlens.core.reports.text.figures import Heatmap
 from faultlens.core.reports.text.findings import Finding
-from faultlens.core.reports.views.experiment_view import ExperimentView
+from faultlens.core.reports.views.experiment_view import ExperimentView, Tables
 from faultlens.core.reports.views.lookup import experiment_views
-from faultlens.core.reports.views.recorded import recorded
+from faultlens.core.reports.views.recorded import Recorded, recorded
 from faultlens.core.store.run import Run
 from faultlens.dashboard import page
+from faultlens.dashboard.behind import correlation_cell, marks
 from faultlens.dashboard.controls import downloads, forms, history, progress, show, widgets
 from faultlens.dashboard.server import render_cache, state
 
@@ -31,39 +30,45 @@ PAGE = page.Page(
     asks_engine=True,
 )
 _PRESETS = {"quick": "Quick: a few minutes at most", "full": "Full: the paper's protocol"}
+_SPLITS = {"data": "By data set", "family": "By model family", "": "All pooled"}
+_OWN = "own"
 
 
 def render() -> None:
-    named = st.query_params.get("run")
-    if (
-        named
-        and named != st.session_state.get("study in URL")
-        and (study := state.workspace().find(named).study) in experiment_views()
-    ):
-        widgets.preset("study", study)
+    _follow_the_url()
     study, form = _form()
-    shipped = {one.name: one for one in recorded() if one.study == study}
-    source = (
-        widgets.switch(
-            "Results",
-            "study source",
-            {"own": "Your run", **{name: f"Recorded: {one.title}" for name, one in shipped.items()}},
-            label_visibility="collapsed",
-        )
-        if shipped
-        else "own"
-    )
-    if source in shipped:
-        one = shipped[source]
-        show.text(f"A recorded result, not computed now. It was made on {one.device} by:", "info")
-        st.code(one.command, language=None, wrap_lines=True)
-        _results(study, list(experiment_views()[study].findings_from(one.tables)), one.tables, None)
+    if shipped := _chosen_recording(study):
+        show.text(f"A recorded result, not computed now. It was made on {shipped.device} by:", "info")
+        st.code(shipped.command, language=None, wrap_lines=True)
+        _results(study, list(experiment_views()[study].findings_from(shipped.tables)), shipped.tables, shipped)
     elif run := history.current(study):
         st.session_state["study in URL"] = run.id
         _own(run, form)
     else:
         st.query_params.pop("run", None)
         _beside(study, [Finding("Not run yet. Press Run the study.")])
+
+
+def _follow_the_url() -> None:
+    """Choose the study of the run that a link names; for a link to a mark, also the result that it is in."""
+    recording = next((one for one in recorded() if one.name == marks.asked("recorded")), None)
+    if marks.is_asked():
+        widgets.preset("study source", recording.name if recording else _OWN)
+    named = st.query_params.get("run")
+    if marks.is_asked() and recording:
+        widgets.preset("study", recording.study)
+    elif named and named != st.session_state.get("study in URL"):
+        study = state.workspace().find(named).study
+        if study in experiment_views():
+            widgets.preset("study", study)
+
+
+def _chosen_recording(study: str) -> Recorded | None:
+    shipped = {one.name: one for one in recorded() if one.study == study}
+    if not shipped:
+        return None
+    titles = {_OWN: "Your run"} | {name: f"Recorded: {one.title}" for name, one in shipped.items()}
+    return shipped.get(widgets.switch("Results", "study source", titles, label_visibility="collapsed"))
 
 
 def _form() -> tuple[str, Request | None]:
@@ -98,12 +103,8 @@ def _own(run: Run, form: Request | None) -> None:
             blocks.findings([], run.summary["warnings"])
             + blocks.text(f"{sizes}, within {threat_text(**result['threat'])}.", "note")
         )
-    _results(
-        run.study,
-        render_cache.findings(run) if done else [Finding("Not finished. The charts show the parts done so far.")],
-        run.tables(),
-        run,
-    )
+    ours = render_cache.findings(run) if done else [Finding("Not finished. The charts show the parts done so far.")]
+    _results(run.study, ours, run.tables(), run)
     if done:
         downloads.report_button(run)
 
@@ -114,14 +115,14 @@ def _beside(study: str, ours: list[Finding]) -> None:
     right.html(blocks.text("Ours", "chart-title") + _paragraphs(ours))
 
 
-def _results(study: str, ours: list[Finding], tables: Mapping[str, pd.DataFrame], run: Run | None) -> None:
+def _results(study: str, ours: list[Finding], tables: Tables, source: Run | Recorded) -> None:
     view = experiment_views()[study]
     _beside(study, [finding for finding in ours if not finding.is_detail])
     show.charts(view.charts_from(tables))
     if "gallery" in tables:
         st.html(cards.gallery(tables["gallery"]) + attacks_table(tables["attacks"]))
     if heatmaps := [heatmap for heatmap in view.heatmaps if heatmap.table in tables]:
-        _heatmaps(study, heatmaps, tables, run)
+        _heatmaps(study, heatmaps, tables, source)
     if details := [finding for finding in ours if finding.is_detail]:
         with st.expander("Every view, in words"):
             st.html(_paragraphs(details))
@@ -131,7 +132,11 @@ def _paragraphs(findings: list[Finding]) -> str:
     return "".join(blocks.text(finding.text) for finding in findings)
 
 
-def _heatmaps(study: str, heatmaps: list[Heatmap], tables: Mapping[str, pd.DataFrame], run: Run | None) -> None:
+def _heatmaps(study: str, heatmaps: list[Heatmap], tables: Tables, source: Run | Recorded) -> None:
+    if marks.is_asked():
+        for name in ("view", "coefficient", "split"):
+            widgets.preset(f"heatmap {name}", marks.asked(name))
+        widgets.preset("heatmap others", marks.asked("others").split())
     views = {heatmap.title: heatmap for heatmap in heatmaps}
     first, second, third, fourth = st.columns([4, 2, 2, 4])
     with first:
@@ -139,36 +144,32 @@ def _heatmaps(study: str, heatmaps: list[Heatmap], tables: Mapping[str, pd.DataF
     with second:
         coefficient = widgets.choose("Coefficient", "heatmap coefficient", correlations.COEFFICIENTS)
     with third:
-        splits = {"data": "By data set", "family": "By model family", "": "All pooled"}
-        split = widgets.choose(
-            "Rows", "heatmap split", splits, help="Pooling data sets can make a correlation out of nothing."
-        )
+        warning = "Pooling data sets can make a correlation out of nothing."
+        split = widgets.choose("Rows", "heatmap split", _SPLITS, help=warning)
     with fourth:
-        others = history.runs(
-            lambda one: one.study == study and one.is_done and one.request.data != (run and run.request.data)
-        )
-        added = widgets.choose_many(
-            "Add other data sets", "heatmap others", history.titles(others), [], placeholder="Runs on other data"
-        )
-    parts = [
-        tables[view.table],
-        *(one.table(view.table) for one in others if one.id in added and view.table in one.table_names()),
-    ]
-    table = pd.concat(parts, ignore_index=True)
-    groups = (
-        {" ".join(map(str, key)): rows for key, rows in table.groupby(sorted({"data", split}))}
-        if split in table
-        else {"": table}
-    )
-    for scope, rows in groups.items():
-        chosen = show.chart(
-            correlations.heatmap(rows, view, coefficient, scope),
-            coefficient,
-            on_select="rerun",
-            selection_mode="points",
-        )
-        if points := [point for point in chosen["selection"]["points"] if "customdata" in point]:
-            row, column = points[0]["customdata"][:2]
-            show.chart(correlations.scatter(rows, view, row, column, coefficient), scope)
-        else:
-            show.text("Click a cell to see its scatter.", "note")
+        others = _on_other_data(study, source)
+    more = [one.table(view.table) for one in others if view.table in one.table_names()]
+    table = pd.concat([tables[view.table], *more], ignore_index=True)
+    in_url = {
+        "recorded": source.name if isinstance(source, Recorded) else "",
+        "view": view.title,
+        "coefficient": coefficient,
+        "split": split,
+        "others": " ".join(one.id for one in others),
+    }
+    for scope, rows in _scopes(table, split).items():
+        correlation_cell.chart(rows, view, coefficient, scope, in_url)
+
+
+def _on_other_data(study: str, source: Run | Recorded) -> list[Run]:
+    data = source.request.data if isinstance(source, Run) else None
+    offered = history.runs_of(study, lambda one: one.is_done and one.request.data != data)
+    titles = history.titles(offered)
+    added = widgets.choose_many("Add other data sets", "heatmap others", titles, [], placeholder="Runs on other data")
+    return [one for one in offered if one.id in added]
+
+
+def _scopes(table: pd.DataFrame, split: str) -> dict[str, pd.DataFrame]:
+    if split not in table:
+        return {"": table}
+    return {" ".join(map(str, key)): rows for key, rows in table.groupby(sorted({"data", split}))}

@@ -8,7 +8,7 @@ from typing import Any
 
 from faultlens.core.base.request import DATA_SETTINGS, MODEL_SETTINGS, Request
 from faultlens.core.engine.runtime.devices import run_conditions
-from faultlens.core.interactive import close_up, faults, lessons, playground
+from faultlens.core.interactive import clean_images, close_up, faults, lessons, playground
 from faultlens.core.runner.estimate import Estimate, estimate
 from faultlens.core.runner.execute import context_for, prepare
 from faultlens.core.runner.loader import CallerInputs, Loader
@@ -16,6 +16,7 @@ from faultlens.core.runner.subject import ModelSubject
 from faultlens.core.store.workspace import Workspace
 
 _ON_A_SUBJECT: dict[str, Callable[..., Any]] = {
+    "clean_images": clean_images.clean_images,
     "close_up": close_up.close_up,
     "faults": faults.faults,
     "surprise": faults.surprise,
@@ -32,6 +33,14 @@ _ON_A_SUBJECT: dict[str, Callable[..., Any]] = {
 def answer(workspace: Workspace, question: str, request: Request, **given: Any) -> Any:
     if question == "estimate":
         return _estimate(workspace, request)
+    try:
+        return _on_a_subject(workspace, question, request, given)
+    except clean_images.DataChanged:  # what is loaded may be older than the run
+        _loaded.cache_clear()
+        return _on_a_subject(workspace, question, request, given)
+
+
+def _on_a_subject(workspace: Workspace, question: str, request: Request, given: dict[str, Any]) -> Any:
     settings = {name: getattr(request, name) for name in (*MODEL_SETTINGS, *DATA_SETTINGS, "device")}
     subject = _loaded(workspace.root, json.dumps(settings))
     with run_conditions(subject.device, request.seed):

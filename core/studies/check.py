@@ -46,6 +46,7 @@ class Check(Study[SampledSubject]):
             warn_of_overlap(data.train, samples, ctx)
 
         pairs = pd.DataFrame({"label": samples.labels.numpy(), "prediction": predictions.numpy()})
+        out.table("images", pd.DataFrame({"image": samples.ids}).join(pairs))
         out.table("confusion", pairs.value_counts().sort_index().reset_index())
         out.table("classes", _class_table(model.info.classes, data.written_labels, pairs))
         return CheckResult(

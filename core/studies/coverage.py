@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -42,6 +42,7 @@ _PASSES_PER_IMAGE = 0.6  # forward only, but recording
 class CoverageSubject(SampledSubject):
     reference: Samples | None
     sources: dict[str, Samples]  # the clean images, then each run's cases, by title
+    source_runs: dict[str, str]  # the id of the run behind each title, but for the clean images
 
 
 @register
@@ -60,8 +61,9 @@ class Coverage(Study[CoverageSubject]):
 
     def prepare(self, loader: Loader) -> CoverageSubject:
         sampled = ModelSubject.load(loader).sampled()
+        sources, source_runs = self._sources(sampled)
         subject = CoverageSubject(
-            **vars(sampled), reference=sampled.resources.reference, sources=self._sources(sampled)
+            **vars(sampled), reference=sampled.resources.reference, sources=sources, source_runs=source_runs
         )
         needing = [criterion.title for criterion in self.criteria if criterion.needs_profile]
         if needing and subject.reference is None and not self._takes_all:
@@ -97,13 +99,17 @@ class Coverage(Study[CoverageSubject]):
         work = ctx.phase(0.5, 1).within(subject.request.seconds)
         by_source = {}
         scores = []
+        contributions = []
         for number, (source, images) in enumerate(sources.items()):
             own = work.phase(number / len(sources), (number + 1) / len(sources), f"Measuring {source}")
-            by_source[source], table = _sweep(meter, source, images, together, None if number else neurons, own)
-            scores.append(table)
+            sweep = _sweep(meter, source, images, together, None if number else neurons, own)
+            by_source[source] = sweep.coverage
+            scores.append(sweep.scores)
+            contributions.append(sweep.contributions.assign(run=subject.source_runs.get(source, "")))
         if len(scores[0]) == 0:
             raise UserError("The time budget ended before the first image was measured. Give more --seconds.")
         neurons.write(samples, out)
+        out.table("contributions", pd.concat(table for table in contributions if len(table)))
         out.table("layers", _by_layer(meter, together))
         seen = sum(map(len, scores))
         untested = sum(map(len, sources.values())) - seen
@@ -125,15 +131,17 @@ class Coverage(Study[CoverageSubject]):
     def _takes_all(self) -> bool:
         return {one.name for one in self.criteria} >= {one.name for one in EVERY_CRITERION}
 
-    def _sources(self, subject: SampledSubject) -> dict[str, Samples]:
+    def _sources(self, subject: SampledSubject) -> tuple[dict[str, Samples], dict[str, str]]:
         sources = {"clean": subject.samples}
+        source_runs = {}
         for run_id in dict.fromkeys(filter(None, (subject.request.cases, *(self.more_cases or ())))):
             cases = subject.loader.cases_of(run_id)
             title = " + ".join(map(method_title, cases.table["method"].unique()[:_METHODS_NAMED]))
             if title in sources:
                 title += f" ({len(sources)})"
             sources[title] = subject.fitting(cases, run_id)
-        return sources
+            source_runs[title] = run_id
+        return sources, source_runs
 
 
 def growth_rows(
@@ -150,10 +158,18 @@ def growth_rows(
     return rows
 
 
+class _Sweep(NamedTuple):
+    """What one source gave. Both tables have a row for each image, in the order of measuring."""
+
+    coverage: dict[str, float]
+    scores: pd.DataFrame
+    contributions: pd.DataFrame  # what the image added to each criterion
+
+
 def _sweep(
     meter: Meter, source: str, images: Samples, together: dict[str, Tracker], neurons: NeuronMap | None, ctx: Context
-) -> tuple[dict[str, float], pd.DataFrame]:
-    """Measure one source, alone and added to the others. Return its coverage, and a row of scores for each image."""
+) -> _Sweep:
+    """Measure one source, alone and added to the others."""
     alone = meter.trackers()
     gains = {name: list[torch.Tensor]() for name in together}
     scorers = {
@@ -176,7 +192,9 @@ def _sweep(
     ctx.record("growth", *growth_rows(gains, alone, source))
     table = pd.DataFrame(scores[:seen].cpu().numpy(), columns=list(scorers)).assign(source=source)
     table.insert(0, "image", [images.ids[place] for place in order[:seen].numpy()])
-    return {name: tracker.value() for name, tracker in alone.items()}, table
+    added = {name: torch.cat(parts).cpu().numpy() * alone[name].scale for name, parts in gains.items() if parts}
+    contributions = table[["source", "image"]].assign(label=images.labels[order[:seen]].numpy(), **added)
+    return _Sweep({name: tracker.value() for name, tracker in alone.items()}, table, contributions)
 
 
 def _by_layer(meter: Meter, trackers: dict[str, Tracker]) -> pd.DataFrame:

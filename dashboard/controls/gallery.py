@@ -9,6 +9,9 @@ from faultlens.core.reports.markup import blocks
 from faultlens.core.reports.markup.cards import case_cards
 from faultlens.core.store.cases import CaseSet
 
+ONE_ROW = 3
+TWO_ROWS = 6
+
 
 def page_of(count: int, size: int, key: str) -> slice:
     """Draw the pager if there is more than one page, and return the part to show."""
@@ -17,7 +20,7 @@ def page_of(count: int, size: int, key: str) -> slice:
     return slice((number - 1) * size, number * size)
 
 
-def gallery(cases: CaseSet, rows: Sequence[int], key: str, size: int = 6) -> None:
+def gallery(cases: CaseSet, rows: Sequence[int], key: str, size: int = TWO_ROWS) -> None:
     place = st.container()
     shown = rows[page_of(len(rows), size, key)]
     place.html(case_cards(cases, shown))

@@ -1,6 +1,6 @@
 """Puts text and charts on the page. Users' text goes through here, because Streamlit's own calls read Markdown."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import streamlit as st
@@ -23,12 +23,16 @@ def result(run: Run) -> None:
         st.html(said)
 
 
+def chart_key(one: Chart, key: str) -> str:
+    return f"chart {key} {one.title}"
+
+
 def chart(one: Chart, key: str = "", **settings: Any) -> Any:
     st.html(blocks.text(one.title, "chart-title") + blocks.text(one.note, "note"))
-    return st.plotly_chart(one.figure, key=f"chart {key} {one.title}", config=_TOOLS, **settings)
+    return st.plotly_chart(one.figure, key=chart_key(one, key), config=_TOOLS, **settings)
 
 
-def charts(some: Sequence[Chart], key: str = "") -> None:
+def charts(some: Sequence[Chart], key: str = "", draw: Callable[[Chart, str], object] = chart) -> None:
     """Show charts two to a row, and the wide ones alone."""
     free: list[Any] = []
     for number, one in enumerate(some):
@@ -37,4 +41,4 @@ def charts(some: Sequence[Chart], key: str = "") -> None:
         elif not free:
             free = list(st.columns(2, gap="medium"))
         with free.pop(0):
-            chart(one, f"{key} {number}")
+            draw(one, f"{key} {number}")

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from html import escape
 from typing import Any
 
@@ -12,6 +12,7 @@ import plotly.graph_objects as go
 from plotly.colors import hex_to_rgb
 from plotly.subplots import make_subplots
 
+from faultlens.core.reports.charts.marks import Mark
 from faultlens.core.reports.text.terms import TERMS
 from faultlens.core.reports.text.titles import method_title
 
@@ -53,6 +54,7 @@ class Chart:
     figure: go.Figure
     table: pd.DataFrame  # what it is drawn from
     wide: bool = False
+    marks: Mapping[str, Mark] = field(default_factory=dict)  # what a page can open, by key
 
 
 def label(words: object) -> str:
@@ -111,8 +113,12 @@ def lines(
     across: int | None = None,
     markers: bool = True,
     shared: bool = True,
+    keys: str | None = None,
 ) -> go.Figure:
-    """Draw a line for each value of `by`, in a panel for each value of `panel`. `low` and `high` become whiskers."""
+    """Draw a line for each value of `by`, in a panel for each value of `panel`. `low` and `high` become whiskers.
+
+    The column `keys` holds the key of each point's mark.
+    """
 
     def trace(rows: pd.DataFrame, colour: str, number: int) -> go.Scatter:
         return go.Scatter(
@@ -122,6 +128,7 @@ def lines(
             line={"color": colour, "dash": "dash" if colour == GREY else "solid"},
             marker={"symbol": _MARKERS[number % len(_MARKERS)], "size": 7},
             error_y=_whiskers(rows, y),
+            customdata=rows[[keys]].to_numpy().tolist() if keys else None,
         )
 
     return _grouped_figure(table, by, panel, across, trace, axes, shared)
@@ -139,17 +146,14 @@ def bars(
 
 def densities(groups: Mapping[str, Any], x: str, *, log: bool = False) -> tuple[go.Figure, pd.DataFrame]:
     """Draw each group's distribution on shared bins, as shares of that group. Return the bins too."""
-    values = {name: np.asarray(group, dtype=float) for name, group in groups.items()}
-    values = {name: group[np.isfinite(group)] for name, group in values.items()}
-    values = _as_logarithms(values) if log else _with_outliers_clipped(values)
-    edges = np.histogram_bin_edges(np.concatenate(list(values.values())), _BINS)
-    centres = (edges[1:] + edges[:-1]) / 2
-    if log:
-        centres = 10**centres
+    edges, numbers = binned(groups, log=log)
+    centres = np.sqrt(edges[1:] * edges[:-1]) if log else (edges[1:] + edges[:-1]) / 2
     histograms = []
-    for name, group in values.items():
-        counts, _ = np.histogram(group, edges)
-        histograms.append(pd.DataFrame({"group": name, "value": centres, "share": counts / max(1, len(group))}))
+    for name, group in numbers.items():
+        counts = np.bincount(group, minlength=_BINS)
+        shares = counts / max(1, len(group))
+        bounds = {"from": edges[:-1], "to": edges[1:]}
+        histograms.append(pd.DataFrame({"group": name, "value": centres, "share": shares, "count": counts, **bounds}))
     table = pd.concat(histograms)
     figure = lines(table, "value", "share", "group", (x, "Share of cases"), markers=False)
     figure.update_traces(fill="tozeroy", line_shape="hvh")
@@ -159,6 +163,17 @@ def densities(groups: Mapping[str, Any], x: str, *, log: bool = False) -> tuple[
         trace.update(fillcolor=f"rgba({red}, {green}, {blue}, {_FILL_OPACITY})")
     figure.update_xaxes(type="log" if log else "linear", dtick=1 if log else None)
     return figure, table
+
+
+def binned(groups: Mapping[str, Any], *, log: bool) -> tuple[np.ndarray, dict[str, "pd.Series[int]"]]:
+    """Return the edges of shared bins, and the bin of each finite value, under that value's index."""
+    series = {name: pd.Series(group, dtype=float) for name, group in groups.items()}
+    finite = {name: group[np.isfinite(group)] for name, group in series.items()}
+    values = {name: group.to_numpy() for name, group in finite.items()}
+    values = _as_logarithms(values) if log else _with_outliers_clipped(values)
+    edges = np.histogram_bin_edges(np.concatenate(list(values.values())), _BINS)
+    numbers = {name: pd.Series(np.digitize(values[name], edges[1:-1]), finite[name].index) for name in finite}
+    return (10**edges if log else edges), numbers
 
 
 def _as_logarithms(groups: dict[str, np.ndarray]) -> dict[str, np.ndarray]:

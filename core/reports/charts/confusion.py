@@ -7,8 +7,13 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from faultlens.core.reports.charts.chart import Chart, finish, label
+from faultlens.core.reports.charts.marks import UNSEEN, ConfusionCell, by_key
 
 _MOST_CLASSES = 20
+_NAME_LENGTH = 18
+_HEIGHT = 420
+_CELL_REACH = 8  # pixels; any more, and an empty cell would answer for its neighbour
+_CELLS_HEIGHT = 320  # what the axes leave of it
 
 
 def confusion(table: pd.DataFrame, names: Sequence[str]) -> Chart:
@@ -21,25 +26,38 @@ def confusion(table: pd.DataFrame, names: Sequence[str]) -> Chart:
         .fillna(0)
         .to_numpy()
     )
-    ticks = [label(f"{index} {names[index][:18]}" if names[index] != str(index) else index) for index in shown]
+    ticks = {index: _tick(index, names[index]) for index in shown}
     heatmap = go.Heatmap(
         z=np.where(counts > 0, counts, np.nan),
-        hoverongaps=False,
-        x=ticks,
-        y=ticks,
+        x=list(ticks.values()),
+        y=list(ticks.values()),
         text=np.where(counts > 0, counts.astype(int).astype(str), ""),
         texttemplate="%{text}",
         colorscale=[[0, "#DCEBF5"], [1, "#0072B2"]],
         showscale=False,
         xgap=1,
         ygap=1,
-        hovertemplate="%{z} of class %{y} taken for %{x}<extra></extra>",
+        hoverinfo="skip",
     )
-    figure = finish(go.Figure(heatmap), "The model's answer", "True class", 420).update_layout(margin_t=4)
-    figure.update_xaxes(type="category", showgrid=False).update_yaxes(
-        type="category", autorange="reversed", showgrid=False
+    drawn = table[table["label"].isin(shown) & table["prediction"].isin(shown)]
+    cells = [ConfusionCell(*row) for row in drawn[["label", "prediction", "count"]].to_numpy().tolist()]
+    points = go.Scatter(  # a heatmap itself cannot be clicked
+        x=[ticks[cell.prediction] for cell in cells],
+        y=[ticks[cell.label] for cell in cells],
+        customdata=[[cell.key, cell.count] for cell in cells],
+        mode="markers",
+        marker={"symbol": "square", "size": _CELLS_HEIGHT / len(shown), "color": UNSEEN},
+        hovertemplate="%{customdata[1]} of class %{y} taken for %{x}<extra></extra>",
     )
+    figure = finish(go.Figure([heatmap, points]), "The model's answer", "True class", _HEIGHT)
+    figure.update_layout(margin_t=4, showlegend=False, hoverdistance=_CELL_REACH)
+    figure.update_xaxes(type="category", showgrid=False, range=[-0.5, len(shown) - 0.5])
+    figure.update_yaxes(type="category", showgrid=False, range=[len(shown) - 0.5, -0.5])
     note = "A well-wired model fills the diagonal."
     if len(ranked) > _MOST_CLASSES:
         note += f" Only the {_MOST_CLASSES} most confused classes are drawn."
-    return Chart("Confusion matrix", note, figure, table)
+    return Chart("Confusion matrix", note, figure, table, marks=by_key(cells))
+
+
+def _tick(index: int, name: str) -> str:
+    return label(index if name == str(index) else f"{index} {name[:_NAME_LENGTH]}")

@@ -9,6 +9,7 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from faultlens.core.reports.charts.chart import BLUE, RED, Chart, colours, finish, label, name_of
+from faultlens.core.reports.charts.marks import UNSEEN, CorrelationCell, by_key
 from faultlens.core.reports.text.figures import Heatmap
 from faultlens.core.reports.text.titles import traits_of
 
@@ -82,6 +83,8 @@ def heatmap(table: pd.DataFrame, about: Heatmap, coefficient: str, scope: str = 
     x = [axis_title(name, about) for name in found["column"]]
     y = [axis_title(name, about) for name in found["row"]]
     text = [_cell_text(value, mark) for value, mark in zip(found["value"], found["mark"], strict=True)]
+    marks = [CorrelationCell(row, column, scope) for row, column in zip(found["row"], found["column"], strict=True)]
+    carried = found.assign(key=[mark.key for mark in marks])[["key", "n", "p"]]
     scale = [[0, BLUE], [0.5, "#F4F4F4"], [1, RED]]
     figure = go.Figure(
         go.Heatmap(
@@ -93,11 +96,11 @@ def heatmap(table: pd.DataFrame, about: Heatmap, coefficient: str, scope: str = 
         y=y,
         text=text,
         mode="markers+text",
-        marker={"symbol": "square", "size": 32, "color": "rgba(0,0,0,0)"},
+        marker={"symbol": "square", "size": 32, "color": UNSEEN},
         textfont={"color": np.where(found["value"].abs() > _DARK_CELL, "#FFFFFF", _INK), "size": 12},
         unselected={"textfont": {"color": _INK}},
-        customdata=found[["row", "column", "n", "p"]].astype(object).fillna("").to_numpy().tolist(),
-        hovertemplate="%{y} and %{x}: %{text}<br>n = %{customdata[2]}, p = %{customdata[3]:.3f}<extra></extra>",
+        customdata=carried.astype(object).fillna("").to_numpy().tolist(),
+        hovertemplate="%{y} and %{x}: %{text}<br>n = %{customdata[1]}, p = %{customdata[2]:.3f}<extra></extra>",
     )
     x_title = " and ".join(about.columns).capitalize()
     y_title = " and ".join(about.rows).capitalize()
@@ -112,7 +115,7 @@ def heatmap(table: pd.DataFrame, about: Heatmap, coefficient: str, scope: str = 
     if any("lipschitz" in name for name in found["row"]):
         note += " For Lipschitz, unlike the others, lower is more robust."
     title = f"{about.title}: {scope}" if scope else about.title
-    return Chart(title, note, figure, found, wide=True)
+    return Chart(title, note, figure, found, wide=True, marks=by_key(marks))
 
 
 def scatter(table: pd.DataFrame, about: Heatmap, row: str, column: str, coefficient: str) -> Chart:

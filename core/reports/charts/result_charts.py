@@ -19,6 +19,7 @@ from faultlens.core.reports.charts.chart import (
     name_of,
     with_share,
 )
+from faultlens.core.reports.charts.marks import GrowthPoint, WeakClass, add_columns, by_key
 from faultlens.core.reports.charts.training_charts import WHISKERS
 from faultlens.core.reports.text.titles import method_title, traits_of
 
@@ -26,6 +27,7 @@ _WEAKEST = 10
 _NAME_LENGTH = 16
 _BARS_PER_CLASS = 2  # clean and robust
 _PANELS_ACROSS = 4
+_POINT_SIZE = 4
 _FEW_MOMENTS = 4  # a shorter line needs markers to be seen
 _FRAME_HEIGHT = 110
 _LAYER_HEIGHT = 24
@@ -54,7 +56,16 @@ def by_class(table: pd.DataFrame) -> Chart:
     alike = shown.groupby("name")["measure"].transform("size") > _BARS_PER_CLASS
     shown["name"] = shown["name"].where(~alike, shown["name"] + " " + shown.index.astype(str))
     figure = as_percent(bars(shown, "name", "value", "measure", ("Class", "Accuracy")))
-    return Chart("The weakest classes", WHISKERS, figure, table)
+    names = dict(zip(table["label"], table["name"], strict=True))
+    classes = [WeakClass(index, names[index]) for index in weakest.tolist()]
+    words = [_class_words(names[index], shown.loc[[index]]) for index in weakest]
+    add_columns(figure, classes, words, x=shown["name"].drop_duplicates().map(label), width=1, offset=-0.5)
+    return Chart("The weakest classes", WHISKERS, figure, table, marks=by_key(classes))
+
+
+def _class_words(name: str, rows: pd.DataFrame) -> str:
+    rates = [f"{name_of(row['measure'])}: {row['count']:,} of {row['total']:,}" for row in rows.to_dict("records")]
+    return "<br>".join([label(name), *rates])
 
 
 def stages(table: pd.DataFrame) -> Chart:
@@ -90,24 +101,27 @@ def attacks(table: pd.DataFrame) -> Chart:
 
 
 def growth(table: pd.DataFrame) -> Chart:
+    columns = table[["source", "criterion", "images", "value"]]
+    points = [GrowthPoint(*row) for row in columns.itertuples(index=False)]
     figure = lines(
-        table,
+        table.assign(key=[point.key for point in points]),
         "images",
         "value",
         "source",
         ("Images", "Coverage"),
         panel="criterion",
         across=_PANELS_ACROSS,
-        markers=False,
         shared=False,
+        keys="key",
     )
+    figure.update_traces(marker={"symbol": "circle", "size": _POINT_SIZE})
     figure.update_yaxes(rangemode="tozero")
     for place, name in enumerate(table["criterion"].unique()):
         row, column = divmod(place, _PANELS_ACROSS)
         tick_format = "," if traits_of(name).get("is_count") else ".1~%"
         figure.update_yaxes(tickformat=tick_format, row=row + 1, col=column + 1)
     note = "Each set of images on its own, in a random order."
-    return Chart("How coverage grows", note, figure, table, wide=True)
+    return Chart("How coverage grows", note, figure, table, wide=True, marks=by_key(points))
 
 
 def layers(table: pd.DataFrame) -> Chart:

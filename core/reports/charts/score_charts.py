@@ -7,7 +7,19 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-from faultlens.core.reports.charts.chart import BLUE, GREY, LOG_AXIS_FLOOR, ORANGE, Chart, densities, finish, panels
+from faultlens.core.reports.charts.chart import (
+    BLUE,
+    GREY,
+    LOG_AXIS_FLOOR,
+    ORANGE,
+    Chart,
+    binned,
+    densities,
+    finish,
+    panels,
+)
+from faultlens.core.reports.charts.marks import FolBar, add_columns, by_key
+from faultlens.core.reports.text.sentences import plural
 from faultlens.core.reports.text.titles import method_title
 
 _PICKED = "picked_by_"
@@ -20,7 +32,21 @@ _ABOVE_ZERO = 1e-30
 def fol_distribution(groups: Mapping[str, "pd.Series[float]"]) -> Chart:
     figure, table = densities(groups, "FOL (log scale)", log=True)
     note = "Further left, the attack had less left to gain. Zeros and the very lowest values are in the first bin."
-    return Chart("How far had each attack converged?", note, figure, table)
+    bins = table.groupby(level=0).agg({"from": "first", "to": "first", "count": "sum"})
+    bars = [FolBar(*row) for row in bins[bins["count"] > 0].itertuples()]
+    words = [f"{plural(bar.count, 'case')} with {fol_range(bar)}" for bar in bars]
+    add_columns(figure, bars, words, x=[bar.low for bar in bars], width=[bar.high - bar.low for bar in bars], offset=0)
+    return Chart("How far had each attack converged?", note, figure, table, marks=by_key(bars))
+
+
+def fol_range(bar: FolBar) -> str:
+    return f"FOL from {bar.low:.3g} to {bar.high:.3g}" if bar.number else f"FOL below {bar.high:.3g}"
+
+
+def rows_in(bar: FolBar, groups: Mapping[str, "pd.Series[float]"]) -> dict[str, list[int]]:
+    """Return the index of each group's values in a bar of their `fol_distribution`."""
+    _, numbers = binned(groups, log=True)
+    return {name: group.index[group == bar.number].tolist() for name, group in numbers.items()}
 
 
 def picks(pool: pd.DataFrame) -> list[Chart]:

@@ -89,7 +89,7 @@ class CheckView(StudyView[CheckResult]):
 
         if not (self.run.is_done and self.labelled):
             return []
-        return [confusion(self.run.table("confusion"), self._answer_names)]
+        return [confusion(self.run.table("confusion"), self.answer_names)]
 
     def report_opening(self) -> Iterator[str]:
         if self.run.is_done:
@@ -100,7 +100,7 @@ class CheckView(StudyView[CheckResult]):
         """Return some images as the model sees them, each with its answer."""
         from faultlens.core.reports.markup import cards
 
-        names = self._answer_names
+        names = self.answer_names
         figures = []
         for pixels, row in zip(self.run.pictures("samples"), self.run.table("samples").to_dict("records"), strict=True):
             said = names[row["prediction"]]
@@ -112,7 +112,7 @@ class CheckView(StudyView[CheckResult]):
         return blocks.grid(figures, "strip")
 
     @property
-    def _answer_names(self) -> tuple[str, ...]:
+    def answer_names(self) -> tuple[str, ...]:
         return (*self.result["classes"], "NaN")  # which is the answer -1
 
     def _preprocessing_steps(self) -> Iterator[str]:
