@@ -19,14 +19,14 @@ def close_up(
     subject: ModelSubject, ctx: Context, image: NDArray[np.uint8], seed: NDArray[np.uint8], label: int
 ) -> dict[str, Any]:
     """Return probabilities [2, K] and saliency [2, H, W], before and after; the SSIM map; and the case's metrics."""
-    model, x = subject.model, to_unit(torch.from_numpy(np.stack([seed, image])).to(ctx.device))
+    model = subject.model
+    x = to_unit(torch.from_numpy(np.stack([seed, image])).to(ctx.device))
     logits, gradient = input_gradient(model, x, model.logits(x).argmax(1), ctx)
     found = attack_metrics(model, x[1:], x[:1], torch.tensor([label], device=ctx.device))
     likeness = None
     if window := window_size(*image.shape[1:]):
-        likeness = structural_similarity(seed, image, data_range=255, channel_axis=0, win_size=window, full=True)[
-            1
-        ].mean(0)
+        _, by_channel = structural_similarity(seed, image, data_range=255, channel_axis=0, win_size=window, full=True)
+        likeness = by_channel.mean(0)
     return {
         "probabilities": logits.softmax(1).cpu().numpy(),
         "saliency": gradient.abs().amax(1).cpu().numpy(),

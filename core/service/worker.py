@@ -15,7 +15,8 @@ from faultlens.core.store.writer import RunWriter
 
 
 def main(root: str) -> None:
-    workspace, held = Workspace(root), list[RunWriter]()
+    workspace = Workspace(root)
+    held = list[RunWriter]()
     # In a thread, so that the run's lock is taken at once even while torch is still loading.
     listener = threading.Thread(target=_take_job, args=(workspace, held), daemon=True)
     listener.start()

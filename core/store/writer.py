@@ -1,4 +1,4 @@
-"""The one writer of a run's folder. A study's `run` decides what goes in, and docs/formats.md lists it."""
+"""Lays out a run's folder, as docs/formats.md shows it. A study's `run` decides what goes in."""
 
 import shutil
 import time

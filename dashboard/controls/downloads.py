@@ -23,13 +23,9 @@ def report_button(run: Run) -> None:
 def export_buttons(run: Run, failures: int) -> None:
     for label, images in (("Export the suite", True), ("Labels and verdicts only", False)):
         empty = images and not failures
-        explanation = (
-            "There is nothing to export."
-            if empty
-            else "A zip. `faultlens evaluate --suite` replays it."
-            if images
-            else None
-        )
+        explanation = "A zip. `faultlens evaluate --suite` replays it." if images else None
+        if empty:
+            explanation = "There is nothing to export."
         make = partial(zipped, run, images=images)
         st.download_button(
             label, make, f"{run.id}.zip", help=explanation, on_click="ignore", icon=_ICON, disabled=empty

@@ -10,7 +10,8 @@ class Recent:
     """Keeps the `most` values that were last asked for."""
 
     def __init__(self, most: int) -> None:
-        self._most, self._kept = most, dict[object, tuple[Any]]()
+        self._most = most
+        self._kept = dict[object, tuple[Any]]()
 
     def get(self, key: object, make: Callable[[], T]) -> T:
         self._kept[key] = found = self._kept.pop(key, None) or (make(),)  # wrapped, so that an empty value is kept too

@@ -13,6 +13,7 @@ def export(run: Run | str, to: PathLike, *, images: bool = True, workspace: Path
     """Write a run's failures into the new folder `to`, and return what `faultlens export --json` prints."""
     if not str(to):
         raise UserError("Give the folder to export to.")
-    found, folder = run if isinstance(run, Run) else Workspace(workspace).find(run), full_path(to)
+    found = run if isinstance(run, Run) else Workspace(workspace).find(run)
+    folder = full_path(to)
     count, warnings = suite.export(found, folder, images=images)
     return {"run": found.id, "to": str(folder), "cases": count, "warnings": warnings}

@@ -49,6 +49,7 @@ def validity(annotated: pd.DataFrame) -> str:
 
 def confusions(cases: CaseSet, most: int = 5) -> str:
     """Return a table of the commonest pairs of true and predicted class."""
-    names, pairs = cases.about["classes"], cases.table[["label", "prediction"]].value_counts().head(most).reset_index()
+    names = cases.about["classes"]
+    pairs = cases.table[["label", "prediction"]].value_counts().head(most).reset_index()
     rows = [(names[label], names[said], f"{count:,}") for label, said, count in pairs.to_numpy().tolist()]
     return blocks.table(rows, ("True class", "Taken for", f"Cases, of {len(cases):,}"))

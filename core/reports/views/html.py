@@ -74,7 +74,8 @@ def _download(table: pd.DataFrame, name: str, words: str) -> str:
 
 
 def _provenance(run: Run, methods: Sequence[MethodSchema]) -> list[str]:
-    command, env = repeat_command(run.request, methods, run.workspace_root), run.env
+    command = repeat_command(run.request, methods, run.workspace_root)
+    env = run.env
     how = (
         f"<pre>{escape(command)}</pre>"
         if command
