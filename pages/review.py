@@ -37,7 +37,7 @@ def render() -> None:
         reviewer = widgets.kept(st.text_input, "Reviewer", "reviewer", state.usual_reviewer(), help=explanation)
     session = ReviewSession(run, reviewer)
     with third:
-        view = widgets.switch("View", VIEW, _VIEWS, label_visibility="collapsed", width="stretch")
+        view = _view()
     with fourth, st.popover("Export", icon=":material/download:", width="stretch"):
         downloads.export_buttons(run, session.failures)
         downloads.report_button(run)
@@ -47,6 +47,15 @@ def render() -> None:
         else:
             _at_the_desk(session, view)
     page.link("harden", "Retrain on the valid cases", cases=run.id)
+
+
+def _view() -> str:
+    """The URL holds the view, so that after a restart the desk opens again, and sends what it had not saved."""
+    if VIEW not in st.session_state and st.query_params.get("view") in _VIEWS:
+        widgets.preset(VIEW, st.query_params["view"])
+    view = widgets.switch("View", VIEW, _VIEWS, label_visibility="collapsed", width="stretch")
+    st.query_params["view"] = view
+    return view
 
 
 def _at_the_desk(session: ReviewSession, view: str) -> None:

@@ -25,8 +25,7 @@ def test_review_by_keyboard_restart_retrain_export_and_replay(browser, home, tmp
     tab.keyboard.press("x")  # the server was killed
     expect(tab.get_by_text("1 verdict not saved. The server is not answering.")).to_be_visible()
     with served(home, port=server.port) as server:
-        tab.goto(f"{server.url}/review?run={run.id}")
-        tab.get_by_role("radio", name="One by one").click()
+        tab.reload()
         expect(tab.get_by_text(f"4 of {count} cases judged")).to_be_visible()
         assert Reviews(run).annotated(run.cases())["review"][:5].tolist() == ["failure", *["invalid"] * 3, ""]
         click(tab, "Export")
