@@ -8,6 +8,7 @@ import pytest
 from helpers import small_problem
 
 import faultlens
+from faultlens.core.store.act_log import id_of
 from faultlens.core.store.deleting import delete_run
 from faultlens.core.store.reviews import Reviews, Tally
 from faultlens.core.store.workspace import Workspace
@@ -204,3 +205,20 @@ def test_verdicts_reach_picks_that_are_a_part_of_a_study_and_were_picked_from_on
     picks = faultlens.Run(shutil.copytree(faultlens.select(made, count=2).folder, run.folder / "parts/picks"))
     Reviews(made).give("a", names, "invalid")
     assert verdicts(picks) == ["invalid"] * 2
+
+
+def test_a_verdict_that_is_sent_twice_is_stored_once(run, names):
+    reviews, first, second = Reviews(run), "a" * 16, "b" * 16
+    for act_id, verdict in ((first, "invalid"), (second, "failure"), (first, "invalid")):
+        reviews.give("a", names[:1], verdict, act_id=act_id)
+    with pytest.raises(faultlens.UserError):
+        reviews.give("a", names[:1], "unsure", act_id="not an id")
+    assert verdicts(run)[0] == "failure"
+    assert [id_of(path.name) for path in sorted(run.folder.glob("reviews/*/*.json"))] == [first, second]
+
+
+def test_a_verdicts_file_is_named_after_its_time_and_an_id_of_its_own(run, names):
+    for name in names[:2]:
+        Reviews(run).give("a", [name], "failure")
+    times, ids = zip(*(path.stem.split("-") for path in run.folder.glob("reviews/*/*.json")), strict=True)
+    assert [len(digits) for digits in times] == [20, 20] and len(set(ids)) == 2
