@@ -8,8 +8,8 @@ from faultlens.core.base.errors import UserError, naming_refusals
 from faultlens.core.reports.markup import blocks
 from faultlens.dashboard import page, sidebar
 from faultlens.dashboard.behind import marks
-from faultlens.dashboard.controls import show
-from faultlens.dashboard.server import state
+from faultlens.dashboard.controls import actions, show
+from faultlens.dashboard.server import state, tabs
 
 
 def serve(first: str = "home") -> None:
@@ -19,10 +19,14 @@ def serve(first: str = "home") -> None:
     st.logo(logo, size="large", icon_image=icon)
     st.html(blocks.styles())
     name, chosen = page.navigate(first)
+    tabs.current().begin(name)
+    if marks.is_asked():  # only one dialog can be open
+        actions.dismiss()
     st.set_page_config(page_title=f"{chosen.title} · faultlens")
     heading = page.pages()[name].PAGE
     st.title(heading.question)
     show.text(heading.lead, "lead")
+    actions.show_notice()
     try:
         with naming_refusals():
             sidebar.render()

@@ -37,7 +37,8 @@ def pages() -> dict[str, ModuleType]:
 
 def navigate(first: str) -> tuple[str, Any]:
     """Draw the navigation, and return the name and Streamlit's page of the one to show."""
-    links, sections = {}, dict[str, list[Any]]()
+    links = {}
+    sections: dict[str, list[Any]] = {}
     for name, module in pages().items():
         about = module.PAGE
         icon = f":material/{about.icon}:"

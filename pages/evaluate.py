@@ -1,5 +1,7 @@
 """The robustness figure, and what lies behind it."""
 
+from datetime import timedelta
+
 import pandas as pd
 import streamlit as st
 
@@ -27,6 +29,7 @@ PAGE = page.Page(
     asks_engine=True,
 )
 _PRESETS = {"full": "Full: the figure to report", "quick": "Quick: for exploring"}
+_STARTED_TOGETHER = timedelta(seconds=2)
 
 
 def render() -> None:
@@ -88,7 +91,7 @@ def _side_by_side(run: Run) -> None:
     if not (alike := history.runs(comparable)):
         show.text("Evaluate another model on the same data and budget, or name some under Also evaluate.", "note")
         return
-    together = [other.id for other in alike if abs((other.created - run.created).total_seconds()) < 2] or [alike[0].id]
+    together = [other.id for other in alike if abs(other.created - run.created) < _STARTED_TOGETHER] or [alike[0].id]
     chosen = widgets.choose_many("Compare with", f"evaluate compare {run.id}", history.titles(alike), together)
     runs = [
         run,

@@ -21,6 +21,7 @@ PAGE = page.Page(
     studies=("generate",),
 )
 _PURPOSES = {"test": "Testing (test images)", "train": "Retraining (training images)"}
+_FOR_A_GENERATOR = ("data", "resize", "crop", "device")
 
 
 def render() -> None:
@@ -67,16 +68,15 @@ def _form() -> Request | None:
             settings |= forms.effort("generate")
             helper_model = method["traits"]["helper_model"]
             if helper_model and st.button("Train a generator for this data"):
-                wanted = {
-                    name: value
-                    for name, value in state.visitor().subject.items()
-                    if name in ("data", "resize", "crop", "device")
-                }
-                page.go_to(
-                    "harden",
-                    run=progress.submit(engine_client.request_for("train", wanted | {"model": helper_model})).id,
-                )
+                _train(helper_model)
         return progress.start_button("Generate", "generate", state.visitor().subject | settings, options)
+
+
+def _train(helper_model: str) -> None:
+    subject = state.visitor().subject
+    settings = {name: subject[name] for name in _FOR_A_GENERATOR if name in subject}
+    run = progress.submit(engine_client.request_for("train", settings | {"model": helper_model}))
+    page.go_to("harden", run=run.id)
 
 
 def _character(method: MethodSchema) -> str:

@@ -4,10 +4,11 @@ import streamlit as st
 
 from faultlens.core.base.request import Request
 from faultlens.core.reports.markup import blocks, cards, tables
+from faultlens.core.reports.text.labels import subject_label
 from faultlens.core.reports.views.lookup import view_of
 from faultlens.core.store.run import WEIGHTS_FILE, Run
 from faultlens.dashboard import page, sidebar
-from faultlens.dashboard.controls import downloads, forms, history, progress, show, widgets
+from faultlens.dashboard.controls import downloads, forms, history, owners, progress, show, widgets
 from faultlens.dashboard.server import render_cache, state
 
 PAGE = page.Page(
@@ -56,7 +57,8 @@ def _form() -> Request | None:
         first, second = st.columns([1, 2])
         with first:
             method = forms.method("harden", "Method", "harden method")
-        settings, cases = dict(state.visitor().subject), ""
+        settings = dict(state.visitor().subject)
+        cases = ""
         with second:
             if method["traits"]["needs_cases"]:
                 offered = {"": "New FGSM and PGD cases from the training images", **sources}
@@ -68,6 +70,8 @@ def _form() -> Request | None:
         show.text(method["summary"], "note")
         if cases:
             settings = {"cases": cases, "device": settings["device"]}
+            source = subject_label(state.workspace().find(cases))
+            show.text(f"These cases bring their own model and data, in place of the sidebar's: {source}.", "note")
         with st.expander("More options"):
             if method["traits"]["needs_cases"] and not cases:
                 settings |= forms.budget("harden")
@@ -93,8 +97,8 @@ def _result(run: Run) -> None:
         )
         downloads.report_button(run)
         for name, label, icon in _NEXT if run.has_model else ():
-            if st.button(label, icon=f":material/{icon}:"):
+            if st.button(label, key=f"{name} {run.id}", icon=f":material/{icon}:"):
                 sidebar.use({**run.request.data_settings, "model": run.id})
                 forms.preset_budget(name, run.request)
-                widgets.preset("evaluate evaluate held_out", bool(run.summary.get("held_out")))
+                widgets.preset("evaluate evaluate held_out", bool(run.summary.get("held_out")), owners.in_sidebar())
                 page.go_to(name)

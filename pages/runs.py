@@ -1,5 +1,7 @@
 """Everything that has been run."""
 
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import streamlit as st
@@ -8,12 +10,14 @@ from faultlens.core.base.errors import UserError
 from faultlens.core.reports.markup import blocks
 from faultlens.core.reports.text.command import repeat_command
 from faultlens.core.reports.text.labels import time_label
+from faultlens.core.reports.text.sentences import plural
 from faultlens.core.reports.views.lookup import view_of
 from faultlens.core.store.deleting import delete_run, require_deletable
+from faultlens.core.store.reviews import Reviews
 from faultlens.core.store.run import Run
 from faultlens.core.store.status import Status
 from faultlens.dashboard import page
-from faultlens.dashboard.controls import downloads, gallery, history, progress, show
+from faultlens.dashboard.controls import actions, downloads, gallery, history, progress, show
 from faultlens.dashboard.server import state
 
 PAGE = page.Page(
@@ -40,7 +44,9 @@ def render() -> None:
         show.text("Nothing has been run yet.", "info")
         page.link("generate", "Break a model")
         return
-    chosen = state.workspace().find(st.query_params["run"]) if "run" in st.query_params else runs[0]
+    chosen = _named() or runs[0]
+    if st.query_params.get("run") != chosen.id:  # so that a newer run does not take its place
+        st.query_params["run"] = chosen.id
     with st.container(border=True):
         _details(chosen)
     st.header(f"History ({len(runs):,})")
@@ -48,6 +54,17 @@ def render() -> None:
     for run in runs[gallery.page_of(len(runs), _PER_PAGE, "runs")]:
         with rows:
             _row(run, run.id == chosen.id)
+
+
+def _named() -> Run | None:
+    """Return the run that the URL names. If that is gone, say so, and still show the others."""
+    if "run" not in st.query_params:
+        return None
+    try:
+        return state.workspace().find(st.query_params["run"])
+    except UserError:
+        show.text(f"There is no run {st.query_params['run']}. It may have been deleted. This is the newest.", "warning")
+        return None
 
 
 def _row(run: Run, shown: bool) -> None:
@@ -82,18 +99,55 @@ def _details(run: Run) -> None:
         if run.study and not run.is_active:
             downloads.report_button(run)
         if not run.is_active and not run.parent and history.is_mine(run):
-            with st.popover("Delete", icon=":material/delete:"):
-                _delete(run)
+            actions.asking(
+                "Delete", f"ask to delete {run.id}", "Are you sure?", partial(_confirm, run), icon=":material/delete:"
+            )
 
 
-def _delete(run: Run) -> None:
+def _confirm(run: Run) -> None:
+    named = _in_full(run)
     try:
         require_deletable(state.workspace(), run)
     except UserError as error:
         show.text(str(error), "warning")
         return
-    show.text("This deletes the run's cases, verdicts and weights for good. Picks made from it keep their verdicts.")
-    if st.button("Delete for good", type="primary", key=f"delete {run.id}"):
-        delete_run(state.workspace(), run)
-        st.query_params.clear()
-        st.rerun()
+    show.text(f"Delete {named}?", "chart-title")
+    show.text("This cannot be undone.")
+    if run.has_cases:
+        show.text("Picks made from it keep their verdicts.", "note")
+    actions.conclude("Delete for good", f"delete {run.id}", partial(_delete, run, named))
+
+
+def _delete(run: Run, named: str) -> str:
+    workspace = state.workspace()
+    with state.server().submitting:
+        is_there = run.folder.exists()
+        if is_there:
+            delete_run(workspace, run)
+    st.query_params.clear()
+    return f"Deleted {named}." if is_there else f"Run {run.id} had been deleted already."
+
+
+def _in_full(run: Run) -> str:
+    """Name a run by what it is, when it was made, and what would be lost with it."""
+    if not run.study:
+        return f"the unreadable run {run.id}"
+    facts = [view_of(run).label(), time_label(run)]
+    with suppress(UserError):  # a damaged run can still be deleted
+        facts += _contents(run)
+    return ", ".join(facts)
+
+
+def _contents(run: Run) -> list[str]:
+    own_parts = [part for part in run.parts().values() if not part.stored_study.shares_verdicts]
+    holders = [one for one in (run, *own_parts) if one.has_cases]
+    cases = 0
+    verdicts = 0
+    for holder in holders:
+        names = history.cases(holder).index
+        cases += len(names)
+        verdicts += int(Reviews(holder).by_reviewer()["case"].isin(names).sum())
+    contents = [plural(cases, "case"), plural(verdicts, "verdict")] if holders else []
+    if any(one.has_model for one in (run, *own_parts)):
+        contents.append("a trained model")
+    return contents

@@ -33,7 +33,7 @@ def keep_uploads(workspace: Workspace, uploads: Mapping[str, bytes]) -> list[Pat
     digest = hashlib.sha256()
     for _, content in sorted(uploads.items()):
         digest.update(content)
-    folder = workspace.root / "uploads" / digest.hexdigest()[:_HASH_LENGTH]
+    folder = workspace.uploads / digest.hexdigest()[:_HASH_LENGTH]
     paths = []
     for name, content in uploads.items():
         path = folder / _safe_name(name)

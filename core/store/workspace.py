@@ -42,6 +42,14 @@ class Workspace:
         return self.root / "cache"
 
     @property
+    def uploads(self) -> Path:
+        return self.root / "uploads"
+
+    @property
+    def people(self) -> Path:
+        return self.root / "people"
+
+    @property
     def worker_log(self) -> Path:
         return self.cache / "worker.log"
 

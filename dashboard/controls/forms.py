@@ -12,7 +12,7 @@ from faultlens.core.base.options import used_by
 from faultlens.core.base.request import Request
 from faultlens.core.base.schema import MethodSchema, OptionSchema, find
 from faultlens.core.reports.text.terms import TERMS
-from faultlens.dashboard.controls import show, widgets
+from faultlens.dashboard.controls import owners, show, widgets
 from faultlens.dashboard.server import state
 
 _ACROSS = 4
@@ -60,43 +60,48 @@ def criteria(study: str) -> dict[str, Any]:
 
 def budget(key: str, own_bound: Mapping[str, Any] | None = None) -> dict[str, Any]:
     """Draw the norm and the budget, side by side. An empty budget is the usual one for the data."""
+    owner = owners.in_sidebar()
     left, right = st.columns(2)
     with left:
         explanation = f"How a change is measured. L∞: {TERMS['linf'].help} L2: {TERMS['l2'].help}"
-        norm = widgets.choose("Norm", f"{key} norm", NORM_TITLES, help=explanation)
+        norm = widgets.choose("Norm", f"{key} norm", NORM_TITLES, help=explanation, owner=owner)
     usual = eps_text(default_eps(state.visitor().subject["data"], norm))
     with right:
         hint = "its own" if own_bound else usual
-        eps = widgets.kept(st.text_input, "Budget ε", f"{key} eps {norm}", "", placeholder=hint, help=TERMS["eps"].help)
-    return {"norm": norm, "eps": eps.strip() or None}
+        eps = widgets.typed("Budget ε", f"{key} eps {norm}", placeholder=hint, help=TERMS["eps"].help, owner=owner)
+    return {"norm": norm, "eps": eps}
 
 
 def preset_budget(key: str, request: Request) -> None:
-    """Make a page's budget that of `request`."""
-    widgets.preset(f"{key} norm", request.norm)
-    widgets.preset(f"{key} eps {request.norm}", "" if request.eps is None else eps_text(request.eps))
+    """Make a page's budget, for the sidebar's model and data, that of `request`."""
+    owner = owners.in_sidebar()
+    widgets.preset(f"{key} norm", request.norm, owner)
+    widgets.preset(f"{key} eps {request.norm}", "" if request.eps is None else eps_text(request.eps), owner)
 
 
-def limit(key: str, default: int | None, label: str = "Images", empty: str = "all") -> str | None:
-    return widgets.typed(
-        label, f"{key} limit", default, placeholder=empty, help="A seeded sample, spread over the classes."
-    )
+def limit(
+    key: str, default: int | None, label: str = "Images", empty: str = "all", owner: str | None = None
+) -> str | None:
+    explanation = "A seeded sample, spread over the classes."
+    return widgets.typed(label, f"{key} limit", default, placeholder=empty, help=explanation, owner=owner)
 
 
 def effort(key: str, *, seconds: bool = True, test_images: bool = False) -> dict[str, Any]:
     """Draw the seed, the time budget, and how many images to report on."""
+    owner = owners.in_sidebar()
     columns = st.columns(_ACROSS)
     with columns[0]:
-        settings = {"seed": widgets.typed("Random seed", f"{key} seed", 0, help="The same seed gives the same result.")}
+        explanation = "The same seed gives the same result."
+        settings = {"seed": widgets.typed("Random seed", f"{key} seed", 0, help=explanation, owner=owner)}
     if seconds:
         with columns[1]:
             explanation = "Stop after this long, and keep what was found."
             settings["seconds"] = widgets.typed(
-                "Time budget (seconds)", f"{key} seconds", placeholder="none", help=explanation
+                "Time budget (seconds)", f"{key} seconds", placeholder="none", help=explanation, owner=owner
             )
     if test_images:
         with columns[2]:
-            settings["limit"] = limit(key, None, "Test images")
+            settings["limit"] = limit(key, None, "Test images", owner=owner)
     return settings
 
 
@@ -113,18 +118,24 @@ def _titles(option: OptionSchema) -> dict[str, str]:
 
 
 def _widget(option: OptionSchema, key: str) -> Any:
-    label, default, explanation = option["title"], option["default"], option["help"]
+    label = option["title"]
+    default = option["default"]
+    common: dict[str, Any] = {"help": option["help"], "owner": owners.in_sidebar()}
     if option["choices"] and option["many"]:
-        return (
-            widgets.choose_many(label, key, _titles(option), default or [], help=explanation, placeholder="auto")
-            or None
-        )
+        return widgets.choose_many(label, key, _titles(option), default or [], placeholder="auto", **common) or None
     if option["choices"]:
         titles = ({"auto": "auto"} if option["optional"] else {}) | _titles(option)
-        return widgets.choose(label, key, titles, default, help=explanation)
+        return widgets.choose(label, key, titles, default, **common)
     if option["type"] == "bool" and not option["optional"]:
-        return widgets.kept(st.toggle, label, key, default, help=explanation)
+        return widgets.kept(st.toggle, label, key, default, **common)
     if option["type"] == "bool":
-        return widgets.choose(label, key, {"auto": "auto", "true": "yes", "false": "no"}, help=explanation)
-    shown = "" if default is None else ",".join(map(str, default)) if option["many"] else str(default)
-    return widgets.typed(label, key, shown, placeholder=shown or "auto", help=explanation) or default
+        return widgets.choose(label, key, {"auto": "auto", "true": "yes", "false": "no"}, **common)
+    shown = _default_text(option)
+    return widgets.typed(label, key, shown, placeholder=shown or "auto", **common) or default
+
+
+def _default_text(option: OptionSchema) -> str:
+    default = option["default"]
+    if default is None:
+        return ""
+    return ",".join(map(str, default)) if option["many"] else str(default)

@@ -64,7 +64,8 @@ def titles(found: list[Run]) -> dict[str, str]:
 
 def current(*studies: str) -> Run | None:
     """Return the run that the URL names; or else the one last shown here, or the newest. The URL then names it."""
-    values, key = state.visitor().values, f"run of {studies}"
+    values = state.visitor().values
+    key = f"run of {studies}"
     if named := st.query_params.get("run"):
         run = state.workspace().find(named)
         if run.study in studies:
@@ -82,13 +83,15 @@ def current(*studies: str) -> Run | None:
 
 def choose_run(label: str, key: str, found: list[Run], parameter: str, default: str | None = None) -> Run:
     """Draw a choice among runs, which follows the URL's `parameter` and is written back to it."""
-    listed, named = titles(found), st.query_params.get(parameter)
+    listed = titles(found)
+    named = st.query_params.get(parameter)
     if named and named != st.session_state.get(f"{key} in URL"):
         state.workspace().find(named)  # so that a stale link says so
         if named in listed:
             widgets.preset(key, named)
     chosen = widgets.choose(label, key, listed, default)
-    st.query_params[parameter] = st.session_state[f"{key} in URL"] = chosen
+    st.query_params[parameter] = chosen
+    st.session_state[f"{key} in URL"] = chosen
     return state.workspace().find(chosen)
 
 

@@ -37,7 +37,7 @@ def _refuse_paths(settings: Mapping[str, Any], other_models: Iterable[str]) -> N
     stored = [run.request.settings for run in state.workspace().runs() if run.study]
     allowed = {str(value) for known in (state.launched_with(), *stored) for value in known.values()}
     allowed |= {*NAMED_SETS, *IMAGENET_MODELS}
-    uploads = state.workspace().root / "uploads"
+    uploads = state.workspace().uploads
     typed = [str(settings[name]) for name in _PATHS if settings.get(name)]
     typed = [path for path in typed if not Path(path).resolve().is_relative_to(uploads)]
     model = settings.get("model", "")

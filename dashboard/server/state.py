@@ -16,8 +16,10 @@ from faultlens.core.reports.text import titles
 from faultlens.core.store.answers import Answers
 from faultlens.core.store.catalog import Catalog, read_catalog
 from faultlens.core.store.jobs import Workers
+from faultlens.core.store.people.started import note_started, started_by
 from faultlens.core.store.requests import SUBJECT_VARIABLE, TOKEN_VARIABLE, VISITOR_COOKIE
 from faultlens.core.store.workspace import Workspace
+from faultlens.dashboard.server import tabs
 from faultlens.dashboard.server.recent import Recent
 
 
@@ -25,7 +27,17 @@ from faultlens.dashboard.server.recent import Recent
 class Visitor:
     values: dict[str, Any] = field(default_factory=dict)  # of widgets, by key
     runs: set[str] = field(default_factory=set)  # those that this visitor started
-    subject: dict[str, Any] = field(default_factory=dict)  # the settings for model, data and device
+    last_subject: dict[str, Any] = field(default_factory=dict)  # with which a new tab starts
+
+    @property
+    def subject(self) -> dict[str, Any]:
+        """The settings for model, data and device that the sidebar shows in this tab."""
+        return tabs.current().subject or self.last_subject
+
+    @subject.setter
+    def subject(self, settings: dict[str, Any]) -> None:
+        tabs.current().subject = settings
+        self.last_subject = settings
 
 
 @dataclass
@@ -36,11 +48,13 @@ class Server:
     answered: Recent = field(default_factory=lambda: Recent(256))
     drawn: Recent = field(default_factory=lambda: Recent(96))
     visitors: dict[str, Visitor] = field(default_factory=dict)
+    launched: float = field(default_factory=time.time)
     catalog: Catalog | None = None
     toured: bool = False
     submitting: threading.RLock = field(default_factory=threading.RLock)
 
 
+_PERSON_DIGITS = 24
 _SERVERS: dict[Path, Server] = {}
 _GUARD = threading.Lock()
 
@@ -49,8 +63,13 @@ def server() -> Server:
     place = Workspace()
     with _GUARD:
         if place.root not in _SERVERS:
-            _SERVERS[place.root] = Server(place, Workers(place), Answers(place))
+            _SERVERS[place.root] = Server(place, Workers(place), Answers(place), visitors=_earlier_visitors(place))
         return _SERVERS[place.root]
+
+
+def _earlier_visitors(place: Workspace) -> dict[str, Visitor]:
+    started = started_by(place) if is_shared() else {}
+    return {name: Visitor(runs=runs, last_subject=launched_with()) for name, runs in started.items()}
 
 
 def shut_down() -> None:
@@ -75,15 +94,29 @@ def is_shared() -> bool:
 
 
 def _visitor_id() -> str:
-    return st.context.cookies.get(VISITOR_COOKIE, "") if is_shared() else "local"
+    return st.context.cookies.get(VISITOR_COOKIE, "")
+
+
+def person() -> str:
+    """Return the name under which this visitor's things are stored. It does not give their cookie away."""
+    if not is_shared():
+        return "local"
+    return hashlib.sha256(_visitor_id().encode()).hexdigest()[:_PERSON_DIGITS]
 
 
 def visitor() -> Visitor:
-    return server().visitors.setdefault(_visitor_id(), Visitor(subject=launched_with()))
+    return server().visitors.setdefault(person(), Visitor(last_subject=launched_with()))
+
+
+def note_own(run_id: str) -> None:
+    """Remember that this visitor started a run; in shared mode, also through a restart."""
+    visitor().runs.add(run_id)
+    if is_shared():
+        note_started(workspace(), person(), run_id)
 
 
 def usual_reviewer() -> str:
-    return f"visitor {hashlib.sha256(_visitor_id().encode()).hexdigest()[:6]}" if is_shared() else "me"
+    return f"visitor {person()[:6]}" if is_shared() else "me"
 
 
 def catalog() -> Catalog:

@@ -1,6 +1,6 @@
 import pytest
 import torch
-from dashboards import markup, open_page, press, redraw, words
+from dashboards import field, markup, open_page, press, redraw, words
 
 import faultlens
 from faultlens.core.models import zoo
@@ -60,7 +60,7 @@ def test_fol_can_be_overlaid_by_model(filled):
 def test_runs_shows_the_command_and_deletes(filled):
     app = open_page("runs")
     assert app.code[0].value.startswith("faultlens study tour")
-    press(app, "Delete for good")
+    press(press(app, "Delete"), "Delete for good")
     assert faultlens.runs() == []
 
 
@@ -71,11 +71,11 @@ def test_set_up_offers_the_normalisation_that_it_found(tmp_path):
     app = press(open_page("setup", run=wrong.id), "Use that normalisation, and check again")
     again = faultlens.runs()[0]
     assert again.request.std == [1 / 255] and again.summary["clean"]["count"] > 80 and again.id in words(app)
-    assert app.text_input(key="setup std").value == "1/255"
+    assert field(app, "Std").value == "1/255"
 
 
 def test_a_hardened_model_is_evaluated_at_the_budget_it_was_hardened_for():
     run = faultlens.harden(eps=2 / 255, limit=10, seconds=0.1)
     press(open_page("harden", run=run.id), "Evaluate this model")
     app = open_page("evaluate")
-    assert app.text_input(key="evaluate eps linf").value == "2/255" and run.id in app.selectbox(key="Model").value
+    assert field(app, "Budget ε").value == "2/255" and run.id in app.selectbox(key="Model").value

@@ -44,9 +44,19 @@ def words(app):
     return html.unescape(re.sub(r"<style>.*?</style>|<[^>]+>", " ", markup(app), flags=re.S))
 
 
+def all_words(app):
+    """Return also what a dialog or the sidebar says."""
+    return html.unescape(" ".join(element.proto.body for element in app.get("html")))
+
+
 def press(app, label):
     next(button for button in app.button if button.label == label).click()
     return redraw(app)
+
+
+def field(app, label):
+    """Find a text field by its label: the key of a budget or an option depends on the model and data."""
+    return next(one for one in (*app.text_input, *app.text_area) if one.label == label)
 
 
 def wait_until(condition, seconds=120):

@@ -22,7 +22,7 @@ def styles() -> str:
 
 
 def text(words: str, kind: str = "text") -> str:
-    """Return a paragraph. The kinds are text, lead, headline, note, info, warning and error."""
+    """Return a paragraph. The kinds are text, lead, headline, note, changes, info, warning and error."""
     role = ' role="alert"' if kind in ("warning", "error") else ""
     shown = _COMMAND.sub(r"<code>\1</code>", escape(storable(words)))
     return f'<p class="fl-{kind}"{role}>{shown}</p>'

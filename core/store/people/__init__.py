@@ -1,0 +1,1 @@
+"""What belongs to one person: their models and data sets, and in shared mode their runs."""

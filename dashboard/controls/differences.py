@@ -1,0 +1,97 @@
+"""Says in which settings a stored run differs from the form above it."""
+
+from collections.abc import Iterator
+from pathlib import PurePath
+from typing import Any
+
+from faultlens.core.base.norms import NORM_TITLES, threat_text
+from faultlens.core.base.numbers import eps_text
+from faultlens.core.base.options import used_by
+from faultlens.core.base.request import SETTINGS, Request
+from faultlens.core.base.schema import MethodSchema, OptionSchema, find
+from faultlens.core.reports.text.labels import model_label
+from faultlens.core.reports.text.titles import method_title
+from faultlens.core.store.people.same_files import same_value
+from faultlens.dashboard.server import state
+
+_SAID_OTHERWISE = ("device", "norm", "eps")
+_FILES = ("weights", "classes", "data", "reference", "suite")
+_TITLES = {"limit": "Images", "seed": "Random seed", "seconds": "Time budget", "classes": "Class names", "bgr": "BGR"}
+_UNSET = {"limit": "all"}
+
+
+def between(made: Request, form: Request) -> list[str]:
+    """Return a phrase for each difference, such as "Steps 40 (above: 10)"."""
+    if made.study != form.study:
+        return [f"a run of `{made.study}`"]
+    return [*_settings(made, form), *_options(made, form)]
+
+
+def value_text(value: Any, unset: str = "none") -> str:
+    if value is None:
+        return unset
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    if isinstance(value, list):
+        return ",".join(map(value_text, value))
+    if isinstance(value, float):
+        return eps_text(value)
+    return str(value)
+
+
+def _settings(made: Request, form: Request) -> Iterator[str]:
+    for name in SETTINGS:
+        then = getattr(made, name)
+        now = getattr(form, name)
+        if name not in _SAID_OTHERWISE and not same_value(name, then, now, state.workspace()):
+            title = _TITLES.get(name, name.replace("_", " ").capitalize())
+            yield _phrase(title, _setting_text(name, then), _setting_text(name, now))
+    same_choice = made.norm == form.norm and made.eps == form.eps
+    same_budget = made.norm == form.norm and made.budget == form.budget
+    if not same_choice and not same_budget:
+        yield _phrase("Budget", _budget_text(made), _budget_text(form))
+
+
+def _budget_text(request: Request) -> str:
+    if request.eps is None:
+        return f"{NORM_TITLES[request.norm]} default"
+    return threat_text(request.norm, request.eps)
+
+
+def _setting_text(name: str, value: Any) -> str:
+    if name == "model":
+        return model_label({"model": value})
+    if name in _FILES and value:
+        return PurePath(value).name
+    return value_text(value, _UNSET.get(name, "none"))
+
+
+def _options(made: Request, form: Request) -> Iterator[str]:
+    study = find(state.catalog()["methods"], ["study"], form.study)
+    yield from _options_of(study, "", made, form)
+
+
+def _options_of(owner: MethodSchema, prefix: str, made: Request, form: Request) -> Iterator[str]:
+    """Two different methods are one difference, whatever their own options are."""
+    for option in owner["options"]:
+        key = prefix + option["name"]
+        now = form.options[key]
+        then = made.options.get(key, now)
+        if then != now:
+            yield _phrase(option["title"], _option_text(option, then), _option_text(option, now))
+            continue
+        for start, name in used_by(option, key, now or ()).items():
+            yield from _options_of(find(state.catalog()["methods"], option["kinds"], name), start, made, form)
+
+
+def _option_text(option: OptionSchema, value: Any) -> str:
+    if not option["kinds"] or not value:
+        return value_text(value, "auto")
+    names = value if option["many"] else [value]
+    return ", ".join(map(method_title, names))
+
+
+def _phrase(title: str, then: str, now: str) -> str:
+    if then == now:
+        return f"{title} {then} (above: another of that name)"
+    return f"{title} {then} (above: {now})"
