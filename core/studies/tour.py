@@ -5,6 +5,7 @@ from typing import Any
 
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.method import option
+from faultlens.core.base.request import Request
 from faultlens.core.engine.methods.registry import register
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.reports.views.studies.generate import GenerateView
@@ -17,18 +18,21 @@ from faultlens.core.runner.subject import ModelSubject, TrainingSubject
 from faultlens.core.store.run import WEIGHTS_FILE, Run
 from faultlens.core.store.writer import RunWriter
 
-_SHOWN_IMAGES = 500
+_SHOWN_IMAGES = 300
 _FIRST_BATCH = 128  # small, so that the first broken images show soon
-_POOL_SEEDS = 3000
+_POOL_SEEDS = 1000
 _FUZZED_SEEDS = 100
+_QUICK_RETRAINING = {"train_images": 2000, "epochs": 2}
+_QUICK_HARDENING = {"effort": 1 / 3}
+_DEFAULTS = Request(study="")
 _PHASES = {  # where each part starts and ends on the progress bar
-    "attack": (0.0, 0.04, "Breaking the model"),
-    "pool": (0.04, 0.12, "Making test cases"),
-    "fuzzed": (0.12, 0.14, "Fuzzing"),
-    "coverage": (0.14, 0.17, "Measuring coverage"),
-    "picks": (0.17, 0.18, "Picking cases"),
-    "comparison": (0.18, 0.45, "Retraining on the picks"),
-    "hardened": (0.45, 1.0, "Adversarial training"),
+    "attack": (0.0, 0.08, "Breaking the model"),
+    "pool": (0.08, 0.18, "Making test cases"),
+    "fuzzed": (0.18, 0.22, "Fuzzing"),
+    "coverage": (0.22, 0.27, "Measuring coverage"),
+    "picks": (0.27, 0.28, "Picking cases"),
+    "comparison": (0.28, 0.55, "Retraining on the picks"),
+    "hardened": (0.55, 1.0, "Adversarial training"),
 }
 
 
@@ -77,6 +81,8 @@ class Tour(Study[TrainingSubject]):
         if limit is None and self.preset == "full":
             limit = len(subject.train) + len(subject.test)
         shown = limit or _SHOWN_IMAGES
+        retraining = _QUICK_RETRAINING if self.preset == "quick" else {}
+        hardening = _QUICK_HARDENING if self.preset == "quick" and _hardens_quickly(subject.request) else {}
         parts: dict[str, Run] = {}
 
         def add(key: str, study: str, options: dict[str, Any], **settings: Any) -> Run:
@@ -92,6 +98,11 @@ class Tour(Study[TrainingSubject]):
         found = [run.id for run in (attack, fuzzed) if run.has_cases]
         add("coverage", "coverage", {"more_cases": found or None}, limit=shown)
         add("picks", "select", {}, cases=pool.id)
-        add("comparison", "selection", {"shares": [0.1], "repeats": 1}, cases=pool.id, limit=shown)
-        add("hardened", "harden", {}, seconds=subject.request.seconds)
+        add("comparison", "selection", {"shares": [0.1], "repeats": 1, **retraining}, cases=pool.id, limit=shown)
+        add("hardened", "harden", hardening, limit=shown, seconds=subject.request.seconds)
         return parts
+
+
+def _hardens_quickly(request: Request) -> bool:
+    """On the default data and budget, a third of the training brings nine tenths of the gain. On digits it does not."""
+    return (request.data, request.norm, request.budget) == (_DEFAULTS.data, _DEFAULTS.norm, _DEFAULTS.budget)
