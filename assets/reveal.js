@@ -3,7 +3,7 @@
   const MARGIN = 12; // pixels
   const PAUSE = 100; // milliseconds between looks
   const LOOKS = 100;
-  const PICTURES = '.fl-figure, .js-plotly-plot';
+  const PICTURES = '.fl-figure, .js-plotly-plot, [class*="st-key-waiting-"]';
   const start = document.querySelector('[data-fl-arrived]');
   const key = `revealed ${start?.dataset.flArrived}`;
   if (!start || sessionStorage.getItem(key)) return;

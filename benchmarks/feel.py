@@ -23,12 +23,16 @@ CASES = 100_000
 RUNS = 500
 KEYS = 200
 PAGES = ("Playground", "Set-up", "Generate", "Evaluate", "Review", "Coverage", "Select", "Harden", "Studies", "Runs")
-# Times in the page itself, from the next click or key until an element has changed and the page has finished drawing.
+# Times in the page itself, from the next click or key until an element has changed and all that is in view is drawn.
 _STOPWATCH = """([selector, until]) => { window.lap = new Promise(done => {
     const seen = () => document.querySelector(selector)?.innerHTML, before = seen();
     const look = start => {
         const resting = document.querySelector('[data-test-script-state="notRunning"]');
-        const there = until ? new RegExp(until).test(document.body.innerText) : resting && seen() && seen() != before;
+        const inView = place => (box => box.top < innerHeight && box.bottom > 0)(place.getBoundingClientRect());
+        const blank = () => [...document.querySelectorAll('[class*="st-key-waiting-"], [class*="st-key-chart-"]')]
+            .some(place => !place.querySelector('.cartesianlayer .subplot') && inView(place));
+        const drawn = () => resting && seen() && seen() != before && !blank();
+        const there = until ? new RegExp(until).test(document.body.innerText) : drawn();
         there ? done((performance.now() - start) / 1000) : setTimeout(look, 10, start);
     };
     const stop = new AbortController();

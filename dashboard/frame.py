@@ -8,7 +8,7 @@ from faultlens.core.base.errors import UserError, naming_refusals
 from faultlens.core.reports.markup import blocks
 from faultlens.dashboard import page, sidebar
 from faultlens.dashboard.behind import marks
-from faultlens.dashboard.controls import actions, show
+from faultlens.dashboard.controls import actions, in_view, show
 from faultlens.dashboard.server import state, tabs
 
 
@@ -20,6 +20,7 @@ def serve(first: str = "home") -> None:
     st.html(blocks.styles())
     name, chosen = page.navigate(first)
     tabs.current().begin(name)
+    in_view.begin(name)
     if marks.is_asked():  # only one dialog can be open
         actions.dismiss()
     st.set_page_config(page_title=f"{chosen.title} · faultlens")

@@ -12,8 +12,8 @@ from faultlens.core.reports.views.lookup import view_of
 from faultlens.core.reports.views.studies.coverage import CoverageView
 from faultlens.core.store.run import Run
 from faultlens.dashboard import page
-from faultlens.dashboard.behind import growth_point
-from faultlens.dashboard.controls import downloads, forms, history, progress, show, widgets
+from faultlens.dashboard.behind import growth_point, marks
+from faultlens.dashboard.controls import downloads, forms, history, in_view, progress, show, widgets
 from faultlens.dashboard.server import render_cache, state
 
 PAGE = page.Page(
@@ -25,6 +25,9 @@ PAGE = page.Page(
     lead="Coverage counts how many of the model's inner states a set of images brings out.",
     studies=("coverage",),
 )
+_CLEAN_IMAGES = 2000
+_GROWTH_HEIGHT = 620
+_NEURONS_HEIGHT = 520
 
 
 def render() -> None:
@@ -39,15 +42,14 @@ def render() -> None:
         return
     show.result(run)
     st.html(view_of(run).tiles())
-    show.charts(render_cache.charts(run, ["growth", "layers"]), draw=partial(growth_point.chart, run))
-    _neurons(run)
-    show.charts(render_cache.charts(run, ["surprise"]), "surprise")
+    in_view.draw("growth", partial(_growth, run), _GROWTH_HEIGHT, now=marks.is_asked())
+    in_view.draw("layers", partial(_charts, run, "layers"))
+    in_view.draw("neurons", partial(_neurons, run), _NEURONS_HEIGHT)
+    if "surprise" in run.table_names():
+        in_view.draw("surprise", partial(_charts, run, "surprise"))
     with st.expander("What counted as a neuron"):
-        st.html(
-            blocks.table(
-                (list(layer.values()) for layer in CoverageView(run).result["layers"]), ("Layer", "Kind", "Neurons")
-            )
-        )
+        rows = [(layer["name"], layer["kind"], layer["size"]) for layer in CoverageView(run).result["layers"]]
+        st.html(blocks.table(rows, ("Layer", "Kind", "Neurons")))
     downloads.report_button(run)
 
 
@@ -60,12 +62,21 @@ def _form() -> Request | None:
             hint = "None: clean images only" if found else "Generate some cases first"
             cases = widgets.choose_many("Cases to add", "coverage cases", history.titles(found), [], placeholder=hint)
         with right:
-            settings = {"limit": forms.limit("coverage", 2000, "Clean images")}
+            settings = {"limit": forms.limit("coverage", _CLEAN_IMAGES, "Clean images")}
         criteria = forms.criteria("coverage")
         with st.expander("More options"):
             about = forms.schema(["study"], "coverage")
             options = forms.options(about, "coverage", skip=["more_cases"], drawn=criteria)
         return progress.start_button("Measure", "coverage", subject | settings, options | {"more_cases": cases or None})
+
+
+def _growth(run: Run) -> None:
+    state.server().answers.warm_up()  # it reads the images behind a point
+    show.charts(render_cache.charts(run, ["growth"]), draw=partial(growth_point.chart, run))
+
+
+def _charts(run: Run, table: str) -> None:
+    show.charts(render_cache.charts(run, [table]), table)
 
 
 def _neurons(run: Run) -> None:
@@ -83,6 +94,5 @@ def _neurons(run: Run) -> None:
     names = CoverageView(run).result["classes"]
     pictures = run.pictures("neurons")
     shown = zip(neuron["pictures"], neuron["labels"], neuron["values"], strict=True)
-    st.html(
-        blocks.grid((cards.figure(pictures[row], names[label], f"{value:.3g}") for row, label, value in shown), "strip")
-    )
+    figures = [cards.figure(pictures[row], names[label], f"{value:.3g}") for row, label, value in shown]
+    st.html(blocks.grid(figures, "strip"))

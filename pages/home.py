@@ -1,6 +1,7 @@
 """The tour: the whole loop, computed live."""
 
 from collections.abc import Callable
+from functools import partial
 
 import pandas as pd
 import streamlit as st
@@ -13,10 +14,11 @@ from faultlens.core.reports.text.sentences import coverage_text
 from faultlens.core.reports.views.lookup import view_of
 from faultlens.core.reports.views.studies.coverage import CoverageView
 from faultlens.core.reports.views.studies.select import SelectView
+from faultlens.core.store.cases import CaseSet
 from faultlens.core.store.run import Run
 from faultlens.dashboard import page
-from faultlens.dashboard.behind import fol_bar, growth_point
-from faultlens.dashboard.controls import history, progress, show
+from faultlens.dashboard.behind import fol_bar, growth_point, marks
+from faultlens.dashboard.controls import gallery, history, in_view, progress, show
 from faultlens.dashboard.server import engine_client, render_cache, state
 
 PAGE = page.Page(
@@ -33,9 +35,11 @@ _CRITERIA = ("nc", "kmnc", "nbc", "tknp")
 
 def render() -> None:
     _start_on_first_launch()
+    with st.container(key="photographs"):
+        page.link("playground", "See it on colour photographs, or on a photo of yours", view="photos")
     tour = history.current("tour") or next(iter(history.runs_of("tour")), None)
     if tour is None:
-        show.text("The tour takes about a minute on the built-in model and data.", "info")
+        show.text("The tour takes under a minute on the built-in model and data.", "info")
         progress.start_button("Start the tour", "tour", state.visitor().subject, {})
         page.link("generate", "Or go straight to breaking the model")
         return
@@ -72,7 +76,7 @@ def _broken(run: Run) -> None:
     show.result(run)
     if run.has_cases:
         cases = history.cases(run)
-        st.html(cards.case_cards(cases, cards.varied_rows(cases, 3)))
+        st.html(cards.case_cards(cases, cards.varied_rows(cases, gallery.ONE_ROW)))
     page.link("generate", "See more, or try another attack", run=run.id)
 
 
@@ -81,12 +85,27 @@ def _picked(run: Run) -> None:
         return
     show.result(run)
     show.text("RobOT ranks failures by FOL: how much more loss an attack could still gain. BE-ST takes both ends.")
+    st.html(render_cache.once("ends", lambda: _both_ends(history.cases(run)), run))
+    in_view.draw("scores", partial(_scores, run), now=marks.is_asked())
+    page.link("select", "Compare the strategies", run=run.id)
+
+
+def _both_ends(picks: CaseSet) -> str:
+    fol = picks.table["fol"]
+    ends = {"The lowest FOL": int(fol.argmin()), "The highest FOL": int(fol.argmax())}
+    titled = [
+        f"<div>{blocks.text(f'{title}: {fol.iloc[row]:.3g}', 'chart-title')}{cards.case_card(picks, row)}</div>"
+        for title, row in ends.items()
+    ]
+    return blocks.grid(titled, "cards")
+
+
+def _scores(run: Run) -> None:
     left, right = st.columns(2, gap="medium")
     with left:
         fol_bar.by_attack(state.workspace().find(str(run.request.cases)))
     with right:
         show.chart(render_cache.once("tour", lambda: _scatter(run), run))
-    page.link("select", "Compare the strategies", run=run.id)
 
 
 def _scatter(run: Run) -> Chart:
@@ -97,11 +116,11 @@ def _retrained(run: Run) -> None:
     if said := render_cache.findings(run):
         strategies = (
             "BE-ST and KM-ST pick by FOL, and DeepGini by how unsure the model is. Picking at random is the control "
-            "that they have to beat."
+            "that they have to beat. This is one short training for each, so their order may be chance."
         )
         replayed = [finding for finding in said if finding.measure == "replayed"]
         st.html(blocks.findings([said[0], Finding(strategies), *replayed]))
-    show.charts(render_cache.charts(run, ["results"]))
+    in_view.draw("retrained", lambda: show.charts(render_cache.charts(run, ["results"])))
     st.html(blocks.glossary(("replayed", "fresh")))
 
 
@@ -110,25 +129,31 @@ def _covered(run: Run) -> None:
         result = CoverageView(run).result
         clean = coverage_text(result["by_source"]["clean"]["nc"])
         together = coverage_text(result["coverage"]["nc"])
+        if together == clean:
+            together = f"still {together}"
         show.text(
             f"Clean images activate {clean} of the neurons. With the failures added, it is {together}.", "headline"
         )
         show.text(
             "Coverage says how varied a set of tests is, inside the model. It does not say how robust the model is."
         )
-        growth_point.chart(run, render_cache.once("tour", lambda: _growth(run.table("growth")), run))
+        in_view.draw("growth", partial(_growth, run), now=marks.is_asked())
         st.html(blocks.glossary(_CRITERIA))
         page.link("coverage", "See every criterion, and the neurons", run=run.id)
 
 
-def _growth(table: pd.DataFrame) -> Chart:
+def _growth(run: Run) -> None:
+    growth_point.chart(run, render_cache.once("tour", lambda: _curves(run.table("growth")), run))
+
+
+def _curves(table: pd.DataFrame) -> Chart:
     return result_charts.growth(table[table["criterion"].isin(_CRITERIA)])
 
 
 def _hardened(run: Run) -> None:
     if not run.is_done:
         show.text("Training on attacks that are made anew at every step.", "note")
-        show.charts(render_cache.charts(run, ["epochs", "training"]))
+        in_view.draw("training", lambda: show.charts(render_cache.charts(run, ["epochs", "training"])))
         return
     show.result(run)
     show.text("Adversarial training attacks the current weights at every step, so there is no fixed set to memorise.")

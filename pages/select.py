@@ -1,6 +1,7 @@
 """Pick cases by their scores, and see what the picking is worth."""
 
 from dataclasses import replace
+from functools import partial
 
 import streamlit as st
 
@@ -11,7 +12,7 @@ from faultlens.core.reports.views.studies.select import SelectView
 from faultlens.core.store.run import Run
 from faultlens.dashboard import page
 from faultlens.dashboard.behind import fol_bar, marks
-from faultlens.dashboard.controls import forms, gallery, history, progress, show, widgets
+from faultlens.dashboard.controls import forms, gallery, history, in_view, progress, show, widgets
 from faultlens.dashboard.server import render_cache, state
 
 PAGE = page.Page(
@@ -69,11 +70,17 @@ def _form(pools: list[Run]) -> tuple[Run, Request | None]:
 def _picks(run: Run, source: Run) -> None:
     show.result(run)
     page.link("harden", "Retrain on these picks", cases=run.id)
+    picks = history.cases(run)
+    gallery.gallery(picks, range(len(picks)), run.id, gallery.ONE_ROW)
+    st.html(render_cache.once("maps", lambda: score_charts.loss_pictures(run.table("pool")), run))
+    in_view.draw("scatter", partial(_scatter, run, source))
+    st.html(blocks.glossary(("fol", "zol")))
+
+
+def _scatter(run: Run, source: Run) -> None:
     pool = run.table("pool")
-    show.chart(render_cache.once("maps", lambda: score_charts.loss_maps(pool), run))
-    scatter = render_cache.once(
-        "scatter", lambda: score_charts.fol_against_loss(pool, SelectView(run).result["method"]), run
-    )
+    strategy = SelectView(run).result["method"]
+    scatter = render_cache.once("scatter", lambda: score_charts.fol_against_loss(pool, strategy), run)
     scatter = replace(scatter, note=f"{scatter.note} Drag a box or a lasso around some to see their images.")
     chosen = show.chart(scatter, run.id, on_select="rerun", selection_mode=("points", "box", "lasso"))
     names = pool["case"].iloc[[point["customdata"][0] for point in chosen["selection"]["points"]]]
@@ -81,7 +88,6 @@ def _picks(run: Run, source: Run) -> None:
         cases = history.cases(source)
         show.text(f"{len(names):,} cases in the marked area", "chart-title")
         gallery.gallery(cases, cases.rows_of(names), "marked", gallery.ONE_ROW)
-    st.html(blocks.glossary(("fol", "zol")))
 
 
 def _distributions(source: Run, pools: list[Run]) -> None:
@@ -93,12 +99,13 @@ def _distributions(source: Run, pools: list[Run]) -> None:
     with left:
         overlay = widgets.switch("Overlay", "select overlay", {"attack": "By attack", "model": "By model"})
     if overlay == "attack":
-        fol_bar.by_attack(source)
+        in_view.draw("fol", partial(fol_bar.by_attack, source), now=marks.is_asked())
         return
     with right:
         added = _others(source, pools)
     runs = [source, *map(state.workspace().find, added)]
-    fol_bar.by_model(runs, {"overlay": overlay, "others": " ".join(added)})
+    in_url = {"overlay": overlay, "others": " ".join(added)}
+    in_view.draw("fol", partial(fol_bar.by_model, runs, in_url), now=True)
 
 
 def _others(source: Run, pools: list[Run]) -> list[str]:
@@ -119,6 +126,6 @@ def _comparison(source: Run) -> None:
     elif progress.follow(found[0]):
         show.result(found[0])
     if found:
-        show.charts(render_cache.charts(found[0], ["results"]))
+        in_view.draw("comparison", lambda: show.charts(render_cache.charts(found[0], ["results"])))
     settings = {"cases": source.id, "device": state.visitor().subject["device"]}
     progress.start_button("Compare by retraining", "selection", settings, {}, opens=False)

@@ -64,6 +64,7 @@ def shelf(subject: ModelSubject, ctx: Context) -> dict[str, Any]:
         order = torch.cat([striking, order[order != striking]])
     return {
         "images": _pictures(batch.x[order]),
+        "ids": [batch.ids[place] for place in order.tolist()],
         "labels": labels[order].tolist(),
         "classes": subject.model.info.classes,
     }
@@ -105,12 +106,19 @@ def uploaded(subject: ModelSubject, ctx: Context, content: bytes) -> tuple[Pictu
 
 
 def attacked(
-    subject: ModelSubject, ctx: Context, image: Picture, label: int, attack: str, norm: str, eps: float
+    subject: ModelSubject,
+    ctx: Context,
+    image: Picture,
+    label: int,
+    attack: str,
+    norm: str,
+    eps: float,
+    target: int | None = None,
 ) -> dict[str, Any]:
     """Return the image, its attacked form and a noisy form of the same size, with the probabilities for each."""
     x = _tensor(image, ctx)
     threat = budget_ball(norm, eps)
-    changed = _attack(_tuned(subject), x, label, attack, threat, ctx)
+    changed = _attack(_tuned(subject), x, label, attack, threat, ctx, target)
     noise = torch.randn(x.shape, generator=ctx.rng("noise")).to(ctx.device)
     noisy = threat.quantize(threat.step(x, noise, eps, around=x), x)
     three = torch.cat([x, changed, noisy])
@@ -124,13 +132,20 @@ def attacked(
 
 
 def smallest_budget(
-    subject: ModelSubject, ctx: Context, image: Picture, label: int, attack: str, norm: str, budgets: Sequence[float]
+    subject: ModelSubject,
+    ctx: Context,
+    image: Picture,
+    label: int,
+    attack: str,
+    norm: str,
+    budgets: Sequence[float],
+    target: int | None = None,
 ) -> int | None:
     """Return the place of a budget that flips the answer while the one before it does not; None if the last fails."""
     x = _tensor(image, ctx)
 
     def flips(place: int) -> bool:
-        changed = _attack(_tuned(subject), x, label, attack, budget_ball(norm, budgets[place]), ctx)
+        changed = _attack(_tuned(subject), x, label, attack, budget_ball(norm, budgets[place]), ctx, target)
         return int(subject.model.logits(changed).argmax()) != label
 
     low = -1
@@ -209,9 +224,12 @@ def _tuned(subject: ModelSubject) -> Classifier:
     return tuned_copy(subject.model, subject.data.test.first(subject.device))
 
 
-def _attack(model: Classifier, x: Tensor, label: int, attack: str, threat: LpBall, ctx: Context) -> Tensor:
+def _attack(
+    model: Classifier, x: Tensor, label: int, attack: str, threat: LpBall, ctx: Context, target: int | None = None
+) -> Tensor:
     y = torch.tensor([label], device=x.device)
-    return threat.quantize(_ATTACKS[attack].perturb(model, x, y, threat, ctx), x)
+    aimed = replace(_ATTACKS[attack], target=target)
+    return threat.quantize(aimed.perturb(model, x, y, threat, ctx), x)
 
 
 def _tensor(image: Picture, ctx: Context) -> Tensor:

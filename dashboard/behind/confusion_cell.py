@@ -9,9 +9,11 @@ from faultlens.core.reports.views.studies.check import CheckView
 from faultlens.core.store.run import Run
 from faultlens.dashboard.behind import clean_images, marks
 from faultlens.dashboard.controls import show
+from faultlens.dashboard.server import state
 
 
 def chart(run: Run, one: Chart) -> None:
+    state.server().answers.warm_up()  # it reads the images
     behind = marks.Behind("The images in this cell", "Click a cell to see its images.", partial(_images, run))
     marks.chart(one, run.id, behind)
 

@@ -33,9 +33,9 @@ def _images(run: Run, point: GrowthPoint) -> None:
         return
     table = run.table("contributions")
     table = table[table["source"] == point.source].head(point.images)
-    added = table[point.criterion]
-    show.text(f"{(added > 0).sum():,} of them added to it. Those that added most come first.", "note")
-    table = table.sort_values(point.criterion, ascending=False, kind="stable")
+    table = table.assign(number=range(1, len(table) + 1), helped=table[point.criterion] > 0)
+    table = table.sort_values(["helped", "number"], ascending=False)
+    show.text(f"{table['helped'].sum():,} of them added to it. Those come first, from this point backwards.", "note")
     entries = _entries(table, point.criterion, CoverageView(run).result["classes"], is_count)
     if cases_run := table["run"].iloc[0]:
         _cases(cases_run, entries, point.key)
@@ -49,8 +49,8 @@ def _entries(table: pd.DataFrame, criterion: str, names: tuple[str, ...], is_cou
             return "nothing new"
         return f"+{added:,.0f}" if is_count else f"+{100 * added:.3g}%"
 
-    rows = zip(table["image"], table["label"], table[criterion], strict=True)
-    return [Entry(image, names[label], caption(added)) for image, label, added in rows]
+    rows = zip(table["image"], table["number"], table["label"], table[criterion], strict=True)
+    return [Entry(image, f"{number:,}. {names[label]}", caption(added)) for image, number, label, added in rows]
 
 
 def _cases(run_id: str, entries: list[Entry], key: str) -> None:

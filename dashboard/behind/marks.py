@@ -79,10 +79,15 @@ def _clicked(chart_key: str, view: Mapping[str, str]) -> None:
     points = st.session_state[chart_key]["selection"]["points"]
     keys = [point["customdata"][0] for point in points if point.get("customdata")]
     if keys:
-        st.query_params.update({PARAMETER: keys[0]} | {name: value for name, value in view.items() if value})
+        _rewrite_url({PARAMETER: keys[0], **view})
         st.session_state[_CLICKS] = st.session_state.get(_CLICKS, 0) + 1
 
 
 def _closed(view: Mapping[str, str]) -> None:
-    gone = {PARAMETER, *view}
-    st.query_params.from_dict({name: value for name, value in st.query_params.items() if name not in gone})
+    _rewrite_url(dict.fromkeys((PARAMETER, *view), ""))
+
+
+def _rewrite_url(changes: Mapping[str, str]) -> None:
+    """Change the URL in one step, so that Back undoes all of it. An empty value is dropped."""
+    changed = {**st.query_params.to_dict(), **changes}
+    st.query_params.from_dict({name: value for name, value in changed.items() if value})

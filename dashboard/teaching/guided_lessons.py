@@ -1,43 +1,21 @@
 """The Playground's lessons. Every figure in them is computed for the model and data in the sidebar."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import streamlit as st
 
 from faultlens.core.base.norms import threat_text
-from faultlens.core.base.request import Request
 from faultlens.core.reports.charts import image_charts
 from faultlens.core.reports.markup import blocks, cards
-from faultlens.core.reports.markup.pictures import Picture
 from faultlens.core.reports.text.labels import model_label
 from faultlens.core.reports.text.sentences import counts, percent
 from faultlens.core.reports.views.lookup import view_of
 from faultlens.dashboard.controls import history, progress, show
 from faultlens.dashboard.server import engine_client, render_cache
+from faultlens.dashboard.teaching.stage import Stage
 
-
-@dataclass(frozen=True)
-class Stage:
-    """What is on show."""
-
-    request: Request
-    other: Request | None  # the model to compare with
-    image: Picture
-    label: int
-    classes: tuple[str, ...]
-
-    @property
-    def requests(self) -> list[Request]:
-        return [self.request] if self.other is None else [self.request, self.other]
-
-    def ask(self, question: str, request: Request | None = None, **given: Any) -> Any:
-        return engine_client.ask(question, request or self.request, image=self.image, label=self.label, **given)
-
-    def figure(self, title: str, pixels: Picture, probabilities: Any) -> str:
-        said = int(probabilities.argmax())
-        return cards.figure(pixels, title, *cards.answer(self.classes[said], probabilities[said], said == self.label))
+_TEST_IMAGES = 300
 
 
 def _example(stage: Stage) -> None:
@@ -46,10 +24,7 @@ def _example(stage: Stage) -> None:
         "asks the model which way each pixel should move to hurt most. Random noise of the same size has no such aim."
     )
     found = stage.ask("attacked", attack="pgd", norm="linf", eps=stage.request.budget)
-    figures = list(
-        map(stage.figure, ("Original", "Attacked", "With random noise"), found["images"], found["probabilities"])
-    )
-    st.html(blocks.grid([*figures[:2], cards.difference_figure(*found["images"][1::-1]), figures[2]], "large"))
+    st.html(blocks.grid(stage.quartet(found, "With random noise"), "large"))
     rates = engine_client.ask("attack_against_noise", stage.request)
     bound = threat_text("linf", stage.request.budget)
     show.text(
@@ -68,10 +43,11 @@ def _fol(stage: Stage) -> None:
         model_label(request.settings): stage.ask("path", request, attack="pgd", norm="linf", eps=stage.request.budget)
         for request in stage.requests
     }
-    ends = (
-        f"{name}, the loss ends at {one['zol'][-1]:.2f} and FOL at {one['fol'][-1]:.2f}" for name, one in paths.items()
-    )
-    show.text(" ".join(f"Against {end}." for end in ends), "headline")
+    ends = [
+        f"Against {name}, the loss ends at {path['zol'][-1]:.2f} and FOL at {path['fol'][-1]:.2f}."
+        for name, path in paths.items()
+    ]
+    show.text(" ".join(ends), "headline")
     show.chart(image_charts.steps(paths))
 
 
@@ -110,7 +86,7 @@ def _fix(stage: Stage) -> None:
 
 
 def _harden(stage: Stage, label: str, options: dict[str, Any]) -> None:
-    settings = {**stage.request.settings, "limit": 300}
+    settings = {**stage.request.settings, "limit": _TEST_IMAGES}
     request = engine_client.request_for("harden", settings, options)
     if not (runs := history.runs(lambda run: run.request == request)):
         progress.start_button(label, "harden", settings, options, opens=False)

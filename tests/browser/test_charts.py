@@ -1,17 +1,11 @@
 import re
 
 import pytest
-from dashboards import new_tab, served, settle
+from dashboards import chart_titled, go_to, new_tab, served, settle
 
 import faultlens
 
 pytestmark = pytest.mark.browser
-
-
-def chart_titled(tab, title):
-    place = tab.locator(f'[class*="st-key-chart-"][class*="{title.replace(" ", "-")}"]').first
-    place.evaluate("place => place.scrollIntoView({block: 'center'})")
-    return place
 
 
 def click_mark(tab, mark):
@@ -32,7 +26,7 @@ def close(tab):
     assert tab.get_by_role("dialog").count() == 0
 
 
-def test_every_kind_of_mark_opens_what_lies_behind_it(browser, home):
+def test_charts_open_what_lies_behind_their_marks_and_the_playground_fits_the_screen(browser, home):
     from playwright.sync_api import expect
 
     with served(home) as server:
@@ -44,8 +38,7 @@ def test_every_kind_of_mark_opens_what_lies_behind_it(browser, home):
         dialog = tab.get_by_role("dialog")
 
         def visit(page, title):
-            tab.get_by_test_id("stSidebarNav").get_by_role("link", name=page).click()
-            settle(tab)
+            go_to(tab, page)
             return chart_titled(tab, title)
 
         tab.goto(f"{server.url}/setup")
@@ -66,7 +59,9 @@ def test_every_kind_of_mark_opens_what_lies_behind_it(browser, home):
         expect(dialog.locator(".fl-card")).to_have_count(int(words.split()[0]))
         close(tab)
 
-        click_mark(tab, visit("Coverage", "How coverage grows").locator(".scatterlayer .point").nth(4))
+        go_to(tab, "Coverage")
+        assert tab.locator('[class*="A-map-of-the-neurons"]').count() == 0  # it is out of view
+        click_mark(tab, chart_titled(tab, "How coverage grows").locator(".scatterlayer .point").nth(4))
         expect(dialog.locator("img")).to_have_count(5)
         tab.go_back()
         expect(dialog).to_have_count(0)
@@ -78,4 +73,9 @@ def test_every_kind_of_mark_opens_what_lies_behind_it(browser, home):
         value = re.search(r": (-?[\d.]+)", words)[1]
         expect(dialog).to_contain_text(f"τ is {value}")
         expect(dialog.locator(".scatterlayer .point").first).to_be_visible()
+        close(tab)
+
+        go_to(tab, "Playground")
+        expect(tab.locator(".fl-headline")).to_be_in_viewport(ratio=1)
+        expect(tab.locator(".fl-figure").first).to_be_in_viewport(ratio=1)
         assert "Traceback" not in server.log.read_text()

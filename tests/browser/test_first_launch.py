@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from dashboards import click, fill, go_to, new_tab, pick, served, settle, wait_until
+from dashboards import chart_titled, click, fill, go_to, new_tab, pick, served, settle, wait_until
 from PIL import Image
 from safetensors.torch import load_file
 
@@ -39,7 +39,7 @@ def test_from_first_launch_through_generate_and_select_to_a_hardened_model(brows
         tab.get_by_role("link", name="Pick the cases worth training on").click()
         click(tab, "Pick cases")
         expect(tab.locator(".fl-headline").first).to_contain_text("BE-ST picked")
-        drag_across(tab, tab.get_by_test_id("stPlotlyChart").nth(1))
+        drag_across(tab, chart_titled(tab, "FOL against loss"))
         expect(tab.get_by_text("cases in the marked area")).to_be_visible()
 
         tab.get_by_role("link", name="Retrain on these picks").click()

@@ -59,6 +59,14 @@ def field(app, label):
     return next(one for one in (*app.text_input, *app.text_area) if one.label == label)
 
 
+def scroll_through(app):
+    """Draw the parts of a page that wait to come into view."""
+    for button in app.button:
+        if (button.key or "").startswith("reach "):
+            button.click()
+    return redraw(app)
+
+
 def wait_until(condition, seconds=120):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
@@ -131,6 +139,20 @@ def settle(tab):
 def go_to(tab, title):
     tab.get_by_test_id("stSidebarNav").get_by_role("link", name=re.compile(f"{title}$")).click()
     settle(tab)
+
+
+def chart_titled(tab, title):
+    """Scroll down to the chart whose title starts so, as a reader does, and return it."""
+    chart = tab.locator(f'[class*="st-key-chart-"][class*="{title.replace(" ", "-")}"]').first
+
+    def is_there():
+        tab.evaluate("document.querySelector('[class*=st-key-waiting-]')?.scrollIntoView()")
+        return chart.count()
+
+    wait_until(is_there)
+    settle(tab)
+    chart.evaluate("chart => chart.scrollIntoView({block: 'center'})")
+    return chart
 
 
 def click(tab, label):

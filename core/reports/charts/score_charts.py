@@ -18,7 +18,9 @@ from faultlens.core.reports.charts.chart import (
     finish,
     panels,
 )
+from faultlens.core.reports.charts.image_charts import heat
 from faultlens.core.reports.charts.marks import FolBar, add_columns, by_key
+from faultlens.core.reports.markup import blocks, cards
 from faultlens.core.reports.text.sentences import plural
 from faultlens.core.reports.text.titles import method_title
 
@@ -27,6 +29,8 @@ FEW_POINTS = 1000  # up to here, plain drawing is faster than starting WebGL
 _MOST_POINTS = 20_000
 _MOST_CELLS = 1600
 _ABOVE_ZERO = 1e-30
+_MAPS_TITLE = "What does each strategy pick?"
+_NO_CELL = 128
 
 
 def fol_distribution(groups: Mapping[str, "pd.Series[float]"]) -> Chart:
@@ -55,24 +59,48 @@ def picks(pool: pd.DataFrame) -> list[Chart]:
 
 def loss_maps(pool: pd.DataFrame) -> Chart:
     """Draw each strategy's picks as a grid of cells, coloured by loss on one scale."""
-    by_strategy = {name.removeprefix(_PICKED): pool[pool[name]] for name in pool.columns if name.startswith(_PICKED)}
+    by_strategy = _picks_by_strategy(pool)
     figure = panels([f"{method_title(name)}<br>mean {rows['zol'].mean():.1f}" for name, rows in by_strategy.items()])
     figure.for_each_annotation(lambda title: title.update(text=title.text.replace("&lt;br&gt;", "<br>")))
     for place, rows in enumerate(by_strategy.values(), start=1):
-        losses = np.sort(rows["zol"].to_numpy())
-        losses = losses[np.linspace(0, len(losses) - 1, min(len(losses), _MOST_CELLS)).astype(int)]
-        side = math.ceil(math.sqrt(len(losses)))
-        cells = np.pad(losses, (0, side**2 - len(losses)), constant_values=np.nan).reshape(side, side)
-        figure.add_heatmap(
-            z=cells, coloraxis="coloraxis", hovertemplate="loss %{z:.2f}<extra></extra>", row=1, col=place
-        )
+        hover = "loss %{z:.2f}<extra></extra>"
+        figure.add_heatmap(z=_cells(rows), coloraxis="coloraxis", hovertemplate=hover, row=1, col=place)
     finish(figure, None, None, 240).update_xaxes(visible=False).update_yaxes(visible=False)
     figure.update_layout(margin_t=48, coloraxis={"colorscale": "Viridis", "cmin": 0, "colorbar_title_text": "Loss"})
+    table = pd.concat(rows[["case", "zol"]].assign(strategy=name) for name, rows in by_strategy.items())
+    return Chart(_MAPS_TITLE, _maps_note(by_strategy), figure, table, wide=True)
+
+
+def loss_pictures(pool: pd.DataFrame) -> str:
+    """Return `loss_maps` as plain pictures in HTML, which cost a page no time to draw."""
+    by_strategy = _picks_by_strategy(pool)
+    highest = max(float(rows["zol"].max()) for rows in by_strategy.values())
+    figures = []
+    for name, rows in by_strategy.items():
+        shades = np.flipud(_cells(rows)) / max(highest, _ABOVE_ZERO)
+        pixels = np.where(np.isnan(shades), _NO_CELL, heat(shades)).astype(np.uint8)
+        figures.append(cards.figure(pixels, method_title(name), f"mean loss {rows['zol'].mean():.1f}"))
+    note = f"{_maps_note(by_strategy)} Purple is 0 and yellow {highest:.3g}; grey is no case."
+    return blocks.text(_MAPS_TITLE, "chart-title") + blocks.text(note, "note") + blocks.grid(figures, "maps")
+
+
+def _picks_by_strategy(pool: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    return {name.removeprefix(_PICKED): pool[pool[name]] for name in pool.columns if name.startswith(_PICKED)}
+
+
+def _cells(picked: pd.DataFrame) -> np.ndarray:
+    """Return the losses in rising order, as a square that NaN fills up."""
+    losses = np.sort(picked["zol"].to_numpy())
+    losses = losses[np.linspace(0, len(losses) - 1, min(len(losses), _MOST_CELLS)).astype(int)]
+    side = math.ceil(math.sqrt(len(losses)))
+    return np.pad(losses, (0, side**2 - len(losses)), constant_values=np.nan).reshape(side, side)
+
+
+def _maps_note(by_strategy: Mapping[str, pd.DataFrame]) -> str:
     note = "One cell for each picked case, sorted by loss, all on one colour scale. Random is the control."
     if any(len(rows) > _MOST_CELLS for rows in by_strategy.values()):
         note += f" An even sample of {_MOST_CELLS:,} picks is drawn."
-    table = pd.concat(rows[["case", "zol"]].assign(strategy=name) for name, rows in by_strategy.items())
-    return Chart("What does each strategy pick?", note, figure, table, wide=True)
+    return note
 
 
 def fol_against_loss(pool: pd.DataFrame, strategy: str | None = None, most: int = _MOST_POINTS) -> Chart:

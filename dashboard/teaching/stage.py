@@ -1,0 +1,41 @@
+"""What the Playground has on show."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from faultlens.core.base.request import Request
+from faultlens.core.reports.markup import cards
+from faultlens.core.reports.markup.pictures import Picture
+from faultlens.dashboard.server import engine_client
+
+
+@dataclass(frozen=True)
+class Stage:
+    request: Request
+    other: Request | None  # the model to compare with
+    image: Picture
+    label: int
+    classes: tuple[str, ...]
+
+    @property
+    def requests(self) -> list[Request]:
+        return [self.request] if self.other is None else [self.request, self.other]
+
+    def ask(self, question: str, request: Request | None = None, **given: Any) -> Any:
+        return engine_client.ask(question, request or self.request, image=self.image, label=self.label, **given)
+
+    def figure(self, title: str, pixels: Picture, probabilities: Any) -> str:
+        said = int(probabilities.argmax())
+        return cards.figure(pixels, title, *cards.answer(self.classes[said], probabilities[said], said == self.label))
+
+    def quartet(self, attacked: dict[str, Any], noise_title: str) -> Sequence[str]:
+        """Return the original, the attacked image, their difference and the noisy one, from the answer `attacked`."""
+        original, changed, noisy = attacked["images"]
+        before, after, with_noise = attacked["probabilities"]
+        return (
+            self.figure("Original", original, before),
+            self.figure("Attacked", changed, after),
+            cards.difference_figure(changed, original),
+            self.figure(noise_title, noisy, with_noise),
+        )

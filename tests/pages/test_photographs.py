@@ -1,0 +1,56 @@
+import io
+import sys
+
+import pytest
+from dashboards import markup, open_page, press, redraw, words
+from PIL import Image
+
+from faultlens.core.service import questions
+from faultlens.dashboard.server import state
+
+
+def test_home_leads_to_the_photographs():
+    link = open_page("home").get("page_link")[0].proto
+    assert (link.page, link.query_string) == ("playground", "view=photos")
+
+
+def test_a_hub_model_is_fooled_on_a_photograph_and_on_ones_own(monkeypatch):
+    """This downloads a public model."""
+    pytest.importorskip("timm")
+    monkeypatch.setitem(questions._ON_A_SUBJECT, "smallest_budget", lambda *_, **given: None)
+    app = open_page("playground", view="photos")
+    assert "takes “Egyptian cat” for “toaster”" in words(app)
+    assert state.visitor().subject["model"] == "lenet5"
+
+    photo = io.BytesIO()
+    Image.new("RGB", (300, 200), "teal").save(photo, "JPEG")
+    app.file_uploader[0].set_value(("mine.jpg", photo.getvalue(), "image/jpeg"))
+    assert "Egyptian cat" not in words(redraw(app)) and 'alt="Attacked"' in markup(app)
+    app.file_uploader[0].set_value(("mine.jpg", b"not a photo", "image/jpeg"))
+    assert "not an image that can be read" in words(redraw(app))
+    app.file_uploader[0].clear()
+    assert "Egyptian cat" in words(redraw(app))
+
+
+def _no_timm(monkeypatch):
+    monkeypatch.setitem(sys.modules, "timm", None)
+
+
+def _no_network(monkeypatch):
+    def refuse(*_, **given):
+        raise ConnectionError("Name or service not known")
+
+    monkeypatch.setattr(pytest.importorskip("timm"), "create_model", refuse)
+
+
+@pytest.mark.parametrize(("lack", "cause"), [(_no_timm, "faultlens[timm]"), (_no_network, "service not known")])
+def test_without_the_hub_model_it_says_so_and_offers_the_built_in_one(lack, cause, monkeypatch):
+    lack(monkeypatch)
+    app = open_page("playground", view="photos")
+    assert "could not be loaded" in words(app) and cause in words(app)
+    assert "lenet5 takes" in words(press(app, "Use the built-in model"))
+    assert app.query_params["view"] in ("try", ["try"])
+
+
+def test_a_mistyped_view_gets_a_message():
+    assert "has no view '<b>'" in words(open_page("playground", view="<b>"))
