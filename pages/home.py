@@ -18,7 +18,7 @@ from faultlens.core.store.cases import CaseSet
 from faultlens.core.store.run import Run
 from faultlens.dashboard import page
 from faultlens.dashboard.behind import fol_bar, growth_point, marks
-from faultlens.dashboard.controls import gallery, history, in_view, progress, show
+from faultlens.dashboard.controls import gallery, history, in_view, progress, reviewed, show
 from faultlens.dashboard.server import engine_client, render_cache, state
 
 PAGE = page.Page(
@@ -75,7 +75,7 @@ def _start_on_first_launch() -> None:
 def _broken(run: Run) -> None:
     show.result(run)
     if run.has_cases:
-        cases = history.cases(run)
+        cases = reviewed.failures(run)
         st.html(cards.case_cards(cases, cards.varied_rows(cases, gallery.ONE_ROW)))
     page.link("generate", "See more, or try another attack", run=run.id)
 
@@ -85,7 +85,8 @@ def _picked(run: Run) -> None:
         return
     show.result(run)
     show.text("RobOT ranks failures by FOL: how much more loss an attack could still gain. BE-ST takes both ends.")
-    st.html(render_cache.once("ends", lambda: _both_ends(history.cases(run)), run))
+    if len(picks := reviewed.failures(run)):
+        st.html(render_cache.once("ends", lambda: _both_ends(picks), run))
     in_view.draw("scores", partial(_scores, run), now=marks.is_asked())
     page.link("select", "Compare the strategies", run=run.id)
 

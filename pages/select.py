@@ -12,7 +12,7 @@ from faultlens.core.reports.views.studies.select import SelectView
 from faultlens.core.store.run import Run
 from faultlens.dashboard import page
 from faultlens.dashboard.behind import fol_bar, marks
-from faultlens.dashboard.controls import forms, gallery, history, in_view, progress, show, widgets
+from faultlens.dashboard.controls import forms, gallery, history, in_view, progress, reviewed, show, widgets
 from faultlens.dashboard.server import render_cache, state
 
 PAGE = page.Page(
@@ -70,7 +70,7 @@ def _form(pools: list[Run]) -> tuple[Run, Request | None]:
 def _picks(run: Run, source: Run) -> None:
     show.result(run)
     page.link("harden", "Retrain on these picks", cases=run.id)
-    picks = history.cases(run)
+    picks = reviewed.failures(run)
     gallery.gallery(picks, range(len(picks)), run.id, gallery.ONE_ROW)
     st.html(render_cache.once("maps", lambda: score_charts.loss_pictures(run.table("pool")), run))
     in_view.draw("scatter", partial(_scatter, run, source))
@@ -85,7 +85,7 @@ def _scatter(run: Run, source: Run) -> None:
     chosen = show.chart(scatter, run.id, on_select="rerun", selection_mode=("points", "box", "lasso"))
     names = pool["case"].iloc[[point["customdata"][0] for point in chosen["selection"]["points"]]]
     if len(names):
-        cases = history.cases(source)
+        cases = reviewed.marked(source)
         show.text(f"{len(names):,} cases in the marked area", "chart-title")
         gallery.gallery(cases, cases.rows_of(names), "marked", gallery.ONE_ROW)
 

@@ -10,7 +10,7 @@ from faultlens.core.reports.charts.marks import WeakClass
 from faultlens.core.reports.text.sentences import plural
 from faultlens.core.store.run import Run
 from faultlens.dashboard.behind import clean_images, marks
-from faultlens.dashboard.controls import gallery, history, show
+from faultlens.dashboard.controls import gallery, reviewed, show
 
 
 def charts(run: Run, some: Sequence[Chart]) -> None:
@@ -39,7 +39,7 @@ def _broken(run: Run, images: "pd.Series[str]", key: str) -> set[str]:
     """Show the stored failures of these images, and return the images that have one."""
     if not run.has_cases:
         return set()
-    cases = history.cases(run)
+    cases = reviewed.marked(run)
     seeds = cases.table["seed"]
     seeds = seeds[seeds.isin(images)].drop_duplicates()
     if len(seeds):

@@ -15,6 +15,12 @@ def annotated(run: Run, cases: CaseSet) -> pd.DataFrame:
     return _annotated(run.folder, cases, Reviews(run).stamp())
 
 
+def marked(run: Run) -> CaseSet:
+    """Return every case, in its stored place, with its verdict and its corrected label."""
+    cases = history.cases(run)
+    return cases.view(annotated(run, cases))
+
+
 def failures(run: Run) -> CaseSet:
     """Return the cases that still count, under their corrected labels."""
     return _failures(run.folder, history.cases(run), Reviews(run).stamp())

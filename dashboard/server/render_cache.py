@@ -1,4 +1,4 @@
-"""Charts and findings, kept for as long as their run stays the same: building one takes far longer than showing it."""
+"""Charts and findings, kept while their run and its verdicts stay the same: building takes far longer than showing."""
 
 from collections.abc import Callable, Collection
 from contextlib import suppress
@@ -26,7 +26,8 @@ def stamp(run: Run) -> tuple[int, ...]:
 
 def once(key: object, draw: Callable[[], T], *runs: Run) -> T:
     """Return what `draw` makes of these runs. Nothing may change it afterwards, since every visitor gets the same."""
-    return state.server().drawn.get((key, *((run.id, run.status, stamp(run)) for run in runs)), draw)
+    versions = [(run.id, run.status, stamp(run), ActLog(run).stamp()) for run in runs]
+    return state.server().drawn.get((key, *versions), draw)
 
 
 def charts(run: Run, only: Collection[str] | None = None) -> list[Chart]:
@@ -34,4 +35,4 @@ def charts(run: Run, only: Collection[str] | None = None) -> list[Chart]:
 
 
 def findings(run: Run) -> list[Finding]:
-    return once(("findings", ActLog(run).stamp()), lambda: findings_of(run), run)
+    return once("findings", lambda: findings_of(run), run)

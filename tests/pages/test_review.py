@@ -102,3 +102,13 @@ def test_a_run_on_a_python_object_can_still_be_reviewed(monkeypatch):
     faultlens.generate(small_problem()[0], small_problem()[1:], eps=0.2)
     assert "confusion pair alone" in words(open_page("review"))
     assert "need the model" in close_up(in_view("one"), monkeypatch)
+
+
+def test_select_and_home_follow_the_verdicts_also_when_no_case_is_left(filled):
+    pool, picks = (filled.parts()[key] for key in ("pool", "picks"))
+    assert 'class="fl-card"' in markup(open_page("select", run=picks.id))
+    for part in (pool, filled.parts()["attack"]):
+        Reviews(part).give("me", part.cases().table["case"], "invalid")
+    for app in (open_page("select", run=picks.id), open_page("home")):
+        assert f"0 of the {len(picks.cases())} cases remain" in words(app)
+        assert 'class="fl-card"' not in markup(app) and 'class="fl-error"' not in markup(app)
