@@ -1,6 +1,8 @@
 """The choice of which model to check, and on which images."""
 
+import hashlib
 import os
+from dataclasses import replace
 from typing import Any
 
 import streamlit as st
@@ -17,6 +19,7 @@ _SIDEBAR = "sidebar"
 _MODELS = {_SIDEBAR: "The sidebar's", "own": "My weights", "onnx": "ONNX", "hub": "From a hub"}
 _DATA = {_SIDEBAR: "The sidebar's", "own": "My images"}
 _WEIGHTS = ["safetensors", "pt", "pth", "th", "ckpt", "bin", "tar"]
+_ENOUGH_TO_TELL = 2**20  # bytes of an ONNX file
 _LIMITS = (
     f"Up to {limits.UPLOAD_MEGABYTES >> 10} GB an upload, {limits.ZIP_FILES:,} files or {limits.UNPACKED_BYTES >> 30} "
     f"GB in a zip, and {limits.PIXELS // 10**6} megapixels an image."
@@ -52,7 +55,12 @@ def _onnx() -> Source:
     path = file_fields.onnx_file("setup onnx")
     advice = "The file does not say how to resize or normalise: give that under Preprocessing."
     show.text(f"{advice} Up to {limits.ONNX_BYTES >> 20:,} MB in all.", "note")
-    return _from_file("model", "model", {"model": path})
+    source = _from_file("model", "model", {"model": path})
+    if not os.path.isfile(path):
+        return source
+    with open(path, "rb") as graph:  # its path changes when its .data file is uploaded after it, and its bytes do not
+        start = hashlib.sha256(graph.read(_ENOUGH_TO_TELL)).hexdigest()
+    return replace(source, owner=owners.of({"model": f"{start} {os.path.getsize(path)}"}))
 
 
 def _hub() -> Source:

@@ -15,6 +15,7 @@ from faultlens.core.store.workspace import Workspace
 from faultlens.dashboard.server import state
 
 TITLE = "lenet1 (mine.safetensors)"
+BINARY = "application/octet-stream"
 PATH = "Or a path on this machine"
 
 
@@ -38,7 +39,7 @@ def with_own_weights():
 
 
 def upload(app, file):
-    app.file_uploader[0].set_value((file.name, file.read_bytes(), "application/octet-stream"))
+    app.file_uploader[0].set_value((file.name, file.read_bytes(), BINARY))
     return redraw(app)
 
 
@@ -92,6 +93,18 @@ def test_checking_with_other_preprocessing_changes_the_entry(weights):
     field(app, "Mean").set_value("0.1")
     assert own_models(press(app, "Check")) == [f"{TITLE}, mean 0.1"]
     assert own_models(press(press(app, "Reset"), "Check")) == [TITLE]
+
+
+def test_preprocessing_stays_when_an_onnx_file_gets_its_weights_but_not_for_another_file():
+    app = open_page("setup")
+    app.session_state["setup model"] = "onnx"
+    graph = ("net.onnx", b"graph", BINARY)
+    redraw(app).file_uploader[0].set_value([graph])
+    field(redraw(app), "Mean").set_value("0.1")
+    redraw(app).file_uploader[0].set_value([graph, ("net.onnx.data", b"weights", BINARY)])
+    assert field(redraw(app), "Mean").value == "0.1"
+    app.file_uploader[0].set_value([("net.onnx", b"other", BINARY)])
+    assert field(redraw(app), "Mean").value == ""
 
 
 def test_preprocessing_and_class_names_stay_with_their_model():

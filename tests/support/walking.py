@@ -14,9 +14,27 @@ from faultlens.core.store.workspace import Workspace
 MODELS = ("lenet5", "lenet1", "lenet5-pgd")
 BUDGETS = ("", "4/255", "0.2")
 PAGES = ("Set-up", "Generate", "Evaluate", "Harden", "Runs")
-STEPS = ("change_model", "change_form", "start", "cancel", "delete", "go_back", "reload", "other_tab", "change_page")
+STEPS = (
+    "hurry",
+    "change_model",
+    "change_form",
+    "start",
+    "cancel",
+    "delete",
+    "go_back",
+    "reload",
+    "other_tab",
+    "change_page",
+)
 _LONG_ENOUGH_TO_CANCEL = 2000  # steps of an attack
 _MOST_TABS = 2
+_FEW_IMAGES = 10
+_MANY_IMAGES = 2000
+
+
+def _started(run: Run) -> dict[str, Any]:
+    request = run.request
+    return {"model": request.model, "eps": request.eps, "steps": request.options["method.steps"]}
 
 
 class Walk:
@@ -53,14 +71,30 @@ class Walk:
         self._open("Generate")
         if self._button("Reset").count() and self.random.choice((True, False)):
             click(self.tab, "Reset")
-        run = self._generate(self.random.randint(5, 20))
+        run = self._generate(self.random.randint(1, _FEW_IMAGES))
         wait_until(lambda: not run.is_active)
+
+    def hurry(self) -> None:
+        """Press before a change of model is drawn. That starts the form as it then stands, or nothing at all."""
+        self._open("Generate")
+        fill(self.tab, "Images", _FEW_IMAGES)
+        before = self._form()
+        model = self.random.choice(MODELS)
+        self.tab.get_by_role("combobox", name="Model").click()
+        self.tab.get_by_role("option", name=model, exact=True).click()
+        self._button("Generate").click()
+        self._rest()
+        for name in self._ids() - self.expected:
+            self.expected.add(name)
+            run = self.workspace.find(name)
+            assert _started(run) in (before | {"model": model}, self._form())
+            wait_until(lambda run=run: not run.is_active)
 
     def cancel(self) -> None:
         self._open("Generate")
         self._set_steps(str(_LONG_ENOUGH_TO_CANCEL))
         fill(self.tab, "Budget ε", "1/255")
-        run = self._generate(2000)
+        run = self._generate(_MANY_IMAGES)
         self.tab.get_by_text(run.id).wait_for()
         self._button("Cancel").click()
         wait_until(lambda: not run.is_active)
@@ -111,9 +145,7 @@ class Walk:
         (name,) = wait_until(lambda: self._ids() - self.expected)
         self.expected.add(name)
         run = self.workspace.find(name)
-        request = run.request
-        started = {"model": request.model, "eps": request.eps, "steps": request.options["method.steps"]}
-        assert (started, request.limit) == (shown, images)
+        assert (_started(run), run.request.limit) == (shown, images)
         return run
 
     def _form(self) -> dict[str, Any]:
