@@ -64,3 +64,10 @@ def test_an_act_that_is_sent_twice_is_stored_once_and_an_undo_names_its_act(run)
     assert reviews.undo("a", undoes="bbbbbb") == []
     with pytest.raises(faultlens.UserError, match="not the id"):
         reviews.give("b", names[:1], "failure", act_id="../../x")
+
+
+def test_one_wrong_image_is_spoken_of_in_the_singular():
+    labels = Y.clone()
+    labels[0] = (labels[0] + 1) % 3
+    run = faultlens.evaluate(NETWORK, (X, labels), eps=0, preset="quick", options={"curve": False})
+    assert "1 was wrong before any attack" in said(run)

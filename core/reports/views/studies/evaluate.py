@@ -60,7 +60,8 @@ class EvaluateView(StudyView[EvaluateResult]):
             if self.labelled:
                 wrong = result["clean"]["total"] - result["clean"]["count"]
                 broken = counts(result["broken"])
-                yield Finding(f"{wrong:,} were wrong before any attack, and the attacks broke {broken} others.")
+                verb = "was" if wrong == 1 else "were"
+                yield Finding(f"{wrong:,} {verb} wrong before any attack, and the attacks broke {broken} others.")
             yield from self._after_review()
             yield from map(Finding, result.get("notes", ()))
         yield from gate_findings(result.get("gate"), result["robust"], result["untested"])
