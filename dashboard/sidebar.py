@@ -67,7 +67,7 @@ def with_model(key: str) -> dict[str, Any]:
 def _data_sets() -> dict[str, str]:
     offered = {}
     for name, named in NAMED_SETS.items():
-        offered[_key({"data": name})] = f"{name} (a download)" if "download" in named.title else name
+        offered[_key({"data": name})] = f"{name} (a download)" if named.is_download else name
     return offered | {_key(entry.settings): own_entries.title(entry) for entry in own_entries.listed("data")}
 
 

@@ -13,7 +13,7 @@ from faultlens.core.reports.views.studies.coverage import CoverageView
 from faultlens.core.store.run import Run
 from faultlens.dashboard import page
 from faultlens.dashboard.behind import growth_point, marks
-from faultlens.dashboard.controls import downloads, forms, history, in_view, progress, show, widgets
+from faultlens.dashboard.controls import downloads, forms, history, in_view, progress, show, starting, widgets
 from faultlens.dashboard.server import render_cache, state
 
 PAGE = page.Page(
@@ -67,7 +67,7 @@ def _form() -> Request | None:
         with st.expander("More options"):
             about = forms.schema(["study"], "coverage")
             options = forms.options(about, "coverage", skip=["more_cases"], drawn=criteria)
-        return progress.start_button("Measure", "coverage", subject | settings, options | {"more_cases": cases or None})
+        return starting.start_button("Measure", "coverage", subject | settings, options | {"more_cases": cases or None})
 
 
 def _growth(run: Run) -> None:

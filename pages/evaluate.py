@@ -15,7 +15,7 @@ from faultlens.core.reports.views.studies.evaluate import EvaluateView
 from faultlens.core.store.run import Run
 from faultlens.dashboard import page, sidebar
 from faultlens.dashboard.behind import weak_class
-from faultlens.dashboard.controls import downloads, forms, history, progress, show, widgets
+from faultlens.dashboard.controls import downloads, forms, history, progress, show, starting, widgets
 from faultlens.dashboard.server import render_cache, state
 
 PAGE = page.Page(
@@ -77,7 +77,7 @@ def _form() -> Request | None:
             options = forms.options(forms.schema(["study"], "evaluate"), "evaluate", drawn={"preset": preset})
             settings |= forms.effort("evaluate")
         also = [sidebar.with_model(other) | settings for other in others]
-        return progress.start_button("Evaluate", "evaluate", subject | settings, options, also=also, estimate=True)
+        return starting.start_button("Evaluate", "evaluate", subject | settings, options, also=also, estimate=True)
 
 
 def _side_by_side(run: Run) -> None:

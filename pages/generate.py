@@ -8,7 +8,7 @@ from faultlens.core.base.schema import MethodSchema
 from faultlens.core.reports.markup import tables
 from faultlens.core.reports.views.lookup import view_of
 from faultlens.dashboard import page
-from faultlens.dashboard.controls import forms, gallery, history, progress, reviewed, show, widgets
+from faultlens.dashboard.controls import forms, gallery, history, progress, reviewed, show, starting, widgets
 from faultlens.dashboard.server import engine_client, render_cache, state
 
 PAGE = page.Page(
@@ -69,13 +69,13 @@ def _form() -> Request | None:
             helper_model = method["traits"]["helper_model"]
             if helper_model and st.button("Train a generator for this data"):
                 _train(helper_model)
-        return progress.start_button("Generate", "generate", state.visitor().subject | settings, options)
+        return starting.start_button("Generate", "generate", state.visitor().subject | settings, options)
 
 
 def _train(helper_model: str) -> None:
     subject = state.visitor().subject
     settings = {name: subject[name] for name in _FOR_A_GENERATOR if name in subject}
-    run = progress.submit(engine_client.request_for("train", settings | {"model": helper_model}))
+    run = starting.submit(engine_client.request_for("train", settings | {"model": helper_model}))
     page.go_to("harden", run=run.id)
 
 

@@ -8,7 +8,7 @@ from faultlens.core.reports.text.labels import subject_label
 from faultlens.core.reports.views.lookup import view_of
 from faultlens.core.store.run import WEIGHTS_FILE, Run
 from faultlens.dashboard import page, sidebar
-from faultlens.dashboard.controls import downloads, forms, history, owners, progress, show, widgets
+from faultlens.dashboard.controls import downloads, forms, history, owners, progress, show, starting, widgets
 from faultlens.dashboard.server import render_cache, state
 
 PAGE = page.Page(
@@ -78,7 +78,7 @@ def _form() -> Request | None:
             options = forms.options(forms.schema(["study"], "harden"), "harden", skip=["method"])
             options |= {"method": method["name"], **forms.options(method, "harden", "method.")}
             settings |= forms.effort("harden", test_images=True)
-        return progress.start_button("Harden", "harden", settings, options)
+        return starting.start_button("Harden", "harden", settings, options)
 
 
 def _result(run: Run) -> None:
@@ -96,7 +96,9 @@ def _result(run: Run) -> None:
             on_click="ignore",
         )
         downloads.report_button(run)
-        for name, label, icon in _NEXT if run.has_model else ():
+        if not run.has_model:
+            return
+        for name, label, icon in _NEXT:
             if st.button(label, key=f"{name} {run.id}", icon=f":material/{icon}:"):
                 sidebar.use({**run.request.data_settings, "model": run.id})
                 forms.preset_budget(name, run.request)

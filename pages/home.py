@@ -18,7 +18,7 @@ from faultlens.core.store.cases import CaseSet
 from faultlens.core.store.run import Run
 from faultlens.dashboard import page
 from faultlens.dashboard.behind import fol_bar, growth_point, marks
-from faultlens.dashboard.controls import gallery, history, in_view, progress, reviewed, show
+from faultlens.dashboard.controls import gallery, history, in_view, progress, reviewed, show, starting
 from faultlens.dashboard.server import engine_client, render_cache, state
 
 PAGE = page.Page(
@@ -40,7 +40,7 @@ def render() -> None:
     tour = history.current("tour") or next(iter(history.runs_of("tour")), None)
     if tour is None:
         show.text("The tour takes under a minute on the built-in model and data.", "info")
-        progress.start_button("Start the tour", "tour", state.visitor().subject, {})
+        starting.start_button("Start the tour", "tour", state.visitor().subject, {})
         page.link("generate", "Or go straight to breaking the model")
         return
     done = progress.follow(tour)
@@ -60,7 +60,7 @@ def render() -> None:
             show.text("Coming up." if tour.is_active else "The tour stopped before this step.", "note")
     if done:
         st.divider()
-        progress.start_button("Run the tour on the sidebar's model and data", "tour", state.visitor().subject, {})
+        starting.start_button("Run the tour on the sidebar's model and data", "tour", state.visitor().subject, {})
 
 
 def _start_on_first_launch() -> None:
@@ -68,7 +68,7 @@ def _start_on_first_launch() -> None:
     with shared.submitting:
         own_subject = {"model", "data"} & state.launched_with().keys()
         if not shared.toured and not own_subject and not shared.workspace.runs():
-            progress.submit(engine_client.request_for("tour", state.visitor().subject))
+            starting.submit(engine_client.request_for("tour", state.visitor().subject))
         shared.toured = True
 
 

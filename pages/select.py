@@ -12,7 +12,7 @@ from faultlens.core.reports.views.studies.select import SelectView
 from faultlens.core.store.run import Run
 from faultlens.dashboard import page
 from faultlens.dashboard.behind import fol_bar, marks
-from faultlens.dashboard.controls import forms, gallery, history, in_view, progress, reviewed, show, widgets
+from faultlens.dashboard.controls import forms, gallery, history, in_view, progress, reviewed, show, starting, widgets
 from faultlens.dashboard.server import render_cache, state
 
 PAGE = page.Page(
@@ -64,7 +64,7 @@ def _form(pools: list[Run]) -> tuple[Run, Request | None]:
         if method["options"]:
             with st.expander("More options"):
                 options |= forms.options(method, "select", "method.")
-        return source, progress.start_button("Pick cases", "select", {"cases": source.id}, options)
+        return source, starting.start_button("Pick cases", "select", {"cases": source.id}, options)
 
 
 def _picks(run: Run, source: Run) -> None:
@@ -128,4 +128,4 @@ def _comparison(source: Run) -> None:
     if found:
         in_view.draw("comparison", lambda: show.charts(render_cache.charts(found[0], ["results"])))
     settings = {"cases": source.id, "device": state.visitor().subject["device"]}
-    progress.start_button("Compare by retraining", "selection", settings, {}, opens=False)
+    starting.start_button("Compare by retraining", "selection", settings, {}, opens=False)

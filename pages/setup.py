@@ -60,7 +60,7 @@ def _form() -> tuple[Request | None, list[adjusting.Source]]:
             adjustments = adjusting.fields(model, data)
         device = state.visitor().subject["device"]
         settings = {**model.settings, **data.settings, **adjustments, "limit": limit, "device": device}
-        return progress.start_button("Check", "check", settings, {}), [model, data]
+        return starting.start_button("Check", "check", settings, {}), [model, data]
 
 
 def _adopt(run: Run, form: Request | None, given: list[adjusting.Source]) -> None:

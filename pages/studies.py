@@ -16,7 +16,7 @@ from faultlens.core.reports.views.recorded import Recorded, recorded
 from faultlens.core.store.run import Run
 from faultlens.dashboard import page
 from faultlens.dashboard.behind import correlation_cell, marks
-from faultlens.dashboard.controls import downloads, forms, history, progress, show, widgets
+from faultlens.dashboard.controls import downloads, forms, history, progress, show, starting, widgets
 from faultlens.dashboard.server import render_cache, state
 
 PAGE = page.Page(
@@ -89,7 +89,7 @@ def _form() -> tuple[str, Request | None]:
         with st.expander("More options"):
             settings |= forms.budget("study") | forms.effort("study", seconds=False)
             options = forms.options(about, "study", skip=["preset"], drawn=criteria) | {"preset": preset}
-        return study, progress.start_button(
+        return study, starting.start_button(
             "Run the study", study, state.visitor().subject | settings, options, estimate=preset == "full"
         )
 

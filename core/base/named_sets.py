@@ -17,15 +17,28 @@ class NamedSet:
     linf: float  # default budgets
     l2: float
     mirror_safe: bool = True  # whether training may flip its images left to right
+    is_download: bool = False
 
 
 NAMED_SETS = {
     "fashion-mini": NamedSet("fashion-mnist", "Clothes: 10,000 training and 2,000 test images", _GARMENTS, 0.1, 1.0),
     "mnist-mini": NamedSet("mnist", "Digits: 4,000 training and 1,000 test images", _DIGITS, 0.3, 2.0),
-    "fashion-mnist": NamedSet("fashion-mnist", "All of Fashion-MNIST, downloaded once", _GARMENTS, 0.1, 1.0),
-    "mnist": NamedSet("mnist", "All of MNIST, downloaded once", _DIGITS, 0.3, 2.0),
-    "cifar10": NamedSet("cifar10", "CIFAR-10: colour objects, downloaded once", _OBJECTS, 8 / 255, 0.5),
-    "svhn": NamedSet("svhn", "SVHN: colour house numbers, downloaded once", _DIGITS, 8 / 255, 0.5, mirror_safe=False),
+    "fashion-mnist": NamedSet(
+        "fashion-mnist", "All of Fashion-MNIST, downloaded once", _GARMENTS, 0.1, 1.0, is_download=True
+    ),
+    "mnist": NamedSet("mnist", "All of MNIST, downloaded once", _DIGITS, 0.3, 2.0, is_download=True),
+    "cifar10": NamedSet(
+        "cifar10", "CIFAR-10: colour objects, downloaded once", _OBJECTS, 8 / 255, 0.5, is_download=True
+    ),
+    "svhn": NamedSet(
+        "svhn",
+        "SVHN: colour house numbers, downloaded once",
+        _DIGITS,
+        8 / 255,
+        0.5,
+        mirror_safe=False,
+        is_download=True,
+    ),
     "photos": NamedSet("imagenet", "Five photographs from scikit-image, for ImageNet models", (), 4 / 255, 3.0),
 }
 

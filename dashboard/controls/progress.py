@@ -18,10 +18,7 @@ from faultlens.core.store.run import Run
 from faultlens.core.store.status import Status
 from faultlens.core.store.writer import requeue
 from faultlens.dashboard.controls import actions, differences, history, show
-from faultlens.dashboard.controls.starting import start_button, submit
 from faultlens.dashboard.server import render_cache, state, tabs
-
-__all__ = ["follow", "resume", "start_button", "submit"]
 
 _POLL = 0.5  # seconds between looks at the progress
 _REDRAW = 2.0  # and at least between redraws of the page

@@ -7,8 +7,9 @@ from typing import Any
 
 import streamlit as st
 
-from faultlens.core.base import limits
+from faultlens.core.base.errors import UserError
 from faultlens.core.base.request import INTERPOLATIONS
+from faultlens.core.data.text import read_text
 from faultlens.core.store.archives import keep_upload
 from faultlens.core.store.people.entries import ADJUSTMENTS
 from faultlens.dashboard.controls import differences, widgets
@@ -94,7 +95,6 @@ def _classes(model: Source) -> str | None:
 
 def _text_of(path: Path) -> str:
     try:
-        with path.open(encoding="utf-8-sig", errors="replace") as file:
-            return file.read(limits.TEXT_BYTES)
-    except OSError:  # the request then names the file, and Reset drops it
+        return read_text(path).content
+    except (OSError, UserError):  # the request then names the file, and Reset drops it
         return f"({path.name} cannot be read)"

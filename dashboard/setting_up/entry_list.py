@@ -17,6 +17,8 @@ _NOUNS = {"model": "model", "data": "data set"}
 
 
 def render() -> None:
+    for problem in own_entries.store().problems():
+        show.text(f"One of your models or data sets is left out. {problem}", "warning")
     entries = [entry for kind in SETTINGS_OF for entry in _in_order(kind)]
     if not entries:
         return

@@ -11,7 +11,7 @@ from faultlens.core.reports.markup import blocks, cards
 from faultlens.core.reports.text.labels import model_label
 from faultlens.core.reports.text.sentences import counts, percent
 from faultlens.core.reports.views.lookup import view_of
-from faultlens.dashboard.controls import history, progress, show
+from faultlens.dashboard.controls import history, progress, show, starting
 from faultlens.dashboard.server import engine_client, render_cache
 from faultlens.dashboard.teaching.stage import Stage
 
@@ -89,7 +89,7 @@ def _harden(stage: Stage, label: str, options: dict[str, Any]) -> None:
     settings = {**stage.request.settings, "limit": _TEST_IMAGES}
     request = engine_client.request_for("harden", settings, options)
     if not (runs := history.runs(lambda run: run.request == request)):
-        progress.start_button(label, "harden", settings, options, opens=False)
+        starting.start_button(label, "harden", settings, options, opens=False)
     elif progress.follow(runs[0]):
         show.result(runs[0])
         st.html(view_of(runs[0]).tiles())

@@ -13,6 +13,7 @@ from faultlens.core.store.deleting import delete_run
 from faultlens.core.store.requests import TOKEN_VARIABLE
 from faultlens.core.store.workspace import Workspace
 from faultlens.dashboard.server import state
+from faultlens.dashboard.setting_up import adjusting
 
 TITLE = "lenet1 (mine.safetensors)"
 BINARY = "application/octet-stream"
@@ -146,3 +147,8 @@ def test_a_visitor_neither_sees_nor_changes_anothers_entries_even_after_a_restar
     state.shut_down()
     assert own_models(open_page("setup")) == []
     assert all(name.isalnum() for name in os.listdir(home / "people"))
+
+
+def test_class_names_are_shown_as_the_engine_reads_them(tmp_path):
+    (tmp_path / "classes.txt").write_text("café\nthé\n", encoding="utf-16")
+    assert adjusting._text_of(tmp_path / "classes.txt") == "café\nthé\n"

@@ -54,6 +54,7 @@ def test_a_damaged_or_newer_entry_hides_no_other(entries, home, damage):
     (path,) = home.glob("people/local/entries/*.json")
     path.with_name("other.json").write_text(json.dumps(json.loads(path.read_text()) | damage))
     assert len(entries.listed()) == 1
+    assert ["other.json" in problem for problem in entries.problems()] == [True]
 
 
 def test_an_entry_cannot_carry_trust(entries, home):

@@ -92,6 +92,16 @@ class Entries:
         twins = [other for other in self._stored() if self.same(entry, other)]
         self._put(replace(entry, removed=True), twins)
 
+    def problems(self) -> list[str]:
+        """Name the stored entries that are not listed, since they are damaged or from a later release."""
+        found = []
+        for path in sorted(self._folder.glob("[!.]*.json")):
+            try:
+                _read(path)
+            except UserError as error:
+                found.append(str(error))
+        return found
+
     def same(self, one: Entry, other: Entry) -> bool:
         return self._agree(one, other, SETTINGS_OF[one.kind])
 
@@ -114,7 +124,7 @@ class Entries:
                 (self._folder / f"{twin.id}.json").unlink(missing_ok=True)
 
     def _stored(self) -> list[Entry]:
-        """Return them, the latest first. One that is damaged, or from a later release, is passed over."""
+        """Return them, the latest first. `problems` names those that cannot be read."""
         found = []
         for path in self._folder.glob("[!.]*.json"):
             with suppress(UserError):
