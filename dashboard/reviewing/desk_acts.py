@@ -34,14 +34,14 @@ def save(session: ReviewSession, acts: Sequence[SentAct]) -> tuple[list[str], st
 
 
 def _save_one(session: ReviewSession, act: SentAct) -> None:
+    # A name that was empty at the time is the one problem that the reviewer can mend afterwards.
+    reviewer = act["reviewer"].strip() or session.reviewer
     if "undoes" in act:
-        session.reviews.undo(act["reviewer"], undoes=act["undoes"], act_id=act["id"])
+        session.reviews.undo(reviewer, undoes=act["undoes"], act_id=act["id"])
         return
     named = act["cases"]
     rows = earlier_queue(session.run.id, act["queue"]).rows if named is None else session.rows_of(named)
     if (rows < 0).any():
         raise UserError("It names a case that this run does not have.")
     names = session.cases.index[rows].tolist()
-    # A name that was empty at the time is the one problem that the reviewer can mend afterwards.
-    reviewer = act["reviewer"].strip() or session.reviewer
     session.reviews.give(reviewer, names, act["verdict"], act["label"], act["note"][:LONGEST_NOTE], act_id=act["id"])

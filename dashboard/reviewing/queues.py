@@ -9,7 +9,7 @@ import streamlit as st
 from numpy.typing import NDArray
 
 from faultlens.core.base.errors import UserError
-from faultlens.dashboard.reviewing.session import CURRENT, ReviewSession
+from faultlens.dashboard.reviewing.session import CURRENT, OPENED, ReviewSession
 from faultlens.dashboard.server import state
 
 _IN_USE = "review queue"
@@ -31,7 +31,9 @@ def queue_for(session: ReviewSession, view: str, filters: Hashable, choose: Call
     if earlier and earlier[:2] == (filters, circumstances):
         in_use: Queue = earlier[2]
         return in_use
-    queue = Queue(secrets.token_hex(6), choose(), place=0)
+    # A case that was opened from the gallery must be in the queue, even if its verdict has since filtered it out.
+    is_opened = st.session_state.pop(OPENED, False) and earlier and earlier[0] == filters
+    queue = Queue(secrets.token_hex(6), earlier[2].rows if earlier and is_opened else choose(), place=0)
     values = state.visitor().values
     if not earlier or earlier[0] == filters:
         here = np.flatnonzero(np.isin(queue.rows, session.rows_of([values.get(CURRENT, "")])))

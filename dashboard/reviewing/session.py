@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
+import streamlit as st
 from numpy.typing import NDArray
 
 from faultlens.core.reports.text.sentences import plural
@@ -17,6 +18,7 @@ from faultlens.dashboard.server import state
 CURRENT = "review case"
 VIEW = "review view"
 GROUP = "review group"
+OPENED = "review case opened"
 
 
 @dataclass
@@ -58,4 +60,5 @@ class ReviewSession:
 
 def open_case(name: str) -> None:
     state.visitor().values[CURRENT] = name
+    st.session_state[OPENED] = True
     widgets.preset(VIEW, "one")

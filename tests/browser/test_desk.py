@@ -91,6 +91,9 @@ def test_a_gallery_range_is_judged_and_disagreements_are_found(browser, desk):
     click(tab, "Choose all")
     tab.keyboard.press("u")
     tab.get_by_text(f"{len(desk.names)} of {len(desk.names)} cases judged").wait_for()
+    third = thumbs.nth(2).get_attribute("data-case")
+    thumbs.nth(2).dblclick()  # it is judged now, and still opens under this filter
+    tab.wait_for_selector(f'.fl-one[data-case="{third}"]')
     assert sum(verdict == "unsure" for verdict, *_ in stored_by(desk.run, "me").values()) == len(desk.names) - 4
     pick(tab, "Review state", "All")
 

@@ -88,6 +88,14 @@ def test_acts_after_one_that_cannot_be_saved_wait_for_it(run):
     assert Reviews(run).by_reviewer()["case"].tolist() == [first]
 
 
+def test_acts_that_were_sent_without_a_name_take_the_one_given_since(run):
+    given = {"id": "aaaaaa", "cases": run.cases().table["case"][:1].tolist(), "verdict": "unsure", "label": None}
+    acts = [given | {"reviewer": "", "note": ""}, {"id": "bbbbbb", "reviewer": "", "undoes": "aaaaaa"}]
+    assert "reviewer's name" in desk_acts.save(ReviewSession(run, ""), acts)[1]
+    assert desk_acts.save(ReviewSession(run, "Ana"), acts) == (["aaaaaa", "bbbbbb"], None)
+    assert len(Reviews(run).stamp()) == 2 and Reviews(run).by_reviewer().empty
+
+
 def test_generate_shows_only_the_cases_that_still_count(run):
     before = words(open_page("generate"))
     table = run.cases().table
