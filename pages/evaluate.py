@@ -15,7 +15,7 @@ from faultlens.core.reports.views.studies.evaluate import EvaluateView
 from faultlens.core.store.run import Run
 from faultlens.dashboard import page, sidebar
 from faultlens.dashboard.behind import weak_class
-from faultlens.dashboard.controls import downloads, forms, history, progress, show, starting, widgets
+from faultlens.dashboard.controls import downloads, forms, history, in_view, progress, show, starting, widgets
 from faultlens.dashboard.server import render_cache, state
 
 PAGE = page.Page(
@@ -51,7 +51,8 @@ def render() -> None:
     if run.request.suite:
         st.dataframe(run.table("replay").sort_values("fixed", kind="stable"), hide_index=True)
         return
-    weak_class.charts(run, render_cache.charts(run))
+    weak_class.charts(run, render_cache.charts(run, ["curve", "by_class"]))
+    in_view.draw("attacks", lambda: show.charts(render_cache.charts(run, ["stages", "attacks"]), "attacks"))
     _side_by_side(run)
     with st.expander("Every metric"):
         st.html(tables.metrics(view_of(run).metrics()))

@@ -19,7 +19,13 @@ SOURCE_FOLDERS = ("core", "dashboard", "pages")
 
 # Words that only look like a method's name, and the files or folders in which they mean something else.
 PLAIN_WORDS = {
-    "train": ("core/data/", "core/engine/data.py", "core/runner/subject.py", "pages/select.py"),  # the split
+    "train": (
+        "core/data/",
+        "core/engine/data.py",
+        "core/runner/subject.py",
+        "core/interactive/",
+        "pages/select.py",
+    ),  # the split
     "coverage": ("core/reports/charts/correlations.py",),  # a group of a table's columns
 }
 
