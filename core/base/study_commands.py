@@ -12,6 +12,7 @@ class Command:
     picks_from: str | None = None  # the help for a first argument, which is then what `--cases` is elsewhere
 
 
+REPEATED_FLAGS = ("set", "model_arg", "require", "slice_by")  # each use adds to a list
 CASES_TO_TRAIN_ON = ("RUN", "cases to train on; they bring their model, data and budget")
 STUDY_COMMANDS = {
     "check": Command("is this model wired to this data correctly?"),

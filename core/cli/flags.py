@@ -2,11 +2,12 @@
 
 import argparse
 import re
+import sys
 from typing import Any, NoReturn
 
 from faultlens.core.base.errors import UserError, unknown
 from faultlens.core.base.request import OPTION_FLAGS, SETTINGS
-from faultlens.core.base.study_commands import CASES_TO_TRAIN_ON, STUDY_COMMANDS, Flags
+from faultlens.core.base.study_commands import CASES_TO_TRAIN_ON, REPEATED_FLAGS, STUDY_COMMANDS, Flags
 
 COMMANDS = {
     **{name: command.purpose for name, command in STUDY_COMMANDS.items()},
@@ -51,8 +52,10 @@ _WORK: Flags = {
     "seconds": ("S", "a time budget for the search or the training"),
     "seed": ("N", "for everything random (default 0)"),
     "batch_size": ("N", "images evaluated at once; changes no result"),
+    "set": ("NAME=VALUE", "an option; repeatable"),
 }
 _ALWAYS: Flags = {
+    "config": ("FILE", "a TOML file of flags, with paths relative to it; flags given here win"),
     "workspace": ("DIR", "where runs are kept (default: FAULTLENS_HOME, or your data folder)"),
     "json": (None, "print the result as one JSON object"),
 }
@@ -66,6 +69,14 @@ _DASHBOARD: Flags = {
     "port": ("N", "the dashboard's port (default: the first free one from 8501)"),
     "host": ("H", "share the dashboard on this address, behind an access token"),
     "no_browser": (None, "do not open a browser"),
+}
+_OF_OTHER_COMMANDS: dict[str | None, Flags] = {
+    None: _DASHBOARD | _SUBJECT,
+    "study": _ANY_STUDY | _SUBJECT | _WORK,
+    "export": {"to": ("DIR", "a new folder (required)"), "no_images": (None, "write only the labels and verdicts")},
+    "report": {"to": ("FILE", "the file to write (required)")},
+    "runs": {"trust_code": _SUBJECT["trust_code"], "ray": _RAY},
+    "methods": {},
 }
 
 
@@ -89,7 +100,19 @@ class _Version(argparse.Action):
 def parse(words: list[str]) -> argparse.Namespace:
     if words and not words[0].startswith("-") and words[0] not in COMMANDS:
         raise unknown("command", words[0], COMMANDS)
-    return parser().parse_args(words)
+    arguments = parser().parse_args(words)
+    if hasattr(arguments, "config"):
+        arguments = _with_config(arguments)
+    if "to" in flags_of(arguments.command) and not hasattr(arguments, "to"):
+        raise UserError(f"Say where to write, with --to. See `faultlens {arguments.command} --help`.")
+    return arguments
+
+
+def flags_of(command: str | None) -> Flags:
+    """Return the flags of a command; without one, the dashboard's."""
+    if command in STUDY_COMMANDS:
+        return STUDY_COMMANDS[command].flags | _SUBJECT | _WORK | _ALWAYS
+    return _OF_OTHER_COMMANDS[command] | _ALWAYS
 
 
 def parser() -> argparse.ArgumentParser:
@@ -98,27 +121,21 @@ def parser() -> argparse.ArgumentParser:
         description="Find the inputs that break an image classifier, and fix it. With no command, opens the dashboard.",
     )
     top.add_argument("--version", action=_Version, nargs=0, help="print the version")
-    _add(top, _DASHBOARD | _SUBJECT | _ALWAYS)
+    _add(top, flags_of(None))
     commands = top.add_subparsers(dest="command", metavar="COMMAND")
     for name, purpose in COMMANDS.items():
         command = commands.add_parser(name, help=purpose, description=purpose)
         if name in STUDY_COMMANDS:
             if about := STUDY_COMMANDS[name].picks_from:
                 command.add_argument("cases", metavar="RUN", help=about)
-            _add_study_flags(command, STUDY_COMMANDS[name].flags)
         elif name == "study":
             command.add_argument("name", metavar="NAME", help="tour, or another of `faultlens methods`")
-            _add_study_flags(command, _ANY_STUDY)
         elif name in ("export", "report"):
             command.add_argument("run", metavar="RUN")
-            command.add_argument("--to", required=True, metavar="DIR" if name == "export" else "FILE")
-            if name == "export":
-                _add(command, {"no_images": (None, "write only the labels and verdicts")})
         elif name == "runs":
             command.add_argument("action", nargs="?", choices=("show", "cancel", "resume", "delete"))
             command.add_argument("run", nargs="?", metavar="RUN")
-            _add(command, {"trust_code": _SUBJECT["trust_code"], "ray": _RAY})
-        _add(command, _ALWAYS)
+        _add(command, flags_of(name))
     return top
 
 
@@ -128,7 +145,7 @@ def given(arguments: argparse.Namespace, names: tuple[str, ...] = (*SETTINGS, *O
 
 def options(arguments: argparse.Namespace) -> dict[str, str]:
     pairs = {}
-    for pair in arguments.set:
+    for pair in getattr(arguments, "set", ()):
         name, equals, value = pair.partition("=")
         if not equals or not name:
             raise UserError(f"--set takes NAME=VALUE, such as steps=40, not {pair!r}.")
@@ -140,15 +157,26 @@ def workspace_of(arguments: argparse.Namespace) -> str | None:
     return getattr(arguments, "workspace", None)
 
 
-def _add_study_flags(command: argparse.ArgumentParser, own: Flags) -> None:
-    _add(command, own | _SUBJECT | _WORK)
-    command.add_argument("--set", action="append", default=[], metavar="NAME=VALUE", help="an option; repeatable")
+def _with_config(arguments: argparse.Namespace) -> argparse.Namespace:
+    from faultlens.core.cli.config import configured  # only here, so that --help stays instant
+    from faultlens.core.cli.output import printable
+
+    command = arguments.command
+    every = {name: flags_of(name) for name in (None, *COMMANDS)}
+    values, left_out, notes = configured(arguments.config, vars(arguments), command, every)
+    # It goes without saying that a command which loads no model has no use for one, nor for its gate.
+    if left_out and "model" in flags_of(command):
+        unused = ", ".join(flag.replace("_", "-") for flag in left_out)
+        notes.append(f"This command does not take these keys of {arguments.config}, and leaves them out: {unused}.")
+    for note in notes:
+        print(printable(f"Note: {note}"), file=sys.stderr)
+    return argparse.Namespace(**values)
 
 
 def _add(parser: argparse.ArgumentParser, flags: Flags) -> None:
     # A flag that is not given leaves no trace, so one given before the command is not overwritten by a default.
     for name, (placeholder, text) in flags.items():
         kind: dict[str, Any] = {"metavar": placeholder} if placeholder else {"action": "store_true"}
-        if name == "model_arg":
+        if name in REPEATED_FLAGS:
             kind["action"] = "append"
         parser.add_argument(f"--{name.replace('_', '-')}", default=argparse.SUPPRESS, help=text, **kind)

@@ -1,5 +1,6 @@
 """The `faultlens` command: dispatch and exit status."""
 
+import argparse
 import json
 import os
 import sys
@@ -21,23 +22,26 @@ INTERRUPTED = 130
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
+    as_json = "--json" in words  # also if they cannot be parsed
     try:
         with naming_refusals():
-            result = _dispatch(words)
+            arguments = parse(words)
+            as_json = hasattr(arguments, "json")
+            result = _dispatch(arguments)
     except UserError as error:
-        return _fail(str(error), BAD_INPUT, words)
+        return _fail(str(error), BAD_INPUT, as_json)
     except KeyboardInterrupt:
         return _fail(
             "Interrupted. What was finished is kept: `faultlens runs` lists it, in the same workspace.",
             INTERRUPTED,
-            words,
+            as_json,
         )
     except Exception as error:
         traceback.print_exc()
-        return _fail(f"This is a fault in faultlens, not in your input. {brief(error)}", OUR_FAULT, words)
+        return _fail(f"This is a fault in faultlens, not in your input. {brief(error)}", OUR_FAULT, as_json)
     if result is None:
         return DONE
-    _say(json.dumps(result.record) if "--json" in words else printable("\n".join(result.lines)))
+    _say(json.dumps(result.record) if as_json else printable("\n".join(result.lines)))
     return _exit_status(result)
 
 
@@ -50,9 +54,8 @@ def _exit_status(result: Result) -> int:
     return DONE if passed else GATE_FAILED
 
 
-def _dispatch(words: list[str]) -> Result | None:
+def _dispatch(arguments: argparse.Namespace) -> Result | None:
     """Run the command. Each imports what it needs only now, so that `--help` and `runs` never wait for torch."""
-    arguments = parse(words)
     if arguments.command is None:
         from faultlens.core.cli.launch import launch
 
@@ -97,8 +100,8 @@ def _say(text: str) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
-def _fail(message: str, status: int, words: list[str]) -> int:
+def _fail(message: str, status: int, as_json: bool) -> int:
     print(printable(f"faultlens: {' '.join(message.splitlines())}"), file=sys.stderr)
-    if "--json" in words:
+    if as_json:
         _say(json.dumps({"error": message}))
     return status

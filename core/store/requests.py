@@ -89,7 +89,7 @@ def with_own_files(settings: Mapping[str, Any]) -> dict[str, Any]:
     """
     given = dict(settings)
     for name in ("data", "reference"):
-        if isinstance(given.get(name), str) and given[name] in NAMED_SETS and _holds_images(given[name]):
+        if isinstance(given.get(name), str) and given[name] in NAMED_SETS and holds_images(given[name]):
             given[name] = os.path.abspath(given[name])
     model = given.get("model")
     if isinstance(model, str) and model and os.path.isfile(os.path.join(model, "config.json")):
@@ -97,7 +97,7 @@ def with_own_files(settings: Mapping[str, Any]) -> dict[str, Any]:
     return given
 
 
-def _holds_images(folder: str) -> bool:
+def holds_images(folder: str) -> bool:
     """A folder in which torchvision keeps its download of MNIST holds none, and `mnist` then still means ours."""
     for _, _, names in os.walk(folder, followlinks=True):
         if any(has_image_suffix(name) or suffix_of(name) in ("csv", "tsv") for name in names):

@@ -23,6 +23,11 @@ def is_run_id(name: str) -> bool:
     return _RUN_ID.fullmatch(name) is not None
 
 
+def names_a_run(name: str) -> bool:
+    """Say whether it has the form of a run's id, or of the end of one."""
+    return is_run_id(name) or _SHORT_ID.fullmatch(name) is not None
+
+
 def full_path(path: PathLike) -> Path:
     if "\0" in os.fspath(path):
         raise UserError(f"{os.fspath(path)!r} is not a path.")

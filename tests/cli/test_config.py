@@ -1,0 +1,90 @@
+import json
+
+import pytest
+from helpers import linear_problem, save_folder, save_model_file
+
+import faultlens
+from faultlens.core.cli import flags
+
+
+@pytest.fixture
+def config(tmp_path, monkeypatch):
+    """Write a config file in a project's folder, while we work from another."""
+    for name in ("project", "elsewhere"):
+        (tmp_path / name).mkdir()
+    monkeypatch.chdir(tmp_path / "elsewhere")
+
+    def write(text, encoding="utf-8"):
+        (tmp_path / "project" / "team.toml").write_bytes(text.encode(encoding))
+        return "../project/team.toml"
+
+    return write
+
+
+def test_a_file_gives_the_run_that_its_flags_would_with_paths_from_its_own_folder(cli, config, tmp_path):
+    network, x, y = linear_problem(count=12)
+    save_model_file(tmp_path / "project", network)
+    save_folder(tmp_path / "project" / "images", x, y)
+    file = config(
+        'model = "net.py:Net"\nweights = "net.pt"\ndata = "images"\nmean = [0]\neps = "8/255"\nlimit = 9\njson = true\n'
+        'workspace = "kept"\nbgr = false\nmodel-arg = { classes = 3 }\n'
+        '[generate]\nlimit = 6\nmethod = "pgd"\n[generate.set]\nmethod.steps = 2\nearly_stop = true\n'
+        '[report]\nto = "out/report.html"\n'
+    )
+    made = json.loads(cli("generate", "--config", file, "--trust-code").out)
+    run = faultlens.open_run(made["run"], tmp_path / "project" / "kept")
+    by_hand = faultlens.generate(
+        **save_model_file(tmp_path / "project", network), data=tmp_path / "project" / "images", mean=0, eps=8 / 255,
+        limit=6, model_arg={"classes": 3}, options={"steps": 2, "early_stop": True},
+    )  # fmt: skip
+    assert run.request == by_hand.request
+    assert cli("report", run.id, "--config", file).status == 0 and (tmp_path / "project/out/report.html").exists()
+
+
+def test_the_command_line_wins_and_options_are_overruled_one_by_one(config):
+    file = config('limit = 9\nseed = 4\npreset = "quick"\n[set]\ncurve = false\nclever = 1\nfail-under = 0.1\n')
+    typed = ["--limit", "3", "--set", "clever=2", "--set", "preset=full", "--fail-under", "0.5"]
+    for words in (["evaluate", "--config", file, *typed], ["--config", file, "evaluate", *typed]):
+        arguments = flags.parse(words)
+        assert flags.given(arguments) == {"limit": "3", "seed": "4", "fail_under": "0.5"}
+        assert flags.options(arguments) == {"curve": "false", "clever": "2", "preset": "full"}
+
+
+def test_names_stay_names_and_every_command_takes_a_file(config, capsys):
+    file = config('model = "timm:a/b"\ndata = "mnist-mini"\nmethod = "fgsm"\n# café\r\n', "utf-16")
+    for words in ([], ["check"]):
+        assert flags.given(flags.parse([*words, "--config", file])) == {"model": "timm:a/b", "data": "mnist-mini"}
+        assert "leaves them out: method" in capsys.readouterr().err
+    assert all("config" in flags.flags_of(command) for command in flags.COMMANDS)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("limt = 3", "Did you mean 'limit'"),
+        ("[evalute]\nlimit = 3", "Did you mean 'evaluate'"),
+        ("[check]\nfail-under = 0.5", "key in [check]"),
+        ("trust-code = true", "give --trust-code on the command line"),
+        ("[evaluate]\ntrust_code = true", "give --trust-code on the command line"),
+        ('bgr = "false"', "true or false"),
+        ("limit = [1, 2]", "one text or number"),
+        ("limit = true", "one text or number"),
+        ("batch-size = 1\nbatch_size = 2", "twice"),
+        ("eps = 8/255", 'eps = "8/255"'),
+        ('data = "C:\\Users"', "single quotes"),
+        ('data = "images\\test"', "single quotes"),
+        ('config = "other.toml"', "another config"),
+        ("fail-under = 90", "give 0.9"),
+        ('fail-under = ""', "must be a share"),
+        ("target = 0.5", "nothing would be tested"),
+        ("[set]\nstepz = 1", "stepz"),
+    ],
+)
+def test_a_wrong_file_is_refused_before_any_work(cli, config, text, cause):
+    result = cli("evaluate", "--config", config(text), "--json")
+    assert result.status == 2 and cause in result.json["error"] and faultlens.runs() == []
+
+
+def test_a_missing_file_or_target_is_named(cli):
+    assert "no config file" in cli("runs", "--config", "").err
+    assert "--to" in cli("report", "abc123").err
