@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING
 
 __all__ = [
     "Attack",
+    "Corruption",
     "Criterion",
     "Run",
     "Selector",
     "UserError",
     "check",
+    "corrupt",
     "coverage",
     "evaluate",
     "export",
@@ -33,11 +35,13 @@ if TYPE_CHECKING:
     from faultlens.core.base.errors import UserError
     from faultlens.core.base.method import option
     from faultlens.core.coverage.criterion import Criterion
+    from faultlens.core.engine.methods.corruption import Corruption
     from faultlens.core.engine.methods.kinds import Attack, Selector
     from faultlens.core.engine.methods.registry import register
     from faultlens.core.reports.export.publish import export
     from faultlens.core.service.api import (
         check,
+        corrupt,
         coverage,
         evaluate,
         generate,
@@ -58,6 +62,7 @@ else:
         "register": "faultlens.core.engine.methods.registry",
         "Attack": "faultlens.core.engine.methods.kinds",
         "Selector": "faultlens.core.engine.methods.kinds",
+        "Corruption": "faultlens.core.engine.methods.corruption",
         "Criterion": "faultlens.core.coverage.criterion",
         "Run": "faultlens.core.store.run",
         "export": "faultlens.core.reports.export.publish",

@@ -1,6 +1,7 @@
 """A count out of a total, with its 95% Wilson interval."""
 
 import math
+from collections.abc import Sequence
 from typing import TypedDict
 
 _Z_95 = 1.959963984540054
@@ -17,11 +18,25 @@ def rate(count: int, total: int) -> Rate:
     """Return `count` of `total`. An empty total has no interval."""
     if total == 0:
         return Rate(count=0, total=0, low=None, high=None)
-    spread = _Z_95**2
-    centre = (count + spread / 2) / (total + spread)
-    half = _Z_95 * math.sqrt(count * (total - count) / total + spread / 4) / (total + spread)
-    low = 0.0 if count == 0 else centre - half
-    high = 1.0 if count == total else centre + half
+    low, high = _wilson(count, total)
+    return Rate(count=count, total=total, low=low, high=high)
+
+
+def clustered_rate(counts: Sequence[int], each: int) -> Rate:
+    """Return the rate of trials that come in clusters of `each`, such as the variants of one image.
+
+    `counts` has the successes of each cluster. The interval is Wilson's for as many independent trials as would vary
+    as much (Kish's effective size). One cluster of all and one of none are counted in, or a few alike would look exact.
+    """
+    count = sum(counts)
+    total = len(counts) * each
+    if total == 0:
+        return rate(0, 0)
+    shares = [0.0, 1.0, *(successes / each for successes in counts)]
+    mean = sum(shares) / len(shares)
+    variance = sum((one - mean) ** 2 for one in shares) / len(shares)
+    trials = min(total, len(counts) * mean * (1 - mean) / variance)
+    low, high = _wilson(count / total * trials, trials)
     return Rate(count=count, total=total, low=low, high=high)
 
 
@@ -33,3 +48,10 @@ def share(value: Rate) -> float | None:
 def clearly_above(first: Rate, second: Rate) -> bool:
     """Say whether the whole interval of `first` lies above that of `second`."""
     return first["low"] is not None and second["high"] is not None and first["low"] > second["high"]
+
+
+def _wilson(count: float, total: float) -> tuple[float, float]:
+    spread = _Z_95**2
+    centre = (count + spread / 2) / (total + spread)
+    half = _Z_95 * math.sqrt(count * (total - count) / total + spread / 4) / (total + spread)
+    return 0.0 if count == 0 else centre - half, 1.0 if count == total else centre + half

@@ -31,6 +31,10 @@ STUDY_COMMANDS = {
             "fail_under": ("SHARE", "exit with status 1 unless the accuracy reaches this, such as 0.6"),
         },
     ),
+    "corrupt": Command(
+        "accuracy under everyday changes: noise, blur, weather, compression",
+        {"fail_under": ("SHARE", "exit with status 1 unless the accuracy under them reaches this, such as 0.7")},
+    ),
     "coverage": Command(
         "coverage of the test images, plus a run's cases",
         {"cases": ("RUN", "cases to add to the test images; they bring their model and data")},

@@ -144,4 +144,4 @@ def _describe(model: Classifier, failures: Failures, threat: LpBall, ctx: Contex
     }
     names = {"case": failures.names, "seed": failures.seed_ids, "chain": failures.chains or ""}
     arrays = {name: values.cpu().numpy() for name, values in columns.items()}
-    return pd.DataFrame({**names, "method": failures.method, **arrays})
+    return pd.DataFrame({**names, "method": failures.method, **arrays, **failures.details})

@@ -1,16 +1,13 @@
 """DEEPSEC's measures of an attack's successes, as CovTesting and DRTest use them."""
 
-import io
-from collections.abc import Callable
-
-import numpy as np
 import torch
 import torch.nn.functional as F
 from PIL import Image, ImageFilter
 from torch import Tensor
 
 from faultlens.core.engine.classifier import Classifier, answers
-from faultlens.core.engine.pixels import LEVELS, to_bytes, to_unit
+from faultlens.core.engine.pillow import after_jpeg, through_pillow
+from faultlens.core.engine.pixels import LEVELS
 from faultlens.core.metrics.lp import distances
 from faultlens.core.metrics.ssim import ssim
 
@@ -33,8 +30,8 @@ def attack_metrics(model: Classifier, x: Tensor, seeds: Tensor, y: Tensor) -> di
         "psd": psd(x, seeds),
         "psd_inverse": psd(x, seeds, inverse=True),
         "nte": top[:, 0] - top[:, 1],
-        "rgb": (answers(model.logits(_through(_blurred, x))) != y).float(),
-        "ric": (answers(model.logits(_through(_compressed, x))) != y).float(),
+        "rgb": (answers(model.logits(through_pillow(_blurred, x))) != y).float(),
+        "ric": (answers(model.logits(after_jpeg(x, _JPEG_QUALITY))) != y).float(),
     }
 
 
@@ -52,19 +49,3 @@ def psd(x: Tensor, seeds: Tensor, *, inverse: bool = False) -> Tensor:
 
 def _blurred(image: Image.Image) -> Image.Image:
     return image.filter(ImageFilter.GaussianBlur(_BLUR_RADIUS))
-
-
-def _compressed(image: Image.Image) -> Image.Image:
-    buffer = io.BytesIO()
-    image.save(buffer, "JPEG", quality=_JPEG_QUALITY)
-    return Image.open(buffer)
-
-
-def _through(change: Callable[[Image.Image], Image.Image], x: Tensor) -> Tensor:
-    """Return the images after `change`, which gets each in colour, or else one channel at a time."""
-    pixels = to_bytes(x).cpu()
-    colour = x.shape[1] == 3
-    planes = pixels.permute(0, 2, 3, 1) if colour else pixels.flatten(0, 1)
-    changed = torch.from_numpy(np.stack([np.asarray(change(Image.fromarray(plane))) for plane in planes.numpy()]))
-    images = changed.permute(0, 3, 1, 2) if colour else changed.view(x.shape)
-    return to_unit(images.contiguous().to(x.device))

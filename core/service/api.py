@@ -66,6 +66,11 @@ def evaluate(model: ModelLike = None, data: Any = None, **flags: Any) -> Run:
     return study("evaluate", model, data, **flags)
 
 
+def corrupt(model: ModelLike = None, data: Any = None, **flags: Any) -> Run:
+    """Measure accuracy under everyday changes, such as noise, blur and dim light. Arguments are as for `study`."""
+    return study("corrupt", model, data, **flags)
+
+
 def coverage(model: ModelLike = None, data: Any = None, **flags: Any) -> Run:
     """Measure the coverage of the test images, plus any `cases`. Arguments are as for `study`."""
     return study("coverage", model, data, **flags)

@@ -96,6 +96,12 @@ def test_trainers(kind):
         assert traffic.heavy_on_device > 0 and not traffic.heavy_on_cpu
 
 
+def test_corruptions():
+    run = assert_no_wait_per_image("corrupt", options={"severities": 4})
+    here = faultlens.corrupt(NETWORK, data(300), device="cpu", options={"severities": 4})
+    assert run.summary["by_corruption"] == here.summary["by_corruption"]
+
+
 def test_check_and_evaluate():
     assert_no_wait_per_image("check")
     assert_no_wait_per_image("evaluate", preset="quick", options={"compare": 0, "curve": False, "clever": 2})

@@ -26,6 +26,7 @@ PLAIN_WORDS = {
         "core/interactive/",
         "pages/select.py",
     ),  # the split
+    "occlusion": ("core/fuzzers/deepxplore.py",),  # one of its own constraints
     "coverage": ("core/reports/charts/correlations.py",),  # a group of a table's columns
 }
 

@@ -1,7 +1,8 @@
 """Turns failures found in floating point into 8-bit images that still fail, so that a saved PNG really does."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from torch import Tensor
 
@@ -29,6 +30,8 @@ class Failures:
     seed_ids: list[str]
     method: str
     chains: list[str] | None = None
+    # More columns of the case table, such as a severity. `chain` says in words what was done to each seed.
+    details: dict[str, list[Any]] = field(default_factory=dict)
 
     @property
     def names(self) -> list[str]:
@@ -51,6 +54,7 @@ class Failures:
             seed_ids=[self.seed_ids[row] for row in rows],
             method=self.method,
             chains=None if self.chains is None else [self.chains[row] for row in rows],
+            details={name: [values[row] for row in rows] for name, values in self.details.items()},
         )
 
 

@@ -17,7 +17,7 @@ from faultlens.core.reports.text import titles
 
 MethodT = TypeVar("MethodT", bound=Method)
 
-_PACKAGES = ("attacks", "coverage", "fuzzers", "selection", "training", "evaluation", "studies", "experiments")
+_PACKAGES = "attacks corruptions coverage fuzzers selection training evaluation studies experiments".split()
 _CLASSES: dict[tuple[str, str], type[Method]] = {}
 
 
@@ -51,7 +51,7 @@ def _admit(cls: type[Method]) -> None:
     _load_built_in()
     what = cls.__qualname__
     if not issubclass(cls, Method) or not hasattr(cls, "kind"):
-        raise UserError(f"{what} must be a subclass of faultlens.Criterion, faultlens.Attack or faultlens.Selector.")
+        raise UserError(f"{what} must be a subclass of faultlens.Attack, Corruption, Criterion or Selector.")
     if not re.fullmatch(r"[a-z][a-z0-9-]*", str(getattr(cls, "name", ""))):
         raise UserError(f"{what} needs a `name` of small letters, digits and hyphens.")
     rivals = [other for other in _CLASSES.values() if other.name == cls.name]

@@ -36,6 +36,7 @@ _FIXED = {
     "replayed": ORANGE,
     "fresh": BLUE,
     "robust": BLUE,
+    "corrupted": PINK,
 }
 LOG_AXIS_FLOOR = 1e-6  # the least value on a log axis, as a share of the greatest
 _BINS = 40

@@ -74,6 +74,18 @@ class CorrelationCell:
         return f"pair_{self.row}_{self.column}_{self.scope}".removesuffix("_")
 
 
+@dataclass(frozen=True)
+class CorruptionCell:
+    corruption: str
+    severity: int
+    right: int
+    total: int
+
+    @property
+    def key(self) -> str:
+        return f"change_{self.corruption}_{self.severity}"
+
+
 def by_key(marks: Iterable[MarkT]) -> Mapping[str, MarkT]:
     return {mark.key: mark for mark in marks}
 

@@ -51,7 +51,8 @@ def curve(table: pd.DataFrame) -> Chart:
 
 def by_class(table: pd.DataFrame) -> Chart:
     shown = with_share(table)
-    weakest = shown.pivot_table("value", "label", "measure").sort_values(["robust", "clean"]).index[:_WEAKEST]
+    last_first = list(shown["measure"].unique())[::-1]  # the clean accuracy only breaks ties
+    weakest = shown.pivot_table("value", "label", "measure").sort_values(last_first).index[:_WEAKEST]
     shown = shown.set_index("label").loc[weakest].assign(name=lambda rows: rows["name"].str[:_NAME_LENGTH])
     alike = shown.groupby("name")["measure"].transform("size") > _BARS_PER_CLASS
     shown["name"] = shown["name"].where(~alike, shown["name"] + " " + shown.index.astype(str))

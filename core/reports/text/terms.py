@@ -12,6 +12,8 @@ TERMS = {
     "clean": Term("Clean", "Accuracy on untouched test images."),
     "replayed": Term("Replayed", "The share of the original model's stored failures that are now right."),
     "fresh": Term("Fresh attack", "Accuracy under PGD-40, run anew against this very model. This is robustness."),
+    "corrupted": Term("Under changes", "Accuracy over every everyday change and severity that was tried."),
+    "kept": Term("Answer kept", "How often an everyday change leaves the model's answer as it was."),
     "broken": Term("Broken", "Images that the model had right, and got wrong after a change."),
     "cases": Term("Cases stored", "Failures saved as 8-bit images, each checked again after rounding."),
     "interval": Term("95% interval", "Where the rate for all such images very likely lies (Wilson's interval)."),

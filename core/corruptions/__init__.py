@@ -1,0 +1,1 @@
+"""Everyday changes to an image, after Hendrycks and Dietterich. Each is one registered class."""

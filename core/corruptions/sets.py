@@ -1,0 +1,25 @@
+"""The corruptions that are used unless others are named. A plug-in never joins them, since figures would change."""
+
+from faultlens.core.corruptions.blur import DefocusBlur, GaussianBlur, MotionBlur
+from faultlens.core.corruptions.digital import Jpeg, Pixelate
+from faultlens.core.corruptions.framing import Occlusion, Rotation
+from faultlens.core.corruptions.light import Brightness, Contrast, Darkness, Fog
+from faultlens.core.corruptions.noise import GaussianNoise, ImpulseNoise, ShotNoise
+from faultlens.core.engine.methods.corruption import Corruption
+
+BUILT_IN: tuple[Corruption, ...] = (
+    GaussianNoise(),
+    ShotNoise(),
+    ImpulseNoise(),
+    GaussianBlur(),
+    DefocusBlur(),
+    MotionBlur(),
+    Fog(),
+    Brightness(),
+    Darkness(),
+    Contrast(),
+    Pixelate(),
+    Jpeg(),
+    Rotation(),
+    Occlusion(),
+)

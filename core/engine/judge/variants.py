@@ -1,0 +1,153 @@
+"""Judges images under corruptions. Nothing searches here: each variant is rendered once and shown to the model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from faultlens.core.base.errors import UserError
+from faultlens.core.base.rates import Rate, clustered_rate, rate
+from faultlens.core.engine.classifier import Classifier, answers
+from faultlens.core.engine.judge.driver import FailureSink
+from faultlens.core.engine.judge.rounding import Failures
+from faultlens.core.engine.losses import firmly_wrong
+from faultlens.core.engine.methods.corruption import Corruption
+from faultlens.core.engine.pixels import per_image, to_levels
+from faultlens.core.engine.runtime.checkpoints import Checkpoint
+from faultlens.core.engine.runtime.context import Context
+from faultlens.core.engine.samples import Batch, Samples
+
+
+@dataclass(frozen=True)
+class Variants:
+    """Which images the model gets right, as they are and under each corruption at each severity. On the CPU."""
+
+    corruptions: tuple[Corruption, ...]
+    severities: tuple[int, ...]  # rising
+    tested: Tensor  # [N] bool: time did not run out before it
+    clean: Tensor  # [N] bool
+    right: Tensor  # [N, corruptions, severities] bool
+
+    @property
+    def clean_rate(self) -> Rate:
+        return rate(int(self.clean[self.tested].sum()), int(self.tested.sum()))
+
+    def rate(self, names: Sequence[str] | None = None) -> Rate:
+        """Return the accuracy over these corruptions, or all. Its interval is over images, not over variants."""
+        columns = [place for place, one in enumerate(self.corruptions) if names is None or one.name in names]
+        right_variants = self.right[self.tested][:, columns].sum((1, 2))
+        return clustered_rate(right_variants.tolist(), len(columns) * len(self.severities))
+
+
+def judge_variants(
+    model: Classifier,
+    samples: Samples,
+    corruptions: Sequence[Corruption],
+    severities: Sequence[int],
+    ctx: Context,
+    sink: FailureSink | None = None,
+) -> Variants:
+    """Show `model` every variant of every image. `sink` gets the mildest failing one of each image and corruption.
+
+    The draws follow from `ctx.seed` and the images' ids alone. Under a time budget, an image is tested wholly or not
+    at all, and the first batch always is.
+    """
+    variants = Variants(
+        tuple(corruptions),
+        tuple(sorted(severities)),
+        tested=torch.zeros(len(samples), dtype=torch.bool),
+        clean=torch.zeros(len(samples), dtype=torch.bool),
+        right=torch.zeros(len(samples), len(corruptions), len(severities), dtype=torch.bool),
+    )
+    state = {"tested": variants.tested, "clean": variants.clean, "right": variants.right}
+    folder = sink.checkpoints if sink else None
+    checkpoint = Checkpoint(folder, ctx, variants.corruptions, variants.severities, samples.ids)
+    for name, saved in (checkpoint.restore() or {}).items():
+        state[name].copy_(saved)
+
+    # Shuffled, so that the images reached in time are a fair sample of data sorted by class.
+    order = torch.arange(len(samples))
+    if ctx.deadline is not None:
+        order = torch.randperm(len(samples), generator=ctx.rng("order"))
+    left = order[~variants.tested[order]]
+    done = len(samples) - len(left)
+    for batch in samples.batches(_batch_size(ctx), ctx.device, left):
+        own = ctx.within(None).phase(done / len(samples), (done + len(batch.y)) / len(samples))
+        _judge_batch(model, batch, variants, own.for_images(batch.ids), sink)
+        done += len(batch.y)
+        checkpoint.offer(lambda: state, last=done == len(samples))
+        if ctx.seconds_left is not None and ctx.seconds_left <= 0:
+            break
+    return variants
+
+
+def _batch_size(ctx: Context) -> int:
+    """Under a time budget batches are smaller, since each goes through every variant before the clock is read."""
+    return ctx.batch_size if ctx.deadline is None else max(1, ctx.batch_size // 4)
+
+
+def _judge_batch(model: Classifier, batch: Batch, variants: Variants, ctx: Context, sink: FailureSink | None) -> None:
+    clean_logits = model.logits(batch.x)
+    seeds = batch._replace(x=to_levels(batch.x))
+    seed_logits = clean_logits if seeds.x.equal(batch.x) else model.logits(seeds.x)  # floats are stored rounded
+    right = torch.empty(len(batch.y), *variants.right.shape[1:], dtype=torch.bool, device=ctx.device)
+    for place, corruption in enumerate(variants.corruptions):
+        mildest = _MildestFailures(seeds, seed_logits)
+        for column, severity in enumerate(variants.severities):
+            ctx.check()
+            images = corruption.render(seeds.x, severity, ctx)
+            logits = model.logits(images)
+            right[:, place, column] = answers(logits) == batch.y
+            mildest.consider(images, logits, severity)
+        if not mildest.all_finite:
+            raise UserError(f"The corruption {corruption.name} gave NaN, so the model cannot be measured under it.")
+        if sink is not None and (failures := mildest.failures(corruption.name)):
+            sink.add(failures)
+        ctx.progress(place + 1, len(variants.corruptions))
+    variants.clean[batch.places] = (answers(clean_logits) == batch.y).cpu()
+    variants.right[batch.places] = right.cpu()
+    variants.tested[batch.places] = True
+
+
+class _MildestFailures:
+    """Keeps, for each seed that the model has right, the first variant that it gets wrong."""
+
+    def __init__(self, seeds: Batch, seed_logits: Tensor) -> None:
+        self._seeds = seeds
+        self._seed_logits = seed_logits
+        self._open = answers(seed_logits) == seeds.y
+        self._images = seeds.x
+        self._logits = seed_logits
+        self._severities = torch.zeros_like(seeds.y)  # 0 where none has failed
+        self.all_finite: Tensor | bool = True
+
+    def consider(self, images: Tensor, logits: Tensor, severity: int) -> None:
+        self.all_finite = images.sum().isfinite() & self.all_finite
+        failing = self._open & firmly_wrong(logits, self._seeds.y)
+        self._open = self._open & ~failing
+        self._images = torch.where(per_image(failing), images, self._images)
+        self._logits = torch.where(failing[:, None], logits, self._logits)
+        self._severities = self._severities.masked_fill(failing, severity)
+
+    def failures(self, corruption: str) -> Failures | None:
+        rows = self._severities.nonzero()[:, 0]
+        if len(rows) == 0:
+            return None
+        seeds = self._seeds.take(rows)
+        severities = self._severities[rows].tolist()
+        return Failures(
+            images=self._images[rows],
+            seeds=seeds.x,
+            labels=seeds.y,
+            logits=self._logits[rows],
+            seed_logits=self._seed_logits[rows],
+            repaired=torch.zeros_like(rows, dtype=torch.bool),
+            seed_ids=seeds.ids,
+            method=corruption,
+            details={
+                "chain": [f"severity {severity}" for severity in severities],
+                "corruption": [corruption] * len(rows),
+                "severity": severities,
+            },
+        )

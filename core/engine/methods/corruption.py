@@ -1,0 +1,53 @@
+"""The kind of method that changes an image as the world does: with no regard to the model."""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+from torch import Tensor
+
+from faultlens.core.base.errors import UserError
+from faultlens.core.base.method import Method
+from faultlens.core.engine.pixels import LEVELS, to_levels
+from faultlens.core.engine.runtime.context import Context
+
+T = TypeVar("T")
+
+SEVERITIES = (1, 2, 3, 4, 5)
+_SMALL_SIDE = 64
+_TIE_BREAK = 1e-7  # of a grey level; above float64's error, so that a half rounds up however the sum was ordered
+
+
+class Corruption(Method):
+    """An everyday change at five severities. Subclass it, implement `apply`, and `register` the class.
+
+    It then serves `corrupt` and `harden --method augment` when `--set corruptions` names it, and the Playground.
+    """
+
+    kind = "corruption"
+
+    def apply(self, x: Tensor, severity: int, ctx: Context) -> Tensor:
+        """Change a batch of images. An image's result should not depend on the others in its batch.
+
+        Args:
+            x: Images [N, C, H, W] of any size, with pixels in [0, 1], on the model's device. They must not be changed
+                in place.
+            severity: From 1, the mildest, to 5.
+            ctx: Draw random numbers with `ctx.noise`, which gives each image a stream of its own.
+
+        Returns:
+            The changed images, of the same shape. They need not be clipped or rounded.
+        """
+        raise NotImplementedError
+
+    def render(self, x: Tensor, severity: int, ctx: Context) -> Tensor:
+        """Return the 8-bit images, as floats, that a model is shown. With `ctx.images`, the batch changes nothing."""
+        changed = self.apply(to_levels(x), severity, ctx.child("corruption", self.name, severity))
+        if not isinstance(changed, Tensor) or changed.shape != x.shape or not changed.is_floating_point():
+            raise UserError(f"The corruption {self.name} must return floats of the shape it gets, {tuple(x.shape)}.")
+        levels = (changed * LEVELS).add_(_TIE_BREAK).round_().clamp_(0, LEVELS)
+        return levels.to(x.dtype).div_(LEVELS)
+
+
+def constant(x: Tensor, severity: int, *, small: Sequence[T], large: Sequence[T]) -> T:
+    """Return a severity's constant: CIFAR-10-C's for images like these if they are small, else ImageNet-C's."""
+    return (small if max(x.shape[2:]) <= _SMALL_SIDE else large)[severity - 1]

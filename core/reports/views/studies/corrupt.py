@@ -1,0 +1,99 @@
+"""What is said of a run of `corrupt`."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import NotRequired, TypedDict
+
+from faultlens.core.base.rates import Rate
+from faultlens.core.base.results import Gate
+from faultlens.core.reports.markup import blocks
+from faultlens.core.reports.text.after_review import cases_sentence, dismissed_text
+from faultlens.core.reports.text.corruptions import severity_lines, worst_finding
+from faultlens.core.reports.text.facts import Fact, count_facts, rate_facts
+from faultlens.core.reports.text.findings import Finding, gate_findings
+from faultlens.core.reports.text.sentences import percent, plural
+from faultlens.core.reports.text.titles import method_title
+from faultlens.core.reports.views.study_view import Drawers, StudyView
+
+_STORED = "The mildest failure of each image under each change."
+
+
+class CorruptResult(TypedDict):
+    clean: Rate
+    corrupted: Rate  # over every image, corruption and severity; its interval is over the images
+    by_corruption: dict[str, list[Rate]]  # five each; 0 of 0 for a severity that was not tried
+    severities: list[int]
+    cases: int
+    untested: int  # images that time did not reach, and that are in no figure
+    gate: NotRequired[Gate]
+
+
+class CorruptView(StudyView[CorruptResult]):
+    has_own_failures = True
+    is_pool = True
+
+    @staticmethod
+    def cases_stored(result: CorruptResult) -> int:
+        return result["cases"]
+
+    def title(self) -> str:
+        return f"Everyday changes on {self.model_name}, {self.run.request.split} images"
+
+    def findings(self) -> Iterator[Finding]:
+        result = self.result
+        yield self._headline()
+        yield from worst_finding(result["by_corruption"], result["clean"] if self.labelled else _ALL)
+        if self.tally:
+            yield Finding(
+                f"{cases_sentence(self.tally)} The accuracies are as found, since not every variant is a case."
+            )
+        yield from gate_findings(result.get("gate"), result["corrupted"])
+
+    def tiles(self) -> str:
+        result = self.result
+        if tally := self.tally:
+            ruled_out = f"Ruled out: {dismissed_text(tally) or 'none'}."
+            cases = blocks.found_and_reviewed("Failing cases", f"{tally.stored:,}", f"{tally.failures:,}", ruled_out)
+        else:
+            cases = blocks.tile("Cases stored", f"{result['cases']:,}", explanation=_STORED)
+        changed = "corrupted" if self.labelled else "kept"
+        return blocks.rate_tiles({"clean": result["clean"], changed: result["corrupted"]}, cases)
+
+    def text_blocks(self) -> Iterator[list[str]]:
+        yield severity_lines(self.result["by_corruption"], self.result["severities"])
+
+    def facts(self) -> Iterator[Fact]:
+        result = self.result
+        if self.labelled:
+            yield from rate_facts({"Clean accuracy": result["clean"], "Under changes": result["corrupted"]})
+        else:
+            yield from rate_facts({"Answer kept": result["corrupted"]})
+        yield from count_facts({"Cases stored": result["cases"], "Untested": result["untested"]})
+
+    def drawers(self) -> Drawers:
+        from faultlens.core.reports.charts import corruption_charts, result_charts
+
+        return {
+            "by_severity": partial(corruption_charts.heatmap, labelled=self.labelled),
+            "corrupted_by_class": result_charts.by_class,
+        }
+
+    def report_opening(self) -> Iterator[str]:
+        from faultlens.core.reports.markup import ladders
+
+        if "ladders" in self.run.table_names():
+            yield blocks.heading("One image at every severity")
+            yield ladders.stored(self.run)
+
+    def _headline(self) -> Finding:
+        result = self.result
+        names = list(result["by_corruption"])
+        changes = method_title(names[0]) if len(names) == 1 else plural(len(names), "everyday change")
+        if not self.labelled:
+            return Finding(f"Under {changes}, the model keeps its answer {percent(result['corrupted'])} of the time.")
+        accuracies = f"{percent(result['corrupted'])}, against {percent(result['clean'])} on untouched images"
+        return Finding(f"Under {changes}, accuracy is {accuracies}.")
+
+
+_ALL = Rate(count=1, total=1, low=None, high=None)  # without labels, the model's own answers are the right ones
+VIEW = CorruptView
