@@ -26,7 +26,7 @@ def correlate(x: Tensor, kernels: Tensor, centre: tuple[int, int], edges: Edges)
     columns = _padded_positions(width, kernels.shape[2], centre[1], edges).to(x.device)
     padded = precise(x[:, :, rows][:, :, :, columns])
     size = padded.shape[2:]
-    response = torch.fft.rfft2(kernels.to(padded)[:, None], size).conj()
+    response = torch.fft.rfft2(kernels.to(padded)[:, None], size).conj_physical()
     filtered: Tensor = torch.fft.irfft2(torch.fft.rfft2(padded).mul_(response), size)
     return filtered[:, :, :height, :width]
 

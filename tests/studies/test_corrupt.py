@@ -74,7 +74,7 @@ def test_its_cases_are_reviewed_selected_exported_and_replayed(tmp_path):
     network, x, y = small_problem()
     run = faultlens.corrupt(network, (x, y), options=FEW)
     stored = run.summary["cases"]
-    Reviews(run).give([run.cases().table["case"][0]], "invalid", reviewer="ann")
+    Reviews(run).give("ann", [run.cases().table["case"][0]], "invalid")
     picks = faultlens.select(run, count=4)
     assert len(picks.cases()) == 4 and set(picks.cases().table["severity"]) <= {1, 2, 3, 4, 5}
     faultlens.export(run, tmp_path / "suite")
