@@ -13,6 +13,7 @@ __all__ = [
     "Run",
     "Selector",
     "UserError",
+    "audit",
     "check",
     "corrupt",
     "coverage",
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
     from faultlens.core.engine.methods.registry import register
     from faultlens.core.reports.export.publish import export
     from faultlens.core.service.api import (
+        audit,
         check,
         corrupt,
         coverage,

@@ -12,6 +12,7 @@ from faultlens.core.base.model_names import argument_texts
 from faultlens.core.base.named_sets import default_eps
 from faultlens.core.base.norms import NORM_TITLES, Norm
 from faultlens.core.base.numbers import parse_number, parse_whole
+from faultlens.core.base.study_commands import STUDY_COMMANDS
 
 # Stands in a request for a Python object that was handed to the library, and so cannot be loaded again.
 PYTHON_OBJECT = "<Python object>"
@@ -25,7 +26,7 @@ INTERPOLATIONS = ("bilinear", "bicubic", "nearest", "lanczos")
 
 
 # Options of a study that have a flag of their own.
-OPTION_FLAGS = ("method", "count", "target", "preset", "fail_under")
+OPTION_FLAGS = ("method", "count", "target", "preset", "fail_under", "slice_by")
 _LARGEST_STATISTIC = 2  # a mean or std above it was meant for pixels from 0 to 255
 
 
@@ -64,6 +65,12 @@ class Request:
     def budget(self) -> float:
         """The eps that was given, or else the usual one for the data."""
         return default_eps(self.data, self.norm) if self.eps is None else self.eps
+
+    @property
+    def suite_is_data(self) -> bool:
+        """Whether the images to measure are those of `suite`, in place of `data`."""
+        is_beside = self.study in STUDY_COMMANDS and STUDY_COMMANDS[self.study].suite_beside_data
+        return bool(self.suite) and not is_beside
 
     @property
     def settings(self) -> dict[str, Any]:

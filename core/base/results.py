@@ -4,6 +4,8 @@ from typing import NotRequired, TypedDict
 
 from faultlens.core.base.rates import Rate
 
+UNCHANGED = "clean"  # the `method` of a case that is a mistake on an untouched image
+
 Accuracies = dict[str, Rate]  # clean, replayed and fresh
 Metrics = dict[str, float | Rate | None]
 

@@ -10,12 +10,21 @@ class Command:
     purpose: str
     flags: Flags = field(default_factory=dict)  # beside those that every study has
     picks_from: str | None = None  # the help for a first argument, which is then what `--cases` is elsewhere
+    suite_beside_data: bool = False  # its `--suite` is replayed as well as the data is measured, and not instead
 
 
 REPEATED_FLAGS = ("set", "model_arg", "require", "slice_by")  # each use adds to a list
 CASES_TO_TRAIN_ON = ("RUN", "cases to train on; they bring their model, data and budget")
 STUDY_COMMANDS = {
     "check": Command("is this model wired to this data correctly?"),
+    "audit": Command(
+        "one scorecard: mistakes, weak slices, suspect labels, everyday changes and attacks",
+        {
+            "slice_by": ("COLUMN", "a column of the label file to slice by; repeatable (default: all of them)"),
+            "suite": ("DIR", "an export to replay as well"),
+        },
+        suite_beside_data=True,
+    ),
     "generate": Command(
         "make test cases with an attack or a fuzzer",
         {

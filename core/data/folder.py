@@ -1,7 +1,7 @@
 """Data from image files."""
 
 import hashlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import torch
@@ -82,6 +82,7 @@ def read_listing(listing: Listing, name: str, wanted: Wanted) -> Data:
         only_training=not is_split and (listing.only_training or all(entry.split == "train" for entry in entries)),
         labelled=bool(written),
         written_labels=matched.indices,
+        label_files=tuple(replace(file, images=list(map(storable, file.images))) for file in listing.label_files),
         notes=tuple(map(storable, notes + matched.notes)),
     )
 

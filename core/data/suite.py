@@ -1,6 +1,7 @@
 """An export, read back as data."""
 
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -43,10 +44,11 @@ def read_suite(folder: Path, wanted: Wanted) -> Data:
 
 
 def read_originals(folder: Path, wanted: Wanted) -> Data | None:
-    """Return the seeds under their own labels; None for a suite that has been stripped of them."""
+    """Return the seeds under their own labels; None for a suite that has none."""
     try:
         table = read_table(folder / TABLE, columns=("seed_file", "seed_label"))
-        return _read(table, about_suite(folder), wanted)
+        with_seeds = list(compress(table.rows, table.column(table.file_column)))  # a clean mistake has none
+        return _read(replace(table, rows=with_seeds), about_suite(folder), wanted)
     except UserError:
         return None
 

@@ -24,6 +24,19 @@ class Wanted:
 
 
 @dataclass(frozen=True, kw_only=True)
+class LabelFile:
+    """The rows of a label file as text, for its other columns and for writing it again."""
+
+    name: str
+    delimiter: str
+    header: tuple[str, ...]  # as written
+    rows: list[list[str]]  # each as wide as the header
+    images: list[str]  # the id of each row's image; empty where there is no such file
+    file_column: int
+    label_column: int
+
+
+@dataclass(frozen=True, kw_only=True)
 class Data:
     name: str
     test: Samples
@@ -36,6 +49,7 @@ class Data:
     only_training: bool = False  # it has training images and no others, so those stand in `test`
     labelled: bool = True  # if not, the model's own answers stand in for the labels
     written_labels: dict[str, int] = field(default_factory=dict)  # the index of each folder name or label text
+    label_files: tuple[LabelFile, ...] = ()
     notes: tuple[str, ...] = ()  # warnings about how it was read
     cacheable: bool = True  # whether the fingerprint covers every image
 

@@ -87,7 +87,7 @@ class Loader:
     def data_for(self, blueprint: Blueprint) -> Data:
         """Return the images of `--data` or `--suite`, as that model takes them."""
         wanted = self.wanted_by(blueprint)
-        if self.request.suite:
+        if self.request.suite_is_data:
             data = read_suite(self.suite_folder(), wanted)
         else:
             data = load_data(self.request.data, self.workspace, wanted, self.caller.data)

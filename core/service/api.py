@@ -56,6 +56,11 @@ def check(model: ModelLike = None, data: Any = None, **flags: Any) -> Run:
     return study("check", model, data, **flags)
 
 
+def audit(model: ModelLike = None, data: Any = None, **flags: Any) -> Run:
+    """Make one scorecard of the model, with its weak slices and suspect labels. Arguments are as for `study`."""
+    return study("audit", model, data, **flags)
+
+
 def generate(model: ModelLike = None, data: Any = None, **flags: Any) -> Run:
     """Make test cases with the attack or fuzzer `method`. Arguments are as for `study`."""
     return study("generate", model, data, **flags)

@@ -56,7 +56,7 @@ def build_request(
     ).checked()
     if traits["trains_given_model"] and is_onnx(request.model):
         raise untrainable(Path(request.model).name)
-    if request.suite and request.split != "test":
+    if request.suite_is_data and request.split != "test":
         raise UserError("A suite has no splits, and is replayed whole. Leave out --split.")
     if not has_paper_preset(request, methods):
         return request

@@ -5,9 +5,10 @@ from dataclasses import asdict
 import pandas as pd
 import torch
 
+from faultlens.core.auditing.clean_pass import classify
+from faultlens.core.auditing.tables import class_table, confusion_table, image_table
 from faultlens.core.base.rates import rate
 from faultlens.core.engine.classifier import answers
-from faultlens.core.engine.judge import driver
 from faultlens.core.engine.methods.registry import register
 from faultlens.core.engine.pixels import to_bytes
 from faultlens.core.engine.runtime.context import Context
@@ -38,17 +39,16 @@ class Check(Study[SampledSubject]):
         data = subject.data
         seen = _store_examples(subject, ctx, out)
 
-        predictions = driver.predict(model, samples, ctx.phase(0, 0.7, "Classifying"))
-        clean = rate(int((predictions == samples.labels).sum()), len(samples))
+        images = image_table(classify(model, samples, ctx.phase(0, 0.7, "Classifying")), samples, data)
+        clean = rate(int(images["clean"].sum()), len(samples))
         ctx.phase(0.7, 1, "Looking for wiring faults").progress(0, 1)
         gradients = probe(model, samples, clean, ctx, thorough=True).gradients
         if data.train is not None and subject.request.split == "test":
             warn_of_overlap(data.train, samples, ctx)
 
-        pairs = pd.DataFrame({"label": samples.labels.numpy(), "prediction": predictions.numpy()})
-        out.table("images", pd.DataFrame({"image": samples.ids}).join(pairs))
-        out.table("confusion", pairs.value_counts().sort_index().reset_index())
-        out.table("classes", _class_table(model.info.classes, data.written_labels, pairs))
+        out.table("images", images)
+        out.table("confusion", confusion_table(images))
+        out.table("classes", class_table(images, model.info.classes, data.written_labels))
         return CheckResult(
             clean=clean,
             classes=model.info.classes,
@@ -69,14 +69,3 @@ def _store_examples(subject: SampledSubject, ctx: Context, out: RunWriter) -> In
     answered = {"prediction": answers(logits).numpy(), "confidence": logits.softmax(1).amax(1).numpy()}
     out.table("samples", pd.DataFrame({"image": batch.ids, "label": shown.labels.numpy(), **answered}))
     return InputRange(shape=subject.model.info.shape, low=float(batch.x.min()), high=float(batch.x.max()))
-
-
-def _class_table(names: tuple[str, ...], written: dict[str, int], pairs: pd.DataFrame) -> pd.DataFrame:
-    as_written = {index: label for label, index in written.items()}
-    right = (pairs["label"] == pairs["prediction"]).groupby(pairs["label"]).agg(["sum", "size"])
-    table = pd.DataFrame({"index": range(len(names)), "name": names})
-    return table.assign(
-        label_in_data=[as_written.get(index, "" if written else str(index)) for index in range(len(names))],
-        images=right["size"].reindex(table.index, fill_value=0),
-        right=right["sum"].reindex(table.index, fill_value=0),
-    )

@@ -1,15 +1,19 @@
 """`faultlens evaluate --suite`: which exported cases does a model now get right?"""
 
+from dataclasses import replace
+
 import pandas as pd
 
+from faultlens.core.base.errors import UserError
 from faultlens.core.base.rates import rate, share
 from faultlens.core.data.channels import with_channels
-from faultlens.core.data.suite import read_originals
+from faultlens.core.data.suite import read_originals, read_suite
 from faultlens.core.engine.judge import driver
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.evaluation.probes import probe_wiring
 from faultlens.core.reports.views.studies.evaluate import ReplayResult
 from faultlens.core.runner.gate import WRONGLY_WIRED
+from faultlens.core.runner.resources import Resources
 from faultlens.core.runner.subject import SampledSubject
 from faultlens.core.store.suites import about_suite
 from faultlens.core.store.writer import RunWriter
@@ -17,6 +21,21 @@ from faultlens.core.store.writer import RunWriter
 _ORIGINALS = 500
 _USUALLY_RIGHT = 0.6
 _MOST_LISTED = 1000
+
+
+def with_suite(subject: SampledSubject) -> SampledSubject:
+    """Return the same model with the whole of `--suite` as its images, for a study that has other images too."""
+    info = subject.model.info
+    wanted = subject.resources.wanted
+    if not info.classes[0].isdigit():
+        wanted = replace(wanted, classes=info.classes)
+    data = with_channels(read_suite(subject.loader.suite_folder(), wanted), info.shape[0])
+    if data.shape != info.shape or data.labels_needed > len(info.classes):
+        raise UserError(
+            f"The suite {data.name} does not fit the model: its images have the shape {data.shape} and labels up to "
+            f"{data.labels_needed - 1}, and the model takes {info.shape} and has {len(info.classes)} classes."
+        )
+    return replace(subject, data=data, samples=data.test, resources=Resources(subject.loader, data, wanted))
 
 
 def replay_suite(

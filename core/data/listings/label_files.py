@@ -19,6 +19,7 @@ from faultlens.core.data.text import (
     rows_of,
     whole_number,
 )
+from faultlens.core.engine.data import LabelFile
 
 # The headers of each column, the surest first.
 _FILE = (
@@ -49,6 +50,7 @@ class LabelTable:
     file_column: int
     label_column: int
     notes: list[str]
+    written_header: tuple[str, ...] = ("file", "label")
 
     def column(self, place: int) -> list[str]:
         return [row.cells[place] if place < len(row.cells) else "" for row in self.rows]
@@ -74,7 +76,7 @@ def read_table(path: Path, columns: tuple[str, str] | None = None) -> LabelTable
             labels = [header.index(word) for word in label_words if word in header]
             if files and labels:
                 rows = [row for row in rows_of(text, delimiter, path.name) if row.line > candidate.line]
-                table = LabelTable(path, delimiter, header, rows, files[0], labels[0], notes)
+                table = LabelTable(path, delimiter, header, rows, files[0], labels[0], notes, tuple(candidate.cells))
                 return _with_surer_columns(table, labels[1:])
     for delimiter in (*DELIMITERS, " "):
         top = rows_of(start, delimiter, path.name)
@@ -112,6 +114,7 @@ def list_table(table: LabelTable, confined: bool = False) -> Listing:
         found = [locator.below(line.file, line.part or part_named(table.path.stem)) for line in lines]
     seen: dict[str, _Line] = {}
     repeats = 0
+    listed: list[tuple[_Line, str]] = []
     for line, file in zip(lines, found, strict=True):
         is_image = file is not None or has_image_suffix(line.file)
         if not is_image and (not line.label or folded(line.file.rstrip(":")) in _FOOTERS):  # a remark or a footer
@@ -123,6 +126,7 @@ def list_table(table: LabelTable, confined: bool = False) -> Listing:
             raise UserError(f"{where}: there is no label for {line.file}.")
         if is_image:
             listing.labels.add(line.label)
+        listed.append((line, file or ""))
         if file is None:
             listing.skipped.append(Skipped(line.file, "there is no such file", split_of(line.part)))
         elif file in seen:
@@ -139,7 +143,28 @@ def list_table(table: LabelTable, confined: bool = False) -> Listing:
     if repeats:
         listing.notes.append(f"{name} has repeated rows ({repeats:,}). Each image is counted once.")
     listing.entries.sort()  # so that sorting the rows in a spreadsheet changes no sample
+    listing.label_files.append(_as_written(table, listed))
     return listing
+
+
+def _as_written(table: LabelTable, listed: list[tuple[_Line, str]]) -> LabelFile:
+    width = len(table.written_header)
+    rows = []
+    for line, _ in listed:
+        cells = line.row.cells + [""] * (width - len(line.row.cells))
+        last = f"{table.delimiter.strip()} ".join(filter(None, cells[width - 1 :]))  # it may hold a bare delimiter
+        cells = [*cells[: width - 1], last]
+        cells[table.label_column] = line.label
+        rows.append(cells)
+    return LabelFile(
+        name=table.path.name,
+        delimiter=table.delimiter,
+        header=table.written_header,
+        rows=rows,
+        images=[image for _, image in listed],
+        file_column=table.file_column,
+        label_column=table.label_column,
+    )
 
 
 def _refuse_open_quotes(table: LabelTable, locator: Locator) -> None:

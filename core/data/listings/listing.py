@@ -2,13 +2,14 @@
 
 import os
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.file_names import has_image_suffix, is_clutter, may_be_image
 from faultlens.core.data.text import folded
+from faultlens.core.engine.data import LabelFile
 
 LAYOUT = "Expected a folder for each class (cats/1.jpg), those under train/ and test/, a labels.csv, or just images."
 _PARTS = {
@@ -42,6 +43,7 @@ class Listing:
     notes: list[str] = field(default_factory=list)
     imageless: set[str] = field(default_factory=set)  # labels whose folders hold only other files
     only_training: bool = False  # by the name of its folder or label file
+    label_files: list[LabelFile] = field(default_factory=list)
 
     def include(self, inner: "Listing", split: str | None = None) -> None:
         """Add the listing of a folder inside this one, all under `split` if one is given."""
@@ -50,6 +52,8 @@ class Listing:
             self.entries.append(Entry(_joined(start, name), label, split or own_split))
         for name, cause, own_split in inner.skipped:
             self.skipped.append(Skipped(_joined(start, name), cause, split or own_split))
+        for file in inner.label_files:
+            self.label_files.append(replace(file, images=[name and _joined(start, name) for name in file.images]))
         self.labels |= inner.labels
         self.imageless |= inner.imageless
         self.notes += inner.notes

@@ -14,6 +14,7 @@ import pandas as pd
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.formats import FORMAT
 from faultlens.core.base.named_sets import NAMED_SETS
+from faultlens.core.base.results import UNCHANGED
 from faultlens.core.reports.markup.pictures import png
 from faultlens.core.store import files
 from faultlens.core.store.cases import CaseSet, Pixels
@@ -87,7 +88,7 @@ def _write(run: Run, reviews: Reviews, cases: CaseSet, folder: Path, images: boo
             table = _listed(failing, count, images)
             if images:
                 _write_images(folder, table["file"], failing.images)
-                _write_images(folder, table["seed_file"].drop_duplicates(), failing.seeds)
+                _write_images(folder, table.loc[table["seed_file"] != "", "seed_file"].drop_duplicates(), failing.seeds)
             listing.write(safe_csv(table, header=not listing.tell()))
             count += len(table)
     if len(verdicts := reviews.by_reviewer()):
@@ -103,9 +104,10 @@ def _listed(cases: CaseSet, first: int, images: bool) -> pd.DataFrame:
     """Return the rows of cases.csv for these cases, numbered from `first`."""
     table = cases.table
     names = cases.about["classes"]
+    has_seed = (table["method"] != UNCHANGED) & images  # the seeds are images that the model had right
     table = table.assign(
         file=[f"cases/{first + row:06d}.png" if images else "" for row in range(len(table))],
-        seed_file=[f"seeds/{_short_name(seed)}.png" if images else "" for seed in table["seed"]],
+        seed_file=table["seed"].map(lambda seed: f"seeds/{_short_name(seed)}.png").where(has_seed, ""),
         label_name=[names[label] for label in table["label"]],
         prediction_name=[names[label] for label in table["prediction"]],
     )

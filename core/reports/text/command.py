@@ -11,7 +11,7 @@ from faultlens.core.base.numbers import eps_text
 from faultlens.core.base.options import changed
 from faultlens.core.base.request import OPTION_FLAGS, PYTHON_OBJECT, Request
 from faultlens.core.base.schema import MethodSchema
-from faultlens.core.base.study_commands import STUDY_COMMANDS
+from faultlens.core.base.study_commands import REPEATED_FLAGS, STUDY_COMMANDS
 from faultlens.core.store.requests import has_paper_preset, preset_of
 
 
@@ -24,9 +24,12 @@ def repeat_command(request: Request, methods: Sequence[MethodSchema], workspace:
     if _picks_from_a_run(request):
         words.append(settings.pop("cases"))
     for key, value in _options(request, methods).items():
-        words += _flag(key, _text(value)) if key in OPTION_FLAGS else ["--set", f"{key}={_text(value)}"]
+        if key in REPEATED_FLAGS:
+            words += [word for one in value for word in _flag(key, one)]
+        else:
+            words += _flag(key, _text(value)) if key in OPTION_FLAGS else ["--set", f"{key}={_text(value)}"]
     for name, value in settings.items():
-        if name == "model_arg":
+        if name in REPEATED_FLAGS:
             words += [word for argument in value for word in _flag(name, argument)]
         elif value is True:
             words.append(f"--{name}")
@@ -46,7 +49,7 @@ def _settings(request: Request) -> dict[str, Any]:
     # Model and data are named even where they are the default, which cases and trained models would override.
     settings: dict[str, Any] = {"model": request.model, "data": request.data}
     settings |= {name: value for name, value in request.settings.items() if value != defaults[name]}
-    if request.suite and request.data == defaults["data"]:
+    if request.suite_is_data and request.data == defaults["data"]:
         del settings["data"]
     if _picks_from_a_run(request):  # most strategies need neither the model nor the data
         return {name: value for name, value in settings.items() if value != PYTHON_OBJECT}

@@ -45,7 +45,9 @@ def subject_label(run: Run) -> str:
 
 def data_label(run: Run) -> str:
     request = run.request
-    return storable(f"the cases in {PurePath(request.suite).name}" if request.suite else PurePath(request.data).name)
+    if request.suite_is_data:
+        return storable(f"the cases in {PurePath(str(request.suite)).name}")
+    return storable(PurePath(request.data).name)
 
 
 def time_label(run: Run) -> str:

@@ -3,10 +3,11 @@
 from collections.abc import Iterable
 
 from faultlens.core.base.method import STUDY_KIND, Traits
+from faultlens.core.base.results import UNCHANGED
 from faultlens.core.base.schema import MethodSchema
 
 _METHODS: dict[str, MethodSchema] = {}
-_TITLES: dict[str, str] = {}
+_TITLES: dict[str, str] = {UNCHANGED: "Clean mistake"}
 
 
 def learn(methods: Iterable[MethodSchema]) -> None:

@@ -1,0 +1,36 @@
+"""Is the model right as often as it is sure?"""
+
+import numpy as np
+import pandas as pd
+
+from faultlens.core.base.rates import rate
+from faultlens.core.reports.views.audit_records import Calibration
+
+_BINS = 15
+_SIMULATIONS = 1000
+_BEYOND_CHANCE = 0.95
+
+
+def calibrate(images: pd.DataFrame, seed: int) -> tuple[pd.DataFrame, Calibration] | None:
+    """Return the reliability diagram's bins, of equal count, and the expected calibration error over them.
+
+    Images of equal confidence share a bin, or their order would change the figure. None if no answer is a number.
+    """
+    answered = images.dropna(subset="confidence")
+    if answered.empty:
+        return None
+    below = answered["confidence"].rank(method="min").to_numpy(dtype=np.int64) - 1
+    grouped = answered.groupby(below * _BINS // len(answered))
+    confidence = grouped["confidence"].mean().to_numpy()
+    right = grouped["clean"].sum().to_numpy()
+    sizes = grouped.size().to_numpy()
+    expected = confidence * sizes
+    # Few images show an error even for a perfect model, so the figure comes with what such a model would show.
+    simulated = np.random.default_rng(seed).binomial(sizes, confidence.clip(0, 1), (_SIMULATIONS, len(sizes)))
+    by_chance = np.quantile(np.abs(simulated - expected).sum(1), _BEYOND_CHANCE)
+    bins = pd.DataFrame([rate(int(count), int(size)) for count, size in zip(right, sizes, strict=True)])
+    return bins.assign(confidence=confidence), Calibration(
+        error=float(np.abs(right - expected).sum() / len(answered)),
+        by_chance=float(by_chance / len(answered)),
+        confidence=float(expected.sum() / len(answered)),
+    )

@@ -1,0 +1,99 @@
+"""The one pass over the untouched images. It keeps a few numbers of each, and no pixels."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from faultlens.core.engine.classifier import Classifier, answers
+from faultlens.core.engine.runtime.context import Context
+from faultlens.core.engine.samples import Samples
+
+QUALITIES = ("brightness", "contrast", "sharpness")
+_FEATURES = 32
+
+
+@dataclass(frozen=True)
+class CleanPass:
+    """Each array has a row for each image. Where the model gave NaN, its prediction is -1 and the rest is NaN."""
+
+    predictions: NDArray[np.int64]
+    confidence: NDArray[np.float64]
+    label_probability: NDArray[np.float64]
+    qualities: NDArray[np.float32]  # [N, 3], in the order of `QUALITIES`
+    features: NDArray[np.float32]  # [N, 32]: what the model's last layer takes, at length 1
+
+
+def classify(model: Classifier, samples: Samples, ctx: Context) -> CleanPass:
+    # One tensor for all, as in the driver: a small one for each batch would pin the freed batches in the heap.
+    count = len(samples)
+    predictions = torch.empty(count, dtype=torch.long, device=ctx.device)
+    log_probabilities = torch.empty(count, 2, device=ctx.device)
+    qualities = torch.empty(count, len(QUALITIES), device=ctx.device)
+    features = torch.empty(count, _FEATURES, device=ctx.device)
+    done = 0
+    with _last_layers_input(model) as latest:
+        for batch in samples.batches(ctx.batch_size, ctx.device):
+            ctx.check()
+            logits = model.logits(batch.x)
+            rows = slice(done, done + len(logits))
+            scores = logits.log_softmax(1)
+            predictions[rows] = answers(logits)
+            log_probabilities[rows] = torch.stack([scores.amax(1), scores.gather(1, batch.y[:, None])[:, 0]], 1)
+            qualities[rows] = _qualities(batch.x)
+            features[rows] = _projected(_hidden(latest, logits), ctx)
+            done += len(logits)
+            ctx.progress(done, count)
+    confidence, label_probability = np.exp(log_probabilities.cpu().numpy().astype(np.float64)).T  # tiny ones stay apart
+    return CleanPass(
+        predictions=predictions.cpu().numpy(),
+        confidence=confidence,
+        label_probability=label_probability,
+        qualities=qualities.cpu().numpy(),
+        features=features.cpu().numpy(),
+    )
+
+
+def _qualities(x: Tensor) -> Tensor:
+    """Return the mean grey level, its standard deviation, and the root mean square of its Laplacian [N, 3]."""
+    grey = x.mean(1)
+    padded = nn.functional.pad(grey[:, None], (1, 1, 1, 1), mode="replicate")[:, 0]
+    laplacian = padded[:, :-2, 1:-1] + padded[:, 2:, 1:-1] + padded[:, 1:-1, :-2] + padded[:, 1:-1, 2:] - 4 * grey
+    sharpness = laplacian.square().mean((1, 2)).sqrt()
+    return torch.stack([grey.mean((1, 2)), grey.std((1, 2), correction=0), sharpness], 1)
+
+
+@contextmanager
+def _last_layers_input(model: Classifier) -> Iterator[list[Tensor]]:
+    """Yield a list that holds what the latest dense or convolutional layer took, if the model has such modules."""
+    latest: list[Tensor] = []
+
+    def note(layer: nn.Module, inputs: tuple[Any, ...]) -> None:
+        latest[:] = inputs[:1]
+
+    with ExitStack() as hooks:
+        for layer in model.network.modules():
+            if isinstance(layer, nn.Linear | nn.Conv2d):
+                hooks.enter_context(layer.register_forward_pre_hook(note))
+        yield latest
+
+
+def _hidden(latest: list[Tensor], logits: Tensor) -> Tensor:
+    """The logits stand in where no layer can be seen, as in an ONNX file."""
+    hidden = latest.pop() if latest else logits
+    if hidden.dim() < 2 or len(hidden) != len(logits) or not hidden.is_floating_point():
+        return logits
+    if hidden.dim() == 4:
+        return hidden.mean((2, 3)).float()
+    return hidden.flatten(1).float()
+
+
+def _projected(hidden: Tensor, ctx: Context) -> Tensor:
+    """A random projection keeps distances, and the memory small."""
+    projection = torch.randn(hidden.shape[1], _FEATURES, generator=ctx.rng("projection")).to(hidden.device)
+    return nn.functional.normalize(hidden.nan_to_num(0, 0, 0) @ projection)
