@@ -1,14 +1,17 @@
 """Make test cases, and look at them."""
 
+from typing import Any
+
 import streamlit as st
 
 from faultlens.core.base.norms import threat_text
 from faultlens.core.base.request import Request
 from faultlens.core.base.schema import MethodSchema
-from faultlens.core.reports.markup import tables
+from faultlens.core.reports.markup import blocks, tables
 from faultlens.core.reports.views.lookup import view_of
+from faultlens.core.store.run import Run
 from faultlens.dashboard import page
-from faultlens.dashboard.controls import forms, gallery, history, progress, reviewed, show, starting, widgets
+from faultlens.dashboard.controls import downloads, forms, gallery, history, progress, reviewed, show, starting, widgets
 from faultlens.dashboard.server import engine_client, render_cache, state
 
 PAGE = page.Page(
@@ -22,6 +25,7 @@ PAGE = page.Page(
 )
 _PURPOSES = {"test": "Testing (test images)", "train": "Retraining (training images)"}
 _FOR_A_GENERATOR = ("data", "resize", "crop", "device")
+_IN_PLACE_OF_BUDGET = 2  # options
 
 
 def render() -> None:
@@ -33,6 +37,7 @@ def render() -> None:
     if progress.follow(run, form):
         show.result(run)
         st.html(view_of(run).tiles())
+        _patch(run)
     show.charts(render_cache.charts(run))
     if run.has_cases:
         cases = reviewed.failures(run)
@@ -54,7 +59,7 @@ def _form() -> Request | None:
         with first:
             method = forms.method("generate", "Method", "generate method")
         with second:
-            settings = forms.budget("generate", method["traits"]["own_bound"])
+            settings, options = _size_of_change(method)
         with third:
             explanation = "Cases to train on should come from training images, so that the test images stay unseen."
             settings["split"] = widgets.choose("The cases are for", "generate split", _PURPOSES, help=explanation)
@@ -62,7 +67,8 @@ def _form() -> Request | None:
             settings["limit"] = forms.limit("generate", 500)
         show.text(_character(method), "note")
         with st.expander("More options"):
-            options = {"method": method["name"], **forms.options(method, "generate", "method.")}
+            drawn = [name.removeprefix("method.") for name in options]
+            options |= {"method": method["name"], **forms.options(method, "generate", "method.", skip=drawn)}
             study = forms.schema(["study"], "generate")
             options |= forms.options(study, "generate", skip=["method"])
             settings |= forms.effort("generate")
@@ -70,6 +76,23 @@ def _form() -> Request | None:
             if helper_model and st.button("Train a generator for this data"):
                 _train(helper_model)
         return starting.start_button("Generate", "generate", state.visitor().subject | settings, options)
+
+
+def _size_of_change(method: MethodSchema) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Draw the budget, or for a method without one its first options. Return those settings and options."""
+    if method["traits"].get("takes_budget", True):
+        return forms.budget("generate", method["traits"]["own_bound"]), {}
+    own = [option for option in method["options"] if option["name"] != "target"]
+    return {}, forms.side_by_side(method, own[:_IN_PLACE_OF_BUDGET], "generate", "method.")
+
+
+def _patch(run: Run) -> None:
+    if patch := run.patch():
+        with st.container(horizontal=True, vertical_alignment="center"):
+            st.html(blocks.patch(patch), width="content")
+            with st.container():
+                show.text("The patch, enlarged. The file has it at the size that the model takes.", "note")
+                downloads.patch_button(run, patch)
 
 
 def _train(helper_model: str) -> None:
@@ -83,7 +106,9 @@ def _character(method: MethodSchema) -> str:
     """Say whether the method has a fixed budget, and whether it takes a target."""
     own = method["traits"]["own_bound"]
     bound = "It spends the budget."
-    if own:
+    if not method["traits"].get("takes_budget", True):
+        bound = "It takes no budget."
+    elif own:
         limit = "has no bound" if own["eps"] is None else f"stays within {threat_text(own['norm'], own['eps'])}"
         bound = f"Unless you give a budget, it {limit}."
     aims = any(option["name"] == "target" for option in method["options"])

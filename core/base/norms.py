@@ -1,7 +1,7 @@
 """The ways of measuring a change to an image, and a bound as it is stored and written."""
 
 from enum import StrEnum
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from faultlens.core.base.numbers import eps_text
 
@@ -24,10 +24,13 @@ _SHARES_OF: dict[str, str] = {Norm.L0: "pixel values", Norm.RELATIVE_L2: "L2 len
 class ThreatRecord(TypedDict):
     norm: str
     eps: float | None  # None where there is no bound
+    words: NotRequired[str]  # what is allowed, where no norm measures it, as for a turn
 
 
-def threat_text(norm: str, eps: float | None) -> str:
+def threat_text(norm: str, eps: float | None, words: str | None = None) -> str:
     """Write a bound with its unit, such as "L∞ 8/255"."""
+    if words:
+        return words
     if eps is None:
         return "no fixed bound"
     if norm in _SHARES_OF:

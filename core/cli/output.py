@@ -38,7 +38,7 @@ def printable(text: str) -> str:
 def describe(run: Run, *, computed: bool = False) -> Result:
     view = view_of(run)
     summary = view.summary
-    place = [(key.title(), summary[key]) for key in ("weights", "run", "folder") if key in summary]
+    place = [(key.title(), summary[key]) for key in ("weights", "patch", "run", "folder") if key in summary]
     if summary["status"] == Status.DONE:
         report = command_line(["report", run.id, "--to", "report.html"], run.workspace_root)
         metrics = [

@@ -28,7 +28,6 @@ class LpBall(Threat):
 
     norm: ClassVar[Norm]
     is_budget: ClassVar[bool] = False  # a user can give it, and it then holds every method
-    is_loose: ClassVar[bool] = False  # an image in it may no longer show its class
     eps: float
 
     def __repr__(self) -> str:
@@ -72,14 +71,9 @@ class LpBall(Threat):
         """The bound on each single value, if that is how the ball is defined."""
         return None
 
-    def first_order_gain(self, gradient: Tensor, delta: Tensor) -> tuple[Tensor, Tensor]:
-        """Return how much a linear loss could still rise within the ball, as RobOT prints it and exactly.
-
-        The first is ε‖g‖₂, with ε = 1 where there is no L2 radius. The second subtracts ⟨δ, g⟩. Both take [N, d].
-        """
-        radius = self.eps if self.is_budget else 1.0
-        printed = radius * gradient.norm(dim=1)
-        return printed, (printed - (delta * gradient).sum(1)).clamp_min(0)
+    @property
+    def _gain_radius(self) -> float:
+        return self.eps if self.is_budget else 1.0
 
     def describe(self) -> ThreatRecord:
         return ThreatRecord(norm=self.norm.value, eps=self.eps)

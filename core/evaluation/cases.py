@@ -15,7 +15,6 @@ from torch import Tensor
 
 from faultlens.core.coverage.meter import Meter
 from faultlens.core.coverage.surprise import DSC, LSC, Buckets
-from faultlens.core.engine.balls import LpBall
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.judge import driver
 from faultlens.core.engine.judge.outcome import Outcome
@@ -25,6 +24,7 @@ from faultlens.core.engine.pixels import to_bytes
 from faultlens.core.engine.runtime.checkpoints import CheckpointFolder
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
+from faultlens.core.engine.threat import Threat
 from faultlens.core.metrics.lp import distances
 from faultlens.core.metrics.ssim import ssim, window_size
 from faultlens.core.scores.deepgini import deepgini
@@ -37,7 +37,7 @@ def collect(
     model: Classifier,
     generator: Generator,
     samples: Samples,
-    threat: LpBall,
+    threat: Threat,
     ctx: Context,
     folder: Path,
     **about: Any,
@@ -51,7 +51,7 @@ def collect(
 
 @contextmanager
 def storing(
-    model: Classifier, threat: LpBall, ctx: Context, folder: Path, **about: Any
+    model: Classifier, threat: Threat, ctx: Context, folder: Path, **about: Any
 ) -> Iterator[driver.FailureSink]:
     """Yield what the driver hands its failures to."""
     info = model.info
@@ -128,7 +128,7 @@ class _StoredImages:
         return torch.from_numpy(read(rows.numpy()))
 
 
-def _describe(model: Classifier, failures: Failures, threat: LpBall, ctx: Context) -> pd.DataFrame:
+def _describe(model: Classifier, failures: Failures, threat: Threat, ctx: Context) -> pd.DataFrame:
     images = failures.images
     seeds = failures.seeds
     columns = {

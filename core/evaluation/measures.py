@@ -8,13 +8,13 @@ import pandas as pd
 import torch
 
 from faultlens.core.base.rates import rate
-from faultlens.core.engine.balls import LpBall
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.judge.outcome import Outcome
 from faultlens.core.engine.methods.kinds import Generator
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
 from faultlens.core.engine.speed.tuning import tuned_copy
+from faultlens.core.engine.threat import Threat
 from faultlens.core.evaluation.cases import as_samples, collect
 from faultlens.core.metrics.attack import attack_metrics
 from faultlens.core.metrics.clever import DUAL, Clever
@@ -26,7 +26,7 @@ _CLEVER_RADII = {"l1": 30.0, "l2": 3.0, "linf": 0.1}
 
 
 def measure_attack(
-    model: Classifier, generator: Generator, samples: Samples, threat: LpBall, ctx: Context, folder: Path, **about: Any
+    model: Classifier, generator: Generator, samples: Samples, threat: Threat, ctx: Context, folder: Path, **about: Any
 ) -> tuple[Outcome, CaseSet, dict[str, Any]]:
     """Run `generator`, store its failures, and return its metrics too: means over the failures, or a sample of them."""
     outcome, cases = collect(model, generator, samples, threat, ctx, folder, **about)

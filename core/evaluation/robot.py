@@ -81,7 +81,8 @@ class RobOT(Trainer):
     def _new_cases(self, model: Classifier, data: TrainingData, number: int, ctx: Context) -> Samples | None:
         assert data.scratch is not None
         seeds, _ = data.images.split(self.seeds, ctx.rng("seeds"))
-        threat = self.generator.own_threat or data.threat
+        threat = self.generator.threat_for(seeds.shape, data.threat)
+        threat = self.generator.learnt_threat(model, seeds, threat, ctx.quiet())
         _, pool = collect(model, self.generator, seeds, threat, ctx.aside(), data.scratch(f"round-{number}"))
         if not pool:
             return None

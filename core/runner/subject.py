@@ -90,11 +90,12 @@ class ModelSubject(DataSubject):
         """The images that the run's figures are about."""
         return None
 
+    def whole_split(self) -> Samples:
+        """Return the images of `--split`, before `--limit`."""
+        return self._training_splits()[0] if self.request.split == "train" else self.data.test
+
     def sampled(self) -> "SampledSubject":
-        if self.request.split == "train":
-            samples = self._limited(self._training_splits()[0], "train")
-        else:
-            samples = self._limited(self.data.test, "test")
+        samples = self._limited(self.whole_split(), self.request.split)
         if not self.data.labelled:
             answers = predict(self.model, samples, Context(device=self.device, batch_size=self.batch_size()))
             samples = replace(samples, labels=answers.clamp_min(0))

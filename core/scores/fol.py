@@ -2,12 +2,12 @@
 
 from torch import Tensor
 
-from faultlens.core.engine.balls import LpBall
 from faultlens.core.engine.losses import Model, cross_entropy, input_gradient
 from faultlens.core.engine.runtime.context import Context
+from faultlens.core.engine.threat import Threat
 
 
-def loss_scores(model: Model, x: Tensor, seeds: Tensor, y: Tensor, threat: LpBall, ctx: Context) -> dict[str, Tensor]:
+def loss_scores(model: Model, x: Tensor, seeds: Tensor, y: Tensor, threat: Threat, ctx: Context) -> dict[str, Tensor]:
     """Return three scores [N] of the cases `x`, with g the gradient of the loss there and δ = x - seeds.
 
     - `zol`: the loss itself.

@@ -75,12 +75,19 @@ def is_disk_full(error: BaseException) -> bool:
 
 
 def require_whole(path: Path) -> None:
-    """Refuse a stored JSON, Parquet or safetensors file that cannot be read."""
+    """Refuse a stored JSON, Parquet, PNG or safetensors file that cannot be read."""
     from safetensors import safe_open
 
-    readers: dict[str, Callable[[Path], object]] = {".json": read_json, ".parquet": read_table}
+    readers: dict[str, Callable[[Path], object]] = {".json": read_json, ".parquet": read_table, ".png": _verify_png}
     with reading(path):
         readers.get(path.suffix, partial(safe_open, framework="np"))(path)
+
+
+def _verify_png(path: Path) -> None:
+    from PIL import Image
+
+    with Image.open(path, formats=["PNG"]) as picture:
+        picture.verify()
 
 
 def is_whole(path: Path) -> bool:

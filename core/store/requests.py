@@ -58,6 +58,11 @@ def build_request(
         raise untrainable(Path(request.model).name)
     if request.suite_is_data and request.split != "test":
         raise UserError("A suite has no splits, and is replayed whole. Leave out --split.")
+    if not takes_budget(request, methods) and (settings.get("norm"), settings.get("eps")) != (None, None):
+        raise UserError(
+            f"No norm measures the change that {request.options['method']} makes, so it takes neither --eps nor "
+            "--norm. Its own options say how large the change may be: `faultlens methods` lists them."
+        )
     if not has_paper_preset(request, methods):
         return request
     eps, defaults = preset_of(request, methods)
@@ -66,6 +71,12 @@ def build_request(
     return replace(
         request, options=resolve(methods, study, options, defaults), eps=eps if request.eps is None else request.eps
     )
+
+
+def takes_budget(request: Request, methods: Sequence[MethodSchema]) -> bool:
+    """Say whether `--norm` and `--eps` mean anything to the request's method, if it has one."""
+    chosen = (method for method in methods if method["name"] == request.options.get("method"))
+    return all(method["traits"].get("takes_budget", True) for method in chosen)
 
 
 def has_paper_preset(request: Request, methods: Sequence[MethodSchema]) -> bool:

@@ -21,6 +21,9 @@ if TYPE_CHECKING:
     from faultlens.core.store.cases import CaseSet, Pixels
 
 WEIGHTS_FILE = "model.safetensors"
+PATCH_FILE = "patch.png"
+_STORED_SUFFIXES = (".json", ".parquet", ".png", ".safetensors")
+_FILE_KEYS = ("weights", "patch")  # of a result, that name a file of the run
 ID_TIME = "%Y%m%d-%H%M%S"
 _TIME_TO_START = 20.0  # seconds for a worker to take a queued run's lock
 
@@ -106,8 +109,9 @@ class Run:
         state = self.state
         result = files.read_json(self.folder / "summary.json") if state.status is Status.DONE else {"warnings": []}
         # Paths are stored relative to the folder, so that a workspace can be moved.
-        if "weights" in result:
-            result["weights"] = str(self.folder / result["weights"])
+        for key in _FILE_KEYS:
+            if key in result:
+                result[key] = str(self.folder / result[key])
         if "tables" in result:
             result["tables"] = {name: str(self.folder / path) for name, path in result["tables"].items()}
         head = {"run": self.id, "folder": str(self.folder), "study": self.request.study, "status": state.status.value}
@@ -138,7 +142,7 @@ class Run:
         """Say whether the run is done, and all that it wrote can still be read."""
         if not self.is_done or self.missing():
             return False
-        stored = (path for path in self.folder.rglob("[!.]*") if path.suffix in (".json", ".parquet", ".safetensors"))
+        stored = (path for path in self.folder.rglob("[!.]*") if path.suffix in _STORED_SUFFIXES)
         return all(files.is_whole(path) for path in stored if "reviews" not in path.relative_to(self.folder).parts)
 
     def missing(self) -> list[str]:
@@ -148,8 +152,7 @@ class Run:
         except UserError:
             return ["summary.json"]
         needed = ["env.json", *stored.get("tables", {}).values()]
-        if stored.get("weights"):
-            needed.append(stored["weights"])
+        needed += [stored[key] for key in _FILE_KEYS if stored.get(key)]
         needed += self.stored_study.files
         if self.stored_study.cases_stored(stored) is not None:
             needed.append("cases/about.json")
@@ -180,6 +183,14 @@ class Run:
         path = self.folder / "pictures" / f"{name}.safetensors"
         with files.reading(path):
             return load_file(path)["images"]
+
+    def patch(self) -> bytes | None:
+        """Return the PNG of the patch that the run learnt for all images, if it has one."""
+        path = self.folder / PATCH_FILE
+        if not path.exists() and "patch" not in self.summary:
+            return None
+        files.require_whole(path)
+        return path.read_bytes()
 
     def cases(self) -> "CaseSet":
         """The failures stored so far."""

@@ -14,7 +14,7 @@ from faultlens.core.base.errors import UserError
 from faultlens.core.base.formats import FORMAT
 from faultlens.core.base.request import Request
 from faultlens.core.store import files, locks
-from faultlens.core.store.run import WEIGHTS_FILE, Run
+from faultlens.core.store.run import PATCH_FILE, WEIGHTS_FILE, Run
 from faultlens.core.store.status import State, Status
 
 if TYPE_CHECKING:
@@ -89,6 +89,9 @@ class RunWriter:
         from safetensors.numpy import save
 
         files.write_bytes(self.run.folder / "pictures" / f"{name}.safetensors", save({"images": pixels.copy("C")}))
+
+    def patch(self, png: bytes) -> None:
+        files.write_bytes(self.run.folder / PATCH_FILE, png)
 
     def cases_folder(self, scratch: str | None = None) -> Path:
         """Where the run's cases go, or those of a named working set that is deleted when the run is done."""

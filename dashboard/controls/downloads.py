@@ -20,6 +20,11 @@ def report_button(run: Run) -> None:
     )
 
 
+def patch_button(run: Run, png: bytes) -> None:
+    name = f"{run.id}-patch.png"
+    st.download_button("Save as PNG", png, name, "image/png", f"patch {run.id}", on_click="ignore", icon=_ICON)
+
+
 def export_buttons(run: Run, failures: int) -> None:
     for label, images in (("Export the suite", True), ("Labels and verdicts only", False)):
         empty = images and not failures

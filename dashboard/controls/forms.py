@@ -1,6 +1,6 @@
 """Widgets made from the options that methods declare, and those for the settings that pages share."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import streamlit as st
@@ -48,6 +48,15 @@ def options(
             if (inner := schema(option["kinds"], used))["options"]:
                 show.text(f"Options of {inner['title']}", "note")
                 values |= options(inner, key, start)
+    return values
+
+
+def side_by_side(owner: MethodSchema, some: Sequence[OptionSchema], key: str, prefix: str = "") -> dict[str, Any]:
+    """Draw one row of the options of `owner`, and return them as `--set` takes them."""
+    values = {}
+    for column, option in zip(st.columns(len(some), vertical_alignment="bottom"), some, strict=True):
+        with column:
+            values[prefix + option["name"]] = _widget(option, f"{key} {owner['name']} {prefix}{option['name']}")
     return values
 
 

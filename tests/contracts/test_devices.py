@@ -34,10 +34,10 @@ def data(count):
     return {"x_train": X[300:][:count], "y_train": Y[300:][:count], "x_test": X[:count], "y_test": Y[:count]}
 
 
-def far(study, count, **flags):
+def far(study, count, eps=0.1, **flags):
     """Return a run on the stand-in, and its traffic."""
     with far_device() as traffic:
-        run = faultlens.study(study, NETWORK, data(count), eps=0.1, batch_size=16384, **flags)
+        run = faultlens.study(study, NETWORK, data(count), eps=eps, batch_size=16384, **flags)
     assert run.env["device"] == "Far" and not run.summary.get("failed_parts")
     assert traffic.heavy_on_device > 0 and not traffic.heavy_on_cpu
     return run, traffic
@@ -63,9 +63,9 @@ def test_the_stand_in_refuses_what_a_gpu_would_and_counts_its_waits():
 @pytest.mark.parametrize("kind", named("attack", "fuzzer"))
 def test_attacks_and_fuzzers(kind, monkeypatch):
     monkeypatch.setattr(fuzzer, "_MOST_ON_A_CPU", 10**6)  # for the same draws on both
-    flags = {"method": kind.name, "options": few(kind)}
+    flags = {"method": kind.name, "options": few(kind), "eps": 0.1 if kind.takes_budget else None}
     run = assert_no_wait_per_image("generate", **flags)
-    here = faultlens.generate(NETWORK, data(300), eps=0.1, batch_size=16384, device="cpu", **flags)
+    here = faultlens.generate(NETWORK, data(300), batch_size=16384, device="cpu", **flags)
     assert run.summary["broken"]["count"] == pytest.approx(here.summary["broken"]["count"], abs=2)
 
 

@@ -14,7 +14,7 @@ from faultlens.core.engine.balls import (
     LinfBall,
 )
 from faultlens.core.engine.methods import registry
-from faultlens.core.engine.methods.kinds import Attack, Generator
+from faultlens.core.engine.methods.kinds import BatchSearch, Generator
 from faultlens.core.engine.runtime.context import Context, Journal
 
 EVERY = pytest.mark.parametrize("kind", registry.classes(), ids=lambda kind: f"{kind.kind}-{kind.name}")
@@ -41,9 +41,13 @@ def proposals(kind, threat, **settings):
     model, before = wrap(network, x.shape[1:], 3), x.clone()
     resources = SimpleNamespace(data=SimpleNamespace(family=None, name=""), other_model=lambda *_, **__: model)
     weights = model.weights_hash()
+    if not kind.takes_budget:
+        threat = quick(kind).threat_for(x.shape[1:], threat)
     found = list(quick(kind).propose(model, samples_of(x, y), threat, Context(resources=resources, **settings)))
     assert model.weights_hash() == weights and torch.equal(x, before)
-    return torch.cat([part.images for part in found]), torch.cat([part.seeds.x for part in found])
+    proposed, seeds = torch.cat([part.images for part in found]), torch.cat([part.seeds.x for part in found])
+    assert kind.takes_budget or threat.contains(proposed, seeds).all()
+    return threat.render(proposed, seeds), seeds
 
 
 @EVERY
@@ -67,11 +71,11 @@ def test_the_same_seed_gives_the_same_images_within_the_threat(kind, threat):
     images, seeds = proposals(kind, threat)
     assert torch.equal(images, proposals(kind, threat)[0])
     assert images.min() >= 0 and images.max() <= 1
-    assert (threat.size(images - seeds) <= threat.eps + 1e-5).all()
+    assert not kind.takes_budget or (threat.size(images - seeds) <= threat.eps + 1e-5).all()
     assert torch.equal(state, torch.get_rng_state())
 
 
-@pytest.mark.parametrize("kind", [kind for kind in GENERATORS if issubclass(kind, Attack)])
+@pytest.mark.parametrize("kind", [kind for kind in GENERATORS if issubclass(kind, BatchSearch)])
 def test_the_batch_size_changes_no_attack(kind):
     torch.testing.assert_close(
         proposals(kind, THREATS[0], batch_size=3)[0], proposals(kind, THREATS[0])[0], atol=1e-3, rtol=0

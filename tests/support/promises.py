@@ -23,6 +23,7 @@ def one_run_of_each(workspace, suite):
         "generate": faultlens.generate(**tiny, options={"steps": 5}),
         "generate targeted": faultlens.generate(**tiny, method="ddn", options={"steps": 20, "target": 3}),
         "generate fuzzer": faultlens.generate(**tiny, method="fol-fuzz", options={"iterations": 2}),
+        "generate patch": faultlens.generate(**tiny, method="patch", options={"steps": 2, "universal": True}),
         "evaluate": faultlens.evaluate(**tiny, preset="quick", fail_under=0, options={"compare": 2, "clever": 1}),
         "coverage": faultlens.coverage(**tiny | {"limit": 2}, options={"traces": 200}),
         "harden": faultlens.harden(**tiny, target=0, options=short),

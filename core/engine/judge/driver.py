@@ -1,4 +1,4 @@
-"""The one judge. Generators propose images; only the unmodified model, asked here, says which are failures."""
+"""The one judge. Generators propose changes; only the unmodified model, asked here, says which are failures."""
 
 import time
 from collections.abc import Callable
@@ -14,7 +14,6 @@ from faultlens.core.engine.classifier import Classifier, answers
 from faultlens.core.engine.judge.outcome import Outcome
 from faultlens.core.engine.judge.rounding import Failures, round_to_8_bits
 from faultlens.core.engine.methods.kinds import Candidates, Generator
-from faultlens.core.engine.pixels import per_image
 from faultlens.core.engine.runtime.checkpoints import Checkpoint, CheckpointFolder
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
@@ -144,12 +143,12 @@ class _Judge:
         seeds = candidates.seeds
         finite = candidates.images.flatten(1).isfinite().all(1)
         ctx.warn(f"{candidates.method} gave NaN for some images, which count as untested.", when=~finite.all())
-        proposed = torch.where(per_image(finite), candidates.images.detach(), seeds.x)
-        images = self.threat.enforce(proposed, seeds.x)
+        fair = self.threat.enforce(candidates.images.detach().nan_to_num(0, 0, 0), seeds.x)
+        images = self.threat.render(fair, seeds.x)
 
         predicted = torch.cat([answers(self.model.logits(part)) for part in images.split(ctx.batch_size)])
-        wrong = predicted != seeds.y
-        reached = torch.zeros_like(wrong) if candidates.targets is None else predicted == candidates.targets
+        wrong = finite & (predicted != seeds.y)
+        reached = torch.zeros_like(wrong) if candidates.targets is None else finite & (predicted == candidates.targets)
         wrong_on_cpu, reached_on_cpu, finite_on_cpu = torch.stack([wrong, reached, finite]).cpu()  # in one transfer
 
         places = self.places[seeds.places]
@@ -163,7 +162,7 @@ class _Judge:
         if self.sink is None or not wrong_on_cpu.any():
             return
         for rows in wrong.nonzero()[:, 0].split(ctx.batch_size):
-            failures = round_to_8_bits(self.model, candidates, images, rows, self.threat, ctx)
+            failures = round_to_8_bits(self.model, candidates, fair, rows, self.threat, ctx)
             self.outcome.lost_to_rounding += len(rows) - len(failures.labels)
             self._store(failures, self.sink)
 

@@ -59,13 +59,13 @@ class Failures:
 
 
 def round_to_8_bits(
-    model: Classifier, candidates: Candidates, images: Tensor, rows: Tensor, threat: Threat, ctx: Context
+    model: Classifier, candidates: Candidates, proposals: Tensor, rows: Tensor, threat: Threat, ctx: Context
 ) -> Failures:
-    """Round these rows of `images`, judge them again, repair those undone, and drop what is beyond repair."""
+    """Round these rows of the fair `proposals`, judge them again, repair those undone, and drop the rest."""
     batch = candidates.seeds.take(rows)
     seeds = to_unit(to_bytes(batch.x))
     labels = batch.y
-    unrounded = images[rows]
+    unrounded = proposals[rows]
     rounded = threat.quantize(unrounded, seeds)
     logits = model.logits(rounded)
     failing = firmly_wrong(logits, labels)
@@ -81,7 +81,10 @@ def round_to_8_bits(
         failing = firmly_wrong(logits, labels)
     seed_logits = model.logits(seeds)
     chains = None if candidates.chains is None else [candidates.chains[row] for row in rows.tolist()]
-    found = Failures(rounded, seeds, labels, logits, seed_logits, repaired, batch.ids, candidates.method, chains)
+    details = threat.details(unrounded)
+    found = Failures(
+        rounded, seeds, labels, logits, seed_logits, repaired, batch.ids, candidates.method, chains, details
+    )
     # A seed that came as floats is stored rounded too, and must still be right.
     verified = failing & (answers(seed_logits) == labels)
     return found.take(verified.nonzero()[:, 0].tolist())

@@ -28,7 +28,7 @@ _NO_CLASS = -1
 class Candidates:
     """Images that may break the model, one for each image of `seeds`. Only the driver says whether they do."""
 
-    images: Tensor
+    images: Tensor  # or under a `ParametricThreat` their parameters, from which the driver renders them
     seeds: Batch
     method: str
     last: bool = True  # nothing more will be tried on these seeds
@@ -46,12 +46,14 @@ class Generator(Method):
     Attributes:
         runs_campaign: It carries coverage from batch to batch, counts its mutants, and goes round again while time
             lasts. Such a run starts afresh when it is resumed.
+        takes_budget: False if no norm measures its change, so that `--norm` and `--eps` are refused.
         caveat: Said of a result in which it left images unbroken.
         variant_titles: The titles of other names that its cases are filed under.
         helper_model: What `train --model` makes for it, if it works with such a model.
     """
 
     runs_campaign: ClassVar[bool] = False
+    takes_budget: ClassVar[bool] = True
     caveat: ClassVar[str] = ""
     variant_titles: ClassVar[Mapping[str, str]] = {}
     helper_model: ClassVar[str] = ""
@@ -60,6 +62,30 @@ class Generator(Method):
     def own_threat(self) -> LpBall | None:
         """The bound that applies unless the user gives a budget; None for a method that always takes one."""
         return None
+
+    def threat_for(self, shape: tuple[int, ...], budget: LpBall) -> Threat:
+        """Return what it may do to images [C, H, W] where `budget` is only the usual one.
+
+        Raises:
+            UserError: The options do not suit images of this size.
+        """
+        return self.own_threat or budget
+
+    def require_fit_model(self, model: Classifier, images: Samples, ctx: Context) -> None:
+        """Raise UserError, before any work, for a model on which its result would mean nothing."""
+
+    @property
+    def images_to_learn_on(self) -> int:
+        """The most images that `learnt_threat` wants. A study that reports a figure leaves them out of it."""
+        return 0
+
+    def learnt_threat(self, model: Classifier, images: Samples, threat: Threat, ctx: Context) -> Threat:
+        """Return `threat`, narrowed to one change for all images if the method learns such a change from `images`."""
+        return threat
+
+    def learning_passes(self, shape: tuple[int, ...]) -> float:
+        """Return about how many forward and backward passes `learnt_threat` takes in all."""
+        return 0
 
     def passes(self, shape: tuple[int, ...]) -> float:
         """Return about how many forward and backward passes a seed [C, H, W] takes, if it is never broken.
@@ -108,6 +134,7 @@ class Generator(Method):
         own = cls().own_threat
         return Traits(
             own_bound=own.describe() if own else None,
+            takes_budget=cls.takes_budget,
             caveat=cls.caveat,
             variant_titles=dict(cls.variant_titles),
             helper_model=cls.helper_model,
@@ -116,8 +143,8 @@ class Generator(Method):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Attack(Generator):
-    """Makes one candidate of each image. Subclass it, implement `perturb`, and `register` the class.
+class BatchSearch(Generator):
+    """Makes one candidate of each image, a batch at a time, and can aim at a class.
 
     Attributes:
         needs_gradients: False for an attack that only queries the model, and so also works where gradients are masked.
@@ -126,6 +153,47 @@ class Attack(Generator):
     kind: ClassVar[str] = "attack"
     needs_gradients: ClassVar[bool] = True
     target: int | None = option(None, low=0, help="The index of a class to aim at. Auto takes any wrong class.")
+
+    def goal(self, model: Classifier, y: Tensor, ctx: Context) -> Goal:
+        """Return what to pursue for images of the classes `y` [N]. The same `ctx` must give the same goal."""
+        if self.target is None:
+            return Goal(y)
+        return Goal(torch.full_like(y, self.target), towards=True)
+
+    def fit_seeds(self, labels: Tensor, classes: int) -> Tensor:
+        if self.target is None:
+            return labels != _NO_CLASS
+        if self.target >= classes:
+            raise UserError(f"The target must be one of the model's classes, 0 to {classes - 1}, not {self.target}.")
+        return labels != self.target
+
+    def searched(self, model: Classifier, x: Tensor, ctx: Context) -> Classifier:
+        """Return the copy of the model that `perturb` gets. `x` is a few images [N, C, H, W] to check it on."""
+        return tuned_copy(model, x)
+
+    def _each_batch(
+        self,
+        model: Classifier,
+        seeds: Samples,
+        ctx: Context,
+        search: Callable[[Classifier, Tensor, Tensor, Context], Tensor],
+    ) -> Iterator[Candidates]:
+        tuned = self.searched(model, seeds.first(ctx.device), ctx)
+        for batch in seeds.batches(ctx.batch_size, ctx.device):
+            ctx.check()
+            batch_ctx = ctx.child(self.name).for_images(batch.ids)
+            goal = self.goal(model, batch.y, batch_ctx)
+            images = search(tuned, batch.x, batch.y, batch_ctx)
+            yield Candidates(images, batch, self.name, targets=goal.classes if goal.towards else None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attack(BatchSearch):
+    """Makes one candidate of each image. Subclass it, implement `perturb`, and `register` the class.
+
+    Attributes:
+        needs_gradients: False for an attack that only queries the model, and so also works where gradients are masked.
+    """
 
     def perturb(self, model: Classifier, x: Tensor, y: Tensor, threat: LpBall, ctx: Context) -> Tensor:
         """Search near each image of a batch for one that the model gets wrong.
@@ -148,32 +216,9 @@ class Attack(Generator):
         """
         raise NotImplementedError
 
-    def goal(self, model: Classifier, y: Tensor, ctx: Context) -> Goal:
-        """Return what to pursue for images of the classes `y` [N]. The same `ctx` must give the same goal."""
-        if self.target is None:
-            return Goal(y)
-        return Goal(torch.full_like(y, self.target), towards=True)
-
-    def fit_seeds(self, labels: Tensor, classes: int) -> Tensor:
-        if self.target is None:
-            return labels != _NO_CLASS
-        if self.target >= classes:
-            raise UserError(f"The target must be one of the model's classes, 0 to {classes - 1}, not {self.target}.")
-        return labels != self.target
-
-    def searched(self, model: Classifier, x: Tensor, ctx: Context) -> Classifier:
-        """Return the copy of the model that `perturb` gets. `x` is a few images [N, C, H, W] to check it on."""
-        return tuned_copy(model, x)
-
     def propose(self, model: Classifier, seeds: Samples, threat: Threat, ctx: Context) -> Iterator[Candidates]:
         assert isinstance(threat, LpBall)
-        tuned = self.searched(model, seeds.first(ctx.device), ctx)
-        for batch in seeds.batches(ctx.batch_size, ctx.device):
-            ctx.check()
-            batch_ctx = ctx.child(self.name).for_images(batch.ids)
-            goal = self.goal(model, batch.y, batch_ctx)
-            images = self.perturb(tuned, batch.x, batch.y, threat, batch_ctx)
-            yield Candidates(images, batch, self.name, targets=goal.classes if goal.towards else None)
+        return self._each_batch(model, seeds, ctx, lambda tuned, x, y, own: self.perturb(tuned, x, y, threat, own))
 
 
 class Selector(Method):

@@ -63,7 +63,7 @@ class Testbed:
     ) -> tuple[Pool, Row]:
         """Return the failures, with the scores that `selectors` need, and the attack's metrics."""
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-            bound = threat or generator.own_threat or self.threat
+            bound = threat or generator.threat_for(seeds.shape, self.threat)
             outcome, cases, metrics = measure_attack(model, generator, seeds, bound, ctx, Path(folder))
             table = scored_for(selectors, lambda: model, cases, ctx.within(None)) if len(cases) else cases.table
             return Pool.from_cases(cases, table), as_row(outcome, metrics) | {"cases": len(cases)}

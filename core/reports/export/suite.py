@@ -19,7 +19,7 @@ from faultlens.core.reports.markup.pictures import png
 from faultlens.core.store import files
 from faultlens.core.store.cases import CaseSet, Pixels
 from faultlens.core.store.reviews import Reviews
-from faultlens.core.store.run import Run
+from faultlens.core.store.run import PATCH_FILE, Run
 from faultlens.core.store.suites import ABOUT, TABLE, VERDICT_TABLE
 
 _FIRST = ["file", "seed_file", "label", "prediction", "method", "linf", "l2", "ssim", "review"]
@@ -93,6 +93,8 @@ def _write(run: Run, reviews: Reviews, cases: CaseSet, folder: Path, images: boo
             count += len(table)
     if len(verdicts := reviews.by_reviewer()):
         files.write_bytes(folder / VERDICT_TABLE, safe_csv(verdicts))
+    if images and (patch := run.patch()):
+        files.write_bytes(folder / PATCH_FILE, patch)
     about = {key: cases.about[key] for key in ("model", "classes", "shape", "threat")}
     data = run.request.data if run.request.data in NAMED_SETS else None
     files.write_json(folder / ABOUT, {"format": FORMAT, "run": run.id, "data": data, "cases": count, **about})

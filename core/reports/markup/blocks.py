@@ -1,5 +1,6 @@
 """Pieces of HTML for pages and reports. Every text is escaped here, so that users' text stays text."""
 
+import base64
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
@@ -90,6 +91,13 @@ def table(rows: Iterable[Sequence[object]], header: Sequence[str] = ()) -> str:
     head = "".join(f"<th>{escape(cell)}</th>" for cell in header)
     body = "".join(f"<tr>{''.join(f'<td>{escape(str(cell))}</td>' for cell in row)}</tr>" for row in rows)
     return f'<div class="fl-table"><table>{f"<tr>{head}</tr>" if head else ""}{body}</table></div>'
+
+
+def patch(png: bytes, *, link: bool = False) -> str:
+    """Return a learnt patch, enlarged, and with `link` a way to save it."""
+    source = f"data:image/png;base64,{base64.b64encode(png).decode()}"
+    picture = f'<img class="fl-pixels fl-patch" alt="The patch" src="{source}">'
+    return picture + (f'<p><a download="patch.png" href="{source}">Save the patch as a PNG</a></p>' if link else "")
 
 
 def glossary(names: Iterable[str]) -> str:

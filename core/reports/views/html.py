@@ -18,6 +18,7 @@ from faultlens.core.reports.text.command import repeat_command
 from faultlens.core.reports.text.labels import subject_label
 from faultlens.core.reports.views.lookup import view_of
 from faultlens.core.reports.views.study_view import StudyView
+from faultlens.core.store.requests import takes_budget
 from faultlens.core.store.run import Run
 
 _PAGE = """<!doctype html>
@@ -84,6 +85,8 @@ def _provenance(run: Run, methods: Sequence[MethodSchema]) -> list[str]:
     model = {f"model {key}": value for key, value in env.get("model", {}).items() if key not in ("classes", "notes")}
     data = {f"data {key}": value for key, value in env.get("data", {}).items()}
     settings = {**run.request.settings, "eps": eps_text(run.request.budget), **run.request.options, **model, **data}
+    if not takes_budget(run.request, methods):
+        del settings["norm"], settings["eps"]
     settings |= {"run on": env.get("device"), **env.get("versions", {})}
     rows = [
         (key, value if isinstance(value, str) else json.dumps(value))

@@ -16,6 +16,12 @@ from faultlens.core.reports.text.titles import method_title, traits_of
 from faultlens.core.reports.views.study_view import Drawers, StudyView
 
 
+class LearntOn(TypedDict):
+    images: int  # named in the table `learning_images`, and in no figure
+    split: str
+    taken_from_sample: int  # of them, since the data had too few others
+
+
 class GenerateResult(TypedDict):
     clean: Rate
     broken: Rate  # of those that were right at first
@@ -28,6 +34,8 @@ class GenerateResult(TypedDict):
     reached: NotRequired[Rate]  # if it aimed at a class
     fuzzing: NotRequired[dict[str, Any]]  # a fuzzer's mutants, coverage and duplicates
     not_found: NotRequired[int]  # for an attack that seeks the smallest change
+    patch: NotRequired[str]  # the PNG of one patch for all images
+    learnt_on: NotRequired[LearntOn]
 
 
 class GenerateView(StudyView[GenerateResult]):
@@ -57,6 +65,8 @@ class GenerateView(StudyView[GenerateResult]):
             yield Finding("The model was wrong on every image before any attack, so there was nothing to break.")
             return
         yield self._headline()
+        if "learnt_on" in result:
+            yield self._learning(result["learnt_on"])
         if self.tally:
             yield Finding(f"{cases_sentence(self.tally)} {broken_sentence(broken, self.tally)}")
         if "reached" in result:
@@ -109,6 +119,22 @@ class GenerateView(StudyView[GenerateResult]):
         from faultlens.core.reports.charts import result_charts
 
         return {"fuzzing": result_charts.fuzzing, "similarity": result_charts.similarity}
+
+    def report_opening(self) -> Iterator[str]:
+        if self.run.is_done and (patch := self.run.patch()):
+            yield blocks.heading("The patch")
+            yield blocks.patch(patch, link=True)
+
+    def _learning(self, learnt: LearntOn) -> Finding:
+        kind = "training" if learnt["split"] == "train" else "test"
+        other = "other " if learnt["split"] == self.run.request.split else ""
+        words = (
+            f"It was learnt on {learnt['images']:,} {other}{kind} images, which are in no figure here, and then pasted "
+            "at random on images that it never saw."
+        )
+        if learnt["taken_from_sample"]:
+            words += f" For want of others, {learnt['taken_from_sample']:,} were taken from those to be scored."
+        return Finding(words)
 
     def _headline(self) -> Finding:
         broken = self.result["broken"]
