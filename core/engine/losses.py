@@ -42,6 +42,11 @@ def margin(logits: Tensor, y: Tensor) -> Tensor:
     return rival_logits(logits, y).amax(1) - _own(logits, y)
 
 
+def lead_of(logits: Tensor, y: Tensor, rival: Tensor) -> Tensor:
+    """Return how far each image's `rival` class [N] is ahead of the true one."""
+    return _own(logits, rival) - _own(logits, y)
+
+
 def firmly_wrong(logits: Tensor, y: Tensor) -> Tensor:
     """Say where the answer is wrong by more than another batch size, layout or device could change."""
     return margin(logits, y) > tolerance(logits)

@@ -23,17 +23,13 @@ from faultlens.core.engine.samples import Samples
 Stages = dict[str, Attack]
 
 # The short margin attack is exact on a linear model, and spares the long ones most of the easy images.
-FULL: Stages = {
+EXHAUSTIVE: Stages = {
     "apgd-ce": APGD(),
     "apgd-margin": APGD(loss="margin", steps=4),
     "apgd-t": APGD(loss="dlr"),
     "square": Square(),
 }
 QUICK: Stages = {"apgd-ce": APGD(steps=20), "apgd-margin": APGD(loss="margin", steps=4, rivals=3)}
-_FOR_CURVE: Stages = {"apgd-ce": APGD(steps=10), "apgd-margin": APGD(loss="margin", steps=3, rivals=2)}
-# The curve's other budgets, as multiples of the given one. Each is tried on what the one before it left open.
-_BELOW = (0.75, 0.5, 0.25, 0.125)
-_ABOVE = (1.5, 2.0)
 _PASSES_PER_STAGE = 100  # added to each attack's own, so that the short ones move the progress bar too
 
 _FEWEST_PROBED = 8
@@ -51,6 +47,8 @@ class EnsembleResult:
     right: Tensor
     broken: Tensor
     untested: Tensor
+    gradients: bool = True  # the model gives some
+    masked_gradients: bool = False  # it gives none, or they mislead
     stages: list[dict[str, object]] = field(default_factory=list)
     lost_to_rounding: int = 0
     broken_without_gradients: Counter[str] = field(default_factory=Counter)  # images, by the attack's title
@@ -75,11 +73,12 @@ class EnsembleResult:
         threat: LpBall,
         ctx: Context,
         sink: driver.FailureSink | None = None,
+        among: Tensor | None = None,
     ) -> None:
-        """Run each stage on the images that are still alive, and note what it does to them."""
+        """Run each stage on the images that are still alive, or those `among` them, and note what it does."""
         costs = [attack.passes(samples.shape) + _PASSES_PER_STAGE for attack in stages.values()]
         for number, (name, attack) in enumerate(stages.items()):
-            places = self.alive.nonzero()[:, 0]
+            places = (self.alive if among is None else self.alive & among).nonzero()[:, 0]
             span = sum(costs[:number]) / sum(costs), sum(costs[: number + 1]) / sum(costs)
             own = ctx.phase(*span, f"{ctx.stage}: {name} on {len(places):,} images").child(name)
             named = None if sink is None else sink.under(name)
@@ -130,36 +129,3 @@ def signs_of_masking(
         yield f"with no limit on the change, PGD still left {unlimited} of {len(few)} sampled images right{flat}"
     elif once > half + _BY_CHANCE or twice > once + _BY_CHANCE:
         yield f"PGD's raw curve rises: {half}, {once} and {twice} of {len(few)} at half, once and twice the budget"
-
-
-def budget_curve(
-    model: Classifier, result: EnsembleResult, samples: Samples, threat: LpBall, ctx: Context, gradients: bool
-) -> list[dict[str, object]]:
-    """Return accuracy at other budgets. It cannot rise: a failure at one budget is a failure at all larger ones."""
-    stages: Stages = _FOR_CURVE if gradients else {Secant.name: Secant(steps=1)}
-    right_at = {0.0: result.right, threat.eps: result.alive}
-    failing = result.broken
-    alive = result.alive
-    balls = _other_budgets(threat)
-    for number, ball in enumerate(balls):
-        smaller = ball.eps < threat.eps
-        step = EnsembleResult.of(failing if smaller else alive)
-        step.attack(model, stages, samples, ball, ctx.quiet().child(number))
-        if smaller:
-            failing = step.broken | step.untested
-            right_at[ball.eps] = result.right & ~failing & ~result.untested
-        else:
-            alive = step.alive
-            right_at[ball.eps] = alive
-        ctx.progress(number + 1, len(balls))
-    return [
-        {"eps": eps, "headline": eps == threat.eps, **rate(int(right_at[eps].sum()), len(samples))}
-        for eps in sorted(right_at)
-    ]
-
-
-def _other_budgets(threat: LpBall) -> list[LpBall]:
-    if threat.eps == 0:
-        return []
-    scaled = [threat.with_eps(scale * threat.eps) for scale in (*_BELOW, *_ABOVE)]
-    return [ball for ball in scaled if ball.pixel_bound is None or ball.pixel_bound <= 1]

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import pandas as pd
 import torch
+from torch import Tensor
 
 from faultlens.core.attacks.apgd import APGD
 from faultlens.core.attacks.cw import CarliniWagner
@@ -23,10 +24,11 @@ from faultlens.core.engine.judge.outcome import success_rate
 from faultlens.core.engine.methods.kinds import Attack
 from faultlens.core.engine.methods.registry import register
 from faultlens.core.engine.runtime.context import Context
-from faultlens.core.evaluation import ensemble
+from faultlens.core.evaluation import ensemble, smallest_change
 from faultlens.core.evaluation.cases import storing
 from faultlens.core.evaluation.measures import as_row, mean_clever, measure_attack
 from faultlens.core.evaluation.probes import probe
+from faultlens.core.evaluation.worst_case import worst_case
 from faultlens.core.metrics.clever import Clever
 from faultlens.core.metrics.lipschitz import lipschitz_log10
 from faultlens.core.reports.views.studies.evaluate import EvaluateResult, ReplayResult
@@ -40,7 +42,6 @@ from faultlens.core.studies.replay import replay_suite
 _COMPARED = (FGSM(), PGD(), DDN(), APGD(), JSMA(), CarliniWagner(), Square(queries=1000))  # the cheapest first
 _SAMPLED = 32
 _PASSES_TO_CLASSIFY = 10  # each of these is for one image
-_PASSES_FOR_CURVE = 40
 _PASSES_FOR_CLEVER = 4000
 _CLASSES_FOR_DLR = 4
 _NOT_SEARCHED = "No image was searched to the end."
@@ -66,7 +67,7 @@ class Evaluate(GatedStudy[SampledSubject]):
 
     preset: str = option("full", choices=("full", "quick"), help="The whole ensemble, or a few steps for exploring.")
     fail_under: float | None = option(None, low=0, high=1, help="Fail unless the accuracy reaches this.")
-    curve: bool = option(True, title="Budget curve", help="Also measure accuracy at other budgets.")
+    curve: bool = option(True, title="Budget curve", help="Also measure other budgets, and the median change.")
     compare: int | None = option(
         None,
         low=0,
@@ -88,7 +89,7 @@ class Evaluate(GatedStudy[SampledSubject]):
 
     @property
     def stages(self) -> ensemble.Stages:
-        return ensemble.QUICK if self.preset == "quick" else ensemble.FULL
+        return ensemble.QUICK if self.preset == "quick" else ensemble.EXHAUSTIVE
 
     def passes(self, subject: SampledSubject, ctx: Context) -> float | None:
         if subject.request.suite:
@@ -98,7 +99,7 @@ class Evaluate(GatedStudy[SampledSubject]):
         alive = driver.generate(subject.model, PGD(steps=5, early_stop=True), few, subject.threat, ctx).survived
         each = _PASSES_TO_CLASSIFY + (share(alive) or 0) * _passes_of(self.stages.values(), samples.shape)
         if self.curve:
-            each += _PASSES_FOR_CURVE
+            each += smallest_change.search_for(subject.model, samples.first(ctx.device)).passes(samples.shape)
         extras = self._extras(subject)
         comparing = extras.compared_images * _passes_of(extras.attacks, samples.shape) / 2
         return len(samples) * each + comparing + extras.clever_images * _PASSES_FOR_CLEVER
@@ -111,22 +112,22 @@ class Evaluate(GatedStudy[SampledSubject]):
         threat = subject.threat
         right = driver.predict(model, samples, ctx.phase(0, 0.02, "Classifying")) == samples.labels
         clean = rate(int(right.sum()), len(samples))
-        result = ensemble.EnsembleResult.of(right)
         wrongly_wired, gradients = probe(model, samples, clean, ctx, thorough=self.fail_under is not None)
         ctx = ctx.within(subject.request.seconds)
         with storing(
             model, threat, ctx, out.cases_folder(), data=subject.data.name, split=subject.request.split
         ) as sink:
-            masked = self._attack(result, subject, gradients, ctx, sink)
+            result = worst_case(model, samples, threat, ctx.phase(0.02, 0.8), sink, right, preset=self.preset)
+            sizes = self._smallest_changes(result, subject, ctx.phase(0.8, 0.88, "Trying other budgets"), sink)
         ctx.record("stages", *result.stages)
         images = pd.DataFrame({"image": samples.ids, "label": samples.labels, "clean": right, "robust": result.alive})
+        if sizes is not None:
+            images["smallest_change"] = sizes.where(sizes.isfinite(), torch.nan).numpy()
+            ctx.record("curve", *smallest_change.budget_curve(sizes, right, threat))
         out.table("images", images)
         out.table("by_class", _by_class(images, model.info.classes))
 
         untested = int(result.untested.sum())
-        ctx.warn(
-            f"This result is partial: {untested:,} images were left untested, and do not count as robust.", untested > 0
-        )
         ctx.warn(QUICK_NOTE, self.preset == "quick" and result.robust["count"] > 0)
         summary = EvaluateResult(
             clean=clean,
@@ -137,7 +138,8 @@ class Evaluate(GatedStudy[SampledSubject]):
             lost_to_rounding=result.lost_to_rounding,
             threat=threat.describe(),
             preset=self.preset,
-            masked_gradients=masked,
+            masked_gradients=result.masked_gradients,
+            median_change=None if sizes is None else smallest_change.median_change(sizes, right),
             metrics={"lipschitz_log10": lipschitz_log10(model, samples.first(ctx.device))},
         )
         if len(model.info.classes) < _CLASSES_FOR_DLR and self.preset == "full":
@@ -160,39 +162,18 @@ class Evaluate(GatedStudy[SampledSubject]):
             summary["gate"] = self.gate("replayed", self.fail_under, summary["replayed"], doubts, subject, ctx)
         return summary
 
-    def _attack(
-        self,
-        result: ensemble.EnsembleResult,
-        subject: SampledSubject,
-        gradients: bool,
-        ctx: Context,
-        sink: driver.FailureSink,
-    ) -> bool:
-        """Run the ensemble, and the gradient-free searches if gradients look masked. Say whether they do."""
-        model = subject.model
-        samples = subject.samples
-        threat = subject.threat
-        stages = self.stages if threat.eps else {}
-        first = stages if gradients else {name: attack for name, attack in stages.items() if not attack.needs_gradients}
-        if not gradients and stages:  # the exact search first: it leaves Square less to do
-            first = ensemble.gradient_free(first, self.preset == "quick") | first
-        result.attack(model, first, samples, threat, ctx.phase(0.02, 0.75, "Attacking"), sink)
-        signs = []
-        if gradients:
-            signs = list(ensemble.signs_of_masking(model, result, samples, threat, ctx.quiet().within(None)))
-        if signs:
-            ctx.warn(
-                f"Gradients look masked: {'; '.join(signs)}. Gradient-free search was added, but the true robust "
-                "accuracy may be lower still."
-            )
-            fallback = ensemble.gradient_free(stages, self.preset == "quick")
-            result.attack(model, fallback, samples, threat, ctx.phase(0.75, 0.8, "Attacking"), sink)
-        ctx.warn(
-            "Gradients are masked, so this figure comes from gradient-free search alone and may be too high. "
-            "A --fail-under gate fails for that reason.",
-            when=not gradients,
-        )
-        return bool(signs) or not gradients
+    def _smallest_changes(
+        self, result: ensemble.EnsembleResult, subject: SampledSubject, ctx: Context, sink: driver.FailureSink
+    ) -> Tensor | None:
+        """Return the size of the smallest change found for each image, if that is wanted and time allows."""
+        if not self.curve or result.untested.any():
+            return None
+        if subject.threat.eps == 0:
+            return torch.where(result.right, torch.inf, 0).double()
+        with suppress(BudgetSpent):
+            ctx.check()
+            return smallest_change.smallest_changes(subject.model, result, subject.samples, subject.threat, ctx, sink)
+        return None
 
     def _describe(
         self,
@@ -208,11 +189,6 @@ class Evaluate(GatedStudy[SampledSubject]):
         samples = subject.samples
         threat = subject.threat
         ctx.check()
-        if self.curve:
-            sweep = ctx.phase(0.8, 0.88, "Trying other budgets")
-            points = ensemble.budget_curve(model, result, samples, threat, sweep, gradients)
-            ctx.check()
-            ctx.record("curve", *points)
         extras = self._extras(subject)
         if extras.compared_images and gradients and threat.eps:
             _compare_attacks(extras, subject, ctx.phase(0.88, 0.96), out)

@@ -1,10 +1,11 @@
 """Charts of evaluation, coverage and fuzzing, each from the run's table of the same name."""
 
+import math
+
 import pandas as pd
 import plotly.graph_objects as go
 
 from faultlens.core.base.norms import NORM_TITLES
-from faultlens.core.base.numbers import eps_text
 from faultlens.core.reports.charts.chart import (
     BLUE,
     GREY,
@@ -21,8 +22,11 @@ from faultlens.core.reports.charts.chart import (
 )
 from faultlens.core.reports.charts.marks import GrowthPoint, WeakClass, add_columns, by_key
 from faultlens.core.reports.charts.training_charts import WHISKERS
+from faultlens.core.reports.text.sentences import change_text
 from faultlens.core.reports.text.titles import method_title, traits_of
 
+_WIDEST_PLAIN_AXIS = 20  # the budget over the least one tried
+_LOG_TICK = 4  # the factor from one to the next
 _WEAKEST = 10
 _NAME_LENGTH = 16
 _BARS_PER_CLASS = 2  # clean and robust
@@ -36,13 +40,20 @@ _SURPRISE_COLUMNS = {"lsa": True, "dsa": False}  # whether each spans enough for
 
 def curve(table: pd.DataFrame) -> Chart:
     """Draw accuracy against budget; with a column `model`, a line for each."""
-    figure = lines(with_share(table), "eps", "value", "model" if "model" in table else None, ("Budget", "Accuracy"))
+    asked = float(table.loc[table["headline"], "eps"].iloc[0])
+    tried = table[table["eps"] > 0]
+    is_log = asked > _WIDEST_PLAIN_AXIS * tried["eps"].min()
+    shown = with_share(tried if is_log else table)
+    axes = ("Budget (log scale)" if is_log else "Budget", "Accuracy")
+    figure = lines(shown, "eps", "value", "model" if "model" in table else None, axes)
     for eps in table.loc[table["headline"], "eps"].unique():
         figure.add_vline(eps, line={"color": GREY, "dash": "dot", "width": 1})
-    asked = float(table.loc[table["headline"], "eps"].iloc[0])
-    if "/" in eps_text(asked):
+    if is_log:
+        figure.update_xaxes(type="log")
+        ticks = [asked / _LOG_TICK**step for step in range(int(math.log(asked / tried["eps"].min(), _LOG_TICK)) + 1)]
+    else:
         ticks = [asked * step / 2 for step in range(5)]
-        figure.update_xaxes(tickvals=ticks, ticktext=[f"{255 * tick:.3g}/255" if tick else "0" for tick in ticks])
+    figure.update_xaxes(tickvals=ticks, ticktext=[change_text(tick, asked) if tick else "0" for tick in ticks])
     note = (
         "The dotted line is the budget asked for. The other points come from a short attack, so they may be too high."
     )

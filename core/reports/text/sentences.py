@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any, cast
 
+from faultlens.core.base.numbers import eps_text
 from faultlens.core.base.rates import Rate, share
 from faultlens.core.base.results import Metrics
 from faultlens.core.reports.text.terms import TERMS
@@ -43,6 +44,13 @@ def interval(value: Rate) -> str:
 def rate_text(value: Rate) -> str:
     details = f"{counts(value)}; 95% interval {interval(value)}" if value["total"] else counts(value)
     return f"{percent(value)} ({details})"
+
+
+def change_text(size: float, budget: float | None) -> str:
+    """Write the size of a change as the budget is written: in grey levels, if that is."""
+    if budget and "/" in eps_text(budget):
+        return f"{255 * size:.3g}/255"
+    return f"{size:.3g}"
 
 
 def coverage_text(value: float) -> str:

@@ -27,6 +27,7 @@ TERMS = {
     "fol": Term("FOL", "First-order loss: how much more loss an attack could still gain here. Zero means converged."),
     "deepgini": Term("DeepGini", "How unsure the model is: 0 is certain of its answer."),
     "robust": Term("Robust", "Accuracy when every attack of the ensemble has had its turn on each image."),
+    "median_change": Term("Median change", "The least budget found to break half of the right images."),
     "lsa": Term(
         "LSA", "How unlikely the case is, inside the model, beside training images. Higher is more surprising."
     ),

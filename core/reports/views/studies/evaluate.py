@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NotRequired, TypedDict
 
-from faultlens.core.base.norms import ThreatRecord, threat_text
+from faultlens.core.base.norms import NORM_TITLES, ThreatRecord, threat_text
 from faultlens.core.base.rates import Rate
 from faultlens.core.base.request import Request
 from faultlens.core.base.results import Gate, Metrics
@@ -11,9 +11,12 @@ from faultlens.core.reports.markup import blocks
 from faultlens.core.reports.text.after_review import broken_sentence, cases_sentence, still_broken
 from faultlens.core.reports.text.facts import Fact, count_facts, rate_facts
 from faultlens.core.reports.text.findings import NOTHING_TESTED, Finding, gate_findings
-from faultlens.core.reports.text.sentences import counts
+from faultlens.core.reports.text.sentences import change_text, counts
+from faultlens.core.reports.text.terms import TERMS
 from faultlens.core.reports.views.study_view import Drawers, StudyView
 from faultlens.core.store.stored_study import StoredStudy
+
+_NEARLY_ALL = 0.9
 
 
 class EvaluateResult(TypedDict):
@@ -26,6 +29,7 @@ class EvaluateResult(TypedDict):
     threat: ThreatRecord
     preset: str
     masked_gradients: bool
+    median_change: NotRequired[float | None]  # the least budget found to break half of the right images
     metrics: Metrics
     notes: NotRequired[list[str]]
     gate: NotRequired[Gate]
@@ -62,6 +66,7 @@ class EvaluateView(StudyView[EvaluateResult]):
                 broken = counts(result["broken"])
                 verb = "was" if wrong == 1 else "were"
                 yield Finding(f"{wrong:,} {verb} wrong before any attack, and the attacks broke {broken} others.")
+            yield from self._other_budgets()
             yield from self._after_review()
             yield from map(Finding, result.get("notes", ()))
         yield from gate_findings(result.get("gate"), result["robust"], result["untested"])
@@ -75,12 +80,27 @@ class EvaluateView(StudyView[EvaluateResult]):
         if self.result["untested"]:
             yield "partial"
 
+    @property
+    def fails_at_worst(self) -> bool:
+        """Whether the attacks broke nearly every image, as they do for most models that were not trained for it."""
+        broken = self.result["broken"]
+        return broken["count"] >= _NEARLY_ALL * broken["total"] > 0
+
+    def median_change(self) -> str:
+        """Write the median change with its norm; empty if there is none."""
+        size = self.result.get("median_change")
+        threat = self.result["threat"]
+        return "" if size is None else f"{NORM_TITLES[threat['norm']]} {change_text(size, threat['eps'])}"
+
     def tiles(self) -> str:
         result = self.result
+        term = TERMS["median_change"]
+        median = [blocks.tile(term.title, self.median_change(), explanation=term.help)] if self.median_change() else []
         if self.tally:
             broken = blocks.reviewed_rate_tile("broken", result["broken"], still_broken(result["broken"], self.tally))
-            return blocks.rate_tiles({"clean": result["clean"], "robust": result["robust"]}, broken)
-        return blocks.rate_tiles({"clean": result["clean"], "robust": result["robust"], "broken": result["broken"]})
+            return blocks.rate_tiles({"clean": result["clean"], "robust": result["robust"]}, broken, *median)
+        rates = {"clean": result["clean"], "robust": result["robust"], "broken": result["broken"]}
+        return blocks.rate_tiles(rates, *median)
 
     def metrics(self) -> Metrics:
         return self.result["metrics"]
@@ -90,6 +110,8 @@ class EvaluateView(StudyView[EvaluateResult]):
         yield from rate_facts(
             {"Clean accuracy": result["clean"], "Robust accuracy": result["robust"], "Broken": result["broken"]}
         )
+        if self.median_change():
+            yield TERMS["median_change"].title, self.median_change()
         yield from count_facts(
             {
                 "Cases stored": result["cases"],
@@ -107,6 +129,16 @@ class EvaluateView(StudyView[EvaluateResult]):
             "stages": result_charts.stages,
             "attacks": result_charts.attacks,
         }
+
+    def _other_budgets(self) -> Iterator[Finding]:
+        if self.median_change():
+            right = "the right images" if self.labelled else "the images"
+            yield Finding(f"A change of {self.median_change()} is enough to break half of {right}.")
+        if self.fails_at_worst:
+            yield Finding(
+                "That is usual for a model that was not trained against attacks. To see how it holds under noise, "
+                "blur, dim light and JPEG, run `faultlens corrupt`."
+            )
 
     def _after_review(self) -> Iterator[Finding]:
         if not self.tally:
