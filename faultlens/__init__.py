@@ -15,6 +15,7 @@ __all__ = [
     "UserError",
     "audit",
     "check",
+    "compare",
     "corrupt",
     "coverage",
     "evaluate",
@@ -43,6 +44,7 @@ if TYPE_CHECKING:
     from faultlens.core.service.api import (
         audit,
         check,
+        compare,
         corrupt,
         coverage,
         evaluate,

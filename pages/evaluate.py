@@ -49,7 +49,8 @@ def render() -> None:
         if run.has_cases:
             page.link("review", "Review the failures", run=run.id)
     if run.request.suite:
-        st.dataframe(run.table("replay").sort_values("fixed", kind="stable"), hide_index=True)
+        replay = run.table("replay").drop(columns="digest", errors="ignore")
+        st.dataframe(replay.sort_values("fixed", kind="stable"), hide_index=True)
         return
     weak_class.charts(run, render_cache.charts(run, ["curve", "by_class"]))
     in_view.draw("attacks", lambda: show.charts(render_cache.charts(run, ["stages", "attacks"]), "attacks"))

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from faultlens.core.auditing.groupings import Grouping
 from faultlens.core.base.rates import rate
 from faultlens.core.reports.views.audit_records import FEWEST_SCORED, FEWEST_TESTED, Slice, SliceKind
+from faultlens.core.shipping.significance import holm
 
 _ALPHA = 0.05
 _COLUMNS = ["name", "kind", "source", "grouping", "code", "count", "total", "low", "high"]
@@ -48,14 +49,6 @@ def worse_than_the_rest(wrong: ArrayLike, size: ArrayLike, right: Mask) -> NDArr
     return np.asarray(hypergeom.sf(np.asarray(wrong) - 1, len(right), int((~right).sum()), np.asarray(size)))
 
 
-def holm(p_values: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Return p-values adjusted so that the chance of any false alarm among all stays at their level."""
-    order = np.argsort(p_values, kind="stable")
-    adjusted = np.empty(len(order))
-    adjusted[order] = np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1))
-    return adjusted.clip(max=1)
-
-
 def _rows(grouping: Grouping, number: int, right: Mask) -> list[dict[str, Any]]:
     sizes = np.bincount(grouping.codes, minlength=len(grouping.names))
     counts = np.bincount(grouping.codes[right], minlength=len(grouping.names))
@@ -70,7 +63,7 @@ def _rows(grouping: Grouping, number: int, right: Mask) -> list[dict[str, Any]]:
 def _explanations(table: pd.DataFrame, members: pd.DataFrame, right: Mask) -> list[str]:
     """Name for each weak slice a plainer one without whose images it is weak no more, as a noisy camera's are sharp."""
     plainness = {kind.value: place for place, kind in enumerate(SliceKind)}
-    weak = table[table["weak"]].assign(plainness=table["kind"].map(plainness)).sort_values(["plainness", "p_value"])
+    weak = table.assign(plainness=table["kind"].map(plainness))[table["weak"]].sort_values(["plainness", "p_value"])
     explanations = [""] * len(table)
     causes: list[tuple[str, str, Mask]] = []
     for number, row in zip(weak.index, weak.to_dict("records"), strict=True):

@@ -15,7 +15,7 @@ def attack(
 ) -> tuple[ensemble.EnsembleResult, bool]:
     """Return what became of each image, and whether gradients look masked."""
     result = ensemble.EnsembleResult.of(right)
-    stages = ensemble.FULL if threat.eps else {}
+    stages = ensemble.EXHAUSTIVE if threat.eps else {}
     result.attack(model, stages, samples, threat, ctx.phase(0, 0.9), sink)
     signs = list(ensemble.signs_of_masking(model, result, samples, threat, ctx.quiet().within(None)))
     if signs:

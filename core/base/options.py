@@ -84,7 +84,7 @@ def parse(option: OptionSchema, value: Any) -> Any:
     if isinstance(value, str):
         value = value.split(",")
     items = value if isinstance(value, list | tuple) else [value]
-    if not items:
+    if not items and option["default"] != []:
         raise UserError(f"{option['name']} needs at least one value.")
     return list(dict.fromkeys(_parse_one(option, item) for item in items))
 

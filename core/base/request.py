@@ -26,7 +26,7 @@ INTERPOLATIONS = ("bilinear", "bicubic", "nearest", "lanczos")
 
 
 # Options of a study that have a flag of their own.
-OPTION_FLAGS = ("method", "count", "target", "preset", "fail_under", "slice_by")
+OPTION_FLAGS = ("method", "count", "target", "preset", "fail_under", "require", "slice_by")
 _LARGEST_STATISTIC = 2  # a mean or std above it was meant for pixels from 0 to 255
 
 
@@ -52,6 +52,8 @@ class Request:
     pixel_max: float | None = None
     cases: str | None = None
     suite: str | None = None
+    baseline: str | None = None  # a run, or a file that was made of one
+    candidate: str | None = None  # the run that `compare` holds against it
     split: str = "test"
     limit: int | None = None
     norm: str = "linf"

@@ -9,7 +9,8 @@ Flags = dict[str, tuple[str | None, str]]  # name: (placeholder, help); one with
 class Command:
     purpose: str
     flags: Flags = field(default_factory=dict)  # beside those that every study has
-    picks_from: str | None = None  # the help for a first argument, which is then what `--cases` is elsewhere
+    runs: dict[str, str] = field(default_factory=dict)  # the runs that it takes as arguments: the setting, and its help
+    loads_model: bool = True  # if not, the flags for a model and its images do not apply
     suite_beside_data: bool = False  # its `--suite` is replayed as well as the data is measured, and not instead
 
 
@@ -22,6 +23,8 @@ STUDY_COMMANDS = {
         {
             "slice_by": ("COLUMN", "a column of the label file to slice by; repeatable (default: all of them)"),
             "suite": ("DIR", "an export to replay as well"),
+            "require": ("RULE", "exit with status 1 unless this holds: 'clean>=0.9', 'regressed<=5'; repeatable"),
+            "baseline": ("RUN", "the last accepted run, or the .json file that `report` made of it"),
         },
         suite_beside_data=True,
     ),
@@ -44,6 +47,14 @@ STUDY_COMMANDS = {
         "accuracy under everyday changes: noise, blur, weather, compression",
         {"fail_under": ("SHARE", "exit with status 1 unless the accuracy under them reaches this, such as 0.7")},
     ),
+    "compare": Command(
+        "what a new model fixed and what regressed, image by image",
+        runs={
+            "baseline": "the earlier model's run of audit, check, corrupt or evaluate; or a baseline file",
+            "candidate": "the new model's run",
+        },
+        loads_model=False,
+    ),
     "coverage": Command(
         "coverage of the test images, plus a run's cases",
         {"cases": ("RUN", "cases to add to the test images; they bring their model and data")},
@@ -54,7 +65,7 @@ STUDY_COMMANDS = {
             "method": ("NAME", "be-st (default), km-st, deepgini, zol, lsa, dsa or random"),
             "count": ("N", "how many to pick (default: a tenth)"),
         },
-        picks_from="the run to pick from",
+        runs={"cases": "the run to pick from"},
     ),
     "harden": Command(
         "make a more robust model",

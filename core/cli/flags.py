@@ -13,7 +13,7 @@ COMMANDS = {
     **{name: command.purpose for name, command in STUDY_COMMANDS.items()},
     "study": "run a study, such as the tour",
     "export": "write a run's failures as PNG files and a CSV",
-    "report": "write one HTML file about a run",
+    "report": "write a run as HTML, as Markdown, as JUnit XML, or as a baseline",
     "runs": "list and manage runs",
     "methods": "list every method and study with its options",
 }
@@ -54,6 +54,8 @@ _WORK: Flags = {
     "batch_size": ("N", "images evaluated at once; changes no result"),
     "set": ("NAME=VALUE", "an option; repeatable"),
 }
+# A script may give these to every command that makes a run. Without a model they change nothing, and get no help.
+_IDLE: Flags = dict.fromkeys(("device", "seed", "batch_size"), ("N", argparse.SUPPRESS))
 _ALWAYS: Flags = {
     "config": ("FILE", "a TOML file of flags, with paths relative to it; flags given here win"),
     "workspace": ("DIR", "where runs are kept (default: FAULTLENS_HOME, or your data folder)"),
@@ -74,7 +76,7 @@ _OF_OTHER_COMMANDS: dict[str | None, Flags] = {
     None: _DASHBOARD | _SUBJECT,
     "study": _ANY_STUDY | _SUBJECT | _WORK,
     "export": {"to": ("DIR", "a new folder (required)"), "no_images": (None, "write only the labels and verdicts")},
-    "report": {"to": ("FILE", "the file to write (required)")},
+    "report": {"to": ("FILE", "ending in .html, .md, .xml for JUnit, or .json for a baseline (required)")},
     "runs": {"trust_code": _SUBJECT["trust_code"], "ray": _RAY},
     "methods": {},
 }
@@ -111,7 +113,8 @@ def parse(words: list[str]) -> argparse.Namespace:
 def flags_of(command: str | None) -> Flags:
     """Return the flags of a command; without one, the dashboard's."""
     if command in STUDY_COMMANDS:
-        return STUDY_COMMANDS[command].flags | _SUBJECT | _WORK | _ALWAYS
+        common = _SUBJECT | _WORK if STUDY_COMMANDS[command].loads_model else _IDLE
+        return STUDY_COMMANDS[command].flags | common | _ALWAYS
     return _OF_OTHER_COMMANDS[command] | _ALWAYS
 
 
@@ -126,12 +129,13 @@ def parser() -> argparse.ArgumentParser:
     for name, purpose in COMMANDS.items():
         command = commands.add_parser(name, help=purpose, description=purpose)
         if name in STUDY_COMMANDS:
-            if about := STUDY_COMMANDS[name].picks_from:
-                command.add_argument("cases", metavar="RUN", help=about)
+            for setting, about in STUDY_COMMANDS[name].runs.items():
+                command.add_argument(setting, metavar="RUN", help=about)
         elif name == "study":
             command.add_argument("name", metavar="NAME", help="tour, or another of `faultlens methods`")
         elif name in ("export", "report"):
-            command.add_argument("run", metavar="RUN")
+            about = "a run's id, or last for the newest" if name == "report" else "a run's id"
+            command.add_argument("run", metavar="RUN", help=about)
         elif name == "runs":
             command.add_argument("action", nargs="?", choices=("show", "cancel", "resume", "delete"))
             command.add_argument("run", nargs="?", metavar="RUN")

@@ -7,7 +7,8 @@ from typing import Any
 
 from faultlens.core.base.commands import command_line
 from faultlens.core.base.file_names import storable
-from faultlens.core.reports.text.facts import columns
+from faultlens.core.reports.text.facts import columns, table_lines
+from faultlens.core.reports.text.requirements import gate_headline
 from faultlens.core.reports.text.sentences import (
     metric_texts,
 )
@@ -45,11 +46,16 @@ def describe(run: Run, *, computed: bool = False) -> Result:
             (TERMS[name].title, text) for name, text in metric_texts(view.metrics()).items() if name in _MAIN_METRICS
         ]
         facts = [*view.facts(), *metrics, *place, ("Charts", f"`{report}`, or the dashboard")]
-        blocks = [[finding.text for finding in view.findings()], *view.text_blocks(), columns(facts)]
+        findings = [finding.text for finding in view.findings()]
+        tables = map(table_lines, view.text_tables())
+        blocks = [findings, *view.text_blocks(), *tables, columns(facts)]
     else:
         status = f"This run's status is {summary['status']}. {summary.get('cause', '')}"
         blocks = [[status.strip()], columns(place)]
     blocks.append([f"Warning: {warning}" for warning in summary["warnings"]])
+    if summary["status"] == Status.DONE and (outcomes := view.rule_outcomes()):
+        rows = [("pass" if outcome.passed else "FAIL", outcome.rule, outcome.why) for outcome in outcomes]
+        blocks.append([gate_headline(outcomes), *columns(rows)])  # last, since a CI log is read from its end
     lines: list[str] = []
     for block in filter(None, blocks):
         if lines:

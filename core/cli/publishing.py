@@ -5,6 +5,9 @@ import argparse
 from faultlens.core.cli.flags import workspace_of
 from faultlens.core.cli.output import Result
 from faultlens.core.reports.export import publish
+from faultlens.core.store.workspace import Workspace
+
+_LAST = "last"  # so that a CI job need not pick the id out of the command before
 
 
 def export(arguments: argparse.Namespace) -> Result:
@@ -19,5 +22,8 @@ def export(arguments: argparse.Namespace) -> Result:
 def report(arguments: argparse.Namespace) -> Result:
     from faultlens.core.service import api
 
-    path = api.report(arguments.run, arguments.to, workspace=workspace_of(arguments))
-    return Result({"run": arguments.run, "to": str(path)}, [f"Wrote {path}."])
+    workspace = Workspace(workspace_of(arguments))
+    newest = workspace.runs()[:1] if arguments.run == _LAST else []
+    run = newest[0] if newest else workspace.find(arguments.run)
+    path = api.report(run, arguments.to)
+    return Result({"run": run.id, "to": str(path)}, [f"Wrote {path}, of run {run.id}."])

@@ -21,6 +21,7 @@ from faultlens.core.engine.methods import registry
 from faultlens.core.engine.runtime.context import Context, Journal
 from faultlens.core.engine.runtime.devices import run_conditions
 from faultlens.core.reports.text.sentences import SLOW_SECONDS, estimate_text
+from faultlens.core.runner.contents import store_contents
 from faultlens.core.runner.estimate import Estimate, estimate
 from faultlens.core.runner.leakage import training_notes
 from faultlens.core.runner.loader import CallerInputs, Loader
@@ -28,7 +29,7 @@ from faultlens.core.runner.notes import data_notes, model_notes
 from faultlens.core.runner.progress import Listener, Progress
 from faultlens.core.runner.provenance import earlier_environment, environment, require_same_inputs
 from faultlens.core.runner.study import Study
-from faultlens.core.runner.subject import DataSubject, ModelSubject, Subject
+from faultlens.core.runner.subject import DataSubject, ModelSubject, SampledSubject, Subject
 from faultlens.core.store import files
 from faultlens.core.store.requests import build_request
 from faultlens.core.store.run import Run
@@ -203,6 +204,8 @@ def _completed(result: Mapping[str, Any], subject: Subject, ctx: Context, out: R
             ctx.warn(note)
         if subject.reported and "images" not in out.run.table_names():
             out.table("images", pd.DataFrame({"image": subject.reported.ids, "label": subject.reported.labels}))
+    if isinstance(subject, SampledSubject) and subject.data.labelled:
+        store_contents(subject.samples, out)
     if isinstance(subject, DataSubject):
         for note in subject.resources.notes:
             ctx.warn(note)

@@ -48,6 +48,11 @@ class GatedStudy(Study[ModelSubjectT]):
     def _common_doubts(self, reached: Rate, subject: ModelSubjectT, ctx: Context) -> Iterator[str]:
         if reached["total"] == 0:
             yield "There was no image to measure it on."
+        yield from self.doubts_about_data(subject)
+        if met_nan_gradients(ctx):
+            yield "The search met gradients that were NaN, so what it left unbroken is not shown to be robust."
+
+    def doubts_about_data(self, subject: ModelSubjectT) -> Iterator[str]:
         lost, files = subject.data.lost_from("test" if self.makes_model else subject.request.split)
         if lost / files > self.max_skipped:
             yield (
@@ -58,15 +63,13 @@ class GatedStudy(Study[ModelSubjectT]):
             yield "The data has training images only. If those are meant, give --split train."
         if seen := training_images_used(subject):
             yield f"The model was trained on {seen:,} of these images."
-        if met_nan_gradients(ctx):
-            yield "The search met gradients that were NaN, so what it left unbroken is not shown to be robust."
 
 
-def require_labels(data: Data) -> None:
+def require_labels(data: Data, flag: str = "--fail-under") -> None:
     """Without labels a model is measured against its own answers, and one that never changes them is perfect."""
     if not data.labelled:
         hints = " ".join(data.notes)
         raise UserError(
-            f"{data.name} has no labels, so there is no accuracy for --fail-under to test. Sort the images into "
+            f"{data.name} has no labels, so there is no accuracy for {flag} to test. Sort the images into "
             f"class folders, or add a labels.csv. {hints}".strip()
         )

@@ -7,9 +7,9 @@ from typing import Any
 from torch import nn
 
 from faultlens.core.base.errors import UserError, naming_refusals
-from faultlens.core.base.file_names import storable
 from faultlens.core.base.schema import MethodSchema
 from faultlens.core.engine.methods import registry
+from faultlens.core.reports.views.report_files import report_file
 from faultlens.core.runner.progress import Progress
 from faultlens.core.service.running import run_study
 from faultlens.core.store import files
@@ -86,6 +86,14 @@ def select(run: Run | str, **flags: Any) -> Run:
     return study("select", cases=run, **flags)
 
 
+def compare(first: Run | PathLike, second: Run | str, **flags: Any) -> Run:
+    """Pair two runs image by image: what did the second's model fix, and what regressed?
+
+    `first` may be a baseline file. Images that were a Python object are shown if they are given again, as `data`.
+    """
+    return study("compare", candidate=second, baseline=first, **flags)
+
+
 def harden(model: ModelLike = None, data: Any = None, **flags: Any) -> Run:
     """Make a more robust copy of the model by `method`. Arguments are as for `study`."""
     return study("harden", model, data, **flags)
@@ -98,15 +106,14 @@ def train(model: str | None = None, data: Any = None, **flags: Any) -> Run:
 
 @naming_refusals()
 def report(run: Run | str, to: PathLike, *, workspace: PathLike | None = None) -> Path:
-    """Write a run's report as one HTML file, and return its path."""
-    from faultlens.core.reports.views import html  # only here: computing needs no Plotly
+    """Write a run's report as one file, and return its path.
 
+    Its ending says which kind: .html, .md for a pull request, .xml for JUnit, or .json for a baseline.
+    """
     path = full_path(to)
-    if path.suffix.lower() not in (".html", ".htm"):
-        raise UserError(f"A report is an HTML file, so its name must end in .html, not {path.name!r}.")
-    page = html.report(run if isinstance(run, Run) else Workspace(workspace).find(run), methods())
+    content = report_file(run if isinstance(run, Run) else Workspace(workspace).find(run), path.name, methods())
     try:
-        files.write_bytes(path, storable(page).encode())
+        files.write_bytes(path, content)
     except OSError as error:
         raise UserError(f"Cannot write {path}: {error.strerror}.") from error
     return path

@@ -40,6 +40,8 @@ def run_study(
     objects = _python_objects(given)
     given |= dict.fromkeys(objects, PYTHON_OBJECT)
     place = Workspace(workspace) if workspace else _home_of(given)
+    if isinstance(baseline := given.get("baseline"), Run) and baseline.workspace_root != place.root:
+        given["baseline"] = baseline.folder
     if isinstance(names := given.get("classes"), list | tuple | np.ndarray):
         given["classes"] = keep_upload(place, "classes.json", json.dumps([str(name) for name in names]).encode())
     settings = with_own_files({key: _plain(value) for key, value in given.items()})

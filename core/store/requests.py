@@ -22,9 +22,10 @@ from faultlens.core.base.request import (
     Request,
 )
 from faultlens.core.base.schema import MethodSchema, find
+from faultlens.core.base.study_commands import STUDY_COMMANDS
 from faultlens.core.store.archives import suite_folder
 from faultlens.core.store.suites import about_suite
-from faultlens.core.store.workspace import Workspace, full_path, is_run_id
+from faultlens.core.store.workspace import Workspace, full_path, is_run_id, names_a_run
 
 # Carries the launcher's --model, --data and so on to the dashboard, as JSON.
 SUBJECT_VARIABLE = "FAULTLENS_SUBJECT"
@@ -51,6 +52,10 @@ def build_request(
     for name in settings:
         if name not in SETTINGS:
             raise unknown("argument", name, SETTINGS)
+    for name in ("baseline", "candidate"):
+        own = [other for other, command in STUDY_COMMANDS.items() if name in (*command.flags, *command.runs)]
+        if settings.get(name) is not None and study not in own:
+            raise UserError(f"Only {' or '.join(own)} takes a {name}.")
     request = Request(
         study=study, options=resolve(methods, study, options), **check_subject(workspace, settings)
     ).checked()
@@ -119,7 +124,11 @@ def holds_images(folder: str) -> bool:
 def check_subject(workspace: Workspace, settings: Mapping[str, Any]) -> dict[str, Any]:
     """Return the settings that were given or follow from them, with paths made absolute."""
     given = {name: value for name, value in settings.items() if value is not None}
-    given |= {name: workspace.in_full(given[name]) for name in ("model", "cases") if isinstance(given.get(name), str)}
+    for name in ("model", "cases", "candidate"):
+        if isinstance(given.get(name), str):
+            given[name] = workspace.in_full(given[name])
+    if "baseline" in given:
+        given["baseline"] = _baseline(given["baseline"], workspace)
     for name in ("data", "reference"):
         if given.get(name, PYTHON_OBJECT) not in (*NAMED_SETS, PYTHON_OBJECT):
             given[name] = _data_path(given[name])
@@ -141,6 +150,18 @@ def check_subject(workspace: Workspace, settings: Mapping[str, Any]) -> dict[str
     if given.get("weights", inherited.get("weights")) != inherited.get("weights"):
         inherited.pop("weights_key", None)  # it named an entry of the other file
     return inherited | given
+
+
+def _baseline(name: str, workspace: Workspace) -> str:
+    writing = "`faultlens report RUN --to baseline.json`"
+    if not name or not isinstance(name, str):  # an empty one comes from a variable that is not set
+        raise UserError(f"Give the baseline: a run's id, or a file that {writing} wrote.")
+    path = full_path(name)
+    if path.is_file() or (path / "request.json").is_file():
+        return str(path)
+    if names_a_run(name):
+        return workspace.find(name).id
+    raise UserError(f"There is no baseline file {name}. {writing} writes one.")
 
 
 def _model_path(model: str) -> str:
@@ -180,8 +201,8 @@ def _data_path(name: str) -> str:
 def _inherited(workspace: Workspace, given: Mapping[str, Any]) -> dict[str, Any]:
     """Return what goes without saying: cases bring their model, data and budget, and a trained model its data."""
     groups: list[tuple[str, ...]]
-    if "cases" in given:
-        source = workspace.find(given["cases"])
+    if "cases" in given or "candidate" in given:
+        source = workspace.find(given["cases"] if "cases" in given else given["candidate"])
         groups = [MODEL_SETTINGS, DATA_SETTINGS, ("norm", "eps")]
     elif is_run_id(given.get("model", "")):
         source = workspace.find(given["model"])

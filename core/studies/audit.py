@@ -29,10 +29,11 @@ from faultlens.core.evaluation import everyday
 from faultlens.core.evaluation.cases import storing
 from faultlens.core.evaluation.probes import probe, warn_of_overlap
 from faultlens.core.reports.export.labels import written_labels
+from faultlens.core.reports.text.corruptions import variant_column
 from faultlens.core.reports.views.audit_records import AuditResult
 from faultlens.core.runner.gate import WRONGLY_WIRED
 from faultlens.core.runner.loader import Loader
-from faultlens.core.runner.study import Study
+from faultlens.core.runner.rules_gate import RuledStudy, Terms
 from faultlens.core.runner.subject import ModelSubject, SampledSubject
 from faultlens.core.store.writer import RunWriter
 from faultlens.core.studies.replay import replay_suite, with_suite
@@ -61,10 +62,11 @@ _NAN_GRADIENTS = "The search met gradients that were NaN, so what it left unbrok
 class AuditSubject(SampledSubject):
     columns: list[Grouping]  # of the label file
     suite: SampledSubject | None
+    terms: Terms
 
 
 @register
-class Audit(Study[AuditSubject]):
+class Audit(RuledStudy[AuditSubject]):
     """Can this model ship? One scorecard, and what is most wrong."""
 
     name = "audit"
@@ -89,11 +91,15 @@ class Audit(Study[AuditSubject]):
     corruptions: tuple[Corruption, ...] = option(BUILT_IN, help="The everyday changes to try.")
 
     def prepare(self, loader: Loader) -> AuditSubject:
+        terms = self.terms(loader)
         subject = ModelSubject.load(loader).sampled()
         samples = subject.samples
         columns = by_columns(other_columns(subject.data, samples), samples.labels.numpy(), self.slice_by)
         suite = with_suite(subject) if loader.request.suite else None
-        return AuditSubject(**vars(subject), columns=columns, suite=suite)
+        corrupted, attacked = self._sample_sizes(subject)
+        variants = [variant_column(one.name, severity) for one in self.corruptions for severity in SEVERITIES]
+        terms.require_fit(subject, variants if corrupted else [], attacks=attacked > 0)
+        return AuditSubject(**vars(subject), columns=columns, suite=suite, terms=terms)
 
     def passes(self, subject: AuditSubject, ctx: Context) -> float:
         classified = len(subject.samples) + (len(subject.suite.samples) if subject.suite else 0)
@@ -162,9 +168,10 @@ class Audit(Study[AuditSubject]):
         if data.labelled:
             rows, result["label_file"] = label_rows(data, samples, written_labels(classes))
             out.table("label_file", rows)
-        return result
+        suite = subject.suite.samples if subject.suite else None
+        return {**result, **self.sign_off(subject.terms, result, subject, suite, ctx, out)}
 
-    def _sample_sizes(self, subject: AuditSubject) -> tuple[int, int]:
+    def _sample_sizes(self, subject: SampledSubject) -> tuple[int, int]:
         """Return how many images get the everyday changes, and how many the attacks."""
         samples = subject.samples
         corrupted, attacked = _CORRUPTED_PHOTOGRAPHS, _ATTACKED_PHOTOGRAPHS

@@ -7,6 +7,7 @@ import pandas as pd
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.rates import rate, share
 from faultlens.core.data.channels import with_channels
+from faultlens.core.data.identity import content_digests
 from faultlens.core.data.suite import read_originals, read_suite
 from faultlens.core.engine.judge import driver
 from faultlens.core.engine.runtime.context import Context
@@ -48,7 +49,7 @@ def replay_suite(
     table = pd.DataFrame({"file": samples.ids, "label": samples.labels.numpy(), "prediction": said.numpy()})
     named = {f"{side}_name": [names[index] for index in table[side]] for side in ("label", "prediction")}
     table = table.assign(fixed=table["label"] == table["prediction"], **named)
-    out.table("replay", table)
+    out.table("replay", table.assign(digest=content_digests(samples)))
     doubts = [WRONGLY_WIRED] if _fails_on_the_originals(subject, ctx, thorough) else []
     every = max(len(subject.data.test), about_suite(subject.loader.suite_folder()).get("cases", 0))
     if len(samples) < every:

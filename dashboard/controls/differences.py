@@ -15,7 +15,7 @@ from faultlens.core.store.people.same_files import same_value
 from faultlens.dashboard.server import state
 
 _SAID_OTHERWISE = ("device", "norm", "eps")
-_FILES = ("weights", "classes", "data", "reference", "suite")
+_FILES = ("weights", "classes", "data", "reference", "suite", "baseline")
 _TITLES = {"limit": "Images", "seed": "Random seed", "seconds": "Time budget", "classes": "Class names", "bgr": "BGR"}
 _UNSET = {"limit": "all"}
 

@@ -11,7 +11,9 @@ from faultlens.core.base.model_names import HUB_PREFIXES, is_model_path, is_onnx
 from faultlens.core.base.named_sets import NAMED_SETS
 from faultlens.core.base.options import possible_models
 from faultlens.core.base.request import Request
+from faultlens.core.shipping.rules import measure_names, parse_rules
 from faultlens.core.store.requests import build_request
+from faultlens.core.store.workspace import is_run_id
 from faultlens.dashboard.server import state
 
 IMAGENET_MODELS = ("timm:resnet18.a1_in1k", "torchvision:resnet18")
@@ -22,7 +24,9 @@ def request_for(study: str, settings: Mapping[str, Any], options: Mapping[str, A
     methods = state.catalog()["methods"]
     if state.is_shared():
         _refuse_paths(settings, possible_models(methods, study, options or {}))
-    return build_request(state.workspace(), methods, study, settings, options or {})
+    request = build_request(state.workspace(), methods, study, settings, options or {})
+    parse_rules(request.options.get("require", ()), measure_names(methods))  # so that a slip shows beside the form
+    return request
 
 
 def ask(question: str, request: Request, **given: Any) -> Any:
@@ -39,6 +43,8 @@ def _refuse_paths(settings: Mapping[str, Any], other_models: Iterable[str]) -> N
     allowed |= {*NAMED_SETS, *IMAGENET_MODELS}
     uploads = state.workspace().uploads
     typed = [str(settings[name]) for name in _PATHS if settings.get(name)]
+    if settings.get("baseline") and not is_run_id(settings["baseline"]):
+        typed.append(settings["baseline"])
     typed = [path for path in typed if not Path(path).resolve().is_relative_to(uploads)]
     model = settings.get("model", "")
     if is_onnx(model) and Path(model).resolve().is_relative_to(uploads):

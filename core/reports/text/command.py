@@ -21,8 +21,7 @@ def repeat_command(request: Request, methods: Sequence[MethodSchema], workspace:
     if PYTHON_OBJECT in settings.values():
         return None
     words = [request.study] if request.study in STUDY_COMMANDS else ["study", request.study]
-    if _picks_from_a_run(request):
-        words.append(settings.pop("cases"))
+    words += [getattr(request, name) for name in _runs_taken(request)]
     for key, value in _options(request, methods).items():
         if key in REPEATED_FLAGS:
             words += [word for one in value for word in _flag(key, one)]
@@ -35,24 +34,26 @@ def repeat_command(request: Request, methods: Sequence[MethodSchema], workspace:
             words.append(f"--{name}")
         else:
             words += _flag(name, eps_text(float(value)) if name == "eps" else _text(value))
-    if runs_code(request.model):
+    if runs_code(settings.get("model", "")):
         words.append("--trust-code")
     return command_line(words, workspace)
 
 
-def _picks_from_a_run(request: Request) -> bool:
-    return request.study in STUDY_COMMANDS and bool(STUDY_COMMANDS[request.study].picks_from)
+def _runs_taken(request: Request) -> list[str]:
+    return list(STUDY_COMMANDS[request.study].runs) if request.study in STUDY_COMMANDS else []
 
 
 def _settings(request: Request) -> dict[str, Any]:
+    if request.study in STUDY_COMMANDS and not STUDY_COMMANDS[request.study].loads_model:
+        return {}
     defaults = Request(study=request.study).settings
     # Model and data are named even where they are the default, which cases and trained models would override.
     settings: dict[str, Any] = {"model": request.model, "data": request.data}
     settings |= {name: value for name, value in request.settings.items() if value != defaults[name]}
     if request.suite_is_data and request.data == defaults["data"]:
         del settings["data"]
-    if _picks_from_a_run(request):  # most strategies need neither the model nor the data
-        return {name: value for name, value in settings.items() if value != PYTHON_OBJECT}
+    if runs := _runs_taken(request):  # most strategies need neither the model nor the data
+        return {name: value for name, value in settings.items() if value != PYTHON_OBJECT and name not in runs}
     if request.cases:
         settings |= {"norm": request.norm, "eps": request.budget}
     return settings

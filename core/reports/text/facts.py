@@ -1,12 +1,27 @@
 """Figures as the rows that a terminal shows."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from faultlens.core.base.rates import Rate
 from faultlens.core.base.results import Accuracies
 from faultlens.core.reports.text.sentences import MEASURES, counts, interval, percent, rate_text
 
 Fact = tuple[str, str]  # a title and a value
+
+
+class Table(NamedTuple):
+    """Plain text, for a terminal, Markdown or HTML."""
+
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    note: str = ""
+    is_detail: bool = False  # it may be folded away
+
+
+def table_lines(table: Table) -> list[str]:
+    return [table.title, *columns([table.header, *table.rows]), *filter(None, [table.note])]
 
 
 def columns(rows: Sequence[Sequence[str]]) -> list[str]:

@@ -52,3 +52,7 @@ def data_label(run: Run) -> str:
 
 def time_label(run: Run) -> str:
     return f"{run.created.astimezone():%b %d %H:%M}"
+
+
+def about_text(run: Run) -> str:
+    return f"A faultlens report on {subject_label(run)}, from {run.created:%Y-%m-%d %H:%M} UTC. Run {run.id}."

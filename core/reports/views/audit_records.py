@@ -5,6 +5,7 @@ from typing import NotRequired, TypedDict
 
 from faultlens.core.base.norms import ThreatRecord
 from faultlens.core.base.rates import Rate
+from faultlens.core.shipping.requirements import SignOff
 
 FEWEST_TESTED = 5  # images of a slice; a smaller one would only weaken the tests of the others
 FEWEST_SCORED = 10  # images of one that counts for `worst_slice` without being weak
@@ -45,7 +46,7 @@ class LabelLayout(TypedDict):
     label_column: int
 
 
-class AuditResult(TypedDict):
+class AuditResult(SignOff):
     # A measure is in `scores` or in `not_measured`, with the reason.
     scores: dict[str, Rate]
     not_measured: dict[str, str]

@@ -13,9 +13,10 @@ from faultlens.core.base.numbers import eps_text
 from faultlens.core.base.schema import MethodSchema
 from faultlens.core.reports.charts.chart import Chart
 from faultlens.core.reports.export.suite import safe_csv
-from faultlens.core.reports.markup import blocks, tables
+from faultlens.core.reports.markup import blocks, sign_off, tables
 from faultlens.core.reports.text.command import repeat_command
-from faultlens.core.reports.text.labels import subject_label
+from faultlens.core.reports.text.labels import about_text
+from faultlens.core.reports.views import against_baseline
 from faultlens.core.reports.views.lookup import view_of
 from faultlens.core.reports.views.study_view import StudyView
 from faultlens.core.store.requests import takes_budget
@@ -31,8 +32,7 @@ _INLINE = "style-src 'unsafe-inline'; script-src 'unsafe-inline' 'unsafe-eval'"
 
 def report(run: Run, methods: Sequence[MethodSchema]) -> str:
     view = view_of(run)
-    about = f"A faultlens report on {subject_label(run)}, from {run.created:%Y-%m-%d %H:%M} UTC. Run {run.id}."
-    body = [blocks.text(about, "lead"), *_results(view)]
+    body = [blocks.text(about_text(run), "lead"), *_results(view)]
     for part in map(view_of, view.report_parts()):
         body += [f"<h2>{escape(part.title())}</h2>", *_results(part)]
     body += _provenance(run, methods)
@@ -45,10 +45,12 @@ def _results(view: StudyView[Any]) -> Iterator[str]:
     run = view.run
     is_done = run.is_done
     if is_done:
+        yield sign_off.gate(view.rule_outcomes())
         yield blocks.findings(list(view.findings()), view.summary["warnings"])
         yield view.tiles()
     else:
         yield blocks.text(f"This run's status is {run.status}, so what follows is partial.", "warning")
+    yield from against_baseline.report_section(run, view.summary.get("comparison"))
     yield from view.report_opening()
     if run.has_cases:
         yield from view.report_failures()

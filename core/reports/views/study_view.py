@@ -5,9 +5,11 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeAlias, TypeVar, cast
 
 from faultlens.core.base.results import Metrics
-from faultlens.core.reports.text.facts import Fact
+from faultlens.core.reports.text.facts import Fact, Table
 from faultlens.core.reports.text.findings import Finding
 from faultlens.core.reports.text.labels import model_label
+from faultlens.core.reports.text.requirements import RuleOutcome, rule_outcomes
+from faultlens.core.reports.views import against_baseline
 from faultlens.core.store.act_log import ActLog
 from faultlens.core.store.run import Run
 from faultlens.core.store.stored_study import StoredStudy
@@ -91,6 +93,14 @@ class StudyView(StoredStudy, Generic[ResultT]):
     def text_blocks(self) -> Iterable[list[str]]:
         """Return lines that a terminal shows between the findings and the facts."""
         return ()
+
+    def text_tables(self) -> Iterable[Table]:
+        """Return the tables that a terminal and a Markdown report show."""
+        return against_baseline.text_tables(self.run, self.summary.get("comparison"))
+
+    def rule_outcomes(self) -> list[RuleOutcome]:
+        """Return what became of each rule of `--require`."""
+        return rule_outcomes(self.summary.get("requirements", ()), self.summary.get("worst", {}))
 
     def drawers(self) -> Drawers:
         """Return what draws each table, in the order of showing."""

@@ -1,0 +1,87 @@
+"""Rules and comparisons as HTML, for a page and a report."""
+
+from collections.abc import Iterator, Sequence
+from html import escape
+from typing import TYPE_CHECKING
+
+from faultlens.core.base.file_names import storable
+from faultlens.core.reports.markup import blocks
+from faultlens.core.reports.text import changes as words
+from faultlens.core.reports.text.facts import Table
+from faultlens.core.reports.text.requirements import RuleOutcome, gate_headline
+from faultlens.core.reports.text.sentences import plural
+from faultlens.core.shipping.changes import CHANGES, MAIN_MEASURES, NO_PICTURE, Comparison, pictures_name
+from faultlens.core.store.run import Run
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_IN_A_REPORT = 24
+
+
+def gate(outcomes: Sequence[RuleOutcome]) -> str:
+    """Return the gate's answer and each rule's, those that failed first."""
+    if not outcomes:
+        return ""
+    rows = []
+    for outcome in sorted(outcomes, key=lambda outcome: outcome.passed):
+        mark = '<b class="fl-right">✓ Pass</b>' if outcome.passed else '<b class="fl-wrong">✗ Fail</b>'
+        rows.append(f"{mark}<code>{escape(outcome.rule)}</code><span>{escape(storable(outcome.why))}</span>")
+    tone = "passed" if all(outcome.passed for outcome in outcomes) else "failed"
+    headline = blocks.text(gate_headline(outcomes), "headline")
+    return f'<div class="fl-gate fl-gate-{tone}">{headline}{blocks.grid(rows, "rules")}</div>'
+
+
+def change_tiles(comparison: Comparison) -> str:
+    tiles = []
+    for name, change in comparison["measures"].items():
+        if name in MAIN_MEASURES:
+            counted = f"{change['regressed']:,} regressed, {change['fixed']:,} fixed\nof {words.out_of(name, change)}"
+            p_value = words.p_text(change["p_value"])
+            judged = f"{words.outcome(change).capitalize()} (p {p_value if '<' in p_value else f'= {p_value}'})"
+            title = words.measure_title(name)
+            tiles.append(blocks.tile(title, words.moved(change), counted, judged, key=words.is_worse(change)))
+    return blocks.grid(tiles, "tiles")
+
+
+def table(shown: Table) -> str:
+    note = blocks.text(shown.note, "note") if shown.note else ""
+    return blocks.text(shown.title, "chart-title") + blocks.table(shown.rows, shown.header) + note
+
+
+def regressed_images(run: Run, comparison: Comparison, rows: "pd.DataFrame") -> str:
+    """Return these rows of one measure as pictures; as names where none is stored."""
+    from faultlens.core.reports.markup import cards
+
+    classes = comparison["classes"]
+    figures = []
+    named = []
+    is_stored = rows["picture"] != NO_PICTURE
+    if is_stored.any():
+        pictures = run.pictures(pictures_name(rows["measure"].iloc[0]))
+        for row in rows[is_stored].to_dict("records"):
+            caption = f"✗ {words.what_happened(row, classes)}"
+            figure = cards.figure(pictures[row["picture"]], classes[row["label"]], caption, "wrong")
+            name = escape(row["image"])
+            figures.append(
+                f'<div class="fl-figure">{figure}<div class="fl-figure-title" title="{name}">{name}</div></div>'
+            )
+    for row in rows[~is_stored].to_dict("records"):
+        named.append((row["image"], classes[row["label"]], words.what_happened(row, classes)))
+    html = blocks.grid(figures, "eight") if figures else ""
+    if named:
+        why = comparison.get("no_pictures", "Pictures are kept of the first ones only.")
+        html += blocks.text(why, "note") + blocks.table(named, ("Image", "Class", "Now"))
+    return html
+
+
+def report_section(run: Run, comparison: Comparison) -> Iterator[str]:
+    yield blocks.text(words.TESTS_EXPLAINED, "note")
+    changes = run.table(CHANGES)
+    for measure in MAIN_MEASURES:
+        rows = words.regressed_rows(changes, measure)
+        if len(rows):
+            some = f"{_IN_A_REPORT} of the " if len(rows) > _IN_A_REPORT else ""
+            yield blocks.heading(f"{some}{plural(len(rows), 'image')} that regressed {words.where(measure)}")
+            yield regressed_images(run, comparison, rows.head(_IN_A_REPORT))
+    yield from map(table, words.measures_table(comparison, "Each everyday change", main=False))

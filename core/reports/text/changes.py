@@ -1,0 +1,151 @@
+"""A comparison of two models as words."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from faultlens.core.reports.text.facts import Table
+from faultlens.core.reports.text.findings import Finding
+from faultlens.core.reports.text.sentences import percent, plural
+from faultlens.core.reports.text.titles import method_title
+from faultlens.core.shipping.changes import MAIN_MEASURES, NO_ANSWER, Change, Comparison
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_TITLES = {
+    "clean": "Clean accuracy",
+    "corrupted": "Accuracy under everyday changes",
+    "robust": "Robust accuracy",
+    "replayed": "The suite's replay",
+    "worst_class": "The worst class",
+    "worst_slice": "The worst slice",
+}
+_WHERE = {
+    "clean": "on clean images",
+    "corrupted": "under everyday changes",
+    "robust": "under attack",
+    "replayed": "on the suite",
+}
+_LEAST_P_SHOWN = 0.001
+_MOST_LISTED = 10
+TESTS_EXPLAINED = (
+    "p is how often two equally good models would differ this much, by McNemar's exact test. Under everyday changes "
+    "the counts are of variants, and the test is over images. Worse and better mean p < 0.05 after Holm's correction."
+)
+
+
+def measure_title(measure: str) -> str:
+    return _TITLES.get(measure) or method_title(measure)
+
+
+def where(measure: str) -> str:
+    return _WHERE.get(measure) or f"under {method_title(measure)}"
+
+
+def side_names(comparison: Comparison) -> tuple[str, str]:
+    """Two checkpoints often have the same name, and are then told apart by their runs."""
+    first = comparison["first"]
+    second = comparison["second"]
+    if first["model"] != second["model"]:
+        return first["model"], second["model"]
+    return f"{first['model']} of run {first['run'][-6:]}", f"{second['model']} of run {second['run'][-6:]}"
+
+
+def p_text(p_value: float) -> str:
+    return f"< {_LEAST_P_SHOWN}" if p_value < _LEAST_P_SHOWN else f"{p_value:#.2g}"
+
+
+def outcome(change: Change) -> str:
+    if change["beyond_chance"]:
+        return "worse" if is_worse(change) else "better"
+    return "could be chance" if change["fixed"] or change["regressed"] else "the same"
+
+
+def is_worse(change: Change) -> bool:
+    return change["beyond_chance"] and change["regressed"] > change["fixed"]
+
+
+def headline(comparison: Comparison, earlier: str, later: str) -> Finding:
+    measures = comparison["measures"]
+    if not any(change["fixed"] or change["regressed"] for change in measures.values()):
+        return Finding(f"Nothing changed: {later} gets just the same images right as {earlier}.")
+    sides = []
+    for word in ("worse", "better"):
+        names = [name for name, change in measures.items() if outcome(change) == word]
+        if "corrupted" in names:
+            names = [name for name in names if name in MAIN_MEASURES]
+        if names:
+            sides.append(f"{word} {_listed([where(name) for name in names])}")
+    if not sides:
+        return Finding(f"Beside {earlier}, {later} is not shown to be better or worse: what changed could be chance.")
+    return Finding(f"Beside {earlier}, {later} is {', but '.join(sides)}, by more than chance.")
+
+
+def measure_findings(comparison: Comparison) -> Iterator[Finding]:
+    for name, change in comparison["measures"].items():
+        if name in MAIN_MEASURES and (change["fixed"] or change["regressed"]):
+            counted = f"{change['regressed']:,} regressed and {change['fixed']:,} fixed, of {out_of(name, change)}"
+            yield Finding(f"{measure_title(name)} went from {moved(change, ' to ')}: {counted}.", measure=name)
+
+
+def moved(change: Change, between: str = " → ") -> str:
+    return f"{percent(change['before'])}{between}{percent(change['after'])}"
+
+
+def out_of(measure: str, change: Change) -> str:
+    if change["total"] != change["images"]:
+        return f"{change['total']:,} variants of {plural(change['images'], 'image')}"
+    return plural(change["total"], "case" if measure == "replayed" else "image")
+
+
+def measures_table(comparison: Comparison, title: str, *, main: bool) -> Iterator[Table]:
+    """Yield the table of the main measures, or that of the single corruptions with the greatest loss first."""
+    chosen = [(name, change) for name, change in comparison["measures"].items() if (name in MAIN_MEASURES) == main]
+    if not main:
+        chosen.sort(key=lambda entry: entry[1]["fixed"] - entry[1]["regressed"])
+    rows = [
+        (
+            measure_title(name),
+            percent(change["before"]),
+            percent(change["after"]),
+            *(f"{count:,}" for count in (change["regressed"], change["fixed"], change["total"])),
+            p_text(change["p_value"]),
+            outcome(change),
+        )
+        for name, change in chosen
+    ]
+    if rows:
+        header = ("Measure", "Before", "After", "Regressed", "Fixed", "Of", "p", "Outcome")
+        yield Table(title, header, rows, TESTS_EXPLAINED if main else "", is_detail=not main)
+
+
+def regressed_rows(changes: "pd.DataFrame", measure: str) -> "pd.DataFrame":
+    return changes[(changes["measure"] == measure) & (changes["after"] < changes["before"])]
+
+
+def regressed_table(comparison: Comparison, changes: "pd.DataFrame") -> Iterator[Table]:
+    """Name the first few images that regressed, for the first measure that has any."""
+    for measure in MAIN_MEASURES:
+        rows = regressed_rows(changes, measure)
+        if len(rows):
+            classes = comparison["classes"]
+            listed = [
+                (row["image"], classes[row["label"]], what_happened(row, classes))
+                for row in rows.head(_MOST_LISTED).to_dict("records")
+            ]
+            some = f"{len(listed)} of the " if len(listed) < len(rows) else ""
+            title = f"{some}{plural(len(rows), 'image')} that regressed {where(measure)}"
+            yield Table(title, ("Image", "Class", "Now"), listed, is_detail=True)
+            return
+
+
+def what_happened(row: dict[Any, Any], classes: list[str]) -> str:
+    if row["of"] > 1:
+        return f"{row['before']} → {row['after']} of {row['of']} right"
+    if row["prediction_after"] != NO_ANSWER:
+        return f"taken for {classes[row['prediction_after']]}"
+    return "not robust" if row["measure"] == "robust" else "wrong"
+
+
+def _listed(words: list[str]) -> str:
+    return words[0] if len(words) == 1 else f"{', '.join(words[:-1])} and {words[-1]}"

@@ -1,0 +1,78 @@
+"""What became of the rules, as words."""
+
+from collections.abc import Mapping, Sequence
+from fractions import Fraction
+from typing import NamedTuple
+
+from faultlens.core.base.rates import Rate
+from faultlens.core.reports.text.sentences import counts, interval, percent, plural
+from faultlens.core.shipping.requirements import Requirement
+from faultlens.core.shipping.rules import REGRESSED
+
+_MOST_DECIMALS = 8
+_TWO_FIGURES = 100  # a larger guess is rounded up to two figures
+_WHOSE = {"worst_class": " of that class", "worst_slice": " of that slice"}
+
+
+class RuleOutcome(NamedTuple):
+    rule: str
+    passed: bool
+    why: str
+
+
+def gate_headline(outcomes: Sequence[RuleOutcome]) -> str:
+    failed = sum(not outcome.passed for outcome in outcomes)
+    if len(outcomes) == 1:
+        return "The gate fails: its rule does not pass." if failed else "The gate passes: its rule is met."
+    if failed:
+        return f"The gate fails: {failed} of its {len(outcomes)} rules {'does' if failed == 1 else 'do'} not pass."
+    return f"The gate passes: {'both' if len(outcomes) == 2 else f'all {len(outcomes)}'} of its rules are met."
+
+
+def rule_outcomes(requirements: Sequence[Requirement], worst: Mapping[str, str]) -> list[RuleOutcome]:
+    """`worst` has the names behind `worst_class` and `worst_slice`."""
+    return [RuleOutcome(one["rule"], one["passed"], _why(one, worst.get(one["measure"]))) for one in requirements]
+
+
+def _why(requirement: Requirement, name: str | None) -> str:
+    value = requirement["value"]
+    if value is None:
+        return f"Not measured. {requirement['not_measured']}"
+    if requirement["measure"] == REGRESSED:
+        allowed = "allows" if not requirement["is_floor"] else "asks for"
+        sentences = [f"{counts(value)} images regressed, and the rule {allowed} {requirement['limit']:,.0f}."]
+    else:
+        limit = requirement["limit"]
+        missed = "is below" if requirement["is_floor"] else "is above"
+        whose = f" for {name}" if name else ""
+        stands = "meets" if requirement["met"] else missed
+        sentences = [f"{_beside(value, limit)} ({counts(value)}){whose} {stands} {100 * limit:.10g}%."]
+    if requirement["straddles"]:
+        sentences.append(_unsettled(requirement, value))
+    if requirement["doubts"]:
+        lead = "But it cannot be relied on." if requirement["met"] else "It is also in doubt."
+        sentences += [lead, *requirement["doubts"]]
+    return " ".join(sentences)
+
+
+def _beside(value: Rate, limit: float) -> str:
+    """Write a share with enough decimals to show on which side of the limit it is: 89.96% is not 90.0%."""
+    share = 100 * Fraction(value["count"], value["total"])
+    bound = 100 * Fraction(str(limit))
+    for decimals in range(1, _MOST_DECIMALS):
+        shown = round(share, decimals)
+        if (shown < bound, shown > bound) == (share < bound, share > bound):
+            break
+    return percent(value) if decimals == 1 else f"{float(shown):.{decimals}f}%"
+
+
+def _unsettled(requirement: Requirement, value: Rate) -> str:
+    start = f"Too close to call: the 95% interval is {interval(value)}"
+    more = requirement["more_images"]
+    if more is None:
+        return f"{start}, and at just this share no number of images would settle it."
+    if more > _TWO_FIGURES:
+        step = 10 ** (len(str(more)) - 2)
+        more = -(-more // step) * step
+    things = plural(more, "more case" if requirement["measure"] == "replayed" else "more image")
+    return f"{start}, and about {things}{_WHOSE.get(requirement['measure'], '')} would settle it."

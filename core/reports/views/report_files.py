@@ -1,0 +1,31 @@
+"""The files that `report` writes of a run, by their endings."""
+
+from collections.abc import Sequence
+
+from faultlens.core.base.errors import UserError
+from faultlens.core.base.file_names import storable, suffix_of
+from faultlens.core.base.schema import MethodSchema
+from faultlens.core.reports.views import junit, markdown
+from faultlens.core.reports.views.scoresheets import scoresheet_of
+from faultlens.core.shipping.baseline_file import baseline_text
+from faultlens.core.store.run import Run
+
+
+def report_file(run: Run, name: str, methods: Sequence[MethodSchema]) -> bytes:
+    match suffix_of(name):
+        case "html" | "htm":
+            from faultlens.core.reports.views import html  # only here: the others need no Plotly
+
+            content = html.report(run, methods)
+        case "md":
+            content = markdown.report(run, methods)
+        case "xml":
+            content = junit.report(run)
+        case "json":
+            content = baseline_text(scoresheet_of(run))
+        case _:
+            raise UserError(
+                f"A report's name must end in .html, .md for Markdown, .xml for JUnit or .json for a baseline, not "
+                f"{name!r}."
+            )
+    return storable(content).encode()

@@ -1,0 +1,36 @@
+"""What is said of a run of `compare`."""
+
+from collections.abc import Iterator
+
+from faultlens.core.reports.markup import sign_off
+from faultlens.core.reports.text import changes
+from faultlens.core.reports.text.facts import Table
+from faultlens.core.reports.text.findings import Finding
+from faultlens.core.reports.views.study_view import StudyView
+from faultlens.core.shipping.changes import CHANGES, Comparison
+
+
+class CompareView(StudyView[Comparison]):
+    uses_given_model = False
+
+    def title(self) -> str:
+        return f"Comparison of {self.model_name}"
+
+    def findings(self) -> Iterator[Finding]:
+        yield changes.headline(self.result, *changes.side_names(self.result))
+        yield from changes.measure_findings(self.result)
+
+    def tiles(self) -> str:
+        return sign_off.change_tiles(self.result)
+
+    def text_tables(self) -> Iterator[Table]:
+        yield from changes.measures_table(self.result, "Each measure", main=True)
+        yield from changes.measures_table(self.result, "Each everyday change", main=False)
+        yield from changes.regressed_table(self.result, self.run.table(CHANGES))
+
+    def report_opening(self) -> Iterator[str]:
+        if self.run.is_done:
+            yield from sign_off.report_section(self.run, self.result)
+
+
+VIEW = CompareView

@@ -1,0 +1,1 @@
+"""Deciding whether a model may ship: rules, baselines, and two runs paired image by image."""
