@@ -38,6 +38,11 @@ def one_run_of_each(workspace, suite):
     reviews.give("first", names[5:6], "unsure")
     reviews.undo("first")
     faultlens.export(runs["generate"], suite)
+    runs["compare"] = faultlens.compare(runs["check"], runs["evaluate"])
+    clean_only = {"corrupted_images": 0, "attacked_images": 0}
+    runs["audit --require"] = faultlens.audit(
+        **tiny, options=clean_only, require="regressed<=0", baseline=runs["check"]
+    )
     return runs | {"select": faultlens.select(runs["generate"], count=3)}
 
 
@@ -94,6 +99,8 @@ def surface(runs, suite, workspace):
         lines += [start, *(f"{start} --set {option['name']}" for option in method["options"])]
     results = {name: run.summary for name, run in runs.items()}
     results["evaluate --suite"] = faultlens.evaluate("lenet1", suite=suite, fail_under=0, workspace=workspace).summary
+    gated = results["audit --require"]
+    results["audit --require"] = {"gate": gated["gate"], "requirements": gated["requirements"][0], "comparison": None}
     results["export"] = faultlens.export(runs["select"], workspace / "another suite")
     lines += [f"result {name}: {key}" for name, result in results.items() for key in key_paths(result)]
     lines += [f"cases.csv {name}" for name in (suite / "cases.csv").read_text().splitlines()[0].split(",")]
