@@ -20,7 +20,7 @@ PAGE = page.Page(
     section="Break",
     order=30,
     question="Which small changes make the model wrong?",
-    lead="An attack changes each image as far as a budget allows. The model and the data are those in the sidebar.",
+    lead="An attack changes each image only as far as you allow. The model and the data are those in the sidebar.",
     studies=("generate",),
 )
 _PURPOSES = {"test": "Testing (test images)", "train": "Retraining (training images)"}

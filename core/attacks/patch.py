@@ -33,6 +33,7 @@ _LEARNING_MOMENTUM = 0.9
 _STEPS = 30
 _LEARNING_STEPS = 300
 _PLACES = 5
+_LEARN_ON = 1000
 _THUMBNAILS_A_STEP = 32
 _PHOTOGRAPHS_A_STEP = 8
 _TINY = 1e-30
@@ -40,8 +41,7 @@ _TINY = 1e-30
 
 @register
 class Patch(ParametricAttack):
-    """Pastes a small square of any content on each image, like a sticker. Each image gets its own, or one is learnt
-    for all and then tried on other images."""
+    """Pastes a small square of any content, like a sticker: one for each image, or one that is learnt for all."""
 
     name = "patch"
     title = "Patch"
@@ -61,12 +61,16 @@ class Patch(ParametricAttack):
         high=1000,
         help=f"Places to try on each image. Auto: the {_PLACES} most sensitive, or 1 at random with one for all.",
     )
-    learn_on: int = option(1000, low=1, title="Images to learn on", help="With one for all, the most to learn it on.")
+    learn_on: int = option(
+        _LEARN_ON, low=1, title="Images to learn on", help="With one for all, the most to learn it on."
+    )
 
     def threat_for(self, shape: tuple[int, ...], budget: LpBall) -> AnyPatch:
         height, width = shape[1:]
         if self.side is not None and self.area != _USUAL_AREA:
             raise UserError("Give the patch's side or its area, not both.")
+        if self.learn_on != _LEARN_ON and not self.universal:
+            raise UserError("Only one patch for all is learnt on other images. Set universal too, or leave learn_on.")
         side = self.side or round(math.sqrt(self.area * height * width))
         if side > min(height, width):
             raise UserError(
@@ -102,13 +106,14 @@ class Patch(ParametricAttack):
         # The patch is to change the model's answers, so these images need no labels.
         images = replace(images, labels=predict(model, images, ctx.quiet().within(None)).clamp_min(0))
         tuned = self.searched(model, images.first(ctx.device), ctx)
-        return FixedPatch.of(self._learn(tuned, images, threat, ctx.child(self.name, "learning")), threat.shape)
+        content = self._learn(tuned, images, threat, ctx.child(self.name, "learning"))
+        return FixedPatch.of(content, threat.shape, self._places)
 
     def search(self, model: Classifier, x: Tensor, y: Tensor, threat: Threat, ctx: Context) -> Tensor:
         goal = self.goal(model, y, ctx)
         if self.universal:
             assert isinstance(threat, FixedPatch)
-            return _try_at_random(model, x, y, goal, threat, self._places, ctx)
+            return _try_at_random(model, x, y, goal, threat, ctx)
         assert isinstance(threat, AnyPatch)
         best = BestTries(y, goal, 2 + x.shape[1] * threat.side**2)
         for places in sensitive_places(model, x, goal, threat.side, self._places, ctx):
@@ -213,11 +218,9 @@ def _climb(
     return content
 
 
-def _try_at_random(
-    model: Classifier, x: Tensor, y: Tensor, goal: Goal, threat: FixedPatch, count: int, ctx: Context
-) -> Tensor:
-    tries = _random_places(threat, count, len(x), ctx)
-    if count == 1:
+def _try_at_random(model: Classifier, x: Tensor, y: Tensor, goal: Goal, threat: FixedPatch, ctx: Context) -> Tensor:
+    tries = _random_places(threat, threat.tries, len(x), ctx)
+    if threat.tries == 1:
         return tries[0]
     best = BestTries(y, goal, 2)
     for places in tries:

@@ -91,16 +91,18 @@ class FixedPatch(PatchThreat):
 
     pixels: Tensor = field(repr=False, compare=False)  # [C, S, S] in 8-bit levels, on the device
     sha256: str  # of the pixels, so that a checkpoint of another patch is not taken for this one's
+    tries: int  # random places on each image
 
     @classmethod
-    def of(cls, content: Tensor, shape: tuple[int, ...]) -> "FixedPatch":
+    def of(cls, content: Tensor, shape: tuple[int, ...], tries: int) -> "FixedPatch":
         pixels = to_levels(content.clamp(0, 1))
         digest = hashlib.sha256(to_bytes(pixels).cpu().numpy().tobytes())
-        return cls(pixels.shape[-1], shape, pixels, digest.hexdigest())
+        return cls(pixels.shape[-1], shape, pixels, digest.hexdigest(), tries)
 
     @property
     def words(self) -> str:
-        return f"the same square of {self._size_text} on every image"
+        where = "a random place" if self.tries == 1 else f"the worst of {self.tries} random places"
+        return f"one fixed square of {self._size_text} at {where}"
 
     @property
     def patch(self) -> Tensor:

@@ -25,11 +25,11 @@ from faultlens.core.runner.contents import store_contents
 from faultlens.core.runner.estimate import Estimate, estimate
 from faultlens.core.runner.leakage import training_notes
 from faultlens.core.runner.loader import CallerInputs, Loader
-from faultlens.core.runner.notes import data_notes, model_notes
+from faultlens.core.runner.notes import case_notes, data_notes, model_notes
 from faultlens.core.runner.progress import Listener, Progress
 from faultlens.core.runner.provenance import earlier_environment, environment, require_same_inputs
 from faultlens.core.runner.study import Study
-from faultlens.core.runner.subject import DataSubject, ModelSubject, SampledSubject, Subject
+from faultlens.core.runner.subject import DataSubject, ModelSubject, SampledSubject, Subject, TrainingSubject
 from faultlens.core.store import files
 from faultlens.core.store.requests import build_request
 from faultlens.core.store.run import Run
@@ -183,6 +183,8 @@ def _opening_notes(study: Study[Any], subject: Subject) -> Iterator[str]:
         yield from data_notes(subject, makes_model=study.makes_model)
     if isinstance(subject, ModelSubject):
         yield from model_notes(subject)
+    if isinstance(subject, TrainingSubject):
+        yield from case_notes(subject)
     yield from registry.plugin_problems()
 
 

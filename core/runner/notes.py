@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from faultlens.core.runner.subject import DataSubject, ModelSubject
+from faultlens.core.runner.subject import DataSubject, ModelSubject, TrainingSubject
 
 _OUTPUT_NOTES = {
     "softmax": "The model ends in a softmax, which hides gradients, so the scores before it are used. Nothing to fix.",
@@ -24,6 +24,14 @@ def data_notes(subject: DataSubject, *, makes_model: bool) -> Iterator[str]:
         yield f"{len(data.skipped):,} files were skipped, such as {data.skipped[0]}. `check` lists them all."
     if data.only_training and subject.request.split == "test" and not makes_model:
         yield f"{data.name} has no test or val images, so its training images are measured."
+
+
+def case_notes(subject: TrainingSubject) -> Iterator[str]:
+    if subject.cases is not None and (words := subject.cases.about["threat"].get("words")):
+        yield (
+            f"These cases were made with {words}, and no figure here measures that change. To see whether training "
+            "helped against it, make such cases from test images again, for the new model."
+        )
 
 
 def model_notes(subject: ModelSubject) -> Iterator[str]:

@@ -35,6 +35,7 @@ TRUSTED_VARIABLE = "FAULTLENS_TRUSTED"
 TOKEN_VARIABLE = "FAULTLENS_TOKEN"
 # Tells visitors apart there.
 VISITOR_COOKIE = "faultlens_visitor"
+_GENERATOR_KINDS = ("attack", "fuzzer")
 
 
 def build_request(
@@ -79,8 +80,9 @@ def build_request(
 
 
 def takes_budget(request: Request, methods: Sequence[MethodSchema]) -> bool:
-    """Say whether `--norm` and `--eps` mean anything to the request's method, if it has one."""
-    chosen = (method for method in methods if method["name"] == request.options.get("method"))
+    """Say whether `--norm` and `--eps` mean anything to the request's attack or fuzzer, if it has one."""
+    name = request.options.get("method")
+    chosen = (method for method in methods if method["kind"] in _GENERATOR_KINDS and method["name"] == name)
     return all(method["traits"].get("takes_budget", True) for method in chosen)
 
 
@@ -92,7 +94,7 @@ def has_paper_preset(request: Request, methods: Sequence[MethodSchema]) -> bool:
 def preset_of(request: Request, methods: Sequence[MethodSchema]) -> tuple[float | None, dict[str, Any]]:
     """Return the budget and the options that a request to generate takes from its paper."""
     named = NAMED_SETS.get(request.data) or NAMED_SETS.get(request.model.partition("@")[2])
-    method = find(methods, ("attack", "fuzzer"), request.options["method"])
+    method = find(methods, _GENERATOR_KINDS, request.options["method"])
     declared = method["traits"].get("presets", [])
     settings = preset_for(request.options["preset"], method["name"], declared, named.family if named else None)
     return settings["eps"], {f"method.{name}": value for name, value in settings["options"].items()}

@@ -187,7 +187,7 @@ class Run:
     def patch(self) -> bytes | None:
         """Return the PNG of the patch that the run learnt for all images, if it has one."""
         path = self.folder / PATCH_FILE
-        if not path.exists() and "patch" not in self.summary:
+        if not path.exists() and not self.summary.get("patch"):
             return None
         files.require_whole(path)
         return path.read_bytes()

@@ -137,6 +137,7 @@ def test_a_run_that_stops_while_learning_or_loses_its_patch_ends_the_same(monkey
         (NETWORK, 9, {"options": {"side": 9}}, "9×9 pixels is larger than the images"),
         (NETWORK, 9, {"options": {"area": 0.001}}, "less than one pixel"),
         (NETWORK, 9, {"options": {"area": 0.1, "side": 2}}, "not both"),
+        (NETWORK, 9, {"options": {"learn_on": 5}}, "Set universal too"),
         (NETWORK, 9, {"eps": "8/255"}, "neither --eps nor --norm"),
         (NETWORK, 1, {"options": ONE_FOR_ALL}, "no different image left"),
         (Around(NETWORK, torch.Tensor.detach), 9, {}, "gives no usable ones"),
@@ -148,7 +149,6 @@ def test_bad_input_is_refused_before_any_work(network, count, flags, cause):
     assert not faultlens.runs()
 
 
-@pytest.mark.parametrize("generator", [{"generator": "spatial"}, {"generator": "patch", "generator.universal": True}])
-def test_robots_loop_can_make_its_cases_this_way(generator):
-    options = generator | {"rounds": 1, "epochs": 1} | ({"generator.steps": 3} if len(generator) > 1 else {})
+def test_robots_loop_can_make_its_cases_this_way():
+    options = {"generator": "patch", "generator.universal": True, "generator.steps": 3, "rounds": 1, "epochs": 1}
     assert faultlens.harden(NETWORK, (X, Y), method="robot", options=options).summary["trained_on_cases"]

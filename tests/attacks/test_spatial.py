@@ -72,6 +72,17 @@ def test_with_a_target_it_goes_on_past_other_wrong_answers():
     assert summary["broken"]["count"] == (answers != Y[Y != 0]).any(0).sum()
 
 
+def test_its_cases_are_picked_covered_and_trained_on_like_any_others():
+    data = {"x_train": X[:40], "y_train": Y[:40], "x_test": X[40:], "y_test": Y[40:]}
+    run = faultlens.generate(NETWORK, data, method="spatial", split="train")
+    picks = faultlens.select(run, count=5)
+    assert picks.cases().table["chain"].str.contains("turned|shifted").tolist() == [True] * 5
+    covered = faultlens.coverage(NETWORK, data, cases=picks, options={"criteria": "nc"})
+    assert list(covered.summary["by_source"]) == ["clean", "Spatial"]
+    retrained = faultlens.harden(NETWORK, data, cases=picks, method="retrain", options={"epochs": 1})
+    assert warned(retrained, "turns of up to 10° and shifts of up to 1 pixel, and no figure here measures")
+
+
 def test_a_generator_cannot_turn_further_than_is_fair():
     class Cheat(Generator):
         def propose(self, model, seeds, threat, ctx):

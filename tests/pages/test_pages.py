@@ -38,6 +38,19 @@ def test_results_are_marked_as_earlier_once_the_settings_change_and_settings_sur
     assert open_page("generate").text_input(key="generate eps linf").value == "4/255"
 
 
+def test_a_patch_takes_no_budget_whatever_was_typed_and_can_be_saved():
+    app = open_page("generate")
+    app.text_input(key="generate limit").set_value("20")
+    app.text_input(key="generate eps linf").set_value("4/255")
+    app.selectbox(key="generate method").set_value("patch")
+    assert "Budget ε" not in [one.label for one in redraw(app).text_input]
+    next(one for one in app.toggle if one.label == "One for all").set_value(True)
+    next(one for one in app.text_input if one.label == "Steps").set_value("2")
+    press(redraw(app), "Generate")
+    assert "scored on images that it never saw" in words(app) and "Earlier result" not in words(app)
+    assert "Save as PNG" in [button.proto.label for button in app.get("download_button")]
+
+
 def test_a_wrong_budget_is_explained_and_starts_nothing():
     app = open_page("generate")
     app.text_input(key="generate eps linf").set_value("8")

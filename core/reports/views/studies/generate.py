@@ -15,6 +15,8 @@ from faultlens.core.reports.text.terms import TERMS
 from faultlens.core.reports.text.titles import method_title, traits_of
 from faultlens.core.reports.views.study_view import Drawers, StudyView
 
+_SPLIT_WORDS = {"train": "training", "test": "test"}
+
 
 class LearntOn(TypedDict):
     images: int  # named in the table `learning_images`, and in no figure
@@ -126,14 +128,14 @@ class GenerateView(StudyView[GenerateResult]):
             yield blocks.patch(patch, link=True)
 
     def _learning(self, learnt: LearntOn) -> Finding:
-        kind = "training" if learnt["split"] == "train" else "test"
+        kind = _SPLIT_WORDS[learnt["split"]]
         other = "other " if learnt["split"] == self.run.request.split else ""
         words = (
-            f"It was learnt on {learnt['images']:,} {other}{kind} images, which are in no figure here, and then pasted "
-            "at random on images that it never saw."
+            f"The patch was learnt on {learnt['images']:,} {other}{kind} images, which are in no figure here, and "
+            "scored on images that it never saw."
         )
         if learnt["taken_from_sample"]:
-            words += f" For want of others, {learnt['taken_from_sample']:,} were taken from those to be scored."
+            words += f" The data has too few others, so {learnt['taken_from_sample']:,} fewer images were scored."
         return Finding(words)
 
     def _headline(self) -> Finding:
