@@ -108,6 +108,12 @@ def test_one_for_all_is_kept_exported_and_on_every_case(tmp_path):
     assert "learnt on 40 other test images" in report and "Save the patch" in report and "<td>eps</td>" not in report
 
 
+def test_a_time_budget_cuts_the_learning_short_and_leaves_time_to_score():
+    run = faultlens.generate(NETWORK, (X, Y), method="patch", options=ONE_FOR_ALL | {"steps": 10**6}, seconds=0.5)
+    assert warned(run, "of the patch's 1,000,000 steps") and run.patch()
+    assert run.summary["untested"] == 0 or warned(run, "partial")
+
+
 def test_a_run_that_stops_while_learning_or_loses_its_patch_ends_the_same(monkeypatch):
     def stop(done, stage):
         if done > 0.4:
