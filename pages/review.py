@@ -4,7 +4,7 @@ import streamlit as st
 
 from faultlens.dashboard import page
 from faultlens.dashboard.controls import downloads, history, show, widgets
-from faultlens.dashboard.reviewing.case_filters import filters
+from faultlens.dashboard.reviewing.case_filters import ONLY, filters
 from faultlens.dashboard.reviewing.desk import desk
 from faultlens.dashboard.reviewing.fault_groups import fault_groups
 from faultlens.dashboard.reviewing.queues import queue_for
@@ -30,8 +30,11 @@ def render() -> None:
         page.link("generate", "Generate some")
         return
     first, second, third, fourth = st.columns([4.6, 1.6, 3, 1.4], vertical_alignment="bottom")
+    named = st.query_params.get("run")
     with first:
         run = history.choose_run("Cases", "review run", runs, "run")
+    if run.id != named:  # it named cases of the other run
+        st.query_params.pop(ONLY, None)
     with second:
         explanation = "Verdicts are kept under this name. Where two reviewers disagree, a case is unsure."
         reviewer = widgets.kept(st.text_input, "Reviewer", "reviewer", state.usual_reviewer(), help=explanation)
@@ -40,6 +43,7 @@ def render() -> None:
         view = _view()
     with fourth, st.popover("Export", icon=":material/download:", width="stretch"):
         downloads.export_buttons(run, session.failures)
+        downloads.labels_button(run)
         downloads.report_button(run)
     with st.container():
         if view == "faults":

@@ -1,6 +1,7 @@
 """Bring a model and images, and check that they are wired together correctly."""
 
 from functools import partial
+from typing import Literal
 
 import streamlit as st
 
@@ -98,6 +99,10 @@ def _result(run: Run) -> None:
         if "normalisation" in run.table_names():
             label = "Use that normalisation, and check again"
             actions.button(label, f"normalise {run.id}", partial(_check_again, run), type="primary")
+        kind: Literal["primary", "secondary"] = "secondary" if "normalisation" in run.table_names() else "primary"
+        if st.button("Audit this model", key=f"audit {run.id}", icon=":material/fact_check:", type=kind):
+            sidebar.use(run.request.settings)
+            page.go_to("audit")
         if st.button("Break this model", key=f"break {run.id}", icon=":material/bolt:"):
             sidebar.use(run.request.settings)
             page.go_to("generate")

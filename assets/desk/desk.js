@@ -33,6 +33,7 @@ class Desk {
 
   toolbar() {
     const verdicts = Object.entries(VERDICT_KEYS).map(([name, [label, key]]) => button(label, key, () => this.give(name)));
+    if (this.data.hasMistakes) verdicts.push(button("Model is right", "M", () => this.agree()));
     const undo = button("Undo", "Z", () => this.undo());
     return element("div", "fl-bar-row fl-toolbar", ...this.view.controls, ...verdicts, this.picker.element, this.note, undo);
   }
@@ -41,6 +42,7 @@ class Desk {
     const verdicts = Object.entries(VERDICT_KEYS).map(([name, [, key]]) => [key.toLowerCase(), () => this.give(name)]);
     return {
       ...Object.fromEntries(verdicts),
+      ...(this.data.hasMistakes && { m: () => this.agree() }),
       z: () => this.undo(),
       l: () => this.picker.input.focus(),
       n: () => this.note.focus(),
@@ -50,7 +52,17 @@ class Desk {
     };
   }
 
-  give(verdict, label = null) {
+  // Relabel each chosen case as the model's own answer. Never a whole queue: a label changes only once it was seen.
+  agree() {
+    if (this.view.wholeQueue) {
+      this.said = "Choose the cases that you have seen, a page at a time.";
+      this.draw();
+    } else {
+      this.give("relabelled", null, (shown) => shown.answer);
+    }
+  }
+
+  give(verdict, label = null, labelOf = () => label) {
     const places = this.view.chosen();
     this.said = places.length ? "" : this.view.nothingChosen();
     if (places.length) {
@@ -58,8 +70,11 @@ class Desk {
       if (this.view.wholeQueue) {
         this.outbox.add({ ...act, cases: null, count: this.data.total, place: null });
       } else {
-        const cases = places.map((place) => this.cases.get(place).name);
-        this.outbox.add({ ...act, cases, count: cases.length, place: places[0] });
+        for (const own of new Set(places.map((place) => labelOf(this.cases.get(place))))) {
+          const alike = places.filter((place) => labelOf(this.cases.get(place)) === own);
+          const cases = alike.map((place) => this.cases.get(place).name);
+          this.outbox.add({ ...act, label: own, cases, count: cases.length, place: alike[0] });
+        }
       }
       this.notes.delete(this.noteKey());
       this.view.afterVerdict();

@@ -69,10 +69,14 @@ class OneByOne {
   }
 
   drawCase(shown) {
-    this.question.textContent = `Does the changed image still show ${shown.label}?`;
-    const [original, changed] = shown.figures;
-    const figures = [...shown.figures, { title: "Flip", caption: "the two in turn", tone: "plain" }];
-    const images = [...shown.figures.map(({ image }) => [image]), [original, changed].map(({ image }) => image.cloneNode())];
+    const [original, changed] = shown.figures; // a clean mistake has the first alone
+    this.question.textContent = changed ? `Does the changed image still show ${shown.label}?` : `Does this image show ${shown.label}?`;
+    const figures = [...shown.figures];
+    const images = figures.map(({ image }) => [image]);
+    if (changed) {
+      figures.push({ title: "Flip", caption: "the two in turn", tone: "plain" });
+      images.push([original, changed].map(({ image }) => image.cloneNode()));
+    }
     this.figures.replaceChildren(
       ...figures.map(({ title, caption, tone }, place) => {
         this.panes[place].replaceChildren(...images[place]);
@@ -82,7 +86,7 @@ class OneByOne {
     );
     this.facts.innerHTML = shown.facts; // escaped by the server, as `closeUp` is
     if (!this.drawn) {
-      const hint = element("p", "fl-note", "Scroll up or press + to zoom all four, drag to pan, and press 0 to see the whole.");
+      const hint = element("p", "fl-note", "Scroll up or press + to zoom, drag to pan, and press 0 to see the whole.");
       const heading = element("div", "fl-bar-row", this.question, this.mark);
       this.element.replaceChildren(heading, this.figures, this.facts, hint, this.closeUp);
     }

@@ -75,7 +75,7 @@ def by_features(features: NDArray[np.float32], seed: int) -> Iterator[Grouping]:
     with warnings.catch_warnings(action="ignore"):  # of a cluster that ends up empty, and so is no slice
         centres, _ = kmeans2(fitted, count, minit="++", seed=rng)
     codes = vq(features, centres.astype(np.float32))[0].astype(np.int64)
-    yield Grouping(SliceKind.CLUSTER, "features", codes, [f"cluster {number + 1}" for number in range(count)])
+    yield Grouping(SliceKind.CLUSTER, "features", codes, [f"feature cluster {number + 1}" for number in range(count)])
 
 
 def _column_named(name: str, columns: pd.DataFrame) -> str:
@@ -140,8 +140,7 @@ def _binned(values: "pd.Series[float]", texts: "pd.Series[str]") -> tuple[NDArra
     ranges: list[str] = []
     for _, members in given.groupby(bins):
         codes[members.index] = len(ranges)
-        low = texts[members.idxmin()]
-        high = texts[members.idxmax()]
+        low, high = texts[members.sort_values(kind="stable").index[[0, -1]]]
         ranges.append(f"= {low}" if low == high else f"{low} to {high}")
     if len(given) < len(values):
         codes[values.isna()] = len(ranges)

@@ -75,8 +75,12 @@ _DASHBOARD: Flags = {
 _OF_OTHER_COMMANDS: dict[str | None, Flags] = {
     None: _DASHBOARD | _SUBJECT,
     "study": _ANY_STUDY | _SUBJECT | _WORK,
-    "export": {"to": ("DIR", "a new folder (required)"), "no_images": (None, "write only the labels and verdicts")},
     "report": {"to": ("FILE", "ending in .html, .md, .xml for JUnit, or .json for a baseline (required)")},
+    "export": {
+        "to": ("DIR", "a new folder (required)"),
+        "no_images": (None, "write only the labels and verdicts"),
+        "labels": (None, "write an audit's corrected label file instead; --to then names a new file"),
+    },
     "runs": {"trust_code": _SUBJECT["trust_code"], "ray": _RAY},
     "methods": {},
 }

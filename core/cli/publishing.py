@@ -11,12 +11,13 @@ _LAST = "last"  # so that a CI job need not pick the id out of the command befor
 
 
 def export(arguments: argparse.Namespace) -> Result:
+    labels = hasattr(arguments, "labels")
+    images = not hasattr(arguments, "no_images")
     result = publish.export(
-        arguments.run, arguments.to, images=not hasattr(arguments, "no_images"), workspace=workspace_of(arguments)
+        arguments.run, arguments.to, images=images, labels=labels, workspace=workspace_of(arguments)
     )
-    return Result(
-        result, [f"Wrote {result['cases']:,} cases to {result['to']}.", *(f"Warning: {w}" for w in result["warnings"])]
-    )
+    what = f"the label file, with {result['corrected']:,} corrected," if labels else f"{result['cases']:,} cases"
+    return Result(result, [f"Wrote {what} to {result['to']}.", *(f"Warning: {w}" for w in result["warnings"])])
 
 
 def report(arguments: argparse.Namespace) -> Result:

@@ -14,11 +14,11 @@ from faultlens.dashboard.server import state
 
 def chart(run: Run, one: Chart) -> None:
     state.server().answers.warm_up()  # it reads the images
-    behind = marks.Behind("The images in this cell", "Click a cell to see its images.", partial(_images, run))
+    behind = marks.Behind("The images in this cell", "Click a cell to see its images.", partial(images, run))
     marks.chart(one, run.id, behind)
 
 
-def _images(run: Run, cell: ConfusionCell) -> None:
+def images(run: Run, cell: ConfusionCell) -> None:
     names = CheckView(run).answer_names
     answer = names[cell.prediction]
     is_right = cell.label == cell.prediction
@@ -28,6 +28,6 @@ def _images(run: Run, cell: ConfusionCell) -> None:
     if "prediction" not in table:
         show.text("This run is from a release that did not store each image's answer. Check again to see them.", "info")
         return
-    images = table.loc[(table["label"] == cell.label) & (table["prediction"] == cell.prediction), "image"]
+    found = table.loc[(table["label"] == cell.label) & (table["prediction"] == cell.prediction), "image"]
     caption, tone = (f"✓ {answer}", "right") if is_right else (f"✗ {answer}", "wrong")
-    clean_images.strip(run, [clean_images.Entry(image, image, caption, tone) for image in images], cell.key)
+    clean_images.strip(run, [clean_images.Entry(image, image, caption, tone) for image in found], cell.key)

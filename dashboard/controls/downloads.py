@@ -4,6 +4,7 @@ from functools import partial
 
 import streamlit as st
 
+from faultlens.core.reports.export.labels import corrected_labels
 from faultlens.core.reports.export.suite import zipped
 from faultlens.core.reports.views.html import report
 from faultlens.core.store.run import Run
@@ -23,6 +24,24 @@ def report_button(run: Run) -> None:
 def patch_button(run: Run, png: bytes) -> None:
     name = f"{run.id}-patch.png"
     st.download_button("Save as PNG", png, name, "image/png", f"patch {run.id}", on_click="ignore", icon=_ICON)
+
+
+def labels_button(run: Run) -> None:
+    """Offer the label file of a run that has one."""
+    layout = run.summary.get("label_file")
+    if layout is None:
+        return
+    explanation = "Your label file, with the clean mistakes that were relabelled in Review. Its other rows are kept."
+    st.download_button(
+        "Corrected labels",
+        lambda: corrected_labels(run).content,
+        f"corrected-{layout['name']}",
+        "text/csv",
+        f"labels {run.id}",
+        explanation,
+        "ignore",
+        icon=_ICON,
+    )
 
 
 def export_buttons(run: Run, failures: int) -> None:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.file_names import storable
+from faultlens.core.base.results import UNCHANGED
 from faultlens.core.reports.charts import image_charts
 from faultlens.core.reports.markup import blocks, cards
 from faultlens.core.reports.markup.pictures import Picture, data_uri, difference
@@ -32,16 +33,18 @@ def shown(session: ReviewSession, rows: NDArray[np.int64]) -> Iterator[dict[str,
     names = session.classes
     cases = session.table.iloc[rows].to_dict("records")
     for case, image, seed in zip(cases, session.cases.images(rows), session.cases.seeds(rows), strict=True):
-        change, factor = difference(image, seed)
         label = names[case["seed_label"]]
         prediction = names[case["prediction"]]
+        about = {"name": case["case"], "label": label, "prediction": prediction, "answer": case["prediction"]}
+        if case["method"] == UNCHANGED:
+            yield about | _untouched(case, image, names)
+            continue
+        change, factor = difference(image, seed)
         origin = f"Made from {case['seed']} by {method_title(case['method'])}"
         if case["chain"]:
             origin += f": {case['chain']}"
         yield {
-            "name": case["case"],
-            "label": label,
-            "prediction": prediction,
+            **about,
             "figures": [
                 _figure(seed, "Original", *cards.answer(label, case["seed_confidence"], right=True)),
                 _figure(image, "Changed", *cards.answer(prediction, case["confidence"], right=False)),
@@ -70,6 +73,16 @@ def _figure(pixels: Picture, title: str, caption: str, tone: str) -> dict[str, s
     return {"source": data_uri(pixels), "title": title, "caption": caption, "tone": tone}
 
 
+def _untouched(case: dict[Any, Any], image: Picture, names: list[str]) -> dict[str, Any]:
+    caption, tone = cards.answer(names[case["prediction"]], case["confidence"], right=False)
+    return {
+        "figures": [_figure(image, f"Labelled {names[case['seed_label']]}", caption, tone)],
+        "facts": blocks.text(
+            f"{case['seed']}, as it is in the data. If the label is wrong, press M or relabel it.", "note"
+        ),
+    }
+
+
 def _close_up(session: ReviewSession, case: dict[Any, Any], row: int) -> str:
     metrics = {name: case[name] for name in _STORED}
     images = {"image": session.cases.images([row])[0], "seed": session.cases.seeds([row])[0]}
@@ -78,17 +91,27 @@ def _close_up(session: ReviewSession, case: dict[Any, Any], row: int) -> str:
     except UserError as error:
         inside = blocks.text(f"Probabilities and saliency need the model. {error}", "note")
     else:
+        if case["method"] == UNCHANGED:
+            return _inside_untouched(found, session.classes, case["seed_label"])
         metrics |= {name: found["metrics"][name] for name in _ASKED}
         inside = _inside(found, session.classes, case["seed_label"])
     rows = [(TERMS[name].title, number_text(value), TERMS[name].help) for name, value in metrics.items()]
     return inside + blocks.table(rows, ("Metric", "Value", "What it says"))
 
 
+def _inside_untouched(found: dict[str, Any], classes: list[str], label: int) -> str:
+    saliency = _saliency(found["saliency"][0], "Saliency")
+    bars = image_charts.probabilities({"Probability": found["probabilities"][0]}, classes, label, _CLASSES_SHOWN)
+    return blocks.grid([blocks.grid([saliency], "three"), bars], "inside")
+
+
+def _saliency(saliency: NDArray[np.float32], title: str) -> str:
+    brightest = max(float(np.percentile(saliency, _BRIGHTEST_PERCENTILE)), 1e-30)
+    return cards.figure(image_charts.heat(saliency / brightest), title, "bright sways it most")
+
+
 def _inside(found: dict[str, Any], classes: list[str], label: int) -> str:
-    maps = []
-    for when, saliency in zip(("before", "after"), found["saliency"], strict=True):
-        brightest = max(float(np.percentile(saliency, _BRIGHTEST_PERCENTILE)), 1e-30)
-        maps.append(cards.figure(image_charts.heat(saliency / brightest), f"Saliency {when}", "bright sways it most"))
+    maps = [_saliency(found["saliency"][0], "Saliency before"), _saliency(found["saliency"][1], "Saliency after")]
     if (likeness := found["ssim_map"]) is not None:
         maps.append(cards.figure(image_charts.heat(1 - likeness), "SSIM map", "bright looks most changed"))
     before, after = found["probabilities"]

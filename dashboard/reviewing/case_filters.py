@@ -1,6 +1,7 @@
 """Which of a run's cases to look at, and in what order."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,15 +9,19 @@ import pandas as pd
 import streamlit as st
 from numpy.typing import NDArray
 
+from faultlens.core.reports.markup import blocks
 from faultlens.core.reports.text.terms import TERMS
 from faultlens.core.reports.text.titles import method_title
+from faultlens.core.reports.views.audit_subsets import Subset
+from faultlens.core.reports.views.lookup import view_of
 from faultlens.core.store.reviews import VERDICTS
 from faultlens.dashboard.controls import history, widgets
 from faultlens.dashboard.reviewing.fault_groups import groups_by_features
 from faultlens.dashboard.reviewing.marks import DISPUTED, NOT_JUDGED
 from faultlens.dashboard.reviewing.session import GROUP, ReviewSession
-from faultlens.dashboard.server import engine_client, state
+from faultlens.dashboard.server import engine_client, render_cache, state
 
+ONLY = "only"  # in the URL: the key of some cases, such as those of an audit's finding
 _RANGED = ("confidence", "fol", "ssim", "linf", "l2")
 _SCORES = (*_RANGED, "lsa", "dsa")
 _BY_NAME = {"label": "Class", "pair": "Confusion pair", "method": "Method", "review": "Review state"}
@@ -31,11 +36,14 @@ class Filters:
     equal: tuple[tuple[str, Any], ...]  # a column and its value
     between: tuple[tuple[str, float, float], ...]
     group: int | None
+    only: str
     order: str
 
     def rows(self, session: ReviewSession) -> NDArray[np.int64]:
         """Return the rows of the case table that pass, in order."""
         table = session.table.assign(pair=_pairs(session, "label"))
+        if self.only and (subset := _subset(session, self.only)):
+            table = table.iloc[subset.rows]
         if self.group is not None:
             table = table[table.index.isin(np.flatnonzero(groups_by_features(session)["group"] == self.group))]
         for name, value in self.equal:
@@ -69,7 +77,7 @@ def filters(session: ReviewSession) -> Filters:
         between = [narrowed for name in _RANGED if (narrowed := _range(session, name, key))]
     if between:  # the sliders are out of sight
         st.caption("Only " + ", ".join(f"{TERMS[name].title} {low:.3g} to {high:.3g}" for name, low, high in between))
-    return Filters(tuple(equal), tuple(between), _group(session), order)
+    return Filters(tuple(equal), tuple(between), _group(session), _only(session), order)
 
 
 def _pairs(session: ReviewSession, label: str) -> "pd.Series[int]":
@@ -113,6 +121,23 @@ def _group(session: ReviewSession) -> int | None:
         return None
     st.button(f"Only fault {group + 1}", icon=":material/close:", on_click=values.pop, args=(GROUP, None))
     return int(group)
+
+
+def _only(session: ReviewSession) -> str:
+    key = st.query_params.get(ONLY, "")
+    if not key:
+        return ""
+    subset = _subset(session, key)
+    with st.container(horizontal=True, vertical_alignment="center"):
+        words = f"Only these: {subset.title}" if subset else "The link names cases that this run does not have."
+        st.html(blocks.text(words, "changes"), width="content")
+        show_all = partial(st.query_params.pop, ONLY, None)
+        st.button("Show all", f"review all {key}", type="tertiary", icon=":material/close:", on_click=show_all)
+    return key if subset else ""
+
+
+def _subset(session: ReviewSession, key: str) -> Subset | None:
+    return render_cache.once(("subset", key), lambda: view_of(session.run).subset(key, session.table), session.run)
 
 
 def _ordered(table: pd.DataFrame, order: str, session: ReviewSession) -> pd.DataFrame:

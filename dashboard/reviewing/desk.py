@@ -8,6 +8,7 @@ from typing import Any, TypedDict
 import numpy as np
 import streamlit as st
 
+from faultlens.core.base.results import UNCHANGED
 from faultlens.core.store.act_log import id_of
 from faultlens.core.store.reviews import VERDICTS
 from faultlens.core.store.run import Run
@@ -85,6 +86,7 @@ def _answer(session: ReviewSession, queue: Queue, message: Message | None, *, is
         "reviewer": session.reviewer.strip(),
         "classes": session.classes,
         "verdicts": VERDICTS,
+        "hasMistakes": bool(session.table["method"].iloc[0] == UNCHANGED),  # an audit stores those first
         "longestNote": desk_acts.LONGEST_NOTE,
         "perPage": per_page if is_gallery else None,
         "ahead": _AHEAD,

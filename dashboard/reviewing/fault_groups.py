@@ -7,6 +7,7 @@ import pandas as pd
 import streamlit as st
 
 from faultlens.core.base.errors import UserError
+from faultlens.core.base.results import UNCHANGED
 from faultlens.core.reports.markup import blocks, cards, tables
 from faultlens.core.reports.text.sentences import plural
 from faultlens.core.store.act_log import id_of
@@ -25,7 +26,13 @@ _DONE = "review done"
 
 def groups_by_features(session: ReviewSession) -> pd.DataFrame:
     found: pd.DataFrame = engine_client.ask("faults", session.run.request, run=session.run.id)
-    return found
+    return _mistakes_apart(found, session)
+
+
+def _mistakes_apart(groups: pd.DataFrame, session: ReviewSession) -> pd.DataFrame:
+    """Give clean mistakes groups of their own, first: a verdict on one of those can change the label file."""
+    keys = pd.DataFrame({"is_changed": session.table["method"] != UNCHANGED, "group": groups["group"]})
+    return groups.assign(group=keys.groupby(["is_changed", "group"]).ngroup())
 
 
 def fault_groups(session: ReviewSession) -> None:
@@ -43,7 +50,7 @@ def fault_groups(session: ReviewSession) -> None:
     except UserError as error:
         show.text(f"These are grouped by confusion pair alone. {error}", "note")
         by_features = False
-        table = _by_pair(session.table)
+        table = _mistakes_apart(_by_pair(session.table), session)
     groups = list(table.groupby("group").groups.values())
     show.text(f"{len(table):,} cases fall into {len(groups)} groups, the commonest confusions first.", "note")
     place = st.container()
@@ -71,6 +78,8 @@ def _describe(session: ReviewSession, number: int, rows: pd.DataFrame) -> None:
         title = f"No longer a fault: {title}"
     elif len(rows[["seed_label", "prediction"]].drop_duplicates()) > 1:
         title = f"Rarer confusions that look alike to the model: {title}"
+    if rows["method"].iloc[0] == UNCHANGED:
+        title = f"Untouched images. {title}"
     if len(pairs) > 1:
         title += f", and {plural(len(pairs) - 1, 'other pair')}"
     about = [f"{plural(len(rows), 'case')} from {plural(rows['seed'].nunique(), 'distinct seed')}"]

@@ -40,6 +40,15 @@ class WeakClass:
 
 
 @dataclass(frozen=True)
+class SliceBar:
+    number: int  # its row in the table `slices`
+
+    @property
+    def key(self) -> str:
+        return f"slice_{self.number}"
+
+
+@dataclass(frozen=True)
 class FolBar:
     number: int
     low: float

@@ -28,12 +28,13 @@ _FORMULA = re.compile(r"(^|[;\t\r\n])(?=[\s\"]*[=+\-@\uff1d\uff0b\uff0d\uff20])"
 _AT_ONCE = 64
 
 
+def defused(value: object) -> object:
+    """Put an apostrophe before any text that could become a spreadsheet formula."""
+    return _FORMULA.sub(r"\1'", value) if isinstance(value, str) else value
+
+
 def safe_csv(table: pd.DataFrame, *, header: bool = True) -> bytes:
-    """Return CSV in which no text can become a spreadsheet formula: an apostrophe goes before any that could."""
-
-    def defused(value: object) -> object:
-        return _FORMULA.sub(r"\1'", value) if isinstance(value, str) else value
-
+    """Return CSV in which no text can become a spreadsheet formula."""
     texts = {str(name): table[name].map(defused) for name in table.select_dtypes(exclude=["number", "bool"])}
     safe = table.assign(**texts).rename(columns=defused)
     return safe.to_csv(index=False, header=header, lineterminator="\n").encode()

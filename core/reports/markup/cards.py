@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from faultlens.core.base.results import UNCHANGED
 from faultlens.core.reports.markup.blocks import grid, text
 from faultlens.core.reports.markup.pictures import Picture, data_uri, difference
 from faultlens.core.reports.text.terms import TERMS
@@ -56,14 +57,18 @@ def case_card(cases: CaseSet, row: int) -> str:
     classes = cases.about["classes"]
     image = cases.images([row])[0]
     seed = cases.seeds([row])[0]
-    figures = (
+    figures = [
         figure(
             seed, "Original", *answer(classes[case.get("seed_label", case["label"])], case["seed_confidence"], True)
         ),
         figure(image, "Changed", *answer(classes[case["prediction"]], case["confidence"], False)),
         difference_figure(image, seed),
-    )
+    ]
     below = facts(case, method_title(case["method"]))
+    if case["method"] == UNCHANGED:
+        title = f"Labelled {classes[case.get('seed_label', case['label'])]}"
+        figures = [figure(image, title, *answer(classes[case["prediction"]], case["confidence"], False))]
+        below = f'<div class="fl-facts">{escape(case["seed"])}, untouched</div>'
     if case["chain"]:
         below += f'<div class="fl-facts fl-plain">{escape(case["chain"])}</div>'
     if verdict := case.get("review"):

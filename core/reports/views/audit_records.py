@@ -52,6 +52,7 @@ class AuditResult(SignOff):
     not_measured: dict[str, str]
     doubts: dict[str, list[str]]  # why a gate must not rely on a score
     sampled: dict[str, int]  # the number of images behind each score that is not of all of them
+    sample_clean: dict[str, Rate]  # the clean accuracy on the images behind `corrupted` and `robust`
     images: int
     classes: tuple[str, ...]
     wrongly_wired: bool

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from faultlens.core.reports.charts.chart import Chart
+    from faultlens.core.reports.views.audit_subsets import Subset
     from faultlens.core.store.reviews import Tally
 
 ResultT = TypeVar("ResultT", bound=Mapping[str, object])
@@ -111,6 +112,10 @@ class StudyView(StoredStudy, Generic[ResultT]):
         drawers = self.drawers()
         names = [name for name in self.run.table_names() if name in drawers and (only is None or name in only)]
         return draw(drawers, {name: self.run.table(name) for name in names})
+
+    def subset(self, key: str, cases: "pd.DataFrame") -> "Subset | None":
+        """Return the cases that a link to Review names by `key`, from the table of all; None if it names none."""
+        return None
 
     def report_opening(self) -> Iterable[str]:
         """Return the HTML that a report shows after the tiles, also of a run that has not finished."""

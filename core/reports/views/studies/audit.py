@@ -1,13 +1,32 @@
 """What is said of a run of `audit`."""
 
 from collections.abc import Iterator
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
+from faultlens.core.base.rates import share
 from faultlens.core.reports.markup import blocks
-from faultlens.core.reports.text.facts import Fact, rate_facts
-from faultlens.core.reports.text.findings import Finding, clean_finding
-from faultlens.core.reports.text.sentences import counts
+from faultlens.core.reports.text.facts import Fact, columns, count_facts
+from faultlens.core.reports.text.findings import Finding
+from faultlens.core.reports.text.sentences import counts, percent, plural
+from faultlens.core.reports.views.audit_findings import SUITE, AuditFinding, audit_findings
 from faultlens.core.reports.views.audit_records import AuditResult
-from faultlens.core.reports.views.study_view import StudyView
+from faultlens.core.reports.views.audit_scorecard import Score, scorecard, scorecard_html
+from faultlens.core.reports.views.study_view import Drawers, StudyView
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from faultlens.core.reports.views.audit_review import MistakeReview
+    from faultlens.core.reports.views.audit_subsets import Subset
+    from faultlens.core.store.cases import CaseSet
+
+STILL_FAILING = "still_failing"  # the pictures of a suite's first cases that fail
+EXAMPLES = 8
+HOW_TO_READ = "Above each image is its label, and below it the model's answer."
+_NOTHING_FOUND = "Nothing stands out among what was measured."
+_MOST_SLICES_LISTED = 20
+_SLICE_HEADER = ("Weak slice", "Right", "", "Others", "Holm's p", "Explained by")
 
 
 class AuditView(StudyView[AuditResult]):
@@ -17,20 +36,137 @@ class AuditView(StudyView[AuditResult]):
     def cases_stored(result: AuditResult) -> int:
         return result["cases"]
 
+    @cached_property
+    def leading(self) -> list[AuditFinding]:
+        """The findings with their advice and their images."""
+        return audit_findings(self.result)
+
+    @cached_property
+    def cases(self) -> "CaseSet":
+        """Every stored case, with its verdict and its corrected label."""
+        from faultlens.core.store.reviews import Reviews
+
+        stored = self.run.cases()
+        return stored.view(Reviews(self.run).annotated(stored))
+
+    @cached_property
+    def review(self) -> "MistakeReview | None":
+        """What reviewers made of the clean mistakes; None until one is judged."""
+        if not self.tally:
+            return None
+        from faultlens.core.reports.views.audit_review import MistakeReview
+
+        review = MistakeReview.of(self.cases.table)
+        return review if review.judged else None
+
+    def subset(self, key: str, cases: "pd.DataFrame") -> "Subset | None":
+        from faultlens.core.reports.views.audit_subsets import subset
+
+        return subset(self.run, key, cases) if self.run.is_done else None
+
     def findings(self) -> Iterator[Finding]:
-        if self.labelled:
-            yield clean_finding(self.result["scores"]["clean"])
-        for weak in self.result["weak_slices"]:
-            yield Finding(f"It is weak on {weak['name']}, with {counts(weak['clean'])} right.")
+        for finding in self.leading:
+            yield Finding(finding.sentence)
+        if not self.leading:
+            yield Finding(_NOTHING_FOUND)
+
+    def headline(self) -> str:
+        """Sum up, for a page that shows each finding with its images."""
+        found = f"{plural(len(self.leading), 'finding')}, the worst first." if self.leading else _NOTHING_FOUND
+        if not self.labelled:
+            return found
+        clean = self.result["scores"]["clean"]
+        return f"The model gets {counts(clean)} images right ({percent(clean)}). {found}"
+
+    def notes(self) -> list[str]:
+        notes = list(self.result["notes"])
+        if self.review:
+            notes.insert(0, f"{self.review.sentence()} Scores are as found: audit the corrected labels to renew them.")
+        return notes
 
     def tiles(self) -> str:
-        scores = self.result["scores"]
-        return blocks.rate_tiles({name: scores[name] for name in ("clean", "corrupted", "robust") if name in scores})
+        return scorecard_html(self._scores())
 
     def facts(self) -> Iterator[Fact]:
-        yield from rate_facts(self.result["scores"])
-        for measure, reason in self.result["not_measured"].items():
-            yield measure, f"not measured. {reason}"
+        for score in self._scores():
+            yield score.fact
+        yield from count_facts({"Cases stored": self.result["cases"]})
+
+    def text_blocks(self) -> Iterator[list[str]]:
+        if self.leading:
+            yield ["What to do next", *(f"  {number}. {one.advice}" for number, one in enumerate(self.leading, 1))]
+        if self.result["weak_slices"]:
+            yield columns([_SLICE_HEADER, *self._slice_rows()[:_MOST_SLICES_LISTED]])
+        yield self.notes()
+
+    def drawers(self) -> Drawers:
+        from faultlens.core.reports.charts import audit_charts, corruption_charts
+        from faultlens.core.reports.charts.confusion import confusion
+
+        if not self.run.is_done:
+            return {}
+        changes = {"by_severity": partial(corruption_charts.heatmap, labelled=self.labelled)}
+        if not self.labelled:
+            return changes
+        overall = share(self.result["scores"]["clean"]) or 0.0
+        return {
+            "slices": partial(audit_charts.slices, overall=overall),
+            "by_class": partial(audit_charts.classes, overall=overall),
+            "confusion": partial(confusion, names=(*self.result["classes"], "NaN")),
+            **changes,
+            "calibration": audit_charts.reliability,
+        }
+
+    def report_opening(self) -> Iterator[str]:
+        if not self.run.is_done:
+            return
+        for note in self.notes():
+            yield blocks.text(note, "note")
+        if self.leading:
+            yield blocks.heading("Each finding, and what to do next") + blocks.text(HOW_TO_READ, "note")
+        for number, finding in enumerate(self.leading, 1):
+            yield f'<div class="fl-card">{self.finding_html(number, finding)}</div>'
+        if table := self.slice_table():
+            yield blocks.heading("Every weak slice") + table
+
+    def report_failures(self) -> Iterator[str]:
+        """Each finding has its own."""
+        yield from ()
+
+    def finding_html(self, number: int, finding: AuditFinding) -> str:
+        words = blocks.text(f"{number}. {finding.sentence}", "chart-title") + blocks.text(finding.advice, "note")
+        return f'<div class="fl-finding">{words}{self._examples(finding.subset)}</div>'
+
+    def slice_table(self) -> str:
+        return blocks.table(self._slice_rows(), _SLICE_HEADER) if self.result["weak_slices"] else ""
+
+    def _scores(self) -> Iterator[Score]:
+        reviewed = self.review.accuracy(self.result["scores"]["clean"]) if self.review else None
+        return scorecard(self.result, reviewed)
+
+    def _slice_rows(self) -> list[tuple[str, ...]]:
+        rows: list[tuple[str, ...]] = []
+        for weak in self.result["weak_slices"]:
+            figures = percent(weak["clean"]), counts(weak["clean"]), percent(weak["others"]), f"{weak['p_value']:.2g}"
+            rows.append((weak["name"], *figures, weak["explained_by"] or ""))
+        return rows
+
+    def _examples(self, key: str) -> str:
+        """Return the first images that review has not ruled out."""
+        from faultlens.core.reports.markup import strips
+        from faultlens.core.store.reviews import counts_as_failure
+
+        if key == SUITE:
+            return strips.suite_strip(self.run.pictures(STILL_FAILING), self.run.table("replay"))
+        table = self.cases.table
+        found = self.subset(key, table)
+        if found is None or not len(found.rows):
+            return ""
+        standing = found.rows[counts_as_failure(table).to_numpy()[found.rows]]
+        strip = strips.case_strip(self.cases, standing[:EXAMPLES].tolist())
+        if ruled_out := len(found.rows) - len(standing):
+            strip += blocks.text(f"Review ruled out {ruled_out:,} of its {plural(len(found.rows), 'case')}.", "note")
+        return strip
 
 
 VIEW = AuditView

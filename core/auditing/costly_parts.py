@@ -1,0 +1,107 @@
+"""The parts of an audit that make cases: clean mistakes, everyday changes and attacks. They share one time budget."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import pandas as pd
+import torch
+
+from faultlens.core.auditing import worst_case
+from faultlens.core.auditing.sampling import sample_places
+from faultlens.core.auditing.scorecard import Scorecard
+from faultlens.core.base.rates import rate
+from faultlens.core.corruptions.sets import BUILT_IN
+from faultlens.core.engine.balls import LpBall
+from faultlens.core.engine.classifier import Classifier
+from faultlens.core.engine.judge.driver import FailureSink
+from faultlens.core.engine.judge.unchanged import judge_unchanged
+from faultlens.core.engine.judge.variants import judge_variants
+from faultlens.core.engine.losses import met_nan_gradients
+from faultlens.core.engine.methods.corruption import SEVERITIES, Corruption
+from faultlens.core.engine.runtime.context import Context
+from faultlens.core.engine.samples import Samples, is_small
+from faultlens.core.evaluation import everyday
+from faultlens.core.store.writer import RunWriter
+
+_MOST_VALUES_STORED = 1 << 27  # of clean mistakes: 891 photographs, or 43,690 of CIFAR-10's
+# Of the time that is left when each begins. The attacks come last, and have the rest.
+_TIME_FOR_MISTAKES = 0.2
+_TIME_FOR_CORRUPTIONS = 0.6
+_THUMBNAILS_AGAINST_THE_CLOCK = 64
+
+_OUT_OF_TIME = "Time ran out before every image of the sample was tested."
+_MASKED = "Gradients look masked, so the figure may be too high."
+_NAN_GRADIENTS = "The search met gradients that were NaN, so what it left unbroken is not shown to be robust."
+
+
+@dataclass(frozen=True)
+class CostlyParts:
+    model: Classifier
+    samples: Samples
+    images: pd.DataFrame  # of the clean pass; `attack` fills its column `robust`
+    card: Scorecard
+    sink: FailureSink
+
+    def store_mistakes(self, mistakes: list[int], ctx: Context) -> None:
+        most = _MOST_VALUES_STORED // math.prod(self.samples.shape)
+        chosen = self.samples.take(torch.tensor(mistakes[:most], dtype=torch.long))
+        stored = judge_unchanged(self.model, chosen, _with_share_of_time(ctx, _TIME_FOR_MISTAKES), self.sink)
+        if stored < len(mistakes):
+            self.card.notes.append(
+                f"{stored:,} of the {len(mistakes):,} clean mistakes are stored as cases, the most suspect first. The "
+                "others were left for want of time or room, or are too near a tie to fail again for sure."
+            )
+
+    def corrupt(self, corruptions: Sequence[Corruption], count: int, ctx: Context, out: RunWriter) -> None:
+        card = self.card
+        names = [corruption.name for corruption in corruptions]
+        untried = [corruption.name for corruption in BUILT_IN if corruption.name not in names]
+        card.leave_out(untried, "It is not among the corruptions that were chosen.")
+        if count == 0:
+            card.leave_out(["corrupted", *names], "The option corrupted_images is 0.")
+            return
+        few = self.samples.take(sample_places(self.images["digest"].tolist(), count, ctx))
+        timed = _with_share_of_time(ctx, _TIME_FOR_CORRUPTIONS)
+        if ctx.deadline is not None:  # a batch goes through every variant before the clock is read
+            most = _THUMBNAILS_AGAINST_THE_CLOCK if is_small(few.shape) else 1
+            timed = replace(timed, batch_size=min(ctx.batch_size, most))
+        variants = judge_variants(self.model, few, corruptions, SEVERITIES, timed, self.sink)
+        everyday.store_tables(variants, self.model, few, ctx.within(None), out)
+        tested = int(variants.tested.sum())
+        is_cut = tested < count
+        ctx.warn(f"Time ran out: everyday changes were tried on {tested:,} of a sample of {count:,} images.", is_cut)
+        doubts = [_OUT_OF_TIME] if is_cut else []
+        card.sample_clean["corrupted"] = variants.clean_rate
+        card.score("corrupted", variants.rate(), doubts, sample=tested)
+        for name in names:
+            card.score(name, variants.rate([name]), doubts, sample=tested)
+
+    def attack(self, threat: LpBall, count: int, gradients: bool, ctx: Context) -> int:
+        """Return how many images of the sample were left untested."""
+        card = self.card
+        if count == 0:
+            card.leave_out(["robust"], "The option attacked_images is 0.")
+            return 0
+        if not gradients:
+            card.leave_out(["robust"], "The model gives no usable gradients. `faultlens evaluate` searches without.")
+            return 0
+        places = sample_places(self.images["digest"].tolist(), count, ctx)
+        right = torch.tensor(self.images["clean"].to_numpy())[places]
+        result, masked = worst_case.attack(self.model, self.samples.take(places), right, threat, ctx, self.sink)
+        tested = ~result.untested
+        self.images.loc[places[tested].numpy(), "robust"] = result.alive[tested].numpy()
+        untested = int(result.untested.sum())
+        if 0 < untested == int(right.sum()):
+            card.leave_out(["robust"], "Time ran out before any image was searched to the end.")
+            return untested
+        ctx.warn(f"Time ran out: {untested:,} attacked images are untested, and do not count as robust.", untested > 0)
+        doubts = {_OUT_OF_TIME: untested > 0, _MASKED: masked, _NAN_GRADIENTS: met_nan_gradients(ctx)}
+        card.sample_clean["robust"] = rate(int(right.sum()), count)
+        card.score("robust", result.robust, [doubt for doubt, holds in doubts.items() if holds], sample=count)
+        return untested
+
+
+def _with_share_of_time(ctx: Context, share: float) -> Context:
+    left = ctx.seconds_left
+    return ctx if left is None else ctx.within(share * left)

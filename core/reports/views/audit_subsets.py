@@ -1,0 +1,64 @@
+"""The images behind an audit's findings and marks, each set under a key that a URL can hold."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from faultlens.core.base.results import UNCHANGED
+from faultlens.core.reports.text.titles import method_title
+from faultlens.core.store.run import Run
+
+_NUMBERED = re.compile(r"(slice|class|cell)_(\d{1,9})(?:_(-?\d{1,9}))?", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Subset:
+    title: str
+    rows: NDArray[np.intp]  # of the case table, in the order of showing
+    images: pd.DataFrame | None = None  # for untouched images, their rows of `images`: the right ones too
+
+
+def subset(run: Run, key: str, cases: pd.DataFrame) -> Subset | None:
+    """Return None for a key that names nothing. `cases` is the table of all stored cases."""
+    methods = cases["method"]
+    summary = run.summary
+    if key == "attacks":
+        is_attacked = (methods != UNCHANGED) & ~methods.isin(summary["scores"])
+        return Subset("Broken by an attack", np.flatnonzero(is_attacked))
+    if key.startswith("change_") and (name := key.removeprefix("change_")) in summary["scores"]:
+        return Subset(f"Broken by {method_title(name)}", np.flatnonzero(methods == name))
+    if not summary.get("labelled", True) or (found := _untouched(run, key, (*summary["classes"], "NaN"))) is None:
+        return None
+    title, images = found
+    rows = np.flatnonzero((methods == UNCHANGED) & cases["seed"].isin(images["image"]))
+    if key == "sure":
+        rows = rows[np.argsort(-cases["confidence"].to_numpy()[rows], kind="stable")]
+    return Subset(title, rows, images)
+
+
+def _untouched(run: Run, key: str, names: tuple[str, ...]) -> tuple[str, pd.DataFrame] | None:
+    images = run.table("images")
+    if key in ("mistakes", "sure"):
+        return "Clean mistakes" if key == "mistakes" else "Clean mistakes, the surest first", images
+    if key == "suspects":
+        suspects = run.table("suspects")
+        return "Suspect labels", images[images["image"].isin(suspects.loc[suspects["likely"], "image"])]
+    match = _NUMBERED.fullmatch(key)
+    if match is None:
+        return None
+    kind, number, answer = match[1], int(match[2]), match[3]
+    if kind == "slice":
+        slices = run.table("slices")
+        if number >= len(slices):
+            return None
+        row = slices.iloc[number]
+        return f"Mistakes on {row['name']}", images[run.table("slice_members")[row["grouping"]] == row["code"]]
+    if number >= len(names) or int(answer or 0) not in range(-1, len(names)):
+        return None
+    of_class = images[images["label"] == number]
+    if answer is None:
+        return f"Mistakes on class {names[number]}", of_class
+    return f"{names[number]} taken for {names[int(answer)]}", of_class[of_class["prediction"] == int(answer)]

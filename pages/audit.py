@@ -1,0 +1,107 @@
+"""One scorecard, and the findings that lead to its images."""
+
+from functools import partial
+
+import streamlit as st
+
+from faultlens.core.base.request import Request
+from faultlens.core.reports.markup import blocks
+from faultlens.core.reports.text.sentences import plural
+from faultlens.core.reports.views.studies.audit import HOW_TO_READ, AuditView
+from faultlens.core.store.run import Run
+from faultlens.dashboard import page
+from faultlens.dashboard.behind import audit_subset, marks
+from faultlens.dashboard.controls import downloads, forms, history, in_view, progress, show, starting
+from faultlens.dashboard.server import render_cache, state
+
+PAGE = page.Page(
+    title="Audit",
+    icon="fact_check",
+    section="",
+    order=22,
+    question="Can this model ship?",
+    lead="One scorecard: its mistakes, weak slices, suspect labels, everyday changes and attacks.",
+    studies=("audit",),
+    asks_engine=True,
+)
+
+
+def render() -> None:
+    form = _form()
+    run = history.current("audit")
+    if run is None:
+        show.text("Nothing has been audited yet. Press Audit; if it would be slow, you get an estimate first.", "info")
+        return
+    if not progress.follow(run, form):
+        return
+    view = AuditView(run)
+    st.html(blocks.text(view.headline(), "headline") + blocks.findings([], view.summary["warnings"]))
+    left, right = st.columns([8, 5], gap="medium")
+    with left:
+        _findings(view)
+    with right:
+        _scorecard(view)
+    _charts(view)
+
+
+def _form() -> Request | None:
+    with st.container(border=True):
+        first, second = st.columns([4, 8])
+        with first:
+            settings = {"limit": forms.limit("audit", None)}
+        with second:
+            settings |= forms.budget("audit")
+        with st.expander("More options"):
+            options = forms.options(forms.schema(["study"], "audit"), "audit")
+            settings |= forms.effort("audit")
+        return starting.start_button("Audit", "audit", state.visitor().subject | settings, options, estimate=True)
+
+
+def _findings(view: AuditView) -> None:
+    def draw() -> list[tuple[str, str, int]]:
+        cards = []
+        for number, finding in enumerate(view.leading, 1):
+            found = view.subset(finding.subset, view.cases.table)
+            cards.append((view.finding_html(number, finding), finding.subset, len(found.rows) if found else 0))
+        return cards
+
+    cards = render_cache.once("audit findings", draw, view.run)
+    for html, key, count in cards:
+        with st.container(border=True, gap="xsmall"):
+            st.html(html)
+            if count:
+                _review_link(view.run, key, count)
+    if cards:
+        show.text(HOW_TO_READ, "note")
+
+
+def _scorecard(view: AuditView) -> None:
+    run = view.run
+    st.html(render_cache.once("scorecard", view.tiles, run))
+    with st.container(horizontal=True, vertical_alignment="center"):
+        downloads.report_button(run)
+        downloads.labels_button(run)
+        if run.has_cases:
+            page.link("review", "Review every case", run=run.id)
+    if notes := render_cache.once("audit notes", view.notes, run):
+        st.html("".join(blocks.text(note, "note") for note in notes))
+
+
+def _charts(view: AuditView) -> None:
+    run = view.run
+
+    def clickable(*tables: str) -> None:
+        audit_subset.charts(run, render_cache.charts(run, tables), partial(_review_link, run))
+
+    if view.labelled:
+        in_view.draw("slices", partial(clickable, "slices", "by_class"), now=marks.is_asked())
+        in_view.draw("confusion", partial(clickable, "confusion", "calibration"), now=marks.is_asked())
+    if "by_severity" in run.table_names():
+        in_view.draw("changes", lambda: show.charts(render_cache.charts(run, ["by_severity"]), "changes"))
+    if table := view.slice_table():
+        with st.expander("Every weak slice"):
+            st.html(table)
+
+
+def _review_link(run: Run, key: str, count: int) -> None:
+    page.link("review", f"Review {plural(count, 'case')}", run=run.id, view="gallery", only=key)
