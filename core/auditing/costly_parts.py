@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 import pandas as pd
 import torch
 
-from faultlens.core.auditing import worst_case
 from faultlens.core.auditing.sampling import sample_places
 from faultlens.core.auditing.scorecard import Scorecard
 from faultlens.core.base.rates import rate
@@ -22,6 +21,7 @@ from faultlens.core.engine.methods.corruption import SEVERITIES, Corruption
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples, is_small
 from faultlens.core.evaluation import everyday
+from faultlens.core.evaluation.worst_case import worst_case
 from faultlens.core.store.writer import RunWriter
 
 _MOST_VALUES_STORED = 1 << 27  # of clean mistakes: 891 photographs, or 43,690 of CIFAR-10's
@@ -88,15 +88,14 @@ class CostlyParts:
             return 0
         places = sample_places(self.images["digest"].tolist(), count, ctx)
         right = torch.tensor(self.images["clean"].to_numpy())[places]
-        result, masked = worst_case.attack(self.model, self.samples.take(places), right, threat, ctx, self.sink)
+        result = worst_case(self.model, self.samples.take(places), threat, ctx, self.sink, right)
         tested = ~result.untested
         self.images.loc[places[tested].numpy(), "robust"] = result.alive[tested].numpy()
         untested = int(result.untested.sum())
         if 0 < untested == int(right.sum()):
             card.leave_out(["robust"], "Time ran out before any image was searched to the end.")
             return untested
-        ctx.warn(f"Time ran out: {untested:,} attacked images are untested, and do not count as robust.", untested > 0)
-        doubts = {_OUT_OF_TIME: untested > 0, _MASKED: masked, _NAN_GRADIENTS: met_nan_gradients(ctx)}
+        doubts = {_OUT_OF_TIME: untested > 0, _MASKED: result.masked_gradients, _NAN_GRADIENTS: met_nan_gradients(ctx)}
         card.sample_clean["robust"] = rate(int(right.sum()), count)
         card.score("robust", result.robust, [doubt for doubt, holds in doubts.items() if holds], sample=count)
         return untested

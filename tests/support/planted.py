@@ -21,7 +21,9 @@ def planted(folder, count=360):
         pixels = 0.35 + signal * patterns[label] + rng.normal(0, noise, (1, 6, 6))
         save_image(folder / f"{number:03d}.png", torch.tensor(pixels).clamp(0, 1))
         written = CLASSES[(label + 1) % 3 if number in WRONG_LABELS else label]
-        others = f"{rng.choice(['Oslo', 'Pune'])},{np.datetime64('2025-01-01') + rng.integers(300)},-{number % 2}.5"
+        others = (
+            f"{rng.choice(['Oslo', 'Pune'])},{np.datetime64('2025-01-01') + rng.integers(300)},-{rng.integers(2)}.5"
+        )
         lines.append(f"{number:03d}.png,{written},{camera},{others}")
     (folder / "labels.csv").write_text("\n".join(lines) + "\n")
     return linear_network(2 * patterns), truth

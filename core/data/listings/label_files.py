@@ -1,5 +1,6 @@
 """Label files: tables of an image's file, its label and perhaps its split."""
 
+import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -32,6 +33,7 @@ _LABEL = (
 )  # fmt: skip
 _IDS = ("image id", "img id", "id code", "id")
 _FOOTERS = ("total", "totals", "grand total", "sum", "count")
+_GUARD = re.compile(r"^'(?=[=+\-@])")  # keeps a spreadsheet from running a label such as -ve as a formula
 _HEADER_WITHIN = 50  # lines
 _HEADERLESS_WIDTH = 2  # a file and its label
 _CHARACTERS_SHOWN = 60
@@ -203,7 +205,7 @@ def _lines(table: LabelTable, notes: list[str]) -> list[_Line]:
             continue
         if table.label_column == width - 1 and any(row.cells[width:]):
             label = _with_the_rest(table, row)
-        lines.append(_Line(row, file, label, part))
+        lines.append(_Line(row, file, _GUARD.sub("", label), part))
     return lines
 
 
