@@ -1,7 +1,6 @@
 """Which of a run's cases to look at, and in what order."""
 
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -131,9 +130,12 @@ def _only(session: ReviewSession) -> str:
     with st.container(horizontal=True, vertical_alignment="center"):
         words = f"Only these: {subset.title}" if subset else "The link names cases that this run does not have."
         st.html(blocks.text(words, "changes"), width="content")
-        show_all = partial(st.query_params.pop, ONLY, None)
-        st.button("Show all", f"review all {key}", type="tertiary", icon=":material/close:", on_click=show_all)
+        st.button("Show all", f"review all {key}", type="tertiary", icon=":material/close:", on_click=_show_all)
     return key if subset else ""
+
+
+def _show_all() -> None:
+    st.query_params.pop(ONLY, None)
 
 
 def _subset(session: ReviewSession, key: str) -> Subset | None:

@@ -1,8 +1,10 @@
 """`audit` from its input to its files, on faults that were planted."""
 
 import shutil
+from collections import Counter
 from types import SimpleNamespace
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
@@ -86,15 +88,14 @@ def test_its_scores_are_those_of_the_model_and_of_the_other_commands():
 
 def test_its_parts_share_one_clean_pass():
     network, x, y = linear_problem(count=300)
-    one = x[251]  # not among the few that loading a model tries
-    times = []
+    times = Counter()
 
     def note(batch):
-        times.append(int((batch == one).flatten(1).all(1).sum()))
+        times.update(image.detach().numpy().tobytes() for image in batch)
         return batch
 
     faultlens.audit(Around(network, before=note), (x, y), options=CLEAN_ONLY)
-    assert sum(times) == 1
+    assert np.median([times[image.numpy().tobytes()] for image in x]) == 1  # loading a model tries it on a few
 
 
 def test_two_models_of_different_input_sizes_get_the_same_images(tmp_path):

@@ -10,10 +10,11 @@ from scipy.stats import fisher_exact
 from faultlens.core.auditing.calibration import calibrate
 from faultlens.core.auditing.groupings import Grouping, by_columns
 from faultlens.core.auditing.sampling import sample_places
-from faultlens.core.auditing.slices import find_slices, holm, worse_than_the_rest
+from faultlens.core.auditing.slices import find_slices, worse_than_the_rest
 from faultlens.core.base.errors import UserError
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.reports.views.audit_records import SliceKind
+from faultlens.core.shipping.significance import holm
 
 
 def grouping(name, codes, kind=SliceKind.COLUMN):
