@@ -17,10 +17,11 @@ PAGE = page.Page(
     section="Fix",
     order=80,
     question="Can training make the model harder to fool?",
-    lead="Hardening makes a new model and leaves the original alone. Both then face a fresh attack on test images.",
+    lead="Hardening makes a new model and leaves the original alone. Both are then tried on test images.",
     studies=("harden", "train"),
 )
 _NEXT = (("evaluate", "Evaluate this model", "verified"), ("generate", "Attack this model", "bolt"))
+_LIMIT_HELP = "0.02 is two points. The new weights are blended with the original's until they lose no more than this."
 
 
 def render() -> None:
@@ -54,19 +55,27 @@ def _form() -> Request | None:
         widgets.preset("harden method", "retrain")
         widgets.preset("harden cases", handed)
     with st.container(border=True):
-        first, second = st.columns([1, 2])
+        first, second, third = st.columns([3, 5, 2])
         with first:
             method = forms.method("harden", "Method", "harden method")
         settings = dict(state.visitor().subject)
         cases = ""
+        drawn = {}
         with second:
             if method["traits"]["needs_cases"]:
                 offered = {"": "New FGSM and PGD cases from the training images", **sources}
                 cases = widgets.choose(
                     "Cases", "harden cases", offered, help="Cases bring their model, data and budget."
                 )
-            else:
+            elif method["traits"]["takes_budget"]:
                 settings |= forms.budget("harden")
+            else:
+                changes = [option for option in method["options"] if "corruption" in option["kinds"]]
+                drawn = forms.side_by_side(method, changes, "harden")
+        with third:
+            limit = widgets.typed(
+                "Max clean drop", "harden drop", placeholder="no limit", help=_LIMIT_HELP, owner=owners.in_sidebar()
+            )
         show.text(method["summary"], "note")
         if cases:
             settings = {"cases": cases, "device": settings["device"]}
@@ -75,8 +84,10 @@ def _form() -> Request | None:
         with st.expander("More options"):
             if method["traits"]["needs_cases"] and not cases:
                 settings |= forms.budget("harden")
-            options = forms.options(forms.schema(["study"], "harden"), "harden", skip=["method"])
-            options |= {"method": method["name"], **forms.options(method, "harden", "method.")}
+            options = forms.options(forms.schema(["study"], "harden"), "harden", skip=["method", "max_clean_drop"])
+            options |= {"method": method["name"], "max_clean_drop": limit}
+            options |= forms.options(method, "harden", "method.", skip=drawn)
+            options |= {f"method.{name}": value for name, value in drawn.items()}
             settings |= forms.effort("harden", test_images=True)
         return starting.start_button("Harden", "harden", settings, options)
 

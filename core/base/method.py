@@ -19,7 +19,7 @@ class Traits(TypedDict, total=False):
 
     # Attacks and fuzzers
     own_bound: ThreatRecord | None
-    takes_budget: bool
+    takes_budget: bool  # trainers too
     caveat: str
     variant_titles: dict[str, str]
     helper_model: str

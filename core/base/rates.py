@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import TypedDict
 
+FLOAT_SLACK = 1e-9  # by which a difference of shares may pass a limit that it equals
 _Z_95 = 1.959963984540054
 
 

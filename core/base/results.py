@@ -6,7 +6,7 @@ from faultlens.core.base.rates import Rate
 
 UNCHANGED = "clean"  # the `method` of a case that is a mistake on an untouched image
 
-Accuracies = dict[str, Rate]  # clean, replayed and fresh
+Accuracies = dict[str, Rate]  # clean, replayed and fresh; after training on corruptions also corrupted, seen, unseen
 Metrics = dict[str, float | Rate | None]
 
 
@@ -15,3 +15,28 @@ class Gate(TypedDict):
     target: float
     passed: bool
     doubts: NotRequired[list[str]]  # the first release stored none
+
+
+class Blend(TypedDict):
+    """What `max_clean_drop` chose."""
+
+    share: float  # of the trained weights; at 0 the model is the original
+    drop: float  # of clean accuracy, on the images that it was chosen by
+    limit: float
+    images: int
+
+
+class Gain(TypedDict):
+    """Accuracy after minus before, on the same images, with its 95% interval."""
+
+    mean: float
+    low: float | None
+    high: float | None
+
+
+class CorruptionChange(TypedDict):
+    name: str
+    seen: bool  # in training
+    before: Rate
+    after: Rate
+    gain: Gain

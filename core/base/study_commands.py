@@ -70,9 +70,9 @@ STUDY_COMMANDS = {
     "harden": Command(
         "make a more robust model",
         {
-            "method": ("NAME", "adversarial (default), retrain or robot"),
+            "method": ("NAME", "adversarial (default), augment, retrain or robot"),
             "cases": CASES_TO_TRAIN_ON,
-            "target": ("SHARE", "exit with status 1 unless fresh accuracy reaches this, such as 0.6"),
+            "target": ("SHARE", "exit with status 1 unless fresh accuracy (unseen, for augment) reaches this"),
         },
     ),
     "train": Command("train a built-in architecture", {"method": ("NAME", "standard (default) or adversarial")}),

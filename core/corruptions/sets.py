@@ -23,3 +23,6 @@ BUILT_IN: tuple[Corruption, ...] = (
     Rotation(),
     Occlusion(),
 )
+
+# What `augment` trains on: noise, blur, light, storage and framing. So each family keeps some that it never sees.
+ONE_OF_EACH_FAMILY: tuple[Corruption, ...] = (GaussianNoise(), GaussianBlur(), Contrast(), Jpeg(), Rotation())

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from faultlens.core.attacks.fgsm_pgd import FGSMAndPGD
 from faultlens.core.base.method import option
-from faultlens.core.base.rates import share
+from faultlens.core.base.rates import FLOAT_SLACK, share
 from faultlens.core.base.results import Accuracies
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.methods.kinds import Generator, Selector, Trained, Trainer, TrainingData
@@ -19,7 +19,6 @@ from faultlens.core.training.retrain import Retrain
 
 _USUAL_TARGET = 0.6
 _MAKING_SHARE = 0.3  # of a round's progress bar
-_FLOAT_SLACK = 1e-9
 
 
 class _Stop(NamedTuple):
@@ -44,7 +43,11 @@ class RobOT(Trainer):
     seeds: int = option(2000, low=1, title="Seed images", help="Training images to attack in each round.")
     share: float = option(0.1, low=0, high=1, help="The share of each round's cases to add to the training set.")
     max_clean_drop: float | None = option(
-        None, low=0, high=1, help="Stop if clean accuracy falls by more. Auto: 0.02 for retraining, otherwise no limit."
+        None,
+        low=0,
+        high=1,
+        title="Stop at a clean drop of",
+        help="Stop the loop if clean accuracy falls by more. Auto: harden's own limit, or else 0.02 for retraining.",
     )
     generator: Generator = option(FGSMAndPGD(), help="What makes each round's cases.")
     selector: Selector = option(BothEnds(), help="What picks among them.")
@@ -97,10 +100,11 @@ class RobOT(Trainer):
         reached = share(latest[data.target_on]) or 0.0
         figures = f"{data.target_on} accuracy on held-out images is {reached:.1%}, and the target {target:.1%}"
         drop = (share(first["clean"]) or 0.0) - (share(latest["clean"]) or 0.0)
-        limit = self.trainer.usual_clean_drop if self.max_clean_drop is None else self.max_clean_drop
+        limits = (self.max_clean_drop, data.max_clean_drop, self.trainer.usual_clean_drop)
+        limit = next(one for one in limits if one is not None)
         if reached >= target:
             return _Stop("target", f"The target was met: {figures}.")
-        if drop > limit + _FLOAT_SLACK:
+        if drop > limit + FLOAT_SLACK:
             return _Stop(
                 "clean_drop", f"Clean accuracy fell by {100 * drop:.1f} points, past the limit of {100 * limit:g}."
             )

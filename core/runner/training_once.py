@@ -20,8 +20,8 @@ from faultlens.core.store.writer import RunWriter
 from faultlens.core.training.loop import with_weights
 
 _RECORD = "training.json"
-_TABLES = ("training", "epochs", "rounds", "gan")  # those that only training can make
-_RESULT_KEYS = ("rounds", "stopped", "trained_on_cases")
+_TABLES = ("training", "epochs", "rounds", "blends", "gan")  # those that only training can make
+_RESULT_KEYS = ("rounds", "stopped", "trained_on_cases", "blend")
 
 
 def trained_model(subject: TrainingSubject, ctx: Context, out: RunWriter, fit: Callable[[], Trained]) -> Trained:

@@ -1,22 +1,25 @@
 """`faultlens harden`."""
 
 from dataclasses import replace
-from typing import cast
+from typing import NamedTuple, cast
+
+import pandas as pd
 
 from faultlens.core.attacks.fgsm_pgd import FGSMAndPGD
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.method import option
-from faultlens.core.base.rates import clearly_above
-from faultlens.core.base.results import Accuracies
+from faultlens.core.base.rates import FLOAT_SLACK
 from faultlens.core.engine.inspection import sanity
 from faultlens.core.engine.methods.kinds import Trained, Trainer
 from faultlens.core.engine.methods.registry import register
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
-from faultlens.core.evaluation.accuracy_suite import AccuracySuite, as_rows, without_seeds_of
+from faultlens.core.evaluation.accuracy_suite import as_rows, without_seeds_of
+from faultlens.core.evaluation.before_and_after import BeforeAndAfter, UnderAttack, UnderCorruptions
 from faultlens.core.evaluation.cases import collect, for_training
-from faultlens.core.evaluation.probes import probe, warn_of_overlap
+from faultlens.core.evaluation.probes import warn_of_overlap
 from faultlens.core.metrics.defence import defence_metrics
+from faultlens.core.reports.text.hardening import clean_drop
 from faultlens.core.reports.views.studies.harden import HardenResult
 from faultlens.core.runner.gate import NO_GRADIENTS, GatedStudy
 from faultlens.core.runner.loader import Loader
@@ -25,11 +28,21 @@ from faultlens.core.runner.training_once import trained_model
 from faultlens.core.store.run import WEIGHTS_FILE
 from faultlens.core.store.writer import RunWriter
 from faultlens.core.training.adversarial import Adversarial
+from faultlens.core.training.blend import within_clean_drop
 
 _VALIDATE_ONE_IN = 5
-_VALIDATION_IMAGES = 500
-_PASSES_TO_MEASURE = 45  # of each test image, before and after
+_IMAGES_TO_STEER_BY = 500  # they are attacked in every round
+_IMAGES_TO_CHOOSE_BY = 2000  # enough to measure a drop to about half a point
 _POOL_MAKER = FGSMAndPGD()
+_CHOOSING_SHARE = 0.05  # of training's progress bar
+_MUCH = 0.05  # of clean accuracy, to lose for nothing
+_NEAR_CHANCE = "The hardened model is near chance on clean images. Try a smaller budget, rate, or more epochs."
+
+
+class _Splits(NamedTuple):
+    train: Samples
+    test: Samples
+    validation: Samples | None  # to steer and choose by; in no reported figure
 
 
 @register
@@ -42,96 +55,145 @@ class Harden(GatedStudy[TrainingSubject]):
     makes_model = True
     gate_option = "target"
 
-    method: Trainer = option(Adversarial(), choices=("adversarial", "retrain", "robot"), help="How to harden.")
+    method: Trainer = option(
+        Adversarial(), choices=("adversarial", "augment", "retrain", "robot"), help="How to harden."
+    )
+    max_clean_drop: float | None = option(
+        None,
+        low=0,
+        high=1,
+        help="The most clean accuracy to lose: 0.02 is two points. New and old weights are blended to keep to it.",
+    )
     target: float | None = option(None, low=0, high=1, help="The accuracy to reach. RobOT's loop aims at 0.6 if auto.")
-    target_on: str = option(
-        "fresh", choices=("fresh", "replayed"), help="The accuracy that the target is for. Only fresh is robustness."
+    target_on: str | None = option(
+        None,
+        choices=("fresh", "replayed", "unseen", "corrupted"),
+        help="The accuracy that the target is for. Auto is the one that shows robustness: fresh, or augment's unseen.",
     )
 
     def prepare(self, loader: Loader) -> TrainingSubject:
-        return ModelSubject.load(loader).split_for_training()
+        subject = ModelSubject.load(loader).split_for_training()
+        measures = self._comparison(subject).measures
+        if self.target_on not in (None, *measures):
+            raise UserError(
+                f"With these options there is no {self.target_on} accuracy. target_on may be {' or '.join(measures)}."
+            )
+        self._splits(subject, Context())  # refuses too few images
+        return subject
 
     def passes(self, subject: TrainingSubject, ctx: Context) -> float:
-        passes = _PASSES_TO_MEASURE * len(subject.test) + self.method.passes(subject.training_data())
+        passes = self._comparison(subject).passes(len(subject.test)) + self.method.passes(subject.training_data())
         if self.method.needs_cases and subject.cases is None:
             passes += _POOL_MAKER.passes(subject.data.shape) * len(subject.train)
         return passes
 
     def run(self, subject: TrainingSubject, ctx: Context, out: RunWriter) -> HardenResult:
         original = subject.model
-        threat = subject.threat
-        test, validation = self._test_and_validation(subject, ctx)
-        measuring = ctx.phase(0, 0.1, "Attacking the original model")
-        about = {"data": subject.data.name, "split": "test"}
-        accuracy_suite = AccuracySuite.of(original, test, threat, measuring.phase(0, 0.6), out.cases_folder(), **about)
-        before = accuracy_suite.measure(original, measuring.phase(0.6, 1))
+        splits = self._splits(subject, ctx)
+        test = splits.test
+        out.table("images", pd.DataFrame({"image": test.ids, "label": test.labels}))
+        comparison = self._comparison(subject)
+        target_on = self.target_on or comparison.measures[0]
+
+        before = comparison.before(original, test, ctx.phase(0, 0.1, f"{comparison.activity} the original model"), out)
         ctx.record("accuracies", *as_rows(before, model="before"))
-        probe(original, test, before["clean"], ctx)
-        warn_of_overlap(subject.train, test, ctx)
+        warn_of_overlap(splits.train, test, ctx)
 
         training = ctx.phase(0.1, 0.87, "Training").child("train")
-        trained = trained_model(subject, ctx, out, lambda: self._train(subject, validation, training, out))
+        trained = trained_model(subject, ctx, out, lambda: self._train(subject, splits, target_on, training, out))
 
-        after = accuracy_suite.measure(trained.model, ctx.phase(0.87, 1, "Attacking the hardened model"))
+        after = comparison.after(trained.model, test, ctx.phase(0.87, 1, f"{comparison.activity} the hardened model"))
         ctx.record("accuracies", *as_rows(after, model="after"))
-        defence = defence_metrics(original, trained.model, test, ctx)
-        trusted = sanity.has_gradients(trained.model, test, ctx)
-        ctx.warn(sanity.NO_GRADIENTS, when=not trusted)
-        _warn_of_poor_results(before, after, test, ctx)
         result = HardenResult(
             before=before,
             after=after,
             weights=WEIGHTS_FILE,
-            threat=threat.describe(),
-            defence=defence,
-            train_images=len(subject.train),
+            threat=subject.threat.describe(),
+            defence=defence_metrics(original, trained.model, test, ctx),
+            train_images=len(splits.train),
             held_out=subject.data.train is None,
         )
-        result.update(cast(HardenResult, trained.summary))
+        result.update(cast(HardenResult, trained.summary | comparison.details(ctx)))
+        near_chance = sanity.near_chance(after["clean"], test)
+        gained = comparison.clearly_gained() and not near_chance  # one answer for all images resists any attack
+        result["failed"] = _has_failed(result, gained=gained)
+        ctx.warn(_NEAR_CHANCE, when=near_chance)
+        ctx.warn(comparison.no_gain, when=not gained and not near_chance and not result["failed"])
         if self.target is not None:
-            doubts = [] if trusted else [NO_GRADIENTS]
-            result["gate"] = self.gate(self.target_on, self.target, after[self.target_on], doubts, subject, ctx)
+            doubts = [NO_GRADIENTS] if comparison.lacks_gradients else []
+            result["gate"] = self.gate(target_on, self.target, after[target_on], doubts, subject, ctx)
         return result
 
-    def _train(self, subject: TrainingSubject, validation: Samples | None, ctx: Context, out: RunWriter) -> Trained:
+    def _comparison(self, subject: TrainingSubject) -> BeforeAndAfter:
+        plan = self.method.corruption_plan(subject.data.shape)
+        if plan is None:
+            return UnderAttack(subject.threat, subject.data.name)
+        if subject.cases is not None:
+            plan = plan.having_seen(set(subject.cases.table["method"]))
+        return UnderCorruptions(plan)
+
+    def _train(
+        self, subject: TrainingSubject, splits: _Splits, target_on: str, ctx: Context, out: RunWriter
+    ) -> Trained:
         cases = subject.case_samples
         if cases is None and self.method.needs_cases:
             making = ctx.phase(0, 0.5, "Making cases from training images")
             ctx = ctx.phase(0.5, 1)
             _, pool = collect(
-                subject.model, _POOL_MAKER, subject.train, subject.threat, making, out.cases_folder("pool")
+                subject.model, _POOL_MAKER, splits.train, subject.threat, making, out.cases_folder("pool")
             )
             cases = for_training(pool)
         data = replace(
             subject.training_data(),
+            images=splits.train,
             cases=cases,
-            validation=validation,
+            validation=splits.validation,
             target=self.target,
-            target_on=self.target_on,
+            target_on=target_on,
+            max_clean_drop=self.max_clean_drop,
             scratch=out.cases_folder,
         )
-        return self.method.fit(subject.model, data, ctx.within(subject.request.seconds))
+        if self.max_clean_drop is None:
+            return self.method.fit(subject.model, data, ctx.within(subject.request.seconds))
 
-    def _test_and_validation(self, subject: TrainingSubject, ctx: Context) -> tuple[Samples, Samples | None]:
-        """Return the images to report on, and others to steer by.
+        assert splits.validation is not None
+        trained = self.method.fit(
+            subject.model, data, ctx.phase(0, 1 - _CHOOSING_SHARE).within(subject.request.seconds)
+        )
+        choosing = ctx.phase(1 - _CHOOSING_SHARE, 1, "Choosing a blend of the weights")
+        model, blend = within_clean_drop(subject.model, trained.model, splits.validation, self.max_clean_drop, choosing)
+        return Trained(model, trained.summary | {"blend": blend})
 
-        Both are test images: the model has trained on the rest, and would look better on them than it is.
-        """
+    def _splits(self, subject: TrainingSubject, ctx: Context) -> _Splits:
+        """Images to validate on are test images: the model has trained on the rest, and they would flatter it."""
+        train = subject.train
         test = without_seeds_of(subject.cases, subject.test, ctx)
-        if not self.method.needs_validation:
-            return test, None
+        steers = self.method.needs_validation
+        if not steers and self.max_clean_drop is None:
+            return _Splits(train, test, None)
+        most = _IMAGES_TO_STEER_BY if steers else _IMAGES_TO_CHOOSE_BY
+        rng = ctx.rng("validation")
+
+        # In data without splits the two parts are alike, and the larger can better spare some.
+        if subject.data.train is None and subject.cases is None and not steers and len(train) >= _VALIDATE_ONE_IN:
+            validation, train = train.split(min(most, len(train) // _VALIDATE_ONE_IN), rng)
+            return _Splits(train, test, validation)
         spare = subject.spare_test()
-        count = min(_VALIDATION_IMAGES, (len(test) + len(spare)) // _VALIDATE_ONE_IN)
+        count = min(most, (len(test) + len(spare)) // _VALIDATE_ONE_IN)
         if subject.cases is None and 0 < count <= len(spare):
-            return test, spare.split(count, ctx.rng("validation"))[0]
+            return _Splits(train, test, spare.split(count, rng)[0])
         if len(test) < _VALIDATE_ONE_IN:
-            raise UserError(f"{self.method.title} holds out a fifth of the test images, and needs at least 5.")
-        validation, test = test.split(min(count, len(test) // _VALIDATE_ONE_IN), ctx.rng("validation"))
-        return test, validation
+            needing = self.method.title if steers else "max_clean_drop"
+            raise UserError(f"{needing} holds out a fifth of the test images, and needs at least 5.")
+        validation, test = test.split(min(count, len(test) // _VALIDATE_ONE_IN), rng)
+        return _Splits(train, test, validation)
 
 
-def _warn_of_poor_results(before: Accuracies, after: Accuracies, test: Samples, ctx: Context) -> None:
-    if sanity.near_chance(after["clean"], test):
-        ctx.warn("The hardened model is near chance on clean images. Try a smaller budget, rate, or more epochs.")
-    elif not clearly_above(after["fresh"], before["fresh"]):
-        ctx.warn("Accuracy under a fresh attack did not clearly rise, so this model is not shown to be more robust.")
+def _has_failed(result: HardenResult, *, gained: bool) -> bool:
+    """Say whether the user is better off with the original model. Losing one image is never losing much."""
+    if "blend" in result and result["blend"]["share"] == 0:
+        return True
+    before = result["before"]
+    after = result["after"]
+    images_lost = before["clean"]["count"] - after["clean"]["count"]
+    return not gained and images_lost > 1 and clean_drop(before, after) >= _MUCH - FLOAT_SLACK

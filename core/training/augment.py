@@ -1,27 +1,85 @@
-"""Random shifts and mirrors, drawn for each image of a batch. torchvision's draw once for the whole batch."""
+"""Fine-tuning on everyday changes."""
+
+from dataclasses import replace
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from faultlens.core.engine.pixels import per_image
+from faultlens.core.base.method import option
+from faultlens.core.corruptions.sets import BUILT_IN, ONE_OF_EACH_FAMILY
+from faultlens.core.engine.classifier import Classifier
+from faultlens.core.engine.methods.corruption import SEVERITIES, Corruption, CorruptionPlan
+from faultlens.core.engine.methods.kinds import Trained, TrainingData
+from faultlens.core.engine.methods.registry import register
 from faultlens.core.engine.runtime.context import Context
+from faultlens.core.engine.samples import is_small
+from faultlens.core.training.loop import Recipe, fit
+from faultlens.core.training.recipes import PASSES_PER_STEP, RecipeTrainer, is_grey
 
-_SHIFTS_PER_SIDE = 8
+_GREY = Recipe(epochs=1, batch=100, optimiser="adam", rate=1e-3, peak=0.2)
+_COLOUR = Recipe(epochs=1, batch=64, optimiser="sgd", rate=0.02, peak=0.2, shift=True, mirror=True)
+_IMAGES_TO_SEE = 40_000  # in all epochs together
+_MOST_EPOCHS = 10
+# Each image that is measured passes through two models in 70 variants.
+_THUMBNAILS_MEASURED = 500
+_PHOTOGRAPHS_MEASURED = 100
 
 
-def augment(x: Tensor, shift: bool, mirror: bool, ctx: Context) -> Tensor:
-    """Return images [N, C, H, W] moved by up to an eighth of their shorter side, and half of them mirrored."""
-    if mirror:
-        mirrored = ctx.noise(torch.rand, (len(x),), "mirror") < 0.5
-        x = torch.where(per_image(mirrored), x.flip(3), x)
-    count, channels, height, width = x.shape
-    reach = min(height, width) // _SHIFTS_PER_SIDE
-    if not shift or reach == 0:
-        return x
-    top, left = (ctx.noise(torch.rand, (count, 2), "shift") * (2 * reach + 1)).long().unbind(1)
-    rows = per_image(top) + torch.arange(height, device=x.device)[:, None]
-    columns = per_image(left) + torch.arange(width, device=x.device)
-    padded = F.pad(x, (reach,) * 4, mode="reflect")
-    moved_down = padded.gather(2, rows.expand(-1, channels, -1, padded.shape[3]))
-    return moved_down.gather(3, columns.expand(x.shape))
+@register
+class Augment(RecipeTrainer):
+    """Fine-tune on a mix of clean and changed images. It helps against noise, blur and the like, not against attacks.
+
+    The changes that it leaves out are the test of whether the model became more robust.
+    """
+
+    name = "augment"
+    title = "Training on everyday changes"
+    result_title = "Augmented"
+    takes_budget = False
+    corruptions: tuple[Corruption, ...] = option(
+        ONE_OF_EACH_FAMILY,
+        title="Changes to train on",
+        help="The others stay unseen, and show whether the model became more robust.",
+    )
+    clean_share: float = option(
+        0.25, low=0, high=1, title="Share left clean", help="The share of the training images that are not changed."
+    )
+    corrupted_images: int | None = option(
+        None,
+        low=1,
+        title="Test images to change",
+        help="The most test images to measure under every change. Auto: 500, or 100 if larger than 64×64.",
+    )
+
+    def corruption_plan(self, shape: tuple[int, ...]) -> CorruptionPlan:
+        names = {one.name for one in self.corruptions}
+        unseen = tuple(one for one in BUILT_IN if one.name not in names)
+        usual = _THUMBNAILS_MEASURED if is_small(shape) else _PHOTOGRAPHS_MEASURED
+        return CorruptionPlan(seen=self.corruptions, unseen=unseen, images=self.corrupted_images or usual)
+
+    def passes(self, data: TrainingData) -> float:
+        return PASSES_PER_STEP * len(data.images) * self._recipe(data).epochs
+
+    def fit(self, model: Classifier, data: TrainingData, ctx: Context) -> Trained:
+        def perturb(student: Classifier, x: Tensor, y: Tensor, done: float, step_ctx: Context) -> tuple[Tensor, Tensor]:
+            return self.mixed(x, step_ctx), y
+
+        images = data.images + data.cases if data.cases else data.images
+        return Trained(fit(model, images, self._recipe(data), ctx, perturb))
+
+    def mixed(self, x: Tensor, ctx: Context) -> Tensor:
+        """Return images [N, C, H, W], each clean or under one of the corruptions at one severity, drawn evenly."""
+        variants = [(corruption, severity) for corruption in self.corruptions for severity in SEVERITIES]
+        rng = ctx.rng("variants")
+        drawn = torch.randint(len(variants), (len(x),), generator=rng)
+        changed = torch.rand(len(x), generator=rng) >= self.clean_share
+        mixed = x.clone()
+        for number in drawn[changed].unique().tolist():
+            corruption, severity = variants[number]
+            rows = (changed & (drawn == number)).nonzero()[:, 0].to(x.device)
+            mixed[rows] = corruption.render(x[rows], severity, ctx)
+        return mixed
+
+    def _recipe(self, data: TrainingData) -> Recipe:
+        epochs = min(_MOST_EPOCHS, max(1, round(_IMAGES_TO_SEE / len(data.images))))
+        return self.recipe(replace(_GREY if is_grey(data) else _COLOUR, epochs=epochs), data)

@@ -1,7 +1,7 @@
 """The one training loop."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,8 +15,9 @@ from faultlens.core.engine.runtime.checkpoints import Checkpoint, CheckpointFold
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
 from faultlens.core.engine.speed.tuning import SAME_WEIGHTS, tuned_copy
-from faultlens.core.training.augment import augment
+from faultlens.core.training import batch_norm
 from faultlens.core.training.clock import TrainingClock
+from faultlens.core.training.shifts import shifted_and_mirrored
 from faultlens.core.training.state import TrainingState
 
 # (model in eval mode, images, labels, share of training done, context) -> the images and labels to learn from
@@ -24,6 +25,7 @@ Perturb = Callable[[Classifier, Tensor, Tensor, float, Context], tuple[Tensor, T
 # (model in eval mode, epoch) -> whether to go on
 AfterEpoch = Callable[[Classifier, int], bool]
 
+_BATCHES_FOR_STATISTICS = 4
 _SGD_MOMENTUM = 0.9
 _SGD_WEIGHT_DECAY = 5e-4
 
@@ -37,6 +39,7 @@ class Recipe:
     peak: float | None  # the rate rises until this share of training and then falls to 0; None keeps it level
     shift: bool = False
     mirror: bool = False
+    keeps_statistics: bool = False  # those of batch norm, which these images are too few to replace
 
     def rate_at(self, done: float) -> float:
         if self.peak is None:
@@ -60,6 +63,10 @@ def fit(
     model.require_trainable()
     student = tuned_copy(model, images.first(ctx.device), SAME_WEIGHTS)
     size = _batch_size(len(images), recipe.batch)
+    own_statistics = batch_norm.stored_statistics(student) if recipe.keeps_statistics else {}
+    if own_statistics:
+        coming = _last_batches(student, images, size, recipe, perturb, ctx.within(None).child("statistics"))
+        batch_norm.rewrite_with(batch_norm.measured_statistics(student, own_statistics, coming))
     per_epoch = math.ceil(len(images) / size)
     clock = TrainingClock(max(1, round(recipe.epochs * per_epoch)), ctx.seconds_left)
     state = TrainingState(student, _optimiser(student, recipe), clock, {} if memory is None else memory, ctx.device)
@@ -77,7 +84,7 @@ def fit(
             ctx.check()
             done = clock.tick()
             step_ctx = ctx.child(clock.step)
-            x = augment(batch.x, recipe.shift, recipe.mirror, step_ctx)
+            x = shifted_and_mirrored(batch.x, recipe.shift, recipe.mirror, step_ctx)
             y = batch.y
             if perturb:
                 x, y = perturb(student.eval(), x, y, done, step_ctx)
@@ -92,7 +99,20 @@ def fit(
     checkpoint.offer(state.saved, last=True)
     if clock.step < clock.steps and clock.out_of_time:
         ctx.warn(f"The time budget allowed only {clock.step:,} of {clock.steps:,} training steps.")
+    batch_norm.rewrite_with(own_statistics)
     return with_weights(model, student.weights())
+
+
+def _last_batches(
+    student: Classifier, images: Samples, size: int, recipe: Recipe, perturb: Perturb | None, ctx: Context
+) -> Iterator[Tensor]:
+    """Yield a few batches like those with which the training will end."""
+    order = torch.randperm(len(images), generator=ctx.rng())
+    count = size * min(_BATCHES_FOR_STATISTICS, max(1, len(images) // size))
+    for number, batch in enumerate(images.batches(size, ctx.device, order[:count])):
+        ctx.check()
+        x = shifted_and_mirrored(batch.x, recipe.shift, recipe.mirror, ctx.child(number))
+        yield perturb(student, x, batch.y, 1.0, ctx.child(number))[0] if perturb else x
 
 
 def _checkpoint_for(model: Classifier, images: Samples, recipe: Recipe, ctx: Context) -> Checkpoint:

@@ -25,15 +25,16 @@ class RecipeTrainer(Trainer):
     augment: str | None = option(
         None,
         choices=("off", "shift", "mirror"),
-        title="Augmentation",
+        title="Shifts and mirrors",
         help="Random shifts, or shifts and mirrors. Auto: for colour only.",
     )
 
     def recipe(self, usual: Recipe, data: TrainingData) -> Recipe:
         """Return `usual` with the options that were given in place of its own."""
+        has_few_images = data.pretrained and len(data.images) < _FEW_IMAGES
         if data.pretrained and not is_small(data.images.shape):
             usual = replace(usual, epochs=3, batch=16, optimiser="adam", rate=5e-5)  # fine-tuning a large network
-        elif data.pretrained and usual.optimiser == "sgd" and len(data.images) < _FEW_IMAGES:
+        elif has_few_images and usual.optimiser == "sgd":
             usual = replace(usual, rate=0.01)  # too few images to learn again what a high rate would wipe out
         if self.augment is None:
             shift = usual.shift
@@ -48,6 +49,7 @@ class RecipeTrainer(Trainer):
             rate=usual.rate if self.rate is None else self.rate,
             shift=shift,
             mirror=mirror,
+            keeps_statistics=has_few_images,
         )
 
 

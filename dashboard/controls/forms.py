@@ -131,7 +131,9 @@ def _widget(option: OptionSchema, key: str) -> Any:
     default = option["default"]
     common: dict[str, Any] = {"help": option["help"], "owner": owners.in_sidebar()}
     if option["choices"] and option["many"]:
-        return widgets.choose_many(label, key, _titles(option), default or [], placeholder="auto", **common) or None
+        empty = "auto" if option["optional"] else "Choose at least one"
+        chosen = widgets.choose_many(label, key, _titles(option), default or [], placeholder=empty, **common)
+        return (chosen or None) if option["optional"] else chosen
     if option["choices"]:
         titles = ({"auto": "auto"} if option["optional"] else {}) | _titles(option)
         return widgets.choose(label, key, titles, default, **common)

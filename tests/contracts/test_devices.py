@@ -88,7 +88,7 @@ def test_selectors(kind):
 def test_trainers(kind):
     options = few(kind) | {"epochs": 1, "batch": 512}
     if kind.name != "standard":
-        assert_no_wait_per_image("harden", method=kind.name, options=options)
+        assert_no_wait_per_image("harden", method=kind.name, options=options, eps=0.1 if kind.takes_budget else None)
         return
     for model in ("lenet1", "cyclegan"):
         with far_device() as traffic:

@@ -28,6 +28,9 @@ def one_run_of_each(workspace, suite):
         "coverage": faultlens.coverage(**tiny | {"limit": 2}, options={"traces": 200}),
         "harden": faultlens.harden(**tiny, target=0, options=short),
         "harden robot": faultlens.harden(**tiny, method="robot", target=0),
+        "harden augment": faultlens.harden(
+            **tiny, method="augment", seconds=0.05, options={"max_clean_drop": 1, "corrupted_images": 2}
+        ),
         "train": faultlens.train(**tiny, options={"epochs": 1, "width": 0.5}),
         "study": faultlens.study("growth", **tiny, options={"train_images": 100, "criteria": "nc,kmnc"}),
     }

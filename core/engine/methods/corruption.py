@@ -1,6 +1,7 @@
 """The kind of method that changes an image as the world does: with no regard to the model."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from torch import Tensor
@@ -46,6 +47,24 @@ class Corruption(Method):
             raise UserError(f"The corruption {self.name} must return floats of the shape it gets, {tuple(x.shape)}.")
         levels = (changed * LEVELS).add_(_TIE_BREAK).round_().clamp_(0, LEVELS)
         return levels.to(x.dtype).div_(LEVELS)
+
+
+@dataclass(frozen=True)
+class CorruptionPlan:
+    """What a model that was trained on corruptions is measured under."""
+
+    seen: tuple[Corruption, ...]
+    unseen: tuple[Corruption, ...]
+    images: int  # the most test images to corrupt
+
+    @property
+    def corruptions(self) -> tuple[Corruption, ...]:
+        return self.seen + self.unseen
+
+    def having_seen(self, names: Collection[str]) -> "CorruptionPlan":
+        """Return the plan for a model that also trains on images under these."""
+        seen = self.seen + tuple(one for one in self.unseen if one.name in names)
+        return replace(self, seen=seen, unseen=tuple(one for one in self.unseen if one.name not in names))
 
 
 def constant(x: Tensor, severity: int, *, small: Sequence[T], large: Sequence[T]) -> T:

@@ -15,6 +15,7 @@ from faultlens.core.base.method import Method, Traits, option
 from faultlens.core.base.presets import PaperSettings
 from faultlens.core.engine.balls import LpBall
 from faultlens.core.engine.classifier import Classifier
+from faultlens.core.engine.methods.corruption import CorruptionPlan
 from faultlens.core.engine.methods.goal import Goal
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Batch, Samples
@@ -258,6 +259,7 @@ class TrainingData:
     validation: Samples | None = None  # for stopping decisions only; in no reported figure
     target: float | None = None  # the accuracy at which a loop of rounds may stop
     target_on: str = "fresh"  # or replayed
+    max_clean_drop: float | None = None  # the loss of clean accuracy past which a loop of rounds should stop
     scratch: Callable[[str], Path] | None = None  # gives a folder for working sets of cases
 
 
@@ -275,6 +277,7 @@ class Trainer(Method):
     Attributes:
         needs_cases: It learns from stored failures, so `harden` makes some if it is given none.
         needs_validation: It steers by images that are held out for it, as `TrainingData.validation`.
+        takes_budget: False if it does not harden against attacks, so that `--norm` and `--eps` are refused.
         result_title: Goes before the name of a model that it has hardened.
         usual_clean_drop: The loss of clean accuracy past which a loop of its rounds stops, unless the user sets one.
     """
@@ -282,12 +285,17 @@ class Trainer(Method):
     kind = "trainer"
     needs_cases: ClassVar[bool] = False
     needs_validation: ClassVar[bool] = False
+    takes_budget: ClassVar[bool] = True
     result_title: ClassVar[str] = "Hardened"
     usual_clean_drop: ClassVar[float] = 1.0
 
     @classmethod
     def traits(cls) -> Traits:
-        return Traits(needs_cases=cls.needs_cases, result_title=cls.result_title)
+        return Traits(needs_cases=cls.needs_cases, takes_budget=cls.takes_budget, result_title=cls.result_title)
+
+    def corruption_plan(self, shape: tuple[int, ...]) -> CorruptionPlan | None:
+        """Return the corruptions that judge its work on images [C, H, W]; None if attacks do."""
+        return None
 
     def passes(self, data: TrainingData) -> float:
         """Return about how many forward and backward passes of one image the training takes in all."""

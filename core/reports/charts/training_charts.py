@@ -1,17 +1,54 @@
 """Charts of training and hardening, each from the run's table of the same name."""
 
 import pandas as pd
+import plotly.graph_objects as go
 
-from faultlens.core.reports.charts.chart import Chart, as_percent, bars, lines, name_of, with_share
+from faultlens.core.reports.charts.chart import BLUE, RED, Chart, as_percent, bars, lines, name_of, with_share
 
 WHISKERS = "Whiskers are 95% intervals."
 _TICKS = 8
+_PANEL_GAP = 0.05
 
 
-def accuracies(table: pd.DataFrame) -> Chart:
+def accuracies(table: pd.DataFrame) -> Chart | list[Chart]:
+    if (table["measure"] == "corrupted").any():
+        return []  # the chart of the corruptions says more
     shown = with_share(table).assign(measure=table["measure"].map(name_of))
     figure = as_percent(bars(shown, "measure", "value", "model", ("Test", "Accuracy")))
     return Chart("Before and after", f"Only the fresh attack measures robustness. {WHISKERS}", figure, table)
+
+
+def corruptions(table: pd.DataFrame) -> Chart:
+    ordered = with_share(table).sort_values("seen", kind="stable")
+    groups = ordered["seen"].map({False: "Never seen in training", True: "Trained on"})
+    shown = ordered.assign(corruption=ordered["corruption"].map(name_of), group=groups)
+    figure = as_percent(bars(shown, "corruption", "value", "model", ("", "Accuracy"), panel="group"))
+    if groups.nunique() > 1:
+        _share_width(figure, float((~ordered["seen"]).mean()))
+    note = f"Each over its five severities. Only the changes that it never saw show robustness. {WHISKERS}"
+    return Chart("Before and after, by change", note, figure, table, wide=True)
+
+
+def _share_width(figure: go.Figure, left: float) -> None:
+    """Give the left of two panels this share of the width, so that all bars are as wide."""
+    edge = left * (1 - _PANEL_GAP)
+    figure.update_layout(xaxis_domain=[0, edge], xaxis2_domain=[edge + _PANEL_GAP, 1])
+    for title, middle in zip(figure.layout.annotations, (edge / 2, (edge + _PANEL_GAP + 1) / 2), strict=True):
+        title.x = middle
+
+
+def blends(table: pd.DataFrame, limit: float | None) -> Chart:
+    shown = with_share(table).sort_values("share")[["share", "value"]]
+    figure = lines(shown, "share", "value", None, ("Share of trained weights", "Clean accuracy"))
+    figure.update_traces(mode="markers", marker={"size": 10, "color": BLUE})
+    floor = shown["value"].iloc[0] - (limit or 0)
+    figure.add_hline(floor, line={"color": RED, "dash": "dash", "width": 1.5}, annotation_text="Least allowed")
+    figure.update_xaxes(tickformat=".0%", range=[-0.04, 1.04]).update_yaxes(tickformat=".1%")
+    note = (
+        f"On {table['total'].max():,} images that are in no reported figure. The original is at 0%. Blends are tried "
+        "from the right, and the first that reaches the line is kept."
+    )
+    return Chart("Choosing the blend", note, figure, table)
 
 
 def training(table: pd.DataFrame) -> Chart:

@@ -78,13 +78,13 @@ def reviewed_rate_tile(term: str, found: Rate, reviewed: Rate) -> str:
     return found_and_reviewed(TERMS[term].title, percent(found), percent(reviewed), detail)
 
 
-def before_and_after(before: Accuracies, after: Accuracies) -> str:
+def before_and_after(before: Accuracies, after: Accuracies, measures: Iterable[str] = MEASURES) -> str:
     def one(measure: str) -> str:
         detail = f"Before: {_evidence(before[measure])}\nAfter: {_evidence(after[measure])}"
         change = f"{percent(before[measure])} → {percent(after[measure])}"
-        return tile(TERMS[measure].title, change, detail, TERMS[measure].help, key=measure == "fresh")
+        return tile(TERMS[measure].title, change, detail, TERMS[measure].help, key=measure in ("fresh", "unseen"))
 
-    return grid(map(one, MEASURES), "tiles")
+    return grid(map(one, measures), "tiles")
 
 
 def table(rows: Iterable[Sequence[object]], header: Sequence[str] = ()) -> str:

@@ -12,12 +12,14 @@ from faultlens.core.base.options import changed
 from faultlens.core.base.request import OPTION_FLAGS, PYTHON_OBJECT, Request
 from faultlens.core.base.schema import MethodSchema
 from faultlens.core.base.study_commands import REPEATED_FLAGS, STUDY_COMMANDS
-from faultlens.core.store.requests import has_paper_preset, preset_of
+from faultlens.core.store.requests import has_paper_preset, preset_of, takes_budget
 
 
 def repeat_command(request: Request, methods: Sequence[MethodSchema], workspace: Path | None = None) -> str | None:
     """Return the command; None if the run had a Python object as input."""
     settings = _settings(request)
+    if not takes_budget(request, methods):  # its cases may have brought one
+        settings = {name: value for name, value in settings.items() if name not in ("norm", "eps")}
     if PYTHON_OBJECT in settings.values():
         return None
     words = [request.study] if request.study in STUDY_COMMANDS else ["study", request.study]

@@ -1,11 +1,12 @@
 """Figures as the rows that a terminal shows."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from faultlens.core.base.rates import Rate
 from faultlens.core.base.results import Accuracies
 from faultlens.core.reports.text.sentences import MEASURES, counts, interval, percent, rate_text
+from faultlens.core.reports.text.terms import TERMS
 
 Fact = tuple[str, str]  # a title and a value
 
@@ -42,10 +43,10 @@ def count_facts(numbers: Mapping[str, int | None]) -> Iterator[Fact]:
             yield title, f"{number:,}"
 
 
-def before_and_after_lines(before: Accuracies, after: Accuracies) -> list[str]:
+def before_and_after_lines(before: Accuracies, after: Accuracies, measures: Iterable[str] = MEASURES) -> list[str]:
     rows = [["Accuracy", "Before", "", "95% interval", "After", "", "95% interval"]]
-    for measure, title in MEASURES.items():
-        row = [title]
+    for measure in measures:
+        row = [TERMS[measure].title]
         for value in (before[measure], after[measure]):
             row += [percent(value), counts(value), interval(value)]
         rows.append(row)

@@ -13,6 +13,8 @@ TERMS = {
     "replayed": Term("Replayed", "The share of the original model's stored failures that are now right."),
     "fresh": Term("Fresh attack", "Accuracy under PGD-40, run anew against this very model. This is robustness."),
     "corrupted": Term("Under changes", "Accuracy over every everyday change and severity that was tried."),
+    "unseen": Term("Unseen changes", "Accuracy under changes that training never showed it. This is robustness."),
+    "seen": Term("Changes trained on", "Accuracy under the changes that it trained on, which says less."),
     "kept": Term("Answer kept", "How often an everyday change leaves the model's answer as it was."),
     "broken": Term("Broken", "Images that the model had right, and got wrong after a change."),
     "cases": Term("Cases stored", "Failures saved as 8-bit images, each checked again after rounding."),

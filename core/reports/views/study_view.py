@@ -22,7 +22,8 @@ if TYPE_CHECKING:
     from faultlens.core.store.reviews import Tally
 
 ResultT = TypeVar("ResultT", bound=Mapping[str, object])
-Drawers: TypeAlias = "Mapping[str, Callable[[pd.DataFrame], Chart | list[Chart]]]"  # by the table that each draws
+Drawer: TypeAlias = "Callable[[pd.DataFrame], Chart | list[Chart]]"
+Drawers: TypeAlias = "Mapping[str, Drawer]"  # by the table that each draws
 
 
 class StudyView(StoredStudy, Generic[ResultT]):

@@ -1,19 +1,26 @@
 """What is said of a run of `harden`."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import NotRequired, TypedDict
 
 from faultlens.core.base.norms import ThreatRecord, threat_text
 from faultlens.core.base.rates import clearly_above, share
-from faultlens.core.base.results import Accuracies, Gate, Metrics
+from faultlens.core.base.results import Accuracies, Blend, CorruptionChange, Gain, Gate, Metrics
 from faultlens.core.reports.markup import blocks
+from faultlens.core.reports.text import hardening
 from faultlens.core.reports.text.facts import before_and_after_lines
 from faultlens.core.reports.text.findings import Finding, gate_findings
-from faultlens.core.reports.text.sentences import percent
+from faultlens.core.reports.text.sentences import MEASURES, percent, plural
 from faultlens.core.reports.text.titles import traits_of
-from faultlens.core.reports.views.study_view import Drawers, StudyView
+from faultlens.core.reports.views.study_view import Drawer, Drawers, StudyView
 
 _NEAR_ZERO = 0.1
+_AGAINST_ATTACKS = (
+    "Try a smaller budget (--eps), more training images, or --method augment, which trains on everyday changes and "
+    "costs far less clean accuracy."
+)
+_AGAINST_CORRUPTIONS = "Try more training images, a lower learning rate (--set rate), or other corruptions to train on."
 
 
 class Stopped(TypedDict):
@@ -33,14 +40,20 @@ class HardenResult(TypedDict):
     rounds: NotRequired[int]
     stopped: NotRequired[Stopped]
     gate: NotRequired[Gate]
+    failed: NotRequired[bool]  # it lost much and gained nothing, or only the original met `max_clean_drop`
+    blend: NotRequired[Blend]
+    # After training on corruptions:
+    corruptions: NotRequired[list[CorruptionChange]]
+    gain: NotRequired[dict[str, Gain]]  # seen, and unseen if any is left
+    corrupted_images: NotRequired[int]
 
 
 class HardenView(StudyView[HardenResult]):
     files = ("model.json",)
 
     @staticmethod
-    def cases_stored(result: HardenResult) -> int:
-        return result["before"]["replayed"]["total"]
+    def cases_stored(result: HardenResult) -> int | None:
+        return None if "corruptions" in result else result["before"]["replayed"]["total"]
 
     def title(self) -> str:
         trainer = traits_of(self.run.request.options["method"])
@@ -49,15 +62,12 @@ class HardenView(StudyView[HardenResult]):
     def findings(self) -> Iterator[Finding]:
         result = self.result
         after = result["after"]
-        yield Finding(
-            f"Under a fresh attack within {threat_text(**result['threat'])}, accuracy went {self._change('fresh')}. "
-            f"Clean accuracy went {self._change('clean')}."
-        )
-        if clearly_above(after["replayed"], after["fresh"]) and (share(after["fresh"]) or 0) < _NEAR_ZERO:
-            yield Finding(
-                f"The model now passes {percent(after['replayed'])} of the old failures, yet a new attack breaks it "
-                "almost as before. Passing stored tests is not robustness."
-            )
+        if result.get("failed"):
+            yield from self._failure()
+        if not self._is_original:
+            yield from self._under_corruptions() if "corruptions" in result else self._under_attack()
+        if "blend" in result:
+            yield from hardening.blend_findings(result["blend"], result["before"], after)
         if result["held_out"]:
             yield Finding(
                 f"The data has no training split, so the model trained on {result['train_images']:,} of its images. "
@@ -69,19 +79,24 @@ class HardenView(StudyView[HardenResult]):
             yield from gate_findings(gate, after[gate["measure"]])
 
     def tiles(self) -> str:
-        return blocks.before_and_after(self.result["before"], self.result["after"])
+        return blocks.before_and_after(self.result["before"], self.result["after"], self._measures)
 
     def metrics(self) -> Metrics:
         return self.result["defence"]
 
     def text_blocks(self) -> Iterator[list[str]]:
-        yield before_and_after_lines(self.result["before"], self.result["after"])
+        result = self.result
+        yield before_and_after_lines(result["before"], result["after"], self._measures)
+        if "corruptions" in result:
+            yield hardening.gain_lines(result["corruptions"], result["gain"], result["before"], result["after"])
 
     def drawers(self) -> Drawers:
         from faultlens.core.reports.charts import training_charts
 
-        drawers = {
+        drawers: dict[str, Drawer] = {
+            "corruptions": training_charts.corruptions,
             "accuracies": training_charts.accuracies,
+            "blends": partial(training_charts.blends, limit=self.run.request.options.get("max_clean_drop")),
             "rounds": training_charts.rounds,
             "epochs": training_charts.epochs,
             "training": training_charts.training,
@@ -95,6 +110,66 @@ class HardenView(StudyView[HardenResult]):
 
         note = "The answers below are the original model's. Replayed is the share of these that the new one gets right."
         return failures.section(self.run, "Failures before hardening", note, commonest=False)
+
+    @property
+    def _is_original(self) -> bool:
+        return "blend" in self.result and self.result["blend"]["share"] == 0
+
+    @property
+    def _measures(self) -> Iterable[str]:
+        """The accuracies to show."""
+        if "gain" not in self.result:
+            return MEASURES
+        return ["clean", *(group for group in ("unseen", "seen") if group in self.result["gain"])]
+
+    def _failure(self) -> Iterator[Finding]:
+        advice = _AGAINST_CORRUPTIONS if "corruptions" in self.result else _AGAINST_ATTACKS
+        if self._is_original:
+            yield Finding("Hardening failed: only the original kept enough clean accuracy, so the model is unchanged.")
+            yield Finding(f"{advice} Or allow a larger max_clean_drop.")
+            return
+        yield Finding(
+            f"Hardening failed: clean accuracy fell {self._change('clean')}, with no clear gain in robustness. "
+            "Keep the original model."
+        )
+        limit = (
+            "" if "blend" in self.result else " With --set max_clean_drop=0.02 the loss is held to about two points."
+        )
+        yield Finding(advice + limit)
+
+    def _under_attack(self) -> Iterator[Finding]:
+        after = self.result["after"]
+        yield self._outcome(f"a fresh attack within {threat_text(**self.result['threat'])}", "fresh")
+        if clearly_above(after["replayed"], after["fresh"]) and (share(after["fresh"]) or 0) < _NEAR_ZERO:
+            yield Finding(
+                f"The model now passes {percent(after['replayed'])} of the old failures, yet a new attack breaks it "
+                "almost as before. Passing stored tests is not robustness."
+            )
+
+    def _under_corruptions(self) -> Iterator[Finding]:
+        result = self.result
+        seen = sum(one["seen"] for one in result["corruptions"])
+        unseen = len(result["corruptions"]) - seen
+        sample = f"Each change was tried at five severities on {plural(result['corrupted_images'], 'test image')}."
+        if unseen:
+            yield self._outcome(f"{plural(unseen, 'everyday change')} that it never saw", "unseen")
+            gain = result["gain"]["unseen"]
+            interval = f" (95% interval {hardening.gain_interval(gain)})" if gain["low"] is not None else ""
+            yield Finding(
+                f"That is {hardening.gain_text(gain)} points{interval}. Under the {seen} that it trained on, accuracy "
+                f"went {self._change('seen')}. {sample} No attack was run."
+            )
+        else:
+            yield self._outcome(f"the {plural(seen, 'everyday change')} that it trained on", "seen")
+            yield Finding(
+                "No change is left unseen, so this does not show that it copes better with new ones. To learn that, "
+                f"train on fewer. {sample} No attack was run."
+            )
+        yield from hardening.corruption_findings(result["corruptions"])
+
+    def _outcome(self, under: str, measure: str) -> Finding:
+        clean = "" if self.result.get("failed") else f" Clean accuracy went {self._change('clean')}."
+        return Finding(f"Under {under}, accuracy went {self._change(measure)}.{clean}")
 
     def _change(self, measure: str) -> str:
         return f"from {percent(self.result['before'][measure])} to {percent(self.result['after'][measure])}"

@@ -1,0 +1,159 @@
+"""What `harden` measures of the original model and of the new one: attacks or corruptions, as the trainer aims."""
+
+import math
+from typing import Any, ClassVar
+
+from scipy.special import stdtrit
+from torch import Tensor
+
+from faultlens.core.base.rates import clearly_above, rate
+from faultlens.core.base.results import Accuracies, CorruptionChange, Gain
+from faultlens.core.engine.balls import LpBall
+from faultlens.core.engine.classifier import Classifier
+from faultlens.core.engine.inspection import sanity
+from faultlens.core.engine.judge import driver
+from faultlens.core.engine.judge.variants import Variants, judge_variants
+from faultlens.core.engine.methods.corruption import SEVERITIES, CorruptionPlan
+from faultlens.core.engine.runtime.context import Context
+from faultlens.core.engine.samples import Samples
+from faultlens.core.evaluation.accuracy_suite import AccuracySuite
+from faultlens.core.evaluation.probes import probe, probe_wiring
+from faultlens.core.store.writer import RunWriter
+
+_PASSES_OF_ATTACKS = 45  # of each test image, before and after
+_PASSES_PER_ANSWER = 0.5  # forward only
+_CLEAN_ANSWERS = 4  # for each test image: of two models, for the accuracy and for the defence metrics
+_UPPER_95 = 0.975
+
+
+class BeforeAndAfter:
+    """Call `before`, and then `after`.
+
+    Attributes:
+        activity: What it does to a model, for the progress bar.
+        measures: The accuracies that a target may be for. The first is the one that shows robustness.
+        no_gain: The warning for when that one did not clearly rise.
+        lacks_gradients: The figures of `after` rest on gradients that the model does not give.
+    """
+
+    activity: ClassVar[str]
+    measures: tuple[str, ...]
+    no_gain: str
+    lacks_gradients = False
+
+    def passes(self, images: int) -> float:
+        """Return about how many forward and backward passes of one image it takes, for so many test images."""
+        raise NotImplementedError
+
+    def before(self, model: Classifier, test: Samples, ctx: Context, out: RunWriter) -> Accuracies:
+        raise NotImplementedError
+
+    def after(self, model: Classifier, test: Samples, ctx: Context) -> Accuracies:
+        raise NotImplementedError
+
+    def clearly_gained(self) -> bool:
+        """Say whether the first of `measures` rose by more than chance explains."""
+        raise NotImplementedError
+
+    def details(self, ctx: Context) -> dict[str, Any]:
+        """Return what it adds to the result, once both models are measured."""
+        return {}
+
+
+class UnderAttack(BeforeAndAfter):
+    activity = "Attacking"
+    measures = ("fresh", "replayed")
+    no_gain = "Accuracy under a fresh attack did not clearly rise, so this model is not shown to be more robust."
+
+    def __init__(self, threat: LpBall, data_name: str) -> None:
+        self._threat = threat
+        self._about = {"data": data_name, "split": "test"}
+
+    def passes(self, images: int) -> float:
+        return _PASSES_OF_ATTACKS * images
+
+    def before(self, model: Classifier, test: Samples, ctx: Context, out: RunWriter) -> Accuracies:
+        self._suite = AccuracySuite.of(model, test, self._threat, ctx.phase(0, 0.6), out.cases_folder(), **self._about)
+        self._before = self._suite.measure(model, ctx.phase(0.6, 1))
+        probe(model, test, self._before["clean"], ctx)
+        return self._before
+
+    def after(self, model: Classifier, test: Samples, ctx: Context) -> Accuracies:
+        self._after = self._suite.measure(model, ctx)
+        self.lacks_gradients = not sanity.has_gradients(model, test, ctx)
+        ctx.warn(sanity.NO_GRADIENTS, when=self.lacks_gradients)
+        return self._after
+
+    def clearly_gained(self) -> bool:
+        return clearly_above(self._after["fresh"], self._before["fresh"])
+
+
+class UnderCorruptions(BeforeAndAfter):
+    """Both models meet the same variants of the same images. No attack is run, so those accuracies are 0 of 0."""
+
+    activity = "Testing"
+
+    def __init__(self, plan: CorruptionPlan) -> None:
+        self._plan = plan
+        self._groups = {"seen": [one.name for one in plan.seen], "unseen": [one.name for one in plan.unseen]}
+        self.measures = ("unseen", "corrupted") if plan.unseen else ("corrupted",)
+        changes = "the changes that it never saw" if plan.unseen else "the changes"
+        self.no_gain = f"Accuracy under {changes} did not clearly rise, so this model is not shown to be more robust."
+
+    def passes(self, images: int) -> float:
+        variants = min(images, self._plan.images) * len(self._plan.corruptions) * len(SEVERITIES)
+        return _PASSES_PER_ANSWER * (2 * variants + _CLEAN_ANSWERS * images)
+
+    def before(self, model: Classifier, test: Samples, ctx: Context, out: RunWriter) -> Accuracies:
+        self._before, found = self._measure(model, test, ctx)
+        probe_wiring(model, test, found["clean"], ctx)
+        return found
+
+    def after(self, model: Classifier, test: Samples, ctx: Context) -> Accuracies:
+        self._after, found = self._measure(model, test, ctx)
+        return found
+
+    def clearly_gained(self) -> bool:
+        low = self._gain(self._groups["unseen"] or self._groups["seen"])["low"]
+        return low is not None and low > 0
+
+    def details(self, ctx: Context) -> dict[str, Any]:
+        changes = [
+            CorruptionChange(
+                name=name,
+                seen=group == "seen",
+                before=self._before.rate([name]),
+                after=self._after.rate([name]),
+                gain=self._gain([name]),
+            )
+            for group, names in self._groups.items()
+            for name in names
+        ]
+        for one in changes:
+            labels = {"corruption": one["name"], "seen": one["seen"]}
+            ctx.record("corruptions", labels | {"model": "before", **one["before"]})
+            ctx.record("corruptions", labels | {"model": "after", **one["after"]})
+        gains = {group: self._gain(names) for group, names in self._groups.items() if names}
+        return {"corruptions": changes, "gain": gains, "corrupted_images": len(self._after.right)}
+
+    def _measure(self, model: Classifier, test: Samples, ctx: Context) -> tuple[Variants, Accuracies]:
+        clean = driver.accuracy(model, test, ctx.phase(0, 0.2))
+        images, _ = test.split(self._plan.images, ctx.rng("corrupted images"))
+        variants = judge_variants(model, images, self._plan.corruptions, SEVERITIES, ctx.phase(0.2, 1))
+        found = {"clean": clean, "replayed": rate(0, 0), "fresh": rate(0, 0), "corrupted": variants.rate()}
+        return variants, found | {group: variants.rate(names) for group, names in self._groups.items()}
+
+    def _gain(self, names: list[str]) -> Gain:
+        columns = [place for place, one in enumerate(self._plan.corruptions) if one.name in names]
+        differences = self._after.right[:, columns].double() - self._before.right[:, columns].double()
+        return paired_gain(differences.mean((1, 2)))
+
+
+def paired_gain(differences: Tensor) -> Gain:
+    """Return the mean of each image's gain [N], with Student's 95% interval. One image alone has none."""
+    mean = float(differences.mean())
+    count = len(differences)
+    if count < 2:
+        return Gain(mean=mean, low=None, high=None)
+    half = float(stdtrit(count - 1, _UPPER_95)) * float(differences.std()) / math.sqrt(count)
+    return Gain(mean=mean, low=max(-1.0, mean - half), high=min(1.0, mean + half))
