@@ -1,6 +1,9 @@
-"""One image, one attack, and a budget to drag."""
+"""One image, and an attack or a change to try on it."""
 
 import json
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import streamlit as st
 
@@ -9,7 +12,7 @@ from faultlens.core.base.request import Request
 from faultlens.dashboard import page, sidebar
 from faultlens.dashboard.controls import show, widgets
 from faultlens.dashboard.server import engine_client, state
-from faultlens.dashboard.teaching import attacked_image, choices, photographs
+from faultlens.dashboard.teaching import attacked_image, changed_image, choices, photographs
 from faultlens.dashboard.teaching.guided_lessons import LESSONS, Lesson
 from faultlens.dashboard.teaching.stage import Stage
 
@@ -19,10 +22,24 @@ PAGE = page.Page(
     section="",
     order=10,
     question="How little does it take to change the answer?",
-    lead="Pick an image and drag the budget. The lessons explain the ideas behind the other pages.",
+    lead="Pick an image, and attack, blur or turn it. The lessons explain the ideas behind the other pages.",
     asks_engine=True,
 )
-_VIEWS = {"try": "Try it", "photos": "On photographs", "steps": "Step through the attack", "lessons": "Lessons"}
+_VIEWS = {
+    "try": "Try it",
+    "photos": "On photographs",
+    "steps": "Step through the attack",
+    "changes": "Everyday changes",
+    "turn": "Turn it",
+    "sticker": "Place a patch",
+    "lessons": "Lessons",
+}
+# The one control of each view that has no budget, and what draws its result.
+_CHANGES: dict[str, tuple[Callable[[], Any], Callable[[Stage, Any], None]]] = {
+    "changes": (changed_image.corruption_choice, changed_image.severities),
+    "turn": (changed_image.degrees_choice, changed_image.turned),
+    "sticker": (changed_image.share_choice, changed_image.patched),
+}
 _VIEW_KEY = "playground view"
 _IN_URL = "playground view in URL"
 
@@ -41,7 +58,8 @@ def render() -> None:
         lesson.draw(Stage(request, _other(request, asked=False), shelf["images"][0], 0, shelf["classes"]))
         return
     with st.container(border=True):
-        chooser, uploader, attack, norm, compared = st.columns([3, 1.6, 2.2, 1.6, 3], vertical_alignment="bottom")
+        widths = [3, 1.6, 3.8, 3] if view in _CHANGES else [3, 1.6, 2.2, 1.6, 3]
+        chooser, uploader, *middle, compared = st.columns(widths, vertical_alignment="bottom")
         with uploader, st.popover("Upload", width="stretch"):
             uploaded = choices.upload("An image of your own", "playground upload")
             show.text("It has no label, so the model's first answer counts as right.", "note")
@@ -49,14 +67,16 @@ def render() -> None:
             image, label = choices.image(request, shelf, uploaded, "playground image")
         with compared:
             stage = Stage(request, _other(request), image, label, shelf["classes"])
-        if not lesson:
-            chosen = choices.budget(request, *choices.attack_and_norm(attack, norm))
-    if lesson:
-        lesson.draw(stage)
-    elif view == "steps":
-        attacked_image.steps(stage, chosen)
-    else:
-        attacked_image.result(stage, chosen)
+        if lesson:
+            draw = partial(lesson.draw, stage)
+        elif view in _CHANGES:
+            control, result = _CHANGES[view]
+            with middle[0]:
+                draw = partial(result, stage, control())
+        else:
+            attack = choices.budget(request, *choices.attack_and_norm(*middle))
+            draw = partial(attacked_image.steps if view == "steps" else attacked_image.result, stage, attack)
+    draw()
 
 
 def _view() -> str:

@@ -27,6 +27,7 @@ TINY = {
     "check": "--limit 8",
     "generate": "--limit 8",
     "coverage": "--limit 8",
+    "corrupt": "--limit 4",
     "evaluate": "--limit 4 --set compare=0 --set clever=0 --set curve=false --seconds 2",
     "harden": "--limit 20 --seconds 0.3",
     "selection": "--limit 10 --set train_images=40 --set shares=0.1 --set repeats=1 --set epochs=1",

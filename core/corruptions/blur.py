@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from faultlens.core.corruptions.filters import correlate, precise, separable
+from faultlens.core.corruptions.filters import bell, correlate, precise
 from faultlens.core.engine.methods.corruption import Corruption, constant
 from faultlens.core.engine.methods.registry import register
 from faultlens.core.engine.runtime.context import Context
@@ -26,7 +26,7 @@ class GaussianBlur(Corruption):
         sigma = constant(x, severity, small=(0.4, 0.6, 0.7, 0.8, 1), large=(1, 2, 3, 4, 6))
         reach = round(_SIGMAS_KEPT * sigma)
         # Not torchvision's, which mirrors the edges and is far slower with a wide kernel.
-        return separable(x, _gaussian_matrix(x.shape[2], sigma, reach), _gaussian_matrix(x.shape[3], sigma, reach))
+        return correlate(x, bell(reach, sigma)[None], (reach, reach), "replicate")
 
 
 @register
@@ -45,10 +45,10 @@ class DefocusBlur(Corruption):
         )
         rim = 1 if radius <= _WIDEST_NARROW_DISC else 2
         reach = math.floor(radius) + rim
-        offsets = torch.arange(-reach, reach + 1, device=x.device)
-        disc = (offsets[:, None] ** 2 + offsets**2 <= radius**2).float()
-        softening = _gaussian_matrix(len(disc), softness, rim)
-        kernel = separable(disc, softening, softening)
+        offsets = torch.arange(-reach - rim, reach + rim + 1)
+        disc = offsets[:, None] ** 2 + offsets**2 <= radius**2
+        neighbourhoods = disc.unfold(0, 2 * rim + 1, 1).unfold(1, 2 * rim + 1, 1)
+        kernel = (neighbourhoods * bell(rim, softness)).sum((2, 3))
         return correlate(x, kernel[None] / kernel.sum(), (reach, reach), "reflect")
 
 
@@ -76,12 +76,4 @@ class MotionBlur(Corruption):
         columns = (distances * angle.cos()).round().long()
         kernels = weights.new_zeros(len(x), 2 * rise + 1, length + 1)
         kernels.flatten(1).scatter_add_(1, rows * (length + 1) + columns, weights.expand(len(x), -1))
-        return correlate(x, kernels, (rise, 0), "edge")
-
-
-def _gaussian_matrix(length: int, sigma: float, reach: int) -> Tensor:
-    """Return the weight [length, length] of each pixel of a line in each blurred one, with the ends repeated."""
-    offsets = torch.arange(-reach, reach + 1)
-    weights = torch.softmax(-(offsets.double() ** 2) / (2 * sigma**2), 0)
-    sources = (torch.arange(length)[:, None] + offsets).clamp(0, length - 1)
-    return weights.new_zeros(length, length).scatter_add_(1, sources, weights.expand(length, -1))
+        return correlate(x, kernels, (rise, 0), "replicate")

@@ -1,14 +1,16 @@
 """What storing and sending an image lose."""
 
+from functools import lru_cache
+
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
 
-from faultlens.core.corruptions.filters import separable
 from faultlens.core.engine.methods.corruption import Corruption, constant
 from faultlens.core.engine.methods.registry import register
 from faultlens.core.engine.pillow import after_jpeg
+from faultlens.core.engine.pixels import LEVELS
 from faultlens.core.engine.runtime.context import Context
 
 
@@ -21,7 +23,11 @@ class Pixelate(Corruption):
 
     def apply(self, x: Tensor, severity: int, ctx: Context) -> Tensor:
         scale = constant(x, severity, small=(0.95, 0.9, 0.85, 0.75, 0.65), large=(0.6, 0.5, 0.4, 0.3, 0.25))
-        return separable(x, _box_matrix(x.shape[2], scale), _box_matrix(x.shape[3], scale))
+        down, rows = _boxes(x.shape[2], scale, x.device)
+        across, columns = _boxes(x.shape[3], scale, x.device)
+        sums = down @ (x * LEVELS).round_() @ across.T  # of whole numbers, so exact in any order
+        means = sums / (down.sum(1)[:, None] * across.sum(1)) / LEVELS
+        return means.index_select(3, columns).index_select(2, rows)
 
 
 @register
@@ -36,8 +42,12 @@ class Jpeg(Corruption):
         return after_jpeg(x, quality)
 
 
-def _box_matrix(length: int, scale: float) -> Tensor:
-    """Return the weight [length, length] of each pixel of a line in each pixel after Pillow's box filter, both ways."""
+@lru_cache(maxsize=20)
+def _boxes(length: int, scale: float, device: torch.device) -> tuple[Tensor, Tensor]:
+    """Return which pixels of a line Pillow's box filter averages [boxes, length], and the box that each gets back."""
     identity = Image.fromarray(np.eye(length, dtype=np.float32))
-    small = identity.resize((length, max(1, int(length * scale))), Image.Resampling.BOX)
-    return torch.from_numpy(np.array(small.resize(identity.size, Image.Resampling.BOX)))
+    count = max(1, int(length * scale))
+    members = np.array(identity.resize((length, count), Image.Resampling.BOX)) > 0
+    numbers = Image.fromarray(np.arange(count, dtype=np.float32)[None])
+    sources = np.array(numbers.resize((length, 1), Image.Resampling.BOX))[0]
+    return torch.from_numpy(members).float().to(device), torch.from_numpy(sources).long().to(device)

@@ -50,7 +50,7 @@ class ImpulseNoise(Corruption):
     def apply(self, x: Tensor, severity: int, ctx: Context) -> Tensor:
         share = constant(x, severity, small=(0.01, 0.02, 0.03, 0.05, 0.07), large=(0.03, 0.06, 0.09, 0.17, 0.27))
         draw = ctx.noise(torch.rand, x.shape)
-        return torch.where(draw < share, (draw < share / 2).to(x.dtype), x)
+        return x.masked_fill(draw < share / 2, 0).masked_fill_(draw >= 1 - share / 2, 1)
 
 
 @lru_cache(maxsize=10)

@@ -15,7 +15,7 @@ from faultlens.core.engine.judge.variants import Variants, judge_variants
 from faultlens.core.engine.methods.corruption import SEVERITIES, Corruption
 from faultlens.core.engine.pixels import to_bytes
 from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.samples import Batch, Samples
+from faultlens.core.engine.samples import Samples
 from faultlens.core.evaluation.cases import storing
 from faultlens.core.reports.text.corruptions import variant_column
 from faultlens.core.store.writer import RunWriter
@@ -62,10 +62,9 @@ def store_tables(variants: Variants, model: Classifier, samples: Samples, ctx: C
     _store_ladders(variants, model, samples, ctx, out)
 
 
-def ladder(model: Classifier, image: Batch, corruption: Corruption, ctx: Context) -> tuple[Tensor, Tensor]:
-    """Return one image as it is and at each severity [6, C, H, W], with the draws of a run, and the logits for them."""
-    own = ctx.for_images(image.ids)
-    images = torch.cat([image.x, *(corruption.render(image.x, severity, own) for severity in SEVERITIES)])
+def ladder(model: Classifier, x: Tensor, corruption: Corruption, ctx: Context) -> tuple[Tensor, Tensor]:
+    """Return one image [1, C, H, W] as it is and at each severity, and the logits for all six."""
+    images = torch.cat([x, *(corruption.render(x, severity, ctx) for severity in SEVERITIES)])
     return images, torch.cat([model.logits(some) for some in images.split(ctx.batch_size)])
 
 
@@ -98,7 +97,7 @@ def _store_ladders(variants: Variants, model: Classifier, samples: Samples, ctx:
     pictures = []
     rows = []
     for corruption in worst_first[:_CORRUPTIONS_SHOWN]:
-        images, logits = ladder(model, image, corruption, ctx)
+        images, logits = ladder(model, image.x, corruption, ctx.for_images(image.ids))
         pictures.append(to_bytes(images).cpu())
         said = {"prediction": answers(logits).tolist(), "confidence": logits.softmax(1).amax(1).tolist()}
         about = {"image": image.ids[0], "label": int(image.y), "corruption": corruption.name}

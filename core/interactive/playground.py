@@ -63,7 +63,7 @@ def shelf(subject: ModelSubject, ctx: Context) -> dict[str, Any]:
         striking = _most_striking(subject, batch.x, labels, logits, ctx)
         order = torch.cat([striking, order[order != striking]])
     return {
-        "images": _pictures(batch.x[order]),
+        "images": as_pictures(batch.x[order]),
         "ids": [batch.ids[place] for place in order.tolist()],
         "labels": labels[order].tolist(),
         "classes": subject.model.info.classes,
@@ -76,7 +76,7 @@ def _most_striking(subject: ModelSubject, x: Tensor, y: Tensor, before: Tensor, 
     A T-shirt that becomes a shirt convinces nobody.
     """
     threat = LinfBall(subject.request.budget / 2)
-    after = subject.model.logits(_ATTACKS["pgd"].perturb(_tuned(subject), x, y, threat, ctx))
+    after = subject.model.logits(_ATTACKS["pgd"].perturb(tuned_for(subject), x, y, threat, ctx))
     same_class = (y[:, None] == y).float()
     among_its_class = (
         same_class @ before.softmax(1).clamp_min(_LEAST_PROBABILITY).log() / same_class.sum(1, keepdim=True)
@@ -116,16 +116,16 @@ def attacked(
     target: int | None = None,
 ) -> dict[str, Any]:
     """Return the image, its attacked form and a noisy form of the same size, with the probabilities for each."""
-    x = _tensor(image, ctx)
+    x = as_tensor(image, ctx)
     threat = budget_ball(norm, eps)
-    changed = _attack(_tuned(subject), x, label, attack, threat, ctx, target)
+    changed = _attack(tuned_for(subject), x, label, attack, threat, ctx, target)
     noise = torch.randn(x.shape, generator=ctx.rng("noise")).to(ctx.device)
     noisy = threat.quantize(threat.step(x, noise, eps, around=x), x)
     three = torch.cat([x, changed, noisy])
     sizes = distances(three, x.expand_as(three)) | {"ssim": ssim(three, x.expand_as(three))}
     facts = [{name: float(values[place]) for name, values in sizes.items()} for place in range(3)]
     return {
-        "images": _pictures(three),
+        "images": as_pictures(three),
         "probabilities": subject.model.logits(three).softmax(1).cpu().numpy(),
         "facts": facts,
     }
@@ -142,10 +142,10 @@ def smallest_budget(
     target: int | None = None,
 ) -> int | None:
     """Return the place of a budget that flips the answer while the one before it does not; None if the last fails."""
-    x = _tensor(image, ctx)
+    x = as_tensor(image, ctx)
 
     def flips(place: int) -> bool:
-        changed = _attack(_tuned(subject), x, label, attack, budget_ball(norm, budgets[place]), ctx, target)
+        changed = _attack(tuned_for(subject), x, label, attack, budget_ball(norm, budgets[place]), ctx, target)
         return int(subject.model.logits(changed).argmax()) != label
 
     low = -1
@@ -164,7 +164,7 @@ def path(
 ) -> dict[str, Any]:
     """Return the attack's steps, and the loss and the answers on the plane through the image that fits them best."""
     model = subject.model
-    x = _tensor(image, ctx)
+    x = as_tensor(image, ctx)
     threat = budget_ball(norm, eps)
     steps = _steps_of_attack(subject, x, label, attack, threat, ctx)
     batches = steps.split(ctx.batch_size)
@@ -181,7 +181,7 @@ def path(
     on_grid = torch.cat([model.logits((x + batch.to(ctx.device)).clamp(0, 1)) for batch in grid.split(ctx.batch_size)])
     on_path = torch.cat([model.logits(batch) for batch in batches])
     return {
-        "images": _pictures(steps),
+        "images": as_pictures(steps),
         "probabilities": on_path.softmax(1).cpu().numpy(),
         **{name: torch.cat([batch[name] for batch in scores]).cpu().numpy() for name in ("zol", "fol")},
         "along": (changes @ along).numpy(),
@@ -194,7 +194,7 @@ def path(
 
 def _steps_of_attack(subject: ModelSubject, x: Tensor, label: int, attack: str, threat: LpBall, ctx: Context) -> Tensor:
     """Return the image, an even sample of those that the attack asks about, and its result."""
-    watching = _Watching(_tuned(subject).network, subject.model.info).to(ctx.device)
+    watching = _Watching(tuned_for(subject).network, subject.model.info).to(ctx.device)
     last = _attack(watching, x, label, attack, threat, ctx)
     first = 1 if _ATTACKS[attack] is _ONE_STEP else 0  # it starts by asking about the image itself
     steps = torch.cat([x, *watching.seen[first:-1], last])
@@ -220,7 +220,7 @@ class _Watching(Classifier):
         return super().forward(x)
 
 
-def _tuned(subject: ModelSubject) -> Classifier:
+def tuned_for(subject: ModelSubject) -> Classifier:
     return tuned_copy(subject.model, subject.data.test.first(subject.device))
 
 
@@ -232,9 +232,9 @@ def _attack(
     return threat.quantize(aimed.perturb(model, x, y, threat, ctx), x)
 
 
-def _tensor(image: Picture, ctx: Context) -> Tensor:
+def as_tensor(image: Picture, ctx: Context) -> Tensor:
     return to_unit(torch.tensor(image)[None].to(ctx.device))
 
 
-def _pictures(x: Tensor) -> Picture:
+def as_pictures(x: Tensor) -> Picture:
     return to_bytes(x).cpu().numpy()

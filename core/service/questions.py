@@ -8,7 +8,7 @@ from typing import Any
 
 from faultlens.core.base.request import DATA_SETTINGS, MODEL_SETTINGS, Request
 from faultlens.core.engine.runtime.devices import run_conditions
-from faultlens.core.interactive import clean_images, close_up, faults, lessons, playground
+from faultlens.core.interactive import changes, clean_images, close_up, faults, lessons, playground
 from faultlens.core.runner.estimate import Estimate, estimate
 from faultlens.core.runner.execute import context_for, prepare
 from faultlens.core.runner.loader import CallerInputs, Loader
@@ -20,6 +20,11 @@ _ON_A_SUBJECT: dict[str, Callable[..., Any]] = {
     "close_up": close_up.close_up,
     "faults": faults.faults,
     "surprise": faults.surprise,
+    "severities": changes.severities,
+    "severities_in_run": changes.severities_in_run,
+    "turned": changes.turned,
+    "right_by_angle": changes.right_by_angle,
+    "patched": changes.patched,
     "shelf": playground.shelf,
     "uploaded": playground.uploaded,
     "attacked": playground.attacked,

@@ -22,9 +22,13 @@ def schema(kinds: list[str], name: str) -> MethodSchema:
     return find(state.catalog()["methods"], kinds, name)
 
 
+def option_of(study: str, name: str) -> OptionSchema:
+    return next(option for option in schema(["study"], study)["options"] if option["name"] == name)
+
+
 def method(study: str, label: str, key: str) -> MethodSchema:
     """Draw the choice of a study's `method`, and return the one chosen."""
-    option = next(option for option in schema(["study"], study)["options"] if option["name"] == "method")
+    option = option_of(study, "method")
     return schema(option["kinds"], widgets.choose(label, key, _titles(option), option["default"], help=option["help"]))
 
 
@@ -62,9 +66,17 @@ def side_by_side(owner: MethodSchema, some: Sequence[OptionSchema], key: str, pr
 
 def criteria(study: str) -> dict[str, Any]:
     """Draw the choice of coverage criteria, where those of plug-ins are ticked too. `options` then takes it."""
-    option = next(option for option in schema(["study"], study)["options"] if option["name"] == "criteria")
+    option = option_of(study, "criteria")
     added = [name for name in option["choices"] or () if not schema(option["kinds"], name)["built_in"]]
     return {"criteria": _widget({**option, "default": option["default"] + added}, f"{study} criteria")}
+
+
+def some_or_usual(study: str, name: str, label: str) -> list[str]:
+    """Draw an option whose usual choice is long, as empty until a person narrows it. `options` then takes it."""
+    option = option_of(study, name)
+    usual: list[str] = option["default"]
+    settings = {"placeholder": f"the usual {len(usual)}", "help": option["help"], "owner": owners.in_sidebar()}
+    return widgets.choose_many(label, f"{study} {name}", _titles(option), [], **settings) or usual
 
 
 def budget(key: str, own_bound: Mapping[str, Any] | None = None) -> dict[str, Any]:

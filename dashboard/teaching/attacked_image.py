@@ -55,17 +55,10 @@ def steps(stage: Stage, attack: Attack) -> None:
 
 def _headline(stage: Stage, attack: Attack, found: dict[str, Any]) -> str:
     before, after, _ = found["probabilities"].argmax(1)
-    model = model_label(stage.request.settings)
-    truth = stage.classes[stage.label]
-    within = f"Within {threat_text(attack.norm, attack.eps)}"
-    if before != stage.label:
-        return f"Before any attack, {model} takes “{truth}” for “{stage.classes[before]}”."
-    if after == stage.label:
-        return f"{within}, {model} still says “{truth}”."
-    fooled = f"{within}, {model} takes “{truth}” for “{stage.classes[after]}”"
-    if attack.target is None or after == attack.target:
-        return f"{fooled}."
-    return f"{fooled}, but not for “{stage.classes[attack.target]}”."
+    sentence = stage.headline(f"Within {threat_text(attack.norm, attack.eps)}", before, after)
+    if attack.target is None or before != stage.label or after in (stage.label, attack.target):
+        return sentence
+    return f"{sentence.removesuffix('.')}, but not for “{stage.classes[attack.target]}”."
 
 
 def _scale(place: int | None, attack: Attack) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 from faultlens.core.base.request import Request
 from faultlens.core.reports.markup import cards
 from faultlens.core.reports.markup.pictures import Picture
+from faultlens.core.reports.text.labels import model_label
 from faultlens.dashboard.server import engine_client
 
 
@@ -24,6 +25,16 @@ class Stage:
 
     def ask(self, question: str, request: Request | None = None, **given: Any) -> Any:
         return engine_client.ask(question, request or self.request, image=self.image, label=self.label, **given)
+
+    def headline(self, when: str, before: int, after: int) -> str:
+        """Say what the first model answers after a change, which `when` words."""
+        model = model_label(self.request.settings)
+        truth = self.classes[self.label]
+        if before != self.label:
+            return f"Before any change, {model} takes “{truth}” for “{self.classes[before]}”."
+        if after == self.label:
+            return f"{when}, {model} still says “{truth}”."
+        return f"{when}, {model} takes “{truth}” for “{self.classes[after]}”."
 
     def figure(self, title: str, pixels: Picture, probabilities: Any) -> str:
         said = int(probabilities.argmax())

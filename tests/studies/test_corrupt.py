@@ -103,7 +103,7 @@ def test_without_labels_it_says_how_often_the_answer_is_kept():
 def test_a_stopped_run_goes_on_to_the_same_result(cli, monkeypatch):
     monkeypatch.setattr(checkpoints, "SHORTEST_GAP", 0)
     monkeypatch.setattr(checkpoints, "LONGEST_GAP", 0)
-    flags = {"limit": 40, "batch_size": 10, "options": FEW}
+    flags = {"limit": 40, "batch_size": 30, "options": FEW}
     whole = faultlens.corrupt(**flags)
     judge_batch = variants._judge_batch
     batches = []

@@ -18,6 +18,8 @@ from faultlens.core.engine.runtime.checkpoints import Checkpoint
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Batch, Samples
 
+_FEWEST_AT_ONCE = 4
+
 
 @dataclass(frozen=True)
 class Variants:
@@ -83,8 +85,10 @@ def judge_variants(
 
 
 def _batch_size(ctx: Context) -> int:
-    """Under a time budget batches are smaller, since each goes through every variant before the clock is read."""
-    return ctx.batch_size if ctx.deadline is None else max(1, ctx.batch_size // 4)
+    """A smaller batch stays in a processor's cache. It also ends sooner, and the clock is read only between two."""
+    if ctx.device.type != "cpu" and ctx.deadline is None:
+        return ctx.batch_size
+    return max(ctx.batch_size // 3, min(ctx.batch_size, _FEWEST_AT_ONCE))
 
 
 def _judge_batch(model: Classifier, batch: Batch, variants: Variants, ctx: Context, sink: FailureSink | None) -> None:

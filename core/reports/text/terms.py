@@ -12,7 +12,7 @@ TERMS = {
     "clean": Term("Clean", "Accuracy on untouched test images."),
     "replayed": Term("Replayed", "The share of the original model's stored failures that are now right."),
     "fresh": Term("Fresh attack", "Accuracy under PGD-40, run anew against this very model. This is robustness."),
-    "corrupted": Term("Under changes", "Accuracy over every everyday change and severity that was tried."),
+    "corrupted": Term("Under changes", "Accuracy over every change and severity tried."),
     "unseen": Term("Unseen changes", "Accuracy under changes that training never showed it. This is robustness."),
     "seen": Term("Changes trained on", "Accuracy under the changes that it trained on, which says less."),
     "kept": Term("Answer kept", "How often an everyday change leaves the model's answer as it was."),

@@ -1,0 +1,26 @@
+"""The choice of other models' runs to show beside one."""
+
+from collections.abc import Callable
+from datetime import timedelta
+
+import streamlit as st
+
+from faultlens.core.reports.text.labels import model_label
+from faultlens.core.store.run import Run
+from faultlens.dashboard.controls import history, progress, show, widgets
+
+_STARTED_TOGETHER = timedelta(seconds=2)
+
+
+def chosen_runs(run: Run, comparable: Callable[[Run], bool], if_none: str) -> dict[str, Run]:
+    """Draw the choice, and return `run` and the finished ones chosen, by their models' names; none if none is alike."""
+    st.header("Models side by side")
+    alike = history.runs_of(run.study, lambda other: other.id != run.id and comparable(other))
+    if not alike:
+        show.text(if_none, "note")
+        return {}
+    together = [other.id for other in alike if abs(other.created - run.created) < _STARTED_TOGETHER] or [alike[0].id]
+    chosen = widgets.choose_many("Compare with", f"{run.study} compare {run.id}", history.titles(alike), together)
+    runs = [run, *(other for other in alike if other.id in chosen and (other.is_done or progress.follow(other)))]
+    names = history.distinct({one.id: model_label(one.request.settings) for one in runs})
+    return {names[one.id]: one for one in runs}
