@@ -87,7 +87,7 @@ def test_its_scores_are_those_of_the_model_and_of_the_other_commands():
 
 
 def test_its_parts_share_one_clean_pass():
-    network, x, y = linear_problem(count=300)
+    network, x, y = linear_problem(count=2000)
     times = Counter()
 
     def note(batch):
@@ -95,7 +95,7 @@ def test_its_parts_share_one_clean_pass():
         return batch
 
     faultlens.audit(Around(network, before=note), (x, y), options=CLEAN_ONLY)
-    assert np.median([times[image.numpy().tobytes()] for image in x]) == 1  # loading a model tries it on a few
+    assert np.median([times[image.numpy().tobytes()] for image in x]) == 1  # the checks of the set-up try a sample again
 
 
 def test_two_models_of_different_input_sizes_get_the_same_images(tmp_path):
