@@ -122,3 +122,18 @@ def test_a_criterion_that_answers_wrongly_is_told_how(own_registry, hits):
     faultlens.register(type("Mine", (faultlens.Criterion,), members))
     with pytest.raises(faultlens.UserError, match="`hits` of mine must return"):
         faultlens.coverage(NETWORK, (X, Y), options={"criteria": "mine"})
+
+
+@pytest.mark.parametrize("taken", ["rotation", "patch", "augment", "audit"])
+def test_an_attack_written_for_the_first_release_keeps_a_name_that_was_free_then(own_registry, taken):
+    @faultlens.register
+    class Older(faultlens.Attack):
+        name = taken
+
+        def perturb(self, model, x, y, threat, ctx):
+            return x
+
+    assert faultlens.generate(NETWORK, (X, Y), method=taken).summary["broken"]["count"] == 0
+    assert faultlens.corrupt(NETWORK, (X, Y), options={"corruptions": "rotation"}).summary["cases"]
+    with pytest.raises(faultlens.UserError, match="another method has that name"):
+        faultlens.register(type("Fog", (faultlens.Corruption,), {"name": "fog"}))

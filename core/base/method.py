@@ -48,6 +48,7 @@ class Method:
     name: ClassVar[str]
     title: ClassVar[str]
     paper: ClassVar[str] = ""
+    since: ClassVar[int] = 1  # the release that added it. A plug-in from before may have its name, and keeps it
 
     @classmethod
     def traits(cls) -> Traits:

@@ -61,6 +61,7 @@ class Audit(RuledStudy[AuditSubject]):
 
     name = "audit"
     title = "Audit"
+    since = 2
     takes_suite = True
 
     slice_by: tuple[str, ...] | None = option(

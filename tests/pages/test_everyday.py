@@ -6,6 +6,7 @@ from dashboards import all_words, field, markup, open_page, press, redraw, scrol
 
 import faultlens
 from faultlens.core.reports.markup.pictures import data_uri
+from faultlens.core.reports.views.lookup import view_of
 from faultlens.core.store.reviews import Reviews
 
 FEW = {"limit": 30, "options": {"corruptions": "gaussian-noise,rotation"}}
@@ -63,3 +64,8 @@ def test_the_playground_corrupts_and_turns_an_image_for_both_models():
     assert "Turned by 0°, lenet5 still says" in words(redraw(app)) and words(app).count("of 91 angles") == 2
     original, turned, *_ = re.findall(r'src="([^"]+)"', markup(app))
     assert original == turned
+
+
+def test_the_bars_of_the_classes_are_named_for_their_measures():
+    (chart,) = view_of(faultlens.corrupt(**FEW)).charts(["corrupted_by_class"])
+    assert [bars.name for bars in chart.figure.data[:2]] == ["Clean", "Under changes"]

@@ -54,7 +54,7 @@ def _admit(cls: type[Method]) -> None:
         raise UserError(f"{what} must be a subclass of faultlens.Attack, Corruption, Criterion or Selector.")
     if not re.fullmatch(r"[a-z][a-z0-9-]*", str(getattr(cls, "name", ""))):
         raise UserError(f"{what} needs a `name` of small letters, digits and hyphens.")
-    rivals = [other for other in _CLASSES.values() if other.name == cls.name]
+    rivals = [other for other in _CLASSES.values() if other.name == cls.name and other.since <= cls.since]
     if any((other.__module__, other.__qualname__) != (cls.__module__, what) for other in rivals):
         raise UserError(f"{what} cannot be named {cls.name!r}: another method has that name.")
     for entry in fields(cls):

@@ -66,7 +66,8 @@ def label(words: object) -> str:
 def name_of(value: object) -> str:
     """Return the title of whatever a table's cell names: a method, a term or a moment."""
     name = str(value)
-    if (title := method_title(name)) != name:
+    is_measure = name in _FIXED and name in TERMS  # a kind of case may have the same name
+    if not is_measure and (title := method_title(name)) != name:
         return title
     return TERMS[name].title if name in TERMS else _MOMENTS.get(name, name)
 
