@@ -59,6 +59,7 @@ def render() -> None:
         downloads.report_button(run)
         if run.has_cases:
             page.link("review", "Review the failures", run=run.id)
+        page.link("harden", "Train it on such changes", method="augment")
     corruption_cell.charts(run, render_cache.charts(run))
     if "ladders" in run.table_names():
         in_view.draw("ladder", lambda: _one_image(view), _LADDER_HEIGHT)

@@ -54,6 +54,8 @@ def _form() -> Request | None:
     if (handed := st.query_params.pop("cases", None)) in sources:
         widgets.preset("harden method", "retrain")
         widgets.preset("harden cases", handed)
+    if (wanted := st.query_params.pop("method", None)) in (forms.option_of("harden", "method")["choices"] or ()):
+        widgets.preset("harden method", wanted)
     with st.container(border=True):
         first, second, third = st.columns([3, 5, 2])
         with first:

@@ -69,3 +69,7 @@ def test_the_playground_corrupts_and_turns_an_image_for_both_models():
 def test_the_bars_of_the_classes_are_named_for_their_measures():
     (chart,) = view_of(faultlens.corrupt(**FEW)).charts(["corrupted_by_class"])
     assert [bars.name for bars in chart.figure.data[:2]] == ["Clean", "Under changes"]
+
+
+def test_its_link_opens_harden_at_the_method_for_such_changes():
+    assert chooser(open_page("harden", method="augment"), "Method").value == "augment"
