@@ -16,6 +16,7 @@ from faultlens.core.engine.methods.kinds import Attack
 from faultlens.core.engine.methods.registry import register
 from faultlens.core.engine.pixels import keep_where, per_image
 from faultlens.core.engine.runtime.context import Context
+from faultlens.core.engine.transfers import may_wait
 
 # The gaps between checkpoints, as shares of all steps.
 _FIRST_GAP = 0.22
@@ -202,7 +203,7 @@ class APGD(Attack):
             search.advance(gradient, ball, first=step == 0)
             search.done = search.done | (lead > tolerance(logits))
 
-            going = worth_keeping(search.done)
+            going = worth_keeping(search.done) if may_wait(x.device, step) else None
             if going is None:
                 continue
             result[search.row] = search.closest

@@ -13,7 +13,9 @@ from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.losses import rival_logits
 from faultlens.core.engine.methods.goal import Goal
 from faultlens.core.engine.methods.registry import register
+from faultlens.core.engine.pixels import per_image
 from faultlens.core.engine.runtime.context import Context
+from faultlens.core.engine.transfers import may_wait
 
 _DRTEST_GAMMAS = (0.09, 0.1, 0.11)  # at each level
 
@@ -55,20 +57,21 @@ class JSMA(Minimal):
         result = x.clone()
         active = torch.arange(len(x), device=x.device)
         free = x.flatten(1) < 1
-        for _ in range(self.own_threat.most_values(x) // 2):
+        going = torch.ones_like(active, dtype=torch.bool)  # for each of `active`
+        for step in range(self.own_threat.most_values(x) // 2):
             ctx.check()
             images = result[active]
             logits, gradient = goal[active].gradient(model, images, ctx)
             gain, pair = gradient.flatten(1).masked_fill(~free[active], -torch.inf).topk(2)
-            can_gain = gain.sum(1) > 0
-            going = (~goal[active].met(logits) & can_gain).nonzero()[:, 0]
-            if len(going) == 0:
-                break
-            active = active[going]
-            pair = pair[going]
-            images = images[going]
-            rise = torch.full_like(gain[going], self.theta)
+            going = going & ~goal[active].met(logits) & (gain.sum(1) > 0)
+            rise = torch.full_like(gain, self.theta)
             raised = images.flatten(1).scatter_add(1, pair, rise).view(images.shape)
-            result[active] = threat.project(raised, x[active]) if threat.is_budget else raised.clamp(0, 1)
+            raised = threat.project(raised, x[active]) if threat.is_budget else raised.clamp(0, 1)
+            result[active] = torch.where(per_image(going), raised, images)
             free[active] = free[active].scatter(1, pair, False)
+            if may_wait(x.device, step):
+                active = active[going]
+                going = torch.ones_like(active, dtype=torch.bool)
+                if len(active) == 0:
+                    break
         return result

@@ -1,5 +1,7 @@
 """Projected gradient descent."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
@@ -7,15 +9,18 @@ from faultlens.core.base.method import option
 from faultlens.core.base.presets import ROBOT_EPS, PaperSettings, paper_settings
 from faultlens.core.engine.balls import CentredBall, LpBall
 from faultlens.core.engine.classifier import Classifier
+from faultlens.core.engine.losses import Model
 from faultlens.core.engine.methods.goal import Goal, worth_keeping
 from faultlens.core.engine.methods.kinds import Attack
 from faultlens.core.engine.methods.registry import register
 from faultlens.core.engine.pixels import keep_where, per_image
 from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.speed.mixed import in_mixed_precision
+from faultlens.core.engine.speed.mixed import BLUR, UNSUITED, Mixed, gains_from_16_bits, in_mixed_precision
+from faultlens.core.engine.transfers import may_wait
 
 _SCOUTING = (1.0, 1.0, 0.5, 0.25)  # step lengths, in units of the budget
 _WORTH_SCOUTING = 20  # steps
+_WORTH_MIXING = 20  # steps
 _SCOUTING_ATTEMPT = -1  # it comes before those that `restarts` counts
 _COVTESTING = (  # the family of data, the budget, a step's length and the number of steps
     ("mnist", 0.3, 0.03, 20),
@@ -31,6 +36,8 @@ class PGD(Attack):
     It returns the last misclassified iterate, or the last one if none was. RobOT's pools keep the last iterate
     whatever it is, which would lose the failures that a later step undoes. With `early_stop`, a long attack first
     takes four long steps, which settle most easy images at once. The others still get the whole attack.
+
+    A search in 16 bits is checked in 32, and done again in 32 for each image that rounding may have saved.
     """
 
     name = "pgd"
@@ -43,10 +50,10 @@ class PGD(Attack):
     restarts: int = option(1, low=1, help="Tries per image, each from a new random start.")
     random_start: bool = option(True, help="Start from a random point of the ball. Without it, this is BIM.")
     early_stop: bool = option(False, help="Leave an image as soon as it is broken: faster, with milder cases.")
-    mixed: bool = option(
-        False,
+    mixed: bool | None = option(
+        None,
         title="Mixed precision",
-        help="Search in 16 bits, but for close calls: faster on large models and new chips.",
+        help="Search in 16 bits, and close calls again in 32. Auto: on large models, if the chip has them.",
     )
 
     @classmethod
@@ -63,14 +70,39 @@ class PGD(Attack):
 
     def searched(self, model: Classifier, x: Tensor, ctx: Context) -> Classifier:
         tuned = super().searched(model, x, ctx)
-        return in_mixed_precision(tuned, x, ctx) if self.mixed else tuned
+        pays = self.steps >= _WORTH_MIXING and gains_from_16_bits(tuned)
+        if not (pays if self.mixed is None else self.mixed):
+            return tuned
+        if ctx.resources and ctx.resources.data.shape == x.shape[1:]:
+            x = ctx.resources.data.test.first(ctx.device)  # a resumed run has other seeds left, but must choose alike
+        mixed = in_mixed_precision(tuned, x)
+        ctx.warn(UNSUITED, when=mixed is None and self.mixed is True)
+        return mixed or tuned
 
     def perturb(self, model: Classifier, x: Tensor, y: Tensor, threat: LpBall, ctx: Context) -> Tensor:
         goal = self.goal(model, y, ctx)
+        every = torch.arange(len(x), device=x.device)
+        if not isinstance(model, Mixed):
+            return self._search(model, x, every, goal, threat, ctx)
+
+        images = self._search(model.roughly, x, every, replace(goal, blur=BLUR), threat, ctx)
+        logits = model.logits(images)
+        lead = goal.lead(logits)
+        left = every[~goal.met(logits)]
+        if len(left):
+            cost = model.cost_of_rounding(images[left], goal[left].gradient, threat, ctx)
+            left = left[~(lead[left] + cost < 0)]  # NaN is in doubt too
+        if len(left):
+            again = self._search(model, x, left, goal, threat, ctx)[left]
+            worse = goal[left].lead(model.logits(again)) < lead[left]
+            images[left] = torch.where(per_image(worse), images[left], again)
+        return images
+
+    def _search(self, model: Model, x: Tensor, left: Tensor, goal: Goal, threat: LpBall, ctx: Context) -> Tensor:
+        """Return the batch `x` with the rows `left` attacked."""
         ball = CentredBall.around(x, threat)
         best = x.clone()
-        broken = torch.zeros_like(y, dtype=torch.bool)
-        left = torch.arange(len(x), device=x.device)
+        broken = torch.zeros_like(goal.classes, dtype=torch.bool)
         scouts = self.early_stop and self.steps >= _WORTH_SCOUTING
         for attempt in range(_SCOUTING_ATTEMPT if scouts else 0, self.restarts):
             start, lengths = self._plan(attempt, x, threat, ctx)
@@ -93,7 +125,7 @@ class PGD(Attack):
 
     def _climb(
         self,
-        model: Classifier,
+        model: Model,
         current: Tensor,
         ball: CentredBall,
         goal: Goal,
@@ -110,13 +142,13 @@ class PGD(Attack):
         found = torch.zeros_like(all_firm)
         firm = found
 
-        for length in lengths:
+        for step, length in enumerate(lengths):
             ctx.check()
             logits, gradient = goal.gradient(model, current, ctx)
             found, firm = self._keep_best(best, current, logits, goal, found, firm)
             current = ball.step(current, gradient, length * ball.threat.eps)
 
-            going = worth_keeping(firm) if self.early_stop else None
+            going = worth_keeping(firm) if self.early_stop and may_wait(current.device, step) else None
             if going is None:
                 continue
             result[active] = best
@@ -127,7 +159,8 @@ class PGD(Attack):
                 break
         if len(active):
             ctx.check()
-            found, firm = self._keep_best(best, current, model.logits(current), goal, found, firm)
+            with torch.no_grad():
+                found, firm = self._keep_best(best, current, model(current), goal, found, firm)
 
         result[active] = best
         all_firm[active] = firm

@@ -54,7 +54,12 @@ def firmly_wrong(logits: Tensor, y: Tensor) -> Tensor:
 
 def tolerance(logits: Tensor) -> Tensor:
     """Return by how much another batch size, layout or device could move each image's logits [N]."""
-    return _RELATIVE_TOLERANCE * logits.nan_to_num(0, 0, 0).abs().amax(1)
+    return _RELATIVE_TOLERANCE * largest_logit(logits)
+
+
+def largest_logit(logits: Tensor) -> Tensor:
+    """Return the size of each image's largest finite logit [N], to which rounding errors are in proportion."""
+    return logits.nan_to_num(0, 0, 0).abs().amax(1)
 
 
 def input_gradient(model: Model, x: Tensor, y: Tensor, ctx: Context, loss: Loss = log_odds) -> tuple[Tensor, Tensor]:

@@ -1,11 +1,11 @@
 """What an attack is after: any wrong class, or a given one."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from torch import Tensor
 
-from faultlens.core.engine.losses import Model, input_gradient, log_odds, margin, tolerance
+from faultlens.core.engine.losses import Model, input_gradient, largest_logit, log_odds, margin, tolerance
 from faultlens.core.engine.runtime.context import Context
 
 _SIZE_BITS = 4  # the leading bits of a batch size that may be set
@@ -30,9 +30,10 @@ def worth_keeping(done: Tensor) -> Tensor | None:
 class Goal:
     classes: Tensor  # [N]: the true classes to leave, or the targets to reach
     towards: bool = False
+    blur: float = 0.0  # for a search on rough logits: the share of the largest by which they may be off
 
     def __getitem__(self, rows: Tensor) -> "Goal":
-        return Goal(self.classes[rows], self.towards)
+        return replace(self, classes=self.classes[rows])
 
     def loss(self, logits: Tensor) -> Tensor:
         """Return what to raise [N]."""
@@ -44,7 +45,8 @@ class Goal:
 
     def met(self, logits: Tensor) -> Tensor:
         """Say where the goal is met by more than another batch size, layout or device could change."""
-        return self.lead(logits) > tolerance(logits)
+        least = self.blur * largest_logit(logits) if self.blur else tolerance(logits)
+        return self.lead(logits) > least
 
     def gradient(self, model: Model, x: Tensor, ctx: Context) -> tuple[Tensor, Tensor]:
         """Return the logits at `x`, and the gradient of the loss."""

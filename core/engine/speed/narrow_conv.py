@@ -1,13 +1,17 @@
 """Faster forms of convolutions with few input channels, which leave most of a CPU's vector registers empty."""
 
+from functools import lru_cache
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from faultlens.core.engine.speed.pool_winners import FromWinners, ThroughWinners
+
 _LANES = 8  # floats in a vector register, at least
 _WINDOW_PIXELS = 4  # of a 2x2 pooling
+_SHAPES_KEPT = 16
 _LAST = torch.channels_last
 
 
@@ -15,6 +19,14 @@ def _is_plain(layer: nn.Module) -> bool:
     if type(layer) is not nn.Conv2d or layer.weight.device.type != "cpu" or isinstance(layer.padding, str):
         return False
     return layer.stride == layer.dilation == (1, 1) and layer.groups == 1 and layer.padding_mode == "zeros"
+
+
+def _is_pooled(first: nn.Conv2d, second: nn.Module) -> bool:
+    """Say whether `second` halves the maps of `first`, in windows that line up with its input's blocks of 2x2."""
+    if not _is_plain(first) or type(second) is not nn.MaxPool2d:
+        return False
+    halves = (second.kernel_size, second.stride, second.padding, second.dilation) == (2, 2, 0, 1)
+    return halves and first.padding in ((0, 0), (2, 2)) and first.kernel_size in ((3, 3), (5, 5))
 
 
 class NarrowConv(nn.Module):
@@ -83,26 +95,31 @@ class PooledConv(nn.Module):
         self.weight = convolution.weight
         self.bias = convolution.bias
         self.padding = (int(convolution.padding[0]) // 2,) * 2
-        self.frozen: NarrowConv | None = None
+        self.frozen: tuple[Tensor, Tensor | None] | None = None
 
     @staticmethod
     def replaces(first: nn.Module, second: nn.Module) -> bool:
-        if not isinstance(first, nn.Conv2d) or not _is_plain(first) or type(second) is not nn.MaxPool2d:
-            return False
-        halves = (second.kernel_size, second.stride, second.padding, second.dilation) == (2, 2, 0, 1)
-        usual = first.padding in ((0, 0), (2, 2)) and first.kernel_size in ((3, 3), (5, 5))
-        return halves and usual and first.in_channels == 1
+        return isinstance(first, nn.Conv2d) and _is_pooled(first, second) and first.in_channels == 1
 
     def freeze(self) -> None:
-        self.frozen = NarrowConv(*self._for_blocks(), self.padding)
+        self.frozen = self._for_blocks()
+        self.from_winners = FromWinners(self.weight, 2 * self.padding[0])
 
     def forward(self, x: Tensor) -> Tensor:
-        blocks = _Blocks.apply(x)
-        maps = self.frozen(blocks) if self.frozen else F.conv2d(blocks, *self._for_blocks(), padding=self.padding)
-        count, _, rows, columns = maps.shape
-        windows = maps.permute(0, 2, 3, 1).reshape(count, rows * columns, _WINDOW_PIXELS, -1).permute(0, 3, 1, 2)
-        pooled = F.max_pool2d(windows, (1, _WINDOW_PIXELS)).permute(0, 2, 3, 1).reshape(count, rows, columns, -1)
-        return pooled[..., : len(self.weight)].permute(0, 3, 1, 2).clone(memory_format=_LAST)
+        maps: Tensor = ThroughWinners.apply(x, self) if self.frozen else self.pool(x)[0]
+        return maps
+
+    def pool(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        maps = F.conv2d(_Blocks.apply(x), *(self.frozen or self._for_blocks()), padding=self.padding)
+        windows = maps.permute(0, 2, 3, 1).flatten(1, 2).unflatten(2, (_WINDOW_PIXELS, -1)).permute(0, 3, 1, 2)
+        pooled, indices = (
+            found[..., 0].transpose(1, 2).unflatten(1, maps.shape[2:])[..., : len(self.weight)]
+            for found in F.max_pool2d(windows, (1, _WINDOW_PIXELS), return_indices=True)
+        )
+        return pooled.permute(0, 3, 1, 2).clone(memory_format=_LAST), indices
+
+    def winners(self, indices: Tensor) -> Tensor:
+        return indices.int().bitwise_and_(_WINDOW_PIXELS - 1)
 
     def _for_blocks(self) -> tuple[Tensor, Tensor | None]:
         spare = -len(self.weight) % _LANES
@@ -110,3 +127,40 @@ class PooledConv(nn.Module):
         weight = F.pixel_unshuffle(torch.cat(shifted), 2).contiguous(memory_format=_LAST)
         bias = None if self.bias is None else F.pad(self.bias, (0, spare)).repeat(_WINDOW_PIXELS)
         return weight, bias
+
+
+class NarrowPooled(nn.Module):
+    """A frozen narrow convolution and the 2x2 max pooling after it, as one layer with a short backward pass."""
+
+    def __init__(self, convolution: nn.Conv2d) -> None:
+        super().__init__()
+        self.weight = convolution.weight
+        self.bias = convolution.bias
+        self.padding = int(convolution.padding[0])
+        self.from_winners = FromWinners(self.weight, self.padding)
+
+    @staticmethod
+    def replaces(first: nn.Module, second: nn.Module) -> bool:
+        return isinstance(first, nn.Conv2d) and NarrowConv.replaces(first) and _is_pooled(first, second)
+
+    def forward(self, x: Tensor) -> Tensor:
+        is_odd = x.shape[2] % 2 or x.shape[3] % 2
+        maps: Tensor = self.pool(x)[0] if is_odd else ThroughWinners.apply(x, self)
+        return maps
+
+    def pool(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        maps = F.conv2d(x, self.weight, self.bias, padding=self.padding)
+        pooled, indices = F.max_pool2d(maps, 2, return_indices=True)
+        return pooled, indices
+
+    def winners(self, indices: Tensor) -> Tensor:
+        within = indices.permute(0, 2, 3, 1).to(torch.int32, memory_format=torch.contiguous_format)
+        within -= _corners(*within.shape[1:])  # leaves 0 or 1 in a window's upper row, and an even number more below
+        return within.clamp(max=2).bitwise_or_(within.bitwise_and_(1))
+
+
+@lru_cache(_SHAPES_KEPT)
+def _corners(rows: int, columns: int, filters: int) -> Tensor:
+    """Return the index that pooling gives to the first pixel of each window. It counts the pixels of a whole map."""
+    corners = 4 * columns * torch.arange(rows)[:, None] + 2 * torch.arange(columns)
+    return corners.int().repeat_interleave(filters).view(rows, columns, filters)

@@ -6,12 +6,13 @@ from typing import cast
 from weakref import WeakKeyDictionary
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, fx, nn
 
 from faultlens.core.engine.classifier import Classifier, clone
 from faultlens.core.engine.losses import input_gradient
 from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.speed.narrow_conv import NarrowConv, PooledConv
+from faultlens.core.engine.speed.fused_conv import fuse_convolutions
+from faultlens.core.engine.speed.narrow_conv import NarrowConv, NarrowPooled, PooledConv
 
 Rewrite = Callable[[Classifier], None]
 
@@ -84,6 +85,8 @@ def _flatten_by_pixel(model: Classifier) -> None:
         for place, layer in enumerate(layers):
             if isinstance(layer, nn.Conv2d):
                 channels = layer.out_channels
+            elif any(layer.children()):  # a block, which may change their number
+                channels = 0
             elif type(layer) is nn.Flatten:
                 flatten = place
             elif type(layer) is nn.Linear and channels and flatten is not None:
@@ -92,7 +95,12 @@ def _flatten_by_pixel(model: Classifier) -> None:
                 break
 
 
-def _pair_narrow(model: Classifier) -> None:
+def _shorten_narrow(model: Classifier) -> None:
+    """Give each convolution with few input channels a faster backward pass."""
+    for layers, first, second in _neighbours(model):
+        if NarrowPooled.replaces(layers[first], layers[second]):
+            layers[first] = NarrowPooled(cast(nn.Conv2d, layers[first]))
+            layers[second] = nn.Identity()
     for name, layer in list(model.named_modules()):
         if isinstance(layer, PooledConv):
             layer.freeze()
@@ -107,9 +115,22 @@ def _fold_batch_norm(model: Classifier) -> None:
         model.network = fuse(model.network, inplace=True).eval().requires_grad_(False)
 
 
+def _fuse(model: Classifier) -> None:
+    if isinstance(model.network, fx.GraphModule) and torch.backends.mkldnn.is_available():
+        fuse_convolutions(model.network)
+
+
 SAME_LAYERS = (_fold_batch_norm, _channels_last)  # for whatever reads neurons
 SAME_WEIGHTS = (_pool_first, _flatten_first, _join_first_pool, _channels_last_if_safe)  # for training
-SAME_LOGITS = (_pool_first, _flatten_by_pixel, _fold_batch_norm, _join_first_pool, _channels_last, _pair_narrow)
+SAME_LOGITS = (
+    _pool_first,
+    _flatten_by_pixel,
+    _fold_batch_norm,
+    _join_first_pool,
+    _channels_last,
+    _fuse,
+    _shorten_narrow,
+)
 
 
 def tuned_copy(model: Classifier, x: Tensor, rewrites: Sequence[Rewrite] = SAME_LOGITS) -> Classifier:
