@@ -3,7 +3,7 @@
 import os
 import warnings
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -100,9 +100,14 @@ class Files:
     whites: Whites
     most_pixels: int  # of one file
 
+    @property
+    def reads_ahead(self) -> bool:
+        """True unless Pillow would warn of a file's size, which another thread must not silence."""
+        return self.most_pixels <= (Image.MAX_IMAGE_PIXELS or limits.PIXELS)
+
     def read(self, rows: Tensor) -> Tensor:
         threads = min(_MOST_THREADS, torch.get_num_threads(), limits.PIXELS // self.most_pixels)
-        with without_size_warnings():
+        with nullcontext() if self.reads_ahead else without_size_warnings():
             if is_small(self.shape) or threads < 2:
                 return torch.stack([self._decode(row) for row in rows.tolist()])
             with ThreadPoolExecutor(threads) as pool:

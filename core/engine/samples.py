@@ -3,13 +3,16 @@
 import hashlib
 import math
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 from typing import NamedTuple, Protocol, Self
 
 import torch
 from torch import Tensor
 
 from faultlens.core.engine.pixels import to_bytes, to_unit
+from faultlens.core.engine.transfers import to_device
 
 DIGEST_BYTES = 8
 _VALUES_AT_ONCE = 1 << 25
@@ -29,6 +32,8 @@ def few_enough(count: int, shape: tuple[int, ...]) -> int:
 
 
 class Source(Protocol):
+    """One that is slow and may be read from another thread, as files may, says so by `reads_ahead = True`."""
+
     @property
     def shape(self) -> tuple[int, ...]:
         """Channels, height and width."""
@@ -107,8 +112,11 @@ class Samples:
         return self.take(chosen), self.take(~chosen)
 
     def load(self, places: Tensor, device: torch.device) -> Batch:
-        x = _as_unit(self.source.read(self.rows[places]).to(device))
-        return Batch(x, self.labels[places].to(device), places, [self.ids[place] for place in places.tolist()])
+        return self._as_batch(self.source.read(self.rows[places]), places, device)
+
+    def _as_batch(self, pixels: Tensor, places: Tensor, device: torch.device) -> Batch:
+        x = _as_unit(to_device(pixels, device))
+        return Batch(x, to_device(self.labels[places], device), places, [self.ids[place] for place in places.tolist()])
 
     def first(self, device: torch.device) -> Tensor:
         """Return a few images to try a model on."""
@@ -117,8 +125,21 @@ class Samples:
 
     def batches(self, size: int, device: torch.device, order: Tensor | None = None) -> Iterator[Batch]:
         order = torch.arange(len(self)) if order is None else order
-        for start in range(0, len(order), size):
-            yield self.load(order[start : start + size], device)
+        parts = [order[start : start + size] for start in range(0, len(order), size)]
+        # On a CPU the model has every core already.
+        if len(parts) > 1 and device.type != "cpu" and getattr(self.source, "reads_ahead", False):
+            return self._read_ahead(parts, device)
+        return (self.load(places, device) for places in parts)
+
+    def _read_ahead(self, parts: list[Tensor], device: torch.device) -> Iterator[Batch]:
+        """Yield these batches, and read each while the one before is worked on."""
+        with ThreadPoolExecutor(1) as reader:
+            reading = reader.submit(self.source.read, self.rows[parts[0]])
+            for places, following in zip_longest(parts, parts[1:]):
+                pixels = reading.result()
+                if following is not None:
+                    reading = reader.submit(self.source.read, self.rows[following])
+                yield self._as_batch(pixels, places, device)
 
     def digests(self) -> list[bytes]:
         """Return a hash of each image's 8-bit pixels, by which the same image is known in another set."""

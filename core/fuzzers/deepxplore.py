@@ -15,6 +15,7 @@ from faultlens.core.engine.methods.registry import register
 from faultlens.core.engine.pixels import per_image
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Batch
+from faultlens.core.engine.transfers import random_on
 from faultlens.core.fuzzers.fuzzer import Campaign, Mutants
 from faultlens.core.fuzzers.neuron_loop import NeuronFuzzer, NeuronHistory, NeuronStrategy, choosable, gradient_of
 
@@ -36,7 +37,7 @@ class _DifferentialCampaign(Campaign):
         """Return a neuron [count, 1] of each model: a hidden one if there is any, and if possible not yet covered."""
         chosen = []
         for recorder, covered in zip(self.recorders, self.covered, strict=True):
-            noise = torch.rand(count, len(covered), generator=rng).to(device)
+            noise = random_on(device, torch.rand, (count, len(covered)), rng)
             scores = noise + ~covered + 2 * choosable(recorder, device)
             chosen.append(scores.argmax(1, keepdim=True))
         return chosen
@@ -95,7 +96,7 @@ class DeepXplore(NeuronFuzzer):
         """Climb from these rows of the seeds, and leave each once another model is right where this one is wrong."""
         x = seeds.x[rows]
         chosen = campaign.draw_neurons(len(rows), rng, ctx.device)
-        corner = torch.rand(len(rows), 2, generator=rng).to(ctx.device)
+        corner = random_on(ctx.device, torch.rand, (len(rows), 2), rng)
         neuron_weight = _NEURON_WEIGHT if self.guided else 0.0
         found = []
         for step in range(_MOST_STEPS + 1):
@@ -117,7 +118,7 @@ class DeepXplore(NeuronFuzzer):
             found.append(Mutants(rows, x.detach(), differ, chains.__getitem__))
 
             if self.constraint == "blackout":
-                corner = torch.rand(len(rows), 2, generator=rng).to(ctx.device)
+                corner = random_on(ctx.device, torch.rand, (len(rows), 2), rng)
             direction = self._constrained(gradient_of(value, x), corner)
             x = campaign.confine(x.detach() + _STEP_LENGTH * direction, seeds.x[rows])
             going = (~differ).nonzero()[:, 0]

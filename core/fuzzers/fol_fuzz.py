@@ -16,6 +16,7 @@ from faultlens.core.engine.pixels import per_image
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Batch
 from faultlens.core.engine.speed.tuning import tuned_copy
+from faultlens.core.engine.transfers import random_on
 from faultlens.core.fuzzers.fol_objective import FOLObjective
 from faultlens.core.fuzzers.fuzzer import (
     RELATIVE_BOUND,
@@ -94,7 +95,7 @@ class FOLFuzz(Fuzzer):
             x = torch.stack([parent.image for parent in parents])
             found = []
             for step in range(1, self.steps + 1):
-                jitter, coin = torch.rand(2, len(rows), generator=rng).to(ctx.device)
+                jitter, coin = random_on(ctx.device, torch.rand, (2, len(rows)), rng)
                 length = (self.rate * _L2.size(gradient)).clamp_min(self.least_step) * (_SHORTEST_JITTER + jitter)
                 x = campaign.confine(x + per_image(length) * _L2.direction(gradient), origins)
                 logits, fol, gradient = campaign.objective(x, classes[rows], ctx)

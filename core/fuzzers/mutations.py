@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from faultlens.core.engine.pixels import LEVELS, per_image
+from faultlens.core.engine.transfers import random_on
 
 AFFINE = ("shift", "scale", "shear", "rotation")
 
@@ -36,7 +37,7 @@ _WIDE_RANGES = _Ranges(scale=(0.7, 1.1), shear=0.6, degrees=50, noise=0.1)
 
 @dataclass(frozen=True)
 class MutationDraws:
-    """Draws the mutations' random parameters on the CPU, and hands them over on the device."""
+    """Draws the mutations' random parameters, for the device."""
 
     rng: torch.Generator
     device: torch.device
@@ -47,10 +48,10 @@ class MutationDraws:
         return _WIDE_RANGES if self.wide else _USUAL_RANGES
 
     def uniform(self, low: float, high: float, *shape: int) -> Tensor:
-        return (low + (high - low) * torch.rand(shape, generator=self.rng)).to(self.device)
+        return low + (high - low) * random_on(self.device, torch.rand, shape, self.rng)
 
     def normal(self, like: Tensor) -> Tensor:
-        return torch.randn(like.shape, generator=self.rng).to(self.device)
+        return random_on(self.device, torch.randn, like.shape, self.rng)
 
     def kernel_size(self) -> int:
         """Return 3, 5 or 7."""

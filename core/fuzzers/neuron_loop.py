@@ -15,6 +15,7 @@ from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.inspection.activations import Recorder, Trace
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Batch
+from faultlens.core.engine.transfers import random_on
 from faultlens.core.fuzzers.fuzzer import (
     RELATIVE_BOUND,
     UNGUIDED_KEEP_SHARE,
@@ -169,7 +170,7 @@ class NeuronFuzzer(Fuzzer):
         self, strategy: NeuronStrategy, history: NeuronHistory, allowed: Tensor, rng: torch.Generator
     ) -> Tensor:
         """Say which neurons [N, neurons] to excite next. Without guidance it is none, after the same draws."""
-        noise = torch.rand(history.counts.shape, generator=rng).to(allowed.device)
+        noise = random_on(allowed.device, torch.rand, history.counts.shape, rng)
         chosen = torch.zeros_like(history.in_episode)
         if not self.guided:
             return chosen
@@ -181,7 +182,7 @@ class NeuronFuzzer(Fuzzer):
         """Say which mutants to build on: those that wake a neuron that is new for their seed."""
         if self.guided:
             return (active & (history.counts == 0)).any(1)
-        return torch.rand(len(active), generator=rng).to(active.device) < UNGUIDED_KEEP_SHARE
+        return random_on(active.device, torch.rand, (len(active),), rng) < UNGUIDED_KEEP_SHARE
 
     def _ascent(
         self, recorder: Recorder, x: Tensor, chosen: Tensor, y: Tensor, last: bool = False

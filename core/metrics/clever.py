@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy.optimize import minimize_scalar
 from torch import Tensor
 
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.runtime.context import Context
+from faultlens.core.engine.transfers import to_device
 
 DUAL = {"l1": math.inf, "l2": 2.0, "linf": 1.0}
 
@@ -56,7 +56,7 @@ class Clever:
             ctx.check()
             count = min(ctx.batch_size, total - start)
             drawn = np.stack([_in_ball(rng, x.numel(), norm) for _ in range(count)])
-            offsets = torch.from_numpy(drawn).to(x.device).view(-1, *x.shape)
+            offsets = to_device(torch.from_numpy(drawn), x.device).view(-1, *x.shape)
             points = (x + radius * offsets).clamp(0, 1).requires_grad_()
             own, *rivals = model(points).index_select(1, classes).sum(0)  # one forward pass serves every rival
             for place, rival in enumerate(rivals):
@@ -70,6 +70,8 @@ def upper_end(maxima: NDArray[np.float64]) -> float | None:
 
     For a given end point the scale has a closed form, which leaves two bounded searches in one dimension.
     """
+    from scipy.optimize import minimize_scalar  # slow to import, and few runs need it
+
     top = maxima.max()
     spread = np.ptp(maxima)
     if not np.isfinite(top) or spread <= _LEAST_SPREAD * top:

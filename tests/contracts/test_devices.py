@@ -3,19 +3,33 @@
 import os
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
 import torch
 from far_device import DEVICE, far_device
-from helpers import small_problem, wrap
+from helpers import samples_of, save_folder, small_problem, wrap
 from tiny_studies import TINY
 
 import faultlens
+from faultlens.core.attacks.apgd import APGD
+from faultlens.core.attacks.ddn import DDN
+from faultlens.core.attacks.jsma import JSMA
+from faultlens.core.attacks.pgd import PGD
+from faultlens.core.base.errors import UserError
+from faultlens.core.data.load import load_data
+from faultlens.core.data.pictures import Files
+from faultlens.core.engine.balls import LinfBall
+from faultlens.core.engine.classifier import clone
+from faultlens.core.engine.data import Wanted
 from faultlens.core.engine.inspection import cost
 from faultlens.core.engine.methods import registry
+from faultlens.core.engine.runtime.context import Context
+from faultlens.core.engine.transfers import STEPS_BETWEEN_WAITS
 from faultlens.core.fuzzers import fuzzer
 from faultlens.core.runner import subject as run_subject
+from faultlens.core.store.workspace import Workspace
 
 NETWORK, X, Y = small_problem(count=600)
 FEW = {"steps": 3, "queries": 12, "iterations": 1, "searches": 1, "mutants": 3, "cells": 4, "epochs": 1, "rounds": 1}
@@ -67,6 +81,54 @@ def test_attacks_and_fuzzers(kind, monkeypatch):
     run = assert_no_wait_per_image("generate", **flags)
     here = faultlens.generate(NETWORK, data(300), batch_size=16384, device="cpu", **flags)
     assert run.summary["broken"]["count"] == pytest.approx(here.summary["broken"]["count"], abs=2)
+
+
+@pytest.mark.parametrize(
+    ("attack", "steps"),
+    [(PGD(steps=16, early_stop=True), 16), (APGD(steps=15), 16), (JSMA(gamma=0.5), 16), (DDN(steps=16), 16)],
+)
+def test_a_search_waits_once_in_several_steps_and_finds_the_same(attack, steps):
+    here = attack.perturb(wrap(NETWORK, X.shape[1:], 3), X[:60], Y[:60], LinfBall(0.02), Context())
+    with far_device() as traffic:
+        model = wrap(clone(NETWORK), X.shape[1:], 3).to(DEVICE)
+        x, y = X[:60].to(DEVICE), Y[:60].to(DEVICE)
+        traffic.waits.clear()
+        there = attack.perturb(model, x, y, LinfBall(0.02), Context(device=DEVICE))
+        assert traffic.waits.total() <= steps / STEPS_BETWEEN_WAITS, traffic.waits
+        torch.testing.assert_close(there.cpu(), here)
+
+
+def test_batches_and_random_numbers_reach_the_device_without_a_wait():
+    shape = (64, 3, 32, 32)
+    ids = [str(number) for number in range(64)]
+    with far_device() as traffic:
+        ctx = Context(device=DEVICE)
+        first, again = (ctx.noise(torch.randn, shape) for _ in range(2))
+        assert traffic.sent == 0  # the device drew them itself
+        of_images = ctx.for_images(ids).noise(torch.randn, shape)
+        batches = list(samples_of(X, Y).batches(100, DEVICE))
+        assert not traffic.waits
+        assert torch.equal(first, again) and float(first.std()) == pytest.approx(1, abs=0.01)
+        assert torch.equal(of_images.cpu(), Context().for_images(ids).noise(torch.randn, shape))
+        assert torch.equal(torch.cat([batch.x for batch in batches]).cpu(), X)
+
+
+def test_files_are_decoded_while_the_model_works_on_the_batch_before(tmp_path, monkeypatch):
+    samples = load_data(str(save_folder(tmp_path / "images", X[:9], Y[:9])), Workspace(), Wanted(), None).test
+    expected = samples.load(torch.arange(9), torch.device("cpu"))
+    reads = threading.Semaphore(0)
+    read = Files.read
+    monkeypatch.setattr(Files, "read", lambda files, rows: (read(files, rows), reads.release())[0])
+    with far_device():
+        batches = samples.batches(4, DEVICE)
+        first = next(batches)
+        assert reads.acquire(timeout=10) and reads.acquire(timeout=10) and not reads.acquire(blocking=False)
+        assert torch.equal(torch.cat([batch.x for batch in (first, *batches)]).cpu(), expected.x)
+
+        broken = samples.batches(4, DEVICE)
+        (samples.source.root / samples.source.names[-1]).write_bytes(b"")
+        with pytest.raises(UserError, match="Cannot decode"):
+            list(broken)
 
 
 @pytest.mark.parametrize("kind", named("criterion"))

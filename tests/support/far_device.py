@@ -50,7 +50,10 @@ class FarTensor(torch.Tensor):
 
 @dataclass
 class Traffic:
-    waits: Counter = field(default_factory=Counter)  # copies either way, and operations that must read values
+    waits: Counter = field(
+        default_factory=Counter
+    )  # copies but those from pinned memory, and operations that must read values
+    sent: int = 0  # values copied to the device, with a wait or without
     heavy_on_cpu: Counter = field(default_factory=Counter)
     heavy_on_device: int = 0
 
@@ -69,7 +72,9 @@ def _run(func, args, kwargs, traffic):
     near = [one for one in tensors if not isinstance(one, FarTensor) and (one.ndim or one is args[0])]
     if name in ("_to_copy", "copy_"):
         goes_far = isinstance(args[0], FarTensor) if name == "copy_" else goes_far
-        traffic.waits.update(["copy"] * (bool(near) or not goes_far))
+        is_queued = goes_far and kwargs.get("non_blocking") and getattr(args[0], "is_pinned_here", False)
+        traffic.waits.update(["copy"] * (not is_queued and (bool(near) or not goes_far)))
+        traffic.sent += sum(one.numel() for one in near)
     elif name in _TAKE_CPU_INDICES and isinstance(args[0], FarTensor):
         indices = [one for one in args[1] if one is not None]
         if any(all(one is not index for index in indices) for one in near):
@@ -95,6 +100,12 @@ class _Mode(TorchDispatchMode):
         return _run(func, args, kwargs or {}, self.traffic)
 
 
+def _pinned(tensor):
+    copy = tensor.clone()
+    copy.is_pinned_here = True
+    return copy
+
+
 @contextmanager
 def far_device():
     """Make `--device auto` take the stand-in, and yield the record of its traffic."""
@@ -106,6 +117,8 @@ def far_device():
                 "faultlens.core.engine.runtime.devices.available_devices", lambda: {str(DEVICE): "Far", "cpu": "CPU"}
             ),
             mock.patch("torch.optim.adam._device_dtype_check_for_fused"),
+            mock.patch("torch.Tensor.pin_memory", _pinned),
+            mock.patch("faultlens.core.engine.transfers._generator_on", lambda device: torch.Generator()),
             mock.patch("torch.autocast", mock.MagicMock()),
             _Mode() as mode,
         ):

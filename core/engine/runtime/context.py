@@ -14,6 +14,7 @@ from torch import Tensor
 from faultlens.core.base.errors import BudgetSpent, Cancelled
 from faultlens.core.base.file_names import storable
 from faultlens.core.engine.resources import RunResources
+from faultlens.core.engine.transfers import random_on, to_device
 
 _SEED_BYTES = 7
 
@@ -86,12 +87,13 @@ class Context:
     def noise(self, draw: Callable[..., Tensor], shape: Sequence[int], *key: str | int) -> Tensor:
         """Return `draw` (torch.rand or torch.randn) of `shape` [N, ...], on the device.
 
-        Where the batch's images are known, each has its own stream, so that batch size and order change nothing.
+        Where the batch's images are known, each has its own stream, so that batch size, order and device change
+        nothing. Otherwise, as in training, an accelerator makes large draws itself.
         """
         if not self.images:
-            return draw(tuple(shape), generator=self.rng(*key)).to(self.device)
+            return random_on(self.device, draw, shape, self.rng(*key))
         rows = [draw(tuple(shape[1:]), generator=self.rng(image, *key)) for image in self.images]
-        return torch.stack(rows).to(self.device)
+        return to_device(torch.stack(rows), self.device)
 
     def check(self) -> None:
         """Raise if the work should stop. Every long loop calls this."""
