@@ -1,7 +1,7 @@
 """A frozen convolution, the shortcut added to it and the ReLU after that, as one call of oneDNN."""
 
 import operator
-from typing import Any
+from typing import Any, cast
 
 import torch
 import torch.nn.functional as F
@@ -23,15 +23,11 @@ class _Kernel:
         self.settings = (bias, padding, stride, [1, 1], 1)
 
     def __call__(self, x: Tensor, shortcut: Tensor | None = None, relu: bool = False) -> Tensor:
-        after = "relu" if relu else None
-        maps: Tensor
+        convolve = _ONEDNN._convolution_pointwise
         if shortcut is None:
-            maps = _ONEDNN._convolution_pointwise(x, self.weight, *self.settings, after or "none", [], "")
-        else:
-            maps = _ONEDNN._convolution_pointwise.binary(
-                x, shortcut, self.weight, *self.settings, "add", None, after, [], None
-            )
-        return maps
+            return cast(Tensor, convolve(x, self.weight, *self.settings, "relu" if relu else "none", [], ""))
+        after = "relu" if relu else None
+        return cast(Tensor, convolve.binary(x, shortcut, self.weight, *self.settings, "add", None, after, [], None))
 
 
 class FusedConv(nn.Module):

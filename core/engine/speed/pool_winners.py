@@ -6,7 +6,7 @@ each winner looks its filter up in a table, and the patches that result are summ
 """
 
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 
 import torch
 import torch.nn.functional as F
@@ -90,9 +90,8 @@ class ThroughWinners(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, layer: Any) -> Tensor:
         ctx.layer = layer
-        maps: Tensor
         maps, ctx.indices = layer.pool(x)
-        return maps
+        return cast(Tensor, maps)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
