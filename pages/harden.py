@@ -20,7 +20,11 @@ PAGE = page.Page(
     lead="Hardening makes a new model and leaves the original alone. Both are then tried on test images.",
     studies=("harden", "train"),
 )
-_NEXT = (("evaluate", "Evaluate this model", "verified"), ("generate", "Attack this model", "bolt"))
+_NEXT = (
+    ("evaluate", "Evaluate this model", "verified"),
+    ("generate", "Attack this model", "bolt"),
+    ("everyday", "Try everyday changes", "foggy"),
+)
 _LIMIT_HELP = "0.02 is two points. The new weights are blended with the original's until they lose no more than this."
 
 
@@ -57,7 +61,7 @@ def _form() -> Request | None:
     if (wanted := st.query_params.pop("method", None)) in (forms.option_of("harden", "method")["choices"] or ()):
         widgets.preset("harden method", wanted)
     with st.container(border=True):
-        first, second, third = st.columns([3, 5, 2])
+        first, second, third = st.columns([5, 12, 3])
         with first:
             method = forms.method("harden", "Method", "harden method")
         settings = dict(state.visitor().subject)

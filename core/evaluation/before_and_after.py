@@ -129,10 +129,11 @@ class UnderCorruptions(BeforeAndAfter):
             for group, names in self._groups.items()
             for name in names
         ]
+        rows = []
         for one in changes:
             labels = {"corruption": one["name"], "seen": one["seen"]}
-            ctx.record("corruptions", labels | {"model": "before", **one["before"]})
-            ctx.record("corruptions", labels | {"model": "after", **one["after"]})
+            rows += [labels | {"model": "before", **one["before"]}, labels | {"model": "after", **one["after"]}]
+        ctx.record("corruptions", *rows)
         gains = {group: self._gain(names) for group, names in self._groups.items() if names}
         return {"corruptions": changes, "gain": gains, "corrupted_images": len(self._after.right)}
 

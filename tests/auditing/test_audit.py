@@ -95,7 +95,9 @@ def test_its_parts_share_one_clean_pass():
         return batch
 
     faultlens.audit(Around(network, before=note), (x, y), options=CLEAN_ONLY)
-    assert np.median([times[image.numpy().tobytes()] for image in x]) == 1  # the checks of the set-up try a sample again
+    assert (
+        np.median([times[image.numpy().tobytes()] for image in x]) == 1
+    )  # the checks of the set-up try a sample again
 
 
 def test_two_models_of_different_input_sizes_get_the_same_images(tmp_path):

@@ -3,7 +3,7 @@
 import pandas as pd
 import plotly.graph_objects as go
 
-from faultlens.core.reports.charts.chart import BLUE, RED, Chart, as_percent, bars, lines, name_of, with_share
+from faultlens.core.reports.charts.chart import BLUE, RED, Chart, as_percent, bars, label, lines, name_of, with_share
 
 WHISKERS = "Whiskers are 95% intervals."
 _TICKS = 8
@@ -23,9 +23,14 @@ def corruptions(table: pd.DataFrame) -> Chart:
     groups = ordered["seen"].map({False: "Never seen in training", True: "Trained on"})
     shown = ordered.assign(corruption=ordered["corruption"].map(name_of), group=groups)
     figure = as_percent(bars(shown, "corruption", "value", "model", ("", "Accuracy"), panel="group"))
+    shares = ordered.pivot_table("value", "corruption", "model")
+    gains = shares["after"] - shares["before"]
+    titles = gains.rename(lambda name: label(name_of(name)))
+    ticks = {title: f"<b>{100 * gain:+.1f}</b><br>{str(title).replace(' ', '<br>')}" for title, gain in titles.items()}
+    figure.update_xaxes(labelalias=ticks, tickangle=0)
     if groups.nunique() > 1:
         _share_width(figure, float((~ordered["seen"]).mean()))
-    note = f"Each over its five severities. Only the changes that it never saw show robustness. {WHISKERS}"
+    note = f"Each over its five severities, with the gain in points. Only unseen changes show robustness. {WHISKERS}"
     return Chart("Before and after, by change", note, figure, table, wide=True)
 
 

@@ -38,11 +38,11 @@ def blend_findings(blend: Blend, before: Accuracies, after: Accuracies) -> Itera
     if blend["share"] == 0:
         yield Finding(f"Every blend, down to a tenth of the trained weights, lost more than {limit} on {images}.")
     else:
-        cost = f"lost {points(blend['drop'])}" if blend["drop"] > 0 else "lost nothing"
+        cost = f"fell by {points(blend['drop'])}" if blend["drop"] > 0 else "did not fall"
         chosen = f"The model is a blend of {blend['share']:.0%} trained and {1 - blend['share']:.0%} original weights"
         if blend["share"] == 1:
-            chosen = "The trained weights needed no blending with the original's"
-        yield Finding(f"{chosen}: it {cost} of clean accuracy on {images}, where {limit} were allowed.")
+            chosen = "The trained weights were kept whole"
+        yield Finding(f"{chosen}. On {images}, clean accuracy {cost} (limit: {limit}).")
     drop = clean_drop(before, after)
     if drop > blend["limit"] + FLOAT_SLACK:
         yield Finding(

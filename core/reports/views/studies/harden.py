@@ -156,8 +156,8 @@ class HardenView(StudyView[HardenResult]):
             gain = result["gain"]["unseen"]
             interval = f" (95% interval {hardening.gain_interval(gain)})" if gain["low"] is not None else ""
             yield Finding(
-                f"That is {hardening.gain_text(gain)} points{interval}. Under the {seen} that it trained on, accuracy "
-                f"went {self._change('seen')}. {sample} No attack was run."
+                f"The gain under those is {hardening.gain_text(gain)} points{interval}. Under the {seen} that it "
+                f"trained on, accuracy went {self._change('seen')}. {sample} No attack was run."
             )
         else:
             yield self._outcome(f"the {plural(seen, 'everyday change')} that it trained on", "seen")
