@@ -11,7 +11,7 @@ from faultlens.core.reports.views.studies.audit import HOW_TO_READ, AuditView
 from faultlens.core.store.run import Run
 from faultlens.dashboard import page
 from faultlens.dashboard.behind import audit_subset, marks
-from faultlens.dashboard.controls import downloads, forms, history, in_view, progress, show, starting
+from faultlens.dashboard.controls import downloads, forms, history, in_view, progress, rules, show, starting
 from faultlens.dashboard.server import render_cache, state
 
 PAGE = page.Page(
@@ -35,24 +35,30 @@ def render() -> None:
     if not progress.follow(run, form):
         return
     view = AuditView(run)
+    rules.gate(run)
     st.html(blocks.text(view.headline(), "headline") + blocks.findings([], view.summary["warnings"]))
     left, right = st.columns([8, 5], gap="medium")
     with left:
         _findings(view)
     with right:
         _scorecard(view)
+    rules.beside_the_baseline(run)
     _charts(view)
 
 
 def _form() -> Request | None:
     with st.container(border=True):
-        first, second = st.columns([4, 8])
+        first, second, third, fourth = st.columns([1.6, 3.4, 4.2, 3.8])
         with first:
             settings = {"limit": forms.limit("audit", None)}
         with second:
             settings |= forms.budget("audit")
+        with third:
+            required = rules.typed_rules("audit")
+        with fourth:
+            settings |= rules.chosen_baseline("audit")
         with st.expander("More options"):
-            options = forms.options(forms.schema(["study"], "audit"), "audit")
+            options = forms.options(forms.schema(["study"], "audit"), "audit", drawn=required)
             settings |= forms.effort("audit")
         return starting.start_button("Audit", "audit", state.visitor().subject | settings, options, estimate=True)
 
@@ -80,6 +86,7 @@ def _scorecard(view: AuditView) -> None:
     st.html(render_cache.once("scorecard", view.tiles, run))
     with st.container(horizontal=True, vertical_alignment="center"):
         downloads.report_button(run)
+        downloads.other_reports(run)
         downloads.labels_button(run)
         if run.has_cases:
             page.link("review", "Review every case", run=run.id)

@@ -21,6 +21,8 @@ _NUMBER_LISTS = ("mean", "std", "resize", "crop")
 _PATHS = ("weights", "classes", "suite", "workspace", "to")
 _GATES = ("fail_under", "target", "require")
 _BACKSLASHES = "Put a Windows path in single quotes, or write it with /."
+_SLIPS = {"\\": _BACKSLASHES, "\xa0“”": "Type its no-break spaces or curly quotes again as plain ones."}
+_FORM = 'Write NAME = VALUE, with text and fractions quoted: eps = "8/255".'
 
 
 class Configured(NamedTuple):
@@ -61,10 +63,13 @@ def configured(name: str, typed: Values, command: str | None, flags_of: Mapping[
 def _read(path: Path) -> tuple[dict[str, Any], list[str]]:
     text, notes = read_text(path)
     try:
-        return tomllib.loads(text), notes
+        document = tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        hint = _BACKSLASHES if "\\" in text else 'Write NAME = VALUE, with text and fractions quoted: eps = "8/255".'
-        raise UserError(f"{path} is not valid TOML: {error}. {hint}") from None
+        hints = [hint for letters, hint in _SLIPS.items() if any(letter in text for letter in letters)]
+        raise UserError(f"{path} is not valid TOML: {error}. {' '.join([*hints, _FORM])}") from None
+    if not document:  # it would run the built-in model, with no gate
+        raise UserError(f"{path} has no flags in it. {_FORM}")
+    return document, notes
 
 
 def _overlaid(under: Values, over: Values) -> Values:

@@ -44,7 +44,7 @@ def warn_of_gaps(comparison: Comparison, first: Scoresheet, second: Scoresheet, 
     for sheet in (first, second):
         for measure in comparison["measures"]:
             for doubt in sheet.doubts.get(measure, ()):
-                ctx.warn(f"Of run {sheet.run}: {doubt}")
+                ctx.warn(f"Of {sheet.model}, in run {sheet.run[-6:]}: {doubt}")
 
 
 def _pixels(samples: Samples, rows: pd.DataFrame) -> torch.Tensor:

@@ -37,9 +37,12 @@ def measure_names(methods: Iterable[MethodSchema]) -> list[str]:
 
 
 def parse_rules(texts: Iterable[str], measures: Sequence[str]) -> list[Rule]:
+    return [_parse(text, measures) for text in split_rules(texts)]
+
+
+def split_rules(texts: Iterable[str]) -> list[str]:
     """Each text is a rule, or several with commas between them."""
-    single = dict.fromkeys(rule.strip() for text in texts for rule in _NEXT_RULE.split(text))
-    return [_parse(text, measures) for text in single]
+    return list(dict.fromkeys(rule.strip() for text in texts for rule in _NEXT_RULE.split(text)))
 
 
 def _parse(text: str, measures: Sequence[str]) -> Rule:

@@ -4,6 +4,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import numpy as np
+import pandas as pd
+
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.norms import threat_text
 from faultlens.core.store import files
@@ -72,7 +75,7 @@ def read_scoresheet(run: Run, result: Mapping[str, Any], model: str) -> Scoreshe
         if "variants" in names:
             tried = run.table("variants").set_index("image")
             variants = list(tried.columns)
-            marks = dict(zip(tried.index, map("".join, map(_marks, tried.to_numpy())), strict=True))
+            marks = dict(zip(tried.index, map("".join, np.where(tried, "1", "0").tolist()), strict=True))
             results["variants"] = [marks.get(image, "") for image in ids]
     if "replay" in names and "digest" in (replay := run.table("replay")):
         suite = Images(ids=replay["file"].tolist(), labels=replay["label"].tolist(), digests=replay["digest"].tolist())
@@ -113,6 +116,4 @@ def read_scoresheet(run: Run, result: Mapping[str, Any], model: str) -> Scoreshe
 
 
 def _marks(values: Iterable[Any]) -> list[str]:
-    import pandas as pd  # only here, so that listing runs stays instant
-
     return ["" if pd.isna(value) else str(int(value)) for value in values]

@@ -17,6 +17,7 @@ from faultlens.core.engine.preprocessing import Preprocessing
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
 from faultlens.core.reports.views.scoresheets import scoresheet_named, scoresheet_of
+from faultlens.core.reports.views.versions import versions_table
 from faultlens.core.runner.loader import Loader
 from faultlens.core.runner.regressions import store_changes, warn_of_gaps
 from faultlens.core.runner.study import Study
@@ -65,6 +66,7 @@ class Compare(Study[CompareSubject]):
 
         comparison = subject.comparison.copy()
         store_changes(comparison, subject.changes, lambda measure: read(measure == "replayed"), out)
+        out.table("versions", versions_table(comparison, subject.second, subject.loader.workspace))
         warn_of_gaps(comparison, subject.first, subject.second, ctx)
         return comparison
 

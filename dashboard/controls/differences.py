@@ -12,6 +12,7 @@ from faultlens.core.base.schema import MethodSchema, OptionSchema, find
 from faultlens.core.reports.text.labels import model_label
 from faultlens.core.reports.text.titles import method_title
 from faultlens.core.store.people.same_files import same_value
+from faultlens.core.store.workspace import is_run_id
 from faultlens.dashboard.server import state
 
 _SAID_OTHERWISE = ("device", "norm", "eps")
@@ -61,6 +62,8 @@ def _budget_text(request: Request) -> str:
 def _setting_text(name: str, value: Any) -> str:
     if name == "model":
         return model_label({"model": value})
+    if isinstance(value, str) and is_run_id(value):
+        return f"run {value[-6:]}"
     if name in _FILES and value:
         return PurePath(value).name
     return value_text(value, _UNSET.get(name, "none"))

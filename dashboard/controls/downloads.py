@@ -7,6 +7,8 @@ import streamlit as st
 from faultlens.core.reports.export.labels import corrected_labels
 from faultlens.core.reports.export.suite import zipped
 from faultlens.core.reports.views.html import report
+from faultlens.core.reports.views.report_files import report_file
+from faultlens.core.shipping.scoresheet import has_scoresheet
 from faultlens.core.store.run import Run
 from faultlens.dashboard.server import state
 
@@ -19,6 +21,16 @@ def report_button(run: Run) -> None:
     st.download_button(
         "Report", make, f"{run.id}.html", "text/html", f"report {run.id}", explanation, "ignore", icon=_ICON
     )
+
+
+def other_reports(run: Run) -> None:
+    kinds = {"Markdown, for a pull request": f"{run.id}.md", "JUnit XML": f"{run.id}.xml"}
+    if has_scoresheet(run):
+        kinds["Baseline, to gate the next model"] = "baseline.json"
+    with st.popover("For CI", icon=_ICON):
+        for label, name in kinds.items():
+            make = partial(report_file, run, name, state.catalog()["methods"])
+            st.download_button(label, make, name, key=f"{label} {run.id}", on_click="ignore", type="tertiary")
 
 
 def patch_button(run: Run, png: bytes) -> None:

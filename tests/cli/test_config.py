@@ -68,6 +68,8 @@ def test_names_stay_names_and_every_command_takes_a_file(config, capsys):
         ("[evaluate]\ntrust_code = true", "give --trust-code on the command line"),
         ('bgr = "false"', "true or false"),
         ("limit = [1, 2]", "one text or number"),
+        ("# nothing yet", "has no flags"),
+        ("limit =\xa03", "no-break spaces"),
         ("limit = true", "one text or number"),
         ("batch-size = 1\nbatch_size = 2", "twice"),
         ("eps = 8/255", 'eps = "8/255"'),

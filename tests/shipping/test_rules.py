@@ -128,3 +128,15 @@ def test_the_exit_status_follows_the_rules_and_the_shown_command_repeats_them(cl
     run = faultlens.runs()[0]
     assert cli(*shlex.split(repeat_command(run.request, faultlens.methods()))[1:]).status == 1
     assert faultlens.runs()[0].request == run.request
+
+
+def test_a_suite_that_has_grown_is_left_out_and_the_rest_is_still_compared(tmp_path):
+    for name, count in (("small", 25), ("grown", 30)):
+        made = faultlens.generate(reader(1), (X[20:count], Y[20:count]), method="fgsm", eps=0.4)
+        faultlens.export(made, tmp_path / name)
+    file = faultlens.report(audited(0, (X, Y), suite=tmp_path / "small"), tmp_path / "baseline.json")
+    same, grown = (audited(1, (X, Y), suite=tmp_path / name, baseline=file) for name in ("small", "grown"))
+    assert (
+        same.summary["comparison"]["measures"]["replayed"]["regressed"] == len(same.pictures("regressed_replayed")) == 5
+    )
+    assert list(grown.summary["comparison"]["measures"]) == ["clean"] and warned(grown, "only this run has 5 of its 10")

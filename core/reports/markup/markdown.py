@@ -7,7 +7,7 @@ from faultlens.core.base.file_names import storable
 
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 # An underscore within a word means nothing, and the last three mean something only at the start of a line.
-_SYNTAX = re.compile(r"[\\`*\[\]<&|~$#]|(?<![^\W_])_|_(?![^\W_])|^[->+=]")
+_SYNTAX = re.compile(r"[\\`*\[\]&|~$#]|<(?![= ])|(?<![^\W_])_|_(?![^\W_])|^[->+=]")
 _LIST_NUMBER = re.compile(r"^(\d+)([.)])(?= |$)")
 # What a forge makes of plain text after reading the Markdown: mentions, issue numbers, links and emoji.
 _ACTED_ON = re.compile(r"[@#](?=\w)|:(?=//|[a-z\d_+-]+:)|www(?=\.)|GH-(?=\d)", re.IGNORECASE)

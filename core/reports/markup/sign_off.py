@@ -9,7 +9,6 @@ from faultlens.core.reports.markup import blocks
 from faultlens.core.reports.text import changes as words
 from faultlens.core.reports.text.facts import Table
 from faultlens.core.reports.text.requirements import RuleOutcome, gate_headline
-from faultlens.core.reports.text.sentences import plural
 from faultlens.core.shipping.changes import CHANGES, MAIN_MEASURES, NO_PICTURE, Comparison, pictures_name
 from faultlens.core.store.run import Run
 
@@ -40,13 +39,16 @@ def change_tiles(comparison: Comparison) -> str:
             p_value = words.p_text(change["p_value"])
             judged = f"{words.outcome(change).capitalize()} (p {p_value if '<' in p_value else f'= {p_value}'})"
             title = words.measure_title(name)
-            tiles.append(blocks.tile(title, words.moved(change), counted, judged, key=words.is_worse(change)))
+            tile = blocks.tile(title, words.moved(change), counted, judged)
+            tone = words.outcome(change) if change["beyond_chance"] else "level"
+            tiles.append(f'<div class="fl-change fl-{tone}">{tile}</div>')
     return blocks.grid(tiles, "tiles")
 
 
 def table(shown: Table) -> str:
     note = blocks.text(shown.note, "note") if shown.note else ""
-    return blocks.text(shown.title, "chart-title") + blocks.table(shown.rows, shown.header) + note
+    title = blocks.text(shown.title, "chart-title") if shown.title else ""
+    return title + blocks.table(shown.rows, shown.header) + note
 
 
 def regressed_images(run: Run, comparison: Comparison, rows: "pd.DataFrame") -> str:
@@ -71,7 +73,7 @@ def regressed_images(run: Run, comparison: Comparison, rows: "pd.DataFrame") -> 
     html = blocks.grid(figures, "eight") if figures else ""
     if named:
         why = comparison.get("no_pictures", "Pictures are kept of the first ones only.")
-        html += blocks.text(why, "note") + blocks.table(named, ("Image", "Class", "Now"))
+        html += blocks.text(why, "note") + blocks.table(named, words.IMAGE_COLUMNS)
     return html
 
 
@@ -81,7 +83,6 @@ def report_section(run: Run, comparison: Comparison) -> Iterator[str]:
     for measure in MAIN_MEASURES:
         rows = words.regressed_rows(changes, measure)
         if len(rows):
-            some = f"{_IN_A_REPORT} of the " if len(rows) > _IN_A_REPORT else ""
-            yield blocks.heading(f"{some}{plural(len(rows), 'image')} that regressed {words.where(measure)}")
+            yield blocks.heading(words.regressed_title(measure, _IN_A_REPORT, len(rows)))
             yield regressed_images(run, comparison, rows.head(_IN_A_REPORT))
     yield from map(table, words.measures_table(comparison, "Each everyday change", main=False))

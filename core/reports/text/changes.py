@@ -28,6 +28,7 @@ _WHERE = {
 }
 _LEAST_P_SHOWN = 0.001
 _MOST_LISTED = 10
+IMAGE_COLUMNS = ("Image", "Class", "Now")
 TESTS_EXPLAINED = (
     "p is how often two equally good models would differ this much, by McNemar's exact test. Under everyday changes "
     "the counts are of variants, and the test is over images. Worse and better mean p < 0.05 after Holm's correction."
@@ -57,12 +58,8 @@ def p_text(p_value: float) -> str:
 
 def outcome(change: Change) -> str:
     if change["beyond_chance"]:
-        return "worse" if is_worse(change) else "better"
+        return "worse" if change["regressed"] > change["fixed"] else "better"
     return "could be chance" if change["fixed"] or change["regressed"] else "the same"
-
-
-def is_worse(change: Change) -> bool:
-    return change["beyond_chance"] and change["regressed"] > change["fixed"]
 
 
 def headline(comparison: Comparison, earlier: str, later: str) -> Finding:
@@ -77,8 +74,10 @@ def headline(comparison: Comparison, earlier: str, later: str) -> Finding:
         if names:
             sides.append(f"{word} {_listed([where(name) for name in names])}")
     if not sides:
-        return Finding(f"Beside {earlier}, {later} is not shown to be better or worse: what changed could be chance.")
-    return Finding(f"Beside {earlier}, {later} is {', but '.join(sides)}, by more than chance.")
+        return Finding(
+            f"Compared with {earlier}, {later} is not shown to be better or worse: what changed could be chance."
+        )
+    return Finding(f"Compared with {earlier}, {later} is {', but '.join(sides)}, by more than chance.")
 
 
 def measure_findings(comparison: Comparison) -> Iterator[Finding]:
@@ -133,10 +132,13 @@ def regressed_table(comparison: Comparison, changes: "pd.DataFrame") -> Iterator
                 (row["image"], classes[row["label"]], what_happened(row, classes))
                 for row in rows.head(_MOST_LISTED).to_dict("records")
             ]
-            some = f"{len(listed)} of the " if len(listed) < len(rows) else ""
-            title = f"{some}{plural(len(rows), 'image')} that regressed {where(measure)}"
-            yield Table(title, ("Image", "Class", "Now"), listed, is_detail=True)
+            yield Table(regressed_title(measure, len(listed), len(rows)), IMAGE_COLUMNS, listed, is_detail=True)
             return
+
+
+def regressed_title(measure: str, shown: int, count: int) -> str:
+    some = f"{shown} of {count:,}" if shown < count else f"{count:,}"
+    return f"Regressed {where(measure)} ({some})"
 
 
 def what_happened(row: dict[Any, Any], classes: list[str]) -> str:

@@ -24,6 +24,8 @@ def gate_headline(outcomes: Sequence[RuleOutcome]) -> str:
     failed = sum(not outcome.passed for outcome in outcomes)
     if len(outcomes) == 1:
         return "The gate fails: its rule does not pass." if failed else "The gate passes: its rule is met."
+    if failed == len(outcomes):
+        return f"The gate fails: none of its {failed} rules passes."
     if failed:
         return f"The gate fails: {failed} of its {len(outcomes)} rules {'does' if failed == 1 else 'do'} not pass."
     return f"The gate passes: {'both' if len(outcomes) == 2 else f'all {len(outcomes)}'} of its rules are met."
@@ -49,9 +51,8 @@ def _why(requirement: Requirement, name: str | None) -> str:
         sentences = [f"{_beside(value, limit)} ({counts(value)}){whose} {stands} {100 * limit:.10g}%."]
     if requirement["straddles"]:
         sentences.append(_unsettled(requirement, value))
-    if requirement["doubts"]:
-        lead = "But it cannot be relied on." if requirement["met"] else "It is also in doubt."
-        sentences += [lead, *requirement["doubts"]]
+    if requirement["met"] and requirement["doubts"]:
+        sentences += ["But it cannot be relied on.", *requirement["doubts"]]
     return " ".join(sentences)
 
 

@@ -8,6 +8,8 @@ from faultlens.core.reports.text.facts import Table
 from faultlens.core.shipping.changes import CHANGES, Comparison
 from faultlens.core.store.run import Run
 
+HEADING = "What changed since the baseline"
+
 
 def headline(comparison: Comparison) -> str:
     return changes.headline(comparison, f"the baseline, {changes.side_names(comparison)[0]}", "this model").text
@@ -16,13 +18,13 @@ def headline(comparison: Comparison) -> str:
 def text_tables(run: Run, comparison: Comparison | None) -> Iterator[Table]:
     if comparison:
         yield from changes.measures_table(comparison, headline(comparison), main=True)
-        yield from changes.measures_table(comparison, "Each everyday change, beside the baseline", main=False)
+        yield from changes.measures_table(comparison, "Each everyday change, since the baseline", main=False)
         yield from changes.regressed_table(comparison, run.table(CHANGES))
 
 
 def report_section(run: Run, comparison: Comparison | None) -> Iterator[str]:
     if comparison:
-        yield blocks.heading("Beside the baseline")
+        yield blocks.heading(HEADING)
         yield blocks.text(headline(comparison))
         yield sign_off.change_tiles(comparison)
         yield from sign_off.report_section(run, comparison)

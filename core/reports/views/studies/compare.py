@@ -6,7 +6,7 @@ from faultlens.core.reports.markup import sign_off
 from faultlens.core.reports.text import changes
 from faultlens.core.reports.text.facts import Table
 from faultlens.core.reports.text.findings import Finding
-from faultlens.core.reports.views.study_view import StudyView
+from faultlens.core.reports.views.study_view import Drawers, StudyView
 from faultlens.core.shipping.changes import CHANGES, Comparison
 
 
@@ -27,6 +27,11 @@ class CompareView(StudyView[Comparison]):
         yield from changes.measures_table(self.result, "Each measure", main=True)
         yield from changes.measures_table(self.result, "Each everyday change", main=False)
         yield from changes.regressed_table(self.result, self.run.table(CHANGES))
+
+    def drawers(self) -> Drawers:
+        from faultlens.core.reports.charts.version_chart import versions
+
+        return {"versions": versions}
 
     def report_opening(self) -> Iterator[str]:
         if self.run.is_done:

@@ -1,0 +1,37 @@
+"""A comparison's figures, and the images that regressed."""
+
+import streamlit as st
+
+from faultlens.core.reports.markup import blocks, sign_off
+from faultlens.core.reports.text import changes as words
+from faultlens.core.shipping.changes import CHANGES, MAIN_MEASURES, Comparison
+from faultlens.core.store.run import Run
+from faultlens.dashboard.controls import gallery, show, widgets
+from faultlens.dashboard.server import render_cache
+
+_ON_A_PAGE = 16
+
+
+def draw(run: Run, comparison: Comparison) -> None:
+    st.html(sign_off.change_tiles(comparison))
+    _images(run, comparison)
+    for table in words.measures_table(comparison, "", main=False):
+        with st.expander("Each everyday change"):
+            st.html(sign_off.table(table))
+    show.text(words.TESTS_EXPLAINED, "note")
+
+
+def _images(run: Run, comparison: Comparison) -> None:
+    changes = render_cache.once(CHANGES, lambda: run.table(CHANGES), run)
+    found = {measure: words.regressed_rows(changes, measure) for measure in MAIN_MEASURES}
+    titles = {name: f"{words.where(name).capitalize()} ({len(rows):,})" for name, rows in found.items() if len(rows)}
+    if not titles:
+        show.text("No image regressed.", "note")
+        return
+    with st.container(horizontal=True, vertical_alignment="center"):
+        st.html(blocks.text("Images that regressed", "chart-title"), width="content")
+        measure = widgets.switch("Images that regressed", f"regressed {run.id}", titles, label_visibility="collapsed")
+    place = st.container()
+    rows = found[measure]
+    shown = rows.iloc[gallery.page_of(len(rows), _ON_A_PAGE, f"regressed {run.id} {measure}")]
+    place.html(sign_off.regressed_images(run, comparison, shown))

@@ -1,0 +1,54 @@
+"""The rules and the baseline of a gate: their widgets, and what became of them."""
+
+from typing import Any
+
+import streamlit as st
+
+from faultlens.core.reports.markup import sign_off
+from faultlens.core.reports.views import against_baseline
+from faultlens.core.reports.views.lookup import view_of
+from faultlens.core.shipping.rules import split_rules
+from faultlens.core.shipping.scoresheet import has_scoresheet
+from faultlens.core.store.run import Run
+from faultlens.dashboard.controls import history, owners, regressions, show, widgets
+from faultlens.dashboard.server import state
+
+_RULES_HELP = (
+    "Separate them by commas. A rule sets a least share for `clean`, `worst_class`, `worst_slice`, `corrupted`, a "
+    "corruption such as `fog`, `robust` or `replayed`. With a baseline, `regressed<=5` limits the images that it had "
+    "right and this model gets wrong."
+)
+_BASELINE_HELP = "The last accepted model's run on these images. The audit says what was fixed and what regressed."
+
+
+def typed_rules(key: str) -> dict[str, Any]:
+    """Draw the field, and return the option."""
+    hint = "such as clean>=0.9, robust>=0.3"
+    text = widgets.typed("Rules to pass", _for_the_data(f"{key} rules"), placeholder=hint, help=_RULES_HELP)
+    return {"require": split_rules([text.rstrip(",")]) if text else []}
+
+
+def chosen_baseline(key: str) -> dict[str, Any]:
+    """Draw the choice, and return the setting."""
+    data = state.visitor().subject["data"]
+    found = history.offered(lambda run: run.request.data == data and not run.request.suite_is_data)
+    titles = {"": "None"} | history.titles(list(filter(has_scoresheet, found)))
+    chosen = widgets.choose("Baseline", _for_the_data(f"{key} baseline"), titles, help=_BASELINE_HELP)
+    return {"baseline": chosen or None}
+
+
+def gate(run: Run) -> None:
+    if html := sign_off.gate(view_of(run).rule_outcomes()):
+        st.html(html)
+
+
+def beside_the_baseline(run: Run) -> None:
+    if comparison := run.summary.get("comparison"):
+        st.header(against_baseline.HEADING)
+        show.text(against_baseline.headline(comparison))
+        regressions.draw(run, comparison)
+
+
+def _for_the_data(key: str) -> str:
+    """Rules and a baseline are to outlast each model, and the Reset of its options."""
+    return widgets.owned_key(key, owners.of({"data": state.visitor().subject["data"]}))

@@ -1,0 +1,94 @@
+"""Two models, image by image."""
+
+import streamlit as st
+
+from faultlens.core.base.errors import UserError
+from faultlens.core.base.request import Request
+from faultlens.core.reports.markup import blocks
+from faultlens.core.reports.text.labels import data_label
+from faultlens.core.reports.views.lookup import view_of
+from faultlens.core.reports.views.scoresheets import scoresheet_of
+from faultlens.core.reports.views.studies.compare import CompareView
+from faultlens.core.shipping import comparing
+from faultlens.core.shipping.scoresheet import has_scoresheet
+from faultlens.core.store.run import Run
+from faultlens.dashboard import page
+from faultlens.dashboard.controls import downloads, history, in_view, progress, regressions, show, starting, widgets
+from faultlens.dashboard.server import render_cache
+
+PAGE = page.Page(
+    title="Compare",
+    icon="difference",
+    section="",
+    order=24,
+    question="Is the new model better than the last?",
+    lead="Two runs, image by image: what was fixed, what regressed, and whether that is more than chance.",
+    studies=("compare",),
+)
+_MOST_TRIED = 8  # earlier runs, in looking for one to start with
+
+
+def render() -> None:
+    measured = history.runs(has_scoresheet)
+    run = history.current("compare")
+    form = None
+    if len(measured) > 1:
+        form = _form(measured, run)
+    else:
+        show.text("Audit two models on the same images, and compare them here. Any two checks will do too.", "info")
+        page.link("audit", "Audit a model")
+    if run is None:
+        return
+    if len(measured) > 1 and form != run.request:
+        show.text("Below is an earlier comparison, of other runs than those above.", "changes")
+        form = None
+    if not progress.follow(run, form):
+        return
+    view = CompareView(run)
+    st.html(blocks.findings(render_cache.findings(run)[:1], view.summary["warnings"]))
+    regressions.draw(run, view.result)
+    in_view.draw("versions", lambda: show.charts(render_cache.charts(run), run.id))
+    with st.container(horizontal=True):
+        downloads.report_button(run)
+        downloads.other_reports(run)
+
+
+def _form(measured: list[Run], shown: Run | None) -> Request | None:
+    by_id = {run.id: run for run in measured}
+    titles = history.distinct({run.id: f"{view_of(run).label()} · {data_label(run)}" for run in measured})
+    first, second = (shown.request.baseline, shown.request.candidate) if shown else (None, None)
+    with st.container(border=True):
+        left, right = st.columns(2)
+        with right:
+            after = by_id[widgets.choose("New model", "compare after", titles, second)]
+        if second != after.id or first not in by_id:
+            first = _likeliest_before(after, measured).id
+        with left:
+            before = by_id[widgets.choose("Earlier model", f"compare before {after.id}", titles, first)]
+        if obstacle := _obstacle(before, after):
+            st.button("Compare", type="primary", disabled=True)
+            show.text(obstacle, "warning")
+            return None
+        return starting.start_button("Compare", "compare", {"baseline": before.id, "candidate": after.id}, {})
+
+
+def _likeliest_before(after: Run, measured: list[Run]) -> Run:
+    """Return the newest run that can be paired with it: its baseline, or else an earlier one of the same study."""
+
+    def unlikeliness(run: Run) -> tuple[bool, ...]:
+        is_other_data = run.request.data != after.request.data
+        return run.id != after.request.baseline, is_other_data, run.study != after.study, run.created > after.created
+
+    others = sorted((run for run in measured if run.id != after.id), key=unlikeliness)
+    return next((run for run in others[:_MOST_TRIED] if not _obstacle(run, after)), others[0])
+
+
+def _obstacle(before: Run, after: Run) -> str:
+    def find() -> str:
+        try:
+            comparing.compare(scoresheet_of(before), scoresheet_of(after), ("the earlier run", "the new run"))
+        except UserError as error:
+            return str(error)
+        return ""
+
+    return "Choose two different runs." if before.id == after.id else render_cache.once("obstacle", find, before, after)
