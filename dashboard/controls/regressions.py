@@ -18,7 +18,7 @@ def draw(run: Run, comparison: Comparison) -> None:
     for table in words.measures_table(comparison, "", main=False):
         with st.expander("Each everyday change"):
             st.html(sign_off.table(table))
-    show.text(words.TESTS_EXPLAINED, "note")
+    show.text(words.tests_explained(comparison), "note")
 
 
 def _images(run: Run, comparison: Comparison) -> None:

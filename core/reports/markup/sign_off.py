@@ -78,7 +78,7 @@ def regressed_images(run: Run, comparison: Comparison, rows: "pd.DataFrame") -> 
 
 
 def report_section(run: Run, comparison: Comparison) -> Iterator[str]:
-    yield blocks.text(words.TESTS_EXPLAINED, "note")
+    yield blocks.text(words.tests_explained(comparison), "note")
     changes = run.table(CHANGES)
     for measure in MAIN_MEASURES:
         rows = words.regressed_rows(changes, measure)

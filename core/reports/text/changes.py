@@ -29,10 +29,6 @@ _WHERE = {
 _LEAST_P_SHOWN = 0.001
 _MOST_LISTED = 10
 IMAGE_COLUMNS = ("Image", "Class", "Now")
-TESTS_EXPLAINED = (
-    "p is how often two equally good models would differ this much, by McNemar's exact test. Under everyday changes "
-    "the counts are of variants, and the test is over images. Worse and better mean p < 0.05 after Holm's correction."
-)
 
 
 def measure_title(measure: str) -> str:
@@ -50,6 +46,14 @@ def side_names(comparison: Comparison) -> tuple[str, str]:
     if first["model"] != second["model"]:
         return first["model"], second["model"]
     return f"{first['model']} of run {first['run'][-6:]}", f"{second['model']} of run {second['run'][-6:]}"
+
+
+def tests_explained(comparison: Comparison) -> str:
+    sentences = ["p is how often two equally good models would differ this much, by McNemar's exact test."]
+    if "corrupted" in comparison["measures"]:
+        sentences.append("Under everyday changes the counts are of variants, and the test is over images.")
+    corrected = ", after Holm's correction for several measures" if len(comparison["measures"]) > 1 else ""
+    return " ".join([*sentences, f"Worse and better need a p under 0.05{corrected}."])
 
 
 def p_text(p_value: float) -> str:
@@ -115,7 +119,7 @@ def measures_table(comparison: Comparison, title: str, *, main: bool) -> Iterato
     ]
     if rows:
         header = ("Measure", "Before", "After", "Regressed", "Fixed", "Of", "p", "Outcome")
-        yield Table(title, header, rows, TESTS_EXPLAINED if main else "", is_detail=not main)
+        yield Table(title, header, rows, tests_explained(comparison) if main else "", is_detail=not main)
 
 
 def regressed_rows(changes: "pd.DataFrame", measure: str) -> "pd.DataFrame":
