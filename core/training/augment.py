@@ -17,9 +17,11 @@ from faultlens.core.training.loop import Recipe, fit
 from faultlens.core.training.recipes import PASSES_PER_STEP, RecipeTrainer, is_grey
 
 _GREY = Recipe(epochs=1, batch=100, optimiser="adam", rate=1e-3, peak=0.2)
-_COLOUR = Recipe(epochs=1, batch=64, optimiser="sgd", rate=0.02, peak=0.2, shift=True, mirror=True)
+_COLOUR = Recipe(epochs=1, batch=64, optimiser="sgd", rate=0.005, peak=0.2, shift=True, mirror=True)
+_CHANGED_TWICE = 0.6  # of the changed images; pairs are more varied, and carry over better to unseen changes
 _IMAGES_TO_SEE = 40_000  # in all epochs together
 _MOST_EPOCHS = 10
+_PASSES_OF_TEACHER = 0.5
 # Each image that is measured passes through two models in 70 variants.
 _THUMBNAILS_MEASURED = 500
 _PHOTOGRAPHS_MEASURED = 100
@@ -59,7 +61,7 @@ class Augment(RecipeTrainer):
         return CorruptionPlan(seen=self.corruptions, unseen=unseen, images=self.corrupted_images or usual)
 
     def passes(self, data: TrainingData) -> float:
-        return PASSES_PER_STEP * len(data.images) * self._recipe(data).epochs
+        return (PASSES_PER_STEP + _PASSES_OF_TEACHER) * len(data.images) * self._recipe(data).epochs
 
     def fit(self, model: Classifier, data: TrainingData, ctx: Context) -> Trained:
         def perturb(student: Classifier, x: Tensor, y: Tensor, done: float, step_ctx: Context) -> tuple[Tensor, Tensor]:
@@ -69,18 +71,24 @@ class Augment(RecipeTrainer):
         return Trained(fit(model, images, self._recipe(data), ctx, perturb))
 
     def mixed(self, x: Tensor, ctx: Context) -> Tensor:
-        """Return images [N, C, H, W], each clean or under one of the corruptions at one severity, drawn evenly."""
+        """Return images [N, C, H, W], each clean or under one or two of the corruptions."""
+        first, second = torch.rand(2, len(x), generator=ctx.rng("changed"))
+        once = first >= self.clean_share
+        twice = once & (second < _CHANGED_TWICE)
+        return self._changed(self._changed(x, once, ctx.child(1)), twice, ctx.child(2))
+
+    def _changed(self, x: Tensor, chosen: Tensor, ctx: Context) -> Tensor:
+        """Put each `chosen` image under a corruption at a severity, drawn evenly."""
         variants = [(corruption, severity) for corruption in self.corruptions for severity in SEVERITIES]
-        rng = ctx.rng("variants")
-        drawn = torch.randint(len(variants), (len(x),), generator=rng)
-        changed = torch.rand(len(x), generator=rng) >= self.clean_share
-        mixed = x.clone()
-        for number in drawn[changed].unique().tolist():
+        drawn = torch.randint(len(variants), (len(x),), generator=ctx.rng("variants"))
+        changed = x.clone()
+        for number in drawn[chosen].unique().tolist():
             corruption, severity = variants[number]
-            rows = (changed & (drawn == number)).nonzero()[:, 0].to(x.device)
-            mixed[rows] = corruption.render(x[rows], severity, ctx)
-        return mixed
+            rows = (chosen & (drawn == number)).nonzero()[:, 0].to(x.device)
+            changed[rows] = corruption.render(x[rows], severity, ctx)
+        return changed
 
     def _recipe(self, data: TrainingData) -> Recipe:
         epochs = min(_MOST_EPOCHS, max(1, round(_IMAGES_TO_SEE / len(data.images))))
-        return self.recipe(replace(_GREY if is_grey(data) else _COLOUR, epochs=epochs), data)
+        usual = _GREY if is_grey(data) else _COLOUR
+        return self.recipe(replace(usual, epochs=epochs, distils=True), data)

@@ -26,6 +26,7 @@ Perturb = Callable[[Classifier, Tensor, Tensor, float, Context], tuple[Tensor, T
 AfterEpoch = Callable[[Classifier, int], bool]
 
 _BATCHES_FOR_STATISTICS = 4
+_TEMPERATURE = 4
 _SGD_MOMENTUM = 0.9
 _SGD_WEIGHT_DECAY = 5e-4
 
@@ -39,6 +40,7 @@ class Recipe:
     peak: float | None  # the rate rises until this share of training and then falls to 0; None keeps it level
     shift: bool = False
     mirror: bool = False
+    distils: bool = False  # it also learns what the model at first made of each image, before `perturb`
     keeps_statistics: bool = False  # those of batch norm, which these images are too few to replace
 
     def rate_at(self, done: float) -> float:
@@ -62,6 +64,7 @@ def fit(
     """
     model.require_trainable()
     student = tuned_copy(model, images.first(ctx.device), SAME_WEIGHTS)
+    teacher = tuned_copy(model, images.first(ctx.device)) if recipe.distils else None
     size = _batch_size(len(images), recipe.batch)
     own_statistics = batch_norm.stored_statistics(student) if recipe.keeps_statistics else {}
     if own_statistics:
@@ -86,9 +89,10 @@ def fit(
             step_ctx = ctx.child(clock.step)
             x = shifted_and_mirrored(batch.x, recipe.shift, recipe.mirror, step_ctx)
             y = batch.y
+            taught = None if teacher is None else teacher.logits(x)
             if perturb:
                 x, y = perturb(student.eval(), x, y, done, step_ctx)
-            state.totals += _learn(student.train(), state.optimiser, recipe.rate_at(done), x, y)
+            state.totals += _learn(student.train(), state.optimiser, recipe.rate_at(done), x, y, taught)
             ctx.progress(done, 1)
             if clock.over:
                 break
@@ -155,10 +159,12 @@ def _optimiser(student: Classifier, recipe: Recipe) -> torch.optim.Optimizer:
     return torch.optim.Adam(weights, lr=recipe.rate, fused=True)
 
 
-def _learn(student: Classifier, optimiser: torch.optim.Optimizer, rate: float, x: Tensor, y: Tensor) -> Tensor:
+def _learn(
+    student: Classifier, optimiser: torch.optim.Optimizer, rate: float, x: Tensor, y: Tensor, taught: Tensor | None
+) -> Tensor:
     """Take one step, and return the batch's size, summed loss and right answers."""
     logits = student(x.contiguous())
-    loss = F.cross_entropy(logits, y)
+    loss = F.cross_entropy(logits, y) if taught is None else distillation_loss(logits, y, taught)
     if not loss.requires_grad:
         raise UserError("No gradient reaches the model's weights, so it cannot be trained. Does it detach its output?")
     for group in optimiser.param_groups:
@@ -168,3 +174,12 @@ def _learn(student: Classifier, optimiser: torch.optim.Optimizer, rate: float, x
     optimiser.step()
     accuracy = (logits.argmax(1) == y).float().mean()
     return torch.stack([torch.ones_like(loss), loss.detach(), accuracy]) * len(y)
+
+
+def distillation_loss(logits: Tensor, y: Tensor, taught: Tensor) -> Tensor:
+    """Return Hinton et al.'s loss: half for the labels, and half for a teacher's softened logits where it is right."""
+    lowest = torch.finfo(logits.dtype).min  # for a class that the model rules out with -inf
+    own = (logits / _TEMPERATURE).log_softmax(1).clamp_min(lowest)
+    divergence = F.kl_div(own, (taught / _TEMPERATURE).softmax(1), reduction="none").sum(1)
+    followed = divergence.where(taught.argmax(1) == y, 0).mean()
+    return (F.cross_entropy(logits, y) + _TEMPERATURE**2 * followed) / 2

@@ -1,5 +1,7 @@
 """`harden --method augment`."""
 
+import math
+
 import pytest
 import torch
 from helpers import linear_network, small_problem
@@ -15,6 +17,7 @@ from faultlens.core.engine.runtime.context import Context
 from faultlens.core.evaluation.before_and_after import paired_gain
 from faultlens.core.reports.views.lookup import view_of
 from faultlens.core.training.augment import Augment
+from faultlens.core.training.loop import distillation_loss
 
 NETWORK, X, Y = small_problem(count=40)
 
@@ -97,12 +100,20 @@ def test_every_family_has_one_trained_on_and_some_unseen():
     assert sorted(families) == sorted({type(one).__module__ for one in unseen})
 
 
-def test_the_mix_has_its_share_of_clean_images_and_every_severity_equally():
-    white = torch.ones(4000, 1, 2, 2)
+def test_the_mix_has_its_shares_of_clean_images_and_of_those_changed_once_and_twice():
+    white = torch.ones(8000, 1, 1, 1)
     mixed = Augment(corruptions=(Darkness(),), clean_share=0.25).mixed(white, Context())
-    levels, counts = (255 * mixed[:, 0, 0, 0]).round().unique(return_counts=True)
-    assert levels.tolist() == pytest.approx([51, 76.5, 114.75, 153, 204, 255], abs=0.5) and white.min() == 1
-    assert (counts / 4000).tolist() == pytest.approx([0.15] * 5 + [0.25], abs=0.02)
+    factor = (0.8 + 0.6 + 0.45 + 0.3 + 0.2) / 5
+    assert float((mixed == 1).float().mean()) == pytest.approx(0.25, abs=0.02) and white.min() == 1
+    assert float(mixed[mixed < 1].mean()) == pytest.approx(0.4 * factor + 0.6 * factor**2, abs=0.01)
+
+
+def test_the_teacher_is_followed_only_where_it_is_right():
+    undecided = torch.tensor([[0.0, 0.0, -torch.inf]])
+    taught = torch.tensor([[4 * math.log(3), 0.0, -torch.inf]])  # softened: 3/4, 1/4 and 0
+    divergence = 0.75 * math.log(1.5) + 0.25 * math.log(0.5)
+    losses = [float(distillation_loss(undecided, torch.tensor([label]), taught)) for label in (0, 1)]
+    assert losses == pytest.approx([(math.log(2) + 16 * divergence) / 2, math.log(2) / 2])
 
 
 @given(st.lists(st.integers(-5, 5), min_size=2, max_size=30).filter(lambda values: len(set(values)) > 1))
