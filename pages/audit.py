@@ -7,10 +7,10 @@ import streamlit as st
 from faultlens.core.base.request import Request
 from faultlens.core.reports.markup import blocks
 from faultlens.core.reports.text.sentences import plural
-from faultlens.core.reports.views.studies.audit import HOW_TO_READ, AuditView
+from faultlens.core.reports.views.studies.audit import HOW_TO_READ, SLICES_EXPLAINED, AuditView
 from faultlens.core.store.run import Run
 from faultlens.dashboard import page
-from faultlens.dashboard.behind import audit_subset, marks
+from faultlens.dashboard.behind import audit_subset, corruption_cell, marks
 from faultlens.dashboard.controls import downloads, forms, history, in_view, progress, rules, show, starting
 from faultlens.dashboard.server import render_cache, state
 
@@ -72,13 +72,13 @@ def _findings(view: AuditView) -> None:
         return cards
 
     cards = render_cache.once("audit findings", draw, view.run)
+    if cards:
+        show.text(HOW_TO_READ, "note")
     for html, key, count in cards:
         with st.container(border=True, gap="xsmall"):
             st.html(html)
             if count:
                 _review_link(view.run, key, count)
-    if cards:
-        show.text(HOW_TO_READ, "note")
 
 
 def _scorecard(view: AuditView) -> None:
@@ -100,14 +100,19 @@ def _charts(view: AuditView) -> None:
     def clickable(*tables: str) -> None:
         audit_subset.charts(run, render_cache.charts(run, tables), partial(_review_link, run))
 
+    def changes() -> None:
+        left, right = st.columns(2, gap="medium")
+        for chart in render_cache.charts(run, ["by_severity"]):
+            with left:
+                corruption_cell.chart(run, chart)
+        if table := view.slice_table():
+            right.html(blocks.text("Every weak slice", "chart-title") + blocks.text(SLICES_EXPLAINED, "note") + table)
+
     if view.labelled:
         in_view.draw("slices", partial(clickable, "slices", "by_class"), now=marks.is_asked())
         in_view.draw("confusion", partial(clickable, "confusion", "calibration"), now=marks.is_asked())
-    if "by_severity" in run.table_names():
-        in_view.draw("changes", lambda: show.charts(render_cache.charts(run, ["by_severity"]), "changes"))
-    if table := view.slice_table():
-        with st.expander("Every weak slice"):
-            st.html(table)
+    if "by_severity" in run.table_names() or view.result["weak_slices"]:
+        in_view.draw("changes", changes, now=marks.is_asked())
 
 
 def _review_link(run: Run, key: str, count: int) -> None:

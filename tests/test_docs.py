@@ -24,6 +24,7 @@ COMMANDS = sorted(
     {line.strip() for line in WRITTEN if line.split()[0] in flags.COMMANDS and not re.search(r"NAME|\[|\|", line)}
 )
 TINY = {
+    "audit": "--limit 8 --set corrupted_images=1 --set attacked_images=0",
     "check": "--limit 8",
     "generate": "--limit 8",
     "coverage": "--limit 8",

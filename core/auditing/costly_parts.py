@@ -25,9 +25,9 @@ from faultlens.core.evaluation.worst_case import worst_case
 from faultlens.core.store.writer import RunWriter
 
 _MOST_VALUES_STORED = 1 << 27  # of clean mistakes: 891 photographs, or 43,690 of CIFAR-10's
-# Of the time that is left when each begins. The attacks come last, and have the rest.
+# Of the time that is left when each begins. The corruptions come last, and have the rest.
 _TIME_FOR_MISTAKES = 0.2
-_TIME_FOR_CORRUPTIONS = 0.6
+_TIME_FOR_ATTACKS = 0.6
 _THUMBNAILS_AGAINST_THE_CLOCK = 64
 
 _OUT_OF_TIME = "Time ran out before every image of the sample was tested."
@@ -62,11 +62,10 @@ class CostlyParts:
             card.leave_out(["corrupted", *names], "The option corrupted_images is 0.")
             return
         few = self.samples.take(sample_places(self.images["digest"].tolist(), count, ctx))
-        timed = _with_share_of_time(ctx, _TIME_FOR_CORRUPTIONS)
         if ctx.deadline is not None:  # a batch goes through every variant before the clock is read
             most = _THUMBNAILS_AGAINST_THE_CLOCK if is_small(few.shape) else 1
-            timed = replace(timed, batch_size=min(ctx.batch_size, most))
-        variants = judge_variants(self.model, few, corruptions, SEVERITIES, timed, self.sink)
+            ctx = replace(ctx, batch_size=min(ctx.batch_size, most))
+        variants = judge_variants(self.model, few, corruptions, SEVERITIES, ctx, self.sink)
         everyday.store_tables(variants, self.model, few, ctx.within(None), out)
         tested = int(variants.tested.sum())
         is_cut = tested < count
@@ -88,7 +87,8 @@ class CostlyParts:
             return 0
         places = sample_places(self.images["digest"].tolist(), count, ctx)
         right = torch.tensor(self.images["clean"].to_numpy())[places]
-        result = worst_case(self.model, self.samples.take(places), threat, ctx, self.sink, right)
+        timed = _with_share_of_time(ctx, _TIME_FOR_ATTACKS)
+        result = worst_case(self.model, self.samples.take(places), threat, timed, self.sink, right)
         tested = ~result.untested
         self.images.loc[places[tested].numpy(), "robust"] = result.alive[tested].numpy()
         untested = int(result.untested.sum())

@@ -72,8 +72,10 @@ class CaseSet:
 
     def by_shard(self) -> Iterator["CaseSet"]:
         """Yield all stored cases in order, as views that each hold no more than one shard's table."""
+        # An audit's cases are of several kinds, and not every shard has each kind's columns.
+        columns = list(dict.fromkeys(name for path in self._paths for name in files.column_names(path)))
         for path, start in zip(self._paths, self._starts, strict=False):
-            table = files.read_table(path)
+            table = files.read_table(path).reindex(columns=columns)
             yield self.view(table.set_axis(table.index + start))
 
     def row(self, position: int) -> dict[Any, Any]:

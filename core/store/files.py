@@ -70,6 +70,13 @@ def count_rows(path: Path) -> int:
         return int(parquet.read_metadata(file).num_rows)
 
 
+def column_names(path: Path) -> list[str]:
+    from pyarrow import parquet
+
+    with reading(path), path.open("rb") as file:
+        return list(parquet.read_schema(file).names)
+
+
 def is_disk_full(error: BaseException) -> bool:
     return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 

@@ -131,8 +131,8 @@ class Audit(RuledStudy[AuditSubject]):
         with storing(model, subject.threat, ctx, out.cases_folder(), data=data.name, split=request.split) as sink:
             parts = CostlyParts(model, samples, images, card, sink)
             parts.store_mistakes(found.mistakes, timed.phase(0.2, 0.25, "Storing the mistakes"))
-            parts.corrupt(self.corruptions, corrupted, timed.phase(0.25, 0.8, "Trying everyday changes"), out)
-            untested = parts.attack(subject.threat, attacked, gradients, timed.phase(0.8, 1, "Attacking"))
+            untested = parts.attack(subject.threat, attacked, gradients, timed.phase(0.25, 0.4, "Attacking"))
+            parts.corrupt(self.corruptions, corrupted, timed.phase(0.4, 1, "Trying everyday changes"), out)
         out.table("images", images)
 
         if data.labelled and (request.split == "train" or data.only_training or training_images_used(subject)):
@@ -164,6 +164,13 @@ class Audit(RuledStudy[AuditSubject]):
             rows, result["label_file"] = label_rows(data, samples, written_labels(classes))
             out.table("label_file", rows)
         suite = subject.suite.samples if subject.suite else None
+        for rule in subject.terms.rules:
+            if sample := card.sampled.get(rule.measure):
+                option_name = "attacked_images" if rule.measure == "robust" else "corrupted_images"
+                ctx.warn(
+                    f"The rule {rule.text} was judged on a sample of {sample:,} of the {card.images:,} images. For "
+                    f"all of them, give --set {option_name}={card.images}."
+                )
         return {**result, **self.sign_off(subject.terms, result, subject, suite, ctx, out)}
 
     def _sample_sizes(self, subject: SampledSubject) -> tuple[int, int]:

@@ -16,8 +16,11 @@ from faultlens.dashboard.controls import gallery, reviewed, show
 
 
 def charts(run: Run, some: Sequence[Chart]) -> None:
-    behind = marks.Behind("The failures here", "Click to see the failures.", partial(_failures, run))
-    show.charts(some, run.id, partial(marks.chart, behind=behind))
+    show.charts(some, run.id, partial(chart, run))
+
+
+def chart(run: Run, one: Chart, key: str = "") -> None:
+    marks.chart(one, key, marks.Behind("The failures here", "Click to see the failures.", partial(_failures, run)))
 
 
 def _failures(run: Run, mark: CorruptionCell | WeakClass) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import Around, exactly_robust, linear_problem, save_folder, save_listed, warned
+from helpers import Around, exactly_robust, linear_problem, save_folder, save_listed, save_model_file, warned
 from planted import CLASSES, NOISY, WRONG_LABELS, planted
 
 import faultlens
@@ -95,9 +95,8 @@ def test_its_parts_share_one_clean_pass():
         return batch
 
     faultlens.audit(Around(network, before=note), (x, y), options=CLEAN_ONLY)
-    assert (
-        np.median([times[image.numpy().tobytes()] for image in x]) == 1
-    )  # the checks of the set-up try a sample again
+    passes = [times[image.numpy().tobytes()] for image in x]
+    assert np.median(passes) == 1  # the estimate of the time tries one batch again
 
 
 def test_two_models_of_different_input_sizes_get_the_same_images(tmp_path):
@@ -138,6 +137,34 @@ def test_what_time_cuts_short_is_doubted_or_not_measured():
     assert "Time ran out" in summary["not_measured"]["robust"]
     assert run.table("images")["robust"].isna().all()
     assert warned(run, "Time ran out")
+
+
+def test_a_rule_on_a_sampled_measure_says_so():
+    network, x, y = linear_problem(count=30)
+    options = {"corrupted_images": 0, "attacked_images": 5}
+    run = faultlens.audit(network, (x, y), eps=0, require=["clean>=0.5", "robust>=0.5"], options=options)
+    assert run.summary["gate"]["passed"]
+    (warning,) = run.summary["warnings"]
+    assert "robust>=0.5 was judged on a sample of 5 of the 30 images" in warning
+
+
+def test_an_interrupted_audit_resumes_to_the_same_result(tmp_path, cli):
+    network, x, y = linear_problem(count=30)
+    y[:4] = (y[:4] + 1) % 3
+    flags = {"data": save_folder(tmp_path / "data", x, y), "options": FEW, **save_model_file(tmp_path, network)}
+
+    def stop(done, stage):
+        if done > 0.5:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        faultlens.audit(**flags, on_progress=stop)
+    (stopped,) = faultlens.runs()
+    assert stopped.has_cases
+    resumed = cli("runs", "resume", stopped.id, "--trust-code", "--json").json
+    unbroken = faultlens.audit(**flags)
+    assert resumed["scores"] == unbroken.summary["scores"]
+    assert stopped.cases().table["case"].tolist() == unbroken.cases().table["case"].tolist()
 
 
 def test_a_wrongly_wired_model_has_every_score_doubted():
@@ -188,6 +215,9 @@ def test_clean_mistakes_are_reviewed_exported_and_replayed(shop, run, tmp_path):
     assert f"{found + 1} of 359" in dict(view_of(run).facts())["After review"]
 
     assert faultlens.export(run, tmp_path / "suite")["cases"] == len(cases) - 2
+    listed = pd.read_csv(tmp_path / "suite" / "cases.csv")  # the kinds of case have different columns
+    assert listed["seed_label"].tolist() == listed["label"].tolist()
+    assert listed["severity"].notna().tolist() == listed["method"].isin(["contrast", "impulse-noise"]).tolist()
     alone = faultlens.evaluate(shop.network, suite=tmp_path / "suite", classes=CLASSES, fail_under=0)
     assert alone.summary["gate"]["doubts"] == []  # a mistake is not among the images that the model must have right
     again = faultlens.audit(shop.network, shop.folder, classes=CLASSES, suite=tmp_path / "suite", options=CLEAN_ONLY)
@@ -232,7 +262,7 @@ def test_the_corrected_label_file_keeps_the_rows_that_were_not_audited(tmp_path)
 def test_the_report_has_the_scorecard_and_the_findings_and_keeps_text_as_text(shop, tmp_path):
     page = faultlens.report(shop.run, tmp_path / "audit.html").read_text()
     body = page[page.index("<body") :]
-    for words in ("Camera = &lt;b&gt;roof&lt;/b&gt;", "on a sample of 12 images", "not measured", "Confusion matrix"):
+    for words in ("Camera = &lt;b&gt;roof&lt;/b&gt;", "a sample of 12 images", "not measured", "Confusion matrix"):
         assert words in body
     assert NOISY not in body
     assert body.count('class="fl-finding"') == len(findings_of(shop.run))

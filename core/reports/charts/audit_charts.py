@@ -23,10 +23,7 @@ def slices(table: pd.DataFrame, overall: float) -> Chart:
     ]
     marks = [SliceBar(number) for number in shown.index.tolist()]
     colours = [RED if is_weak else GREY for is_weak in shown["weak"]]
-    note = (
-        f"{weak:,} of the {len(table):,} slices tested {'is' if weak == 1 else 'are'} weak, in orange: worse than the "
-        "other images by more than chance."
-    )
+    note = f"{weak:,} of the {len(table):,} {'is' if weak == 1 else 'are'} weak (orange): below the rest beyond chance."
     return Chart(
         "The weakest slices", note, _rate_bars(shown, colours, marks, remarks, overall), table, marks=by_key(marks)
     )
@@ -56,7 +53,7 @@ def reliability(table: pd.DataFrame) -> Chart:
     )
     finish(figure, "Confidence", "Accuracy", _HEIGHT).update_layout(showlegend=False, margin_t=4)
     figure.update_xaxes(tickformat=".0%", range=[-0.02, 1.02]).update_yaxes(tickformat=".0%", range=[-0.02, 1.03])
-    note = "Each point has about as many images. Below the dotted line, the model is surer than it should be."
+    note = "Bins of equal count. Below the dotted line, the model is too sure."
     return Chart("Is it right as often as it is sure?", note, figure, table)
 
 

@@ -22,10 +22,12 @@ class Score:
     detail: str
     rate: Rate | None = None
     doubts: tuple[str, ...] = ()
+    which: str | None = None  # such as the name of the worst class
 
     @property
     def fact(self) -> Fact:
-        return self.title, " ".join([f"{self.value} ({self.detail})", *self.doubts])
+        detail = f"{self.which}; {self.detail}" if self.which else self.detail
+        return self.title, " ".join([f"{self.value} ({detail})", *self.doubts])
 
 
 def scorecard(result: AuditResult, reviewed: Rate | None = None) -> Iterator[Score]:
@@ -53,15 +55,14 @@ def _score(result: AuditResult, measure: str, title: str, which: str | None = No
     if measure not in result["scores"]:
         return Score(title, _NOT_MEASURED, _as_clause(result["not_measured"][measure]))
     value = result["scores"][measure]
-    details = [which] if which else []
-    details += [counts(value), f"95% interval {interval(value)}"]
+    details = [counts(value), f"95% interval {interval(value)}"]
     if measure in result["sampled"]:
-        details.append(f"on a sample of {plural(result['sampled'][measure], 'image')}")
+        details.append(f"a sample of {plural(result['sampled'][measure], 'image')}")
     if measure in result["worst"] and value["total"] < FEWEST_SCORED:
         details.append("too few images to say much")
     if measure == "worst_slice" and any(_is_below(weak["clean"], value) for weak in result["weak_slices"]):
         details.append("clusters aside, as they move with the model")
-    return Score(title, percent(value), "; ".join(details), value, tuple(result["doubts"][measure]))
+    return Score(title, percent(value), "; ".join(details), value, tuple(result["doubts"][measure]), which)
 
 
 def _is_below(first: Rate, second: Rate) -> bool:
@@ -89,9 +90,11 @@ def _row_html(score: Score) -> str:
         whisker = f'<b style="left:{low:.1%};width:{high - low:.1%}"></b>'
         bar = f'<i style="width:{share(score.rate) or 0:.1%}"></i>{whisker}'
     tone = "fl-plain" if score.value == _NOT_MEASURED else "fl-score-value"
+    which = f"<b>{escape(score.which)}</b> · " if score.which else ""
+    detail = escape(score.detail.replace("; ", " · ").replace("`", ""))
     doubts = "".join(f'<div class="fl-changes">{escape(doubt)}</div>' for doubt in score.doubts)
     return (
         f'<div class="fl-score"><span class="fl-score-title">{escape(score.title)}</span>'
         f'<span class="{"fl-score-bar" if bar else ""}">{bar}</span><span class="{tone}">{escape(score.value)}</span>'
-        f'<div class="fl-note">{escape(score.detail.replace("; ", " · ").replace("`", ""))}</div>{doubts}</div>'
+        f'<div class="fl-note">{which}{detail}</div>{doubts}</div>'
     )

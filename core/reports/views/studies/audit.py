@@ -24,7 +24,9 @@ if TYPE_CHECKING:
 STILL_FAILING = "still_failing"  # the pictures of a suite's first cases that fail
 EXAMPLES = 8
 HOW_TO_READ = "Above each image is its label, and below it the model's answer."
+SLICES_EXPLAINED = "One slice explains another if, without its images, the other is weak no more."
 _NOTHING_FOUND = "Nothing stands out among what was measured."
+_FIRST_SHOWN = ("suspects", "sure")
 _MOST_SLICES_LISTED = 20
 _SLICE_HEADER = ("Weak slice", "Right", "", "Others", "Holm's p", "Explained by")
 
@@ -94,7 +96,10 @@ class AuditView(StudyView[AuditResult]):
 
     def text_blocks(self) -> Iterator[list[str]]:
         if self.leading:
-            yield ["What to do next", *(f"  {number}. {one.advice}" for number, one in enumerate(self.leading, 1))]
+            yield [
+                "What to do next, for each finding in turn",
+                *(f"  {n}. {one.advice}" for n, one in enumerate(self.leading, 1)),
+            ]
         if self.result["weak_slices"]:
             yield columns([_SLICE_HEADER, *self._slice_rows()[:_MOST_SLICES_LISTED]])
         yield self.notes()
@@ -127,7 +132,7 @@ class AuditView(StudyView[AuditResult]):
         for number, finding in enumerate(self.leading, 1):
             yield f'<div class="fl-card">{self.finding_html(number, finding)}</div>'
         if table := self.slice_table():
-            yield blocks.heading("Every weak slice") + table
+            yield blocks.heading("Every weak slice") + blocks.text(SLICES_EXPLAINED, "note") + table
 
     def report_failures(self) -> Iterator[str]:
         """Each finding has its own."""
@@ -152,7 +157,7 @@ class AuditView(StudyView[AuditResult]):
         return rows
 
     def _examples(self, key: str) -> str:
-        """Return the first images that review has not ruled out."""
+        """Return some of the images that review has not ruled out."""
         from faultlens.core.reports.markup import strips
         from faultlens.core.store.reviews import counts_as_failure
 
@@ -163,7 +168,9 @@ class AuditView(StudyView[AuditResult]):
         if found is None or not len(found.rows):
             return ""
         standing = found.rows[counts_as_failure(table).to_numpy()[found.rows]]
-        strip = strips.case_strip(self.cases, standing[:EXAMPLES].tolist())
+        # From all along the set, since its first are the likeliest to have wrong labels, and so are not typical.
+        step = 1 if key in _FIRST_SHOWN else max(1, len(standing) // EXAMPLES)
+        strip = strips.case_strip(self.cases, standing[::step][:EXAMPLES].tolist())
         if ruled_out := len(found.rows) - len(standing):
             strip += blocks.text(f"Review ruled out {ruled_out:,} of its {plural(len(found.rows), 'case')}.", "note")
         return strip
