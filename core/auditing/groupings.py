@@ -19,6 +19,7 @@ _IMAGES_PER_UNBINNED = 10
 _MOST_VALUES = 200  # of a column of text; the rarer ones share a slice
 _LONGEST_VALUE = 60  # characters
 _NO_VALUE = ("", "na", "n/a", "nan", "null", "none", "-", "?")  # among numbers or dates
+_MOST_UNREAD = 0.05  # of the others, such as a spreadsheet's #DIV/0!
 _MOST_CLUSTERS = 12
 _IMAGES_PER_CLUSTER = 50
 _MOST_FITTED = 5000
@@ -41,9 +42,7 @@ def by_columns(columns: pd.DataFrame, labels: NDArray[np.int64], named: Sequence
     found = [_by_column(columns[name]) for name in dict.fromkeys(_column_named(name, columns) for name in named)]
     for grouping in found:
         if len(grouping.names) == 1 and columns[grouping.source].nunique() > 1:
-            raise UserError(
-                f"{grouping.note} Give --slice-by a column whose values repeat, or one of numbers or dates."
-            )
+            raise UserError(f"{grouping.note} Give --slice-by another.")
     return found
 
 
@@ -106,7 +105,10 @@ def _by_column(cells: "pd.Series[str]") -> Grouping:
         note = f"The column {name} has {distinct:,} values, which were put in ranges of about equal count."
         return Grouping(SliceKind.COLUMN, name, codes, [f"{name} {words}" for words in ranges], note)
 
-    sizes = cells.value_counts().sort_index().sort_values(ascending=False, kind="stable")
+    spellings = distinct
+    cells = _spelt_alike(cells)
+    distinct = cells.nunique()
+    sizes = _commonest_first(cells)
     own = sorted(sizes[sizes >= FEWEST_TESTED].index[:_MOST_VALUES])
     names = [f"{name} = {_short(value)}" if value else f"{name} not given" for value in own]
     codes = pd.Index(own, dtype=object).get_indexer(pd.Index(cells, dtype=object)).astype(np.int64)
@@ -116,20 +118,36 @@ def _by_column(cells: "pd.Series[str]") -> Grouping:
         names.append(f"{name}: rarer values")
         note = f"The {distinct - len(own):,} rarest of the {distinct:,} values of the column {name} share one slice."
     if not own:
-        note = f"The column {name} gives no slices: none of its {distinct:,} values has {FEWEST_TESTED} images."
+        note = f"The column {name} gives no slices: none of its {distinct:,} values has {FEWEST_TESTED} images, "
+        note += "and they are not numbers or dates like 2025-01-31."
     elif distinct == 1:
         note = f"The column {name} gives no slices: it is the same for all these images."
+    if own and distinct < spellings:
+        note = f"Values of the column {name} that differ only in case or Unicode form count as one. {note}".strip()
     return Grouping(SliceKind.COLUMN, name, codes, names, note)
 
 
+def _commonest_first(cells: "pd.Series[str]") -> "pd.Series[int]":
+    return cells.value_counts().sort_index().sort_values(ascending=False, kind="stable")
+
+
+def _spelt_alike(cells: "pd.Series[str]") -> "pd.Series[str]":
+    """Give `North` and `north` the commoner of their spellings."""
+    spellings = _commonest_first(cells).index.to_series()
+    usual = spellings.groupby(spellings.str.normalize("NFKC").str.casefold().to_numpy()).transform("first")
+    return cells.map(usual)
+
+
 def _in_order(cells: "pd.Series[str]") -> "pd.Series[float] | None":
-    """Return a column of numbers or of ISO dates as numbers, with NaN for a missing one; None for any other."""
-    given = cells[~cells.str.lower().isin(_NO_VALUE)]
+    """Return a column of numbers or of ISO dates as numbers, with NaN where there is none; None for other text."""
+    given = cells[~cells.str.lower().isin(_NO_VALUE)].str.normalize("NFKC").str.replace("−", "-")
     values = pd.to_numeric(given.str.replace(r"^([-+]?\d+),(\d{1,2}|\d{4,})$", r"\1.\2", regex=True), errors="coerce")
-    if values.isna().any():
+    if values.isna().mean() > _MOST_UNREAD:
         dates = pd.to_datetime(given, format="ISO8601", errors="coerce", utc=True)
         values = dates.rank(method="dense")
-    return None if given.empty or values.isna().any() else values.astype(float).reindex(cells.index)
+    if given.empty or values.isna().mean() > _MOST_UNREAD:
+        return None
+    return values.astype(float).reindex(cells.index)
 
 
 def _binned(values: "pd.Series[float]", texts: "pd.Series[str]") -> tuple[NDArray[np.int64], list[str]]:
@@ -144,7 +162,7 @@ def _binned(values: "pd.Series[float]", texts: "pd.Series[str]") -> tuple[NDArra
         ranges.append(f"= {low}" if low == high else f"{low} to {high}")
     if len(given) < len(values):
         codes[values.isna()] = len(ranges)
-        ranges.append("not given")
+        ranges.append("not given or not readable")
     return codes, ranges
 
 

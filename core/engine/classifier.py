@@ -164,6 +164,7 @@ def clone(module: ModuleT) -> ModuleT:
         if isinstance(value, Tensor) and not value.is_leaf
     }
     try:
-        return copy.deepcopy(module, computed)
+        with torch.no_grad():  # or a TorchScript module's weights come out as computed, and cannot be frozen
+            return copy.deepcopy(module, computed)
     except Exception as error:
         raise UserError(f"faultlens works on a copy of the model, and copying it failed. {brief(error)}") from error

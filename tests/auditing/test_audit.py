@@ -18,7 +18,7 @@ from faultlens.core.store.reviews import Reviews
 from faultlens.core.store.workspace import Workspace
 
 CLEAN_ONLY = {"corrupted_images": 0, "attacked_images": 0}
-FEW = {"corrupted_images": 12, "attacked_images": 12, "corruptions": "contrast,impulse-noise"}
+FEW = {"corrupted_images": 12, "attacked_images": 12, "corruptions": "rotation,occlusion"}
 WRONG_FILES = {f"{number:03d}.png" for number in WRONG_LABELS}
 
 
@@ -104,8 +104,8 @@ def test_two_models_of_different_input_sizes_get_the_same_images(tmp_path):
     save_folder(tmp_path / "data", x, y)
     smaller = linear_problem(shape=(1, 4, 4), seed=1)[0]
     options = {"corrupted_images": 5, "attacked_images": 7, "corruptions": "fog"}
-    first = faultlens.audit(network, tmp_path / "data", options=options)
-    second = faultlens.audit(smaller, tmp_path / "data", resize="4x4", options=options)
+    first = faultlens.audit(network, tmp_path / "data", eps=0.5, options=options)
+    second = faultlens.audit(smaller, tmp_path / "data", resize="4x4", eps=0.5, options=options)
     tables = first.table("images"), second.table("images")
     assert tables[0]["digest"].tolist() == tables[1]["digest"].tolist()
     assert tables[0]["digest"].nunique() == 30
@@ -116,7 +116,7 @@ def test_two_models_of_different_input_sizes_get_the_same_images(tmp_path):
 def test_a_measure_that_cannot_be_had_is_not_measured_with_the_reason():
     network, x, y = linear_problem(count=20)
     options = {"corruptions": "fog"}
-    unlabelled = faultlens.audit(network, x, options=options).summary
+    unlabelled = faultlens.audit(network, x, eps=0.5, options=options).summary
     assert (
         unlabelled["not_measured"]["clean"] == unlabelled["not_measured"]["worst_slice"] == "The images have no labels."
     )
@@ -151,7 +151,8 @@ def test_a_rule_on_a_sampled_measure_says_so():
 def test_an_interrupted_audit_resumes_to_the_same_result(tmp_path, cli):
     network, x, y = linear_problem(count=30)
     y[:4] = (y[:4] + 1) % 3
-    flags = {"data": save_folder(tmp_path / "data", x, y), "options": FEW, **save_model_file(tmp_path, network)}
+    flags = {"data": save_folder(tmp_path / "data", x, y), "options": FEW, "eps": 0.5}
+    flags |= save_model_file(tmp_path, network)
 
     def stop(done, stage):
         if done > 0.5:
@@ -217,7 +218,7 @@ def test_clean_mistakes_are_reviewed_exported_and_replayed(shop, run, tmp_path):
     assert faultlens.export(run, tmp_path / "suite")["cases"] == len(cases) - 2
     listed = pd.read_csv(tmp_path / "suite" / "cases.csv")  # the kinds of case have different columns
     assert listed["seed_label"].tolist() == listed["label"].tolist()
-    assert listed["severity"].notna().tolist() == listed["method"].isin(["contrast", "impulse-noise"]).tolist()
+    assert listed["severity"].notna().tolist() == listed["method"].isin(["rotation", "occlusion"]).tolist()
     alone = faultlens.evaluate(shop.network, suite=tmp_path / "suite", classes=CLASSES, fail_under=0)
     assert alone.summary["gate"]["doubts"] == []  # a mistake is not among the images that the model must have right
     again = faultlens.audit(shop.network, shop.folder, classes=CLASSES, suite=tmp_path / "suite", options=CLEAN_ONLY)

@@ -71,10 +71,10 @@ def test_the_worst_slice_is_no_cluster_and_is_small_only_if_it_is_weak():
 
 def test_many_numbers_or_dates_are_put_in_ranges():
     numbers = [str(number) for number in range(-500, 2500)]
-    found, sizes = sliced([*numbers, "", "N/A"])
+    found, sizes = sliced([*numbers, "", "#DIV/0!"])
     assert sizes == {
         "c -500 to 99": 600, "c 100 to 699": 600, "c 700 to 1299": 600, "c 1300 to 1899": 600, "c 1900 to 2499": 600,
-        "c not given": 2,
+        "c not given or not readable": 2,
     }  # fmt: skip
     assert "3,002 values" in found.note
     dates = [str(np.datetime64("2025-01-01") + day) for day in range(99, -1, -1)]
@@ -87,6 +87,9 @@ def test_a_few_numbers_are_names_and_rare_texts_share_a_slice():
     found, sizes = sliced(["a"] * 9 + [""] * 5 + ["b", "c", "c"])
     assert sizes == {"c not given": 5, "c = a": 9, "c: rarer values": 3}
     assert "2 rarest of the 4 values" in found.note
+    found, sizes = sliced(["Köln"] * 5 + ["KÖLN", "Ko\u0308ln"] + ["Oslo"] * 5)
+    assert sizes == {"c = Köln": 7, "c = Oslo": 5}
+    assert "count as one" in found.note
     assert len(sliced([f"v{number % 3000}" for number in range(15_000)])[1]) == 201
 
 

@@ -228,3 +228,9 @@ def test_an_error_in_the_users_forward_is_theirs_to_mend():
 
     with pytest.raises(faultlens.UserError, match=r"The model failed in .*, line"):
         faultlens.generate(Around(network, fragile), (x, y))
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_a_scripted_module_whose_weights_can_be_trained_is_taken():
+    network, x, y = linear_problem(count=8)
+    assert clean_count(faultlens.check(torch.jit.script(network), (x, y))) == (8, 8)

@@ -7,7 +7,7 @@ from faultlens.core.base.norms import threat_text
 from faultlens.core.base.rates import Rate, share
 from faultlens.core.reports.text.sentences import counts, percent, plural
 from faultlens.core.reports.text.titles import method_title
-from faultlens.core.reports.views.audit_records import AuditResult, Slice, SliceKind
+from faultlens.core.reports.views.audit_records import FEWEST_SCORED, AuditResult, Slice, SliceKind
 
 MOST_FINDINGS = 5
 SUITE = "suite"
@@ -108,7 +108,8 @@ def _change(result: AuditResult) -> Iterator[AuditFinding]:
         return
     changed = result["scores"][name]
     before = result["sample_clean"]["corrupted"]
-    if _share(before) - _share(changed) < _LEAST_DROP or (changed["high"] or 1) >= _share(before):
+    is_clear = before["total"] >= FEWEST_SCORED and (changed["high"] or 1) < _share(before)
+    if not is_clear or _share(before) - _share(changed) < _LEAST_DROP:
         return
     sentence = (
         f"{method_title(name)} is the worst everyday change: it takes {_what(result)} from {percent(before)} to "
@@ -126,8 +127,8 @@ def _attacks(result: AuditResult) -> Iterator[AuditFinding]:
     broken = right - robust["count"] - result["untested"]
     if broken and broken >= _LEAST_DROP * robust["total"]:
         sentence = (
-            f"Attacks within {threat_text(**result['threat'])} break {broken:,} of the {right:,} images that they "
-            "were tried on."
+            f"Attacks within {threat_text(**result['threat'])} break {broken:,} of the {plural(right, 'image')} "
+            "that they were tried on."
         )
         advice = "This matters if someone may tamper with the images. `faultlens harden` trains against it."
         yield AuditFinding("attacks", sentence, advice)
@@ -135,7 +136,7 @@ def _attacks(result: AuditResult) -> Iterator[AuditFinding]:
 
 def _calibration(result: AuditResult) -> Iterator[AuditFinding]:
     calibration = result["calibration"]
-    if calibration is None or calibration["error"] < max(_LEAST_MISCALIBRATION, calibration["by_chance"]):
+    if calibration is None or calibration["error"] <= max(_LEAST_MISCALIBRATION, calibration["by_chance"]):
         return
     sentence = (
         f"The model's confidence is off by {100 * calibration['error']:.1f} points. On average it is "
