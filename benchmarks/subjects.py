@@ -44,13 +44,13 @@ class Subject:
         model = self.loaded.model
         network = clone(model.network).requires_grad_(True)
         return (
-            nn.Sequential(_Normalise(model.mean, model.std), network).eval()
+            nn.Sequential(Normalise(model.mean, model.std), network).eval()
             if model.info.preprocessing.mean
             else network
         )
 
 
-class _Normalise(nn.Module):
+class Normalise(nn.Module):
     def __init__(self, mean: Tensor, std: Tensor) -> None:
         super().__init__()
         self.mean, self.std = mean, std

@@ -5,6 +5,7 @@ from datetime import timedelta
 import pandas as pd
 import streamlit as st
 
+from faultlens.core.base.presets import ADAPTIVE, EXHAUSTIVE, QUICK
 from faultlens.core.base.request import Request
 from faultlens.core.reports.charts import result_charts
 from faultlens.core.reports.markup import blocks, tables
@@ -24,11 +25,15 @@ PAGE = page.Page(
     section="Break",
     order=40,
     question="How robust is the model, at worst?",
-    lead="Several attacks take turns on each image. It counts as robust only if it survives them all.",
+    lead="Every image is attacked, and those nearest to breaking at length. Only the survivors count as robust.",
     studies=("evaluate",),
     asks_engine=True,
 )
-_PRESETS = {"full": "Full: the figure to report", "quick": "Quick: for exploring"}
+_PRESETS = {
+    ADAPTIVE: "Adaptive: the figure to report",
+    EXHAUSTIVE: "Exhaustive: a slow, fixed ensemble",
+    QUICK: "Quick: for exploring",
+}
 _STARTED_TOGETHER = timedelta(seconds=2)
 
 
@@ -48,6 +53,8 @@ def render() -> None:
         downloads.report_button(run)
         if run.has_cases:
             page.link("review", "Review the failures", run=run.id)
+        if not run.request.suite and EvaluateView(run).fails_at_worst:
+            page.link("everyday", "Try everyday changes")
     if run.request.suite:
         replay = run.table("replay").drop(columns="digest", errors="ignore")
         st.dataframe(replay.sort_values("fixed", kind="stable"), hide_index=True)

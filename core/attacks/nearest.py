@@ -7,22 +7,21 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from faultlens.core.attacks.rays import length_to_gain, on_ray, slope_on_ray
 from faultlens.core.engine.balls import LpBall
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.losses import input_gradient, lead_of, margin, rival_logits, tolerance
 from faultlens.core.engine.methods.kinds import Attack
-from faultlens.core.engine.pixels import keep_where, per_image
+from faultlens.core.engine.pixels import keep_where
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.speed.tuning import tuned_copy
 
 _CLEAR = 0.1  # of the tolerance: a lead that counts as a failure. Nothing is stored, so it need not survive a move
 _AIM = 0.2  # and the lead to aim for
-_NEWTON_STEPS = 4  # on the model's tangent, which cost no pass
 _OVERSHOOT = 1.1  # until an image has a failure
 _FIRST_TRUST = 2.0  # the factor by which a step may change the radius
 _TRUST_GROWTH = 1.3  # its power after a step that stayed on one side of the boundary
 _FIRST_TURN = 0.7  # how far a step may turn the direction, which has length 1
-_LEAST_SLOPE = 1e-30
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,7 +52,7 @@ class Nearest(Attack):
         was_wrong = None
         for step in range(self.steps):
             ctx.check()
-            images = _on_ray(x, direction, radius)
+            images = on_ray(x, direction, radius)
             if step == self.steps - 1:
                 logits = model.logits(images)
             else:
@@ -70,7 +69,7 @@ class Nearest(Attack):
             if was_wrong is not None:  # stepping over the boundary is a reason for shorter steps
                 trust = torch.where(wrong == was_wrong, trust**_TRUST_GROWTH, trust.sqrt()).clamp_max(_FIRST_TRUST)
             was_wrong = wrong
-            wanted = radius + (_AIM * tolerance(logits) - lead) / _slope(x, direction, radius, gradient)
+            wanted = radius + (_AIM * tolerance(logits) - lead) / slope_on_ray(x, direction, radius, gradient)
             wanted = torch.where(best_size.isinf(), _OVERSHOOT * wanted, wanted)
             radius = wanted.nan_to_num(0).clamp(radius / trust, radius * trust)
             turn = _FIRST_TURN * (1 + math.cos(math.pi * (step + 1) / self.steps)) / 2
@@ -92,29 +91,14 @@ class Nearest(Attack):
             logits, gradient = input_gradient(model, x, y, ctx, partial(lead_of, rival=rival))
             direction = threat.direction(gradient)
             needed = _AIM * tolerance(logits) - lead_of(logits, y, rival)
-            radius = torch.zeros_like(needed)
-            for _ in range(_NEWTON_STEPS):
-                gained = (gradient * (_on_ray(x, direction, radius) - x)).flatten(1).sum(1)
-                radius = radius + (needed - gained) / _slope(x, direction, radius, gradient)
-                radius = radius.nan_to_num(0).clamp(0, threat.diameter(x.shape[1:]))
-            size = threat.size(_on_ray(x, direction, radius) - x)
+            radius = length_to_gain(x, direction, gradient, needed)
+            size = threat.size(on_ray(x, direction, radius) - x)
             nearer = (size > 0) & (size < best_size)
             nearest = torch.where(nearer, rival, nearest)
             keep_where(nearer, best_direction, direction)
             best_radius = torch.where(nearer, radius, best_radius)
             best_size = torch.where(nearer, size, best_size)
         return nearest, best_direction, best_radius
-
-
-def _on_ray(x: Tensor, direction: Tensor, radius: Tensor) -> Tensor:
-    return x.addcmul(per_image(radius), direction).clamp_(0, 1)
-
-
-def _slope(x: Tensor, direction: Tensor, radius: Tensor, gradient: Tensor) -> Tensor:
-    """Return how fast the lead grows along the ray [N], where values that have reached 0 or 1 add nothing."""
-    reached = x.addcmul(per_image(radius), direction)
-    free = (reached >= 0) & (reached <= 1)
-    return (gradient * direction * free).flatten(1).sum(1).clamp_min(_LEAST_SLOPE)
 
 
 def _turned(direction: Tensor, turn: Tensor, threat: LpBall) -> Tensor:

@@ -95,7 +95,8 @@ class CostlyParts:
         if 0 < untested == int(right.sum()):
             card.leave_out(["robust"], "Time ran out before any image was searched to the end.")
             return untested
-        doubts = {_OUT_OF_TIME: untested > 0, _MASKED: result.masked_gradients, _NAN_GRADIENTS: met_nan_gradients(ctx)}
+        is_partial = untested > 0 or result.cut_short
+        doubts = {_OUT_OF_TIME: is_partial, _MASKED: result.masked_gradients, _NAN_GRADIENTS: met_nan_gradients(ctx)}
         card.sample_clean["robust"] = rate(int(right.sum()), count)
         card.score("robust", result.robust, [doubt for doubt, holds in doubts.items() if holds], sample=count)
         return untested

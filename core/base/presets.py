@@ -1,9 +1,18 @@
-"""The papers' settings. Each attack or fuzzer declares its own, and the catalog carries them as its trait `presets`."""
+"""What `--preset` names.
+
+Each attack or fuzzer declares the papers' settings for it, and the catalog carries them as its trait `presets`.
+"""
 
 from collections.abc import Sequence
 from typing import Any, TypedDict
 
 from faultlens.core.base.errors import UserError
+
+# The searches of `evaluate`.
+ADAPTIVE = "adaptive"
+EXHAUSTIVE = "exhaustive"
+QUICK = "quick"
+FULL = "full"  # the first name of the exhaustive one
 
 DRTEST_LEVELS = ("drtest-low", "drtest", "drtest-high")
 PRESETS = ("robot", "covtesting", "drtest", "drtest-low", "drtest-high")

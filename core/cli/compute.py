@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from faultlens.core.base.schema import MethodSchema, OptionSchema
 from faultlens.core.cli import flags
-from faultlens.core.cli.output import Result, describe
+from faultlens.core.cli.output import Result, describe, printable
 from faultlens.core.cli.results import named_run
 from faultlens.core.reports.text import titles
 from faultlens.core.runner import execute
@@ -24,6 +24,7 @@ from faultlens.core.store.catalog import cached_methods
 from faultlens.core.store.workspace import Workspace
 
 _LOG_EVERY = 5  # seconds
+_MOMENT = 1.0  # seconds, for which a run shows nothing
 _LINE_WIDTH = 110
 _ALMOST_DONE = 0.9999
 _HEADINGS = {
@@ -108,20 +109,32 @@ def _wrapped(line: str, indent: int) -> list[str]:
 
 @contextmanager
 def _progress_bar() -> Iterator[Listener]:
-    """Show a bar on standard error once the work has taken a moment; where that is a log, a line now and then."""
+    """Show a bar on standard error once the work has taken a moment; where that is a log, a line now and then.
+
+    A result that is known early stands beside the progress, and gets a line of its own when it is settled.
+    """
     layout = "{percentage:3.0f}% |{bar:30}| {elapsed} {desc}"
-    logged = time.monotonic()
-    with tqdm(total=1.0, bar_format=layout, delay=1.0, miniters=0, leave=False, disable=None) as bar:
+    started = time.monotonic()
+    logged = started
+    headline = ""  # the last that has had a line
+    with tqdm(total=1.0, bar_format=layout, delay=_MOMENT, miniters=0, leave=False, disable=None) as bar:
 
         def show(progress: Progress) -> None:
-            nonlocal logged
+            nonlocal logged, headline
+            now = time.monotonic()
+            is_first = not headline and bar.disable
+            if progress.headline != headline and (progress.is_settled or is_first) and now - started > _MOMENT:
+                headline = progress.headline
+                bar.write(printable(f"So far: {headline}"), file=sys.stderr)
+            standing = "" if progress.is_settled else progress.headline
+            words = printable(f"{standing} {progress.stage}".strip())
             if progress.is_estimate:
                 bar.write(progress.stage, file=sys.stderr)
             elif not bar.disable:
-                bar.set_description_str(progress.stage, refresh=False)
+                bar.set_description_str(words, refresh=False)
                 bar.update(max(0.0, min(progress.done, _ALMOST_DONE) - bar.n))
-            elif time.monotonic() - logged > _LOG_EVERY:
-                logged = time.monotonic()
-                print(f"{progress.done:4.0%} {progress.stage}", file=sys.stderr, flush=True)
+            elif now - logged > _LOG_EVERY:
+                logged = now
+                print(f"{progress.done:4.0%} {words}", file=sys.stderr, flush=True)
 
         yield show

@@ -1,8 +1,9 @@
 """The worst case per image: each attack runs on the images that all before it left unbroken."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,10 +16,11 @@ from faultlens.core.base.rates import Rate, rate
 from faultlens.core.engine.balls import LpBall
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.judge import driver
+from faultlens.core.engine.judge.outcome import Outcome
 from faultlens.core.engine.losses import met_nan_gradients
 from faultlens.core.engine.methods.kinds import Attack
 from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.samples import Samples
+from faultlens.core.engine.samples import Samples, is_small
 
 Stages = dict[str, Attack]
 
@@ -32,8 +34,8 @@ EXHAUSTIVE: Stages = {
 QUICK: Stages = {"apgd-ce": APGD(steps=20), "apgd-margin": APGD(loss="margin", steps=4, rivals=3)}
 _PASSES_PER_STAGE = 100  # added to each attack's own, so that the short ones move the progress bar too
 
-_FEWEST_PROBED = 8
-_MOST_PROBED = 32
+_PHOTOGRAPHS_PROBED = 8
+_THUMBNAILS_PROBED = 32
 _PROBE = PGD(steps=10, early_stop=True)
 _BY_CHANCE = 2  # images: a difference that is no sign of masking
 _SUSPECT_BROKEN_SHARE = 0.02  # of all images, broken only without gradients
@@ -49,9 +51,13 @@ class EnsembleResult:
     untested: Tensor
     gradients: bool = True  # the model gives some
     masked_gradients: bool = False  # it gives none, or they mislead
-    stages: list[dict[str, object]] = field(default_factory=list)
+    is_briefly_searched: bool = False  # from here on, running out of time leaves no image untested
+    cut_short: bool = False  # but it did run out, so those alive have not had the whole search
+    stages: list[dict[str, Any]] = field(default_factory=list)
     lost_to_rounding: int = 0
     broken_without_gradients: Counter[str] = field(default_factory=Counter)  # images, by the attack's title
+    on_standing: Callable[[int], None] = lambda count: None  # hears how many images may still be robust
+    _failures_in_stage: int = 0
 
     @classmethod
     def of(cls, right: Tensor) -> "EnsembleResult":
@@ -64,6 +70,10 @@ class EnsembleResult:
     @property
     def robust(self) -> Rate:
         return rate(int(self.alive.sum()), len(self.right))
+
+    @property
+    def goes_on(self) -> bool:
+        return bool(self.alive.any()) and not self.cut_short
 
     def attack(
         self,
@@ -83,13 +93,28 @@ class EnsembleResult:
             own = ctx.phase(*span, f"{ctx.stage}: {name} on {len(places):,} images").child(name)
             named = None if sink is None else sink.under(name)
             outcome = driver.generate(model, attack, samples.take(places), threat, own, named, known_right=True)
-            self.broken[places[outcome.broken]] = True
-            self.untested[places[~outcome.finished & ~outcome.broken]] = True
-            self.lost_to_rounding += outcome.lost_to_rounding
-            broke = int(outcome.broken.sum())
+            self.note(name, places, outcome, int(outcome.finished.sum()) * attack.passes(samples.shape), ctx)
             if not attack.needs_gradients:
-                self.broken_without_gradients[attack.title] += broke
-            self.stages.append({"attack": name, "attacked": len(places), "broke": broke, **self.robust})
+                self.broken_without_gradients[attack.title] += int(outcome.broken.sum())
+
+    def note(self, stage: str, places: Tensor, outcome: Outcome, passes: float, ctx: Context) -> None:
+        """Take in what a stage did to the images at `places`. `passes` counts each of its searches to the end."""
+        self.broken[places[outcome.broken]] = True
+        unfinished = places[~outcome.finished & ~outcome.broken]
+        if len(unfinished) and self.is_briefly_searched and ctx.is_out_of_time:
+            self.cut_short = True
+        else:
+            self.untested[unfinished] = True
+        self.lost_to_rounding += outcome.lost_to_rounding
+        counts = {"attacked": len(places), "broke": int(outcome.broken.sum()), "passes": round(passes)}
+        self.stages.append({"attack": stage, **counts, **self.robust})
+        self._failures_in_stage = 0
+        self.tell_standing()
+
+    def tell_standing(self, new_failures: int = 0) -> None:
+        """Say how the figure stands, with the failures of a stage that is still going."""
+        self._failures_in_stage += new_failures
+        self.on_standing(int((self.right & ~self.broken).sum()) - self._failures_in_stage)
 
 
 def gradient_free(done: Stages, quick: bool) -> Stages:
@@ -111,7 +136,7 @@ def signs_of_masking(
             yield f"{title}, which uses no gradients, broke {broke:,} images that the gradient attacks could not"
     if threat.eps == 0 or not result.alive.any():  # with none left, no failure can have been missed
         return
-    count = min(_MOST_PROBED, max(_FEWEST_PROBED, ctx.batch_size))
+    count = _THUMBNAILS_PROBED if is_small(samples.shape) else _PHOTOGRAPHS_PROBED
     few, _ = samples.take(result.right).split(count, ctx.rng("masking"))
     whole = threat.diameter(samples.shape)
 

@@ -1,17 +1,27 @@
 """The search behind every robust accuracy, with its checks for masked gradients."""
 
+from collections.abc import Callable
+from dataclasses import replace
+
 from torch import Tensor
 
+from faultlens.core.attacks.square import Square
+from faultlens.core.base.presets import ADAPTIVE, QUICK
 from faultlens.core.engine.balls import LpBall
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.inspection import sanity
 from faultlens.core.engine.judge import driver
+from faultlens.core.engine.judge.rounding import Failures
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
 from faultlens.core.evaluation import ensemble
-from faultlens.core.evaluation.ensemble import EnsembleResult
+from faultlens.core.evaluation.ensemble import EnsembleResult, Stages
+from faultlens.core.evaluation.racing import race
 
-_FALLBACK_FROM = 0.93  # of the progress bar
+CUT_SHORT = "Time ran out before the search was over, so what it left unbroken is not shown to be robust."
+_OPENING_WITHOUT_GRADIENTS: Stages = {"square-short": Square(queries=100)}
+_OPENING_SHARE = 0.02  # of the progress bar
+_FALLBACK_FROM = 0.93
 
 
 def worst_case(
@@ -22,42 +32,95 @@ def worst_case(
     sink: driver.FailureSink | None,
     right: Tensor,
     *,
-    preset: str = "full",
+    preset: str = ADAPTIVE,
+    on_standing: Callable[[int], None] = lambda count: None,
 ) -> EnsembleResult:
     """Search near each image that is `right` [N], and hand `sink` the failures.
 
-    It ends normally when the time budget of `ctx` does. The images that it then leaves `untested` are not robust,
-    and it warns of them, as it does of masked gradients.
+    It ends normally when the time budget of `ctx` does. Images may then be `untested`, which is not robust, or the
+    search `cut_short`, which must fail a gate. It warns of both, as it does of masked gradients. `on_standing` hears
+    how many images may still be robust, whenever that may have fallen.
     """
-    quick = preset == "quick"
     result = EnsembleResult.of(right)
     result.gradients = sanity.has_gradients(model, samples, ctx)
-    stages = ensemble.QUICK if quick else ensemble.EXHAUSTIVE
-    if threat.eps == 0:
-        stages = {}
-    elif not result.gradients:  # the exact search first: it leaves Square less to do
-        usable = {name: attack for name, attack in stages.items() if not attack.needs_gradients}
-        stages = ensemble.gradient_free(usable, quick) | usable
-    result.attack(model, stages, samples, threat, ctx.phase(0, _FALLBACK_FROM, "Attacking"), sink)
+    result.on_standing = on_standing
+    if sink is not None:
+        sink = _telling(result, sink)
+    if threat.eps:
+        _search(model, samples, threat, ctx.phase(0, _FALLBACK_FROM, "Attacking"), sink, result, preset)
 
     signs = []
-    if result.gradients:
+    if result.gradients and not result.cut_short:
         signs = list(ensemble.signs_of_masking(model, result, samples, threat, ctx.quiet().within(None)))
     if signs:
         ctx.warn(
             f"Gradients look masked: {'; '.join(signs)}. Gradient-free search was added, but the true robust "
             "accuracy may be lower still."
         )
-        fallback = ensemble.gradient_free(stages, quick)
+        fallback = ensemble.gradient_free(_stages_of(preset), preset == QUICK)
+        if preset == ADAPTIVE:  # its ranking came from those gradients, so every image gets everything
+            fallback |= ensemble.EXHAUSTIVE
         result.attack(model, fallback, samples, threat, ctx.phase(_FALLBACK_FROM, 1, "Attacking"), sink)
+    result.masked_gradients = bool(signs) or not result.gradients
+    result.cut_short &= bool(result.alive.any())
+    _warn(result, ctx)
+    return result
+
+
+def passes_per_survivor(model: Classifier, shape: tuple[int, ...], preset: str = ADAPTIVE) -> float:
+    """Return about what an image [C, H, W] that is never broken takes."""
+    if preset == ADAPTIVE:
+        return race.passes_per_survivor(model, shape)
+    return sum(attack.passes(shape) for attack in _stages_of(preset).values())
+
+
+def _stages_of(preset: str) -> Stages:
+    return ensemble.QUICK if preset == QUICK else ensemble.EXHAUSTIVE
+
+
+def _search(
+    model: Classifier,
+    samples: Samples,
+    threat: LpBall,
+    ctx: Context,
+    sink: driver.FailureSink | None,
+    result: EnsembleResult,
+    preset: str,
+) -> None:
+    if result.gradients and preset == ADAPTIVE:
+        race.Race(model, samples, threat, result, sink).run(ctx)
+        return
+    stages = _stages_of(preset)
+    if not result.gradients:  # the exact search first: it leaves Square less to do
+        usable = {name: attack for name, attack in stages.items() if not attack.needs_gradients}
+        stages = ensemble.gradient_free(usable, preset == QUICK) | usable
+    if preset == ADAPTIVE:
+        result.attack(model, _OPENING_WITHOUT_GRADIENTS, samples, threat, ctx.phase(0, _OPENING_SHARE), sink)
+        result.is_briefly_searched = True
+        ctx = ctx.phase(_OPENING_SHARE, 1)
+    result.attack(model, stages, samples, threat, ctx, sink)
+
+
+def _telling(result: EnsembleResult, sink: driver.FailureSink) -> driver.FailureSink:
+    def add(failures: Failures) -> None:
+        result.tell_standing(len(failures.labels))
+        sink.add(failures)
+
+    return replace(sink, add=add)
+
+
+def _warn(result: EnsembleResult, ctx: Context) -> None:
     ctx.warn(
         "Gradients are masked, so this figure comes from gradient-free search alone and may be too high. "
         "A --fail-under gate fails for that reason.",
         when=not result.gradients,
     )
-    result.masked_gradients = bool(signs) or not result.gradients
     untested = int(result.untested.sum())
     ctx.warn(
         f"This result is partial: {untested:,} images were left untested, and do not count as robust.", untested > 0
     )
-    return result
+    ctx.warn(
+        "This result is partial: time ran out before the search was over, so the true robust accuracy may be lower. "
+        "Give it more --seconds, or none.",
+        when=result.cut_short,
+    )

@@ -158,12 +158,23 @@ def _attempt(
     listener: Listener | None,
     is_cancelled: Callable[[], bool],
 ) -> None:
+    latest = Progress(0, "")
+
+    def tell(**news: Any) -> None:
+        nonlocal latest
+        latest = replace(latest, **news)
+        if listener:
+            listener(latest)
+
     def report(done: float, stage: str) -> None:
         out.progress(done, stage)
-        if listener:
-            listener(Progress(done, stage))
+        tell(done=done, stage=stage)
 
-    journal = Journal(on_progress=report, on_table=out.table, is_cancelled=is_cancelled)
+    def announce(headline: str, is_settled: bool) -> None:
+        out.headline(headline)
+        tell(headline=headline, is_settled=is_settled)
+
+    journal = Journal(on_progress=report, on_table=out.table, on_headline=announce, is_cancelled=is_cancelled)
     ctx = replace(context_for(subject, batch_size), journal=journal, checkpoints=out.checkpoints_folder())
     env = environment(subject)
     require_same_inputs(out.run, subject, env)

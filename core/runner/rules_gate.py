@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.method import option
 from faultlens.core.base.norms import threat_text
+from faultlens.core.base.presets import ADAPTIVE
 from faultlens.core.base.rates import rate
 from faultlens.core.engine.methods import registry
 from faultlens.core.engine.runtime.context import Context
@@ -21,7 +22,7 @@ from faultlens.core.shipping import comparing, pairing
 from faultlens.core.shipping.changes import Comparison
 from faultlens.core.shipping.requirements import Requirement, RulesGate, SignOff, judge, unmeasured
 from faultlens.core.shipping.rules import REGRESSED, Rule, measure_names, parse_rules
-from faultlens.core.shipping.scoresheet import USUAL_ATTACKS, Conditions, Scoresheet
+from faultlens.core.shipping.scoresheet import Conditions, Scoresheet
 from faultlens.core.store.writer import RunWriter
 
 SampledSubjectT = TypeVar("SampledSubjectT", bound=SampledSubject)
@@ -53,7 +54,7 @@ class Terms:
             seed=request.seed,
             variants=list(variants),
             budget=threat_text(request.norm, request.budget) if attacks else None,
-            attacks=USUAL_ATTACKS,
+            attacks=ADAPTIVE,
         )
         pairing.require_comparable(earlier, planned, _NAMES)
 

@@ -38,12 +38,12 @@ def study(
 
     `model` is what `--model` takes, a run that made a model, or any module, which is left untouched. `data` is what
     `--data` takes, (images, labels), images alone or a Dataset. `options` is `--set`. `on_progress` is called with
-    the share done and the current stage. Input that you can fix raises UserError.
+    the share done and the current stage, after any result so far. Input that you can fix raises UserError.
     """
 
     def tell(progress: Progress) -> None:
         if on_progress:
-            on_progress(progress.done, progress.stage)
+            on_progress(progress.done, f"{progress.headline} {progress.stage}".strip())
 
     given = {**flags, "model": model, "data": data}
     return run_study(

@@ -9,11 +9,11 @@ import pandas as pd
 
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.norms import threat_text
+from faultlens.core.base.presets import ADAPTIVE, EXHAUSTIVE, FULL
 from faultlens.core.store import files
 from faultlens.core.store.run import Run
 
 CONTENTS = "contents"  # the table that says which images a run had
-USUAL_ATTACKS = "full"  # the preset of a study that offers no choice
 Kind = Literal["clean", "variants", "robust", "replayed"]
 
 
@@ -102,7 +102,7 @@ def read_scoresheet(run: Run, result: Mapping[str, Any], model: str) -> Scoreshe
         seed=run.request.seed,
         variants=variants,
         budget=threat_text(run.request.norm, run.request.budget) if is_attacked else None,
-        attacks=run.request.options.get("preset", USUAL_ATTACKS) if is_attacked else None,
+        attacks=_attacks_of(run) if is_attacked else None,
     )
     return Scoresheet(
         run=run.id,
@@ -117,3 +117,8 @@ def read_scoresheet(run: Run, result: Mapping[str, Any], model: str) -> Scoreshe
 
 def _marks(values: Iterable[Any]) -> list[str]:
     return ["" if pd.isna(value) else str(int(value)) for value in values]
+
+
+def _attacks_of(run: Run) -> str:
+    preset: str = run.request.options.get("preset", ADAPTIVE)  # which a study that offers no choice uses
+    return EXHAUSTIVE if preset == FULL else preset

@@ -27,3 +27,4 @@ class State:
     stage: str = ""
     error: str | None = None
     estimate: str = ""  # of time and memory, for a slow run
+    headline: str = ""  # the result as it stands, of a run that knows it before its end

@@ -110,6 +110,10 @@ class RunWriter:
     def estimated(self, words: str) -> None:
         self._update(estimate=words)
 
+    def headline(self, words: str) -> None:
+        if words != self._state.headline:
+            self._update(headline=words)
+
     def part(self, key: str, request: Request) -> Run:
         """Return the sub-run under `key`: as it is if an earlier attempt finished it, otherwise queued to go on."""
         part = Run(self.run.folder / "parts" / key)

@@ -17,6 +17,7 @@ from faultlens.core.attacks.pgd import PGD
 from faultlens.core.attacks.square import Square
 from faultlens.core.base.errors import BudgetSpent
 from faultlens.core.base.method import option
+from faultlens.core.base.presets import ADAPTIVE, EXHAUSTIVE, FULL, QUICK
 from faultlens.core.base.rates import rate, share
 from faultlens.core.engine.inspection import cost
 from faultlens.core.engine.judge import driver
@@ -28,10 +29,10 @@ from faultlens.core.evaluation import ensemble, smallest_change
 from faultlens.core.evaluation.cases import storing
 from faultlens.core.evaluation.measures import as_row, mean_clever, measure_attack
 from faultlens.core.evaluation.probes import probe
-from faultlens.core.evaluation.worst_case import worst_case
+from faultlens.core.evaluation.worst_case import CUT_SHORT, passes_per_survivor, worst_case
 from faultlens.core.metrics.clever import Clever
 from faultlens.core.metrics.lipschitz import lipschitz_log10
-from faultlens.core.reports.views.studies.evaluate import EvaluateResult, ReplayResult
+from faultlens.core.reports.views.studies.evaluate import EvaluateResult, LastFailure, ReplayResult, standing_sentence
 from faultlens.core.runner.gate import NO_GRADIENTS, WRONGLY_WIRED, GatedStudy, require_labels
 from faultlens.core.runner.leakage import without_training_images
 from faultlens.core.runner.loader import Loader
@@ -45,7 +46,7 @@ _PASSES_TO_CLASSIFY = 10  # each of these is for one image
 _PASSES_FOR_CLEVER = 4000
 _CLASSES_FOR_DLR = 4
 _NOT_SEARCHED = "No image was searched to the end."
-QUICK_NOTE = "This is the quick preset, for exploring. It can overstate robustness: report the full one."
+QUICK_NOTE = "This is the quick preset, for exploring. It can overstate robustness: report the default one."
 
 
 class _Extras(NamedTuple):
@@ -65,7 +66,11 @@ class Evaluate(GatedStudy[SampledSubject]):
     takes_suite = True
     gate_option = "fail_under"
 
-    preset: str = option("full", choices=("full", "quick"), help="The whole ensemble, or a few steps for exploring.")
+    preset: str = option(
+        ADAPTIVE,
+        choices=(ADAPTIVE, EXHAUSTIVE, FULL, QUICK),
+        help="Passes where they matter; a fixed ensemble on every image (exhaustive, or full); or a few steps.",
+    )
     fail_under: float | None = option(None, low=0, high=1, help="Fail unless the accuracy reaches this.")
     curve: bool = option(True, title="Budget curve", help="Also measure other budgets, and the median change.")
     compare: int | None = option(
@@ -75,7 +80,7 @@ class Evaluate(GatedStudy[SampledSubject]):
         help="Images on which to compare the attacks. Auto suits the model's size.",
     )
     clever: int | None = option(
-        None, low=0, title="CLEVER images", help="Images for CLEVER. Auto: 10 for a small model in the full preset."
+        None, low=0, title="CLEVER images", help="Images for CLEVER. Auto: 10 for a small model, unless quick."
     )
     held_out: bool = option(False, title="Held-out images only", help="Leave out the images that `harden` trained on.")
 
@@ -87,17 +92,15 @@ class Evaluate(GatedStudy[SampledSubject]):
             subject = without_training_images(subject)
         return subject.with_model().sampled()
 
-    @property
-    def stages(self) -> ensemble.Stages:
-        return ensemble.QUICK if self.preset == "quick" else ensemble.EXHAUSTIVE
-
     def passes(self, subject: SampledSubject, ctx: Context) -> float | None:
         if subject.request.suite:
             return None
         samples = subject.samples
         few = samples.split(min(_SAMPLED, ctx.batch_size), ctx.rng("estimate"))[0]
         alive = driver.generate(subject.model, PGD(steps=5, early_stop=True), few, subject.threat, ctx).survived
-        each = _PASSES_TO_CLASSIFY + (share(alive) or 0) * _passes_of(self.stages.values(), samples.shape)
+        each = _PASSES_TO_CLASSIFY + (share(alive) or 0) * passes_per_survivor(
+            subject.model, samples.shape, self.preset
+        )
         if self.curve:
             each += smallest_change.search_for(subject.model, samples.first(ctx.device)).passes(samples.shape)
         extras = self._extras(subject)
@@ -113,11 +116,20 @@ class Evaluate(GatedStudy[SampledSubject]):
         right = driver.predict(model, samples, ctx.phase(0, 0.02, "Classifying")) == samples.labels
         clean = rate(int(right.sum()), len(samples))
         wrongly_wired, gradients = probe(model, samples, clean, ctx, thorough=self.fail_under is not None)
+
+        def announce(left: int, is_settled: bool = False) -> None:
+            words = standing_sentence(rate(left, len(samples)), threat.describe(), labelled=subject.data.labelled)
+            ctx.announce(words, is_settled=is_settled)
+
         ctx = ctx.within(subject.request.seconds)
         with storing(
             model, threat, ctx, out.cases_folder(), data=subject.data.name, split=subject.request.split
         ) as sink:
-            result = worst_case(model, samples, threat, ctx.phase(0.02, 0.8), sink, right, preset=self.preset)
+            searching = ctx.phase(0.02, 0.8)
+            result = worst_case(
+                model, samples, threat, searching, sink, right, preset=self.preset, on_standing=announce
+            )
+            announce(int((result.right & ~result.broken).sum()), is_settled=True)
             sizes = self._smallest_changes(result, subject, ctx.phase(0.8, 0.88, "Trying other budgets"), sink)
         ctx.record("stages", *result.stages)
         images = pd.DataFrame({"image": samples.ids, "label": samples.labels, "clean": right, "robust": result.alive})
@@ -128,27 +140,31 @@ class Evaluate(GatedStudy[SampledSubject]):
         out.table("by_class", _by_class(images, model.info.classes))
 
         untested = int(result.untested.sum())
-        ctx.warn(QUICK_NOTE, self.preset == "quick" and result.robust["count"] > 0)
+        ctx.warn(QUICK_NOTE, self.preset == QUICK and result.robust["count"] > 0)
         summary = EvaluateResult(
             clean=clean,
             robust=result.robust,
             broken=success_rate(int(result.broken.sum()), clean["count"], untested),
             untested=untested,
+            cut_short=result.cut_short,
             cases=len(out.run.cases()),
             lost_to_rounding=result.lost_to_rounding,
             threat=threat.describe(),
             preset=self.preset,
             masked_gradients=result.masked_gradients,
             median_change=None if sizes is None else smallest_change.median_change(sizes, right),
+            passes=sum(stage["passes"] for stage in result.stages),
+            last_failure=_last_failure(result),
             metrics={"lipschitz_log10": lipschitz_log10(model, samples.first(ctx.device))},
         )
-        if len(model.info.classes) < _CLASSES_FOR_DLR and self.preset == "full":
+        if len(model.info.classes) < _CLASSES_FOR_DLR and self.preset in (EXHAUSTIVE, FULL):
             summary["notes"] = ["The DLR loss needs four classes, so APGD-T used the plain margin."]
         if self.fail_under is not None:
             doubts = {
                 WRONGLY_WIRED: wrongly_wired,
                 NO_GRADIENTS: not gradients,
                 _NOT_SEARCHED: 0 < untested == clean["count"],
+                CUT_SHORT: result.cut_short,
             }
             held = [doubt for doubt, holds in doubts.items() if holds]
             summary["gate"] = self.gate("robust", self.fail_under, result.robust, held, subject, ctx)
@@ -200,7 +216,7 @@ class Evaluate(GatedStudy[SampledSubject]):
     def _extras(self, subject: SampledSubject) -> _Extras:
         """Return as much as suits the model's size, unless the options say."""
         size = cost.operations(subject.model, subject.samples.first(subject.device))
-        if size < cost.SMALL and self.preset == "full":
+        if size < cost.SMALL and self.preset != QUICK:
             usual = _Extras(_COMPARED, compared_images=50, clever_images=10)
         elif size < cost.SMALL:
             usual = _Extras(_COMPARED[:3], compared_images=50, clever_images=0)
@@ -225,6 +241,16 @@ def _compare_attacks(extras: _Extras, subject: SampledSubject, ctx: Context, out
         outcome, _, metrics = measure_attack(subject.model, attack, few, bound, own, out.cases_folder(attack.name))
         ctx.check()
         ctx.record("attacks", {"attack": attack.name, "norm": bound.norm.value, **as_row(outcome, metrics)})
+
+
+def _last_failure(result: ensemble.EnsembleResult) -> LastFailure | None:
+    last = None
+    passes = 0
+    for stage in result.stages:
+        passes += stage["passes"]
+        if stage["broke"]:
+            last = LastFailure(attack=stage["attack"], passes=passes)
+    return last
 
 
 def _passes_of(attacks: Iterable[Attack], shape: tuple[int, ...]) -> float:

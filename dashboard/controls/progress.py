@@ -87,6 +87,8 @@ def _bar(run: Run, shown: tuple[Any, ...], shown_at: float) -> None:
         words = "Stopping…"
     else:
         words = f"{status.stage or 'Starting'} · {status.progress:.0%}{_time_left(status.seconds, status.progress)}"
+    if status.headline:
+        show.text(status.headline, "headline")
     bar, button = st.columns([6, 1], vertical_alignment="center")
     with bar, st.container(gap="xsmall"):
         show.text(words if not status.estimate else f"{words}. {status.estimate}")

@@ -166,7 +166,7 @@ def test_corruptions():
 
 def test_check_and_evaluate():
     assert_no_wait_per_image("check")
-    assert_no_wait_per_image("evaluate", preset="quick", options={"compare": 0, "curve": False, "clever": 2})
+    assert_no_wait_per_image("evaluate", options={"compare": 0, "clever": 2})
 
 
 @pytest.mark.parametrize("name", [*TINY, "correlation", "tour"])

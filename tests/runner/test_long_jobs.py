@@ -58,7 +58,7 @@ def test_a_slow_run_says_its_time_and_memory_before_any_progress_and_quick_is_le
     estimates = []
     real = execute.estimate
     monkeypatch.setattr(execute, "estimate", lambda *given: estimates.append(real(*given)) or estimates[-1])
-    for preset in ("quick", "full"):
+    for preset in ("quick", "adaptive"):
         said = []
         faultlens.evaluate(
             NETWORK, (X[:4], Y[:4]), eps=0.001, preset=preset, options={"compare": 0, "clever": 0},
@@ -83,10 +83,11 @@ def interrupted(study, at, **flags):
 
     model = Around(NETWORK, counted)
     data = (X, Y)
-    expected = outcome(faultlens.study(study, model, data, eps=0.1, batch_size=16, **flags))
+    flags = {"eps": 0.1, "batch_size": 16} | flags
+    expected = outcome(faultlens.study(study, model, data, **flags))
     whole = sum(passes)
     with pytest.raises(KeyboardInterrupt):
-        faultlens.study(study, model, data, eps=0.1, batch_size=16, on_progress=stop, **flags)
+        faultlens.study(study, model, data, on_progress=stop, **flags)
     run = faultlens.runs()[0]
     assert run.status == "cancelled" and "clean" not in run.summary
     passes.clear()
@@ -100,6 +101,11 @@ def interrupted(study, at, **flags):
         ("generate", 0.8, {}),
         ("generate", 0.8, {"method": "fgsm+pgd", "options": {"steps": 40}}),
         ("evaluate", 0.35, {"preset": "quick", "options": {"compare": 0, "curve": False}}),
+        (
+            "evaluate",
+            0.55,
+            {"limit": 12, "eps": 0.03, "batch_size": 128, "options": {"compare": 0, "curve": False, "clever": 0}},
+        ),
         ("harden", 0.8, {"options": {"epochs": 8, "batch": 32}}),
         ("harden", 0.8, {"options": {"epochs": 20, "batch": 32, "attack": "fgsm-rs"}}),
         ("harden", 0.8, {"method": "robot", "target": 1, "options": {"rounds": 2, "epochs": 30, "max_clean_drop": 1}}),
@@ -116,7 +122,7 @@ def test_a_resumed_fuzzer_finds_the_same_cases_and_stores_none_twice():
 
 
 def test_a_partial_figure_says_so():
-    run = faultlens.evaluate(NETWORK, (X, Y), eps=0.001, seconds=0.05)
+    run = faultlens.evaluate(NETWORK, (X, Y), eps=0.001, seconds=0.05, preset="exhaustive")
     assert run.summary["untested"] > 0 and warned(run, "This result is partial")
 
 

@@ -42,10 +42,18 @@ def test_the_exact_robust_accuracy_of_a_linear_model_is_found(classes, after):
     run = faultlens.evaluate(Around(network, after=after), (x, y), eps=eps, options=BARE)
     assert 20 <= exact.sum() <= 80 and run.table("images")["robust"].tolist() == exact.tolist()
     assert not run.summary["masked_gradients"]
-    assert ("DLR" in str(run.summary.get("notes"))) == (classes < 4)
 
 
-@pytest.mark.parametrize("preset", ["full", "quick"])
+@pytest.mark.parametrize("preset", ["exhaustive", "full"])
+def test_the_fixed_ensemble_is_exact_too_under_both_of_its_names(preset):
+    network, x, y = linear_problem(3, count=12)
+    run = faultlens.evaluate(network, (x, y), eps=0.02, preset=preset, options=BARE)
+    assert run.table("images")["robust"].tolist() == exactly_robust(network, x, y, 0.02).tolist()
+    assert run.table("stages")["attack"].tolist() == ["apgd-ce", "apgd-margin", "apgd-t", "square"]
+    assert run.summary["preset"] == preset and "DLR" in str(run.summary["notes"])
+
+
+@pytest.mark.parametrize("preset", ["adaptive", "quick"])
 def test_hidden_gradients_are_warned_of_searched_without_and_fail_the_gate(preset):
     network, x, y, eps = digits(10)
     x = x[:30]
@@ -99,7 +107,7 @@ def test_one_image_or_none_right_is_a_normal_result(rows, shift, robust):
 
 
 def test_what_time_leaves_untested_is_not_robust():
-    run = faultlens.evaluate("lenet5-pgd", limit=60, seconds=0.5)
+    run = faultlens.evaluate("lenet5-pgd", limit=60, seconds=0.5, preset="exhaustive")
     assert run.summary["robust"]["count"] == 0 < run.summary["untested"] and warned(run, "partial")
 
 

@@ -25,6 +25,7 @@ class Journal:
 
     on_progress: Callable[[float, str], None] = lambda fraction, stage: None
     on_table: Callable[[str, pd.DataFrame], None] = lambda name, table: None
+    on_headline: Callable[[str, bool], None] = lambda words, is_settled: None
     is_cancelled: Callable[[], bool] = lambda: False
     rows: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
     conditions: dict[str, bool | Tensor] = field(default_factory=dict)
@@ -75,6 +76,10 @@ class Context:
     def seconds_left(self) -> float | None:
         return None if self.deadline is None else self.deadline - time.monotonic()
 
+    @property
+    def is_out_of_time(self) -> bool:
+        return self.deadline is not None and time.monotonic() > self.deadline
+
     def derive(self, *key: str | int) -> int:
         """Return the seed of the stream for `key`. The key counts by its repr, so give plain texts and numbers."""
         text = repr((self.seed, key))
@@ -99,13 +104,17 @@ class Context:
         """Raise if the work should stop. Every long loop calls this."""
         if self.journal.is_cancelled():
             raise Cancelled
-        if self.deadline is not None and time.monotonic() > self.deadline:
+        if self.is_out_of_time:
             raise BudgetSpent
 
     def progress(self, done: float, total: float) -> None:
         low, high = self.span
         share = min(done / total, 1.0) if total else 1.0
         self.journal.on_progress(low + (high - low) * share, self.stage)
+
+    def announce(self, headline: str, *, is_settled: bool = False) -> None:
+        """Show whoever waits the result as it stands. Once it `is_settled`, the rest of the run only explains it."""
+        self.journal.on_headline(headline, is_settled)
 
     def warn(self, sentence: str, when: bool | Tensor = True) -> None:
         """Add a warning to the result. A tensor as `when` is read only at the end, so the device never waits."""

@@ -27,6 +27,7 @@ from faultlens.core.reports.text.titles import method_title, traits_of
 
 _WIDEST_PLAIN_AXIS = 20  # the budget over the least one tried
 _LOG_TICK = 4  # the factor from one to the next
+_MOST_NARROW_STAGES = 4
 _WEAKEST = 10
 _NAME_LENGTH = 16
 _BARS_PER_CLASS = 2  # clean and robust
@@ -81,12 +82,22 @@ def _class_words(name: str, rows: pd.DataFrame) -> str:
 
 
 def stages(table: pd.DataFrame) -> Chart:
-    named = [
-        f"{name_of(attack)}: broke {count:,}" for attack, count in zip(table["attack"], table["broke"], strict=True)
-    ]
-    figure = bars(with_share(table).assign(attack=named), "attack", "value", None, ("After this attack", "Accuracy"))
-    note = "Each attack runs on the images that those before it left right."
-    return Chart("What each attack added", note, as_percent(figure), table)
+    """Draw a bar for each attack, whose rounds may be several rows."""
+    by_attack = table.groupby("attack", sort=False)
+    shown = by_attack.last().assign(broke=by_attack["broke"].sum())
+    names = [f"{_stage_name(str(attack))}<br>broke {count:,}" for attack, count in shown["broke"].items()]
+    note = "Each attack runs on the images that those before it left right, or on the nearest to breaking."
+    if "passes" in table and table["passes"].sum():
+        shares = by_attack["passes"].sum() / table["passes"].sum()
+        names = [f"{name}<br>{share:.0%} of passes" for name, share in zip(names, shares, strict=True)]
+    figure = bars(with_share(shown.reset_index()), "attack", "value", None, ("After this attack", "Accuracy"))
+    figure.update_xaxes(tickvals=list(range(len(names))), ticktext=names, tickangle=0, tickfont_size=11)
+    return Chart("What each attack added", note, as_percent(figure), table, wide=len(names) > _MOST_NARROW_STAGES)
+
+
+def _stage_name(stage: str) -> str:
+    attack, _, steps = stage.rpartition("-")
+    return label(f"{name_of(attack)}, {steps} steps" if steps.isdigit() else name_of(stage))
 
 
 def attacks(table: pd.DataFrame) -> Chart:

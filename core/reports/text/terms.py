@@ -28,7 +28,7 @@ TERMS = {
     "zol": Term("Loss", "How wrong the model is on the case: the cross-entropy, which RobOT calls ZOL."),
     "fol": Term("FOL", "First-order loss: how much more loss an attack could still gain here. Zero means converged."),
     "deepgini": Term("DeepGini", "How unsure the model is: 0 is certain of its answer."),
-    "robust": Term("Robust", "Accuracy when every attack of the ensemble has had its turn on each image."),
+    "robust": Term("Robust", "Accuracy when each image has had the worst change that the attacks could find."),
     "median_change": Term("Median change", "The least budget found to break half of the right images."),
     "lsa": Term(
         "LSA", "How unlikely the case is, inside the model, beside training images. Higher is more surprising."

@@ -7,7 +7,14 @@ from faultlens.core.base.results import UNCHANGED
 from faultlens.core.base.schema import MethodSchema
 
 _METHODS: dict[str, MethodSchema] = {}
-_TITLES: dict[str, str] = {UNCHANGED: "Clean mistake"}
+_TITLES: dict[str, str] = {
+    UNCHANGED: "Clean mistake",
+    # The parts of `evaluate` that are no methods of their own.
+    "race": "Race",
+    "nearest": "Nearest failure",
+    "square-short": "Square, short",
+    "square-long": "Square, long",
+}
 
 
 def learn(methods: Iterable[MethodSchema]) -> None:

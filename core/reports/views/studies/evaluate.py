@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NotRequired, TypedDict
 
 from faultlens.core.base.norms import NORM_TITLES, ThreatRecord, threat_text
+from faultlens.core.base.presets import QUICK
 from faultlens.core.base.rates import Rate
 from faultlens.core.base.request import Request
 from faultlens.core.base.results import Gate, Metrics
@@ -19,17 +20,25 @@ from faultlens.core.store.stored_study import StoredStudy
 _NEARLY_ALL = 0.9
 
 
+class LastFailure(TypedDict):
+    attack: str  # the stage that found it
+    passes: int  # up to the end of that stage
+
+
 class EvaluateResult(TypedDict):
     clean: Rate
     robust: Rate
     broken: Rate  # of those that were right at first
     untested: int
+    cut_short: NotRequired[bool]  # time ran out, so the robust images have not had the whole search
     cases: int
     lost_to_rounding: int
     threat: ThreatRecord
     preset: str
     masked_gradients: bool
     median_change: NotRequired[float | None]  # the least budget found to break half of the right images
+    passes: NotRequired[int]  # of the search, with each attack counted to its end
+    last_failure: NotRequired[LastFailure | None]
     metrics: Metrics
     notes: NotRequired[list[str]]
     gate: NotRequired[Gate]
@@ -39,6 +48,17 @@ class ReplayResult(TypedDict):
     replayed: Rate
     still_failing: list[str]
     gate: NotRequired[Gate]
+
+
+def standing_sentence(left: Rate, threat: ThreatRecord, *, labelled: bool) -> str:
+    """Say how the figure stands while the run goes on."""
+    return f"{_stay_right(left, threat, labelled=labelled, may_fall=True)}."
+
+
+def _stay_right(left: Rate, threat: ThreatRecord, *, labelled: bool, may_fall: bool) -> str:
+    some = f"at most {counts(left)}" if left["count"] and may_fall else counts(left)
+    stay = "stay right" if labelled else "keep their prediction"
+    return f"Within {threat_text(**threat)}, {some} images {stay}"
 
 
 class EvaluateView(StudyView[EvaluateResult]):
@@ -66,6 +86,7 @@ class EvaluateView(StudyView[EvaluateResult]):
                 broken = counts(result["broken"])
                 verb = "was" if wrong == 1 else "were"
                 yield Finding(f"{wrong:,} {verb} wrong before any attack, and the attacks broke {broken} others.")
+            yield from self._effort()
             yield from self._other_budgets()
             yield from self._after_review()
             yield from map(Finding, result.get("notes", ()))
@@ -73,11 +94,11 @@ class EvaluateView(StudyView[EvaluateResult]):
 
     def caveats(self) -> Iterator[str]:
         """Name what makes the figure less than final."""
-        if self.result["preset"] == "quick":
+        if self.result["preset"] == QUICK:
             yield "quick preset"
         if self.result["masked_gradients"]:
             yield "masked gradients"
-        if self.result["untested"]:
+        if self.result["untested"] or self.result.get("cut_short"):
             yield "partial"
 
     @property
@@ -130,6 +151,20 @@ class EvaluateView(StudyView[EvaluateResult]):
             "attacks": result_charts.attacks,
         }
 
+    def _effort(self) -> Iterator[Finding]:
+        """Say how long the search went on in vain, which is the evidence for what it left."""
+        passes = self.result.get("passes")
+        if not passes or not self.result["robust"]["count"]:
+            return
+        last = self.result.get("last_failure")
+        if last is None:
+            ending = "and found no failure"
+        elif last["passes"] == passes:
+            ending = "and still found a failure in its last stage"
+        else:
+            ending = f"and found no failure in the last {passes - last['passes']:,}"
+        yield Finding(f"The search took up to {passes:,} passes through the model, {ending}.")
+
     def _other_budgets(self) -> Iterator[Finding]:
         if self.median_change():
             right = "the right images" if self.labelled else "the images"
@@ -150,11 +185,8 @@ class EvaluateView(StudyView[EvaluateResult]):
 
     def _headline(self) -> Finding:
         result = self.result
-        some = counts(result["robust"])
-        if result["robust"]["count"] and (result["preset"] == "quick" or result["masked_gradients"]):
-            some = f"at most {some}"
-        stay = "stay right" if self.labelled else "keep their prediction"
-        sentence = f"Within {threat_text(**result['threat'])}, {some} images {stay}"
+        may_fall = result["preset"] == QUICK or result["masked_gradients"] or result.get("cut_short", False)
+        sentence = _stay_right(result["robust"], result["threat"], labelled=self.labelled, may_fall=may_fall)
         if result["untested"]:
             sentence += f", and {result['untested']:,} more were not tested to the end"
         return Finding(f"{sentence}.")
