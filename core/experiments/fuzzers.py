@@ -52,7 +52,7 @@ def one_try_each(features: ModelName | None, mutants: int) -> tuple[Generator, .
         _ONE_STEP,
         ONE_SHOT,
         DeepXplore(iterations=1, steps=1),
-        CAGFuzz(iterations=1, keep=1, mutants=mutants, features=features),
+        CAGFuzz(iterations=1, keep=1, mutants=mutants, features=features, screen=False),
     )
 
 

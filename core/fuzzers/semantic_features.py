@@ -2,12 +2,15 @@
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from faultlens.core.base.errors import UserError
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.inspection.activations import Recorder
+from faultlens.core.engine.losses import Model
 from faultlens.core.engine.runtime.context import Context
+from faultlens.core.engine.speed.mixed import in_mixed_precision
+from faultlens.core.engine.speed.tuning import tuned_copy
 from faultlens.core.fuzzers.cyclegans import family_of
 
 _USUAL_MODEL = "timm:resnet18.a1_in1k"
@@ -29,20 +32,17 @@ class SemanticFeatures:
         model = _feature_model(tested, asked, ctx)
         self.name = model.info.name
         self._asked = asked
-        self._layer = layer
         self._at_once = min(_MOST_AT_ONCE, ctx.batch_size)
         self._channels, *self._size = model.info.shape
         if model.info.source == _USUAL_MODEL:  # it pools over any size, and small images gain little from 224
             self._size = [min(self._size[0], max(_LEAST_SIDE, side)) for side in example.shape[2:]]
-        self._recorder = Recorder(model, self._fitted(example))
+            self._read = _quick_reader(model, layer, self._fitted(example))
+        else:
+            self._read = _recording_reader(model, layer, self._fitted(example))
 
     @torch.no_grad()
     def __call__(self, x: Tensor) -> Tensor:
-        parts = []
-        for part in x.split(self._at_once):
-            trace = self._recorder(self._fitted(part))
-            parts.append(trace.logits if self._layer == "output" else trace.layers[trace.hidden])
-        return F.normalize(torch.cat(parts))
+        return F.normalize(torch.cat([self._read(self._fitted(part)) for part in x.split(self._at_once)]))
 
     def usual_threshold(self, ctx: Context) -> float:
         """Return the paper's 0.9, or less: what only one in twenty pairs of images of different classes exceeds.
@@ -68,6 +68,25 @@ class SemanticFeatures:
         if list(x.shape[2:]) != self._size:
             x = F.interpolate(x, self._size, mode="bilinear")
         return x
+
+
+def _recording_reader(model: Classifier, layer: str, example: Tensor) -> Model:
+    recorder = Recorder(model, example)
+
+    def read(x: Tensor) -> Tensor:
+        trace = recorder(x)
+        return trace.logits if layer == "output" else trace.layers[trace.hidden]
+
+    return read
+
+
+def _quick_reader(usual: Classifier, layer: str, example: Tensor) -> Model:
+    """Without its head the usual model gives its last hidden layer, so it can be tuned as for a search."""
+    if layer == "hidden":
+        usual.network.fc = nn.Identity()
+    tuned = tuned_copy(usual, example)
+    mixed = in_mixed_precision(tuned, example)
+    return mixed.roughly if mixed else tuned
 
 
 def _feature_model(tested: Classifier, asked: str | None, ctx: Context) -> Classifier:

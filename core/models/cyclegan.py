@@ -4,9 +4,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from faultlens.core.engine.transfers import random_on, to_device
+
 _FILTERS = (32, 64, 128)
 _SHRINKAGE = 8  # of a side, over the three levels
 _LEAST_SIDE = 16
+_PIXELS_AT_ONCE = 1 << 15  # on a CPU, for its cache
 
 
 def _down(inputs: int, outputs: int, norm: bool = True) -> nn.Sequential:
@@ -65,12 +68,14 @@ class CycleGAN(nn.Module):
     def round_trips(self, x: Tensor, count: int, noise: float, rng: torch.Generator) -> Tensor:
         """Return `count` mutants [N, count, C, H, W] of each image: there and back, or back and there, with noise."""
         images = padded(x)
-        trips = []
-        reverse = (torch.rand(len(x), count, generator=rng) < 0.5).to(x.device)
+        reverse = torch.rand(len(x) * count, generator=rng) < 0.5
+        mutants = images.new_empty(len(reverse), *images.shape[1:])
+        at_once = len(mutants) if x.device.type != "cpu" else max(1, _PIXELS_AT_ONCE // images[0, 0].numel())
         for first, second, chosen in ((self.there, self.back, ~reverse), (self.back, self.there, reverse)):
-            halfway = first(images)[chosen.nonzero()[:, 0]]
-            noisy = halfway + noise * torch.randn(halfway.shape, generator=rng).to(x.device)
-            trips.append(second(noisy) if len(noisy) else noisy)
-        mutants = images.new_empty(len(x), count, *images.shape[1:])
-        mutants[~reverse], mutants[reverse] = trips
-        return (mutants[..., : x.shape[2], : x.shape[3]] + 1) / 2
+            places = to_device(chosen.nonzero()[:, 0], x.device)
+            if len(places) == 0:
+                continue
+            halfway = first(images)[places // count]
+            noisy = halfway + noise * random_on(x.device, torch.randn, halfway.shape, rng)
+            mutants[places] = torch.cat([second(part) for part in noisy.split(at_once)])
+        return (mutants[..., : x.shape[2], : x.shape[3]].unflatten(0, (len(x), count)) + 1) / 2

@@ -219,7 +219,7 @@ def fuzzing(table: pd.DataFrame) -> Chart:
 
 def similarity(table: pd.DataFrame) -> Chart:
     figure = go.Figure(go.Bar(x=table["similarity"], y=table["mutants"], marker_color=BLUE))
-    finish(figure, "Cosine similarity of deep features", "Mutants", 240)
+    finish(figure, "Cosine similarity of deep features", "Mutants judged", 240)
     figure.add_vline(table["threshold"].iloc[0], line={"color": GREY, "dash": "dot"})
     note = f"By {table['features'].iloc[0]}. Mutants left of the line are dropped; the option Similarity moves it."
     return Chart("How alike are the mutants?", note, figure, table, wide=True)
