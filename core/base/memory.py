@@ -1,11 +1,14 @@
 """How much memory there is; and settings of the C allocator, for the command line and the workers."""
 
 import ctypes
+import gc
 import os
 import platform
+import sys
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
@@ -15,7 +18,9 @@ _M_TRIM_THRESHOLD = -1
 _M_MMAP_THRESHOLD = -3
 _TRIM_ABOVE = 256 << 20  # bytes
 _MMAP_ABOVE = 32 << 20
-_TIDY_EVERY = 0.5  # seconds
+_LOOK_EVERY = 0.4  # seconds
+_MOST_LOOKS = 12  # between two tidyings, so that an idle worker shrinks too
+_MOST_CREEP = 8 << 20
 
 
 def total_memory() -> int:
@@ -24,6 +29,20 @@ def total_memory() -> int:
     with suppress(OSError, ValueError):
         sizes.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
     return min(sizes)
+
+
+@contextmanager
+def lasting_objects() -> Iterator[None]:
+    """Spare the garbage collector the objects of torch's import, which it would walk again and again, and at exit."""
+    if "torch" in sys.modules or not gc.isenabled():
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @cache
@@ -42,6 +61,13 @@ def manage_memory() -> None:
 
 
 def _tidy(libc: ctypes.CDLL) -> None:
+    """Hand pages back when the process has outgrown its steady size. Those in use must all be faulted in again."""
+    process = psutil.Process()
     while True:
-        time.sleep(_TIDY_EVERY)
         libc.malloc_trim(0)
+        time.sleep(_LOOK_EVERY)
+        steady = process.memory_info().rss
+        for _ in range(_MOST_LOOKS):
+            time.sleep(_LOOK_EVERY)
+            if process.memory_info().rss > steady + _MOST_CREEP:
+                break

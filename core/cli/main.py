@@ -66,7 +66,7 @@ def _dispatch(arguments: argparse.Namespace) -> Result | None:
             from faultlens.core.cli.results import manage_runs
 
             return manage_runs(arguments)
-        from faultlens.core.base.memory import manage_memory
+        from faultlens.core.base.memory import lasting_objects, manage_memory
 
         manage_memory()
         if arguments.command in ("export", "report"):
@@ -74,7 +74,8 @@ def _dispatch(arguments: argparse.Namespace) -> Result | None:
 
             publish = publishing.export if arguments.command == "export" else publishing.report
             return publish(arguments)
-        from faultlens.core.cli import compute
+        with lasting_objects():
+            from faultlens.core.cli import compute
 
         if arguments.command == "runs":
             return compute.resume(arguments)

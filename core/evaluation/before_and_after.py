@@ -3,7 +3,6 @@
 import math
 from typing import Any, ClassVar
 
-from scipy.special import stdtrit
 from torch import Tensor
 
 from faultlens.core.base.rates import clearly_above, rate
@@ -156,5 +155,7 @@ def paired_gain(differences: Tensor) -> Gain:
     count = len(differences)
     if count < 2:
         return Gain(mean=mean, low=None, high=None)
+    from scipy.special import stdtrit  # only here: every command loads this module
+
     half = float(stdtrit(count - 1, _UPPER_95)) * float(differences.std()) / math.sqrt(count)
     return Gain(mean=mean, low=max(-1.0, mean - half), high=min(1.0, mean + half))

@@ -24,6 +24,7 @@ from faultlens.core.engine.pixels import to_bytes
 from faultlens.core.engine.runtime.checkpoints import CheckpointFolder
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
+from faultlens.core.engine.speed.tuning import tuned_copy
 from faultlens.core.engine.threat import Threat
 from faultlens.core.metrics.lp import distances
 from faultlens.core.metrics.ssim import ssim, window_size
@@ -57,11 +58,15 @@ def storing(
     info = model.info
     about = {"model": info.name, "classes": info.classes, "shape": info.shape, "threat": threat.describe(), **about}
     about |= {"weights_sha256": model.weights_hash(), "ssim_window": window_size(*info.shape[1:])}
+    tuned = None
     with CaseWriter(folder, about, go_on=True) as writer:
 
         def keep(failures: Failures) -> None:
+            nonlocal tuned
+            if tuned is None:
+                tuned = tuned_copy(model, failures.seeds)
             images, seeds = (to_bytes(x).cpu().numpy() for x in (failures.images, failures.seeds))
-            writer.add(images, seeds, _describe(model, failures, threat, ctx))
+            writer.add(images, seeds, _describe(tuned, failures, threat, ctx))
 
         yield driver.FailureSink(keep, CheckpointFolder(writer.checkpoints, writer.before_checkpoint))
 
@@ -128,7 +133,8 @@ class _StoredImages:
         return torch.from_numpy(read(rows.numpy()))
 
 
-def _describe(model: Classifier, failures: Failures, threat: Threat, ctx: Context) -> pd.DataFrame:
+def _describe(tuned: Classifier, failures: Failures, threat: Threat, ctx: Context) -> pd.DataFrame:
+    """Predictions and confidences are the judge's. Only the loss and its gradient come from the `tuned` copy."""
     images = failures.images
     seeds = failures.seeds
     columns = {
@@ -138,7 +144,7 @@ def _describe(model: Classifier, failures: Failures, threat: Threat, ctx: Contex
         "seed_confidence": failures.seed_logits.softmax(1).amax(1),
         **distances(images, seeds),
         "ssim": ssim(images, seeds),
-        **loss_scores(model, images, seeds, failures.labels, threat, ctx),
+        **loss_scores(tuned, images, seeds, failures.labels, threat, ctx),
         "deepgini": deepgini(failures.logits),
         "repaired": failures.repaired,
     }

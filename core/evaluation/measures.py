@@ -44,10 +44,11 @@ def _case_means(model: Classifier, cases: CaseSet, ctx: Context) -> dict[str, An
     seeds = as_samples(cases, seeds=True)
     shuffled = sorted(range(len(cases)), key=lambda row: ctx.derive(images.ids[row]))
     rows = torch.tensor(shuffled[:_MOST_CASES])
+    tuned = tuned_copy(model, seeds.first(ctx.device))
     parts = []
     for batch in images.batches(ctx.batch_size, ctx.device, rows):
         ctx.check()
-        found = attack_metrics(model, batch.x, seeds.load(batch.places, ctx.device).x, batch.y)
+        found = attack_metrics(tuned, batch.x, seeds.load(batch.places, ctx.device).x, batch.y)
         parts.append(pd.DataFrame({name: values.cpu().numpy() for name, values in found.items()}))
     means = pd.concat(parts).mean()
     finite = {str(name): float(mean) if math.isfinite(mean) else None for name, mean in means.items()}

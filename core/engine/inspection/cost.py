@@ -14,6 +14,8 @@ SMALL = 2e7  # the most operations of a LeNet
 MEDIUM = 5e8  # and of a ResNet for 32x32 images
 _MOST_TIMINGS = 3
 _TIMING_SECONDS = 1
+_FEW_IMAGES = 16
+_MOSTLY_WORK = 0.01  # seconds for a pass, of which Python's share is then small
 _COPIES_OF_AN_IMAGE = 16  # that an attack works with
 _COPIES_OF_THE_MODEL = 3
 
@@ -26,7 +28,11 @@ def operations(model: Classifier, x: Tensor) -> int:
 
 
 def seconds_per_pass(model: Classifier, x: Tensor) -> float:
-    """Time a forward and backward pass of the batch `x`, per image."""
+    """Time a forward and backward pass of the batch `x`, per image. On a slow model a part of it stands for all."""
+    if len(x) > _FEW_IMAGES:
+        each = seconds_per_pass(model, x[:_FEW_IMAGES])
+        if each * _FEW_IMAGES > _MOSTLY_WORK:
+            return each
     times = list[float]()
     y = torch.zeros(len(x), dtype=torch.long, device=x.device)
     while len(times) < _MOST_TIMINGS and sum(times) < _TIMING_SECONDS:

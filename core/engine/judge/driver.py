@@ -12,14 +12,16 @@ from faultlens.core.base.errors import BudgetSpent
 from faultlens.core.base.rates import Rate, rate
 from faultlens.core.engine.classifier import Classifier, answers
 from faultlens.core.engine.judge.outcome import Outcome
-from faultlens.core.engine.judge.rounding import Failures, round_to_8_bits
+from faultlens.core.engine.judge.rounding import Failures, Seen, round_to_8_bits, without_float_dust
 from faultlens.core.engine.methods.kinds import Candidates, Generator
 from faultlens.core.engine.runtime.checkpoints import Checkpoint, CheckpointFolder
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
 from faultlens.core.engine.threat import Threat
+from faultlens.core.engine.transfers import to_device
 
 _CLASSIFYING_SHARE = 0.05  # of the progress bar
+_MOST_LOGITS_KEPT = 1 << 21  # of clean images, which saves a pass for each case
 # A fuzzer's curves get a point after this many seconds, or after this share of the time so far if that is longer.
 _SHORTEST_CURVE_GAP = 0.5
 _CURVE_GAP_SHARE = 1 / 30
@@ -37,14 +39,18 @@ class FailureSink:
         return replace(self, add=lambda failures: self.add(replace(failures, method=method)))
 
 
-def predict(model: Classifier, samples: Samples, ctx: Context) -> Tensor:
-    """Return the model's class [N] for every image, on the CPU."""
+def predict(model: Classifier, samples: Samples, ctx: Context, into: Tensor | None = None) -> Tensor:
+    """Return the model's class [N] for every image, on the CPU. Their logits are written `into` [N, K], if given."""
     # One tensor for all: a small one for each batch pins the freed batches in the heap, and memory then grows.
     found = torch.empty(len(samples), dtype=torch.long, device=ctx.device)
     done = 0
     for batch in samples.batches(ctx.batch_size, ctx.device):
         ctx.check()
-        found[done : done + len(batch.y)] = answers(model.logits(batch.x))
+        rows = slice(done, done + len(batch.y))
+        logits = model.logits(batch.x)
+        found[rows] = answers(logits)
+        if into is not None:
+            into[rows] = logits
         done += len(batch.y)
         ctx.progress(done, len(samples))
     return found.cpu()
@@ -71,11 +77,14 @@ def generate(
     """
     seconds = ctx.seconds_left
     unfit = ~generator.fit_seeds(samples.labels, len(model.info.classes))
+    clean_logits = None
     if known_right:
         right = torch.ones_like(unfit)
     else:
         classifying = ctx.within(None).phase(0, _CLASSIFYING_SHARE)
-        right = predict(model, samples, classifying) == samples.labels
+        if sink is not None and len(samples) * len(model.info.classes) <= _MOST_LOGITS_KEPT:
+            clean_logits = torch.empty(len(samples), len(model.info.classes), device=ctx.device)
+        right = predict(model, samples, classifying, clean_logits) == samples.labels
     outcome = Outcome.before_attack(right, unfit)
 
     places = outcome.seeds.nonzero()[:, 0]
@@ -89,7 +98,7 @@ def generate(
     if len(left) == 0:
         return outcome
 
-    judge = _Judge(model, threat, outcome, left, sink)
+    judge = _Judge(model, threat, outcome, left, sink, clean_logits)
     timeline = _Timeline(outcome, ctx)
     with suppress(BudgetSpent):
         for candidates in generator.propose(model, samples.take(left), threat, ctx):
@@ -126,17 +135,25 @@ def _share_done(generator: Generator, share_of_seeds: float, seconds: float | No
 class _Judge:
     """Rules on candidates, notes the rulings in `outcome`, and stores the failures.
 
-    `places` gives the position in `outcome` of each seed that the generator has.
+    `places` gives the position in `outcome` of each seed that the generator has. `clean_logits`, if they were kept,
+    are in the order of `outcome`.
     """
 
     def __init__(
-        self, model: Classifier, threat: Threat, outcome: Outcome, places: Tensor, sink: FailureSink | None
+        self,
+        model: Classifier,
+        threat: Threat,
+        outcome: Outcome,
+        places: Tensor,
+        sink: FailureSink | None,
+        clean_logits: Tensor | None,
     ) -> None:
         self.model = model
         self.threat = threat
         self.outcome = outcome
         self.places = places
         self.sink = sink
+        self.clean_logits = clean_logits
         self._stored_names: set[str] = set()
 
     def rule(self, candidates: Candidates, ctx: Context) -> None:
@@ -144,9 +161,10 @@ class _Judge:
         finite = candidates.images.flatten(1).isfinite().all(1)
         ctx.warn(f"{candidates.method} gave NaN for some images, which count as untested.", when=~finite.all())
         fair = self.threat.enforce(candidates.images.detach().nan_to_num(0, 0, 0), seeds.x)
-        images = self.threat.render(fair, seeds.x)
+        images = without_float_dust(self.threat.render(fair, seeds.x))
 
-        predicted = torch.cat([answers(self.model.logits(part)) for part in images.split(ctx.batch_size)])
+        logits = torch.cat([self.model.logits(part) for part in images.split(ctx.batch_size)])
+        predicted = answers(logits)
         wrong = finite & (predicted != seeds.y)
         reached = torch.zeros_like(wrong) if candidates.targets is None else finite & (predicted == candidates.targets)
         wrong_on_cpu, reached_on_cpu, finite_on_cpu = torch.stack([wrong, reached, finite]).cpu()  # in one transfer
@@ -161,8 +179,10 @@ class _Judge:
 
         if self.sink is None or not wrong_on_cpu.any():
             return
+        clean_logits = None if self.clean_logits is None else self.clean_logits[to_device(places, ctx.device)]
+        seen = Seen(images, logits, clean_logits)
         for rows in wrong.nonzero()[:, 0].split(ctx.batch_size):
-            failures = round_to_8_bits(self.model, candidates, fair, rows, self.threat, ctx)
+            failures = round_to_8_bits(self.model, candidates, fair, seen, rows, self.threat, ctx)
             self.outcome.lost_to_rounding += len(rows) - len(failures.labels)
             self._store(failures, self.sink)
 

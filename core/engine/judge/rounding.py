@@ -2,19 +2,21 @@
 
 import hashlib
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from faultlens.core.engine.classifier import Classifier, answers
 from faultlens.core.engine.losses import firmly_wrong, input_gradient
 from faultlens.core.engine.methods.kinds import Candidates
-from faultlens.core.engine.pixels import to_bytes, to_unit
+from faultlens.core.engine.pixels import per_image, to_bytes, to_levels, to_unit
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.threat import Threat
 
 _REPAIR_STEPS = 10
 _DIGEST_BYTES = 6
+_DUST = 2**-23  # two steps of a float32 near 1
 
 
 @dataclass(frozen=True)
@@ -58,8 +60,29 @@ class Failures:
         )
 
 
+class Seen(NamedTuple):
+    """What the unmodified model has been asked already, with a row for each candidate. It need not be asked again."""
+
+    images: Tensor
+    logits: Tensor
+    seed_logits: Tensor | None
+
+
+def without_float_dust(images: Tensor) -> Tensor:
+    """Return the very 8-bit image for each that only the error of a sum keeps from being one, as 3/255 + 1/255 does."""
+    levels = to_levels(images)
+    is_8_bit = (levels - images).flatten(1).abs().amax(1) <= _DUST
+    return torch.where(per_image(is_8_bit), levels, images)
+
+
+def _logits(model: Classifier, images: Tensor, seen: Tensor, seen_logits: Tensor) -> Tensor:
+    """Return the logits of `images`, asking only for those that differ from the `seen` ones in any bit."""
+    new = (images != seen).flatten(1).any(1).nonzero()[:, 0]
+    return seen_logits.index_copy(0, new, model.logits(images[new])) if len(new) else seen_logits
+
+
 def round_to_8_bits(
-    model: Classifier, candidates: Candidates, proposals: Tensor, rows: Tensor, threat: Threat, ctx: Context
+    model: Classifier, candidates: Candidates, proposals: Tensor, seen: Seen, rows: Tensor, threat: Threat, ctx: Context
 ) -> Failures:
     """Round these rows of the fair `proposals`, judge them again, repair those undone, and drop the rest."""
     batch = candidates.seeds.take(rows)
@@ -67,7 +90,7 @@ def round_to_8_bits(
     labels = batch.y
     unrounded = proposals[rows]
     rounded = threat.quantize(unrounded, seeds)
-    logits = model.logits(rounded)
+    logits = _logits(model, rounded, seen.images[rows], seen.logits[rows])
     failing = firmly_wrong(logits, labels)
     repaired = ~failing
     for _ in range(_REPAIR_STEPS):
@@ -79,7 +102,10 @@ def round_to_8_bits(
         rounded[undone] = threat.quantize(unrounded[undone], seeds[undone])
         logits[undone] = model.logits(rounded[undone])
         failing = firmly_wrong(logits, labels)
-    seed_logits = model.logits(seeds)
+    if seen.seed_logits is None:
+        seed_logits = model.logits(seeds)
+    else:
+        seed_logits = _logits(model, seeds, batch.x, seen.seed_logits[rows])
     chains = None if candidates.chains is None else [candidates.chains[row] for row in rows.tolist()]
     details = threat.details(unrounded)
     found = Failures(
