@@ -10,9 +10,10 @@ PEERS = ("torchattacks", "foolbox", "eagerpy", "adversarial-robustness-toolbox",
 THEIR_NEEDS = ("gitpython", "gitdb", "smmap", "psutil", "six")
 
 
-def provide() -> None:
+def provide(*, install: bool = True) -> None:
+    """Without `install`, only those that are there already become importable."""
     marker, wanted = FOLDER / "complete", " ".join(PEERS + THEIR_NEEDS)
-    if not marker.exists() or marker.read_text() != wanted:
+    if install and (not marker.exists() or marker.read_text() != wanted):
         command = ["pip", "install", "--quiet", "--no-deps", "--upgrade", "--target", str(FOLDER), *PEERS, *THEIR_NEEDS]
         subprocess.run([sys.executable, "-m", *command], check=True)
         marker.write_text(wanted)

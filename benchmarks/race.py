@@ -7,6 +7,8 @@ from typing import Any
 
 import torch
 
+from faultlens.core.engine.speed import tuning
+
 _ROUNDS, _ENOUGH_SECONDS = 3, 20
 
 
@@ -18,11 +20,16 @@ class Lap:
 
 
 def timed(name: str, work: Callable[[], Any]) -> Lap:
+    tuning._COPIES.clear()  # a run makes its tuned copy once, so every lap pays for one
     start = time.perf_counter()
     result = work()
     if torch.cuda.is_available():
         torch.cuda.synchronize()
     return Lap(name, time.perf_counter() - start, result)
+
+
+def best_of(name: str, work: Callable[[], Any]) -> Lap:
+    return min((timed(name, work) for _ in range(_ROUNDS)), key=lambda lap: lap.seconds)
 
 
 def race(ours: Callable[[], Any], peers: Mapping[str, Callable[[], Any]]) -> tuple[Lap, Lap]:

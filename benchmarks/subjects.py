@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from plain_attacks import Normalise
 from torch import Tensor, nn
 
 from faultlens.core.base.request import Request
@@ -50,15 +51,6 @@ class Subject:
         )
 
 
-class Normalise(nn.Module):
-    def __init__(self, mean: Tensor, std: Tensor) -> None:
-        super().__init__()
-        self.mean, self.std = mean, std
-
-    def forward(self, x: Tensor) -> Tensor:
-        return (x - self.mean) / self.std
-
-
 def _load(request: Request, caller: CallerInputs) -> SampledSubject:
     return ModelSubject.load(Loader.of(request, Workspace(), caller)).sampled()
 
@@ -75,9 +67,9 @@ def resnet(count: int, **settings: Any) -> Subject:
     if DATA is None:
         found = subject(count)
         x = nn.functional.pad(found.x, (2, 2, 2, 2)).expand(-1, 3, -1, -1).contiguous()
-        request = Request(study="evaluate", model="resnet20@cifar10", device=found.settings["device"], **settings)
-        loaded = _load(request, CallerInputs(data=x))
-        return Subject({}, loaded, x, loaded.samples.labels.to(x.device))
+        settings = {"model": "resnet20@cifar10", "device": found.settings["device"], **settings}
+        loaded = _load(Request(study="evaluate", **settings), CallerInputs(data=x))
+        return Subject(settings, loaded, x, loaded.samples.labels.to(x.device))
     return subject(
         count,
         model="resnet20",

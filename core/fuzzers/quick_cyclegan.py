@@ -67,4 +67,4 @@ class _InstanceNorm(nn.Module):
         pixels = x.permute(0, 2, 3, 1).flatten(1, 2)
         centred = pixels - pixels.mean(1, keepdim=True)
         scale = (centred * centred).mean(1, keepdim=True).add_(self.eps).rsqrt_().mul_(self.weight)
-        return torch.addcmul(self.bias, centred, scale).unflatten(1, x.shape[2:]).permute(0, 3, 1, 2)
+        return torch.addcmul(self.bias, centred, scale).view(len(x), *x.shape[2:], -1).permute(0, 3, 1, 2)

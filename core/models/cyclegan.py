@@ -78,4 +78,4 @@ class CycleGAN(nn.Module):
             halfway = first(images)[places // count]
             noisy = halfway + noise * random_on(x.device, torch.randn, halfway.shape, rng)
             mutants[places] = torch.cat([second(part) for part in noisy.split(at_once)])
-        return (mutants[..., : x.shape[2], : x.shape[3]].unflatten(0, (len(x), count)) + 1) / 2
+        return (mutants[..., : x.shape[2], : x.shape[3]].reshape(len(x), count, *x.shape[1:]) + 1) / 2

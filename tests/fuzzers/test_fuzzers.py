@@ -8,8 +8,9 @@ from scipy import ndimage
 import faultlens
 from faultlens.core.engine.losses import cross_entropy
 from faultlens.core.engine.runtime.context import Context
-from faultlens.core.fuzzers import mutations
+from faultlens.core.fuzzers import mutations, quick_cyclegan
 from faultlens.core.fuzzers.adapt import fittest
+from faultlens.core.fuzzers.cyclegans import load_cyclegan
 from faultlens.core.fuzzers.fol_objective import FOLObjective
 from faultlens.core.models import zoo
 from faultlens.core.store.workspace import Workspace
@@ -174,3 +175,24 @@ def test_findings_flow_into_select_harden_and_robots_loop():
     assert faultlens.harden(network, (x, y), cases=picks, method="retrain").summary["trained_on_cases"] == 7
     options = {"generator": "fol-fuzz", "iterations": 1, "rounds": 1}
     assert faultlens.harden(network, (x, y), method="robot", target=1, options=options).summary["trained_on_cases"] > 0
+
+
+@pytest.mark.parametrize(("rough", "levels"), [(False, 0.01), (True, 1)])
+def test_the_quick_cyclegan_makes_the_same_mutants(rough, levels, monkeypatch):
+    monkeypatch.setattr(quick_cyclegan, "has_bfloat16", lambda device: rough)
+    gan = load_cyclegan("cifar10", 3, Context())
+    x = torch.rand(2, 3, 12, 20)
+    plain, quick = (
+        one.round_trips(x, 2, 0.05, Context().rng()) for one in (gan, quick_cyclegan.quick_copy(gan, x.device))
+    )
+    assert 255 * (plain - quick).abs().mean() < levels
+
+
+def test_screening_judges_fewer_mutants_and_loses_no_seed():
+    options = FUZZERS["cagfuzz"] | {"iterations": 1, "keep": 3}
+    screened, papers = (
+        faultlens.generate(method="cagfuzz", limit=30, options=options | {"screen": on}) for on in (True, False)
+    )
+    assert set(screened.cases().table["seed"]) >= set(papers.cases().table["seed"]) != set()
+    assert 2 * screened.table("similarity")["mutants"].sum() < papers.table("similarity")["mutants"].sum()
+    assert screened.cases().table["seed"].value_counts().max() <= options["keep"]

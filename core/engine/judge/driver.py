@@ -182,7 +182,7 @@ class _Judge:
         clean_logits = None if self.clean_logits is None else self.clean_logits[to_device(places, ctx.device)]
         seen = Seen(images, logits, clean_logits)
         for rows in wrong.nonzero()[:, 0].split(ctx.batch_size):
-            failures = round_to_8_bits(self.model, candidates, fair, seen, rows, self.threat, ctx)
+            failures = round_to_8_bits(self.model, candidates, fair, rows, self.threat, ctx, seen)
             self.outcome.lost_to_rounding += len(rows) - len(failures.labels)
             self._store(failures, self.sink)
 

@@ -82,7 +82,13 @@ def _logits(model: Classifier, images: Tensor, seen: Tensor, seen_logits: Tensor
 
 
 def round_to_8_bits(
-    model: Classifier, candidates: Candidates, proposals: Tensor, seen: Seen, rows: Tensor, threat: Threat, ctx: Context
+    model: Classifier,
+    candidates: Candidates,
+    proposals: Tensor,
+    rows: Tensor,
+    threat: Threat,
+    ctx: Context,
+    seen: Seen | None = None,
 ) -> Failures:
     """Round these rows of the fair `proposals`, judge them again, repair those undone, and drop the rest."""
     batch = candidates.seeds.take(rows)
@@ -90,7 +96,7 @@ def round_to_8_bits(
     labels = batch.y
     unrounded = proposals[rows]
     rounded = threat.quantize(unrounded, seeds)
-    logits = _logits(model, rounded, seen.images[rows], seen.logits[rows])
+    logits = _logits(model, rounded, seen.images[rows], seen.logits[rows]) if seen else model.logits(rounded)
     failing = firmly_wrong(logits, labels)
     repaired = ~failing
     for _ in range(_REPAIR_STEPS):
@@ -102,7 +108,7 @@ def round_to_8_bits(
         rounded[undone] = threat.quantize(unrounded[undone], seeds[undone])
         logits[undone] = model.logits(rounded[undone])
         failing = firmly_wrong(logits, labels)
-    if seen.seed_logits is None:
+    if seen is None or seen.seed_logits is None:
         seed_logits = model.logits(seeds)
     else:
         seed_logits = _logits(model, seeds, batch.x, seen.seed_logits[rows])

@@ -1,10 +1,14 @@
 """Images of one pixel, in grey levels, and a model that says class 1 above a threshold."""
 
+from collections import Counter
+
 import pytest
 import torch
-from helpers import Around, linear_network, samples_of, wrap
+from helpers import Around, linear_network, linear_problem, samples_of, wrap
 
+from faultlens.core.attacks.fgsm import FGSM
 from faultlens.core.engine.balls import LinfBall
+from faultlens.core.engine.judge import driver
 from faultlens.core.engine.judge.rounding import round_to_8_bits
 from faultlens.core.engine.methods.kinds import Candidates
 from faultlens.core.engine.runtime.context import Context
@@ -66,3 +70,20 @@ def test_a_case_is_named_after_its_seed_and_a_fuzzers_also_after_its_pixels():
     """Verdicts are filed under these names. The ending is the 6-byte BLAKE2b of the one byte 120."""
     assert rounded(above(110), [100], [120]).names == ["test/0#given"]
     assert rounded(above(110), [100], [120], chains=["a"]).names == ["test/0#given-0a7651f82b16"]
+
+
+def test_the_original_sees_every_stored_image_and_seed_bit_for_bit_and_only_once():
+    network, x, y = linear_problem(count=200)
+    model = wrap(network, x.shape[1:], 3)
+    asked = Counter()
+    logits = model.logits
+    model.logits = lambda images: (asked.update(image.numpy().tobytes() for image in images), logits(images))[1]
+    for eps in (8 / 255, 8.4 / 255):  # FGSM lands on grey levels, and between them
+        asked.clear()
+        stored = []
+        driver.generate(model, FGSM(), samples_of(x, y), LinfBall(eps), Context(), driver.FailureSink(stored.append))
+        (found,) = stored
+        assert len(found.labels) > 20
+        assert {asked[image.numpy().tobytes()] for image in [*found.images, *found.seeds]} == {1}
+        assert (asked.total() == 2 * len(x)) == (eps == 8 / 255)
+        torch.testing.assert_close((found.logits, found.seed_logits), (network(found.images), network(found.seeds)))
