@@ -26,7 +26,7 @@ from faultlens.core.engine.runtime.devices import default_batch_size
 sys.path.append(str(Path(__file__).parents[1] / "tests" / "support"))
 import peer_corruptions
 
-IMAGES = 340
+IMAGES = 448
 PHOTOGRAPHS = 6
 SIDE = 224
 VARIANTS = len(BUILT_IN) * len(SEVERITIES)
@@ -47,7 +47,7 @@ def overhead() -> None:
             for x in subject.x.split(batch_size):
                 network(x)
 
-    whole, passes = race(ours, {f"batches of {size}": partial(bare, size) for size in (56, 170)})
+    whole, passes = race(ours, {f"batches of {size}": partial(bare, size) for size in (56, 112)})
     print(f"corrupt: {whole.seconds:.2f} s for {IMAGES} images and {whole.result:,} cases")
     print(f"its forward passes: {passes.seconds:.2f} s, in {passes.name}")
     print(f"ratio {whole.seconds / passes.seconds:.2f} (target: at most 1.3)")

@@ -1,7 +1,5 @@
 """The robustness figure, and what lies behind it."""
 
-from datetime import timedelta
-
 import pandas as pd
 import streamlit as st
 
@@ -9,14 +7,23 @@ from faultlens.core.base.presets import ADAPTIVE, EXHAUSTIVE, QUICK
 from faultlens.core.base.request import Request
 from faultlens.core.reports.charts import result_charts
 from faultlens.core.reports.markup import blocks, tables
-from faultlens.core.reports.text.labels import model_label
 from faultlens.core.reports.text.sentences import number_text, rate_text
 from faultlens.core.reports.views.lookup import view_of
 from faultlens.core.reports.views.studies.evaluate import EvaluateView
 from faultlens.core.store.run import Run
 from faultlens.dashboard import page, sidebar
 from faultlens.dashboard.behind import weak_class
-from faultlens.dashboard.controls import downloads, forms, history, in_view, progress, show, starting, widgets
+from faultlens.dashboard.controls import (
+    downloads,
+    forms,
+    history,
+    in_view,
+    progress,
+    show,
+    side_by_side,
+    starting,
+    widgets,
+)
 from faultlens.dashboard.server import render_cache, state
 
 PAGE = page.Page(
@@ -34,7 +41,6 @@ _PRESETS = {
     EXHAUSTIVE: "Exhaustive: a slow, fixed ensemble",
     QUICK: "Quick: for exploring",
 }
-_STARTED_TOGETHER = timedelta(seconds=2)
 
 
 def render() -> None:
@@ -91,29 +97,21 @@ def _form() -> Request | None:
 
 def _side_by_side(run: Run) -> None:
     def comparable(other: Run) -> bool:
-        same = all(
+        return all(
             getattr(other.request, name) == getattr(run.request, name) for name in ("data", "norm", "budget", "suite")
         )
-        return other.study == run.study and other.id != run.id and same
 
-    st.header("Models side by side")
-    if not (alike := history.runs(comparable)):
-        show.text("Evaluate another model on the same data and budget, or name some under Also evaluate.", "note")
+    if_none = "Evaluate another model on the same data and budget, or name some under Also evaluate."
+    runs = side_by_side.chosen_runs(run, comparable, if_none)
+    if not runs:
         return
-    together = [other.id for other in alike if abs(other.created - run.created) < _STARTED_TOGETHER] or [alike[0].id]
-    chosen = widgets.choose_many("Compare with", f"evaluate compare {run.id}", history.titles(alike), together)
-    runs = [
-        run,
-        *(other for other in alike if other.id in chosen and (other.is_done or progress.follow(other))),
-    ]
-    names = history.distinct({one.id: model_label(one.request.settings) for one in runs})
     rows = []
-    for one in runs:
+    for name, one in runs.items():
         view = EvaluateView(one)
         clean = rate_text(view.result["clean"])
         robust = rate_text(view.result["robust"])
         clever = number_text(view.metrics().get("clever_l2"))
-        rows.append((names[one.id], clean, robust, clever, ", ".join(view.caveats())))
+        rows.append((name, clean, robust, clever, ", ".join(view.caveats())))
     st.html(blocks.table(rows, ("Model", "Clean", "Robust", "CLEVER L2", "Caveats")))
-    if curves := [one.table("curve").assign(model=names[one.id]) for one in runs if "curve" in one.table_names()]:
+    if curves := [one.table("curve").assign(model=name) for name, one in runs.items() if "curve" in one.table_names()]:
         show.chart(result_charts.curve(pd.concat(curves)), "side by side")

@@ -11,7 +11,7 @@ from faultlens.core.corruptions.sets import BUILT_IN
 from faultlens.core.engine.judge import variants
 from faultlens.core.engine.runtime import checkpoints
 from faultlens.core.engine.runtime.context import Context
-from faultlens.core.reports.views.lookup import findings_of
+from faultlens.core.reports.views.lookup import findings_of, view_of
 from faultlens.core.store.reviews import Reviews
 
 # Class 1 above 0.33, which the five darknesses take the first three greys below at severity 1, 3 and 4.
@@ -40,6 +40,12 @@ def test_rates_and_the_mildest_failures_are_those_worked_out():
     assert list(zip(table["corruption"], table["severity"], strict=True)) == [("darkness", s) for s in (1, 3, 4)]
     assert run.cases().images([0, 1, 2])[:, 0, 0, 0].tolist() == [80, 72, 76]
     assert run.table("variants")["darkness/3"].tolist() == [False, False, True, True, False]
+
+
+def test_a_class_with_no_right_image_is_not_drawn_as_weak_to_changes():
+    run = faultlens.corrupt(BRIGHTER, (GREYS[:3], torch.tensor([1, 1, 0])), options=DARK)
+    (chart,) = view_of(run).charts(["corrupted_by_class"])
+    assert list(chart.marks) == ["class_1"] and "untouched: 1 of 2 classes" in chart.note
 
 
 def test_severities_that_were_not_tried_keep_their_places():

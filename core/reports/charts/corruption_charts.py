@@ -1,12 +1,16 @@
 """Charts of accuracy under corruptions, from the table `by_severity`."""
 
+from dataclasses import replace
+
 import pandas as pd
 import plotly.graph_objects as go
 
+from faultlens.core.reports.charts import result_charts
 from faultlens.core.reports.charts.chart import Chart, colours, finish, label, with_share
 from faultlens.core.reports.charts.marks import UNSEEN, CorruptionCell, by_key
 from faultlens.core.reports.text.titles import method_title
 
+_ENOUGH_IMAGES = 5
 _ROW_HEIGHT = 25
 _FRAME_HEIGHT = 70
 _CELL_REACH = 60  # pixels; the nearest centre answers, and every cell has one
@@ -48,6 +52,21 @@ def heatmap(table: pd.DataFrame, *, labelled: bool = True) -> Chart:
     figure.update_yaxes(type="category", showgrid=False, range=[len(shares) - 0.5, -0.5])
     title = "Accuracy by change and severity" if labelled else "Answers kept, by change and severity"
     return Chart(title, "The hardest change is at the top.", figure, table, marks=by_key(cells))
+
+
+def by_class(table: pd.DataFrame) -> list[Chart]:
+    """Draw the weakest classes, of those that have a right image to lose."""
+    clean = table[table["measure"] == "clean"]
+    hopeless = clean.loc[clean["count"] == 0, "label"]
+    if len(hopeless) == len(clean):
+        return []
+    chart = result_charts.by_class(table[~table["label"].isin(hopeless)])
+    notes = [chart.note]
+    if len(hopeless):
+        notes.append(f"Left out, with no image right even untouched: {len(hopeless):,} of {len(clean):,} classes.")
+    if clean["total"].median() < _ENOUGH_IMAGES:
+        notes.append("With so few images a class, the order is mostly chance.")
+    return [replace(chart, note=" ".join(notes), table=table)]
 
 
 def side_by_side(table: pd.DataFrame) -> Chart:

@@ -51,10 +51,9 @@ def _results(view: StudyView[Any]) -> Iterator[str]:
     else:
         yield blocks.text(f"This run's status is {run.status}, so what follows is partial.", "warning")
     yield from against_baseline.report_section(run, view.summary.get("comparison"))
-    yield from view.report_opening()
-    if run.has_cases:
-        yield from view.report_failures()
-    yield blocks.grid(map(_chart, view.charts()), "charts")
+    images = [*view.report_opening(), *(view.report_failures() if run.has_cases else ())]
+    charts = blocks.grid(map(_chart, view.charts()), "charts")
+    yield from [charts, *images] if view.charts_lead else [*images, charts]
     if "attacks" in run.table_names():
         yield blocks.heading("The attacks' metrics")
         yield tables.attacks(run.table("attacks"))

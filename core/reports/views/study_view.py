@@ -35,6 +35,7 @@ class StudyView(StoredStudy, Generic[ResultT]):
 
     has_own_failures: ClassVar[bool] = False  # its cases are what it found, to be reviewed and trained on
     is_pool: ClassVar[bool] = False  # and they come from one method, to be picked from or added to coverage
+    charts_lead: ClassVar[bool] = False  # a report shows them before any image
     uses_given_model: ClassVar[bool] = True  # as it is, and not just its architecture
 
     def __init__(self, run: Run) -> None:

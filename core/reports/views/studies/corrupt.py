@@ -31,6 +31,7 @@ class CorruptResult(TypedDict):
 class CorruptView(StudyView[CorruptResult]):
     has_own_failures = True
     is_pool = True
+    charts_lead = True
 
     @staticmethod
     def cases_stored(result: CorruptResult) -> int:
@@ -71,11 +72,11 @@ class CorruptView(StudyView[CorruptResult]):
         yield from count_facts({"Cases stored": result["cases"], "Untested": result["untested"]})
 
     def drawers(self) -> Drawers:
-        from faultlens.core.reports.charts import corruption_charts, result_charts
+        from faultlens.core.reports.charts import corruption_charts
 
         return {
             "by_severity": partial(corruption_charts.heatmap, labelled=self.labelled),
-            "corrupted_by_class": result_charts.by_class,
+            "corrupted_by_class": corruption_charts.by_class,
         }
 
     def report_opening(self) -> Iterator[str]:
