@@ -17,7 +17,7 @@ from faultlens.core.store.reviews import Reviews
 from faultlens.core.store.run import Run
 from faultlens.core.store.status import Status
 from faultlens.dashboard import page
-from faultlens.dashboard.controls import actions, downloads, gallery, history, progress, show
+from faultlens.dashboard.controls import actions, downloads, gallery, history, progress, rules, show
 from faultlens.dashboard.server import state
 
 PAGE = page.Page(
@@ -86,6 +86,7 @@ def _details(run: Run) -> None:
         show.text(view_of(run).label(), "chart-title")
         try:
             if progress.follow(run):
+                rules.gate(run)
                 show.result(run)
         except UserError as error:  # a damaged file must not hide the history, or the Delete button
             show.text(str(error), "error")

@@ -45,3 +45,4 @@ def test_the_audit_page_takes_rules_and_a_baseline_and_says_what_became_of_them(
     said = words(press(redraw(app), "Audit"))
     assert faultlens.runs()[0].request.options["require"] == ["clean>=0.5", "robust>=0.1"]
     assert "The gate fails: 1 of its 2 rules" in said and "this model is better on clean images" in said
+    assert "The gate fails" in words(open_page("runs"))

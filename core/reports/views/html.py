@@ -50,8 +50,8 @@ def _results(view: StudyView[Any]) -> Iterator[str]:
         yield view.tiles()
     else:
         yield blocks.text(f"This run's status is {run.status}, so what follows is partial.", "warning")
-    yield from against_baseline.report_section(run, view.summary.get("comparison"))
-    images = [*view.report_opening(), *(view.report_failures() if run.has_cases else ())]
+    changes = against_baseline.report_section(run, view.summary.get("comparison"))
+    images = [*view.report_opening(), *changes, *(view.report_failures() if run.has_cases else ())]
     charts = blocks.grid(map(_chart, view.charts()), "charts")
     yield from [charts, *images] if view.charts_lead else [*images, charts]
     if "attacks" in run.table_names():
@@ -95,6 +95,7 @@ def _provenance(run: Run, methods: Sequence[MethodSchema]) -> list[str]:
         if value is not None
     ]
     links = ", ".join(_download(run.table(name), name, name) for name in run.table_names())
-    listed = f"<p>Download a table: {links}. The exact images used are in <i>images</i>.</p>" if links else ""
+    used = " The exact images used are in <i>images</i>." if "images" in run.table_names() else ""
+    listed = f"<p>Download a table: {links}.{used}</p>" if links else ""
     every = f"<details><summary>Every setting and version</summary>{blocks.table(rows)}</details>"
     return ["<h2>To repeat it</h2>", how, listed, every]
