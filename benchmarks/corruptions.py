@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from race import race
+from race import race, timed
 from scale import measured
 from skimage import data
 from subjects import DATA, resnet
@@ -27,6 +27,7 @@ sys.path.append(str(Path(__file__).parents[1] / "tests" / "support"))
 import peer_corruptions
 
 IMAGES = 448
+BATCH_SIZES = (32, 56, 112, 224)  # the forward passes get the fastest
 PHOTOGRAPHS = 6
 SIDE = 224
 VARIANTS = len(BUILT_IN) * len(SEVERITIES)
@@ -42,12 +43,13 @@ def overhead() -> None:
             return faultlens.corrupt(**subject.settings, workspace=workspace).summary["cases"]
 
     @torch.no_grad()
-    def bare(batch_size: int) -> None:
-        for _ in range(1 + VARIANTS):
+    def bare(batch_size: int, passes: int) -> None:
+        for _ in range(passes):
             for x in subject.x.split(batch_size):
                 network(x)
 
-    whole, passes = race(ours, {f"batches of {size}": partial(bare, size) for size in (56, 112)})
+    size = min(BATCH_SIZES, key=lambda size: min(timed("", partial(bare, size, 2)).seconds for _ in range(3)))
+    whole, passes = race(ours, {f"batches of {size}": partial(bare, size, 1 + VARIANTS)})
     print(f"corrupt: {whole.seconds:.2f} s for {IMAGES} images and {whole.result:,} cases")
     print(f"its forward passes: {passes.seconds:.2f} s, in {passes.name}")
     print(f"ratio {whole.seconds / passes.seconds:.2f} (target: at most 1.3)")
