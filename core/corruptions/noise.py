@@ -50,7 +50,7 @@ class ImpulseNoise(Corruption):
     def apply(self, x: Tensor, severity: int, ctx: Context) -> Tensor:
         share = constant(x, severity, small=(0.01, 0.02, 0.03, 0.05, 0.07), large=(0.03, 0.06, 0.09, 0.17, 0.27))
         draw = ctx.noise(torch.rand, x.shape)
-        # -1 for the lowest draws, 1 for the highest and otherwise 0, which clipping then makes black, white or the same.
+        # -1 for the lowest draws and 1 for the highest, which clipping makes black and white; otherwise 0.
         push = draw.sub_(0.5).div_((1 - share) / 2).trunc_()
         return push.add_(x)
 
