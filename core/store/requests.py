@@ -80,9 +80,13 @@ def build_request(
 
 
 def takes_budget(request: Request, methods: Sequence[MethodSchema]) -> bool:
-    """Say whether `--norm` and `--eps` mean anything to the request's attack or fuzzer, if it has one."""
+    """Say whether `--norm` and `--eps` mean anything to the request's attack, fuzzer or trainer, if it has one."""
     name = request.options.get("method")
-    chosen = (method for method in methods if method["kind"] in _GENERATOR_KINDS and method["name"] == name)
+    # A plug-in of another kind may have the same name, so only the kinds that this study takes count.
+    studies = (method for method in methods if (method["kind"], method["name"]) == (STUDY_KIND, request.study))
+    options = (option for study in studies for option in study["options"] if option["name"] == "method")
+    kinds = {kind for option in options for kind in option["kinds"]}
+    chosen = (method for method in methods if method["kind"] in kinds and method["name"] == name)
     return all(method["traits"].get("takes_budget", True) for method in chosen)
 
 
