@@ -4,7 +4,20 @@ import subprocess
 import sys
 from pathlib import Path
 
-NAMES = ("speed", "feel", "scale", "kills", "agreement", "guidance", "augment", "corruptions", "walk", "audit")
+NAMES = (
+    "speed",
+    "feel",
+    "scale",
+    "kills",
+    "agreement",
+    "strength",
+    "verdict",
+    "guidance",
+    "augment",
+    "corruptions",
+    "walk",
+    "audit",
+)
 
 if unknown := set(sys.argv[1:]) - set(NAMES):
     sys.exit(f"There is no benchmark {unknown.pop()!r}. Choose from: {', '.join(NAMES)}.")

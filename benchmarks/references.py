@@ -73,7 +73,7 @@ def _pyautoattack(member: Member) -> Left:
 
 
 REFERENCES: dict[str, Callable[[Member], Left]] = {
-    "exhaustive": lambda member: ours(member, preset="full"),
+    "exhaustive": lambda member: ours(member, preset="exhaustive"),
     "pyautoattack": _pyautoattack,
 }
 

@@ -38,7 +38,7 @@ def search_for(model: Classifier, x: Tensor) -> Nearest:
         return Nearest(steps=20, rivals=9)
     if size < cost.MEDIUM:
         return Nearest(steps=10, rivals=3)
-    return Nearest(steps=5, rivals=1)
+    return Nearest(steps=4, rivals=1)
 
 
 def smallest_changes(

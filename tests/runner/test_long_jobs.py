@@ -103,7 +103,7 @@ def interrupted(study, at, **flags):
         ("evaluate", 0.35, {"preset": "quick", "options": {"compare": 0, "curve": False}}),
         (
             "evaluate",
-            0.55,
+            0.65,
             {"limit": 12, "eps": 0.03, "batch_size": 128, "options": {"compare": 0, "curve": False, "clever": 0}},
         ),
         ("harden", 0.8, {"options": {"epochs": 8, "batch": 32}}),
