@@ -6,6 +6,7 @@ from helpers import save_model_file
 from planted import CLASSES, NOISY, planted
 
 import faultlens
+from faultlens.core.reports.views.lookup import view_of
 from faultlens.core.store.reviews import Reviews
 
 
@@ -32,6 +33,9 @@ def test_findings_and_marks_lead_to_their_images_and_verdicts_count(run):
     assert f"{(wrong['Camera'] == NOISY).sum()} of 45 images" in shown
     in_cell = ((wrong["label"] == 0) & (wrong["prediction"] == 1)).sum()
     assert f"ant taken for bee: {in_cell} images" in all_words(open_page("audit", run=run.id, mark="cell_0_1"))
+
+    (heatmap,) = view_of(run).charts(["by_severity"])
+    assert "Fog, severity 5" in all_words(open_page("audit", run=run.id, mark=list(heatmap.marks)[-1]))
 
     first = run.cases().row(0)
     Reviews(run).give("ann", [first["case"]], "relabelled", first["prediction"])

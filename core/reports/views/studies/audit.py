@@ -143,7 +143,9 @@ class AuditView(StudyView[AuditResult]):
         return f'<div class="fl-finding">{words}{self._examples(finding.subset)}</div>'
 
     def slice_table(self) -> str:
-        return blocks.table(self._slice_rows(), _SLICE_HEADER) if self.result["weak_slices"] else ""
+        if not self.result["weak_slices"]:
+            return ""
+        return f'<div class="fl-slices">{blocks.table(self._slice_rows(), _SLICE_HEADER)}</div>'
 
     def _scores(self) -> Iterator[Score]:
         reviewed = self.review.accuracy(self.result["scores"]["clean"]) if self.review else None
