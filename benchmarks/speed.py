@@ -71,13 +71,19 @@ def _without(peer: str, ours: Callable[[], Any]) -> Row:
     return Row(best_of("ours", ours), None, f"{peer} is not installed")
 
 
+def _peers_batches(one: Subject) -> list[int]:
+    if one.x.is_cuda:
+        return [len(one.x)]
+    sizes = (32, 128) if one.x.shape[1] == 3 else (128, 512)
+    return sorted({min(size, len(one.x)) for size in sizes})
+
+
 def _in_batches(attacks: dict[str, Peer], one: Subject, labels: Tensor | None = None) -> dict[str, Callable[[], Any]]:
     def run(attack: Peer, size: int) -> Tensor:
         y = one.y if labels is None else labels
         return torch.cat([attack(*part) for part in zip(one.x.split(size), y.split(size), strict=True)])
 
-    sizes = (len(one.x),) if one.x.is_cuda else (32, 128) if one.x.shape[1] == 3 else (128, 512)
-    sizes = tuple(dict.fromkeys(min(size, len(one.x)) for size in sizes))
+    sizes = _peers_batches(one)
     return {f"{name}, {size}": partial(run, attack, size) for name, attack in attacks.items() for size in sizes}
 
 
@@ -141,9 +147,6 @@ def _printed(*words: object) -> Any:
 def command(one: Subject, steps: int) -> Row:
     """Each side is a process, timed from its start to its end. The loop gets every image, and stores nothing."""
     eps = one.loaded.threat.eps
-    trials = _in_batches({"a plain loop": partial(plain_pgd, one.plain(), eps, 2)}, one.right_only(256))
-    fastest = min((best_of(*trial) for trial in trials.items()), key=lambda lap: lap.seconds).name
-    size = len(one.x) if one.x.is_cuda else fastest.rpartition(" ")[2]
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         settings = one.settings
@@ -154,11 +157,11 @@ def command(one: Subject, steps: int) -> Row:
         words += ["--set", "early_stop=true", "--json", "--workspace", name]
         for flag, value in settings.items():
             words += [f"--{flag}", ",".join(map(str, value)) if isinstance(value, list) else value]
-        torch.save((one.plain(), eps, steps, one.x, one.y), folder / "problem.pt")
+        problem = folder / "problem.pt"
+        torch.save((one.plain(), eps, steps, one.x, one.y), problem)
         script = Path(__file__).with_name("plain_attacks.py")
-        ours, peer = race(
-            partial(_printed, *words), {f"a plain loop, {size}": partial(_printed, script, folder / "problem.pt", size)}
-        )
+        loops = {f"a plain loop, {size}": partial(_printed, script, problem, size) for size in _peers_batches(one)}
+        ours, peer = race(partial(_printed, *words), loops)
     left = ours.result["broken"]["total"] - ours.result["broken"]["count"]
     return Row(
         ours, peer, f"{left} and {peer.result} of {len(one.x):,} left right; {ours.result['cases']} cases stored"
