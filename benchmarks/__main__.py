@@ -15,6 +15,7 @@ NAMES = (
     "guidance",
     "augment",
     "corruptions",
+    "proofs",
     "walk",
     "audit",
 )

@@ -14,6 +14,7 @@ __all__ = [
     "Selector",
     "UserError",
     "audit",
+    "certify",
     "check",
     "compare",
     "corrupt",
@@ -43,6 +44,7 @@ if TYPE_CHECKING:
     from faultlens.core.reports.export.publish import export
     from faultlens.core.service.api import (
         audit,
+        certify,
         check,
         compare,
         corrupt,

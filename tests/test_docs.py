@@ -25,6 +25,7 @@ COMMANDS = sorted(
 )
 TINY = {
     "audit": "--limit 8 --set corrupted_images=1 --set attacked_images=0",
+    "certify": "--limit 2 --seconds 0.3",
     "check": "--limit 8",
     "generate": "--limit 8",
     "coverage": "--limit 8",

@@ -43,6 +43,10 @@ STUDY_COMMANDS = {
             "fail_under": ("SHARE", "exit with status 1 unless the accuracy reaches this, such as 0.6"),
         },
     ),
+    "certify": Command(
+        "prove images robust: a lower bound beside the attacks' upper bound",
+        {"fail_under": ("SHARE", "exit with status 1 unless this share of the images is proved, such as 0.5")},
+    ),
     "corrupt": Command(
         "accuracy under everyday changes: noise, blur, weather, compression",
         {"fail_under": ("SHARE", "exit with status 1 unless the accuracy under them reaches this, such as 0.7")},

@@ -175,10 +175,10 @@ def _choose_output(model: Classifier, plan: Blueprint, data: Data, x: Tensor) ->
 def _is_random(model: Classifier, x: Tensor) -> bool:
     """Look for answers that differ. A coin comes up the same way a few times running, so look long if one is tossed."""
     x = _with_noise(x, _NOISE_AGAINST_SYMMETRY)
-    before = _random_states()
+    before = random_states()
     started = time.monotonic()
     first = model.logits(x)
-    least, most = _PASSES_AFTER_A_DRAW if _random_states() != before else _PASSES_WITHOUT_A_DRAW
+    least, most = _PASSES_AFTER_A_DRAW if random_states() != before else _PASSES_WITHOUT_A_DRAW
     for done in range(most):
         if done >= least and time.monotonic() - started > _SECONDS_TO_LOOK and not is_small(model.info.shape):
             break
@@ -187,7 +187,7 @@ def _is_random(model: Classifier, x: Tensor) -> bool:
     return False
 
 
-def _random_states() -> object:
+def random_states() -> object:
     numpy_state = np.random.get_state(legacy=False)["state"]
     return torch.get_rng_state().tolist(), repr(numpy_state), random.getstate()
 

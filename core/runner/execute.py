@@ -183,6 +183,9 @@ def _attempt(
         ctx.check()
         for note in _opening_notes(study, subject):
             ctx.warn(note)
+        if words := study.forewarning(subject):
+            ctx.warn(words)
+            _announce(words, out, listener)
         if not out.run.parent:
             _announce_if_slow(estimate(study, subject, ctx), out, listener)
         result = study.run(subject, ctx, out)
@@ -202,7 +205,10 @@ def _opening_notes(study: Study[Any], subject: Subject) -> Iterator[str]:
 def _announce_if_slow(expected: Estimate | None, out: RunWriter, listener: Listener | None) -> None:
     if expected is None or expected["seconds"] <= SLOW_SECONDS:
         return
-    words = f"Estimate: {estimate_text(expected)}."
+    _announce(f"Estimate: {estimate_text(expected)}.", out, listener)
+
+
+def _announce(words: str, out: RunWriter, listener: Listener | None) -> None:
     out.estimated(words)
     out.progress(0, words)
     if listener:

@@ -41,6 +41,10 @@ class Study(Method, Generic[SubjectT]):
         """Return about how many forward and backward passes of one image the run takes; None if it cannot say."""
         return None
 
+    def forewarning(self, subject: SubjectT) -> str | None:
+        """Return a warning that must be read before the time is spent, and not only with the result."""
+        return None
+
     def run(self, subject: SubjectT, ctx: Context, out: RunWriter) -> Mapping[str, object]:
         """Do the work, and return the result that is stored as `summary.json`.
 

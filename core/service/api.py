@@ -71,6 +71,11 @@ def evaluate(model: ModelLike = None, data: Any = None, **flags: Any) -> Run:
     return study("evaluate", model, data, **flags)
 
 
+def certify(model: ModelLike = None, data: Any = None, **flags: Any) -> Run:
+    """Prove images robust within the budget, and attack the others. Arguments are as for `study`."""
+    return study("certify", model, data, **flags)
+
+
 def corrupt(model: ModelLike = None, data: Any = None, **flags: Any) -> Run:
     """Measure accuracy under everyday changes, such as noise, blur and dim light. Arguments are as for `study`."""
     return study("corrupt", model, data, **flags)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from bounded_networks import dense_network
 from far_device import DEVICE, far_device
 from helpers import samples_of, save_folder, small_problem, wrap
 from tiny_studies import TINY
@@ -20,7 +21,7 @@ from faultlens.core.attacks.pgd import PGD
 from faultlens.core.base.errors import UserError
 from faultlens.core.data.load import load_data
 from faultlens.core.data.pictures import Files
-from faultlens.core.engine.balls import LinfBall
+from faultlens.core.engine.balls import LinfBall, budget_ball
 from faultlens.core.engine.classifier import clone
 from faultlens.core.engine.data import Wanted
 from faultlens.core.engine.inspection import cost
@@ -28,6 +29,7 @@ from faultlens.core.engine.methods import registry
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.transfers import STEPS_BETWEEN_WAITS
 from faultlens.core.fuzzers import fuzzer
+from faultlens.core.proofs.prover import prove
 from faultlens.core.runner import subject as run_subject
 from faultlens.core.store.workspace import Workspace
 
@@ -162,6 +164,17 @@ def test_corruptions():
     run = assert_no_wait_per_image("corrupt", options={"severities": 4})
     here = faultlens.corrupt(NETWORK, data(300), device="cpu", options={"severities": 4})
     assert run.summary["by_corruption"] == here.summary["by_corruption"]
+
+
+def test_proofs():
+    network = dense_network((4, 7, 7, 3), 0)
+    x = X[:6, :, :2, :2]
+    model = wrap(network, (1, 2, 2), 3)
+    problem = (samples_of(x, network(x).argmax(1)), budget_ball("linf", 0.25))
+    here = prove(model, *problem, Context(), "branching")
+    with far_device() as traffic:
+        assert torch.equal(prove(model.to(DEVICE), *problem, Context(device=DEVICE), "branching"), here)
+    assert traffic.heavy_on_device > 0 and not traffic.heavy_on_cpu
 
 
 def test_check_and_evaluate():

@@ -74,6 +74,9 @@ def _converted(content: bytes, batch_to_free: int | None) -> nn.Module:
     model = onnx.load_model_from_string(content)
     if batch_to_free:
         _free_the_batch(onnx, model.graph, batch_to_free)
+    for node in model.graph.node:  # the converter refuses this attribute of batch norm even where it is off
+        for attribute in [one for one in node.attribute if one.name == "training_mode" and not one.i]:
+            node.attribute.remove(attribute)
     with warnings.catch_warnings(action="ignore"):
         converted: nn.Module = import_extra("onnx2pytorch", "onnx").ConvertModel(model)
     return converted.eval().requires_grad_(False).float()

@@ -29,6 +29,9 @@ TERMS = {
     "fol": Term("FOL", "First-order loss: how much more loss an attack could still gain here. Zero means converged."),
     "deepgini": Term("DeepGini", "How unsure the model is: 0 is certain of its answer."),
     "robust": Term("Robust", "Accuracy when each image has had the worst change that the attacks could find."),
+    "proved": Term("Proved", "Images that no change within the budget can break. The true figure is at least this."),
+    "unbroken": Term("Unbroken", "Images that no attack broke. The true figure is at most this."),
+    "open": Term("Open", "Images that are neither proved nor broken."),
     "median_change": Term("Median change", "The least budget found to break half of the right images."),
     "lsa": Term(
         "LSA", "How unlikely the case is, inside the model, beside training images. Higher is more surprising."

@@ -1,0 +1,93 @@
+"""What is said of a run of `certify`."""
+
+from collections.abc import Iterator
+from typing import NotRequired, TypedDict
+
+from faultlens.core.base.norms import ThreatRecord, threat_text
+from faultlens.core.base.rates import Rate
+from faultlens.core.base.results import Gate
+from faultlens.core.reports.markup import blocks
+from faultlens.core.reports.text.after_review import cases_sentence
+from faultlens.core.reports.text.facts import Fact, count_facts, rate_facts
+from faultlens.core.reports.text.findings import Finding, gate_findings
+from faultlens.core.reports.text.sentences import counts, percent
+from faultlens.core.reports.text.terms import TERMS
+from faultlens.core.reports.views.study_view import Drawers, StudyView
+
+_ARITHMETIC = "Proofs are in real arithmetic. Each was confirmed in float64, with a margin for float32's rounding."
+
+
+class CertifyResult(TypedDict):
+    clean: Rate
+    proved: Rate  # the lower bound on robust accuracy
+    robust: Rate  # the upper: proved or open
+    broken: Rate  # of those that were right at first
+    open: int
+    out_of_time: bool
+    branches: int
+    cases: int
+    threat: ThreatRecord
+    gate: NotRequired[Gate]
+
+
+class CertifyView(StudyView[CertifyResult]):
+    has_own_failures = True
+
+    @staticmethod
+    def cases_stored(result: CertifyResult) -> int:
+        return result["cases"]
+
+    def title(self) -> str:
+        return f"Proofs for {self.model_name}"
+
+    def findings(self) -> Iterator[Finding]:
+        result = self.result
+        stay = "stay right" if self.labelled else "keep their prediction"
+        yield Finding(
+            f"Within {threat_text(**result['threat'])}, {counts(result['proved'])} images are proved to {stay}."
+        )
+        yield self._the_others()
+        yield self._band()
+        if self.tally:
+            yield Finding(f"{cases_sentence(self.tally)} The figures are as found: ruling out a case proves nothing.")
+        if result["proved"]["count"]:
+            yield Finding(_ARITHMETIC, is_detail=True)
+        yield from gate_findings(result.get("gate"), result["proved"])
+
+    def tiles(self) -> str:
+        result = self.result
+        term = TERMS["open"]
+        still_open = blocks.tile(term.title, f"{result['open']:,}", explanation=term.help)
+        rates = {"clean": result["clean"], "proved": result["proved"], "unbroken": result["robust"]}
+        return blocks.rate_tiles(rates, still_open)
+
+    def facts(self) -> Iterator[Fact]:
+        result = self.result
+        if self.labelled:
+            yield from rate_facts({"Clean accuracy": result["clean"]})
+        yield from rate_facts({"Proved": result["proved"], "Unbroken": result["robust"]})
+        yield from count_facts({"Open": result["open"], "Cases stored": result["cases"]})
+
+    def drawers(self) -> Drawers:
+        from faultlens.core.reports.charts import proof_charts
+
+        return {"steps": proof_charts.steps}
+
+    def _the_others(self) -> Finding:
+        result = self.result
+        wrong = result["proved"]["total"] - result["broken"]["total"]
+        parts = [f"{result['broken']['count']:,} broken", f"{result['open']:,} open"]
+        if self.labelled:
+            parts.insert(0, f"{wrong:,} wrong before any change")
+        return Finding(f"The others: {', '.join(parts)}.")
+
+    def _band(self) -> Finding:
+        result = self.result
+        figure = "the robust accuracy on these images" if self.labelled else "the share that keep their prediction"
+        if not result["open"]:
+            return Finding(f"So {figure} is exactly {percent(result['proved'])}.")
+        advice = " A larger --seconds may settle more." if result["out_of_time"] else ""
+        return Finding(f"So {figure} lies between {percent(result['proved'])} and {percent(result['robust'])}.{advice}")
+
+
+VIEW = CertifyView

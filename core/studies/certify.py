@@ -1,0 +1,115 @@
+"""`faultlens certify`."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from faultlens.core.base.method import option
+from faultlens.core.base.rates import rate
+from faultlens.core.engine.judge import driver
+from faultlens.core.engine.methods.registry import register
+from faultlens.core.engine.runtime.context import Context
+from faultlens.core.engine.samples import Samples
+from faultlens.core.evaluation.cases import storing
+from faultlens.core.evaluation.certifying import Certification
+from faultlens.core.evaluation.probes import probe_wiring
+from faultlens.core.proofs.agreement import checked_graph
+from faultlens.core.proofs.graph import Graph
+from faultlens.core.proofs.prover import STEPS, is_too_large
+from faultlens.core.reports.views.studies.certify import CertifyResult
+from faultlens.core.runner.gate import WRONGLY_WIRED, GatedStudy, require_labels
+from faultlens.core.runner.loader import Loader
+from faultlens.core.runner.subject import DataSubject, SampledSubject
+from faultlens.core.store.writer import RunWriter
+
+_TOO_LARGE = (
+    "This network is too large for useful bounds. Only intervals and the quick attacks are tried, and intervals prove "
+    "little of a model that was not trained for them. `faultlens evaluate` gives a closer upper bound."
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class BoundedSubject(SampledSubject):
+    graph: Graph
+
+
+@register
+class Certify(GatedStudy[BoundedSubject]):
+    """Which images are proved to stay right, whatever is done to them within the budget?"""
+
+    name = "certify"
+    title = "Certify"
+    since = 2
+    gate_option = "fail_under"
+
+    fail_under: float | None = option(None, low=0, high=1, help="Fail unless this share of the images is proved.")
+
+    def prepare(self, loader: Loader) -> BoundedSubject:
+        given = DataSubject.read(loader, loader.blueprint())
+        if self.fail_under is not None:
+            require_labels(given.data)
+        subject = given.with_model()
+        graph = checked_graph(subject.model, subject.whole_split().first(subject.device))
+        return BoundedSubject(**vars(subject.sampled()), graph=graph)
+
+    def forewarning(self, subject: BoundedSubject) -> str | None:
+        return _TOO_LARGE if is_too_large(subject.graph) else None
+
+    def run(self, subject: BoundedSubject, ctx: Context, out: RunWriter) -> CertifyResult:
+        model = subject.model
+        samples = subject.samples
+        threat = subject.threat
+        request = subject.request
+        right = driver.predict(model, samples, ctx.phase(0, 0.02, "Classifying")) == samples.labels
+        clean = rate(int(right.sum()), len(samples))
+        wrongly_wired = probe_wiring(model, samples, clean, ctx, thorough=self.fail_under is not None)
+        with storing(model, threat, ctx, out.cases_folder(), data=subject.data.name, split=request.split) as sink:
+            found = Certification(model, subject.graph, samples, threat, right, sink)
+            found.settle(ctx.phase(0.02, 1).within(request.seconds))
+        out.table("images", _images(found, samples))
+        out.table("steps", pd.DataFrame(found.steps))
+        _warn_of_open_images(found, ctx)
+
+        result = CertifyResult(
+            clean=clean,
+            proved=rate(int(found.proved.sum()), len(samples)),
+            robust=rate(int((right & ~found.broken).sum()), len(samples)),
+            broken=rate(int(found.broken.sum()), clean["count"]),
+            open=int(found.open.sum()),
+            out_of_time=found.ran_out_of_time,
+            branches=found.prover.branches,
+            cases=len(out.run.cases()),
+            threat=threat.describe(),
+        )
+        if self.fail_under is not None:
+            doubts = [WRONGLY_WIRED] if wrongly_wired else []
+            result["gate"] = self.gate("proved", self.fail_under, result["proved"], doubts, subject, ctx)
+        return result
+
+
+def _images(found: Certification, samples: Samples) -> pd.DataFrame:
+    masks = {"wrong": ~found.right, "broken": found.broken, "proved": found.proved}
+    columns = {
+        "image": samples.ids,
+        "label": samples.labels,
+        "clean": found.right,
+        "status": np.select([mask.numpy() for mask in masks.values()], list(masks), "open"),
+        "proved_by": [STEPS[step] if step >= 0 else "" for step in found.prover.proved_by.tolist()],
+    }
+    return pd.DataFrame(columns)
+
+
+def _warn_of_open_images(found: Certification, ctx: Context) -> None:
+    unsearched = int((found.open & ~found.searched).sum())
+    ctx.warn(
+        f"Time ran out before the attacks had finished with {unsearched:,} of the open images, so the upper bound "
+        "may be far too high. The proofs stand.",
+        when=unsearched > 0 and not is_too_large(found.prover.graph),
+    )
+    loose = int((found.open & found.prover.too_loose).sum())
+    ctx.warn(
+        f"At this budget the network is too large for useful bounds on {loose:,} of the open images: too many of its "
+        "ReLUs can switch. Try a smaller --eps.",
+        when=loose > 0,
+    )

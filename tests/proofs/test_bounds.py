@@ -1,0 +1,156 @@
+"""No bound may be false: against closed forms, a mixed-integer program, and sampled and attacked points."""
+
+import pytest
+import torch
+from bounded_networks import BLOCKS, SHAPE, dense_network, exact_least_lead, network_of
+from helpers import exactly_robust, linear_problem, samples_of, wrap
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.optimize import minimize
+
+from faultlens.core.engine.balls import budget_ball
+from faultlens.core.engine.runtime.context import Context
+from faultlens.core.proofs import reduction
+from faultlens.core.proofs.agreement import checked_graph
+from faultlens.core.proofs.intervals import interval_leads, intervals, lead_rows
+from faultlens.core.proofs.prover import STEPS, Prover, prove
+from faultlens.core.proofs.reduction import reduce
+from faultlens.core.proofs.regions import Region
+from faultlens.core.proofs.relaxation import Relaxation
+from faultlens.core.proofs.tracing import trace
+
+SLACK = 1e-9
+
+
+def points_in(ball, model, x, y):
+    """Return random points [P, N, ...] of each image's ball, and every step of an attack on each rival."""
+    points = [ball.random_start(x, Context(seed=seed)) for seed in range(6)]
+    for rival in range(2):
+        point = x
+        for _ in range(4):
+            point = point.detach().requires_grad_()
+            lead = (lead_rows(y, 3)[:, rival] * model(point)).sum()
+            point = ball.step(point, -torch.autograd.grad(lead, point)[0], ball.eps / 2, x)
+            points.append(point)
+    return torch.stack(points)
+
+
+def assert_sound(blocks, seed, norm, eps):
+    model = wrap(network_of(blocks, seed), SHAPE, 3)
+    rng = torch.Generator().manual_seed(seed)
+    x = (1.4 * torch.rand(3, *SHAPE, generator=rng) - 0.2).clamp(0, 1)
+    y = torch.arange(3)
+    ball = budget_ball(norm, eps if norm == "linf" else 4 * eps)
+    graph = checked_graph(model, x)
+    points = points_in(ball, model, x, y)
+    logits = graph.logits(points.flatten(0, 1))
+    torch.testing.assert_close(logits.float(), model.logits(points.flatten(0, 1)), atol=1e-4, rtol=1e-4)
+    logits = logits.view(len(points), 3, 3)
+    leads = torch.einsum("nrk,pnk->nrp", lead_rows(y, 3), logits)
+
+    region = Region.around(x, ball)
+    bounds = intervals(graph, region)
+    assert (bounds[-1].low <= logits + SLACK).all() and (logits <= bounds[-1].high + SLACK).all()
+    assert (interval_leads(graph, bounds, y)[..., None] <= leads + SLACK).all()
+
+    for steps in (0, 2):
+        network, goal = reduce(graph, region, y, steps, lambda: None)
+        changes = (points.flatten(2) - region.centre).permute(1, 2, 0)
+        direct = network.inputs.pixels @ changes + network.inputs.offset[..., None]
+        inputs = direct
+        for _ in network.stages:
+            inputs = direct + network.inputs.units @ inputs.relu()
+        torch.testing.assert_close(goal.pixels @ changes + goal.units @ inputs.relu() + goal.offset[..., None], leads)
+        assert (network.ranges.low[..., None] <= inputs + SLACK).all()
+        assert (inputs <= network.ranges.high[..., None] + SLACK).all()
+        assert (Relaxation(network).bound(goal)[..., None] <= leads + SLACK).all()
+
+    # A branch that holds the last attacked point, with optimised choices and with senseless ones.
+    sides = inputs[:, None, :, -1].sign() * torch.randint(2, goal.units.shape, generator=rng) * Relaxation(network).free
+    branch = Relaxation(network, sides)
+    guess, best = branch.optimised(goal, branch.usual_choices(), 5, lambda: None)
+    torch.testing.assert_close(branch.bound(goal, best), guess)
+    for choices in (best, 3 * torch.randn(best.shape, generator=rng)):
+        assert (branch.bound(goal, choices) <= leads[..., -1] + SLACK).all()
+
+
+@pytest.mark.filterwarnings("ignore:Using padding")
+@pytest.mark.parametrize("block", BLOCKS)
+def test_no_point_lies_outside_a_bound(block):
+    assert_sound([block, "convolution"], 0, "l2", 0.1)
+    assert_sound(["convolution", block], 1, "linf", 0.1)
+
+
+@pytest.mark.filterwarnings("ignore:Using padding")
+@settings(max_examples=15, deadline=None, derandomize=True)
+@given(
+    st.lists(st.sampled_from(list(BLOCKS)), max_size=4),
+    st.integers(0, 1000),
+    st.sampled_from(["linf", "l2"]),
+    st.sampled_from([0, 0.003, 0.05, 0.4]),
+)
+def test_nor_in_random_networks(blocks, seed, norm, eps):
+    assert_sound(blocks, seed, norm, eps)
+
+
+def test_nor_when_memory_allows_few_rows_at_once(monkeypatch):
+    monkeypatch.setattr(reduction, "values_at_once", lambda device: 2000)
+    assert_sound(["residual", "relu", "max pool"], 0, "linf", 0.05)
+
+
+@pytest.mark.parametrize("step", STEPS[:2])
+def test_a_linear_model_is_proved_exactly_where_the_closed_form_says(step):
+    network, x, y = linear_problem()
+    expected = exactly_robust(network, x, y, 0.03)
+    proved = prove(wrap(network, x.shape[1:], 3), samples_of(x, y), budget_ball("linf", 0.03), Context(), step)
+    assert torch.equal(proved, expected) and 10 < expected.sum() < 50
+
+
+def test_and_in_l2():
+    network, x, _ = linear_problem()
+    x = 0.3 + 0.4 * x  # so that the pixel range does not cut the ball
+    logits = network(x).detach()
+    y = logits.argmax(1)
+    rows = lead_rows(y, 3).float()
+    distances = (rows @ logits[..., None])[..., 0] / (rows @ network[1].weight).norm(dim=2)
+    expected = distances.amin(1) > 0.1
+    proved = prove(wrap(network, x.shape[1:], 3), samples_of(x, y), budget_ball("l2", 0.1), Context())
+    assert torch.equal(proved, expected) and 10 < expected.sum() < 50
+
+
+@pytest.mark.parametrize("eps", [0.2, 0.9, 5])
+def test_the_lowest_point_of_a_cut_l2_ball_is_that_of_a_general_solver(eps):
+    x = torch.tensor([[0, 0, 1, 0.1, 0.5, 0.95]])
+    row = torch.tensor([3, -1, -2, 1, 0.3, -0.7]).double()
+    inside = {"type": "ineq", "fun": lambda change: eps**2 - change @ change}
+    box = [(-value, 1 - value) for value in x[0].tolist()]
+    expected = minimize(lambda change: row.numpy() @ change, [0] * 6, bounds=box, constraints=inside, tol=1e-10).fun
+    found = float(Region.around(x, budget_ball("l2", eps)).lowest(row[None, None]))
+    assert expected - 1e-4 < found <= expected + 1e-7
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_branching_to_the_end_agrees_with_a_mixed_integer_program(seed):
+    network = dense_network((4, 7, 7, 3), seed)
+    x = torch.rand(12, 1, 2, 2, generator=torch.Generator().manual_seed(seed))
+    y = network(x).argmax(1)
+    model = wrap(network, (1, 2, 2), 3)
+    prover = Prover(model, checked_graph(model, x), samples_of(x, y), budget_ball("linf", 0.25))
+    for step in STEPS:
+        prover.run(step, torch.ones(len(x), dtype=torch.bool), Context())
+    robust = [exact_least_lead(network, image, label, 0.25) > 0 for image, label in zip(x, y.tolist(), strict=True)]
+    assert prover.proved.tolist() == robust and prover.branches
+    assert not any(robust[place] for place in prover.counterexamples)
+
+
+def test_intervals_give_the_models_weights_their_gradients():
+    model = wrap(network_of(["convolution", "batch norm", "max pool"], 0), SHAPE, 3).requires_grad_(True)
+    x = torch.rand(4, *SHAPE, generator=torch.Generator().manual_seed(0))
+    y = torch.tensor([0, 1, 2, 0])
+    graph = trace(model)
+    bound = interval_leads(graph, intervals(graph, Region.around(x, budget_ball("linf", 0))), y).sum()
+    leads = (lead_rows(y, 3).float() @ model(x)[..., None]).sum()  # which a budget of zero must give
+    weights = list(model.parameters())
+    torch.testing.assert_close(
+        torch.autograd.grad(bound, weights), torch.autograd.grad(leads, weights), atol=1e-4, rtol=0
+    )
