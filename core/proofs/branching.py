@@ -16,8 +16,8 @@ from faultlens.core.proofs.relaxation import Affine, Reduced, Relaxation
 _STEPS = 12
 _STEPS_AT_THE_END = 200  # for a branch in which no unit is left to split
 _TRIES_AT_THE_END = 3
-_UNITS_TRIED = 4  # before one is chosen to split
-_FALLBACK_SHARE = 1e-3  # of its score that a unit has where its lower side is in use
+_UNITS_TRIED = 6  # before one is chosen to split
+_LOWER_SIDE_SHARE = 0.3  # of its score that a unit has where its lower side is in use
 
 
 class Branches(NamedTuple):
@@ -103,12 +103,12 @@ class Search:
         """Choose a free unit [D] in each: of the few whose chords cost most, the one whose halves look best."""
         relaxed = self._relaxed(branches)
         weights = relaxed.guess(self.rough_leads.rows(branches.rivals[None]), branches.choices[None]).weights
-        costs = (weights.neg().relu() + _FALLBACK_SHARE * weights.abs()) * relaxed.gap
+        costs = (weights.neg().relu() + _LOWER_SIDE_SHARE * weights.abs()) * relaxed.gap
         scores, tried = costs.nan_to_num(0).where(relaxed.free > 0, -1)[0].topk(min(_UNITS_TRIED, costs.shape[2]))
         tried = tried.where(scores >= 0, tried[:, :1])
         merits = []
         for units in tried.T:
             halves = branches.split(units)
             found = self._relaxed(halves).guess(self.rough_leads.rows(halves.rivals[None]), halves.choices[None])
-            merits.append((found.offset + self.rough.region.lowest(found.pixels)).view(-1, 2).amin(1))
+            merits.append((found.offset + self.rough.region.lowest(found.pixels)).view(-1, 2).mean(1))
         return tried.gather(1, torch.stack(merits, 1).argmax(1, keepdim=True))[:, 0]
