@@ -7,6 +7,7 @@ from typing import Self
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.grad import conv2d_input
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,5 +110,5 @@ class Convolution(Linear):
         maps = rows.reshape(-1, *self.output_shape)
         shape = (len(maps), *self.input_shape)
         settings = (self.stride, self.padding, self.dilation, self.groups)
-        found: Tensor = torch.nn.grad.conv2d_input(shape, self.weight, maps, *settings)
+        found: Tensor = conv2d_input(shape, self.weight, maps, *settings)
         return found.reshape(len(rows), -1)

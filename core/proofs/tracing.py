@@ -59,7 +59,7 @@ class _Hidden(Tensor):
         except Exception as error:
             tracer.refuse(str(error) if isinstance(error, Unbounded) else f"{_name(func)} in an unusual way")
 
-    def __repr__(self, **_: Any) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:
         return f"tensor of shape {list(self.shape)}"
 
     def __deepcopy__(self, _: Any) -> Tensor:
@@ -83,7 +83,7 @@ def trace(model: Classifier) -> Graph:
     """
     tracer = _Tracer((1, *model.info.shape))
     try:
-        with torch.jit.optimized_execution(False):
+        with torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
             scores = score_tables([model.raw(tracer.image)], 1).get(0)
     except Exception:
         if not tracer.refusal:
