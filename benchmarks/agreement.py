@@ -44,12 +44,13 @@ def _theirs(model: nn.Module, x: Tensor, y: Tensor, eps: float) -> int:
 def ensemble(make: Callable[[], Subject]) -> str:
     one = make()
     settings = dict(one.settings)
-    ours = _ours(settings.pop("model"), settings.pop("data"), **settings)
+    ours = _ours(**settings)
+    fixed = _ours(**settings, preset="exhaustive")
     fresh = driver.generate(
         one.loaded.model, PGD(early_stop=True), one.loaded.samples, one.loaded.threat, one.ctx
     ).survived["count"]
     theirs = _theirs(one.plain().requires_grad_(False), one.x, one.y, one.loaded.threat.eps)
-    return f"of {len(one.x)} images: PGD-40 {fresh}, evaluate {ours}, pyautoattack {theirs}"
+    return f"of {len(one.x)} images: PGD-40 {fresh}, evaluate {ours}, exhaustive {fixed}, pyautoattack {theirs}"
 
 
 class _Rounded(nn.Module):
