@@ -135,7 +135,7 @@ class Audit(RuledStudy[AuditSubject]):
             parts.corrupt(self.corruptions, corrupted, timed.phase(0.4, 1, "Trying everyday changes"), out)
         out.table("images", images)
 
-        if data.labelled and (request.split == "train" or data.only_training or training_images_used(subject)):
+        if data.labelled and (request.split != "test" or data.only_training or training_images_used(subject)):
             card.notes.append(_TRAINED_ON)
         if wrongly_wired:
             card.doubt_all(WRONGLY_WIRED)

@@ -219,3 +219,7 @@ def test_an_onnx_files_conversion_moves_to_the_device(tmp_path):
     with far_device() as traffic:
         assert faultlens.generate(tmp_path / "m.onnx", (X, Y), method="fgsm").summary["broken"] == here
     assert traffic.heavy_on_device > 0
+
+
+def test_audit():
+    assert_no_wait_per_image("audit", options={"corrupted_images": 2, "attacked_images": 2, "corruptions": "fog"})
