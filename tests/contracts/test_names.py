@@ -24,7 +24,6 @@ PLAIN_WORDS = {
         "core/engine/data.py",
         "core/runner/subject.py",
         "core/interactive/",
-        "core/reports/views/studies/generate.py",
         "core/studies/compare.py",
         "pages/select.py",
     ),  # the split
