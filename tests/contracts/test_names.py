@@ -27,7 +27,6 @@ PLAIN_WORDS = {
         "core/studies/compare.py",
         "pages/select.py",
     ),  # the split
-    "patch": ("core/store/run.py",),  # a key of the result
     "occlusion": ("core/fuzzers/deepxplore.py",),  # one of its own constraints
     "coverage": ("core/reports/charts/correlations.py",),  # a group of a table's columns
 }
