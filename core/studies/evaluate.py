@@ -47,6 +47,7 @@ _PASSES_FOR_CLEVER = 4000
 _CLASSES_FOR_DLR = 4
 _NOT_SEARCHED = "No image was searched to the end."
 QUICK_NOTE = "This is the quick preset, for exploring. It can overstate robustness: report the default one."
+_WEAK_UNDER_L2 = "Under L2 the exhaustive preset can greatly overstate robustness: report the default one."
 
 
 class _Extras(NamedTuple):
@@ -141,6 +142,8 @@ class Evaluate(GatedStudy[SampledSubject]):
 
         untested = int(result.untested.sum())
         ctx.warn(QUICK_NOTE, self.preset == QUICK and result.robust["count"] > 0)
+        is_exhaustive = self.preset in (EXHAUSTIVE, FULL)
+        ctx.warn(_WEAK_UNDER_L2, is_exhaustive and threat.pixel_bound is None and result.robust["count"] > 0)
         summary = EvaluateResult(
             clean=clean,
             robust=result.robust,
@@ -157,7 +160,7 @@ class Evaluate(GatedStudy[SampledSubject]):
             last_failure=_last_failure(result),
             metrics={"lipschitz_log10": lipschitz_log10(model, samples.first(ctx.device))},
         )
-        if len(model.info.classes) < _CLASSES_FOR_DLR and self.preset in (EXHAUSTIVE, FULL):
+        if len(model.info.classes) < _CLASSES_FOR_DLR and is_exhaustive:
             summary["notes"] = ["The DLR loss needs four classes, so APGD-T used the plain margin."]
         if self.fail_under is not None:
             doubts = {

@@ -124,3 +124,10 @@ def test_every_metric_is_reported():
     assert set(run.table("attacks")["attack"]) == {"fgsm", "pgd", "ddn", "apgd", "jsma", "cw", "square"}
     assert {"mr", "acac", "actc", "ald_l2", "ass", "psd", "nte", "rgb", "ric", "cc"} <= set(run.table("attacks"))
     assert all(summary["metrics"][name] > 0 for name in ("lipschitz_log10", "clever_l1", "clever_l2", "clever_linf"))
+
+
+def test_the_exhaustive_preset_warns_that_it_is_weak_under_l2():
+    network, x, y = linear_problem(count=4)
+    flags = {"norm": "l2", "eps": 0.01, "options": {"curve": False, "compare": 0, "clever": 0}}
+    assert warned(faultlens.evaluate(network, (x, y), preset="full", **flags), "Under L2")
+    assert not warned(faultlens.evaluate(network, (x, y), **flags), "Under L2")
