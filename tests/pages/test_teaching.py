@@ -55,6 +55,7 @@ def test_a_slow_evaluation_is_estimated_first_and_models_stand_side_by_side():
     app = open_page("evaluate")
     app.selectbox(key="Model").set_value('{"model": "lenet5-pgd"}')
     app.text_input(key="evaluate limit").set_value("2000")
+    app.selectbox(key="evaluate preset").set_value("exhaustive")
     assert "This will take about" in words(press(app, "Evaluate")) and faultlens.runs() == []
     app.text_input(key="evaluate limit").set_value("10")
     app.selectbox(key="evaluate preset").set_value("quick")
