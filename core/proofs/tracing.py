@@ -59,7 +59,7 @@ class _Hidden(Tensor):
         except Exception as error:
             tracer.refuse(str(error) if isinstance(error, Unbounded) else f"{_name(func)} in an unusual way")
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         return f"tensor of shape {list(self.shape)}"
 
     def __deepcopy__(self, _: Any) -> Tensor:
