@@ -1,18 +1,24 @@
 """The robustness figure, and what lies behind it."""
 
+from contextlib import suppress
+from typing import Any
+
 import pandas as pd
 import streamlit as st
 
+from faultlens.core.base.errors import UserError
 from faultlens.core.base.presets import ADAPTIVE, EXHAUSTIVE, QUICK
 from faultlens.core.base.request import Request
 from faultlens.core.reports.charts import result_charts
 from faultlens.core.reports.markup import blocks, tables
+from faultlens.core.reports.text.proofs import TOO_LARGE
 from faultlens.core.reports.text.sentences import number_text, rate_text
 from faultlens.core.reports.views.lookup import view_of
+from faultlens.core.reports.views.studies.certify import CertifyView
 from faultlens.core.reports.views.studies.evaluate import EvaluateView
 from faultlens.core.store.run import Run
 from faultlens.dashboard import page, sidebar
-from faultlens.dashboard.behind import weak_class
+from faultlens.dashboard.behind import proof_statuses, weak_class
 from faultlens.dashboard.controls import (
     downloads,
     forms,
@@ -24,7 +30,7 @@ from faultlens.dashboard.controls import (
     starting,
     widgets,
 )
-from faultlens.dashboard.server import render_cache, state
+from faultlens.dashboard.server import engine_client, render_cache, state
 
 PAGE = page.Page(
     title="Evaluate",
@@ -32,8 +38,8 @@ PAGE = page.Page(
     section="Break",
     order=40,
     question="How robust is the model, at worst?",
-    lead="Every image is attacked, and those nearest to breaking at length. Only the survivors count as robust.",
-    studies=("evaluate",),
+    lead="Attacks give an upper bound on how many images stay right. For a small network, proofs add a lower one.",
+    studies=("evaluate", "certify"),
     asks_engine=True,
 )
 _PRESETS = {
@@ -41,15 +47,21 @@ _PRESETS = {
     EXHAUSTIVE: "Exhaustive: a slow, fixed ensemble",
     QUICK: "Quick: for exploring",
 }
+_WAY_KEY = "evaluate way"
+_PROVING = "proofs"
+_WAYS = {"attacks": "Attack", _PROVING: "Attack and prove"}
+_NOTHING_EVALUATED = "Nothing has been evaluated yet. Press Evaluate; if it would be slow, you get an estimate first."
+_NOTHING_PROVED = "No proof has been tried yet. Each image will end up proved, broken, wrong from the start, or open."
+_IMAGES_TO_PROVE = 30
+_SECONDS_TO_PROVE = 40
 
 
 def render() -> None:
-    form = _form()
-    run = history.current("evaluate")
+    is_proving = _way() == _PROVING
+    form = _proof_form() if is_proving else _form()
+    run = history.current("certify" if is_proving else "evaluate")
     if run is None:
-        show.text(
-            "Nothing has been evaluated yet. Press Evaluate; if it would be slow, you get an estimate first.", "info"
-        )
+        show.text(_NOTHING_PROVED if is_proving else _NOTHING_EVALUATED, "info")
         return
     if not progress.follow(run, form):
         return
@@ -59,8 +71,44 @@ def render() -> None:
         downloads.report_button(run)
         if run.has_cases:
             page.link("review", "Review the failures", run=run.id)
-        if not run.request.suite and EvaluateView(run).fails_at_worst:
+        if not is_proving and not run.request.suite and EvaluateView(run).fails_at_worst:
             page.link("everyday", "Try everyday changes")
+    if is_proving:
+        _proof_details(run)
+    else:
+        _attack_details(run)
+
+
+def _way() -> str:
+    """Draw the choice of attacks alone or proofs too. It follows a run that the URL names, and a change drops that."""
+    named = st.query_params.get("run")
+    if named and named != st.session_state.get(f"{_WAY_KEY} for"):
+        with suppress(UserError):  # the page says so further down
+            is_proof = isinstance(view_of(state.workspace().find(named)), CertifyView)
+            widgets.preset(_WAY_KEY, _PROVING if is_proof else next(iter(_WAYS)))
+    st.session_state[f"{_WAY_KEY} for"] = named
+    return widgets.switch("How", _WAY_KEY, _WAYS, label_visibility="collapsed", on_change=_forget_the_run)
+
+
+def _forget_the_run() -> None:
+    st.query_params.clear()
+
+
+def _proof_details(run: Run) -> None:
+    show.charts(render_cache.charts(run), run.id)
+    st.header("The images")
+    in_view.draw("statuses", lambda: proof_statuses.render(run))
+    runs = _chosen_beside(run, "Prove another model on the same data and budget.")
+    rows = []
+    for name, one in runs.items():
+        result = CertifyView(one).result
+        rates = (result["clean"], result["proved"], result["robust"])
+        rows.append((name, *map(rate_text, rates), f"{result['open']:,}"))
+    if rows:
+        st.html(blocks.table(rows, ("Model", "Clean", "Proved", "Unbroken", "Open")))
+
+
+def _attack_details(run: Run) -> None:
     if run.request.suite:
         replay = run.table("replay").drop(columns="digest", errors="ignore")
         st.dataframe(replay.sort_values("fixed", kind="stable"), hide_index=True)
@@ -95,14 +143,51 @@ def _form() -> Request | None:
         return starting.start_button("Evaluate", "evaluate", subject | settings, options, also=also, estimate=True)
 
 
-def _side_by_side(run: Run) -> None:
+def _proof_form() -> Request | None:
+    subject = state.visitor().subject
+    with st.container(border=True):
+        first, second, third = st.columns([2, 1, 1])
+        with first:
+            settings = forms.budget("evaluate")
+        with second:
+            settings["limit"] = forms.limit("certify", _IMAGES_TO_PROVE)
+        with third:
+            explanation = "What is not settled by then stays open."
+            settings["seconds"] = widgets.typed(
+                "Time budget (seconds)", "certify seconds", _SECONDS_TO_PROVE, placeholder="none", help=explanation
+            )
+        with st.expander("More options"):
+            options = forms.options(forms.schema(["study"], "certify"), "certify")
+            settings |= forms.effort("certify", seconds=False)
+        refusal = _refusal(subject)
+        return starting.start_button("Prove", "certify", subject | settings, options, refusal=refusal)
+
+
+def _refusal(subject: dict[str, Any]) -> str | None:
+    """Return why nothing can be proved of the sidebar's model. Of one that is only too large, show a warning."""
+    with st.container():
+        try:
+            with st.spinner("Reading the model"):
+                obstacle = engine_client.ask("obstacle", engine_client.request_for("check", subject))
+        except UserError as error:
+            return str(error)
+        if obstacle["is_too_large"]:
+            show.text(TOO_LARGE, "warning")
+    refusal: str | None = obstacle["refusal"]
+    return refusal
+
+
+def _chosen_beside(run: Run, if_none: str) -> dict[str, Run]:
     def comparable(other: Run) -> bool:
         return all(
             getattr(other.request, name) == getattr(run.request, name) for name in ("data", "norm", "budget", "suite")
         )
 
-    if_none = "Evaluate another model on the same data and budget, or name some under Also evaluate."
-    runs = side_by_side.chosen_runs(run, comparable, if_none)
+    return side_by_side.chosen_runs(run, comparable, if_none)
+
+
+def _side_by_side(run: Run) -> None:
+    runs = _chosen_beside(run, "Evaluate another model on the same data and budget, or name some under Also evaluate.")
     if not runs:
         return
     rows = []

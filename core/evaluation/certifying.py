@@ -1,5 +1,6 @@
 """Both ends of robust accuracy: attacks lower the upper one, and proofs raise the lower."""
 
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
@@ -14,12 +15,17 @@ from faultlens.core.engine.methods.kinds import Candidates, Generator
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
 from faultlens.core.engine.threat import Threat
+from faultlens.core.evaluation.band import Band
 from faultlens.core.evaluation.worst_case import worst_case
 from faultlens.core.proofs.graph import Graph
 from faultlens.core.proofs.prover import Prover, is_too_large
 
 USUAL_SECONDS = 60  # for slopes and branching, if no time is given
 _ATTACK_SHARE = 0.25  # of the time that is left, for each search
+# CROWN leaves these shares of all the time to the steps after it.
+_FULL_ATTACK_SHARE = 0.15
+_BAND_SHARE = 0.25
+_LEAST_BAND_SECONDS = 20  # if no time is given
 _CONTROLS = 4  # broken images that CROWN is tried on too
 
 
@@ -54,6 +60,7 @@ class Certification:
         self.prover = Prover(model, graph, samples, threat)
         self.right = right
         self.sink = sink
+        self.band = Band(self.prover, right)
         self.broken = torch.zeros_like(right)
         self.searched = torch.zeros_like(right)  # by the full search, to its end
         self.ran_out_of_time = False
@@ -67,34 +74,46 @@ class Certification:
     def open(self) -> Tensor:
         return self.right & ~self.broken & ~self.proved
 
-    def settle(self, ctx: Context) -> None:
-        """Work until no image is open, or the time of `ctx` is spent.
+    def settle(self, ctx: Context, *, other_budgets: bool = False) -> None:
+        """Work until no image is open, or the time of `ctx` is spent. With `other_budgets`, fill `band` on the way.
 
         Raises:
-            Contradiction: An image is both proved and broken.
+            Contradiction: An image is both proved and broken, at any budget.
         """
+        started = time.monotonic()
+        other_budgets = other_budgets and self.prover.threat.eps > 0 and bool(self.right.any())
+        whole = ctx.seconds_left or 0
+        for_attacks = _FULL_ATTACK_SHARE * whole
+        for_band = _BAND_SHARE * whole if other_budgets else 0
         self._attack(QUICK, self.right, ctx.phase(0, 0.1, "Attacking"))
         self._note("quick attacks")
         # Bounds are tried on broken images too, where a fault in them would show.
         controls = self.broken & (self.broken.cumsum(0) <= _CONTROLS)
         self._prove("intervals", self.right, ctx.phase(0.1, 0.15, "Proving: intervals"))
         if not is_too_large(self.prover.graph):
-            self._prove("crown", self.open | controls, ctx.phase(0.15, 0.3, "Proving: linear bounds"))
-            self.searched = self._attack(ADAPTIVE, self.open, ctx.phase(0.3, 0.5, "Attacking"))
+            early = ctx if ctx.deadline is None else replace(ctx, deadline=ctx.deadline - for_attacks - for_band)
+            self._prove("crown", self.open | controls, early.phase(0.15, 0.3, "Proving: linear bounds"))
+            self.searched = self._attack(ADAPTIVE, self.open, ctx.phase(0.3, 0.4, "Attacking"), for_attacks)
             self._note("full attacks")
+            if other_budgets:
+                seconds = max(_LEAST_BAND_SECONDS, time.monotonic() - started)
+                if ctx.seconds_left is not None:
+                    seconds = min(for_band, ctx.seconds_left)
+                self._explore(ctx.within(seconds).phase(0.4, 0.5, "Trying other budgets"))
             if ctx.deadline is None:
                 ctx = ctx.within(USUAL_SECONDS)
             self._prove("slopes", self.open, ctx.phase(0.5, 0.65, "Proving: optimised slopes"))
             self._prove("branching", self.open, ctx.phase(0.65, 1, "Proving: branching"))
         self.ran_out_of_time = ctx.seconds_left is not None and ctx.seconds_left <= 0
 
-    def _attack(self, preset: str, among: Tensor, ctx: Context) -> Tensor:
+    def _attack(self, preset: str, among: Tensor, ctx: Context, least_seconds: float = 0) -> Tensor:
         """Search near these images, and say which were searched to the end."""
         prover = self.prover
         if not among.any():
             return among
         left = ctx.seconds_left
-        own = ctx.child(preset).within(None if left is None else left * _ATTACK_SHARE)
+        seconds = None if left is None else min(left, max(least_seconds, left * _ATTACK_SHARE))
+        own = ctx.child(preset).within(seconds)
         # Its warnings are about a figure that rests on attacks alone.
         own = replace(own, journal=replace(own.journal, conditions={}))
         result = worst_case(prover.model, prover.samples, prover.threat, own, self.sink, among, preset=preset)
@@ -114,10 +133,24 @@ class Certification:
             self.broken[places[outcome.broken]] = True
         self._note(step)
 
-    def _note(self, step: str) -> None:
-        both = (self.proved & self.broken).nonzero()[:, 0]
+    def _explore(self, ctx: Context) -> None:
+        self.band.explore(ctx, self.sink)
+        found = self.open & self.band.broken_at(self.prover.threat.eps)
+        self.broken |= found
+        self._check()
+        if found.any():
+            self._note("nearest failures")
+
+    def _check(self) -> None:
+        eps = self.prover.threat.eps
+        self.band.add_proofs(self.proved, eps)
+        self.band.add_failures(self.broken, eps)
+        both = self.band.contradicted.nonzero()[:, 0]
         if len(both):
             image = self.prover.samples.ids[int(both[0])]
             raise Contradiction(f"Image {image} is both proved and broken, so no proof of this run can be trusted.")
+
+    def _note(self, step: str) -> None:
+        self._check()
         counts = {"proved": self.proved, "open": self.open, "broken": self.broken, "wrong": ~self.right}
         self.steps.append({"step": step} | {status: int(mask.sum()) for status, mask in counts.items()})

@@ -24,14 +24,14 @@ _IMAGES_FOR_LARGE_MODEL = 5
 
 
 def attack_against_noise(subject: ModelSubject, ctx: Context) -> dict[str, Rate]:
-    few = _few(subject, ctx)
+    few = few_images(subject, ctx)
     return {
         one.name: driver.generate(subject.model, one, few, subject.threat, ctx).success for one in (Noise(), _ATTACK)
     }
 
 
 def coverage_against_robustness(subject: ModelSubject, ctx: Context) -> dict[str, Any]:
-    few = _few(subject, ctx)
+    few = few_images(subject, ctx)
     meter = Meter(subject.model, [NC()], few.first(ctx.device), ctx)
     tenth, _ = few.split(max(1, len(few) // 10), ctx.rng())
     noise = torch.rand(len(few), *few.shape, generator=ctx.rng("static"))
@@ -46,7 +46,7 @@ def coverage_against_robustness(subject: ModelSubject, ctx: Context) -> dict[str
     }
 
 
-def _few(subject: ModelSubject, ctx: Context) -> Samples:
+def few_images(subject: ModelSubject, ctx: Context) -> Samples:
     size = cost.operations(subject.model, subject.data.test.first(ctx.device))
     if size < cost.SMALL:
         count = _IMAGES_FOR_SMALL_MODEL

@@ -2,13 +2,16 @@
 
 import json
 from collections.abc import Callable
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from faultlens.core.base.errors import Cancelled
 from faultlens.core.base.request import DATA_SETTINGS, MODEL_SETTINGS, Request
+from faultlens.core.engine.runtime.context import Journal
 from faultlens.core.engine.runtime.devices import run_conditions
-from faultlens.core.interactive import changes, clean_images, close_up, faults, lessons, playground
+from faultlens.core.interactive import changes, clean_images, close_up, faults, lessons, playground, proving
 from faultlens.core.runner.estimate import Estimate, estimate
 from faultlens.core.runner.execute import context_for, prepare
 from faultlens.core.runner.loader import CallerInputs, Loader
@@ -32,24 +35,34 @@ _ON_A_SUBJECT: dict[str, Callable[..., Any]] = {
     "path": playground.path,
     "attack_against_noise": lessons.attack_against_noise,
     "coverage_against_robustness": lessons.coverage_against_robustness,
+    "obstacle": proving.obstacle,
+    "is_proved": proving.is_proved,
+    "attacks_against_proofs": proving.attacks_against_proofs,
 }
 
 
-def answer(workspace: Workspace, question: str, request: Request, **given: Any) -> Any:
+def answer(workspace: Workspace, question: str, request: Request, gives_way: bool = False, **given: Any) -> Any:
+    """Return the answer; or None, if the question `gives_way` and another is waiting."""
     if question == "estimate":
         return _estimate(workspace, request)
+    journal = Journal(is_cancelled=workspace.question_waiting.exists) if gives_way else Journal()
     try:
-        return _on_a_subject(workspace, question, request, given)
+        return _on_a_subject(workspace, question, request, journal, given)
+    except Cancelled:
+        return None
     except clean_images.DataChanged:  # what is loaded may be older than the run
         _loaded.cache_clear()
-        return _on_a_subject(workspace, question, request, given)
+        return _on_a_subject(workspace, question, request, journal, given)
 
 
-def _on_a_subject(workspace: Workspace, question: str, request: Request, given: dict[str, Any]) -> Any:
+def _on_a_subject(
+    workspace: Workspace, question: str, request: Request, journal: Journal, given: dict[str, Any]
+) -> Any:
     settings = {name: getattr(request, name) for name in (*MODEL_SETTINGS, *DATA_SETTINGS, "device")}
     subject = _loaded(workspace.root, json.dumps(settings))
     with run_conditions(subject.device, request.seed):
-        return _ON_A_SUBJECT[question](subject, context_for(subject, subject.batch_size()), **given)
+        ctx = replace(context_for(subject, subject.batch_size()), journal=journal)
+        return _ON_A_SUBJECT[question](subject, ctx, **given)
 
 
 def _estimate(workspace: Workspace, request: Request) -> Estimate | None:

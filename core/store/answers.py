@@ -3,6 +3,8 @@
 import pickle
 import subprocess
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from faultlens.core.base.errors import UserError
@@ -24,9 +26,13 @@ class Answers:
             with self._guard:
                 self._running()
 
-    def ask(self, question: str, request: Request, **given: Any) -> Any:
-        """Return the answer of the function of that name in `service.questions`."""
-        with self._guard:
+    def ask(self, question: str, request: Request, *, gives_way: bool = False, **given: Any) -> Any:
+        """Return the answer of the function of that name in `service.questions`.
+
+        A question that `gives_way` is dropped as soon as one that does not is waiting, and its answer is then None.
+        """
+        given["gives_way"] = gives_way
+        with self._guard if gives_way else self._ahead_of_those_that_give_way():
             process = self._running()
             assert process.stdin is not None and process.stdout is not None
             try:
@@ -46,6 +52,20 @@ class Answers:
         if self._process:
             self._process.kill()
             self._process.wait()
+
+    @contextmanager
+    def _ahead_of_those_that_give_way(self) -> Iterator[None]:
+        sign = self._workspace.question_waiting
+        if not self._guard.acquire(blocking=False):
+            with suppress(OSError):  # it then waits its turn
+                sign.touch()
+            self._guard.acquire()
+        try:
+            with suppress(OSError):
+                sign.unlink()
+            yield
+        finally:
+            self._guard.release()
 
     def _running(self) -> "subprocess.Popen[bytes]":
         if self._process is None or self._process.poll() is not None:

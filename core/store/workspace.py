@@ -55,6 +55,11 @@ class Workspace:
         return self.root / "people"
 
     @property
+    def question_waiting(self) -> Path:
+        """A file that exists while a page's question waits for the engine."""
+        return self.cache / "question-waiting"
+
+    @property
     def worker_log(self) -> Path:
         return self.cache / "worker.log"
 

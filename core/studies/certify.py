@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from torch import Tensor
 
 from faultlens.core.base.method import option
 from faultlens.core.base.rates import rate
@@ -17,16 +18,12 @@ from faultlens.core.evaluation.probes import probe_wiring
 from faultlens.core.proofs.agreement import checked_graph
 from faultlens.core.proofs.graph import Graph
 from faultlens.core.proofs.prover import STEPS, is_too_large
+from faultlens.core.reports.text.proofs import TOO_LARGE
 from faultlens.core.reports.views.studies.certify import CertifyResult
 from faultlens.core.runner.gate import WRONGLY_WIRED, GatedStudy, require_labels
 from faultlens.core.runner.loader import Loader
 from faultlens.core.runner.subject import DataSubject, SampledSubject
 from faultlens.core.store.writer import RunWriter
-
-_TOO_LARGE = (
-    "This network is too large for useful bounds. Only intervals and the quick attacks are tried, and intervals prove "
-    "little of a model that was not trained for them. `faultlens evaluate` gives a closer upper bound."
-)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +41,7 @@ class Certify(GatedStudy[BoundedSubject]):
     gate_option = "fail_under"
 
     fail_under: float | None = option(None, low=0, high=1, help="Fail unless this share of the images is proved.")
+    curve: bool = option(True, title="Budget curve", help="Also prove and attack at other budgets.")
 
     def prepare(self, loader: Loader) -> BoundedSubject:
         given = DataSubject.read(loader, loader.blueprint())
@@ -54,20 +52,23 @@ class Certify(GatedStudy[BoundedSubject]):
         return BoundedSubject(**vars(subject.sampled()), graph=graph)
 
     def forewarning(self, subject: BoundedSubject) -> str | None:
-        return _TOO_LARGE if is_too_large(subject.graph) else None
+        return TOO_LARGE if is_too_large(subject.graph) else None
 
     def run(self, subject: BoundedSubject, ctx: Context, out: RunWriter) -> CertifyResult:
         model = subject.model
         samples = subject.samples
         threat = subject.threat
         request = subject.request
-        right = driver.predict(model, samples, ctx.phase(0, 0.02, "Classifying")) == samples.labels
+        predictions = driver.predict(model, samples, ctx.phase(0, 0.02, "Classifying"))
+        right = predictions == samples.labels
         clean = rate(int(right.sum()), len(samples))
         wrongly_wired = probe_wiring(model, samples, clean, ctx, thorough=self.fail_under is not None)
         with storing(model, threat, ctx, out.cases_folder(), data=subject.data.name, split=request.split) as sink:
             found = Certification(model, subject.graph, samples, threat, right, sink)
-            found.settle(ctx.phase(0.02, 1).within(request.seconds))
-        out.table("images", _images(found, samples))
+            found.settle(ctx.phase(0.02, 1).within(request.seconds), other_budgets=self.curve)
+        out.table("images", _images(found, samples, predictions))
+        if rows := found.band.rows():
+            out.table("band", pd.DataFrame(rows))
         out.table("steps", pd.DataFrame(found.steps))
         _warn_of_open_images(found, ctx)
 
@@ -78,6 +79,7 @@ class Certify(GatedStudy[BoundedSubject]):
             broken=rate(int(found.broken.sum()), clean["count"]),
             open=int(found.open.sum()),
             out_of_time=found.ran_out_of_time,
+            band_cut_short=found.band.cut_short,
             branches=found.prover.branches,
             cases=len(out.run.cases()),
             threat=threat.describe(),
@@ -88,7 +90,7 @@ class Certify(GatedStudy[BoundedSubject]):
         return result
 
 
-def _images(found: Certification, samples: Samples) -> pd.DataFrame:
+def _images(found: Certification, samples: Samples, predictions: Tensor) -> pd.DataFrame:
     masks = {"wrong": ~found.right, "broken": found.broken, "proved": found.proved}
     columns = {
         "image": samples.ids,
@@ -96,8 +98,15 @@ def _images(found: Certification, samples: Samples) -> pd.DataFrame:
         "clean": found.right,
         "status": np.select([mask.numpy() for mask in masks.values()], list(masks), "open"),
         "proved_by": [STEPS[step] if step >= 0 else "" for step in found.prover.proved_by.tolist()],
+        "prediction": predictions,
+        "proved_up_to": _finite(found.band.proved_up_to),
+        "smallest_change": _finite(found.band.broken_from),
     }
     return pd.DataFrame(columns)
+
+
+def _finite(sizes: Tensor) -> Tensor:
+    return sizes.where(sizes.isfinite(), np.nan)
 
 
 def _warn_of_open_images(found: Certification, ctx: Context) -> None:

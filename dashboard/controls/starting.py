@@ -47,12 +47,16 @@ def start_button(
     opens: bool = True,
     also: Sequence[Mapping[str, Any]] = (),
     estimate: bool = False,
+    refusal: str | None = None,
 ) -> Request | None:
     """Draw the button that starts a job, and return the request it would make; None if the form is wrong.
 
-    `also` are the settings of further jobs to start with it. With `estimate`, a slow job says so and asks again.
+    `also` are the settings of further jobs to start with it. With `estimate`, a slow job says so and asks again. A
+    `refusal` is a reason, known beforehand, why the job cannot be done.
     """
     try:
+        if refusal:
+            raise UserError(refusal)
         requests = [engine_client.request_for(study, one, options) for one in (settings, *also)]
     except UserError as error:
         _pressed(label, disabled=True)

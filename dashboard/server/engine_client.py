@@ -2,7 +2,8 @@
 
 import hashlib
 import pickle
-from collections.abc import Iterable, Mapping
+import time
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from faultlens.dashboard.server import state
 
 IMAGENET_MODELS = ("timm:resnet18.a1_in1k", "torchvision:resnet18")
 _PATHS = ("data", "reference", "weights", "classes", "suite")
+_PAUSE = 0.3  # seconds, after giving way
 
 
 def request_for(study: str, settings: Mapping[str, Any], options: Mapping[str, Any] | None = None) -> Request:
@@ -32,8 +34,29 @@ def request_for(study: str, settings: Mapping[str, Any], options: Mapping[str, A
 def ask(question: str, request: Request, **given: Any) -> Any:
     """Return the engine's answer. The same question is not asked twice, whoever asks it."""
     shared = state.server()
-    key = hashlib.sha256(pickle.dumps((question, request, given))).digest()
-    return shared.answered.get(key, lambda: shared.answers.ask(question, request, **given))
+    return shared.answered.get(_key(question, request, given), lambda: shared.answers.ask(question, request, **given))
+
+
+def ask_when_idle(question: str, request: Request, waiting: Callable[[], object], **given: Any) -> Any:
+    """Ask a slow question, which gives way to every quick one, as often as it takes.
+
+    `waiting` is called before each try. It must draw something, since that is where Streamlit ends an outdated draw.
+    """
+    shared = state.server()
+
+    def insist() -> Any:
+        while True:
+            waiting()
+            answer = shared.answers.ask(question, request, gives_way=True, **given)
+            if answer is not None:
+                return answer
+            time.sleep(_PAUSE)
+
+    return shared.answered.get(_key(question, request, given), insist)
+
+
+def _key(question: str, request: Request, given: Mapping[str, Any]) -> bytes:
+    return hashlib.sha256(pickle.dumps((question, request, given))).digest()
 
 
 def _refuse_paths(settings: Mapping[str, Any], other_models: Iterable[str]) -> None:

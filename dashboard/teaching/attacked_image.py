@@ -5,11 +5,12 @@ from typing import Any
 import streamlit as st
 
 from faultlens.core.base.norms import threat_text
-from faultlens.core.base.numbers import eps_text
+from faultlens.core.base.request import Request
 from faultlens.core.reports.charts import image_charts
 from faultlens.core.reports.markup import blocks, cards
 from faultlens.core.reports.text.labels import model_label
 from faultlens.dashboard.controls import show
+from faultlens.dashboard.teaching import budget_scale
 from faultlens.dashboard.teaching.choices import Attack
 from faultlens.dashboard.teaching.stage import Stage
 
@@ -18,20 +19,24 @@ def result(stage: Stage, attack: Attack) -> None:
     with st.spinner("Attacking"):
         answers = [stage.ask("attacked", request, **attack.given, target=attack.target) for request in stage.requests]
     show.text(_headline(stage, attack, answers[0]), "headline")
-    scales = []
+    slots = []
     for column, request, found in zip(st.columns(len(answers), gap="medium"), stage.requests, answers, strict=True):
         with column, st.container(border=True, gap="xsmall"):
             show.text(model_label(request.settings), "chart-title")
             figures = stage.quartet(found, "Noise (control)")
             st.html(blocks.grid(figures, "quartet fl-stage") + cards.facts(found["facts"][1], "Attacked:"))
-            scales.append(st.container())
+            slots.append(st.container())
             chances = dict(zip(("Original", "Attacked", "Noise"), found["probabilities"], strict=True))
             st.html(image_charts.probabilities(chances, stage.classes, stage.label))
-    search = {"attack": attack.name, "norm": attack.norm, "budgets": attack.budgets, "target": attack.target}
-    for scale, request in zip(scales, stage.requests, strict=True):  # last: the first time, it takes several attacks
-        with scale, st.spinner("Looking for the smallest budget that flips it"):
-            place = stage.ask("smallest_budget", request, **search)
-        scale.html(_scale(place, attack))
+    # Last, because the first time they take several attacks and proofs.
+    scales = []
+    for slot, request, found in zip(slots, stage.requests, answers, strict=True):
+        with slot, st.spinner("Looking for the smallest budget that flips it"):
+            broken = _broken_from(stage, request, attack, found)
+        scales.append(budget_scale.Scale(slot.empty(), stage, request, attack, broken))
+        scales[-1].show_attack()
+    for scale in scales:
+        scale.show_proof()
 
 
 def steps(stage: Stage, attack: Attack) -> None:
@@ -53,24 +58,21 @@ def steps(stage: Stage, attack: Attack) -> None:
         show.chart(image_charts.landscape(path, stage.classes, at))
 
 
+def _broken_from(stage: Stage, request: Request, attack: Attack, found: dict[str, Any]) -> int | None:
+    """Return the place of the least budget known to flip the answer: the search's, or the one on show."""
+    search = {"attack": attack.name, "norm": attack.norm, "budgets": attack.budgets, "target": attack.target}
+    places = [stage.ask("smallest_budget", request, **search)]
+    before, *changed = found["probabilities"].argmax(1)
+    if before != stage.label:
+        return 0
+    if any(answer != stage.label for answer in changed):
+        places.append(attack.budgets.index(attack.eps))
+    return min((place for place in places if place is not None), default=None)
+
+
 def _headline(stage: Stage, attack: Attack, found: dict[str, Any]) -> str:
     before, after, _ = found["probabilities"].argmax(1)
     sentence = stage.headline(f"Within {threat_text(attack.norm, attack.eps)}", before, after)
     if attack.target is None or before != stage.label or after in (stage.label, attack.target):
         return sentence
     return f"{sentence.removesuffix('.')}, but not for “{stage.classes[attack.target]}”."
-
-
-def _scale(place: int | None, attack: Attack) -> str:
-    """Return a bar that is green up to the budget at `place`, with a tick at the chosen one."""
-    budgets = attack.budgets
-    if place is None:
-        words = f"This attack did not flip it at {eps_text(budgets[-1])}, the end of the slider."
-    elif place:
-        words = f"The smallest budget found to flip it is {eps_text(budgets[place])}."
-    else:
-        words = "It is wrong already."
-    safe = 1 if place is None else place / (len(budgets) - 1)
-    now = attack.eps / budgets[-1]
-    bar = f'<div class="fl-scale"><i style="width:{safe:.1%}"></i><b style="left:{now:.1%}"></b></div>'
-    return blocks.text(words, "note") + bar

@@ -32,6 +32,7 @@ class Attack:
     norm: str
     eps: float
     budgets: list[float]  # all that the slider offers
+    titles: list[str]  # and how it writes them
     target: int | None = None  # the class that it aims at
 
     @property
@@ -84,4 +85,4 @@ def budget(request: Request, name: str, norm: str) -> Attack:
         format_func=titles.__getitem__,
         help=TERMS["eps"].help,
     )
-    return Attack(name, norm, budgets[place], budgets)
+    return Attack(name, norm, budgets[place], budgets, titles)

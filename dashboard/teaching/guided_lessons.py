@@ -13,6 +13,7 @@ from faultlens.core.reports.text.sentences import counts, percent
 from faultlens.core.reports.views.lookup import view_of
 from faultlens.dashboard.controls import history, progress, show, starting
 from faultlens.dashboard.server import engine_client, render_cache
+from faultlens.dashboard.teaching import failed_attacks
 from faultlens.dashboard.teaching.stage import Stage
 
 _TEST_IMAGES = 300
@@ -108,4 +109,5 @@ LESSONS = {
     "3. What coverage says": Lesson(_coverage),
     "4. Replay is not robustness": Lesson(_replay),
     "5. What fixes a model": Lesson(_fix),
+    "6. When an attack fails": Lesson(failed_attacks.lesson),
 }

@@ -4,6 +4,7 @@ from contextlib import suppress
 import pytest
 
 from faultlens.core.base.errors import UserError
+from faultlens.core.interactive import proving
 from faultlens.core.service.catalog import catalog
 from faultlens.core.service.questions import answer
 from faultlens.core.store.catalog import write_catalog
@@ -26,7 +27,7 @@ class InProcess:
         from faultlens.core.store.writer import RunWriter
 
         with RunWriter(run) as out, suppress(UserError):
-            work(out, self.workspace, CallerInputs())
+            work(out, self.workspace, CallerInputs.from_launcher())
 
     def ask(self, question, request, **given):
         return answer(self.workspace, question, request, **given)
@@ -44,6 +45,8 @@ class InProcess:
 def in_process(home, monkeypatch):
     monkeypatch.setattr(state, "Workers", InProcess)
     monkeypatch.setattr(state, "Answers", InProcess)
+    monkeypatch.setattr(proving, "_SECONDS_FOR_AN_IMAGE", 0)  # so the Playground tries only intervals
+    monkeypatch.setattr(proving, "_SECONDS_FOR_THE_LESSON", 0)
     state.server().toured = True
 
 

@@ -101,11 +101,11 @@ def test_a_network_that_is_too_large_is_told_so_first(monkeypatch):
 
 
 def test_what_branching_finds_becomes_a_case(monkeypatch):
-    monkeypatch.setattr(certifying.Certification, "_attack", lambda self, preset, among, ctx: among)
+    monkeypatch.setattr(certifying.Certification, "_attack", lambda self, preset, among, *_: among)
     network = dense_network((4, 7, 7, 3), 0)
     x = torch.randint(256, (6, 1, 2, 2), generator=torch.Generator().manual_seed(0)) / 255
     y = network(x).argmax(1)
-    run = faultlens.certify(network, (x, y), eps=0.25)
+    run = faultlens.certify(network, (x, y), eps=0.25, options={"curve": False})
     cases = run.cases().table
     assert len(cases) and set(cases["method"]) == {"branching"}
     assert proved(run) == [exact_least_lead(network, *pair, 0.25) > 0 for pair in zip(x, y.tolist(), strict=True)]

@@ -3,18 +3,20 @@
 from collections.abc import Iterator
 from typing import NotRequired, TypedDict
 
-from faultlens.core.base.norms import ThreatRecord, threat_text
+from faultlens.core.base.norms import NORM_TITLES, ThreatRecord, threat_text
 from faultlens.core.base.rates import Rate
 from faultlens.core.base.results import Gate
 from faultlens.core.reports.markup import blocks
 from faultlens.core.reports.text.after_review import cases_sentence
-from faultlens.core.reports.text.facts import Fact, count_facts, rate_facts
+from faultlens.core.reports.text.facts import Fact, Table, count_facts, rate_facts
 from faultlens.core.reports.text.findings import Finding, gate_findings
-from faultlens.core.reports.text.sentences import counts, percent
+from faultlens.core.reports.text.sentences import change_text, counts, percent
 from faultlens.core.reports.text.terms import TERMS
 from faultlens.core.reports.views.study_view import Drawers, StudyView
 
 _ARITHMETIC = "Proofs are in real arithmetic. Each was confirmed in float64, with a margin for float32's rounding."
+_BAND_CUT_SHORT = "Time ran out at the other budgets, so the band is wider there than it need be."
+_NO_BAND = "Time ran out before any other budget was tried."
 
 
 class CertifyResult(TypedDict):
@@ -24,6 +26,7 @@ class CertifyResult(TypedDict):
     broken: Rate  # of those that were right at first
     open: int
     out_of_time: bool
+    band_cut_short: NotRequired[bool]  # time ran out at the other budgets
     branches: int
     cases: int
     threat: ThreatRecord
@@ -32,6 +35,7 @@ class CertifyResult(TypedDict):
 
 class CertifyView(StudyView[CertifyResult]):
     has_own_failures = True
+    charts_lead = True
 
     @staticmethod
     def cases_stored(result: CertifyResult) -> int:
@@ -48,6 +52,8 @@ class CertifyView(StudyView[CertifyResult]):
         )
         yield self._the_others()
         yield self._band()
+        if result.get("band_cut_short"):
+            yield Finding(_BAND_CUT_SHORT if "band" in self.run.table_names() else _NO_BAND, is_detail=True)
         if self.tally:
             yield Finding(f"{cases_sentence(self.tally)} The figures are as found: ruling out a case proves nothing.")
         if result["proved"]["count"]:
@@ -68,10 +74,22 @@ class CertifyView(StudyView[CertifyResult]):
         yield from rate_facts({"Proved": result["proved"], "Unbroken": result["robust"]})
         yield from count_facts({"Open": result["open"], "Cases stored": result["cases"]})
 
+    def text_tables(self) -> Iterator[Table]:
+        if "band" not in self.run.table_names():
+            return
+        threat = self.result["threat"]
+        rows = [
+            (change_text(row["eps"], threat["eps"]), f"{row['proved']:,}", f"{row['robust']:,}")
+            for row in self.run.table("band").to_dict("records")
+            if row["eps"]
+        ]
+        header = (f"{NORM_TITLES[threat['norm']]} budget", "Proved", "Unbroken")
+        yield Table(f"Of {self.result['proved']['total']:,} images, at each budget", header, rows)
+
     def drawers(self) -> Drawers:
         from faultlens.core.reports.charts import proof_charts
 
-        return {"steps": proof_charts.steps}
+        return {"band": proof_charts.band, "steps": proof_charts.steps}
 
     def _the_others(self) -> Finding:
         result = self.result
@@ -86,7 +104,7 @@ class CertifyView(StudyView[CertifyResult]):
         figure = "the robust accuracy on these images" if self.labelled else "the share that keep their prediction"
         if not result["open"]:
             return Finding(f"So {figure} is exactly {percent(result['proved'])}.")
-        advice = " A larger --seconds may settle more." if result["out_of_time"] else ""
+        advice = " A larger time budget may settle more." if result["out_of_time"] else ""
         return Finding(f"So {figure} lies between {percent(result['proved'])} and {percent(result['robust'])}.{advice}")
 
 
