@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING
 
 __all__ = [
     "Attack",
+    "Cases",
     "Corruption",
     "Criterion",
+    "Dashboard",
     "Run",
     "Selector",
     "UserError",
@@ -24,6 +26,7 @@ __all__ = [
     "generate",
     "harden",
     "methods",
+    "open_dashboard",
     "open_run",
     "option",
     "register",
@@ -41,7 +44,6 @@ if TYPE_CHECKING:
     from faultlens.core.engine.methods.corruption import Corruption
     from faultlens.core.engine.methods.kinds import Attack, Selector
     from faultlens.core.engine.methods.registry import register
-    from faultlens.core.reports.export.publish import export
     from faultlens.core.service.api import (
         audit,
         certify,
@@ -52,15 +54,15 @@ if TYPE_CHECKING:
         evaluate,
         generate,
         harden,
-        methods,
-        open_run,
-        report,
-        runs,
+        open_dashboard,
         select,
         study,
         train,
     )
-    from faultlens.core.store.run import Run
+    from faultlens.core.service.hosting.dashboard import Dashboard
+    from faultlens.core.service.library.cases import Cases
+    from faultlens.core.service.library.run import Run
+    from faultlens.core.service.library.stored import export, methods, open_run, report, runs
 else:
     _HOMES = {
         "UserError": "faultlens.core.base.errors",
@@ -70,8 +72,10 @@ else:
         "Selector": "faultlens.core.engine.methods.kinds",
         "Corruption": "faultlens.core.engine.methods.corruption",
         "Criterion": "faultlens.core.coverage.criterion",
-        "Run": "faultlens.core.store.run",
-        "export": "faultlens.core.reports.export.publish",
+        "Run": "faultlens.core.service.library.run",
+        "Cases": "faultlens.core.service.library.cases",
+        "Dashboard": "faultlens.core.service.hosting.dashboard",
+        **dict.fromkeys(("export", "methods", "open_run", "report", "runs"), "faultlens.core.service.library.stored"),
     }
 
     def __getattr__(name: str) -> object:

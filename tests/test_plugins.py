@@ -6,7 +6,7 @@ import pytest
 import torch
 from dashboards import wait_until
 from example_plugin import documented, install
-from helpers import small_problem
+from helpers import small_problem, warned
 
 import faultlens
 from faultlens.core.base import plugins
@@ -137,3 +137,44 @@ def test_an_attack_written_for_the_first_release_keeps_a_name_that_was_free_then
     assert faultlens.corrupt(NETWORK, (X, Y), options={"corruptions": "rotation"}).summary["cases"]
     with pytest.raises(faultlens.UserError, match="another method has that name"):
         faultlens.register(type("Fog", (faultlens.Corruption,), {"name": "fog"}))
+
+
+def attack_named_mine(perturb):
+    return faultlens.register(type("Mine", (faultlens.Attack,), {"name": "mine", "perturb": perturb}))
+
+
+def test_an_attack_that_works_in_place_is_held_to_the_budget_all_the_same(own_registry):
+    def perturb(self, model, x, y, threat, ctx):
+        x += 0.1
+        y += 1
+        return x.requires_grad_().double()
+
+    attack_named_mine(perturb)
+    run = faultlens.generate(NETWORK, (X, Y), method="mine", eps=0.06)
+    assert run.summary["broken"]["count"] == int((NETWORK((X + 0.06).clamp(0, 1)).argmax(1) != Y).sum()) > 0
+    assert not warned(run, "far outside")
+
+
+@pytest.mark.parametrize("wrong", [lambda x: None, lambda x: (x, x), lambda x: x[:1], lambda x: x.numpy()])
+def test_an_attack_that_returns_something_else_is_told_what_to_return(own_registry, wrong):
+    attack_named_mine(lambda self, model, x, y, threat, ctx: wrong(x))
+    with pytest.raises(faultlens.UserError, match=r"`perturb` of mine must return .* It returned"):
+        faultlens.generate(NETWORK, (X, Y), method="mine")
+
+
+def test_a_method_that_mistakes_the_scale_gets_a_warning(own_registry):
+    attack_named_mine(lambda self, model, x, y, threat, ctx: torch.full_like(x, threat.eps))
+    assert warned(faultlens.generate(NETWORK, (X, Y), method="mine"), "not the change")
+    members = {"name": "bytes", "apply": lambda self, x, severity, ctx: x * 255}
+    faultlens.register(type("Bytes", (faultlens.Corruption,), members))
+    assert warned(faultlens.corrupt(NETWORK, (X, Y), options={"corruptions": "bytes", "severities": 1}), "not to 255")
+
+
+def test_slips_in_a_notebook_are_explained(own_registry):
+    mine = faultlens.register(type("Mine", (faultlens.Attack,), {"name": "mine"}))
+    with pytest.raises(faultlens.UserError, match="by its name, 'mine'"):
+        faultlens.generate(NETWORK, (X, Y), method=mine)
+    with pytest.raises(faultlens.UserError, match="needs a method `perturb"):
+        faultlens.generate(NETWORK, (X, Y), method="mine")
+    with pytest.raises(faultlens.UserError, match="It is the class Mine"):
+        faultlens.register(type("Renamed", (faultlens.Attack,), {"name": "mine"}))

@@ -10,6 +10,7 @@ from typing import Any
 
 from faultlens.core.base import limits
 from faultlens.core.base.errors import UserError, unknown
+from faultlens.core.base.method import Method
 from faultlens.core.base.numbers import parse_number, parse_whole
 from faultlens.core.base.schema import MethodSchema, OptionSchema, find
 
@@ -110,6 +111,12 @@ def _parse_one(option: OptionSchema, value: Any) -> Any:
         if str(value).lower() not in _TRUTH:
             raise UserError(f"{name} must be true or false, not {value!r}.")
         return _TRUTH[str(value).lower()]
+    if isinstance(value, Method) or (isinstance(value, type) and issubclass(value, Method)):
+        own_name = getattr(value, "name", "")
+        raise UserError(
+            f"Give a method by its name, {own_name!r}, once @faultlens.register is on its class. Its options go in "
+            "`options`."
+        )
     if option["type"] in ("str", "method"):
         if option["choices"] is None:
             return str(value).strip()

@@ -1,32 +1,23 @@
 """The commands that need the engine."""
 
 import argparse
-import sys
 import textwrap
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-
-from tqdm import tqdm
 
 from faultlens.core.base.schema import MethodSchema, OptionSchema
 from faultlens.core.cli import flags
-from faultlens.core.cli.output import Result, describe, printable
+from faultlens.core.cli.output import Result, describe
 from faultlens.core.cli.results import named_run
 from faultlens.core.reports.text import titles
 from faultlens.core.runner import execute
 from faultlens.core.runner.loader import CallerInputs
-from faultlens.core.runner.progress import Listener, Progress
-from faultlens.core.service import api
 from faultlens.core.service.catalog import catalog
+from faultlens.core.service.library import stored
+from faultlens.core.service.progress_bars import terminal_bar
 from faultlens.core.service.running import run_study
 from faultlens.core.store.catalog import cached_methods
 from faultlens.core.store.workspace import Workspace
 
-_LOG_EVERY = 5  # seconds
-_MOMENT = 1.0  # seconds, for which a run shows nothing
 _LINE_WIDTH = 110
-_ALMOST_DONE = 0.9999
 _HEADINGS = {
     "attack": "Attacks",
     "fuzzer": "Fuzzers",
@@ -39,7 +30,7 @@ _HEADINGS = {
 
 def study(arguments: argparse.Namespace) -> Result:
     name = arguments.name if arguments.command == "study" else arguments.command
-    with _progress_bar() as show:
+    with terminal_bar() as show:
         run = run_study(
             name,
             flags.given(arguments),
@@ -49,14 +40,14 @@ def study(arguments: argparse.Namespace) -> Result:
             ray=getattr(arguments, "ray", None),
             trust_code=hasattr(arguments, "trust_code"),
         )
-    cached_methods(Workspace(run.workspace_root), api.methods)  # so that `runs show` need not load the engine
+    cached_methods(Workspace(run.workspace_root), stored.methods)  # so that `runs show` need not load the engine
     return describe(run, computed=True)
 
 
 def resume(arguments: argparse.Namespace) -> Result:
     workspace = Workspace(flags.workspace_of(arguments))
-    titles.learn(api.methods())  # a run that is whole is described without its study being built
-    with _progress_bar() as show:
+    titles.learn(stored.methods())  # a run that is whole is described without its study being built
+    with terminal_bar() as show:
         run = execute.resume(
             named_run(arguments, workspace),
             workspace,
@@ -105,36 +96,3 @@ def _option_line(option: OptionSchema) -> str:
 
 def _wrapped(line: str, indent: int) -> list[str]:
     return textwrap.wrap(line, _LINE_WIDTH, subsequent_indent=" " * indent)
-
-
-@contextmanager
-def _progress_bar() -> Iterator[Listener]:
-    """Show a bar on standard error once the work has taken a moment; where that is a log, a line now and then.
-
-    A result that is known early stands beside the progress, and gets a line of its own when it is settled.
-    """
-    layout = "{percentage:3.0f}% |{bar:30}| {elapsed} {desc}"
-    started = time.monotonic()
-    logged = started
-    headline = ""  # the last that has had a line
-    with tqdm(total=1.0, bar_format=layout, delay=_MOMENT, miniters=0, leave=False, disable=None) as bar:
-
-        def show(progress: Progress) -> None:
-            nonlocal logged, headline
-            now = time.monotonic()
-            is_first = not headline and bar.disable
-            if progress.headline != headline and (progress.is_settled or is_first) and now - started > _MOMENT:
-                headline = progress.headline
-                bar.write(printable(f"So far: {headline}"), file=sys.stderr)
-            standing = "" if progress.is_settled else progress.headline
-            words = printable(f"{standing} {progress.stage}".strip())
-            if progress.is_estimate:
-                bar.write(progress.stage, file=sys.stderr)
-            elif not bar.disable:
-                bar.set_description_str(words, refresh=False)
-                bar.update(max(0.0, min(progress.done, _ALMOST_DONE) - bar.n))
-            elif now - logged > _LOG_EVERY:
-                logged = now
-                print(f"{progress.done:4.0%} {words}", file=sys.stderr, flush=True)
-
-        yield show

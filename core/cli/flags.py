@@ -167,7 +167,7 @@ def workspace_of(arguments: argparse.Namespace) -> str | None:
 
 def _with_config(arguments: argparse.Namespace) -> argparse.Namespace:
     from faultlens.core.cli.config import configured  # only here, so that --help stays instant
-    from faultlens.core.cli.output import printable
+    from faultlens.core.reports.text.terminal import printable
 
     command = arguments.command
     every = {name: flags_of(name) for name in (None, *COMMANDS)}

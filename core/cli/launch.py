@@ -16,6 +16,7 @@ from faultlens.core.base.model_names import runs_code
 from faultlens.core.base.numbers import parse_whole
 from faultlens.core.base.request import SETTINGS, Request
 from faultlens.core.cli import flags
+from faultlens.core.service.hosting.ports import LOOPBACK, free_port
 from faultlens.core.store import files
 from faultlens.core.store.jobs import MOST_RUNNING, MOST_WAITING
 from faultlens.core.store.requests import (
@@ -27,21 +28,23 @@ from faultlens.core.store.requests import (
 )
 from faultlens.core.store.workspace import Workspace, is_run_id
 
-_USUAL_PORTS = range(8501, 8601)
 _TOKEN_BYTES = 8
 
 
-def launch(arguments: argparse.Namespace) -> None:
-    """Serve until interrupted. The theme and the other safe defaults are in dashboard/.streamlit/config.toml."""
+def launch(arguments: argparse.Namespace, saved_model: str | None = None) -> None:
+    """Serve until interrupted. The theme and the other safe defaults are in dashboard/.streamlit/config.toml.
+
+    `saved_model` is a file that the library has just written of a module. It alone is trusted without the flag.
+    """
     workspace = Workspace(flags.workspace_of(arguments))
     os.environ[HOME_VARIABLE] = str(workspace.root)
     given = check_subject(workspace, with_own_files(flags.given(arguments, SETTINGS)))
     checked = Request(study="check", **given).checked().settings
     os.environ[SUBJECT_VARIABLE] = json.dumps({name: checked[name] for name in given})
-    os.environ[TRUSTED_VARIABLE] = json.dumps(_trusted_files(arguments, given, workspace))
+    os.environ[TRUSTED_VARIABLE] = json.dumps(_trusted_files(arguments, given, workspace, saved_model))
     shared = hasattr(arguments, "host")
-    host = getattr(arguments, "host", "127.0.0.1")
-    port = _free_port(host, parse_whole(arguments.port, "port") if hasattr(arguments, "port") else None)
+    host = getattr(arguments, "host", LOOPBACK)
+    port = free_port(host, parse_whole(arguments.port, "port") if hasattr(arguments, "port") else None)
     settings = {"server.address": host, "server.port": str(port), "browser.gatherUsageStats": "false"}
     is_headless = shared or hasattr(arguments, "no_browser") or not _has_screen()
     settings["server.headless"] = "true" if is_headless else "false"
@@ -67,9 +70,11 @@ def launch(arguments: argparse.Namespace) -> None:
     cli.main(["run", app.origin, *(f"--{name}={value}" for name, value in settings.items())], standalone_mode=False)
 
 
-def _trusted_files(arguments: argparse.Namespace, given: dict[str, Any], workspace: Workspace) -> list[str]:
+def _trusted_files(
+    arguments: argparse.Namespace, given: dict[str, Any], workspace: Workspace, saved_model: str | None
+) -> list[str]:
     """Return what `--trust-code` was given for. Without it, refuse a model that runs code."""
-    trusted = []
+    trusted = [saved_model] if saved_model else []
     if hasattr(arguments, "trust_code"):
         trusted = [given[name] for name in ("model", "weights") if name in given]
     if runs_code(given.get("model", "")) and not trusted:
@@ -87,16 +92,3 @@ def _as_in_url(host: str) -> str:
 
 def _has_screen() -> bool:
     return sys.platform != "linux" or bool(os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))
-
-
-def _free_port(host: str, wanted: int | None) -> int:
-    ports = _USUAL_PORTS if wanted is None else [wanted]
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    for port in ports:
-        try:
-            socket.create_server((host, port), family=family).close()
-        except (OSError, OverflowError) as error:
-            cause = error
-        else:
-            return port
-    raise UserError(f"Cannot listen on {host}, port {port}: {cause}. Give another --port or --host.")

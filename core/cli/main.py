@@ -10,7 +10,8 @@ from contextlib import contextmanager, redirect_stdout
 
 from faultlens.core.base.errors import UserError, brief, naming_refusals
 from faultlens.core.cli.flags import parse
-from faultlens.core.cli.output import Result, printable
+from faultlens.core.cli.output import Result
+from faultlens.core.reports.text.terminal import printable
 from faultlens.core.store.status import Status
 
 DONE = 0

@@ -1,12 +1,9 @@
 """Results as text for a terminal."""
 
-import re
-import sys
 from dataclasses import dataclass
 from typing import Any
 
 from faultlens.core.base.commands import command_line
-from faultlens.core.base.file_names import storable
 from faultlens.core.reports.text.facts import columns, table_lines
 from faultlens.core.reports.text.requirements import gate_headline
 from faultlens.core.reports.text.sentences import (
@@ -17,7 +14,6 @@ from faultlens.core.reports.views.lookup import view_of
 from faultlens.core.store.run import Run
 from faultlens.core.store.status import Status
 
-_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 _MAIN_METRICS = "ass ald_l2 lipschitz_log10 clever_l1 clever_l2 clever_linf cav crr csr ccv cos".split()
 
 
@@ -26,14 +22,6 @@ class Result:
     record: dict[str, Any]  # for --json
     lines: list[str]
     computed: bool = False  # by this command, so that its gate sets the exit status
-
-
-def printable(text: str) -> str:
-    """Return text that cannot steer the terminal, in characters that it can show."""
-    encoding = sys.stdout.encoding or "utf-8"
-    if not encoding.lower().startswith("utf"):
-        text = text.replace("∞", "inf").replace("–", "-")
-    return _CONTROL.sub("?", storable(text)).encode(encoding, "replace").decode(encoding)
 
 
 def describe(run: Run, *, computed: bool = False) -> Result:

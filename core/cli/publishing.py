@@ -21,10 +21,10 @@ def export(arguments: argparse.Namespace) -> Result:
 
 
 def report(arguments: argparse.Namespace) -> Result:
-    from faultlens.core.service import api
+    from faultlens.core.service.library import stored
 
     workspace = Workspace(workspace_of(arguments))
     newest = workspace.runs()[:1] if arguments.run == _LAST else []
     run = newest[0] if newest else workspace.find(arguments.run)
-    path = api.report(run, arguments.to)
+    path = stored.report(run, arguments.to)
     return Result({"run": run.id, "to": str(path)}, [f"Wrote {path}, of run {run.id}."])

@@ -138,7 +138,10 @@ def _from_run(run: Run, weights: Weights | None, arguments: tuple[str, ...], tru
     record = files.read_json(run.folder / "model.json")
     require_readable(record, f"The model of run {run.id}")
     if record["source"] == PYTHON_OBJECT:
-        raise UserError(f"Run {run.id} trained a Python object. Load {run.folder / WEIGHTS_FILE} into its class.")
+        raise UserError(
+            f"Run {run.id} trained a Python object. Load {run.folder / WEIGHTS_FILE} into its class, or give the "
+            'object as the model, with weights=run.summary["weights"].'
+        )
     if not arguments:
         arguments = tuple(record["arguments"] if "arguments" in record else _unrecorded_arguments(run, record))
     if weights is None:

@@ -41,7 +41,7 @@ def environment(subject: Subject) -> dict[str, Any]:
     if isinstance(subject, ModelSubject):
         found["model"] = {**asdict(subject.model.info), "weights_sha256": subject.model.weights_hash()}
         code = {str(file): _code_hash(file) for file in _code_files(subject.model)}
-        found["behaviour"] = {"code_sha256": code, "answers": _answers(subject)}
+        found["behaviour"] = {"code_sha256": code, "answers": some_answers(subject)}
     if isinstance(subject, DataSubject):
         found["data"] = {"name": subject.data.name, "fingerprint": subject.data.fingerprint}
     return found
@@ -75,16 +75,16 @@ def _changed(run: Run, subject: Subject, earlier: Mapping[str, Any], now: Mappin
     for file, digest in before["code_sha256"].items():
         if _code_hash(Path(file)) != digest:
             return f"model's code in {file}"
-    return None if _same_answers(before["answers"], after["answers"]) else "model"
+    return None if same_answers(before["answers"], after["answers"]) else "model"
 
 
-def _same_answers(before: list[float], after: list[float]) -> bool:
+def same_answers(before: list[float], after: list[float]) -> bool:
     if len(before) != len(after):
         return False
     return not before or bool(np.abs(np.subtract(before, after)).max() <= _SAME_ANSWERS * np.abs(before).max())
 
 
-def _answers(subject: ModelSubject) -> list[float]:
+def some_answers(subject: ModelSubject) -> list[float]:
     """Return some logits, which show a change that no weight and no file of the model's own does."""
     model = subject.model
     if model.info.passes > 1:

@@ -37,6 +37,16 @@ def run_study(
     options = _with_option_flags(options, flags)
     _require_number_for_gate(name, options)
     given = {flag: value for flag, value in flags.items() if flag not in OPTION_FLAGS}
+    place, settings, objects = as_settings(given, workspace)
+    request = build_request(place, registry.schemas(), name, settings, options)
+    return execute(request, place, CallerInputs(**objects, ray=ray, trusted=trust_code), listener)
+
+
+def as_settings(
+    flags: Mapping[str, Any], workspace: PathLike | None
+) -> tuple[Workspace, dict[str, Any], dict[str, Any]]:
+    """Return the workspace, the flags as a request takes them, and the Python objects that were among them."""
+    given = dict(flags)
     objects = _python_objects(given)
     given |= dict.fromkeys(objects, PYTHON_OBJECT)
     place = Workspace(workspace) if workspace else _home_of(given)
@@ -44,9 +54,7 @@ def run_study(
         given["baseline"] = baseline.folder
     if isinstance(names := given.get("classes"), list | tuple | np.ndarray):
         given["classes"] = keep_upload(place, "classes.json", json.dumps([str(name) for name in names]).encode())
-    settings = with_own_files({key: _plain(value) for key, value in given.items()})
-    request = build_request(place, registry.schemas(), name, settings, options)
-    return execute(request, place, CallerInputs(**objects, ray=ray, trusted=trust_code), listener)
+    return place, with_own_files({key: _plain(value) for key, value in given.items()}), objects
 
 
 def _with_option_flags(options: Mapping[str, Any], flags: Mapping[str, Any]) -> dict[str, Any]:

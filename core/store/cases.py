@@ -4,7 +4,7 @@ import copy
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -33,7 +33,7 @@ class CaseSet:
     def __init__(self, folder: Path, made: int | None = None) -> None:
         """`made` is how many a finished run stored. Fewer are refused, as a gap between shards is."""
         self.folder = folder
-        self._made = made
+        self.made = made
         self._stored_rows: NDArray[np.int64] | None = None  # set in a view
 
     @cached_property
@@ -61,7 +61,7 @@ class CaseSet:
         names: pd.Index[str] = pd.Index(self.table["case"])
         return names
 
-    def view(self, rows: pd.DataFrame) -> "CaseSet":
+    def view(self, rows: pd.DataFrame) -> Self:
         """Return the cases of some rows of `table`, whose columns may have been changed."""
         _ = self._starts  # so that the view has the same shards, even if more are written
         view = copy.copy(self)
@@ -87,9 +87,11 @@ class CaseSet:
         return positions
 
     def images(self, rows: ArrayLike) -> Pixels:
+        """Return the changed images of the cases in these rows, as uint8 [N, C, H, W]."""
         return self._read("images", rows)
 
     def seeds(self, rows: ArrayLike) -> Pixels:
+        """Return the originals that they were made from."""
         return self._read("seeds", rows)
 
     @cached_property
@@ -104,9 +106,9 @@ class CaseSet:
     @cached_property
     def _starts(self) -> NDArray[np.int64]:
         starts = np.cumsum([0, *map(files.count_rows, self._paths)])
-        if self._made is not None and starts[-1] < self._made:
+        if self.made is not None and starts[-1] < self.made:
             raise UserError(
-                f"Some cases are lost: {self.folder} has {starts[-1]:,} of the {self._made:,} that were stored."
+                f"Some cases are lost: {self.folder} has {starts[-1]:,} of the {self.made:,} that were stored."
                 f"{files.remedy(self.folder)}"
             )
         return starts
@@ -118,6 +120,10 @@ class CaseSet:
 
     def _stored(self, rows: ArrayLike) -> NDArray[np.int64]:
         wanted = np.asarray(rows, dtype=np.int64)
+        count = len(self)
+        if (outside := wanted[(wanted < -count) | (wanted >= count)]).size:
+            raise IndexError(f"There is no case in row {outside[0]}: there are {count:,}, and rows count from 0.")
+        wanted = np.where(wanted < 0, wanted + count, wanted)
         return wanted if self._stored_rows is None else self._stored_rows[wanted]
 
     def _read(self, key: str, rows: ArrayLike) -> Pixels:

@@ -106,6 +106,7 @@ class Run:
 
     @property
     def summary(self) -> dict[str, Any]:
+        """The result, with the keys of the command's `--json`. Until the run is done it holds no figure."""
         state = self.state
         result = files.read_json(self.folder / "summary.json") if state.status is Status.DONE else {"warnings": []}
         # Paths are stored relative to the folder, so that a workspace can be moved.
@@ -167,6 +168,7 @@ class Run:
         return lost + [f"{name} of {key}" for key, part in self.parts().items() for name in part.missing()]
 
     def table_names(self) -> list[str]:
+        """Return the names that `table` takes."""
         return sorted(path.stem for path in (self.folder / "tables").glob("[!.]*.parquet"))
 
     def table(self, name: str) -> "pd.DataFrame":

@@ -51,6 +51,11 @@ class Workspace:
         return self.root / "uploads"
 
     @property
+    def handed_over(self) -> Path:
+        """Models and images that were Python objects, saved for a dashboard. Its runs refer to them."""
+        return self.root / "from-python"
+
+    @property
     def people(self) -> Path:
         return self.root / "people"
 

@@ -12,7 +12,9 @@ from faultlens.core.store.reviews import Reviews
 
 FOLDER = Path(__file__).parents[1] / "promises"
 TINY = {"model": "lenet1", "data": "mnist-mini", "limit": 12}
-_RUN = ("id", "folder", "status", "summary", "env", "table_names", "table", "parts", "cases")
+_RUN = ("id", "folder", "status", "summary", "env", "table_names", "table", "parts", "cases", "charts")
+_CASES = ("table", "images", "seeds", "image", "seed", "view")
+_DASHBOARD = ("stop", "wait")
 
 
 def one_run_of_each(workspace, suite):
@@ -97,6 +99,9 @@ def surface(runs, suite, workspace):
         ]
         lines += [f"library {name}", *(f"library {name}({place})" for place in places)]
     lines += [f"library Run.{name}" for name in _RUN if hasattr(runs["check"], name)]
+    lines += [f"library Cases.{name}" for name in _CASES if hasattr(faultlens.Cases, name)]
+    lines += [f"library Cases.table {name}" for name in runs["generate"].cases().table if name.endswith("_name")]
+    lines += [f"library Dashboard.{name}" for name in _DASHBOARD if hasattr(faultlens.Dashboard, name)]
     for method in (method for method in faultlens.methods() if method["built_in"]):
         start = f"{method['kind']} {method['name']}"
         lines += [start, *(f"{start} --set {option['name']}" for option in method["options"])]

@@ -8,6 +8,8 @@ from torch import Tensor
 
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.method import Method
+from faultlens.core.base.schema import is_built_in
+from faultlens.core.engine.methods.outside import described
 from faultlens.core.engine.pixels import LEVELS, to_levels
 from faultlens.core.engine.runtime.context import Context
 
@@ -15,6 +17,7 @@ T = TypeVar("T")
 
 SEVERITIES = (1, 2, 3, 4, 5)
 _SMALL_SIDE = 64
+_FAR_ABOVE_WHITE = 4  # as the mean of a batch
 _TIE_BREAK = 1e-7  # of a grey level; above float64's error, so that a half rounds up however the sum was ordered
 
 
@@ -39,13 +42,23 @@ class Corruption(Method):
         Returns:
             The changed images, of the same shape. They need not be clipped or rounded.
         """
-        raise NotImplementedError
+        raise UserError(f"The corruption {self.name} needs a method `apply(self, x, severity, ctx)`.")
 
     def render(self, x: Tensor, severity: int, ctx: Context) -> Tensor:
         """Return the 8-bit images, as floats, that a model is shown. With `ctx.images`, the batch changes nothing."""
         changed = self.apply(to_levels(x), severity, ctx.child("corruption", self.name, severity))
         if not isinstance(changed, Tensor) or changed.shape != x.shape or not changed.is_floating_point():
-            raise UserError(f"The corruption {self.name} must return floats of the shape it gets, {tuple(x.shape)}.")
+            raise UserError(
+                f"The corruption {self.name} must return floats of the shape it gets, {tuple(x.shape)}, as a tensor. "
+                f"It returned {described(changed)}."
+            )
+        if not is_built_in(type(self)):
+            changed = changed.detach()
+            ctx.warn(
+                f"The corruption {self.name} returned values far above 1, which were clipped to white. Pixels go from "
+                "0 to 1 here, not to 255.",
+                when=changed.mean() > _FAR_ABOVE_WHITE,
+            )
         levels = (changed * LEVELS).add_(_TIE_BREAK).round_().clamp_(0, LEVELS)
         return levels.to(x.dtype).div_(LEVELS)
 

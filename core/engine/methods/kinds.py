@@ -13,10 +13,12 @@ from torch import Tensor
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.method import Method, Traits, option
 from faultlens.core.base.presets import PaperSettings
+from faultlens.core.base.schema import is_built_in
 from faultlens.core.engine.balls import LpBall
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.methods.corruption import CorruptionPlan
 from faultlens.core.engine.methods.goal import Goal
+from faultlens.core.engine.methods.outside import checked_candidates
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Batch, Samples
 from faultlens.core.engine.speed.tuning import tuned_copy
@@ -215,11 +217,17 @@ class Attack(BatchSearch):
             One candidate for each image [N, C, H, W], successful or not; the image itself will do. The driver projects
             it into the budget and judges it. An image whose candidate holds a NaN counts as untested.
         """
-        raise NotImplementedError
+        raise UserError(f"The attack {self.name} needs a method `perturb(self, model, x, y, threat, ctx)`.")
 
     def propose(self, model: Classifier, seeds: Samples, threat: Threat, ctx: Context) -> Iterator[Candidates]:
         assert isinstance(threat, LpBall)
-        return self._each_batch(model, seeds, ctx, lambda tuned, x, y, own: self.perturb(tuned, x, y, threat, own))
+
+        def search(tuned: Classifier, x: Tensor, y: Tensor, own: Context) -> Tensor:
+            if is_built_in(type(self)):
+                return self.perturb(tuned, x, y, threat, own)
+            return checked_candidates(self.name, lambda x, y: self.perturb(tuned, x, y, threat, own), x, y, threat, own)
+
+        return self._each_batch(model, seeds, ctx, search)
 
 
 class Selector(Method):

@@ -55,8 +55,13 @@ def _admit(cls: type[Method]) -> None:
     if not re.fullmatch(r"[a-z][a-z0-9-]*", str(getattr(cls, "name", ""))):
         raise UserError(f"{what} needs a `name` of small letters, digits and hyphens.")
     rivals = [other for other in _CLASSES.values() if other.name == cls.name and other.since <= cls.since]
-    if any((other.__module__, other.__qualname__) != (cls.__module__, what) for other in rivals):
-        raise UserError(f"{what} cannot be named {cls.name!r}: another method has that name.")
+    for other in rivals:
+        if (other.__module__, other.__qualname__) != (cls.__module__, what):
+            is_neighbour = other.__module__ == cls.__module__  # as after renaming the class in a notebook
+            hint = f" It is the class {other.__qualname__}, which only a class of that name replaces."
+            raise UserError(
+                f"{what} cannot be named {cls.name!r}: another method has that name.{hint if is_neighbour else ''}"
+            )
     for entry in fields(cls):
         if "help" not in entry.metadata:
             raise UserError(f"Declare {what}.{entry.name} with faultlens.option, or as a ClassVar.")

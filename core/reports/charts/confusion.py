@@ -1,4 +1,4 @@
-"""The confusion matrix."""
+"""What is taken for what: the confusion matrix, and the commonest faults among cases."""
 
 from collections.abc import Sequence
 
@@ -6,12 +6,15 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-from faultlens.core.reports.charts.chart import Chart, finish, label
+from faultlens.core.reports.charts.chart import BLUE, Chart, finish, label
 from faultlens.core.reports.charts.marks import UNSEEN, ConfusionCell, by_key
 
 _MOST_CLASSES = 20
 _NAME_LENGTH = 18
 _HEIGHT = 420
+_MOST_FAULTS = 8
+_BAR_HEIGHT = 24
+_AXIS_HEIGHT = 70
 _CELL_REACH = 8  # pixels; any more, and an empty cell would answer for its neighbour
 _CELLS_HEIGHT = 320  # what the axes leave of it
 
@@ -57,6 +60,19 @@ def confusion(table: pd.DataFrame, names: Sequence[str]) -> Chart:
     if len(ranked) > _MOST_CLASSES:
         note += f" Only the {_MOST_CLASSES} most confused classes are drawn."
     return Chart("Confusion matrix", note, figure, table, marks=by_key(cells))
+
+
+def commonest_faults(cases: pd.DataFrame, names: Sequence[str]) -> Chart:
+    pairs = cases[["label", "prediction"]].value_counts().reset_index()
+    shown = pairs.head(_MOST_FAULTS)
+    faults = [f"{names[true]} → {names[said]}" for true, said in shown[["label", "prediction"]].to_numpy()]
+    bars = go.Bar(x=shown["count"], text=shown["count"], orientation="h", marker_color=BLUE, hoverinfo="skip")
+    figure = finish(go.Figure(bars), "Cases", None, _AXIS_HEIGHT + _BAR_HEIGHT * len(shown))
+    # By position, since two classes may have one name.
+    figure.update_yaxes(tickvals=list(range(len(shown))), ticktext=list(map(label, faults)))
+    figure.update_yaxes(autorange="reversed", showgrid=False, zeroline=False, ticksuffix=" ").update_layout(margin_t=4)
+    note = f"The true class, then the model's answer. Pairs drawn: {len(shown)} of {len(pairs):,}."
+    return Chart("The commonest faults", note, figure, shown.assign(fault=faults))
 
 
 def _tick(index: int, name: str) -> str:

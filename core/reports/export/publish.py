@@ -1,4 +1,4 @@
-"""The library's `export`, which needs no engine."""
+"""`export`, for the command and the library. It needs no engine."""
 
 from pathlib import Path
 from typing import Any

@@ -11,11 +11,15 @@ from PIL import Image
 Picture = NDArray[np.uint8]  # [C, H, W]
 
 
-def png(pixels: Picture) -> bytes:
-    """Encode an image; one with neither 1 nor 3 channels shows them stacked, top to bottom."""
+def as_image(pixels: Picture) -> Image.Image:
+    """An image with neither 1 nor 3 channels shows them stacked, top to bottom."""
     plane = pixels.transpose(1, 2, 0) if len(pixels) == 3 else pixels.reshape(-1, pixels.shape[2])
+    return Image.fromarray(np.ascontiguousarray(plane))
+
+
+def png(pixels: Picture) -> bytes:
     buffer = io.BytesIO()
-    Image.fromarray(np.ascontiguousarray(plane)).save(buffer, "PNG", compress_level=1)
+    as_image(pixels).save(buffer, "PNG", compress_level=1)
     return buffer.getvalue()
 
 

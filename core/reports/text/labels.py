@@ -1,11 +1,14 @@
 """Short names by which people tell runs, models and data apart."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import PurePath
 from typing import Any
 
+from faultlens.core.base.errors import UserError
 from faultlens.core.base.file_names import storable
 from faultlens.core.base.model_names import HUB_PREFIXES
+from faultlens.core.base.request import PYTHON_OBJECT
 from faultlens.core.store.run import Run
 from faultlens.core.store.workspace import is_run_id
 
@@ -39,15 +42,24 @@ def preprocessing_label(settings: Mapping[str, Any]) -> str:
     return "".join(f", {step}" for step in steps)
 
 
+def model_label_of(run: Run) -> str:
+    """A Python object goes by the name of its class, once the run has recorded it."""
+    settings = run.request.settings
+    if settings["model"] == PYTHON_OBJECT:
+        with suppress(UserError, KeyError):
+            settings["model"] = run.env["model"]["name"]
+    return model_label(settings)
+
+
 def subject_label(run: Run) -> str:
-    return f"{model_label(run.request.settings)} on {data_label(run)}"
+    return f"{model_label_of(run)} on {data_label(run)}"
 
 
 def data_label(run: Run) -> str:
     request = run.request
     if request.suite_is_data:
         return storable(f"the cases in {PurePath(str(request.suite)).name}")
-    return storable(PurePath(request.data).name)
+    return "the given data" if request.data == PYTHON_OBJECT else storable(PurePath(request.data).name)
 
 
 def time_label(run: Run) -> str:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeAlias, TypeVar, ca
 from faultlens.core.base.results import Metrics
 from faultlens.core.reports.text.facts import Fact, Table
 from faultlens.core.reports.text.findings import Finding
-from faultlens.core.reports.text.labels import model_label
+from faultlens.core.reports.text.labels import model_label_of
 from faultlens.core.reports.text.requirements import RuleOutcome, rule_outcomes
 from faultlens.core.reports.views import against_baseline
 from faultlens.core.store.act_log import ActLog
@@ -65,7 +65,7 @@ class StudyView(StoredStudy, Generic[ResultT]):
 
     @property
     def model_name(self) -> str:
-        return model_label(self.run.request.settings)
+        return model_label_of(self.run)
 
     def title(self) -> str:
         """Say what the run is, such as "Evaluation of lenet5"."""

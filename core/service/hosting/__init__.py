@@ -1,0 +1,1 @@
+"""A dashboard that a Python program opens on its own model."""

@@ -1,0 +1,1 @@
+"""What the library's calls are made of: their arguments, their progress, and the run that they return."""

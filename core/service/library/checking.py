@@ -1,0 +1,78 @@
+"""The decorators that check a library call's arguments, and complete its docstring."""
+
+import inspect
+import re
+from collections.abc import Callable, Sequence
+from difflib import get_close_matches
+from functools import wraps
+from typing import ParamSpec, TypeVar
+
+from faultlens.core.base.errors import UserError, naming_refusals
+from faultlens.core.base.request import OPTION_FLAGS, SETTINGS
+from faultlens.core.service.library.run import described_methods
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+# The first release let every call that makes a run take all of these, so `**flags` still does.
+_TAKEN_BY_ANY = (*SETTINGS, *OPTION_FLAGS, "options", "workspace", "on_progress", "progress", "trust_code", "ray")
+_RENAMED = {"set": "options", "epsilon": "eps", "attack": "method", "dataset": "data", "no_images": "images"}
+_NEAR = 0.6
+_VERY_NEAR = 0.8  # so that `steps` is not taken for `eps`
+_ENTRY = re.compile(r"^    \*{0,2}(\w+): .*(?:\n        .*)*", re.MULTILINE)
+_POINTER = "\n\nThe other arguments are as for `study`."
+
+
+class UnknownArgument(UserError, TypeError):
+    """Also a TypeError, which is what Python raises for it."""
+
+
+def library_call(function: Callable[P, T]) -> Callable[P, T]:
+    """Refuse an unknown argument with the nearest name, and the computer's refusals as a UserError."""
+    parameters = inspect.signature(function).parameters
+    named = [name for name, parameter in parameters.items() if parameter.kind is not parameter.VAR_KEYWORD]
+    makes_run = len(named) < len(parameters)
+    taken = {*named, *_TAKEN_BY_ANY} if makes_run else set(named)
+
+    @wraps(function)
+    def checked(*args: P.args, **keywords: P.kwargs) -> T:
+        for name in keywords:
+            if name not in taken:
+                hint = _hint(name, named, makes_run)
+                raise UnknownArgument(f"Unknown argument {name!r} of faultlens.{function.__name__}. {hint}")
+        with naming_refusals():
+            return function(*args, **keywords)
+
+    return checked
+
+
+def _hint(name: str, named: Sequence[str], makes_run: bool) -> str:
+    if _RENAMED.get(name) in named:
+        return f"Did you mean {_RENAMED[name]!r}?"
+    is_option = makes_run and any(name == one["name"] for method in described_methods() for one in method["options"])
+    nearest = get_close_matches(name.lower(), named, n=1, cutoff=_VERY_NEAR if is_option else _NEAR)
+    hints = [f"Did you mean {nearest[0]!r}?"] if nearest else []
+    if is_option:
+        hints.append(f"An option is given as options={{{name!r}: ...}}.")
+    return " ".join(hints) or f"It takes: {', '.join(named)}."
+
+
+def explained_by(source: Callable[..., object]) -> Callable[[Callable[P, T]], Callable[P, T]]:
+    """Complete a docstring with what that of `source` says of their common arguments, so that `help` has them all."""
+    common = inspect.getdoc(source) or ""
+
+    def explain(function: Callable[P, T]) -> Callable[P, T]:
+        own = (inspect.getdoc(function) or "").replace(_POINTER, "")
+        if own:  # `python -OO` has none
+            entries = _entries(common) | _entries(own)
+            listed = "\n".join(entries[name] for name in inspect.signature(function).parameters)
+            ending = own if "\n\nReturns:" in own else common
+            opening = re.split(r"\n\n(?:Args|Returns):", own)[0]
+            function.__doc__ = f"{opening}\n\nArgs:\n{listed}\n\nReturns:{ending.partition('Returns:')[2]}"
+        return function
+
+    return explain
+
+
+def _entries(docstring: str) -> dict[str, str]:
+    return {match[1]: match[0] for match in _ENTRY.finditer(docstring)}

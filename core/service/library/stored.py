@@ -1,0 +1,84 @@
+"""The library's calls that compute nothing: they list what there is, and write files of a run."""
+
+from pathlib import Path
+from typing import Any
+
+from faultlens.core.base.errors import UserError
+from faultlens.core.base.schema import MethodSchema
+from faultlens.core.reports.export import publish
+from faultlens.core.reports.views.report_files import report_file
+from faultlens.core.service.library.checking import library_call
+from faultlens.core.service.library.run import Run, described_methods
+from faultlens.core.store import files
+from faultlens.core.store.run import Run as StoredRun
+from faultlens.core.store.workspace import PathLike, Workspace, full_path
+
+
+@library_call
+def export(
+    run: StoredRun | str, to: PathLike, *, images: bool = True, labels: bool = False, workspace: PathLike | None = None
+) -> dict[str, Any]:
+    """Write a run's failures as PNG files and a CSV: a suite that `evaluate` and `audit` can replay.
+
+    Args:
+        run: The run, or its id.
+        to: A new folder; with `labels`, a new file.
+        images: If False, write only the labels and verdicts.
+        labels: Write instead an audit's label file, as its reviewers corrected it.
+        workspace: Where to look for a run that is given by its id.
+
+    Returns:
+        What `faultlens export --json` prints.
+    """
+    return publish.export(_as_stored(run, workspace), to, images=images, labels=labels)
+
+
+@library_call
+def report(run: StoredRun | str, to: PathLike, *, workspace: PathLike | None = None) -> Path:
+    """Write a run's report as one file, and return its path.
+
+    Args:
+        run: The run, or its id.
+        to: The file. Its ending says which kind: .html, .md for a pull request, .xml for JUnit, or .json for a
+            baseline.
+        workspace: Where to look for a run that is given by its id.
+    """
+    path = full_path(to)
+    content = report_file(_as_stored(run, workspace), path.name, methods())
+    try:
+        files.write_bytes(path, content)
+    except OSError as error:
+        raise UserError(f"Cannot write {path}: {error.strerror}.") from error
+    return path
+
+
+@library_call
+def runs(workspace: PathLike | None = None) -> list[Run]:
+    """Return the stored runs, newest first.
+
+    Args:
+        workspace: Where they are kept. By default FAULTLENS_HOME, or your data folder.
+    """
+    return [Run(run.folder) for run in Workspace(workspace).runs()]
+
+
+@library_call
+def open_run(run_id: str, workspace: PathLike | None = None) -> Run:
+    """Return a stored run.
+
+    Args:
+        run_id: Its id, or the six characters that end it.
+        workspace: Where it is kept. By default FAULTLENS_HOME, or your data folder.
+    """
+    return Run(Workspace(workspace).find(run_id).folder)
+
+
+@library_call
+def methods() -> list[MethodSchema]:
+    """Describe every attack, fuzzer, corruption, criterion, selector, trainer and study, with its options."""
+    return described_methods()
+
+
+def _as_stored(run: StoredRun | str, workspace: PathLike | None) -> StoredRun:
+    """The library's run adds columns to its tables, and no file should have those."""
+    return StoredRun(run.folder) if isinstance(run, StoredRun) else Workspace(workspace).find(run)
