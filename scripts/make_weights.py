@@ -1,4 +1,4 @@
-"""Remake the shipped weights with `faultlens train`.
+"""Remake the shipped weights with `faultlens train` and `harden`.
 
     python scripts/make_weights.py FOLDER [--only PATTERN ...] [--jobs N] [--to FOLDER]
 
@@ -25,30 +25,33 @@ FAMILIES = {named.family: named for named in NAMED_SETS.values()}
 
 
 def recipes() -> dict[str, str]:
-    """Return the flags for each model, under its name in the zoo."""
-    flags = {}
+    """Return the command for each model, under its name in the zoo."""
+    commands = {}
     for family in ("fashion-mnist", "mnist"):
         for name in ("lenet1", "lenet4", "lenet5"):
-            common = f"--model {name} --data {family}.npz"
+            common = f"train --model {name} --data {family}.npz"
             hardening = f"--method adversarial --eps {FAMILIES[family].linf} --set steps=10 --set batch=400"
-            flags[f"{name}@{family}"] = f"{common} --set epochs=10"
-            flags[f"{name}-pgd@{family}"] = f"{common} {hardening} --set epochs=20"
-    flags["resnet20@cifar10"] = "--model resnet20 --data cifar10-20k.npz --set epochs=60"
+            commands[f"{name}@{family}"] = f"{common} --set epochs=10"
+            commands[f"{name}-pgd@{family}"] = f"{common} {hardening} --set epochs=20"
+        certifying = f"--method certified --eps {FAMILIES[family].linf}"
+        commands[f"lenet5-certified@{family}"] = f"harden --model lenet5@{family} --data {family}.npz {certifying}"
+    commands["resnet20@cifar10"] = "train --model resnet20 --data cifar10-20k.npz --set epochs=60"
     for family, data in (("fashion-mnist", "fashion-mini"), ("mnist", "mnist-mini"), ("cifar10", "cifar10-20k.npz")):
-        flags[f"cyclegan@{family}"] = f"--model cyclegan --data {data}"
-    return flags
+        commands[f"cyclegan@{family}"] = f"train --model cyclegan --data {data}"
+    return commands
 
 
-def train(entry: str, flags: str, data: Path, target: Path) -> dict[str, Any]:
+def train(entry: str, command: str, data: Path, target: Path) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as workspace:
-        command = [sys.executable, "-P", "-m", "faultlens", "train", *flags.split(), "--workspace", workspace, "--json"]
-        result = json.loads(subprocess.run(command, cwd=data, stdout=subprocess.PIPE, check=True).stdout)
+        words = [sys.executable, "-P", "-m", "faultlens", *command.split(), "--workspace", workspace, "--json"]
+        result = json.loads(subprocess.run(words, cwd=data, stdout=subprocess.PIPE, check=True).stdout)
         env, about = (Path(result["folder"], name) for name in ("env.json", "model.json"))
         device, record = json.loads(env.read_text())["device"], json.loads(about.read_text()) if about.exists() else {}
         file = f"{entry.replace('@', '.')}.safetensors"
         shutil.copyfile(result["weights"], target / file)
-    made = {"command": f"faultlens train {flags}", "device": device}
-    made |= {key: result[key] for key in ("clean", "round_trip_ssim") if key in result}
+    made = {"command": f"faultlens {command}", "device": device}
+    measured = result.get("after", result)
+    made |= {key: measured[key] for key in ("clean", "proved", "round_trip_ssim") if key in measured}
     return {**record, "classes": FAMILIES[entry.partition("@")[2]].classes, "file": file, **made}
 
 
@@ -59,7 +62,7 @@ def main() -> None:
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--to", type=Path, default=SHIPPED)
     arguments = parser.parse_args()
-    wanted = {entry: flags for entry, flags in recipes().items() if any(fnmatch(entry, p) for p in arguments.only)}
+    wanted = {entry: one for entry, one in recipes().items() if any(fnmatch(entry, p) for p in arguments.only)}
     zoo = json.loads((SHIPPED / "zoo.json").read_text())
     with ThreadPoolExecutor(arguments.jobs) as pool:
         jobs = {pool.submit(train, *recipe, arguments.data, arguments.to): recipe[0] for recipe in wanted.items()}

@@ -14,6 +14,7 @@ from faultlens.core.base.results import Accuracies
 from faultlens.core.engine.balls import LpBall
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.judge import driver
+from faultlens.core.engine.judge.outcome import Outcome
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
 from faultlens.core.evaluation.cases import as_samples, collect
@@ -48,9 +49,13 @@ class AccuracySuite:
         return cls(images, as_samples(failures), threat)
 
     def measure(self, model: Classifier, ctx: Context) -> Accuracies:
+        return self.measure_each(model, ctx)[0]
+
+    def measure_each(self, model: Classifier, ctx: Context) -> tuple[Accuracies, Outcome]:
+        """Return the accuracies, and what the fresh attack made of each image."""
         replayed = driver.accuracy(model, self.replay, ctx.phase(0, _REPLAY_SHARE))
-        clean, fresh = fresh_accuracy(model, self.images, self.threat, ctx.phase(_REPLAY_SHARE, 1))
-        return {"clean": clean, "replayed": replayed, "fresh": fresh}
+        outcome = driver.generate(model, _FRESH_ATTACK, self.images, self.threat, ctx.phase(_REPLAY_SHARE, 1))
+        return {"clean": outcome.clean, "replayed": replayed, "fresh": outcome.survived}, outcome
 
 
 def as_rows(accuracies: Accuracies, **labels: Any) -> list[dict[str, Any]]:

@@ -1,4 +1,4 @@
-"""What `harden` measures of the original model and of the new one: attacks or corruptions, as the trainer aims."""
+"""What `harden` measures of the original model and of the new one: attacks, corruptions or proofs."""
 
 import math
 from typing import Any, ClassVar
@@ -16,13 +16,24 @@ from faultlens.core.engine.methods.corruption import SEVERITIES, CorruptionPlan
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
 from faultlens.core.evaluation.accuracy_suite import AccuracySuite
+from faultlens.core.evaluation.certifying import Contradiction
 from faultlens.core.evaluation.probes import probe, probe_wiring
+from faultlens.core.proofs.prover import prove
+from faultlens.core.reports.text.hardening import FOR_PROOFS
 from faultlens.core.store.writer import RunWriter
 
 _PASSES_OF_ATTACKS = 45  # of each test image, before and after
+_PASSES_OF_PROOFS = 50
+_SECONDS_FOR_LINEAR_BOUNDS = 15
+_CONTROLS = 100
+_FEW_PROVED = 0.25  # of the right images
 _PASSES_PER_ANSWER = 0.5  # forward only
 _CLEAN_ANSWERS = 4  # for each test image: of two models, for the accuracy and for the defence metrics
 _UPPER_95 = 0.975
+_BEFORE_TOO_LOW = (
+    f"The proofs for the original model stopped after {_SECONDS_FOR_LINEAR_BOUNDS} seconds, so the gain in proved "
+    "images may look larger than it is. `faultlens certify` can take longer over it."
+)
 
 
 class BeforeAndAfter:
@@ -32,12 +43,14 @@ class BeforeAndAfter:
         activity: What it does to a model, for the progress bar.
         measures: The accuracies that a target may be for. The first is the one that shows robustness.
         no_gain: The warning for when that one did not clearly rise.
+        near_chance: The warning for when the new model is no better than guessing.
         lacks_gradients: The figures of `after` rest on gradients that the model does not give.
     """
 
     activity: ClassVar[str]
     measures: tuple[str, ...]
     no_gain: str
+    near_chance = "The hardened model is near chance on clean images. Try a smaller budget, rate, or more epochs."
     lacks_gradients = False
 
     def passes(self, images: int) -> float:
@@ -61,7 +74,7 @@ class BeforeAndAfter:
 
 class UnderAttack(BeforeAndAfter):
     activity = "Attacking"
-    measures = ("fresh", "replayed")
+    measures: tuple[str, ...] = ("fresh", "replayed")
     no_gain = "Accuracy under a fresh attack did not clearly rise, so this model is not shown to be more robust."
 
     def __init__(self, threat: LpBall, data_name: str) -> None:
@@ -73,18 +86,74 @@ class UnderAttack(BeforeAndAfter):
 
     def before(self, model: Classifier, test: Samples, ctx: Context, out: RunWriter) -> Accuracies:
         self._suite = AccuracySuite.of(model, test, self._threat, ctx.phase(0, 0.6), out.cases_folder(), **self._about)
-        self._before = self._suite.measure(model, ctx.phase(0.6, 1))
+        self._before = self._measure(model, ctx.phase(0.6, 1), is_original=True)
         probe(model, test, self._before["clean"], ctx)
         return self._before
 
     def after(self, model: Classifier, test: Samples, ctx: Context) -> Accuracies:
-        self._after = self._suite.measure(model, ctx)
+        self._after = self._measure(model, ctx, is_original=False)
         self.lacks_gradients = not sanity.has_gradients(model, test, ctx)
         ctx.warn(sanity.NO_GRADIENTS, when=self.lacks_gradients)
         return self._after
 
     def clearly_gained(self) -> bool:
         return clearly_above(self._after["fresh"], self._before["fresh"])
+
+    def _measure(self, model: Classifier, ctx: Context, *, is_original: bool) -> Accuracies:
+        return self._suite.measure(model, ctx)
+
+
+class UnderProofs(UnderAttack):
+    """Beside the attacks, the prover tries the images that they leave unbroken.
+
+    The new model was trained for intervals, and gains little from other bounds. They would not do the original justice,
+    so it gets linear bounds too.
+    """
+
+    activity = "Attacking and proving"
+    measures = ("proved", "fresh", "replayed")
+    no_gain = "The share of images that are proved did not clearly rise, so this training gained no guarantee."
+    near_chance = (
+        "The model collapsed: it is near chance on clean images, so its proofs are worth nothing. This architecture "
+        f"does not train for proofs at this budget. {FOR_PROOFS}"
+    )
+
+    def passes(self, images: int) -> float:
+        return super().passes(images) + _PASSES_OF_PROOFS * images
+
+    def after(self, model: Classifier, test: Samples, ctx: Context) -> Accuracies:
+        found = super().after(model, test, ctx)
+        proved, right = found["proved"]["count"], found["clean"]["count"]
+        ctx.warn(
+            f"Only {proved:,} of the {right:,} images that the new model has right are proved. {FOR_PROOFS}",
+            when=proved < _FEW_PROVED * right,
+        )
+        return found
+
+    def clearly_gained(self) -> bool:
+        return clearly_above(self._after["proved"], self._before["proved"])
+
+    def _measure(self, model: Classifier, ctx: Context, *, is_original: bool) -> Accuracies:
+        """Raises `Contradiction` if an image is both proved and broken."""
+        images = self._suite.images
+        found, attacked = self._suite.measure_each(model, ctx.phase(0, 0.6))
+        # Bounds are tried on some broken images too, where a fault in them would show.
+        controls = attacked.broken & (attacked.broken.cumsum(0) <= _CONTROLS)
+        proved = self._prove(model, attacked.survivors | controls, "intervals", ctx.phase(0.6, 0.9))
+        if is_original:
+            timed = ctx.phase(0.9, 1).within(_SECONDS_FOR_LINEAR_BOUNDS)
+            proved |= self._prove(model, attacked.survivors & ~proved, "crown", timed)
+            ctx.warn(_BEFORE_TOO_LOW, when=timed.is_out_of_time)
+        if both := (proved & attacked.broken).nonzero()[:, 0].tolist():
+            image = images.ids[both[0]]
+            raise Contradiction(f"Image {image} is both proved and broken, so no proof of this run can be trusted.")
+        return found | {"proved": rate(int(proved.sum()), len(images))}
+
+    def _prove(self, model: Classifier, among: Tensor, last_step: str, ctx: Context) -> Tensor:
+        proved = among.clone()
+        if among.any():
+            proved[among] = prove(model, self._suite.images.take(among), self._threat, ctx, last_step)
+        return proved
 
 
 class UnderCorruptions(BeforeAndAfter):

@@ -15,10 +15,12 @@ from faultlens.core.engine.methods.registry import register
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
 from faultlens.core.evaluation.accuracy_suite import as_rows, without_seeds_of
-from faultlens.core.evaluation.before_and_after import BeforeAndAfter, UnderAttack, UnderCorruptions
+from faultlens.core.evaluation.before_and_after import BeforeAndAfter, UnderAttack, UnderCorruptions, UnderProofs
 from faultlens.core.evaluation.cases import collect, for_training
 from faultlens.core.evaluation.probes import warn_of_overlap
 from faultlens.core.metrics.defence import defence_metrics
+from faultlens.core.proofs.agreement import checked_graph
+from faultlens.core.proofs.prover import is_too_large
 from faultlens.core.reports.text.hardening import clean_drop
 from faultlens.core.reports.views.studies.harden import HardenResult
 from faultlens.core.runner.gate import NO_GRADIENTS, GatedStudy
@@ -29,6 +31,7 @@ from faultlens.core.store.run import WEIGHTS_FILE
 from faultlens.core.store.writer import RunWriter
 from faultlens.core.training.adversarial import Adversarial
 from faultlens.core.training.blend import within_clean_drop
+from faultlens.core.training.certified import require_boundable
 
 _VALIDATE_ONE_IN = 5
 _IMAGES_TO_STEER_BY = 500  # they are attacked in every round
@@ -36,7 +39,14 @@ _IMAGES_TO_CHOOSE_BY = 2000  # enough to measure a drop to about half a point
 _POOL_MAKER = FGSMAndPGD()
 _CHOOSING_SHARE = 0.05  # of training's progress bar
 _MUCH = 0.05  # of clean accuracy, to lose for nothing
-_NEAR_CHANCE = "The hardened model is near chance on clean images. Try a smaller budget, rate, or more epochs."
+_BLENDED_PROOFS = (
+    "A blend with the original weights keeps few proofs. To lose less clean accuracy, leave max_clean_drop out, and "
+    "give a smaller --eps or a larger --set clean_weight."
+)
+_TOO_LARGE = (
+    "This network is far larger than those that are known to train for proofs, so expect it to lose most of its "
+    "accuracy. Only intervals will be tried on it."
+)
 
 
 class _Splits(NamedTuple):
@@ -56,7 +66,7 @@ class Harden(GatedStudy[TrainingSubject]):
     gate_option = "target"
 
     method: Trainer = option(
-        Adversarial(), choices=("adversarial", "augment", "retrain", "robot"), help="How to harden."
+        Adversarial(), choices=("adversarial", "augment", "certified", "retrain", "robot"), help="How to harden."
     )
     max_clean_drop: float | None = option(
         None,
@@ -67,8 +77,8 @@ class Harden(GatedStudy[TrainingSubject]):
     target: float | None = option(None, low=0, high=1, help="The accuracy to reach. RobOT's loop aims at 0.6 if auto.")
     target_on: str | None = option(
         None,
-        choices=("fresh", "replayed", "unseen", "corrupted"),
-        help="The accuracy that the target is for. Auto is the one that shows robustness: fresh, or augment's unseen.",
+        choices=("fresh", "replayed", "unseen", "corrupted", "proved"),
+        help="The accuracy that the target is for. Auto is the one that shows robustness: fresh, unseen or proved.",
     )
 
     def prepare(self, loader: Loader) -> TrainingSubject:
@@ -79,7 +89,15 @@ class Harden(GatedStudy[TrainingSubject]):
                 f"With these options there is no {self.target_on} accuracy. target_on may be {' or '.join(measures)}."
             )
         self._splits(subject, Context())  # refuses too few images
+        if self.method.trains_for_proofs:
+            require_boundable(subject.model, subject.train.first(subject.device), subject.threat)
         return subject
+
+    def forewarning(self, subject: TrainingSubject) -> str | None:
+        if not self.method.trains_for_proofs:
+            return None
+        graph = checked_graph(subject.model, subject.train.first(subject.device))
+        return _TOO_LARGE if is_too_large(graph) else None
 
     def passes(self, subject: TrainingSubject, ctx: Context) -> float:
         passes = self._comparison(subject).passes(len(subject.test)) + self.method.passes(subject.training_data())
@@ -117,8 +135,10 @@ class Harden(GatedStudy[TrainingSubject]):
         near_chance = sanity.near_chance(after["clean"], test)
         gained = comparison.clearly_gained() and not near_chance  # one answer for all images resists any attack
         result["failed"] = _has_failed(result, gained=gained)
-        ctx.warn(_NEAR_CHANCE, when=near_chance)
+        ctx.warn(comparison.near_chance, when=near_chance)
         ctx.warn(comparison.no_gain, when=not gained and not near_chance and not result["failed"])
+        blended = "blend" in result and 0 < result["blend"]["share"] < 1
+        ctx.warn(_BLENDED_PROOFS, when=blended and self.method.trains_for_proofs)
         if self.target is not None:
             doubts = [NO_GRADIENTS] if comparison.lacks_gradients else []
             result["gate"] = self.gate(target_on, self.target, after[target_on], doubts, subject, ctx)
@@ -126,6 +146,8 @@ class Harden(GatedStudy[TrainingSubject]):
 
     def _comparison(self, subject: TrainingSubject) -> BeforeAndAfter:
         plan = self.method.corruption_plan(subject.data.shape)
+        if self.method.trains_for_proofs:
+            return UnderProofs(subject.threat, subject.data.name)
         if plan is None:
             return UnderAttack(subject.threat, subject.data.name)
         if subject.cases is not None:

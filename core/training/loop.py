@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from faultlens.core.base.errors import UserError
@@ -17,6 +16,7 @@ from faultlens.core.engine.samples import Samples
 from faultlens.core.engine.speed.tuning import SAME_WEIGHTS, tuned_copy
 from faultlens.core.training import batch_norm
 from faultlens.core.training.clock import TrainingClock
+from faultlens.core.training.learner import Learner
 from faultlens.core.training.shifts import shifted_and_mirrored
 from faultlens.core.training.state import TrainingState
 
@@ -26,9 +26,6 @@ Perturb = Callable[[Classifier, Tensor, Tensor, float, Context], tuple[Tensor, T
 AfterEpoch = Callable[[Classifier, int], bool]
 
 _BATCHES_FOR_STATISTICS = 4
-_TEMPERATURE = 4
-_SGD_MOMENTUM = 0.9
-_SGD_WEIGHT_DECAY = 5e-4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,6 +54,8 @@ def fit(
     perturb: Perturb | None = None,
     after_epoch: AfterEpoch | None = None,
     memory: State | None = None,
+    *,
+    make_learner: Callable[[Classifier, str], Learner] = Learner,
 ) -> Classifier:
     """Return a trained copy of `model`. Under a time budget the whole schedule is squeezed into that time.
 
@@ -72,7 +71,8 @@ def fit(
         batch_norm.rewrite_with(batch_norm.measured_statistics(student, own_statistics, coming))
     per_epoch = math.ceil(len(images) / size)
     clock = TrainingClock(max(1, round(recipe.epochs * per_epoch)), ctx.seconds_left)
-    state = TrainingState(student, _optimiser(student, recipe), clock, {} if memory is None else memory, ctx.device)
+    learner = make_learner(student, recipe.optimiser)
+    state = TrainingState(student, learner.optimiser, clock, {} if memory is None else memory, ctx.device)
     checkpoint = _checkpoint_for(model, images, recipe, ctx)
     if saved := checkpoint.restore():
         state.restore(saved)
@@ -92,7 +92,7 @@ def fit(
             taught = None if teacher is None else teacher.logits(x)
             if perturb:
                 x, y = perturb(student.eval(), x, y, done, step_ctx)
-            state.totals += _learn(student.train(), state.optimiser, recipe.rate_at(done), x, y, taught)
+            state.totals += learner.learn(x, y, taught, recipe.rate_at(done), done)
             ctx.progress(done, 1)
             if clock.over:
                 break
@@ -146,40 +146,3 @@ def with_weights(model: Classifier, weights: dict[str, Tensor]) -> Classifier:
 def _batch_size(count: int, wanted: int) -> int:
     """Return the nearest size that leaves no last batch of one image, which batch norm cannot train on."""
     return next(size for size in range(wanted, wanted + count + 1) if count % size != 1 or count == 1)
-
-
-def _optimiser(student: Classifier, recipe: Recipe) -> torch.optim.Optimizer:
-    weights = [weight for weight in student.parameters() if weight.is_floating_point()]
-    for weight in weights:
-        weight.requires_grad_()
-    if not weights:
-        raise UserError("The model has no floating-point weights to train. Give it as it was before quantising.")
-    if recipe.optimiser == "sgd":
-        return torch.optim.SGD(weights, lr=recipe.rate, momentum=_SGD_MOMENTUM, weight_decay=_SGD_WEIGHT_DECAY)
-    return torch.optim.Adam(weights, lr=recipe.rate, fused=True)
-
-
-def _learn(
-    student: Classifier, optimiser: torch.optim.Optimizer, rate: float, x: Tensor, y: Tensor, taught: Tensor | None
-) -> Tensor:
-    """Take one step, and return the batch's size, summed loss and right answers."""
-    logits = student(x.contiguous())
-    loss = F.cross_entropy(logits, y) if taught is None else distillation_loss(logits, y, taught)
-    if not loss.requires_grad:
-        raise UserError("No gradient reaches the model's weights, so it cannot be trained. Does it detach its output?")
-    for group in optimiser.param_groups:
-        group["lr"] = rate
-    optimiser.zero_grad()
-    loss.backward()
-    optimiser.step()
-    accuracy = (logits.argmax(1) == y).float().mean()
-    return torch.stack([torch.ones_like(loss), loss.detach(), accuracy]) * len(y)
-
-
-def distillation_loss(logits: Tensor, y: Tensor, taught: Tensor) -> Tensor:
-    """Return Hinton et al.'s loss: half for the labels, and half for a teacher's softened logits where it is right."""
-    lowest = torch.finfo(logits.dtype).min  # for a class that the model rules out with -inf
-    own = (logits / _TEMPERATURE).log_softmax(1).clamp_min(lowest)
-    divergence = F.kl_div(own, (taught / _TEMPERATURE).softmax(1), reduction="none").sum(1)
-    followed = divergence.where(taught.argmax(1) == y, 0).mean()
-    return (F.cross_entropy(logits, y) + _TEMPERATURE**2 * followed) / 2

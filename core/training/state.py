@@ -42,7 +42,8 @@ class TrainingState:
         self.student.load_state_dict(under("weights", state), strict=False)
         self.memory.update(under("memory", state))
         self._dropout_rng.set_state(state["random"])
-        for number, weight in enumerate(self.optimiser.param_groups[0]["params"]):
+        weights = [weight for group in self.optimiser.param_groups for weight in group["params"]]
+        for number, weight in enumerate(weights):
             for name, saved in under(f"optimiser/{number}", state).items():
                 # In the weight's own layout: a fused optimiser walks the memory of both in step.
                 like = torch.empty_like(weight) if saved.shape == weight.shape else saved.to(weight.device)

@@ -90,7 +90,7 @@ def test_mending_a_trained_run_never_trains_again(make, cli, monkeypatch):
     summary = run.summary
     tables = run.tables()
     weights = (run.folder / "model.safetensors").read_bytes()
-    monkeypatch.setattr(loop, "_learn", None)
+    monkeypatch.setattr(loop.Learner, "learn", None)
     for name in (*(f"tables/{name}.parquet" for name in tables), "model.json", "summary.json"):
         (run.folder / name).unlink()
         assert cli("runs", "resume", run.id).status in (0, 1) and run.is_whole() and run.summary == summary

@@ -17,7 +17,7 @@ from faultlens.core.engine.runtime.context import Context
 from faultlens.core.evaluation.before_and_after import paired_gain
 from faultlens.core.reports.views.lookup import view_of
 from faultlens.core.training.augment import Augment
-from faultlens.core.training.loop import distillation_loss
+from faultlens.core.training.learner import distillation_loss
 
 NETWORK, X, Y = small_problem(count=40)
 

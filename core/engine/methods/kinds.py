@@ -286,6 +286,7 @@ class Trainer(Method):
         needs_cases: It learns from stored failures, so `harden` makes some if it is given none.
         needs_validation: It steers by images that are held out for it, as `TrainingData.validation`.
         takes_budget: False if it does not harden against attacks, so that `--norm` and `--eps` are refused.
+        trains_for_proofs: `harden` also proves what it can of both models, and judges its work by that.
         result_title: Goes before the name of a model that it has hardened.
         usual_clean_drop: The loss of clean accuracy past which a loop of its rounds stops, unless the user sets one.
     """
@@ -294,6 +295,7 @@ class Trainer(Method):
     needs_cases: ClassVar[bool] = False
     needs_validation: ClassVar[bool] = False
     takes_budget: ClassVar[bool] = True
+    trains_for_proofs: ClassVar[bool] = False
     result_title: ClassVar[str] = "Hardened"
     usual_clean_drop: ClassVar[float] = 1.0
 

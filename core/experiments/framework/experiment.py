@@ -130,7 +130,8 @@ def with_siblings(subject: TrainingSubject, names: tuple[str, ...] | None, twins
 def _shipped_siblings(subject: TrainingSubject, twins: bool) -> tuple[str, ...]:
     own, _, home = subject.request.model.partition("@")
     family = home or subject.data.family or ""
-    shipped = zoo.names_by_family().get(family, [])
+    # The papers' experiments compare plain models and their PGD twins.
+    shipped = [name for name in zoo.names_by_family().get(family, []) if not name.endswith("-certified")]
     if not twins:
         shipped = [name for name in shipped if not name.endswith("-pgd")]
     if not subject.request.weights:

@@ -15,7 +15,10 @@ def accuracies(table: pd.DataFrame) -> Chart | list[Chart]:
         return []  # the chart of the corruptions says more
     shown = with_share(table).assign(measure=table["measure"].map(name_of))
     figure = as_percent(bars(shown, "measure", "value", "model", ("Test", "Accuracy")))
-    return Chart("Before and after", f"Only the fresh attack measures robustness. {WHISKERS}", figure, table)
+    note = "Only the fresh attack measures robustness."
+    if (table["measure"] == "proved").any():
+        note = "The true robust accuracy lies between proved and the fresh attack."
+    return Chart("Before and after", f"{note} {WHISKERS}", figure, table)
 
 
 def corruptions(table: pd.DataFrame) -> Chart:
@@ -59,7 +62,7 @@ def blends(table: pd.DataFrame, limit: float | None) -> Chart:
 def training(table: pd.DataFrame) -> Chart:
     shown = table.assign(epoch=range(1, len(table) + 1))
     figure = lines(shown, "epoch", "loss", None, ("Epoch", "Training loss"))
-    note = "The mean loss on the images trained on. In adversarial training it rises at first, as the budget grows."
+    note = "The mean loss on the images trained on. Where the budget grows from zero, it rises at first."
     return Chart("Training loss", note, figure.update_xaxes(tickformat="d", dtick=_tick(len(table))), table)
 
 

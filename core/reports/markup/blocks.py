@@ -79,10 +79,12 @@ def reviewed_rate_tile(term: str, found: Rate, reviewed: Rate) -> str:
 
 
 def before_and_after(before: Accuracies, after: Accuracies, measures: Iterable[str] = MEASURES) -> str:
+    main = ("proved",) if "proved" in after else ("fresh", "unseen")
+
     def one(measure: str) -> str:
         detail = f"Before: {_evidence(before[measure])}\nAfter: {_evidence(after[measure])}"
         change = f"{percent(before[measure])} → {percent(after[measure])}"
-        return tile(TERMS[measure].title, change, detail, TERMS[measure].help, key=measure in ("fresh", "unseen"))
+        return tile(TERMS[measure].title, change, detail, TERMS[measure].help, key=measure in main)
 
     return grid(map(one, measures), "tiles")
 

@@ -10,6 +10,10 @@ from faultlens.core.reports.text.sentences import percent, plural
 from faultlens.core.reports.text.titles import method_title
 
 _ENOUGH_TO_CHOOSE_BY = 200  # images
+FOR_PROOFS = (
+    "Try a smaller budget (--eps), more epochs, or a shallower network. --method adversarial suits any network, but "
+    "proves little."
+)
 
 
 def clean_drop(before: Accuracies, after: Accuracies) -> float:

@@ -65,7 +65,7 @@ class HardenView(StudyView[HardenResult]):
         if result.get("failed"):
             yield from self._failure()
         if not self._is_original:
-            yield from self._under_corruptions() if "corruptions" in result else self._under_attack()
+            yield from self._gains()
         if "blend" in result:
             yield from hardening.blend_findings(result["blend"], result["before"], after)
         if result["held_out"]:
@@ -118,12 +118,16 @@ class HardenView(StudyView[HardenResult]):
     @property
     def _measures(self) -> Iterable[str]:
         """The accuracies to show."""
+        if "proved" in self.result["after"]:
+            return ["clean", "fresh", "proved"]
         if "gain" not in self.result:
             return MEASURES
         return ["clean", *(group for group in ("unseen", "seen") if group in self.result["gain"])]
 
     def _failure(self) -> Iterator[Finding]:
         advice = _AGAINST_CORRUPTIONS if "corruptions" in self.result else _AGAINST_ATTACKS
+        if "proved" in self.result["after"]:
+            advice = hardening.FOR_PROOFS
         if self._is_original:
             yield Finding("Hardening failed: only the original kept enough clean accuracy, so the model is unchanged.")
             yield Finding(f"{advice} Or allow a larger max_clean_drop.")
@@ -132,10 +136,28 @@ class HardenView(StudyView[HardenResult]):
             f"Hardening failed: clean accuracy fell {self._change('clean')}, with no clear gain in robustness. "
             "Keep the original model."
         )
-        limit = (
-            "" if "blend" in self.result else " With --set max_clean_drop=0.02 the loss is held to about two points."
+        if "blend" not in self.result and "proved" not in self.result["after"]:
+            advice += " With --set max_clean_drop=0.02 the loss is held to about two points."
+        yield Finding(advice)
+
+    def _gains(self) -> Iterator[Finding]:
+        if "corruptions" in self.result:
+            return self._under_corruptions()
+        return self._under_proofs() if "proved" in self.result["after"] else self._under_attack()
+
+    def _under_proofs(self) -> Iterator[Finding]:
+        result = self.result
+        budget = threat_text(**result["threat"])
+        clean = "" if result.get("failed") else f" Clean accuracy went {self._change('clean')}."
+        yield Finding(f"The share of images proved robust within {budget} went {self._change('proved')}.{clean}")
+        yield Finding(
+            f"Under a fresh attack, accuracy went {self._change('fresh')}. The true figure lies between the two. "
+            "Certify tries harder on the images between them."
         )
-        yield Finding(advice + limit)
+        yield Finding(
+            "Usual weights make bounds too wide to train on, so they were scaled down first. The model learnt its task "
+            f"largely anew, from {plural(result['train_images'], 'image')}."
+        )
 
     def _under_attack(self) -> Iterator[Finding]:
         after = self.result["after"]

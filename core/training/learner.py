@@ -1,0 +1,62 @@
+"""What a training step does with a batch: its loss, and the optimiser that follows it."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from faultlens.core.base.errors import UserError
+from faultlens.core.engine.classifier import Classifier
+
+_TEMPERATURE = 4
+_SGD_MOMENTUM = 0.9
+_SGD_WEIGHT_DECAY = 5e-4
+
+
+class Learner:
+    """Changes the weights of `student`. All that it keeps between steps is in `optimiser`, which is saved."""
+
+    def __init__(self, student: Classifier, optimiser: str) -> None:
+        self.student = student
+        self.weights = [weight for weight in student.parameters() if weight.is_floating_point()]
+        for weight in self.weights:
+            weight.requires_grad_()
+        if not self.weights:
+            raise UserError("The model has no floating-point weights to train. Give it as it was before quantising.")
+        self.optimiser = self._optimiser(optimiser)
+
+    def learn(self, x: Tensor, y: Tensor, taught: Tensor | None, rate: float, done: float) -> Tensor:
+        """Take one step, when `done` of the training is. Return the batch's size, summed loss and right answers."""
+        logits, loss = self._loss(x.contiguous(), y, taught, done)
+        if not loss.requires_grad:
+            raise UserError(
+                "No gradient reaches the model's weights, so it cannot be trained. Does it detach its output?"
+            )
+        self.optimiser.zero_grad()
+        loss.backward()
+        self._step(rate)
+        accuracy = (logits.argmax(1) == y).float().mean()
+        return torch.stack([torch.ones_like(loss), loss.detach(), accuracy]) * len(y)
+
+    def _optimiser(self, name: str) -> torch.optim.Optimizer:
+        if name == "sgd":
+            return torch.optim.SGD(self.weights, momentum=_SGD_MOMENTUM, weight_decay=_SGD_WEIGHT_DECAY)
+        return torch.optim.Adam(self.weights, fused=True)
+
+    def _loss(self, x: Tensor, y: Tensor, taught: Tensor | None, done: float) -> tuple[Tensor, Tensor]:
+        """Return the logits and the loss."""
+        logits = self.student.train()(x)
+        return logits, F.cross_entropy(logits, y) if taught is None else distillation_loss(logits, y, taught)
+
+    def _step(self, rate: float) -> None:
+        for group in self.optimiser.param_groups:
+            group["lr"] = rate * group.get("share_of_rate", 1)
+        self.optimiser.step()
+
+
+def distillation_loss(logits: Tensor, y: Tensor, taught: Tensor) -> Tensor:
+    """Return Hinton et al.'s loss: half for the labels, and half for a teacher's softened logits where it is right."""
+    lowest = torch.finfo(logits.dtype).min  # for a class that the model rules out with -inf
+    own = (logits / _TEMPERATURE).log_softmax(1).clamp_min(lowest)
+    divergence = F.kl_div(own, (taught / _TEMPERATURE).softmax(1), reduction="none").sum(1)
+    followed = divergence.where(taught.argmax(1) == y, 0).mean()
+    return (F.cross_entropy(logits, y) + _TEMPERATURE**2 * followed) / 2
