@@ -17,7 +17,7 @@ _DEFAULTS = Request(study="").settings
 _FITS = 24  # letters in the sidebar's lists
 _LABELS = {"model": "Model", "data": "Data"}
 _HELP = {
-    "model": "A name ending in -pgd is a hardened twin. Add, rename or remove your own on Set-up.",
+    "model": "A name ending in -pgd is a hardened twin, and -certified is trained for proofs. Add your own on Set-up.",
     "data": "The images to test on, and to train on. Add, rename or remove your own on Set-up.",
 }
 

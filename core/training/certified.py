@@ -60,7 +60,6 @@ class Certified(RecipeTrainer):
         return _STEPS_PER_IMAGE * PASSES_PER_STEP * len(data.images) * self._recipe(data).epochs
 
     def fit(self, model: Classifier, data: TrainingData, ctx: Context) -> Trained:
-        require_boundable(model, data.images.first(ctx.device), data.threat)
         images = data.images + data.cases if data.cases else data.images
         learner = partial(_IntervalLearner, method=self, eps=data.threat.eps)
         return Trained(fit(_scaled_down(model), images, self._recipe(data), ctx, make_learner=learner))

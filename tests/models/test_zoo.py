@@ -27,7 +27,7 @@ def test_every_architecture_trains_at_reduced_width_on_any_data(name):
 
 
 @pytest.mark.parametrize("data", ["fashion-mini", "mnist-mini"])
-@pytest.mark.parametrize("model", [f"lenet{depth}{twin}" for depth in (1, 4, 5) for twin in ("", "-pgd")])
+@pytest.mark.parametrize("model", zoo.names_by_family()["mnist"])
 def test_shipped_weights_are_as_accurate_as_recorded(model, data):
     clean = faultlens.check(model, data).summary["clean"]
     recorded = zoo.entries()[f"{model}@{'mnist' if data == 'mnist-mini' else 'fashion-mnist'}"]["clean"]

@@ -33,6 +33,7 @@ def one_run_of_each(workspace, suite):
         "harden augment": faultlens.harden(
             **tiny, method="augment", seconds=0.05, options={"max_clean_drop": 1, "corrupted_images": 2}
         ),
+        "harden certified": faultlens.harden(**tiny | {"limit": 2}, method="certified", eps=0.5, seconds=0.05),
         "train": faultlens.train(**tiny, options={"epochs": 1, "width": 0.5}),
         "study": faultlens.study("growth", **tiny, options={"train_images": 100, "criteria": "nc,kmnc"}),
     }
