@@ -554,9 +554,10 @@ def harden(
     The other arguments are as for `study`.
 
     Args:
-        method: "adversarial" (the default), "augment" against everyday changes, or another trainer of `methods()`.
+        method: "adversarial" (the default), "augment" against everyday changes, "certified" for proofs, or another
+            trainer of `methods()`.
         target: Give the result a `gate`, which passes if accuracy under a fresh attack reaches this share. For
-            "augment" it is that under unseen corruptions.
+            "augment" it is that under unseen corruptions, and for "certified" the share that is proved.
     """
     return _run("harden", **locals())
 

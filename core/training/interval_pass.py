@@ -52,7 +52,7 @@ class IntervalPass:
         for node in operations.graph.nodes:
             args: Any = map_arg(node.args, values.__getitem__)
             if node is last_layer:
-                return _through_last_layer(y, *args)
+                return _through_last_layer(y, *args[-2:], *args[:-2])
             if node.op == "placeholder":
                 values[node] = _Range((x - eps).clamp_min_(0), (x + eps).clamp_max_(1))
             elif node.op == "get_attr":
@@ -78,7 +78,7 @@ def _record(model: Classifier, x: Tensor) -> _Recording:
     source = scores
     while _name(source) in _KEEP_SCORES and len(source.users) == 1:
         source = source.args[0]
-    is_dense = _name(source) == "addmm" and not source.kwargs and len(source.users) == 1
+    is_dense = _name(source) in ("addmm", "mm") and not source.kwargs and len(source.users) == 1
     shape = scores.meta["val"].shape
     if is_dense and source.meta["val"].shape == shape and shape[1] > 1 and _only_rows_vary(source):
         return _Recording(operations, source, scores)
@@ -86,25 +86,27 @@ def _record(model: Classifier, x: Tensor) -> _Recording:
 
 
 def _only_rows_vary(dense: fx.Node) -> bool:
-    """Say whether the bias is one row, and neither it nor the weights depend on the image."""
+    """Say whether the bias, if any, is one row, and neither it nor the weights depend on the image."""
     varying: set[Any] = set()
     for node in dense.graph.nodes:
         if node.op == "placeholder" or varying.intersection(node.all_input_nodes):
             varying.add(node)
-    bias: Any = dense.args[0]
-    return varying.intersection(dense.args) == {dense.args[1]} and bias.meta["val"].ndim == 1
+    biases: Any = dense.args[:-2]
+    return varying.intersection(dense.args) == {dense.args[-2]} and all(one.meta["val"].ndim == 1 for one in biases)
 
 
-def _through_last_layer(y: Tensor, bias: Tensor, x: _Range, weight: Tensor) -> Tensor:
+def _through_last_layer(y: Tensor, x: _Range, weight: Tensor, bias: Tensor | float = 0) -> Tensor:
     """Bound the differences of the logits as a layer of their own, which is far tighter than bounding each logit."""
     rows = weight.T - weight.T[y, None]
-    logits = torch.addmm(bias, (x.high + x.low) / 2, weight)
+    logits = (x.high + x.low) / 2 @ weight + bias
     reach = (rows.abs() @ ((x.high - x.low) / 2)[..., None])[..., 0]
-    return logits - logits.gather(1, y[:, None]) + reach
+    worst: Tensor = logits - logits.gather(1, y[:, None]) + reach
+    return worst
 
 
 def _worst_of_scores(scores: _Range, y: Tensor) -> Tensor:
-    low, high = scores.low, scores.high
+    low: Tensor = scores.low
+    high: Tensor = scores.high
     if low.shape[1] == 1:  # it stands for two classes
         low, high = (torch.cat([torch.zeros_like(end), end], 1) for end in (low, high))
     return (high - low.gather(1, y[:, None])).scatter(1, y[:, None], 0)

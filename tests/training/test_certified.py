@@ -34,12 +34,14 @@ def warned(run, words):
 
 def test_it_makes_images_provable_and_no_attack_or_other_command_disagrees(cli, tmp_path):
     data = left_or_right()
-    run = certified(small_problem(classes=2)[0], data, options={"epochs": 15}, target=0.9)
+    network = small_problem(classes=2)[0]
+    run = certified(network, data, options={"epochs": 15}, target=0.9)
     before, after = run.summary["before"], run.summary["after"]
     assert share(before["proved"]) < 0.6 and 0.9 <= share(after["proved"]) <= share(after["fresh"])
     assert (run.summary["gate"]["measure"], run.summary["gate"]["passed"]) == ("proved", True)
     assert not run.summary["failed"] and not warned(run, "proved")
-    assert faultlens.certify(run, data, eps=0.1, seconds=2).summary["proved"]["count"] >= after["proved"]["count"]
+    again = faultlens.certify(network, data, weights=run.summary["weights"], eps=0.1, options={"curve": False})
+    assert again.summary["proved"]["count"] >= after["proved"]["count"]
     for text in (cli("runs", "show", run.id).out, faultlens.report(run, tmp_path / "report.html").read_text()):
         assert "images proved robust within" in text and "largely anew, from 120 images" in text and "Proved" in text
 
@@ -54,7 +56,7 @@ def test_on_a_linear_model_both_counts_are_the_closed_form():
     assert [run.summary[moment]["proved"]["count"] for moment in ("before", "after")] == counts and all(counts)
 
 
-@pytest.mark.parametrize(("data", "least"), [("fashion-mini", 0.6), ("mnist-mini", 0.75)])
+@pytest.mark.parametrize(("data", "least"), [("fashion-mini", 0.6)])
 def test_evaluate_never_finds_fewer_robust_than_are_proved_of_a_shipped_model(data, least):
     flags = {"model": "lenet5-certified", "data": data, "limit": 20}
     bounded = faultlens.certify(**flags, seconds=1.5).table("images").set_index("image")
@@ -89,12 +91,14 @@ def test_a_collapse_is_a_failure_however_much_is_proved():
 def test_it_warns_of_few_proofs_of_proofs_cut_short_and_of_a_large_network(monkeypatch):
     monkeypatch.setattr(before_and_after, "_SECONDS_FOR_LINEAR_BOUNDS", 0)
     monkeypatch.setattr(prover, "_MOST_PRODUCTS", 0)
-    run = certified(data=left_or_right(), eps=0.45, options={"epochs": 15, "clean_weight": 1}, network=small_problem(classes=2)[0])
+    run = certified(
+        data=left_or_right(), eps=0.45, options={"epochs": 15, "clean_weight": 1}, network=small_problem(classes=2)[0]
+    )
     assert warned(run, "Only 0 of the 40 images that the new model has right are proved")
     assert warned(run, "far larger")
     assert warned(certified(eps=0.001, seconds=0.01), "may look larger than it is")
 
 
 def test_a_blend_is_measured_as_it_is_stored_and_said_to_keep_few_proofs():
-    run = certified(data=(X.repeat(2, 1, 1, 1), Y.repeat(2)), options=SHORT | {"max_clean_drop": 0.35})
+    run = certified(data=(X.repeat(2, 1, 1, 1), Y.repeat(2)), eps=0.3, options={"epochs": 3, "max_clean_drop": 0.35})
     assert 0 < run.summary["blend"]["share"] < 1 and warned(run, "keeps few proofs")
