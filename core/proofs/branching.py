@@ -10,8 +10,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from faultlens.core.proofs.reduction import values_at_once
-from faultlens.core.proofs.relaxation import Affine, Reduced, Relaxation
+from faultlens.core.proofs.crown import values_at_once
+from faultlens.core.proofs.relaxation import Affine, Choices, Reduced, Relaxation
 
 _STEPS = 12
 _STEPS_AT_THE_END = 200  # for a branch in which no unit is left to split
@@ -23,35 +23,39 @@ _LOWER_SIDE_SHARE = 0.3  # of its score that a unit has where its lower side is 
 class Branches(NamedTuple):
     rivals: Tensor  # [D]
     sides: Tensor  # [D, U]: 1 where a unit is held on, and −1 off
-    choices: Tensor  # [D, U]
+    units: Tensor  # [D, U], and
+    corner: Tensor  # [D, d]: the choices of its best bound so far
+
+    @property
+    def choices(self) -> Choices:
+        return Choices(self.units[None], self.corner[None])
 
     def take(self, rows: Tensor | slice) -> "Branches":
         return Branches(*(part[rows] for part in self))
 
     def split(self, units: Tensor) -> "Branches":
         """Return both halves of each, side by side, split at its entry of `units` [D]."""
-        rivals, sides, choices = (part.repeat_interleave(2, 0) for part in self)
+        rivals, sides, chosen, corner = (part.repeat_interleave(2, 0) for part in self)
         places = units.repeat_interleave(2)[:, None]
         signs = 1 - 2 * (torch.arange(len(places), device=places.device) % 2)
-        return Branches(
-            rivals, sides.scatter_(1, places, signs[:, None].to(sides.dtype)), choices.scatter_(1, places, 0)
-        )
+        sides.scatter_(1, places, signs[:, None].to(sides.dtype))
+        return Branches(rivals, sides, chosen.scatter_(1, places, 0), corner)
 
 
 class Search:
-    """Shows that every row of `leads` is above zero. `choices` [R, U] are slopes to start from."""
+    """Shows that every row of `leads` is above zero. `choices` has a row to start from for each of the `rivals`."""
 
-    def __init__(self, network: Reduced, leads: Affine, rivals: Tensor, choices: Tensor) -> None:
+    def __init__(self, network: Reduced, leads: Affine, rivals: Tensor, choices: Choices) -> None:
         self.network = network
         self.leads = leads
         self.rough = network.rough()
         self.rough_leads = leads.map(Tensor.float)
-        self.open = Branches(rivals, torch.zeros_like(choices, dtype=torch.int8), choices)
+        self.open = Branches(rivals, torch.zeros_like(choices.units, dtype=torch.int8), *choices)
         self.visited = 0
         self.is_stuck = False
         self.suspect: Tensor | None = None  # the pixels [d] at which the last step found the lowest bound
         _, units, pixels = network.inputs.pixels.shape
-        self.at_once = max(1, values_at_once(choices.device) // (4 * (units + pixels)))
+        self.at_once = max(1, values_at_once(rivals.device) // (4 * (units + pixels)))
 
     @property
     def is_proved(self) -> bool:
@@ -59,7 +63,9 @@ class Search:
 
     @property
     def nbytes(self) -> int:
-        return sum(part.nbytes for part in (*self.network.inputs, *self.rough.inputs, *self.open))
+        networks = sum(part.nbytes for part in (*self.network.inputs, *self.rough.inputs))
+        envelopes = sum(one.envelope.nbytes for one in (self.network, self.rough) if one.envelope)
+        return networks + envelopes + sum(part.nbytes for part in self.open)
 
     def step(self, check: Callable[[], None]) -> None:
         """Split the newest branches, which keeps few open. If `check` raises, nothing has changed."""
@@ -86,23 +92,24 @@ class Search:
             return branches
         goal = self.rough_leads.rows(branches.rivals[None])
         relaxed = self._relaxed(branches)
-        guess, choices = relaxed.optimised(goal, branches.choices[None], steps, check)
-        branches = branches._replace(choices=choices[0])
+        guess, choices = relaxed.optimised(goal, branches.choices, steps, check)
+        branches = branches._replace(units=choices.units[0], corner=choices.corner[0])
         proved = guess[0] > 0
         hopeful = branches.take(proved)
         exact = Relaxation(self.network, hopeful.sides[None]).bound(
-            self.leads.rows(hopeful.rivals[None]), hopeful.choices[None]
+            self.leads.rows(hopeful.rivals[None]), hopeful.choices
         )
         proved[proved.clone()] = (exact[0] > 0) & exact[0].isfinite()
         worst = guess[0].argmin()[None]
-        pixels = self._relaxed(branches.take(worst)).guess(goal.rows(worst[None]), choices[:, worst]).pixels
+        weakest = branches.take(worst)
+        pixels = self._relaxed(weakest).guess(goal.rows(worst[None]), weakest.choices).pixels
         self.suspect = self.rough.region.centre[0] + self.rough.region.lowest_at(pixels)[1][0, 0]
         return branches.take(~proved)
 
     def _best_units(self, branches: Branches) -> Tensor:
         """Choose a free unit [D] in each: of the few whose chords cost most, the one whose worse half looks best."""
         relaxed = self._relaxed(branches)
-        weights = relaxed.guess(self.rough_leads.rows(branches.rivals[None]), branches.choices[None]).weights
+        weights = relaxed.guess(self.rough_leads.rows(branches.rivals[None]), branches.choices).weights
         costs = (weights.neg().relu() + _LOWER_SIDE_SHARE * weights.abs()) * relaxed.gap
         costs = costs.nan_to_num(0).where(relaxed.free > 0, -1)[0]
         # One from each stage: by cost alone the last stage would take every split, though the fault lies earlier.
@@ -113,6 +120,6 @@ class Search:
         merits = []
         for units in tried.T:
             halves = branches.split(units)
-            found = self._relaxed(halves).guess(self.rough_leads.rows(halves.rivals[None]), halves.choices[None])
+            found = self._relaxed(halves).guess(self.rough_leads.rows(halves.rivals[None]), halves.choices)
             merits.append((found.offset + self.rough.region.lowest(found.pixels)).view(-1, 2).amin(1))
         return tried.gather(1, torch.stack(merits, 1).argmax(1, keepdim=True))[:, 0]

@@ -82,3 +82,10 @@ def interval_leads(graph: Graph, bounds: list[Interval], labels: Tensor) -> Tens
             break
     low, high = bounds[place]
     return offset + (rows.clamp_min(0) @ low[..., None] + rows.clamp_max(0) @ high[..., None])[..., 0]
+
+
+def unstable_places(ranges: Interval) -> Tensor:
+    """Return the places [B, k] not shown to keep one sign, NaN included. An image with fewer gets stable ones too."""
+    unstable = ~((ranges.low >= 0) | (ranges.high <= 0))
+    most = int(unstable.sum(1).max()) if unstable.numel() else 0
+    return unstable.to(torch.uint8).argsort(dim=1, descending=True, stable=True)[:, :most]

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
+from operator import itemgetter
 
 import torch
 from torch import Tensor
@@ -16,10 +17,11 @@ from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Batch, Samples
 from faultlens.core.proofs import agreement
 from faultlens.core.proofs.branching import Search
+from faultlens.core.proofs.crown import Crown, values_at_once
 from faultlens.core.proofs.graph import Graph
 from faultlens.core.proofs.intervals import interval_leads, intervals
 from faultlens.core.proofs.layers import Relu
-from faultlens.core.proofs.reduction import TooLoose, reduce, values_at_once
+from faultlens.core.proofs.reduction import TooLoose, reduce
 from faultlens.core.proofs.regions import Region
 from faultlens.core.proofs.relaxation import Affine, Reduced, Relaxation
 
@@ -29,7 +31,7 @@ _MOST_PRODUCTS = 5e11  # in CROWN on one image, if every ReLU were unstable
 _LARGEST_VALUE = 1e30  # beyond that, float32 may overflow where real numbers do not
 _INTERVAL_BATCHES = 8  # intervals hold this many times `values_at_once`, over all layers
 _ROWS_AT_LEAST = 64  # of each image in a pass, where images are taken together
-_RANGE_STEPS = 10
+_RANGE_STEPS = 20
 _LEAD_STEPS = 40
 _KEPT_BYTES = 1 << 29  # of searches that wait for their next turn
 _FIRST_TURN = 256  # branches; each round allows four times as many
@@ -96,8 +98,11 @@ class Prover:
             self._note(batch, interval_leads(self.graph, bounds, batch.y.to(self.device)) - margins[:, None], 0)
 
     def _crown(self, places: Tensor, ctx: Context) -> None:
-        for batch, network, leads in self._reduced(places, 0, ctx):
-            self._note(batch, Relaxation(network).bound(leads), 1)
+        widest = max(layer.size for layer in self.graph.layers)
+        crown = Crown(self.graph, ctx.check)
+        for batch in self._batches(places, values_at_once(self.device) // (_ROWS_AT_LEAST * widest), ctx):
+            leads = crown.leads(self._region(batch), batch.y.to(self.device))
+            self._note(batch, leads - self._margins[batch.places, None].to(self.device), 1)
 
     def _slopes(self, places: Tensor, ctx: Context) -> None:
         for batch, network, leads in self._reduced(places, _RANGE_STEPS, ctx):
@@ -162,7 +167,7 @@ class Prover:
                 own = slice(row, row + 1)
                 rivals = (~shown[row]).nonzero()[:, 0]
                 own_leads = leads.map(partial(Tensor.narrow, dim=0, start=row, length=1))
-                yield place, Search(network.take(own), own_leads, rivals, choices[row, rivals])
+                yield place, Search(network.take(own), own_leads, rivals, choices.map(itemgetter((row, rivals))))
 
     def _reduced(self, places: Tensor, steps: int, ctx: Context) -> Iterator[tuple[Batch, Reduced, Affine]]:
         """Yield images with their reduced network, and their leads less the margin."""

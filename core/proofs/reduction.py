@@ -7,8 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from faultlens.core.proofs.crown import values_at_once
 from faultlens.core.proofs.graph import Graph
-from faultlens.core.proofs.intervals import Interval, intervals, lead_rows
+from faultlens.core.proofs.intervals import Interval, intervals, lead_rows, unstable_places
 from faultlens.core.proofs.layers import Linear, Relu
 from faultlens.core.proofs.regions import Region
 from faultlens.core.proofs.relaxation import Affine, Reduced, Relaxation
@@ -27,11 +28,6 @@ class _Gate(NamedTuple):
     passes: Tensor  # [B, size]: 1 where it is always on, and no unit
     kept: Tensor  # [B, k]: those that are units
     start: int  # the place of the first among all units
-
-
-def values_at_once(device: torch.device) -> int:
-    """Return how many numbers one tensor of a pass may hold: what suits a CPU's cache, or keeps a GPU busy."""
-    return 1 << 19 if device.type == "cpu" else 1 << 25
 
 
 def reduce(
@@ -66,7 +62,7 @@ class _Reducer:
         widest = max(layer.size for layer in self.graph.layers[:place])
         at_once = max(1, values_at_once(low.device) // (count * widest))
         start = self.network.edges[-1]
-        doubtful = _unstable(bounds)
+        doubtful = unstable_places(bounds)
         rough = self.network.rough() if self.steps and self._is_worth_optimising(doubtful.shape[1]) else None
         kept = [doubtful[:, :0]]
         parts = []
@@ -78,7 +74,7 @@ class _Reducer:
                 ranges = self._ranges(rows, search).within(Interval(low.gather(1, index), high.gather(1, index)))
                 low.scatter_(1, index, ranges.low)
                 high.scatter_(1, index, ranges.high)
-                still = _unstable(ranges)
+                still = unstable_places(ranges)
                 if still.shape != index.shape:
                     index = index.gather(1, still)
                     rows = rows.rows(still)
@@ -146,10 +142,3 @@ class _Reducer:
             Interval(*(torch.cat(ends, 1) for ends in zip(old.ranges, ranges, strict=True))),
             (*old.edges, old.edges[-1] + added),
         )
-
-
-def _unstable(ranges: Interval) -> Tensor:
-    """Return the places [B, k] not shown to keep one sign, NaN included. An image with fewer gets stable ones too."""
-    unstable = ~((ranges.low >= 0) | (ranges.high <= 0))
-    most = int(unstable.sum(1).max()) if unstable.numel() else 0
-    return unstable.to(torch.uint8).argsort(dim=1, descending=True, stable=True)[:, :most]

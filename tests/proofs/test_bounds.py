@@ -1,22 +1,27 @@
 """No bound may be false: against closed forms, a mixed-integer program, and sampled and attacked points."""
 
+from unittest.mock import patch
+
 import pytest
 import torch
 from bounded_networks import BLOCKS, SHAPE, dense_network, exact_least_lead, network_of
 from helpers import exactly_robust, linear_problem, samples_of, wrap
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy.optimize import minimize
+from scipy.optimize import linprog, minimize
+from torch import nn
 
 from faultlens.core.engine.balls import budget_ball
 from faultlens.core.engine.runtime.context import Context
-from faultlens.core.proofs import reduction
+from faultlens.core.proofs import crown, reduction, windows
 from faultlens.core.proofs.agreement import checked_graph
+from faultlens.core.proofs.crown import Crown
+from faultlens.core.proofs.envelope import Envelope
 from faultlens.core.proofs.intervals import interval_leads, intervals, lead_rows
 from faultlens.core.proofs.prover import STEPS, Prover, prove
 from faultlens.core.proofs.reduction import reduce
 from faultlens.core.proofs.regions import Region
-from faultlens.core.proofs.relaxation import Relaxation
+from faultlens.core.proofs.relaxation import Choices, Relaxation
 from faultlens.core.proofs.tracing import trace
 
 SLACK = 1e-9
@@ -52,6 +57,7 @@ def assert_sound(blocks, seed, norm, eps):
     bounds = intervals(graph, region)
     assert (bounds[-1].low <= logits + SLACK).all() and (logits <= bounds[-1].high + SLACK).all()
     assert (interval_leads(graph, bounds, y)[..., None] <= leads + SLACK).all()
+    assert (Crown(graph, lambda: None).leads(region, y)[..., None] <= leads + SLACK).all()
 
     for steps in (0, 2):
         network, goal = reduce(graph, region, y, steps, lambda: None)
@@ -70,7 +76,7 @@ def assert_sound(blocks, seed, norm, eps):
     branch = Relaxation(network, sides)
     guess, best = branch.optimised(goal, branch.usual_choices(), 5, lambda: None)
     torch.testing.assert_close(branch.bound(goal, best), guess)
-    for choices in (best, 3 * torch.randn(best.shape, generator=rng)):
+    for choices in (best, best.map(lambda part: 3 * torch.randn(part.shape, generator=rng))):
         assert (branch.bound(goal, choices) <= leads[..., -1] + SLACK).all()
 
 
@@ -95,7 +101,75 @@ def test_nor_in_random_networks(blocks, seed, norm, eps):
 
 def test_nor_when_memory_allows_few_rows_at_once(monkeypatch):
     monkeypatch.setattr(reduction, "values_at_once", lambda device: 2000)
+    monkeypatch.setattr(crown, "values_at_once", lambda device: 2000)
     assert_sound(["residual", "relu", "max pool"], 0, "linf", 0.05)
+
+
+@settings(max_examples=10, deadline=None, derandomize=True)
+@given(st.data(), st.sampled_from(["linf", "l2"]))
+def test_windows_give_the_bounds_that_whole_rows_give(data, norm):
+    def convolution():
+        pair = lambda low, high: data.draw(st.tuples(st.integers(low, high), st.integers(low, high)))  # noqa: E731
+        return nn.Conv2d(2, 2, pair(1, 3), pair(1, 2), pair(0, 2), pair(1, 2), groups=data.draw(st.integers(1, 2)))
+
+    torch.manual_seed(data.draw(st.integers(0, 99)))
+    between = data.draw(st.sampled_from([nn.ReLU(), nn.Identity(), nn.BatchNorm2d(2).eval()]))
+    features = nn.Sequential(convolution(), between, convolution(), nn.ReLU(), nn.Conv2d(2, 2, 2, padding=1), nn.ReLU())
+    x = torch.rand(2, 2, 13, 14)
+    network = nn.Sequential(features, nn.Flatten(), nn.Linear(features(x)[0].numel(), 3))
+    graph = checked_graph(wrap(network, x.shape[1:], 3), x)
+    region = Region.around(x, budget_ball(norm, 0.1 if norm == "linf" else 1))
+    y = torch.arange(2)
+    with patch.object(windows, "_MATRIX_ADVANTAGE", 10_000):  # also where whole rows would be faster
+        windowed = Crown(graph, lambda: None)
+    whole = Crown(graph, lambda: None)
+    whole.windows = dict.fromkeys(whole.windows)
+    assert all(windowed.windows.values())
+    torch.testing.assert_close(windowed.leads(region, y), whole.leads(region, y))
+
+
+def test_crown_on_the_whole_graph_is_crown_on_the_reduced_one(monkeypatch):
+    monkeypatch.setattr(crown, "_WARY_CHORD", 0.5)
+    x = torch.rand(3, *SHAPE, generator=torch.Generator().manual_seed(0))
+    graph = checked_graph(wrap(network_of(["convolution", "relu", "residual", "relu"], 0), SHAPE, 3), x)
+    region = Region.around(x, budget_ball("linf", 0.05))
+    network, goal = reduce(graph, region, torch.arange(3), 0, lambda: None)
+    found = Crown(graph, lambda: None).leads(region, torch.arange(3))
+    assert len(network.stages) > 1
+    torch.testing.assert_close(found, Relaxation(network).bound(goal))
+
+
+@settings(max_examples=50, deadline=None, derandomize=True)
+@given(st.integers(0, 1000), st.floats(-4, 4))
+def test_the_envelope_is_above_the_relu_at_every_corner_of_the_box(seed, offset):
+    """A ReLU is convex, so a plane that is above it there is above it throughout."""
+    torch.manual_seed(seed)
+    weights, radii = torch.randn(1, 1, 5).double(), torch.rand(1, 5).double() * (torch.rand(1, 5) > 0.2)
+    corners = torch.cartesian_prod(*[torch.tensor([-1.0, 1.0]).double()] * 5)[None]
+    envelope = Envelope(weights, torch.tensor([[offset]], dtype=torch.float64), radii)
+    moved = (corners * radii) @ weights.mT
+    reach = moved.max()
+    chord = (offset + reach).relu() / 2 + (offset - reach).relu() / 2 + envelope.chord * moved
+    for towards in (corners[:, seed % 32], 2 * torch.randn(1, 5).double()):
+        tilt = envelope.tilt(towards.expand(1, 32, 5), torch.ones(1))
+        assert (chord + envelope.above_chord(corners * radii, moved, tilt) >= (offset + moved).relu() - SLACK).all()
+
+
+def test_the_envelope_reaches_what_no_slope_can():
+    """x₁ − relu(x₁ + x₂) on the square ±1 is least, −1, at a corner. With the chord, a linear program gives −2."""
+    network = nn.Sequential(nn.Flatten(), nn.Linear(2, 2), nn.ReLU(), nn.Linear(2, 2))
+    values = ([[2, 2], [2, 0]], [-2, 1], [[-1, 1], [0, 0]], [-2, 0])
+    for parameter, value in zip(network.parameters(), values, strict=True):
+        parameter.data = torch.tensor(value).float()
+    x = torch.full((1, 1, 1, 2), 0.5)
+    region = Region.around(x, budget_ball("linf", 0.5))
+    reduced, goal = reduce(checked_graph(wrap(network, (1, 1, 2), 2), x), region, torch.tensor([0]), 0, lambda: None)
+    bounds = Relaxation(reduced)
+    with_chord = linprog([1, 0, -1], A_ub=[[-0.5, -0.5, 1]], b_ub=[1], bounds=[(-1, 1), (-1, 1), (0, None)]).fun
+    assert float(bounds.bound(goal)) == pytest.approx(with_chord) == -2
+    slopes = bounds.usual_choices().units
+    assert float(bounds.bound(goal, Choices(slopes, torch.tensor([[[-1.0, 1.0]]])))) == pytest.approx(-1)
+    assert float(bounds.optimised(goal, bounds.usual_choices(), 40, lambda: None)[0]) == pytest.approx(-1, abs=0.05)
 
 
 @pytest.mark.parametrize("step", STEPS[:2])
@@ -141,6 +215,18 @@ def test_branching_to_the_end_agrees_with_a_mixed_integer_program(seed):
     robust = [exact_least_lead(network, image, label, 0.25) > 0 for image, label in zip(x, y.tolist(), strict=True)]
     assert prover.proved.tolist() == robust and prover.branches
     assert not any(robust[place] for place in prover.counterexamples)
+
+
+def test_optimised_bounds_stay_below_that_programs_optimum():
+    network = dense_network((16, 6, 6, 3), 0)
+    x = torch.rand(4, 1, 4, 4, generator=torch.Generator().manual_seed(0))
+    y = network(x).argmax(1)
+    region = Region.around(x, budget_ball("linf", 0.2))
+    reduced, goal = reduce(checked_graph(wrap(network, (1, 4, 4), 3), x), region, y, 20, lambda: None)
+    bounds = Relaxation(reduced)
+    _, choices = bounds.optimised(goal, bounds.usual_choices(), 40, lambda: None)
+    exact = torch.tensor([exact_least_lead(network, *one, 0.2) for one in zip(x, y.tolist(), strict=True)])
+    assert (bounds.bound(goal, choices).amin(1) <= exact + 1e-5).all() and choices.corner.any()
 
 
 def test_intervals_give_the_models_weights_their_gradients():
