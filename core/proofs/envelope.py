@@ -1,8 +1,8 @@
-"""A closer ceiling than the chord for the first ReLUs, whose inputs are linear in a box of pixels (after Anderson et al.).
+"""A closer ceiling than the chord for the first ReLUs, whose inputs are linear in the pixels (after Anderson et al.).
 
 Let z = b + w·δ, with each |δᵢ| ≤ rᵢ. For any shares θᵢ in 0 to 1 whose mean, weighted by |wᵢ|rᵢ, is the chord's slope,
-relu(z) ≤ Σ θᵢwᵢδᵢ + max(z) / 2. Equal shares give the chord. Here they lean away from a `corner` of the box, at which the
-ceiling then comes down to the ReLU. Any corner in −1 to 1 gives a true bound, and 0 gives the chord.
+relu(z) ≤ Σ θᵢwᵢδᵢ + max(z) / 2. Equal shares give the chord. Here they lean, so that the ceiling comes down towards a
+`corner` of the box. Any corner in −1 to 1 gives a true bound, and 0 gives the chord.
 """
 
 from typing import NamedTuple
@@ -45,7 +45,7 @@ class Envelope:
         return Tilt(corner, mean, torch.minimum(room_above, room_below).clamp_max(1 / 2) * among)
 
     def add_to(self, pixels: Tensor, coefficients: Tensor, tilt: Tilt) -> None:
-        """Add to `pixels` [B, R, d] what the ceilings, times their `coefficients` [B, R, H], differ from the chords by."""
+        """Add to `pixels` [B, R, d] each ceiling's difference from its chord, times its `coefficients` [B, R, H]."""
         scaled = coefficients * tilt.spread
         pixels.baddbmm_(scaled * tilt.mean, self.weights).addcmul_(scaled @ self.sizes, tilt.corner, value=-1)
 

@@ -17,7 +17,7 @@ class Window(NamedTuple):
 
     place: int
     index: Tensor  # [P, k]; one past the layer's end, where the rectangle overhangs it
-    matrix: Tensor | None  # [k, k′] of a convolution: from coefficients in this window to those in the next
+    matrix: Tensor | None  # [k, the next k] of a convolution: from coefficients in this window to those in the next
 
     def pick(self, values: Tensor, positions: Tensor) -> Tensor:
         """Return the `values` [B, size] in the window of each of the `positions` [B, R], and zero outside the layer."""
