@@ -1,4 +1,4 @@
-"""Is faultlens safe to kill? `python benchmarks/kills.py [KILLS]` strikes each of three jobs that often.
+"""Is faultlens safe to kill? `python benchmarks/kills.py [KILLS]` strikes each of four jobs that often.
 
 After each SIGKILL the workspace must open, every file and verdict be whole, the run read as crashed, and `resume`
 end with the same summary, tables, cases and weights as an unbroken run, bit for bit.

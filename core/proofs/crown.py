@@ -96,7 +96,7 @@ class _Bounds:
 
     def rows_at_once(self, place: int) -> int:
         if windows := self._windows.get(place):
-            width = _WINDOWS_SHRINK * max(window.index.shape[1] for window in windows)
+            width = _WINDOWS_SHRINK * max(window.sites.shape[1] for window in windows)
         else:
             width = max(layer.size for layer in self._graph.layers[: place + 1])
         centre = self._region.centre
@@ -114,7 +114,7 @@ class _Bounds:
         found = []
         for part, sign in zip(index.split(at_once, 1), signs.split(at_once, 1), strict=True):
             if windows := self._windows[place]:
-                positions, channels = windows[0].index.shape
+                positions, channels = windows[0].sites.shape
                 rows = _single(part // positions, sign, channels)
                 found.append(self._lowest_in_windows(windows, part % positions, rows))
             else:
@@ -165,7 +165,7 @@ class _Bounds:
         ends = (windows[-1].pick(part, positions).flatten(0, 1) for part in (region.centre, region.down, region.up))
         centre, down, up = ends
         rows = rows.flatten(0, 1)
-        least = vecdot(rows, centre) + Region(centre, down, up, region.radius).lowest(rows[:, None])[:, 0]
+        least: Tensor = vecdot(rows, centre) + Region(centre, down, up, region.radius).lowest(rows[:, None])[:, 0]
         return offset + least.view_as(offset)
 
 

@@ -16,14 +16,14 @@ class Window(NamedTuple):
     """The k values of the layer at `place` that matter to each of P positions."""
 
     place: int
-    index: Tensor  # [P, k]; one past the layer's end, where the rectangle overhangs it
+    sites: Tensor  # [P, k]; one past the layer's end, where the rectangle overhangs it
     matrix: Tensor | None  # [k, the next k] of a convolution: from coefficients in this window to those in the next
 
     def pick(self, values: Tensor, positions: Tensor) -> Tensor:
         """Return the `values` [B, size] in the window of each of the `positions` [B, R], and zero outside the layer."""
-        table = F.pad(values, (0, 1)).gather(1, self.index.view(1, -1).expand(len(values), -1))
-        rows = (torch.arange(len(values), device=values.device)[:, None] * len(self.index) + positions).flatten()
-        return table.view(-1, self.index.shape[1]).index_select(0, rows).unflatten(0, positions.shape)
+        table = F.pad(values, (0, 1)).gather(1, self.sites.view(1, -1).expand(len(values), -1))
+        rows = (torch.arange(len(values), device=values.device)[:, None] * len(self.sites) + positions).flatten()
+        return table.view(-1, self.sites.shape[1]).index_select(0, rows).view(*positions.shape, -1)
 
 
 def windows_behind(graph: Graph, place: int) -> list[Window] | None:

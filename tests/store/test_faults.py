@@ -50,7 +50,7 @@ def test_a_full_disk_is_named_keeps_whole_shards_and_resumes(monkeypatch, cli):
     assert cli("runs", "resume", run.id, "--json").json["cases"] == faultlens.generate(limit=30).summary["cases"]
 
 
-@pytest.mark.parametrize("job", JOBS)
+@pytest.mark.parametrize("job", ["generate", "harden", "study"])  # `evaluate` is slow, and left to benchmarks/kills.py
 def test_a_worker_killed_at_random_moments_resumes_to_the_same_result(job, home):
     assert len(list(killed_and_resumed(job, Workspace(home), kills=2, seed=0))) == 2
 

@@ -24,6 +24,11 @@ from faultlens.core.store.writer import RunWriter
 _SMALL = {"model": "lenet1", "data": "mnist-mini", "device": "cpu"}
 JOBS = {
     "generate": ("generate", {**_SMALL, "limit": 400, "batch_size": 32}, {"steps": 10}),
+    "evaluate": (
+        "evaluate",
+        {**_SMALL, "model": "lenet1-pgd", "limit": 40, "batch_size": 16},
+        {"compare": 0, "clever": 0},
+    ),
     "harden": ("harden", {**_SMALL, "limit": 60, "batch_size": 16}, {"epochs": 2, "effort": 0.6, "steps": 1}),
     "study": (
         "selection",
