@@ -1,97 +1,109 @@
 """`faultlens study augmentation`."""
 
+import math
 from functools import partial
 
 import torch
 
 from faultlens.core.base.errors import UserError
-from faultlens.core.base.method import ModelName, option
+from faultlens.core.base.method import option
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.judge import driver
+from faultlens.core.engine.methods.kinds import Attack
 from faultlens.core.engine.methods.registry import register
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
-from faultlens.core.experiments.framework.experiment import Experiment
+from faultlens.core.experiments.framework.four_methods import FourMethods, one_case_each
 from faultlens.core.experiments.framework.points import points
-from faultlens.core.experiments.framework.pool import Pool
-from faultlens.core.experiments.framework.pool_tasks import make_pool
+from faultlens.core.experiments.framework.pool import ImageSet
 from faultlens.core.experiments.framework.task import EPOCH_PASSES, Row, Task, TaskResult, Tensors
 from faultlens.core.experiments.framework.testbed import Testbed
-from faultlens.core.experiments.fuzzers import one_try_each
+from faultlens.core.fuzzers.fuzzer import Fuzzer
 from faultlens.core.reports.text.figures import Figure
 from faultlens.core.reports.views.experiments.augmentation import (
     BEFORE_AND_AFTER,
     EQUAL_CASES_BY_EPOCH,
+    NOTHING_ADDED,
     OWN_CASES_BY_EPOCH,
 )
 from faultlens.core.runner.subject import TrainingSubject
 from faultlens.core.training.loop import fit
 from faultlens.core.training.retrain import Retrain
 
-_FOR_TRAINING = 0.65
+_FOR_TRAINING = 0.65  # of the seeds
 
 
 @register
-class Augmentation(Experiment):
-    """Does retraining on generated cases win back the accuracy that they cost?"""
+class Augmentation(FourMethods):
+    """Does retraining on generated cases win back the accuracy that they cost?
+
+    As in the paper, every case counts, whether or not the model gets it wrong. Those to train on are made from training
+    images, and those to test on from test images.
+    """
 
     name = "augmentation"
     title = "Retraining on mutants"
     paper = "Zhang et al., CAGFuzz, figures 7 to 9"
     seeds: int | None = option(
-        None, low=1, title="Seed images", help="Training images from which each method makes one case."
+        None, low=1, title="Seed images", help="Images from which each method makes one case; 65% are for training."
     )
     epochs: int | None = option(None, low=1, help="Epochs of retraining.")
-    features: ModelName | None = option(None, help="CAGFuzz's judge of meaning. Auto: a ResNet-18.")
 
     @property
     def _epochs(self) -> int:
         return self.size(self.epochs, quick=3, full=5)
 
     def tasks(self, testbed: Testbed, subject: TrainingSubject) -> list[Task]:
-        generators = one_try_each(self.features, mutants=self.size(None, quick=3, full=20))
-        names = tuple(generator.name for generator in generators)
-        seeds = min(len(testbed.train), self.size(self.seeds, quick=600, full=10_000))
+        generators = self.generators(subject)
+        seeds = self.size(self.seeds, quick=600, full=10_000)
+        for_training = math.ceil(_FOR_TRAINING * seeds)
+        counts = {"train": min(for_training, len(testbed.train)), "test": min(seeds - for_training, len(testbed.test))}
         retraining = EPOCH_PASSES * self._epochs * len(testbed.train)
         tasks = []
         for generator in generators:
-            work = partial(make_pool, generator, seeds, (), "train")
-            tasks.append(Task(generator.name, work, seeds * generator.passes(testbed.data.shape)))
+            for split, count in counts.items():
+                passes = count * generator.passes(testbed.data.shape)
+                tasks.append(Task(f"{generator.name}-{split}", partial(_generated, generator, split, count), passes))
+        sets = tuple(task.key for task in tasks)
+        names = [generator.name for generator in generators]
         for name in names:
-            tasks.append(Task(f"{name}-retrain", partial(self._on_own_cases, name), retraining, (name,)))
-        for place, name in enumerate(names):
-            tasks.append(Task(f"{name}-equal", partial(self._on_equal_cases, place, name), retraining, names))
+            needs = (f"{name}-train", f"{name}-test")
+            tasks.append(Task(f"{name}-own", partial(self._on_own_cases, name), retraining, needs))
+        for place, name in (*enumerate(names), (None, NOTHING_ADDED)):
+            tasks.append(Task(f"equal-{name}", partial(self._on_equal_cases, place, name), retraining, sets))
         return tasks
 
-    def _on_own_cases(self, method: str, testbed: Testbed, ctx: Context, pool: Tensors) -> TaskResult:
-        train, test = _split(Pool.from_tensors(pool), ctx)
+    def _on_own_cases(self, method: str, testbed: Testbed, ctx: Context, *sets: Tensors) -> TaskResult:
+        train, test = map(ImageSet.from_tensors, sets)
+        _require_cases(method, train)
         mixed = testbed.test + test.samples()
-        before = {
-            "Original, clean": driver.accuracy(testbed.model, testbed.test, ctx),
-            "Original, mixed": driver.accuracy(testbed.model, mixed, ctx),
-        }
-        model, by_epoch = self._retrained(testbed, train, mixed, OWN_CASES_BY_EPOCH, method, ctx)
-        after = {
-            "Retrained, mixed": driver.accuracy(model, mixed, ctx),
-            "fresh": testbed.accuracies(model, ctx)["fresh"],
-        }
-        rows = points(BEFORE_AND_AFTER, method, before | after) + by_epoch
+        retrained, by_epoch = self._retrained(testbed, train, mixed, OWN_CASES_BY_EPOCH, method, ctx)
+        values = {}
+        for moment, model in (("Original", testbed.model), ("Retrained", retrained)):
+            for name, images in (("clean", testbed.test), ("mixed", mixed), ("cases alone", test.samples())):
+                values[f"{moment}, {name}"] = driver.accuracy(model, images, ctx)
+        values["fresh"] = testbed.accuracies(retrained, ctx)["fresh"]
+        rows = points(BEFORE_AND_AFTER, method, values) + by_epoch
         return TaskResult({"results": [row | {"cases": len(train)} for row in rows]})
 
-    def _on_equal_cases(self, place: int, method: str, testbed: Testbed, ctx: Context, *pools: Tensors) -> TaskResult:
-        """Retrain on as many cases as the least productive method made, and test on every method's."""
-        splits = [_split(Pool.from_tensors(pool), ctx) for pool in pools]
-        own, _ = splits[place]
-        if not len(own):
-            raise UserError(f"{method} made no case to train on. Give more seeds.")
-        count = min(len(train) for train, _ in splits if len(train))
-        mixed = sum((test.samples() for _, test in splits), testbed.test)
-        chosen = own.take(torch.randperm(len(own), generator=ctx.rng())[:count])
+    def _on_equal_cases(
+        self, place: int | None, method: str, testbed: Testbed, ctx: Context, *sets: Tensors
+    ) -> TaskResult:
+        """Retrain on as many cases as the least productive method made, or on none, and test on every method's."""
+        trains = [ImageSet.from_tensors(tensors) for tensors in sets[::2]]
+        mixed = sum((ImageSet.from_tensors(tensors).samples() for tensors in sets[1::2]), testbed.test)
+        if place is None:
+            chosen = trains[0].take(slice(0))
+        else:
+            own = trains[place]
+            _require_cases(method, own)
+            count = min(len(train) for train in trains if len(train))
+            chosen = own.take(torch.randperm(len(own), generator=ctx.rng())[:count])
         _, by_epoch = self._retrained(testbed, chosen, mixed, EQUAL_CASES_BY_EPOCH, method, ctx)
-        return TaskResult({"results": [row | {"cases": count} for row in by_epoch]})
+        return TaskResult({"results": [row | {"cases": len(chosen)} for row in by_epoch]})
 
     def _retrained(
-        self, testbed: Testbed, cases: Pool, mixed: Samples, figure: Figure, method: str, ctx: Context
+        self, testbed: Testbed, cases: ImageSet, mixed: Samples, figure: Figure, method: str, ctx: Context
     ) -> tuple[Classifier, list[Row]]:
         """Return the model retrained with `cases`, and its accuracy on `mixed` by epoch."""
         rows: list[Row] = []
@@ -107,9 +119,14 @@ class Augmentation(Experiment):
         return retrained, rows
 
 
-def _split(pool: Pool, ctx: Context) -> tuple[Pool, Pool]:
-    """Split by seed, so that no seed's cases are on both sides."""
-    seeds = len(pool.seed_numbers.unique())
-    ranks = torch.randperm(seeds, generator=ctx.rng("split"))
-    for_training = ranks[pool.seed_numbers] < _FOR_TRAINING * seeds
-    return pool.take(for_training), pool.take(~for_training)
+def _generated(generator: Attack | Fuzzer, split: str, count: int, testbed: Testbed, ctx: Context) -> TaskResult:
+    """Make a case of each that the model gets right, among a random `count` images of the split."""
+    images, _ = getattr(testbed, split).split(count, ctx.rng("seeds"))
+    seeds = images.take(driver.predict(testbed.model, images, ctx) == images.labels)
+    cases = one_case_each(generator, seeds, testbed, ctx)
+    return TaskResult(tensors=ImageSet(cases.images, cases.labels).tensors())
+
+
+def _require_cases(method: str, cases: ImageSet) -> None:
+    if not len(cases):
+        raise UserError(f"{method} made no case to train on. Give more seeds.")

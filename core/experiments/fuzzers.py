@@ -1,44 +1,45 @@
 """`faultlens study fuzzers`: fuzzers against each other, and against attacks."""
 
+import math
 from functools import partial
 
 import torch
 
-from faultlens.core.attacks.fgsm import FGSM
+from faultlens.core.attacks.noise import Noise
 from faultlens.core.attacks.pgd import PGD
-from faultlens.core.base.method import ModelName, option
+from faultlens.core.base.method import option
 from faultlens.core.base.rates import rate
-from faultlens.core.engine.methods.kinds import Generator
+from faultlens.core.engine.judge import driver
+from faultlens.core.engine.methods.kinds import Attack, Generator
 from faultlens.core.engine.methods.registry import register
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
 from faultlens.core.experiments.framework.changes import mapped, wakes_more_neurons
-from faultlens.core.experiments.framework.experiment import Experiment
+from faultlens.core.experiments.framework.four_methods import ONE_SHOT, ONE_STEP, FourMethods, one_case_each
 from faultlens.core.experiments.framework.points import points
 from faultlens.core.experiments.framework.pool import Pool
 from faultlens.core.experiments.framework.pool_tasks import replay_task
 from faultlens.core.experiments.framework.task import Row, Task, TaskResult, Tensors
 from faultlens.core.experiments.framework.testbed import Testbed
 from faultlens.core.fuzzers.adapt import Adapt
-from faultlens.core.fuzzers.cagfuzz import CAGFuzz
-from faultlens.core.fuzzers.deephunter import DeepHunter
-from faultlens.core.fuzzers.deepxplore import DeepXplore
 from faultlens.core.fuzzers.fol_fuzz import FOLFuzz
+from faultlens.core.fuzzers.fuzzer import Fuzzer
 from faultlens.core.reports.views.experiments.fuzzers import (
     DEEPHUNTER_AND_PGD,
+    ERRORS_AT_EQUAL_DISTORTION,
     ERRORS_PER_SEED,
     FINDINGS_BY_TIME,
     RETRAINED_ON_FINDINGS,
 )
 from faultlens.core.runner.subject import TrainingSubject
 
-ONE_SHOT = DeepHunter(wide=True, single_shot=True)
-_ONE_STEP = FGSM()
+_CONTROL = Noise()
 _SHOWN = 8
 _MOST_SIDE_BY_SIDE = 1000  # seeds
 _SIDE_BY_SIDE_PASSES = 50  # for each seed
 _PASSES_PER_SECOND = 12_000
 _RETRAINING_PASSES = 3  # for each training image and epoch, with the findings
+_USUAL_DISTORTIONS = (1 / 8, 1 / 4, 1 / 2)  # as shares of the longest change within the budget
 
 
 def mutated_once(images: Samples, ctx: Context) -> Samples:
@@ -46,18 +47,8 @@ def mutated_once(images: Samples, ctx: Context) -> Samples:
     return mapped(images, lambda x, _, own: ONE_SHOT.mutated(x, own), ctx)
 
 
-def one_try_each(features: ModelName | None, mutants: int) -> tuple[Generator, ...]:
-    """Return CAGFuzz's four methods, each set to make one case from a seed."""
-    return (
-        _ONE_STEP,
-        ONE_SHOT,
-        DeepXplore(iterations=1, steps=1),
-        CAGFuzz(iterations=1, keep=1, mutants=mutants, features=features, screen=False),
-    )
-
-
 @register
-class Fuzzers(Experiment):
+class Fuzzers(FourMethods):
     """Which way of making cases finds the most errors, and the most useful ones?"""
 
     name = "fuzzers"
@@ -73,9 +64,10 @@ class Fuzzers(Experiment):
     seeds: int | None = option(
         None, low=1, title="Seed images", help="Test images from which each method makes one case."
     )
-    features: ModelName | None = option(None, help="CAGFuzz's judge of meaning. Auto: a ResNet-18.")
-    mutants: int | None = option(None, low=1, help="Mutants of which CAGFuzz tests the most similar.")
     filter_fgsm: bool = option(False, help="Count only the FGSM cases that wake more neurons, as the paper does.")
+    distortions: tuple[float, ...] | None = option(
+        None, low=0.001, help="L2 lengths to scale every method's change to. Auto: up to half the budget's longest."
+    )
 
     @property
     def _epochs(self) -> int:
@@ -90,9 +82,9 @@ class Fuzzers(Experiment):
             work = partial(_side_by_side, min(seeds, _MOST_SIDE_BY_SIDE))
             tasks.append(Task("deephunter-pgd", work, _SIDE_BY_SIDE_PASSES * seeds))
         if "g2" in self.figures:
-            for generator in one_try_each(self.features, self.size(self.mutants, quick=3, full=20)):
+            for generator in (*self.generators(subject), _CONTROL):
                 passes = seeds * generator.passes(testbed.data.shape)
-                tasks.append(Task(f"errors-{generator.name}", partial(self._errors, generator, seeds), passes))
+                tasks.append(Task(f"one-each-{generator.name}", partial(self._errors, generator, seeds), passes))
         return tasks
 
     def _timed_tasks(self, testbed: Testbed) -> list[Task]:
@@ -117,14 +109,27 @@ class Fuzzers(Experiment):
         rows += points(RETRAINED_ON_FINDINGS, fuzzer.name, accuracies, seconds)
         return TaskResult({"results": rows})
 
-    def _errors(self, generator: Generator, count: int, testbed: Testbed, ctx: Context) -> TaskResult:
+    def _errors(self, generator: Attack | Fuzzer, count: int, testbed: Testbed, ctx: Context) -> TaskResult:
         seeds, _ = testbed.correct_test_images(testbed.model, ctx).split(count, ctx.rng("seeds"))
-        pool, metrics = testbed.attack(testbed.model, generator, seeds, ctx)
-        errors = metrics["count"]
-        if self.filter_fgsm and generator == _ONE_STEP:
-            errors = int(wakes_more_neurons(testbed.model, pool.images, pool.seeds, ctx).sum())
-        values = {"Errors": rate(errors, metrics["total"]), "Mean L2 of the errors": metrics.get("ald_l2")}
-        return TaskResult({"results": points(ERRORS_PER_SEED, generator.name, values)})
+        cases = one_case_each(generator, seeds, testbed, ctx)
+        if self.filter_fgsm and generator == ONE_STEP:
+            cases = cases.take(wakes_more_neurons(testbed.model, cases.images, cases.seeds, ctx))
+        wrong = driver.predict(testbed.model, cases.samples(), ctx) != cases.labels
+        distortion = float(cases.take(wrong).lengths().mean()) if wrong.any() else None
+        values = {"Errors": rate(int(wrong.sum()), len(seeds)), "Mean L2 of the errors": distortion}
+        group = _CONTROL.title if generator == _CONTROL else generator.name  # no catalog has its title
+        rows = points(ERRORS_PER_SEED, group, values)
+        for length in self._distortions(testbed):
+            right = driver.accuracy(testbed.model, cases.scaled_to(length, ctx), ctx)
+            errors = rate(right["total"] - right["count"], right["total"])
+            rows += points(ERRORS_AT_EQUAL_DISTORTION, group, {"Errors": errors}, length)
+        return TaskResult({"results": rows})
+
+    def _distortions(self, testbed: Testbed) -> tuple[float, ...]:
+        longest = testbed.threat.eps
+        if testbed.threat.pixel_bound is not None:
+            longest *= math.sqrt(math.prod(testbed.data.shape))
+        return self.distortions or tuple(float(f"{share * longest:.2g}") for share in _USUAL_DISTORTIONS)
 
 
 def _side_by_side(count: int, testbed: Testbed, ctx: Context) -> TaskResult:

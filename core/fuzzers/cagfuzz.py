@@ -193,9 +193,9 @@ class CAGFuzz(Fuzzer):
                 entry = _Entry(x[place].clone(), features, active_neurons, iteration, parents[number].trips + 1)
                 pools[active[number]].append(entry)
 
-            suspect = tested.wrong & torch.zeros_like(tested.wrong).index_put((judged.places,), valid)
+            passed = torch.zeros_like(tested.wrong).index_put((judged.places,), valid)
             chains = [("round trip",) * (parents[place // self.mutants].trips + 1) for place in tested.places.tolist()]
-            yield [Mutants(rows[tested.places], x[tested.places], suspect, chains.__getitem__)]
+            yield [Mutants(rows[tested.places], x[tested.places], tested.wrong & passed, chains.__getitem__, passed)]
 
     @property
     def _kept(self) -> int:

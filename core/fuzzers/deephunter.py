@@ -102,7 +102,7 @@ class DeepHunter(Fuzzer):
                 warped = parents[place].warped or steps[place].startswith(AFFINE)
                 entry = _Entry(x[place].clone(), references[place].clone(), chains[place], warped)
                 queues[place // per_seed].append(entry)
-            yield [Mutants(rows, x, valid & wrong, chains.__getitem__)]
+            yield [Mutants(rows, x, valid & wrong, chains.__getitem__, valid)]
             if self.single_shot:
                 return
 

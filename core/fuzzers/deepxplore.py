@@ -115,7 +115,7 @@ class DeepXplore(NeuronFuzzer):
             another_is_right = torch.stack([trace.predictions == y for trace in others]).any(0)
             differ = (own.predictions != y) & another_is_right
             chains = [(f"{step} {self.constraint} steps",)] * len(rows)
-            found.append(Mutants(rows, x.detach(), differ, chains.__getitem__))
+            found.append(Mutants(rows, x.detach(), differ, chains.__getitem__, another_is_right))
 
             if self.constraint == "blackout":
                 corner = random_on(ctx.device, torch.rand, (len(rows), 2), rng)

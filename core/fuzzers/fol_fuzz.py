@@ -110,7 +110,7 @@ class FOLFuzz(Fuzzer):
                     queues[active[place]].append((QueueEntry(x[place], chains[place]), gradient[place]))
 
                 wrong = logits.argmax(1) != seeds.y[rows]
-                found.append(Mutants(rows, x, inside & wrong, chains.__getitem__))
+                found.append(Mutants(rows, x, inside & wrong, chains.__getitem__, inside))
             _, hits = campaign.observe(x, ctx)
             campaign.tracker.add(hits)
             yield found

@@ -37,6 +37,7 @@ class Mutants(NamedTuple):
     images: Tensor
     suspect: Tensor  # [M] bool: valid, and seemingly wrong
     chain: Callable[[int], tuple[str, ...]]  # of the mutant at a position
+    valid: Tensor | None = None  # [M] bool: it passes the fuzzer's own test of a fair mutant; None if all do
 
 
 def steps_label(steps: int, kind: str) -> str:
@@ -135,6 +136,19 @@ class Fuzzer(Generator):
                     yield self._suspects(campaign, batch, found)
                     ctx.check()
                 yield Candidates(batch.x, batch, self.name, last=True, chains=[""] * len(batch.x))
+
+    def one_each(self, model: Classifier, seeds: Samples, threat: LpBall, ctx: Context) -> Iterator[Candidates]:
+        """Yield each seed's last valid mutant of one iteration, wrong or not. A seed without any is left out."""
+        campaign = self.start(model, seeds.first(ctx.device), threat, ctx)
+        for batch in seeds.batches(self._batch_size(ctx), ctx.device):
+            ctx.check()
+            latest: dict[int, Tensor] = {}
+            for mutants in next(self.fuzz(campaign, batch, ctx.child(self.name, 0, batch.ids[0]))):
+                kept = slice(None) if mutants.valid is None else mutants.valid
+                latest.update(zip(mutants.rows[kept].tolist(), mutants.images[kept], strict=True))
+            if rows := sorted(latest):
+                images = torch.stack([latest[row] for row in rows])
+                yield Candidates(images, batch.take(torch.tensor(rows)), self.name)
 
     def _laps(self, ctx: Context) -> Iterable[int]:
         """Number the passes over all seeds: one, or as many as a time budget allows."""

@@ -157,7 +157,7 @@ class NeuronFuzzer(Fuzzer):
                 chains = [(*parent.chain, label) for parent in parents]
                 for row in kept.nonzero()[:, 0].tolist():
                     queues[row].append(QueueEntry(x[row], chains[row]))
-                found.append(Mutants(rows, x, suspect, chains.__getitem__))
+                found.append(Mutants(rows, x, suspect, chains.__getitem__, inside))
 
             ended = [row for row, queue in enumerate(queues) if not queue]
             for row in ended:

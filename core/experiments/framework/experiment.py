@@ -116,15 +116,20 @@ class Experiment(Study[TrainingSubject]):
 
 def with_siblings(subject: TrainingSubject, names: tuple[str, ...] | None, twins: bool) -> dict[str, Classifier]:
     """Return `--model` and the models named; unless any are, those shipped for the same data."""
-    if names is None:
-        names = _shipped_siblings(subject, twins)
-    if not subject.request.weights:
-        names = tuple(name for name in names if name != subject.request.model)
-    others = {name: subject.resources.other_model(name) for name in names}
+    others = {name: subject.resources.other_model(name) for name in sibling_names(subject, names, twins)}
     own = subject.model.info.name
     if own in others:
         own += "*"
     return {own: subject.model, **others}
+
+
+def sibling_names(subject: TrainingSubject, names: tuple[str, ...] | None, twins: bool) -> tuple[str, ...]:
+    """Return the names given, or else those of the models shipped for the same data, without that of `--model`."""
+    if names is None:
+        names = _shipped_siblings(subject, twins)
+    if subject.request.weights:
+        return names
+    return tuple(name for name in names if name != subject.request.model)
 
 
 def _shipped_siblings(subject: TrainingSubject, twins: bool) -> tuple[str, ...]:

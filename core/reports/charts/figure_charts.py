@@ -59,7 +59,12 @@ def _drawn(about: Figure, table: pd.DataFrame) -> go.Figure:
     else:
         named = table.assign(group=table["group"].map(name_of))
         figure = bars(named, "group", "value", None, ("Method", about.y), panel="measure")
-    return as_percent(figure) if are_rates else figure.update_yaxes(rangemode="tozero")
+    if are_rates:
+        return as_percent(figure)
+    for axis, (_, rows) in zip(figure.select_yaxes(), table.groupby("measure", sort=False), strict=False):
+        if (rows["total"] > 0).all():
+            axis.update(tickformat=".0%")
+    return figure.update_yaxes(rangemode="tozero")
 
 
 def _sizes(table: pd.DataFrame) -> str:
