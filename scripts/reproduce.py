@@ -24,6 +24,10 @@ TABLE_5 = "--preset full --limit 2300 --set figures=g2 --set mutants=4"
 OTHERS = "lenet1@mnist,lenet4@mnist,lenet4-pgd@mnist,lenet5-pgd@mnist"
 TRAINED = "vgg11-x0.125,vgg13-x0.125,resnet20-x0.25,resnet20-x0.5,sadl1-x0.25,sadl2-x0.25,sadl3-x0.25"
 RUNS = {
+    "fol-distribution-mnist": (
+        "MNIST",
+        f"fol-distribution {MNIST} --eps 0.3 --limit 1000 --set train_images=30000 --set epochs=3",
+    ),
     "selection-mnist": (
         "MNIST",
         f"selection {MNIST} --eps 0.3 --preset full --limit 2000 --set pools=fgsm+pgd --set shares=0.02,0.1 "
@@ -38,10 +42,21 @@ RUNS = {
         f"correlation {MNIST} --eps 0.1 --limit 2000 --set train_images=30000 --set models={OTHERS} --set "
         f"train={TRAINED} --set epochs=2 --set seeds=500 --set clever=20",
     ),
+    "growth-mnist": ("MNIST", f"growth {MNIST} --eps 0.3 --preset full --limit 1000"),
+    "nested-sets-mnist": ("MNIST", f"nested-sets {MNIST} --eps 0.3 --preset full --limit 1000 --set epochs=1"),
     "table-3-mnist": ("LeNet-5 on MNIST", f"cross-robustness {MNIST} --eps 0.3 {TABLE_3} --set epochs=5"),
     "table-3-cifar10": ("ResNet-20 on CIFAR-10", f"cross-robustness {CIFAR} {TABLE_3} --set epochs=6"),
-    "table-5-mnist": ("errors on MNIST", f"fuzzers {MNIST} --eps 0.3 {TABLE_5}"),
-    "table-5-cifar10": ("errors on CIFAR-10", f"fuzzers {CIFAR} {TABLE_5}"),
+    "table-5-mnist": ("errors on MNIST", f"fuzzers {MNIST} --eps 0.3 {TABLE_5} --set distortions=1,2,4"),
+    "table-5-cifar10": (
+        "errors on CIFAR-10",
+        f"fuzzers {CIFAR} {TABLE_5} --set distortions=1,2,4 --set others=resnet20@cifar10",
+    ),
+    "transfer-mnist": ("MNIST", f"transfer {MNIST} --eps 0.3 --preset full --limit 2000"),
+    "augmentation-mnist": (
+        "MNIST",
+        f"augmentation {MNIST} --eps 0.3 --preset full --limit 2000 --set train_images=20000 --set seeds=4000 "
+        "--set mutants=4",
+    ),
     "fresh-selection": ("Fashion-MNIST", "fresh-selection --preset full"),
 }
 
