@@ -19,9 +19,9 @@ def test_every_study_starts_from_the_page_as_it_does_from_the_command_line(study
 
 
 def test_our_finding_stands_beside_the_papers():
-    run = faultlens.study("growth", limit=100, options={"train_images": 500})
+    run = faultlens.study("growth", limit=100, options={"train_images": 500, "steps": 2})
     app = open_page("studies", run=run.id)
-    assert "Not distinguishable" in words(app) and "CovTesting:" in words(app) and len(app.get("plotly_chart")) == 3
+    assert "Not distinguishable" in words(app) and "CovTesting:" in words(app) and len(app.get("plotly_chart")) == 5
 
 
 @pytest.mark.parametrize("one", recorded(), ids=lambda one: one.name)
