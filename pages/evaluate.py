@@ -1,7 +1,6 @@
 """The robustness figure, and what lies behind it."""
 
 from contextlib import suppress
-from typing import Any
 
 import pandas as pd
 import streamlit as st
@@ -24,13 +23,14 @@ from faultlens.dashboard.controls import (
     forms,
     history,
     in_view,
+    obstacles,
     progress,
     show,
     side_by_side,
     starting,
     widgets,
 )
-from faultlens.dashboard.server import engine_client, render_cache, state
+from faultlens.dashboard.server import render_cache, state
 
 PAGE = page.Page(
     title="Evaluate",
@@ -159,22 +159,8 @@ def _proof_form() -> Request | None:
         with st.expander("More options"):
             options = forms.options(forms.schema(["study"], "certify"), "certify")
             settings |= forms.effort("certify", seconds=False)
-        refusal = _refusal(subject)
+        refusal = obstacles.refusal(subject, TOO_LARGE)
         return starting.start_button("Prove", "certify", subject | settings, options, refusal=refusal)
-
-
-def _refusal(subject: dict[str, Any]) -> str | None:
-    """Return why nothing can be proved of the sidebar's model. Of one that is only too large, show a warning."""
-    with st.container():
-        try:
-            with st.spinner("Reading the model"):
-                obstacle = engine_client.ask("obstacle", engine_client.request_for("check", subject))
-        except UserError as error:
-            return str(error)
-        if obstacle["is_too_large"]:
-            show.text(TOO_LARGE, "warning")
-    refusal: str | None = obstacle["refusal"]
-    return refusal
 
 
 def _chosen_beside(run: Run, if_none: str) -> dict[str, Run]:

@@ -2,13 +2,15 @@
 
 import streamlit as st
 
+from faultlens.core.base.norms import Norm
 from faultlens.core.base.request import Request
 from faultlens.core.reports.markup import blocks, cards, tables
+from faultlens.core.reports.text.hardening import TOO_LARGE_TO_TRAIN
 from faultlens.core.reports.text.labels import subject_label
 from faultlens.core.reports.views.lookup import view_of
 from faultlens.core.store.run import WEIGHTS_FILE, Run
 from faultlens.dashboard import page, sidebar
-from faultlens.dashboard.controls import downloads, forms, history, owners, progress, show, starting, widgets
+from faultlens.dashboard.controls import downloads, forms, history, obstacles, owners, progress, show, starting, widgets
 from faultlens.dashboard.server import render_cache, state
 
 PAGE = page.Page(
@@ -25,6 +27,7 @@ _NEXT = (
     ("generate", "Attack this model", "bolt"),
     ("everyday", "Try everyday changes", "foggy"),
 )
+_PROVE = ("evaluate", "Attack and prove this model", "verified")
 _LIMIT_HELP = "0.02 is two points. The new weights are blended with the original's until they lose no more than this."
 
 
@@ -95,7 +98,14 @@ def _form() -> Request | None:
             options |= forms.options(method, "harden", "method.", skip=drawn)
             options |= {f"method.{name}": value for name, value in drawn.items()}
             settings |= forms.effort("harden", test_images=True)
-        return starting.start_button("Harden", "harden", settings, options)
+        refusal = _refusal_of_proofs(settings["norm"]) if method["traits"]["trains_for_proofs"] else None
+        return starting.start_button("Harden", "harden", settings, options, refusal=refusal)
+
+
+def _refusal_of_proofs(norm: str) -> str | None:
+    if norm != Norm.LINF:
+        return "Certified training needs the norm L∞: intervals are too loose in L2 to train on."
+    return obstacles.refusal(state.visitor().subject, TOO_LARGE_TO_TRAIN)
 
 
 def _result(run: Run) -> None:
@@ -115,9 +125,13 @@ def _result(run: Run) -> None:
         downloads.report_button(run)
         if not run.has_model:
             return
-        for name, label, icon in _NEXT:
+        # Only the attacks can keep to the images that were held out from training.
+        proves_next = "proved" in run.summary.get("after", ()) and not run.summary["held_out"]
+        for name, label, icon in (_PROVE, *_NEXT[1:]) if proves_next else _NEXT:
             if st.button(label, key=f"{name} {run.id}", icon=f":material/{icon}:"):
                 sidebar.use({**run.request.data_settings, "model": run.id})
                 forms.preset_budget(name, run.request)
                 widgets.preset("evaluate evaluate held_out", bool(run.summary.get("held_out")), owners.in_sidebar())
+                if name == "evaluate":
+                    widgets.preset("evaluate way", "proofs" if proves_next else "attacks")
                 page.go_to(name)

@@ -10,7 +10,7 @@ import streamlit as st
 from faultlens.core.base.model_names import hardened_twin
 from faultlens.core.base.request import Request
 from faultlens.dashboard import page, sidebar
-from faultlens.dashboard.controls import show, widgets
+from faultlens.dashboard.controls import actions, own_entries, show, widgets
 from faultlens.dashboard.server import engine_client, state
 from faultlens.dashboard.teaching import attacked_image, changed_image, choices, photographs
 from faultlens.dashboard.teaching.guided_lessons import LESSONS, Lesson
@@ -77,6 +77,17 @@ def render() -> None:
             attack = choices.budget(request, *choices.attack_and_norm(*middle))
             draw = partial(attacked_image.steps if view == "steps" else attacked_image.result, stage, attack)
     draw()
+    if view == "try":
+        _offer_a_provable_model(stage)
+
+
+def _offer_a_provable_model(stage: Stage) -> None:
+    """Few proofs are found for other models, which would leave a newcomer thinking that they never reach far."""
+    names = own_entries.shipped_for_proofs(stage.request.data)
+    if names and not any(request.model in names for request in stage.requests):
+        compare = partial(widgets.preset, _other_key(stage.request), json.dumps({"model": names[0]}))
+        label = f"Compare with {names[0]}, which was trained for proofs"
+        actions.button(label, "playground provable", compare, type="tertiary", icon=":material/verified:")
 
 
 def _view() -> str:
@@ -105,9 +116,13 @@ def _use_built_in() -> None:
     widgets.preset(_VIEW_KEY, "try")
 
 
+def _other_key(request: Request) -> str:
+    return f"playground other {request.model}"
+
+
 def _other(request: Request, asked: bool = True) -> Request | None:
     offered = {"": "Nothing", **sidebar.models_for(request.data)}
     twin = json.dumps({"model": hardened_twin(request.model)})
-    key = f"playground other {request.model}"
+    key = _other_key(request)
     chosen = widgets.choose("Compare with", key, offered, twin) if asked else state.visitor().values.get(key, twin)
     return engine_client.request_for("check", sidebar.with_model(chosen)) if chosen and chosen in offered else None

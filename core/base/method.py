@@ -28,6 +28,7 @@ class Traits(TypedDict, total=False):
     is_count: bool
     # Trainers
     needs_cases: bool
+    trains_for_proofs: bool
     result_title: str
     # Studies
     takes_suite: bool

@@ -9,6 +9,7 @@ from typing import Any
 from faultlens.core.base.errors import UserError
 
 CYCLEGAN = "cyclegan"  # no classifier: `train` makes it for CAGFuzz
+TRAINED_FOR_PROOFS = "-certified"  # ends the name of a shipped model
 HUB_PREFIXES = ("torchvision:", "timm:", "hf:")
 
 _PATH = re.compile(r"[/\\]|\.(py|pt|pth|pt2|th|pkl|ckpt|bin|jit|ts|safetensors|onnx)(:\w*)?$", re.IGNORECASE)

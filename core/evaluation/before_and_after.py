@@ -27,6 +27,7 @@ _PASSES_OF_PROOFS = 50
 _SECONDS_FOR_LINEAR_BOUNDS = 15
 _CONTROLS = 100
 _FEW_PROVED = 0.25  # of the right images
+_MANY_LOST = 0.25  # of those that the original had right
 _PASSES_PER_ANSWER = 0.5  # forward only
 _CLEAN_ANSWERS = 4  # for each test image: of two models, for the accuracy and for the defence metrics
 _UPPER_95 = 0.975
@@ -127,6 +128,11 @@ class UnderProofs(UnderAttack):
         ctx.warn(
             f"Only {proved:,} of the {right:,} images that the new model has right are proved. {FOR_PROOFS}",
             when=proved < _FEW_PROVED * right,
+        )
+        right_before = self._before["clean"]["count"]
+        ctx.warn(
+            f"This cost much accuracy: {right:,} clean images are right, against {right_before:,} before. {FOR_PROOFS}",
+            when=right < (1 - _MANY_LOST) * right_before and not sanity.near_chance(found["clean"], test),
         )
         return found
 

@@ -95,7 +95,7 @@ def _from_source(source: str, weights: Weights | None, arguments: tuple[str, ...
     if model_names.is_model_path(source):
         return _from_code(source, weights, arguments, trusts)
     assert weights is not None
-    architecture = source.lower().partition("@")[0].removesuffix("-pgd").removesuffix("-certified")
+    architecture = source.lower().partition("@")[0].removesuffix("-pgd").removesuffix(model_names.TRAINED_FOR_PROOFS)
     return _built_in(architecture, weights)
 
 

@@ -21,7 +21,7 @@ from faultlens.core.evaluation.probes import warn_of_overlap
 from faultlens.core.metrics.defence import defence_metrics
 from faultlens.core.proofs.agreement import checked_graph
 from faultlens.core.proofs.prover import is_too_large
-from faultlens.core.reports.text.hardening import clean_drop
+from faultlens.core.reports.text.hardening import FOR_PROOFS, TOO_LARGE_TO_TRAIN, clean_drop
 from faultlens.core.reports.views.studies.harden import HardenResult
 from faultlens.core.runner.gate import NO_GRADIENTS, GatedStudy
 from faultlens.core.runner.loader import Loader
@@ -31,7 +31,7 @@ from faultlens.core.store.run import WEIGHTS_FILE
 from faultlens.core.store.writer import RunWriter
 from faultlens.core.training.adversarial import Adversarial
 from faultlens.core.training.blend import within_clean_drop
-from faultlens.core.training.certified import require_boundable
+from faultlens.core.training.certified import require_boundable, starts_too_wide
 
 _VALIDATE_ONE_IN = 5
 _IMAGES_TO_STEER_BY = 500  # they are attacked in every round
@@ -43,9 +43,9 @@ _BLENDED_PROOFS = (
     "A blend with the original weights keeps few proofs. To lose less clean accuracy, leave max_clean_drop out, and "
     "give a smaller --eps or a larger --set clean_weight."
 )
-_TOO_LARGE = (
-    "This network is far larger than those that are known to train for proofs, so expect it to lose most of its "
-    "accuracy. Only intervals will be tried on it."
+_TOO_WIDE = (
+    "Intervals grow too wide through this network's layers, so training for proofs is likely to cost it much of its "
+    f"accuracy. {FOR_PROOFS}"
 )
 
 
@@ -96,8 +96,10 @@ class Harden(GatedStudy[TrainingSubject]):
     def forewarning(self, subject: TrainingSubject) -> str | None:
         if not self.method.trains_for_proofs:
             return None
-        graph = checked_graph(subject.model, subject.train.first(subject.device))
-        return _TOO_LARGE if is_too_large(graph) else None
+        x = subject.train.first(subject.device)
+        if is_too_large(checked_graph(subject.model, x)):
+            return TOO_LARGE_TO_TRAIN
+        return _TOO_WIDE if starts_too_wide(subject.model, x, subject.threat.eps) else None
 
     def passes(self, subject: TrainingSubject, ctx: Context) -> float:
         passes = self._comparison(subject).passes(len(subject.test)) + self.method.passes(subject.training_data())

@@ -30,6 +30,7 @@ _STEPS_PER_IMAGE = 3  # the clean image, and the middle and the width of its int
 _USUAL_INPUTS = 100  # of a unit that learns at the full rate
 _ADAM_BETAS = (0.9, 0.99)
 _LONGEST_GRADIENT = 1
+_WIDEST_START = 1000  # in logits. The LeNets start below 50; networks that started above this lost 20 points or more
 
 
 @register
@@ -79,6 +80,14 @@ def require_boundable(model: Classifier, x: Tensor, threat: LpBall) -> None:
         )
     checked_graph(model, x)
     IntervalPass(model).worst_logits(x, torch.zeros(len(x), dtype=torch.long, device=x.device), threat.eps)
+
+
+def starts_too_wide(model: Classifier, x: Tensor, eps: float) -> bool:
+    """Say whether intervals grow so much through the layers that narrowing them will cost much of the accuracy."""
+    with torch.no_grad():
+        start = _scaled_down(model)
+        worst = IntervalPass(start).worst_logits(x, start.logits(x).argmax(1), eps)
+    return not worst.amax(1).median() <= _WIDEST_START  # NaN too
 
 
 def _scaled_down(model: Classifier) -> Classifier:

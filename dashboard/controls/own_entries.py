@@ -5,6 +5,7 @@ from pathlib import PurePath
 from typing import Any
 
 from faultlens.core.base.file_names import storable
+from faultlens.core.base.model_names import TRAINED_FOR_PROOFS
 from faultlens.core.base.named_sets import NAMED_SETS
 from faultlens.core.base.request import PYTHON_OBJECT, Request
 from faultlens.core.reports.text.labels import model_label, preprocessing_label
@@ -27,6 +28,11 @@ def listed(kind: str) -> list[Entry]:
     used = [launched] if is_own(launched) else []
     found = store().listed([*used, *_used_by_runs(kind)])
     return [entry for entry in found if entry.kind == kind and not _has_lost_its_run(entry)]
+
+
+def shipped_for_proofs(data: str) -> list[str]:
+    """Return the models that were trained for proofs on this very data set."""
+    return [name for name in shipped_for(data) if name.endswith(TRAINED_FOR_PROOFS)]
 
 
 def shipped_for(data: str) -> list[str]:

@@ -16,7 +16,6 @@ from faultlens.dashboard.teaching.stage import Stage
 Found = Mapping[str, Any]  # of one model: the answer to `attacks_against_proofs`
 
 _SCALES = {"usual": 1, "quarter": 1 / 4, "twentieth": 1 / 20}  # of the usual budget
-_TRAINED_FOR_PROOFS = "-certified"  # ends the name of a shipped model
 _HEADS = ("Right at first", "After noise", "After FGSM (one step)", "After APGD (many)", "Proved", "Open")
 _WEAK_ATTACKS = {"FGSM": 2, "noise": 1}  # the place of each in `standing`
 _GROUPS = {
@@ -43,6 +42,8 @@ def lesson(stage: Stage) -> None:
     st.html(blocks.table((_row(name, one) for name, one in found.items()), (f"Of {total} images", *_HEADS)))
     headline, *others = conclusions(found)
     st.html(blocks.text(headline, "headline") + "".join(map(blocks.text, others)))
+    if names := own_entries.shipped_for_proofs(stage.request.data):
+        show.text(f"{names[0]} was trained to be proved, as Certified training on Harden does.", "note")
     _examples(found, stage.classes)
 
 
@@ -99,7 +100,6 @@ def _examples(found: Mapping[str, Found], classes: tuple[str, ...]) -> None:
 def _requests(stage: Stage) -> list[Request]:
     """Return the models on show, and those shipped for this data that were trained for proofs."""
     shown = {request.model for request in stage.requests}
-    shipped = own_entries.shipped_for(stage.request.data)
-    names = [name for name in shipped if name.endswith(_TRAINED_FOR_PROOFS) and name not in shown]
+    names = [name for name in own_entries.shipped_for_proofs(stage.request.data) if name not in shown]
     rest = {name: value for name, value in stage.request.settings.items() if name not in MODEL_SETTINGS}
     return stage.requests + [engine_client.request_for("check", rest | {"model": name}) for name in names]

@@ -12,6 +12,7 @@ from faultlens.core.interactive import proving
 from faultlens.core.proofs import prover
 from faultlens.core.store.requests import SUBJECT_VARIABLE, TRUSTED_VARIABLE
 from faultlens.dashboard.server import state
+from faultlens.dashboard.teaching import attacked_image
 from faultlens.dashboard.teaching.budget_scale import rising_proofs
 from faultlens.dashboard.teaching.failed_attacks import conclusions
 
@@ -78,6 +79,10 @@ def test_a_model_that_cannot_be_bounded_is_told_so_before_any_run(launch):
     launch("return self.layers(x.tanh())")
     app = proof_form()
     assert "it uses tanh" in words(app) and next(one for one in app.button if one.label == "Prove").disabled
+    app = open_page("harden", method="certified")
+    assert "it uses tanh" in words(app) and next(one for one in app.button if one.label == "Harden").disabled
+    next(one for one in app.selectbox if one.label == "Norm").set_value("l2")
+    assert "needs the norm L∞" in words(redraw(app))
     assert "it uses tanh" in words(open_page("playground"))
     assert "shows only that at most so many are robust" in words(lesson()) and faultlens.runs() == []
 
@@ -87,6 +92,14 @@ def test_a_network_that_is_too_large_is_told_so_before_any_run(launch, monkeypat
     monkeypatch.setattr(proving, "is_too_large", lambda graph: True)
     assert "too large for useful bounds" in words(proof_form()) and faultlens.runs() == []
     assert "too large for a proof" in words(open_page("playground"))
+
+
+def test_the_playground_offers_the_model_that_was_trained_for_proofs(monkeypatch):
+    monkeypatch.setattr(attacked_image, "result", lambda stage, attack: shown.append(stage.other.model))
+    shown = []
+    app = press(open_page("playground"), "Compare with lenet5-certified, which was trained for proofs")
+    assert (shown[0], shown[-1]) == ("lenet5-pgd", "lenet5-certified")
+    assert not any(button.label.startswith("Compare with") for button in app.button)
 
 
 def test_the_playgrounds_two_budgets_are_the_closed_form(launch):

@@ -10,7 +10,7 @@ def labels(app):
 def test_augment_asks_for_changes_in_place_of_a_budget_and_sends_none(monkeypatch):
     sent = []
     start_button = starting.start_button
-    monkeypatch.setattr(starting, "start_button", lambda *given: sent.append(start_button(*given)))
+    monkeypatch.setattr(starting, "start_button", lambda *given, **more: sent.append(start_button(*given, **more)))
     app = open_page("harden")
     field(app, "Budget ε").set_value("0.2")
     field(app, "Max clean drop").set_value("0.02")

@@ -39,7 +39,7 @@ def test_it_makes_images_provable_and_no_attack_or_other_command_disagrees(cli, 
     before, after = run.summary["before"], run.summary["after"]
     assert share(before["proved"]) < 0.6 and 0.9 <= share(after["proved"]) <= share(after["fresh"])
     assert (run.summary["gate"]["measure"], run.summary["gate"]["passed"]) == ("proved", True)
-    assert not run.summary["failed"] and not warned(run, "proved")
+    assert not run.summary["failed"] and not warned(run, "proved") and not warned(run, "accuracy")
     again = faultlens.certify(network, data, weights=run.summary["weights"], eps=0.1, options={"curve": False})
     assert again.summary["proved"]["count"] >= after["proved"]["count"]
     for text in (cli("runs", "show", run.id).out, faultlens.report(run, tmp_path / "report.html").read_text()):
@@ -82,6 +82,13 @@ def test_what_cannot_be_bounded_is_refused_before_a_run_exists(network, flags, c
     assert not faultlens.runs()
 
 
+def test_a_large_loss_of_clean_accuracy_is_named():
+    network, x, y = linear_problem()
+    data = {"x_train": x, "y_train": y.clamp_max(1), "x_test": x, "y_test": y}  # one class is never taught
+    run = certified(network, data, eps=0.02, options={"epochs": 20})
+    assert warned(run, "This cost much accuracy")
+
+
 def test_a_collapse_is_a_failure_however_much_is_proved():
     run = certified(eps=0.9, options={"epochs": 10, "ramp": 0, "clean_weight": 0, "rate": 0.1})
     assert run.summary["after"]["proved"]["count"] > 0 and run.summary["failed"] and warned(run, "collapsed")
@@ -97,6 +104,15 @@ def test_it_warns_of_few_proofs_of_proofs_cut_short_and_of_a_large_network(monke
     assert warned(run, "Only 0 of the 40 images that the new model has right are proved")
     assert warned(run, "far larger")
     assert warned(certified(eps=0.001, seconds=0.01), "may look larger than it is")
+
+
+def test_a_deep_network_is_warned_before_it_trains(capsys):
+    torch.manual_seed(0)
+    blocks = [layer for _ in range(16) for layer in (nn.Linear(64, 64), nn.ReLU())]
+    network = nn.Sequential(nn.Flatten(), *blocks, nn.Linear(64, 3))
+    assert warned(certified(network, limit=4, progress=True), "grow too wide")
+    said = capsys.readouterr().err
+    assert said.index("grow too wide") < said.index("Attacking and proving the original")
 
 
 def test_a_blend_is_measured_as_it_is_stored_and_said_to_keep_few_proofs():

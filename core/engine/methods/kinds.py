@@ -301,7 +301,12 @@ class Trainer(Method):
 
     @classmethod
     def traits(cls) -> Traits:
-        return Traits(needs_cases=cls.needs_cases, takes_budget=cls.takes_budget, result_title=cls.result_title)
+        return Traits(
+            needs_cases=cls.needs_cases,
+            takes_budget=cls.takes_budget,
+            trains_for_proofs=cls.trains_for_proofs,
+            result_title=cls.result_title,
+        )
 
     def corruption_plan(self, shape: tuple[int, ...]) -> CorruptionPlan | None:
         """Return the corruptions that judge its work on images [C, H, W]; None if attacks do."""

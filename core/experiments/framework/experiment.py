@@ -7,6 +7,7 @@ import torch
 
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.method import option
+from faultlens.core.base.model_names import TRAINED_FOR_PROOFS
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.judge import driver
 from faultlens.core.engine.runtime.context import Context
@@ -136,7 +137,7 @@ def _shipped_siblings(subject: TrainingSubject, twins: bool) -> tuple[str, ...]:
     own, _, home = subject.request.model.partition("@")
     family = home or subject.data.family or ""
     # The papers' experiments compare plain models and their PGD twins.
-    shipped = [name for name in zoo.names_by_family().get(family, []) if not name.endswith("-certified")]
+    shipped = [name for name in zoo.names_by_family().get(family, []) if not name.endswith(TRAINED_FOR_PROOFS)]
     if not twins:
         shipped = [name for name in shipped if not name.endswith("-pgd")]
     if not subject.request.weights:

@@ -10,6 +10,10 @@ from faultlens.core.reports.text.sentences import percent, plural
 from faultlens.core.reports.text.titles import method_title
 
 _ENOUGH_TO_CHOOSE_BY = 200  # images
+TOO_LARGE_TO_TRAIN = (
+    "This network is far larger than those that are known to train for proofs, so expect it to lose most of its "
+    "accuracy. Only intervals will be tried on it."
+)
 FOR_PROOFS = (
     "Try a smaller budget (--eps), more epochs, or a shallower network. --method adversarial suits any network, but "
     "proves little."
