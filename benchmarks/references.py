@@ -61,7 +61,7 @@ class _Whole(nn.Sequential):
     """The model that the peer gets, as a kind of its own to count passes by."""
 
 
-def _pyautoattack(member: Member) -> Left:
+def by_pyautoattack(member: Member) -> Left:
     from pyautoattack import AutoAttack
 
     model = _Whole(member.model).eval()
@@ -74,7 +74,7 @@ def _pyautoattack(member: Member) -> Left:
 
 REFERENCES: dict[str, Callable[[Member], Left]] = {
     "exhaustive": lambda member: ours(member, preset="exhaustive"),
-    "pyautoattack": _pyautoattack,
+    "pyautoattack": by_pyautoattack,
 }
 
 

@@ -1,4 +1,4 @@
-"""Time and memory at ten times the images. `python benchmarks/scale.py [small|photographs ...]`, on Linux.
+"""Time and memory at ten times the images. `python benchmarks/scale.py [small|photographs|hardened ...]`, on Linux.
 
 Each figure is from a new process. Its memory is its peak resident size, less that of a worker that waits for a job.
 """
@@ -77,17 +77,24 @@ def measured(*words: str) -> dict:
     return {key: value for line in done.stdout.splitlines() for key, value in json.loads(line).items()}
 
 
+def hardened(folder: Path, count: int) -> list[str]:
+    """Return the flags for small images and a model that leaves the default search most of them to work on."""
+    return ["--model=lenet1-pgd@fashion-mnist", *small_images(folder, count)[1:], "--eps=0.1"]
+
+
 def commands(kind: str, count: int) -> dict[str, dict]:
     with tempfile.TemporaryDirectory() as folder:
         home = f"--workspace={folder}/workspace"
         flags = [*KINDS[kind][0](Path(folder), count), home]
+        if kind == "hardened":
+            return {"evaluate": measured("evaluate", *flags)}
         found = {"generate": measured("generate", "--set=steps=5", *flags)}
         found["evaluate"] = measured("evaluate", "--preset=quick", "--set=curve=false", *flags)
         found["coverage"] = measured("coverage", *flags)
         return found | {"export": measured("export", found["generate"]["run"], f"--to={folder}/suite", home)}
 
 
-KINDS = {"small": (small_images, 6000), "photographs": (photographs, 1000)}
+KINDS = {"small": (small_images, 6000), "photographs": (photographs, 1000), "hardened": (hardened, 1000)}
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--here"]:

@@ -1,6 +1,7 @@
 """How long does the whole `evaluate` command take? `python benchmarks/verdict.py [photographs|MODEL@DATA ...]`
 
-Each time is from a new process, with its start, the budget curve and the comparison of attacks.
+Each of our times is from a new process, with its start, the budget curve and the comparison of attacks.
+pyautoattack's is its search alone, on the same images.
 """
 
 import json
@@ -10,6 +11,12 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+
+import peers
+from panel import twin
+from references import by_pyautoattack
+
+from faultlens.core.base.memory import manage_memory
 
 _IMAGES = 1000
 _ROBUST_MODELS = ("lenet1-pgd@fashion-mini", "lenet5-pgd@mnist-mini")
@@ -35,15 +42,24 @@ def photographs() -> str:
     return f"first figure {moments[0]:.0f} s, settled {moments[-1]:.0f} s, end {seconds:.0f} s"
 
 
-def against_exhaustive(name: str) -> str:
+def against_others(name: str) -> str:
     model, data = name.split("@")
     flags = (f"--model={model}", f"--data={data}", f"--limit={_IMAGES}")
     default, _, fast = timed(*flags)
     exhaustive, _, slow = timed(*flags, "--preset=exhaustive")
-    left = f"{default['robust']['count']} and {exhaustive['robust']['count']} left"
-    return f"default {fast:.1f} s, exhaustive {slow:.1f} s, ratio {slow / fast:.1f}; {left}"
+    member = twin(model, data, default["threat"]["eps"])
+    start = time.perf_counter()
+    left_by_peer = sum(by_pyautoattack(member).right)
+    peer = time.perf_counter() - start
+    return (
+        f"default {fast:.1f} s, {default['robust']['count']} left; "
+        f"exhaustive {slow:.1f} s, ratio {slow / fast:.1f}, {exhaustive['robust']['count']} left; "
+        f"pyautoattack {peer:.1f} s, ratio {peer / fast:.1f}, {left_by_peer} left"
+    )
 
 
 if __name__ == "__main__":
+    manage_memory()
+    peers.provide()
     for name in sys.argv[1:] or ("photographs", *_ROBUST_MODELS):
-        print(f"{name}: {photographs() if name == 'photographs' else against_exhaustive(name)}", flush=True)
+        print(f"{name}: {photographs() if name == 'photographs' else against_others(name)}", flush=True)

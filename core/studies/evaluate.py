@@ -41,6 +41,7 @@ from faultlens.core.store.writer import RunWriter
 from faultlens.core.studies.replay import replay_suite
 
 _COMPARED = (FGSM(), PGD(), DDN(), APGD(), JSMA(), CarliniWagner(), Square(queries=1000))  # the cheapest first
+_COMPARED_IF_LARGE = (FGSM(), PGD(steps=10))
 _SAMPLED = 32
 _PASSES_TO_CLASSIFY = 10  # each of these is for one image
 _PASSES_FOR_CLEVER = 4000
@@ -226,7 +227,7 @@ class Evaluate(GatedStudy[SampledSubject]):
         elif size < cost.MEDIUM:
             usual = _Extras(_COMPARED[:3], compared_images=16, clever_images=0)
         else:
-            usual = _Extras(_COMPARED[:2], compared_images=4, clever_images=0)
+            usual = _Extras(_COMPARED_IF_LARGE, compared_images=4, clever_images=0)
         compared = usual.compared_images if self.compare is None else self.compare
         return _Extras(
             attacks=_COMPARED if self.compare else usual.attacks,

@@ -5,10 +5,14 @@ import shutil
 
 import pytest
 from dashboards import open_page, words
-from promises import FOLDER, TINY, contents, one_run_of_each, surface
+from promises import ENTRY, FOLDER, TINY, contents, one_run_of_each, surface
 
 import faultlens
 from faultlens.core.base.formats import FORMAT
+from faultlens.core.store.people.entries import Entries
+from faultlens.core.store.workspace import Workspace
+
+FIXTURES = sorted(FOLDER.glob("format-*.zip"))
 
 
 def test_the_public_surface_is_the_pinned_one(home, tmp_path):
@@ -18,10 +22,14 @@ def test_the_public_surface_is_the_pinned_one(home, tmp_path):
     assert sorted(now - pinned) == [], "These are new. To promise them, run scripts/pin_promises.py."
 
 
-@pytest.fixture(params=range(1, FORMAT + 1), ids="format-{}".format)
+def test_every_format_has_a_fixture():
+    assert {int(path.stem.split("-")[1]) for path in FIXTURES} == set(range(1, FORMAT + 1))
+
+
+@pytest.fixture(params=FIXTURES, ids=lambda path: path.stem)
 def expected(request, tmp_path):
     """Unpack a release's fixture, so that its workspace is the test's own."""
-    shutil.unpack_archive(FOLDER / f"format-{request.param}.zip", tmp_path)
+    shutil.unpack_archive(request.param, tmp_path)
     return json.loads((tmp_path / "expected.json").read_text())
 
 
@@ -62,3 +70,15 @@ def test_pages_show_the_stored_runs(expected):
         assert stored(expected, name).id in words(open_page(page, run=stored(expected, name).id))
     for name in ("generate", "evaluate", "coverage", "select", "harden"):
         assert stored(expected, name).id in words(open_page(name, run=stored(expected, name).id))
+
+
+@pytest.mark.parametrize("expected", [path for path in FIXTURES if "release" in path.stem], indirect=True)
+def test_what_is_stored_since_the_second_release_still_serves(expected, home, tmp_path):
+    assert [(one.name, one.settings) for one in Entries(Workspace(home), "local").listed()] == [
+        (ENTRY.name, ENTRY.settings)
+    ]
+    same_sample = {"corruptions": "fog", "corrupted_images": 4, "attacked_images": 0}
+    again = faultlens.audit(**TINY, options=same_sample, require="regressed<=0", baseline=tmp_path / "baseline.json")
+    assert again.summary["gate"]["passed"] and "corrupted" in again.summary["comparison"]["measures"]
+    for page, name in {"audit": "audit", "compare": "compare", "everyday": "corrupt", "evaluate": "certify"}.items():
+        assert stored(expected, name).id in words(open_page(page, run=stored(expected, name).id))

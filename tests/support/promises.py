@@ -8,10 +8,12 @@ from pathlib import Path
 
 import faultlens
 from faultlens.core.cli import flags
+from faultlens.core.store.people.entries import Entry
 from faultlens.core.store.reviews import Reviews
 
 FOLDER = Path(__file__).parents[1] / "promises"
 TINY = {"model": "lenet1", "data": "mnist-mini", "limit": 12}
+ENTRY = Entry(kind="model", settings={"model": "lenet4@mnist", "mean": [0.5]}, name="The one we ship")
 _RUN = ("id", "folder", "status", "summary", "env", "table_names", "table", "parts", "cases", "charts")
 _CASES = ("table", "images", "seeds", "image", "seed", "view")
 _DASHBOARD = ("stop", "wait")
@@ -27,6 +29,9 @@ def one_run_of_each(workspace, suite):
         "generate fuzzer": faultlens.generate(**tiny, method="fol-fuzz", options={"iterations": 2}),
         "generate patch": faultlens.generate(**tiny, method="patch", options={"steps": 2, "universal": True}),
         "evaluate": faultlens.evaluate(**tiny, preset="quick", fail_under=0, options={"compare": 2, "clever": 1}),
+        "certify": faultlens.certify(**tiny | {"limit": 3}, eps=0.005, fail_under=0),
+        "corrupt": faultlens.corrupt(**tiny, fail_under=0, options={"corruptions": "fog,gaussian-noise"}),
+        "audit": faultlens.audit(**tiny, options={"corruptions": "fog", "corrupted_images": 4, "attacked_images": 2}),
         "coverage": faultlens.coverage(**tiny | {"limit": 2}, options={"traces": 200}),
         "harden": faultlens.harden(**tiny, target=0, options=short),
         "harden robot": faultlens.harden(**tiny, method="robot", target=0),
