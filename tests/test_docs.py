@@ -63,6 +63,7 @@ def named_files(tmp_path_factory):
 def test_commands_run(command, named_files, cli, tmp_path, monkeypatch, own_registry):
     monkeypatch.chdir(shutil.copytree(named_files, tmp_path / "project"))
     exec(documented(), {"__name__": __name__})
+    command = re.sub(r"\w+_RUN", lambda _: faultlens.check(limit=8).id, command)
     if "RUN" in command:
         command = command.replace("RUN", faultlens.generate(limit=10, split="train", method="fgsm").id)
     if "--suite" in command:
@@ -87,11 +88,19 @@ def test_python_examples_run(code, tmp_path, capsys):
     assert tests or "'count'" in capsys.readouterr().out
 
 
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_and_named_scripts_lead_somewhere(page):
-    links = [page.parent / target.partition("#")[0] for target in re.findall(r"\]\(([^)]+)\)", page.read_text())]
+    targets = [target.partition("#") for target in re.findall(r"\]\(([^)]+)\)", page.read_text())]
+    links = [page.parent / (path or page.name) for path, _, _ in targets]
     scripts = [ROOT / name for name in re.findall(r"\b(?:scripts|benchmarks)/[\w.]*\w", page.read_text())]
     assert [path for path in links + scripts if not path.exists()] == []
+    sections = [(path, anchor) for path, (_, _, anchor) in zip(links, targets, strict=True) if anchor]
+    assert [(path.name, anchor) for path, anchor in sections if anchor not in anchors_of(path)] == []
 
 
 def test_every_public_name_and_method_is_in_the_manual():
