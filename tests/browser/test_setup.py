@@ -15,6 +15,16 @@ pytestmark = pytest.mark.browser
 NAMES = [f"![{number}](x) <b>{number}" for number in range(10)]
 
 
+def upload(tab, place, file):
+    """The page is at rest while a file travels, so wait for the file itself."""
+    chips = tab.get_by_test_id("stFileChip")
+    before = chips.count()
+    tab.locator("input[type=file]").nth(place).set_input_files(file)
+    chips.nth(before).wait_for()
+    tab.get_by_test_id("stFileChipIconSpinner").wait_for(state="detached")
+    settle(tab)
+
+
 def test_uploaded_weights_and_images_are_checked_and_attacked_and_no_page_can_run_code(browser, home, tmp_path):
     from playwright.sync_api import expect
 
@@ -43,8 +53,7 @@ def test_uploaded_weights_and_images_are_checked_and_attacked_and_no_page_can_ru
             settle(tab)
         pick(tab, "Architecture", "lenet1")
         for place, file in enumerate((tmp_path / "mine.safetensors", images)):
-            tab.locator("input[type=file]").nth(place).set_input_files(file)
-            settle(tab)
+            upload(tab, place, file)
         tab.locator("textarea").fill("\n".join(NAMES))
         tab.locator("textarea").blur()
         settle(tab)
@@ -77,12 +86,10 @@ def test_an_onnx_file_is_uploaded_with_its_weights_and_attacked(shared, browser,
             tab.get_by_role("radio", name=choice).click()
             settle(tab)
         for place, file in enumerate((graph, images)):
-            tab.locator("input[type=file]").nth(place).set_input_files(file)
-            settle(tab)
+            upload(tab, place, file)
         click(tab, "Check")
         expect(tab.locator(".fl-error")).to_contain_text("Give both files")
-        tab.locator("input[type=file]").first.set_input_files(tmp_path / "net.onnx.data")
-        settle(tab)
+        upload(tab, 0, tmp_path / "net.onnx.data")
         click(tab, "Check")
         expect(tab.locator(".fl-headline")).to_contain_text("60 of 60 images right")
         click(tab, "Break this model")
