@@ -27,7 +27,7 @@ _NEXT = (
     ("generate", "Attack this model", "bolt"),
     ("everyday", "Try everyday changes", "foggy"),
 )
-_PROVE = ("evaluate", "Attack and prove this model", "verified")
+_PROVE = ("evaluate", "Prove this model", "verified")
 _LIMIT_HELP = "0.02 is two points. The new weights are blended with the original's until they lose no more than this."
 
 

@@ -87,7 +87,7 @@ def _offer_a_provable_model(stage: Stage) -> None:
     if names and not any(request.model in names for request in stage.requests):
         compare = partial(widgets.preset, _other_key(stage.request), json.dumps({"model": names[0]}))
         label = f"Compare with {names[0]}, which was trained for proofs"
-        actions.button(label, "playground provable", compare, type="tertiary", icon=":material/verified:")
+        actions.button(label, "playground provable", compare, icon=":material/verified:")
 
 
 def _view() -> str:

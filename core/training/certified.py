@@ -24,13 +24,13 @@ from faultlens.core.training.recipes import PASSES_PER_STEP, RecipeTrainer
 
 _USUAL = Recipe(epochs=1, batch=50, optimiser="adam", rate=1.2e-2, peak=0.1)
 _IMAGES_TO_SEE = 150_000  # in all epochs together
-_FEWEST_EPOCHS = 4
+_FEWEST_EPOCHS = 6
 _MOST_EPOCHS = 50
 _STEPS_PER_IMAGE = 3  # the clean image, and the middle and the width of its intervals
 _USUAL_INPUTS = 100  # of a unit that learns at the full rate
 _ADAM_BETAS = (0.9, 0.99)
 _LONGEST_GRADIENT = 1
-_WIDEST_START = 1000  # in logits. The LeNets start below 50; networks that started above this lost 20 points or more
+_WIDEST_START = 1000  # in logits. A rule of thumb: the LeNets start below 50, and ten dense layers above 2,000
 
 
 @register

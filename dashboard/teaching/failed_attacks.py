@@ -43,7 +43,9 @@ def lesson(stage: Stage) -> None:
     headline, *others = conclusions(found)
     st.html(blocks.text(headline, "headline") + "".join(map(blocks.text, others)))
     if names := own_entries.shipped_for_proofs(stage.request.data):
-        show.text(f"{names[0]} was trained to be proved, as Certified training on Harden does.", "note")
+        show.text(
+            f"{names[0]} was trained for proofs. For a model of your own, choose Certified training on Harden.", "note"
+        )
     _examples(found, stage.classes)
 
 

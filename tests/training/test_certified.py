@@ -40,7 +40,9 @@ def test_it_makes_images_provable_and_no_attack_or_other_command_disagrees(cli, 
     assert share(before["proved"]) < 0.6 and 0.9 <= share(after["proved"]) <= share(after["fresh"])
     assert (run.summary["gate"]["measure"], run.summary["gate"]["passed"]) == ("proved", True)
     assert not run.summary["failed"] and not warned(run, "proved") and not warned(run, "accuracy")
-    again = faultlens.certify(network, data, weights=run.summary["weights"], eps=0.1, options={"curve": False})
+    again = faultlens.certify(
+        network, data, weights=run.summary["weights"], eps=0.1, seconds=5, options={"curve": False}
+    )
     assert again.summary["proved"]["count"] >= after["proved"]["count"]
     for text in (cli("runs", "show", run.id).out, faultlens.report(run, tmp_path / "report.html").read_text()):
         assert "images proved robust within" in text and "largely anew, from 120 images" in text and "Proved" in text
@@ -56,10 +58,10 @@ def test_on_a_linear_model_both_counts_are_the_closed_form():
     assert [run.summary[moment]["proved"]["count"] for moment in ("before", "after")] == counts and all(counts)
 
 
-@pytest.mark.parametrize(("data", "least"), [("fashion-mini", 0.6)])
+@pytest.mark.parametrize(("data", "least"), [("fashion-mini", 0.6), ("mnist-mini", 0.7)])
 def test_evaluate_never_finds_fewer_robust_than_are_proved_of_a_shipped_model(data, least):
-    flags = {"model": "lenet5-certified", "data": data, "limit": 20}
-    bounded = faultlens.certify(**flags, seconds=1.5).table("images").set_index("image")
+    flags = {"model": "lenet5-certified", "data": data, "limit": 12}
+    bounded = faultlens.certify(**flags, seconds=1.5, options={"curve": False}).table("images").set_index("image")
     options = {"compare": 0, "curve": False, "clever": 0}
     attacked = faultlens.evaluate(**flags, preset="quick", options=options).table("images").set_index("image")
     proved = bounded["status"] == "proved"
@@ -106,13 +108,13 @@ def test_it_warns_of_few_proofs_of_proofs_cut_short_and_of_a_large_network(monke
     assert warned(certified(eps=0.001, seconds=0.01), "may look larger than it is")
 
 
-def test_a_deep_network_is_warned_before_it_trains(capsys):
+def test_a_deep_network_is_warned_before_it_trains():
     torch.manual_seed(0)
     blocks = [layer for _ in range(16) for layer in (nn.Linear(64, 64), nn.ReLU())]
     network = nn.Sequential(nn.Flatten(), *blocks, nn.Linear(64, 3))
-    assert warned(certified(network, limit=4, progress=True), "grow too wide")
-    said = capsys.readouterr().err
-    assert said.index("grow too wide") < said.index("Attacking and proving the original")
+    said_at = {}
+    run = certified(network, limit=4, on_progress=lambda done, words: said_at.setdefault(words, done))
+    assert warned(run, "grow too wide") and [done for words, done in said_at.items() if "too wide" in words] == [0]
 
 
 def test_a_blend_is_measured_as_it_is_stored_and_said_to_keep_few_proofs():

@@ -147,12 +147,13 @@ class HardenView(StudyView[HardenResult]):
 
     def _under_proofs(self) -> Iterator[Finding]:
         result = self.result
+        after = result["after"]
         budget = threat_text(**result["threat"])
         clean = "" if result.get("failed") else f" Clean accuracy went {self._change('clean')}."
         yield Finding(f"The share of images proved robust within {budget} went {self._change('proved')}.{clean}")
         yield Finding(
-            f"Under a fresh attack, accuracy went {self._change('fresh')}. The true figure lies between the two. "
-            "Certify tries harder on the images between them."
+            f"Under a fresh attack, accuracy went {self._change('fresh')}. So the new model's robust accuracy on "
+            f"these images lies between {percent(after['proved'])} and {percent(after['fresh'])}."
         )
         yield Finding(
             "Usual weights make bounds too wide to train on, so they were scaled down first. The model learnt its task "
