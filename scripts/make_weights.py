@@ -33,8 +33,9 @@ def recipes() -> dict[str, str]:
             hardening = f"--method adversarial --eps {FAMILIES[family].linf} --set steps=10 --set batch=400"
             commands[f"{name}@{family}"] = f"{common} --set epochs=10"
             commands[f"{name}-pgd@{family}"] = f"{common} {hardening} --set epochs=20"
-        certifying = f"--method certified --eps {FAMILIES[family].linf} --set epochs=4"
+        certifying = f"--method certified --eps {FAMILIES[family].linf}"
         commands[f"lenet5-certified@{family}"] = f"harden --model lenet5@{family} --data {family}.npz {certifying}"
+    commands["lenet5-certified@fashion-mnist"] += " --set epochs=4"
     commands["resnet20@cifar10"] = "train --model resnet20 --data cifar10-20k.npz --set epochs=60"
     for family, data in (("fashion-mnist", "fashion-mini"), ("mnist", "mnist-mini"), ("cifar10", "cifar10-20k.npz")):
         commands[f"cyclegan@{family}"] = f"train --model cyclegan --data {data}"
