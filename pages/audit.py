@@ -4,12 +4,13 @@ from functools import partial
 
 import streamlit as st
 
-from faultlens.core.base.request import Request
+from faultlens.core.base.request import PYTHON_OBJECT, Request
 from faultlens.core.reports.markup import blocks
 from faultlens.core.reports.text.sentences import plural
+from faultlens.core.reports.views.audit_findings import AuditFinding
 from faultlens.core.reports.views.studies.audit import HOW_TO_READ, SLICES_EXPLAINED, AuditView
 from faultlens.core.store.run import Run
-from faultlens.dashboard import page
+from faultlens.dashboard import page, sidebar
 from faultlens.dashboard.behind import audit_subset, corruption_cell, marks
 from faultlens.dashboard.controls import downloads, forms, history, in_view, progress, rules, show, starting
 from faultlens.dashboard.server import render_cache, state
@@ -64,21 +65,38 @@ def _form() -> Request | None:
 
 
 def _findings(view: AuditView) -> None:
-    def draw() -> list[tuple[str, str, int]]:
+    def draw() -> list[tuple[str, AuditFinding, int]]:
         cards = []
         for number, finding in enumerate(view.leading, 1):
             found = view.subset(finding.subset, view.cases.table)
-            cards.append((view.finding_html(number, finding), finding.subset, len(found.rows) if found else 0))
+            cards.append((view.finding_html(number, finding), finding, len(found.rows) if found else 0))
         return cards
 
     cards = render_cache.once("audit findings", draw, view.run)
     if cards:
         show.text(HOW_TO_READ, "note")
-    for html, key, count in cards:
+    for html, finding, count in cards:
         with st.container(border=True, gap="xsmall"):
             st.html(html)
-            if count:
-                _review_link(view.run, key, count)
+            with st.container(horizontal=True, vertical_alignment="center"):
+                if count:
+                    _review_link(view.run, finding.subset, count)
+                if finding.hardening:
+                    _harden_button(view.run, finding.hardening)
+
+
+def _harden_button(run: Run, options: dict[str, str]) -> None:
+    """Open Harden on the audited model and data, which need not be the sidebar's."""
+    settings = run.request.settings
+    if PYTHON_OBJECT in settings.values():
+        return
+    method = options["method"]
+    if st.button("Harden against this", key=f"harden {method} {run.id}", icon=":material/shield:", type="tertiary"):
+        sidebar.use(settings)
+        forms.preset_budget("harden", run.request)
+        if "corruptions" in options:
+            forms.preset_option("harden", method, "corruptions", options["corruptions"].split(","))
+        page.go_to("harden", method=method)
 
 
 def _scorecard(view: AuditView) -> None:

@@ -10,6 +10,7 @@ from faultlens.core.reports.charts import result_charts, score_charts
 from faultlens.core.reports.charts.chart import Chart
 from faultlens.core.reports.markup import blocks, cards
 from faultlens.core.reports.text.findings import Finding
+from faultlens.core.reports.text.labels import model_label
 from faultlens.core.reports.text.sentences import coverage_text
 from faultlens.core.reports.views.lookup import view_of
 from faultlens.core.reports.views.studies.coverage import CoverageView
@@ -18,7 +19,7 @@ from faultlens.core.store.cases import CaseSet
 from faultlens.core.store.run import Run
 from faultlens.dashboard import page
 from faultlens.dashboard.behind import fol_bar, growth_point, marks
-from faultlens.dashboard.controls import gallery, history, in_view, progress, reviewed, show, starting
+from faultlens.dashboard.controls import gallery, history, in_view, own_entries, progress, reviewed, show, starting
 from faultlens.dashboard.server import engine_client, render_cache, state
 
 PAGE = page.Page(
@@ -35,11 +36,15 @@ _CRITERIA = ("nc", "kmnc", "nbc", "tknp")
 
 def render() -> None:
     _start_on_first_launch()
+    _offer_own_model()
     with st.container(key="photographs"):
         page.link("playground", "See it on colour photographs, or on a photo of yours", view="photos")
     tour = history.current("tour") or next(iter(history.runs_of("tour")), None)
     if tour is None:
-        show.text("The tour takes under a minute on the built-in model and data.", "info")
+        own = "The tour would run on your model and data. It trains several times, so it can be slow."
+        show.text(
+            own if _has_own_subject() else "The tour takes under a minute on the built-in model and data.", "info"
+        )
         starting.start_button("Start the tour", "tour", state.visitor().subject, {})
         page.link("generate", "Or go straight to breaking the model")
         return
@@ -61,6 +66,22 @@ def render() -> None:
     if done:
         st.divider()
         starting.start_button("Run the tour on the sidebar's model and data", "tour", state.visitor().subject, {})
+
+
+def _has_own_subject() -> bool:
+    subject = state.visitor().subject
+    return any(own_entries.is_own(own_entries.entry_of(subject, kind)) for kind in ("model", "data"))
+
+
+def _offer_own_model() -> None:
+    if not _has_own_subject():
+        return
+    subject = state.visitor().subject
+    with st.container(border=True, gap="xsmall"):
+        show.text(f"Start with your model: {model_label(subject)}", "chart-title")
+        with st.container(horizontal=True):
+            page.link("setup", "Check that it is wired correctly")
+            page.link("audit", "Audit it: where does it fail, and can it ship?")
 
 
 def _start_on_first_launch() -> None:

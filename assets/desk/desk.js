@@ -16,7 +16,7 @@ class Desk {
     );
     this.view = data.perPage ? new Gallery(this) : new OneByOne(this);
     this.picker = new ClassPicker(data.classes, (label) => this.give("relabelled", label));
-    this.note = field("Note", "A note, saved with the verdict  (N)");
+    this.note = field("Note", "Add a note  (N)");
     this.note.maxLength = data.longestNote;
     this.note.oninput = () => this.notes.set(this.noteKey(), this.note.value);
     this.status = element("div", "fl-status");

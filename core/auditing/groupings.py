@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from faultlens.core.auditing.clean_pass import QUALITIES, CleanPass
 from faultlens.core.base.errors import UserError, unknown
+from faultlens.core.data.listings.listing import part_named
 from faultlens.core.data.text import folded
 from faultlens.core.reports.views.audit_records import FEWEST_TESTED, SliceKind
 
@@ -37,7 +38,7 @@ class Grouping:
 def by_columns(columns: pd.DataFrame, labels: NDArray[np.int64], named: Sequence[str] | None) -> list[Grouping]:
     """Divide by the columns that are `named`, or else by all that tell more than the label does."""
     if named is None:
-        names = [name for name in columns if not _repeats(columns[name], labels)]
+        names = [name for name in columns if not _repeats(columns[name], labels) and not _is_split(columns[name])]
         return [_by_column(columns[name]) for name in names]
     found = [_by_column(columns[name]) for name in dict.fromkeys(_column_named(name, columns) for name in named)]
     for grouping in found:
@@ -96,6 +97,11 @@ def _repeats(cells: "pd.Series[str]", labels: NDArray[np.int64]) -> bool:
     return len(set(zip(cells, labels.tolist(), strict=True))) == cells.nunique() == len(np.unique(labels))
 
 
+def _is_split(cells: "pd.Series[str]") -> bool:
+    """Say whether a column only names the split that is being audited."""
+    return cells.str.casefold().nunique() == 1 and part_named(cells.iloc[0]) is not None
+
+
 def _by_column(cells: "pd.Series[str]") -> Grouping:
     name = str(cells.name)
     distinct = cells.nunique()
@@ -116,7 +122,10 @@ def _by_column(cells: "pd.Series[str]") -> Grouping:
     if len(own) < distinct:
         codes[codes < 0] = len(own)
         names.append(f"{name}: rarer values")
-        note = f"The {distinct - len(own):,} rarest of the {distinct:,} values of the column {name} share one slice."
+        if distinct - len(own) > 1:
+            note = (
+                f"The {distinct - len(own):,} rarest of the {distinct:,} values of the column {name} share one slice."
+            )
     if not own:
         note = f"The column {name} gives no slices: none of its {distinct:,} values has {FEWEST_TESTED} images, "
         note += "and they are not numbers or dates like 2025-01-31."

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from faultlens.core.base.errors import UserError, unknown
-from faultlens.core.base.model_names import HUB_PREFIXES, is_model_path, split_model_path
+from faultlens.core.base.model_names import HUB_PREFIXES, is_model_path, is_onnx, split_model_path
 from faultlens.core.base.named_sets import NAMED_SETS
 from faultlens.core.base.study_commands import REPEATED_FLAGS, Flags
 from faultlens.core.data.text import read_text
-from faultlens.core.store.requests import holds_images
+from faultlens.core.store.requests import holds_images, lists_classes
 from faultlens.core.store.workspace import names_a_run
 
 Values = dict[str, Any]  # as the parser leaves them: text, a switch, or a list of texts
@@ -19,6 +19,7 @@ Values = dict[str, Any]  # as the parser leaves them: text, a switch, or a list 
 _PAIRS = ("set", "model_arg")  # lists of NAME=VALUE, which are overruled name by name
 _NUMBER_LISTS = ("mean", "std", "resize", "crop")
 _PATHS = ("weights", "classes", "suite", "workspace", "to")
+_OF_A_CHECKPOINT = ("weights", "weights_key", "model_arg")
 _GATES = ("fail_under", "target", "require")
 _BACKSLASHES = "Put a Windows path in single quotes, or write it with /."
 _SLIPS = {"\\": _BACKSLASHES, "\xa0“”": "Type its no-break spaces or curly quotes again as plain ones."}
@@ -54,6 +55,9 @@ def configured(name: str, typed: Values, command: str | None, flags_of: Mapping[
     for flag in REPEATED_FLAGS:
         if flag in from_file and flag in typed and flag not in _PAIRS:
             notes.append(f"--{_spelled(flag)} takes the place of all that {path} lists under that name.")
+    if is_onnx(typed.get("model", "")) and (idle := [flag for flag in _OF_A_CHECKPOINT if flag in from_file]):
+        notes.append(f"An ONNX file is whole, so these keys of {path} are left out: {', '.join(map(_spelled, idle))}.")
+        from_file = {flag: value for flag, value in from_file.items() if flag not in idle}
     values = _overlaid(from_file, typed)
     left_out = [flag for flag in top if flag not in taken]
     _refuse_lost_gate(left_out, taken, values, path)
@@ -130,6 +134,13 @@ def _value(flag: str, given: Any, is_switch: bool, what: str, folder: Path) -> s
         return [_text(item, what) for item in items]
     if flag in _NUMBER_LISTS and isinstance(given, list):
         return ",".join(_text(item, what) for item in given)
+    if flag == "classes" and isinstance(given, list):
+        names = [_text(item, what) for item in given]
+        if any("," in name for name in names) or not lists_classes(",".join(names)):
+            raise UserError(
+                f"{what} must be two names or more, without commas in them. Otherwise, name a file of them."
+            )
+        return ",".join(names)
     return _located(flag, _text(given, what), folder)
 
 
@@ -162,6 +173,8 @@ def _located(flag: str, text: str, folder: Path) -> str:
         is_path = is_model_path(text) or is_saved_folder
     elif flag in ("data", "reference"):
         is_path = text not in NAMED_SETS or holds_images(beside)
+    elif flag == "classes":
+        is_path = os.path.exists(beside) or not lists_classes(text)
     elif flag == "baseline":
         is_path = not names_a_run(text)
     else:

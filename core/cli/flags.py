@@ -1,6 +1,7 @@
 """The commands and their flags. Values stay text here: the request checks them, as it does the library's."""
 
 import argparse
+import os
 import re
 import sys
 from typing import Any, NoReturn
@@ -34,7 +35,7 @@ _SUBJECT: Flags = {
     "resize": ("SIZE", "256 for the shorter side, or 256x256"),
     "crop": ("SIZE", "the centre to keep after resizing, such as 224"),
     "interpolation": ("NAME", "for resizing: bilinear, bicubic, nearest or lanczos (default: the model's own)"),
-    "classes": ("FILE", "class names in the model's order"),
+    "classes": ("FILE", "class names in the model's order: a file, or the names themselves, as cat,dog"),
     "data": (
         "NAME",
         "fashion-mini (default), mnist-mini, photos, fashion-mnist, mnist, cifar10, svhn, a folder, a zip, a .csv of "
@@ -61,6 +62,7 @@ _ALWAYS: Flags = {
     "workspace": ("DIR", "where runs are kept (default: FAULTLENS_HOME, or your data folder)"),
     "json": (None, "print the result as one JSON object"),
 }
+_TAKE_A_RUN = ("run", "cases", "baseline", "candidate", "model")
 _RAY = ("ADDRESS", "run the parts as Ray tasks: local, or a cluster's address")
 _ANY_STUDY: Flags = {
     "cases": CASES_TO_TRAIN_ON,
@@ -111,6 +113,7 @@ def parse(words: list[str]) -> argparse.Namespace:
         arguments = _with_config(arguments)
     if "to" in flags_of(arguments.command) and not hasattr(arguments, "to"):
         raise UserError(f"Say where to write, with --to. See `faultlens {arguments.command} --help`.")
+    _name_last_run(arguments)
     return arguments
 
 
@@ -138,8 +141,7 @@ def parser() -> argparse.ArgumentParser:
         elif name == "study":
             command.add_argument("name", metavar="NAME", help="tour, or another of `faultlens methods`")
         elif name in ("export", "report"):
-            about = "a run's id, or last for the newest" if name == "report" else "a run's id"
-            command.add_argument("run", metavar="RUN", help=about)
+            command.add_argument("run", metavar="RUN", help="a run's id, or last for the newest")
         elif name == "runs":
             command.add_argument("action", nargs="?", choices=("show", "cancel", "resume", "delete"))
             command.add_argument("run", nargs="?", metavar="RUN")
@@ -163,6 +165,18 @@ def options(arguments: argparse.Namespace) -> dict[str, str]:
 
 def workspace_of(arguments: argparse.Namespace) -> str | None:
     return getattr(arguments, "workspace", None)
+
+
+def _name_last_run(arguments: argparse.Namespace) -> None:
+    """Put the newest run's id for `last`, so that a script need not pick it out of the command before."""
+    takers = [name for name in _TAKE_A_RUN if getattr(arguments, name, None) == "last"]
+    if os.path.exists("last"):  # a saved model's folder, or a baseline, may have that name
+        takers = [name for name in takers if name not in ("model", "baseline")]
+    if takers:
+        from faultlens.core.store.workspace import Workspace  # only here, so that --help stays instant
+
+        for newest in Workspace(workspace_of(arguments)).runs()[:1]:
+            vars(arguments).update(dict.fromkeys(takers, newest.id))
 
 
 def _with_config(arguments: argparse.Namespace) -> argparse.Namespace:

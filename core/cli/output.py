@@ -31,7 +31,9 @@ def describe(run: Run, *, computed: bool = False) -> Result:
     if summary["status"] == Status.DONE:
         report = command_line(["report", run.id, "--to", "report.html"], run.workspace_root)
         metrics = [
-            (TERMS[name].title, text) for name, text in metric_texts(view.metrics()).items() if name in _MAIN_METRICS
+            (TERMS[name].title, f"{text}  {TERMS[name].help}")
+            for name, text in metric_texts(view.metrics()).items()
+            if name in _MAIN_METRICS
         ]
         facts = [*view.facts(), *metrics, *place, ("Charts", f"`{report}`, or the dashboard")]
         findings = [finding.text for finding in view.findings()]

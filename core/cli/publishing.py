@@ -7,8 +7,6 @@ from faultlens.core.cli.output import Result
 from faultlens.core.reports.export import publish
 from faultlens.core.store.workspace import Workspace
 
-_LAST = "last"  # so that a CI job need not pick the id out of the command before
-
 
 def export(arguments: argparse.Namespace) -> Result:
     labels = hasattr(arguments, "labels")
@@ -23,8 +21,6 @@ def export(arguments: argparse.Namespace) -> Result:
 def report(arguments: argparse.Namespace) -> Result:
     from faultlens.core.service.library import stored
 
-    workspace = Workspace(workspace_of(arguments))
-    newest = workspace.runs()[:1] if arguments.run == _LAST else []
-    run = newest[0] if newest else workspace.find(arguments.run)
+    run = Workspace(workspace_of(arguments)).find(arguments.run)
     path = stored.report(run, arguments.to)
     return Result({"run": run.id, "to": str(path)}, [f"Wrote {path}, of run {run.id}."])

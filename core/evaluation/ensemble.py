@@ -21,6 +21,7 @@ from faultlens.core.engine.losses import met_nan_gradients
 from faultlens.core.engine.methods.kinds import Attack
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples, is_small
+from faultlens.core.reports.text.sentences import plural
 
 Stages = dict[str, Attack]
 
@@ -90,7 +91,7 @@ class EnsembleResult:
         for number, (name, attack) in enumerate(stages.items()):
             places = (self.alive if among is None else self.alive & among).nonzero()[:, 0]
             span = sum(costs[:number]) / sum(costs), sum(costs[: number + 1]) / sum(costs)
-            own = ctx.phase(*span, f"{ctx.stage}: {name} on {len(places):,} images").child(name)
+            own = ctx.phase(*span, f"{ctx.stage}: {name} on {plural(len(places), 'image')}").child(name)
             named = None if sink is None else sink.under(name)
             outcome = driver.generate(model, attack, samples.take(places), threat, own, named, known_right=True)
             self.note(name, places, outcome, int(outcome.finished.sum()) * attack.passes(samples.shape), ctx)

@@ -44,7 +44,8 @@ def probe_wiring(model: Classifier, samples: Samples, clean: Rate, ctx: Context,
     explained = try_normalisations(model, few, ctx, record=thorough) or try_label_orders(model, few, ctx)
     ctx.warn(
         f"The model gets only {clean['count']:,} of {clean['total']:,} clean images right, which is near chance. "
-        "The likely causes are its preprocessing (--mean, --std, --bgr, --resize), the class order, or its weights.",
+        "The likely causes are its preprocessing (--mean, --std, --bgr), the class order, its weights, or training on "
+        f"another size than {samples.shape[1]}x{samples.shape[2]} (--resize, --crop).",
         when=not explained and sanity.near_chance(clean, samples),
     )
     return explained

@@ -41,6 +41,12 @@ def store_changes(comparison: Comparison, changes: pd.DataFrame, images_of: Imag
 def warn_of_gaps(comparison: Comparison, first: Scoresheet, second: Scoresheet, ctx: Context) -> None:
     for measure, reason in comparison["not_compared"].items():
         ctx.warn(f"{measure_title(measure)} was not compared. {reason}")
+    is_same_size = first.conditions.shape == second.conditions.shape
+    if is_same_size and first.resizing and second.resizing and first.resizing != second.resizing:
+        ctx.warn(
+            f"The two models did not see quite the same pixels: the earlier had {first.resizing}, and the later "
+            f"{second.resizing}. That alone can change answers. If it is not meant, give both the same."
+        )
     for sheet in (first, second):
         for measure in comparison["measures"]:
             for doubt in sheet.doubts.get(measure, ()):

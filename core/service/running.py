@@ -1,6 +1,5 @@
 """From the arguments of a command or a library call to its finished run."""
 
-import json
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -17,8 +16,7 @@ from faultlens.core.engine.methods import registry
 from faultlens.core.runner.execute import execute
 from faultlens.core.runner.loader import CallerInputs
 from faultlens.core.runner.progress import Listener
-from faultlens.core.store.archives import keep_upload
-from faultlens.core.store.requests import build_request, with_own_files
+from faultlens.core.store.requests import build_request, keep_classes, with_own_files
 from faultlens.core.store.run import Run
 from faultlens.core.store.workspace import PathLike, Workspace
 
@@ -53,7 +51,7 @@ def as_settings(
     if isinstance(baseline := given.get("baseline"), Run) and baseline.workspace_root != place.root:
         given["baseline"] = baseline.folder
     if isinstance(names := given.get("classes"), list | tuple | np.ndarray):
-        given["classes"] = keep_upload(place, "classes.json", json.dumps([str(name) for name in names]).encode())
+        given["classes"] = keep_classes(place, [str(name) for name in names])
     return place, with_own_files({key: _plain(value) for key, value in given.items()}), objects
 
 
@@ -94,7 +92,8 @@ def _python_objects(given: Mapping[str, Any]) -> dict[str, Any]:
 
 def _home_of(given: Mapping[str, Any]) -> Workspace:
     """Return the workspace of a run that was handed in, or else the usual one."""
-    run = next((value for value in given.values() if isinstance(value, Run)), None)
+    baseline_last = sorted(given, key=lambda name: name == "baseline")  # only it can be read from another workspace
+    run = next((given[name] for name in baseline_last if isinstance(given[name], Run)), None)
     return Workspace(run.workspace_root if run else None)
 
 

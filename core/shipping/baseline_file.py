@@ -75,6 +75,7 @@ def _scoresheet(record: dict[str, Any]) -> Scoresheet:
         results=results,
         predictions=predictions,
         doubts={measure: _list(record["doubts"], measure, _is_text) for measure in record["doubts"]},
+        resizing=str(record["resizing"]) if record.get("resizing") else None,
     )
 
 

@@ -48,6 +48,7 @@ class Scoresheet:
     results: dict[Kind, list[str]]
     predictions: list[int] | None
     doubts: dict[str, list[str]]  # why a measure cannot be relied on
+    resizing: str | None = None  # the flags that fitted the images to the model, if they were resized
 
 
 def has_scoresheet(run: Run) -> bool:
@@ -80,6 +81,11 @@ def read_scoresheet(run: Run, result: Mapping[str, Any], model: str) -> Scoreshe
     if "replay" in names and "digest" in (replay := run.table("replay")):
         suite = Images(ids=replay["file"].tolist(), labels=replay["label"].tolist(), digests=replay["digest"].tolist())
         results["replayed"] = _marks(replay["fixed"])
+    if not results and run.has_model:
+        raise UserError(
+            f"Run {run.id} made a model, and a comparison needs that model's audit. Audit it with "
+            f"--model {run.id}, and give that run."
+        )
     if not results:
         raise UserError(
             f"Run {run.id} has no record of which images were right. Give a run of audit, check, corrupt or evaluate. "
@@ -112,7 +118,14 @@ def read_scoresheet(run: Run, result: Mapping[str, Any], model: str) -> Scoreshe
         results=results,
         predictions=predictions,
         doubts=doubts,
+        resizing=_resizing(info["preprocessing"]),
     )
+
+
+def _resizing(steps: Mapping[str, Any]) -> str | None:
+    if not steps.get("resize"):
+        return None
+    return " ".join(f"--{name} {steps[name]}" for name in ("resize", "crop", "interpolation") if steps.get(name))
 
 
 def _marks(values: Iterable[Any]) -> list[str]:

@@ -1,5 +1,6 @@
 """Builds the full request from what a user gave, the same way for every front end."""
 
+import json
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -23,7 +24,7 @@ from faultlens.core.base.request import (
 )
 from faultlens.core.base.schema import MethodSchema, find
 from faultlens.core.base.study_commands import STUDY_COMMANDS
-from faultlens.core.store.archives import suite_folder
+from faultlens.core.store.archives import keep_upload, suite_folder
 from faultlens.core.store.suites import about_suite
 from faultlens.core.store.workspace import Workspace, full_path, is_run_id, names_a_run
 
@@ -35,6 +36,7 @@ TRUSTED_VARIABLE = "FAULTLENS_TRUSTED"
 TOKEN_VARIABLE = "FAULTLENS_TOKEN"
 # Tells visitors apart there.
 VISITOR_COOKIE = "faultlens_visitor"
+_CLASS_LIST_SUFFIXES = ("txt", "csv", "tsv", "json", "names")
 _GENERATOR_KINDS = ("attack", "fuzzer")
 
 
@@ -145,6 +147,8 @@ def check_subject(workspace: Workspace, settings: Mapping[str, Any]) -> dict[str
         given["suite"] = str(suite)
         if named := about_suite(suite_folder(suite, workspace)).get("data"):
             given.setdefault("data", named)  # which says whose weights a built-in model has
+    if isinstance(given.get("classes"), str) and lists_classes(given["classes"]):
+        given["classes"] = keep_classes(workspace, [name.strip() for name in given["classes"].split(",")])
     for name in ("weights", "classes"):
         if name in given:
             given[name] = _file(given[name], f"{name} file")
@@ -156,6 +160,17 @@ def check_subject(workspace: Workspace, settings: Mapping[str, Any]) -> dict[str
     if given.get("weights", inherited.get("weights")) != inherited.get("weights"):
         inherited.pop("weights_key", None)  # it named an entry of the other file
     return inherited | given
+
+
+def lists_classes(text: str) -> bool:
+    """Say whether it is names with commas between, and not the path of a file, which may be a mistyped one."""
+    is_path = os.path.exists(os.path.expanduser(text)) or os.path.isabs(text) or suffix_of(text) in _CLASS_LIST_SUFFIXES
+    return "," in text and not is_path
+
+
+def keep_classes(workspace: Workspace, names: Sequence[str]) -> str:
+    """Return the path of a class list, since a request holds only that."""
+    return str(keep_upload(workspace, "classes.json", json.dumps(names).encode()))
 
 
 def _baseline(name: str, workspace: Workspace) -> str:

@@ -100,6 +100,11 @@ def preset_budget(key: str, request: Request) -> None:
     widgets.preset(f"{key} eps {request.norm}", "" if request.eps is None else eps_text(request.eps), owner)
 
 
+def preset_option(key: str, method: str, name: str, value: Any) -> None:
+    """Set an option that `side_by_side` will draw, for the sidebar's model and data."""
+    widgets.preset(f"{key} {method} {name}", value, owners.in_sidebar())
+
+
 def limit(
     key: str, default: int | None, label: str = "Images", empty: str = "all", owner: str | None = None
 ) -> str | None:

@@ -259,6 +259,11 @@ def test_the_corrected_label_file_keeps_the_rows_that_were_not_audited(tmp_path)
     assert faultlens.export(run, tmp_path / "same.csv", labels=True)["corrected"] == 0
     assert (tmp_path / "same.csv").read_text() == text
 
+    path.write_text(text.replace("lost", "égaré"), encoding="utf-8-sig")  # as Excel saves it, and needs it
+    again = faultlens.audit(network, path, limit=3, options=CLEAN_ONLY)
+    faultlens.export(again, tmp_path / "marked.csv", labels=True)
+    assert (tmp_path / "marked.csv").read_bytes() == path.read_bytes()
+
 
 def test_the_report_has_the_scorecard_and_the_findings_and_keeps_text_as_text(shop, tmp_path):
     page = faultlens.report(shop.run, tmp_path / "audit.html").read_text()

@@ -130,3 +130,9 @@ def test_a_sample_follows_from_the_seed_and_the_images_content(digests, count):
     assert len(chosen(digests, count)) == min(count, 40)
     assert chosen(digests, count) == chosen(sorted(digests), count) <= chosen(digests, count + 1)
     assert chosen(digests, 20) != chosen(digests, 20, seed=1)
+
+
+def test_the_split_and_one_stray_value_need_no_remark():
+    columns = pd.DataFrame({"Set": ["Test"] * 12, "Notes": [""] * 11 + ["blurry"]})
+    (found,) = by_columns(columns, np.arange(12) % 2, None)
+    assert (found.source, found.note) == ("Notes", "")

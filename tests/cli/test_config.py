@@ -90,3 +90,21 @@ def test_a_wrong_file_is_refused_before_any_work(cli, config, text, cause):
 def test_a_missing_file_or_target_is_named(cli):
     assert "no config file" in cli("runs", "--config", "").err
     assert "--to" in cli("report", "abc123").err
+
+
+def test_class_names_may_be_typed_or_listed_but_a_mistyped_file_is_no_list(cli, config, tmp_path):
+    network, x, y = linear_problem(count=12)
+    save_model_file(tmp_path / "project", network)
+    save_folder(tmp_path / "project" / "images", x, y)
+    file = config('model = "net.py:Net"\nweights = "net.pt"\ndata = "images"\nclasses = ["sea lion", "ant", "bee"]\n')
+    check = ("check", "--config", file, "--trust-code", "--json")
+    assert cli(*check).json["classes"] == ["sea lion", "ant", "bee"]
+    assert cli(*check, "--classes", "x, y,z").json["classes"] == ["x", "y", "z"]
+    assert "There is no classes file" in cli(*check, "--classes", "names, new.txt").json["error"]
+
+
+def test_an_onnx_file_takes_the_place_of_the_model_with_its_checkpoint(config, capsys):
+    file = config('model = "timm:a"\nweights = "best.pt"\ncrop = 64\n')
+    typed = flags.parse(["audit", "--config", file, "--model", "a.onnx"])
+    assert flags.given(typed) == {"model": "a.onnx", "crop": "64"}
+    assert "left out: weights" in capsys.readouterr().err

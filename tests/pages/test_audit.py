@@ -1,5 +1,8 @@
 """The Audit page, and the ways from it to the images."""
 
+import json
+import shlex
+
 import pytest
 from dashboards import all_words, field, markup, open_page, press, redraw, scroll_through, words
 from helpers import save_model_file
@@ -57,3 +60,22 @@ def test_the_form_starts_an_audit():
     shown = words(press(redraw(app), "Audit"))
     assert "of 30 images right" in shown
     assert "not measured" in shown
+
+
+def test_a_finding_leads_to_hardening_the_audited_model_and_not_the_default_one(cli):
+    options = {"corrupted_images": 40, "attacked_images": 0, "corruptions": "jpeg,darkness,fog,contrast"}
+    run = faultlens.audit("lenet1", "mnist-mini", limit=40, options=options)
+    scores = run.summary["scores"]
+    worst = sorted(options["corruptions"].split(","), key=lambda name: scores[name]["count"])[:3]
+
+    (line,) = [line for line in cli("runs", "show", run.id).out.splitlines() if "faultlens harden" in line]
+    brief = ("--set", "corrupted_images=1", "--limit", "10", "--seconds", "0.1", "--json")
+    hardened = cli(*shlex.split(line)[1:], *brief).json["run"]
+    request = faultlens.open_run(hardened).request
+    assert (request.model, request.data) == (run.request.model, run.request.data)
+    assert request.options["method.corruptions"] == worst
+    assert f"Audit it with --model {hardened}" in cli("compare", run.id, hardened).err
+
+    app = press(open_page("audit", run=run.id), "Harden against this")
+    assert next(one for one in app.multiselect if one.label == "Changes to train on").value == worst
+    assert app.selectbox(key="Data").value == json.dumps({"data": "mnist-mini"})

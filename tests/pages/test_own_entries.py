@@ -1,5 +1,6 @@
 """A person's own models and data sets, and the settings that belong to them."""
 
+import json
 import os
 
 import pytest
@@ -10,7 +11,7 @@ from torch import nn
 import faultlens
 from faultlens.core.models import zoo
 from faultlens.core.store.deleting import delete_run
-from faultlens.core.store.requests import TOKEN_VARIABLE
+from faultlens.core.store.requests import SUBJECT_VARIABLE, TOKEN_VARIABLE
 from faultlens.core.store.workspace import Workspace
 from faultlens.dashboard.server import state
 from faultlens.dashboard.setting_up import adjusting
@@ -152,3 +153,10 @@ def test_a_visitor_neither_sees_nor_changes_anothers_entries_even_after_a_restar
 def test_class_names_are_shown_as_the_engine_reads_them(tmp_path):
     (tmp_path / "classes.txt").write_text("café\nthé\n", encoding="utf-16")
     assert adjusting._text_of(tmp_path / "classes.txt") == "café\nthé\n"
+
+
+def test_home_leads_a_model_of_ones_own_to_its_audit(weights, monkeypatch):
+    monkeypatch.setenv(SUBJECT_VARIABLE, json.dumps({"model": "lenet1", "weights": str(weights)}))
+    shown = words(open_page("home"))
+    assert f"Start with your model: {TITLE}" in shown
+    assert "on the built-in model" not in shown

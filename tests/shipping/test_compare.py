@@ -107,3 +107,18 @@ def test_runs_that_are_not_about_the_same_thing_are_refused_by_name_and_leave_no
         with pytest.raises(faultlens.UserError, match=cause):
             faultlens.compare(first, other)
     assert len(faultlens.runs()) == 1 + len(others)
+
+
+def test_a_baseline_remembers_its_resizing_and_another_is_named(tmp_path):
+    def resized(interpolation, **flags):
+        return audited(0, (X.repeat_interleave(2, 2).repeat_interleave(2, 3), Y), resize=8, **interpolation, **flags)
+
+    baseline = faultlens.report(resized({"interpolation": "bicubic"}), tmp_path / "baseline.json")
+    assert warned(resized({}, baseline=baseline), "earlier had --resize 8 --interpolation bicubic")
+    assert not warned(resized({"interpolation": "bicubic"}, baseline=baseline), "the same pixels")
+
+
+def test_last_is_the_newest_run_wherever_a_run_is_taken(cli):
+    first, second = audited(0, (X, Y)), audited(1, (X, Y))
+    assert cli("runs", "show", "last", "--json").json["run"] == second.id
+    assert cli("compare", first.id, "last", "--json").json["second"]["run"] == second.id

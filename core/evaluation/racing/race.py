@@ -24,6 +24,7 @@ from faultlens.core.engine.samples import Samples
 from faultlens.core.evaluation.ensemble import EnsembleResult, Stages
 from faultlens.core.evaluation.racing.climbs import METHOD, Climbs, passes_of_climb, rivals_raced
 from faultlens.core.evaluation.racing.styles import DIRECT, HOMING, LEAPING, NEARBY, RESTART, SHRINKING, SMOOTH, Style
+from faultlens.core.reports.text.sentences import plural
 
 
 class _Heat(NamedTuple):
@@ -151,7 +152,8 @@ class Race:
         """Make so many climbs [N, R] of each pair, and return the number of images that they broke."""
         self._rounds += 1
         places = starts.any(1).nonzero()[:, 0]
-        ctx = ctx.phase(0, 1, f"{ctx.stage}: {steps} steps on {len(places):,} images").child("race", self._rounds)
+        stage = f"{ctx.stage}: {steps} steps on {plural(len(places), 'image')}"
+        ctx = ctx.phase(0, 1, stage).child("race", self._rounds)
         outcome = Outcome.before_attack(torch.ones_like(places, dtype=torch.bool), torch.zeros_like(places).bool())
         folder = None if self._sink is None else self._sink.checkpoints
         checkpoint = Checkpoint(folder, ctx, self._threat, style.name, steps, places.tolist())

@@ -60,4 +60,5 @@ def corrected_labels(run: Run) -> CorrectedLabels:
         f"{guarded:,} cells got an apostrophe, so that a spreadsheet does not run them as formulas.": guarded,
     }
     held = [sentence for sentence, holds in warnings.items() if holds]
-    return CorrectedLabels(layout["name"], content.encode(), len(new_labels), held)
+    encoding = "utf-8" if content.isascii() else "utf-8-sig"  # without the mark, Excel garbles the other letters
+    return CorrectedLabels(layout["name"], content.encode(encoding), len(new_labels), held)

@@ -1,6 +1,6 @@
-"""The command line that repeats a run."""
+"""The command line that repeats a run, or that follows from one."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,7 @@ from faultlens.core.base.errors import UserError
 from faultlens.core.base.model_names import runs_code
 from faultlens.core.base.numbers import eps_text
 from faultlens.core.base.options import changed
-from faultlens.core.base.request import OPTION_FLAGS, PYTHON_OBJECT, Request
+from faultlens.core.base.request import DATA_SETTINGS, MODEL_SETTINGS, OPTION_FLAGS, PYTHON_OBJECT, Request
 from faultlens.core.base.schema import MethodSchema
 from faultlens.core.base.study_commands import REPEATED_FLAGS, STUDY_COMMANDS
 from faultlens.core.store.requests import has_paper_preset, preset_of, takes_budget
@@ -24,7 +24,22 @@ def repeat_command(request: Request, methods: Sequence[MethodSchema], workspace:
         return None
     words = [request.study] if request.study in STUDY_COMMANDS else ["study", request.study]
     words += [getattr(request, name) for name in _runs_taken(request)]
-    for key, value in _options(request, methods).items():
+    return command_line([*words, *_flags(_options(request, methods), settings)], workspace)
+
+
+def harden_command(request: Request, options: Mapping[str, str], workspace: Path | None = None) -> str | None:
+    """Return the command that hardens the model of `request` on its data; None if either was a Python object."""
+    budget = ("norm", "eps") if options["method"] == "adversarial" else ()
+    kept = (*MODEL_SETTINGS, *DATA_SETTINGS, *budget)
+    settings = {name: value for name, value in _settings(request).items() if name in kept}
+    if PYTHON_OBJECT in settings.values():
+        return None
+    return command_line(["harden", *_flags(options, settings)], workspace)
+
+
+def _flags(options: Mapping[str, Any], settings: Mapping[str, Any]) -> list[str]:
+    words = []
+    for key, value in options.items():
         if key in REPEATED_FLAGS:
             words += [word for one in value for word in _flag(key, one)]
         else:
@@ -38,7 +53,7 @@ def repeat_command(request: Request, methods: Sequence[MethodSchema], workspace:
             words += _flag(name, eps_text(float(value)) if name == "eps" else _text(value))
     if runs_code(settings.get("model", "")):
         words.append("--trust-code")
-    return command_line(words, workspace)
+    return words
 
 
 def _runs_taken(request: Request) -> list[str]:

@@ -12,13 +12,14 @@ from faultlens.core.reports.views.audit_records import FEWEST_SCORED, AuditResul
 MOST_FINDINGS = 5
 SUITE = "suite"
 _MOST_SLICES = 2
+_CHANGES_TO_TRAIN_ON = 3
 _LEAST_DROP = 0.05  # of accuracy, for a change or an attack to be a finding
 _LEAST_MISCALIBRATION = 0.05
 _OWN_MEASURES = ("clean", "worst_class", "worst_slice", "corrupted", "robust", "replayed")
 _SLICE_ADVICE: dict[str, str] = {
     SliceKind.COLUMN: "Find what sets these images apart. Mend their source, or train on more of them.",
     SliceKind.CLASS: "See what the class is taken for. Check its labels, or train on more of it.",
-    SliceKind.QUALITY: "Train on more such images, or with `faultlens harden --method augment`.",
+    SliceKind.QUALITY: "Train on more such images, or harden the model with the method augment.",
     SliceKind.CLUSTER: "These look alike to the model. See what they share, and train on more of it.",
 }
 
@@ -28,6 +29,7 @@ class AuditFinding:
     subset: str  # the key of its images, as `audit_subsets` takes it; or `SUITE`
     sentence: str
     advice: str
+    hardening: dict[str, str] | None = None  # the options of `harden` that train against it
 
 
 def audit_findings(result: AuditResult) -> list[AuditFinding]:
@@ -45,9 +47,12 @@ def audit_findings(result: AuditResult) -> list[AuditFinding]:
 
 
 def worst_change(result: AuditResult) -> str | None:
+    return next(iter(_changes_worst_first(result)), None)
+
+
+def _changes_worst_first(result: AuditResult) -> list[str]:
     scores = result["scores"]
-    changes = [name for name in scores if name not in _OWN_MEASURES]
-    return min(changes, key=lambda name: _share(scores[name]), default=None)
+    return sorted((name for name in scores if name not in _OWN_MEASURES), key=lambda name: _share(scores[name]))
 
 
 def _wiring(result: AuditResult) -> Iterator[AuditFinding]:
@@ -115,8 +120,9 @@ def _change(result: AuditResult) -> Iterator[AuditFinding]:
         f"{method_title(name)} is the worst everyday change: it takes {_what(result)} from {percent(before)} to "
         f"{percent(changed)} on {_images(result, name)}."
     )
-    advice = "If your images can look like this, train for it: `faultlens harden --method augment`."
-    yield AuditFinding(f"change_{name}", sentence, advice)
+    advice = "If your images can look like this, harden the model by training on its worst changes."
+    worst = ",".join(_changes_worst_first(result)[:_CHANGES_TO_TRAIN_ON])
+    yield AuditFinding(f"change_{name}", sentence, advice, {"method": "augment", "corruptions": worst})
 
 
 def _attacks(result: AuditResult) -> Iterator[AuditFinding]:
@@ -130,8 +136,8 @@ def _attacks(result: AuditResult) -> Iterator[AuditFinding]:
             f"Attacks within {threat_text(**result['threat'])} break {broken:,} of the {plural(right, 'image')} "
             "that they were tried on."
         )
-        advice = "This matters if someone may tamper with the images. `faultlens harden` trains against it."
-        yield AuditFinding("attacks", sentence, advice)
+        advice = "This matters if someone may tamper with the images. Adversarial training hardens against it."
+        yield AuditFinding("attacks", sentence, advice, {"method": "adversarial"})
 
 
 def _calibration(result: AuditResult) -> Iterator[AuditFinding]:

@@ -1,11 +1,14 @@
 """What is said of a run of `audit`."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
+from faultlens.core.base.model_names import is_onnx
 from faultlens.core.base.rates import share
 from faultlens.core.reports.markup import blocks
+from faultlens.core.reports.text.command import harden_command
 from faultlens.core.reports.text.facts import Fact, columns, count_facts
 from faultlens.core.reports.text.findings import Finding
 from faultlens.core.reports.text.sentences import counts, percent, plural
@@ -26,6 +29,7 @@ EXAMPLES = 8
 HOW_TO_READ = "Above each image is its label, and below it the model's answer."
 SLICES_EXPLAINED = "One slice explains another if, without its images, the other is weak no more."
 _NOTHING_FOUND = "Nothing stands out among what was measured."
+_HARDEN_THE_SOURCE = "An ONNX file cannot be trained: harden the PyTorch model, and export it again."
 _FIRST_SHOWN = ("suspects", "sure")
 _MOST_SLICES_LISTED = 20
 _SLICE_HEADER = ("Weak slice", "Right", "", "Others", "Holm's p", "Explained by")
@@ -41,7 +45,13 @@ class AuditView(StudyView[AuditResult]):
     @cached_property
     def leading(self) -> list[AuditFinding]:
         """The findings with their advice and their images."""
-        return audit_findings(self.result)
+        found = audit_findings(self.result)
+        if not is_onnx(self.run.request.model):
+            return found
+        return [
+            replace(one, advice=f"{one.advice} {_HARDEN_THE_SOURCE}", hardening=None) if one.hardening else one
+            for one in found
+        ]
 
     @cached_property
     def cases(self) -> "CaseSet":
@@ -96,10 +106,7 @@ class AuditView(StudyView[AuditResult]):
 
     def text_blocks(self) -> Iterator[list[str]]:
         if self.leading:
-            yield [
-                "What to do next, for each finding in turn",
-                *(f"  {n}. {one.advice}" for n, one in enumerate(self.leading, 1)),
-            ]
+            yield ["What to do next, for each finding in turn", *self._next_steps()]
         if self.result["weak_slices"]:
             yield columns([_SLICE_HEADER, *self._slice_rows()[:_MOST_SLICES_LISTED]])
         yield self.notes()
@@ -146,6 +153,13 @@ class AuditView(StudyView[AuditResult]):
         if not self.result["weak_slices"]:
             return ""
         return f'<div class="fl-slices">{blocks.table(self._slice_rows(), _SLICE_HEADER)}</div>'
+
+    def _next_steps(self) -> Iterator[str]:
+        run = self.run
+        for number, finding in enumerate(self.leading, 1):
+            yield f"  {number}. {finding.advice}"
+            if finding.hardening and (command := harden_command(run.request, finding.hardening, run.workspace_root)):
+                yield f"     {command}"
 
     def _scores(self) -> Iterator[Score]:
         reviewed = self.review.accuracy(self.result["scores"]["clean"]) if self.review else None

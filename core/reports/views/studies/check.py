@@ -71,6 +71,8 @@ class CheckView(StudyView[CheckResult]):
         classes = self.result["classes"]
         yield from rate_facts({"Clean accuracy": self.result["clean"]})
         yield "Input", f"{'x'.join(map(str, seen['shape']))}, pixels from {seen['low']:.2g} to {seen['high']:.2g}"
+        if steps := "; ".join(self._preprocessing_steps()):
+            yield "Preprocessing", steps
         yield "Output", f"{self.result['output']}, {len(classes):,} classes"
         names = [name if name == str(index) else f"{index} {name}" for index, name in enumerate(classes)]
         if len(names) > _CLASSES_SHOWN:
