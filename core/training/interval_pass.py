@@ -208,6 +208,7 @@ _SIGNED: dict[str, Callable[..., _Range]] = {
     "addmm": lambda bias, a, b, beta=1, alpha=1: _add(_times(_product(a, b), alpha), bias, beta),
     **dict.fromkeys(("convolution", "_convolution"), _convolution),
     **dict.fromkeys(("native_batch_norm", "cudnn_batch_norm", "miopen_batch_norm"), _batch_norm),
+    **dict.fromkeys(("_native_batch_norm_legit_no_training", "_batch_norm_no_update"), _batch_norm),
 }
 # No output of these falls when an input rises, so each end goes through alone.
 _RISING = frozenset(

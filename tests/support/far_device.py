@@ -48,6 +48,9 @@ class FarTensor(torch.Tensor):
         return _run(func, args, kwargs or {}, Traffic())
 
 
+_RECORDED_AS_THEY_ARE = (torch.Tensor, torch.nn.Parameter, FarTensor)  # or make_fx would record the CPU's values
+
+
 @dataclass
 class Traffic:
     waits: Counter = field(
@@ -97,6 +100,9 @@ class _Mode(TorchDispatchMode):
         self.traffic = Traffic()
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        is_recorded = torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
+        if is_recorded and any(isinstance(one, FarTensor) for one in tree_leaves(args)):
+            return func(*args, **(kwargs or {}))  # to make_fx, from which a GPU hides nothing, and then to FarTensor
         return _run(func, args, kwargs or {}, self.traffic)
 
 
@@ -119,6 +125,7 @@ def far_device():
             mock.patch("torch.optim.adam._device_dtype_check_for_fused"),
             mock.patch("torch.Tensor.pin_memory", _pinned),
             mock.patch("faultlens.core.engine.transfers._generator_on", lambda device: torch.Generator()),
+            mock.patch("torch.fx.experimental.proxy_tensor.HANDLED_TYPES", _RECORDED_AS_THEY_ARE),
             mock.patch("torch.autocast", mock.MagicMock()),
             _Mode() as mode,
         ):
