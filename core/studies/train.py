@@ -97,7 +97,8 @@ class Train(Study[DataSubject]):
             gan.load_state_dict(stored[0])
             show(gan)
         else:
-            gan = train_cyclegan(images, steps, batch, given.rate or _GAN_RATE, ctx, show)
+            halves = images.split(len(images) // 2, ctx.rng("halves"))
+            gan = train_cyclegan(halves, steps, batch, given.rate or _GAN_RATE, ctx, show)
             weights = {key: value.cpu().contiguous() for key, value in gan.state_dict().items()}
             store_training(save(weights), {}, ctx, out)
         batches = test.batches(min(_TESTED_AT_ONCE, ctx.batch_size), ctx.device)

@@ -20,10 +20,13 @@ _LOSSES = ("cycle", "generators", "discriminators")
 
 
 def train_cyclegan(
-    images: Samples, steps: int, batch: int, rate: float, ctx: Context, show: Callable[[CycleGAN], None]
+    halves: tuple[Samples, Samples], steps: int, batch: int, rate: float, ctx: Context, show: Callable[[CycleGAN], None]
 ) -> CycleGAN:
-    """Return the generators. Large images are learnt from in random patches. `show` is called now and then."""
-    channels = images.shape[0]
+    """Return the generators from each half to the other. Large images are learnt from in random patches.
+
+    `show` is called now and then.
+    """
+    channels = halves[0].shape[0]
     gan = CycleGAN(channels)
     discriminators = nn.ModuleList([discriminator(channels), discriminator(channels)])
     for part in (gan, discriminators):
@@ -31,7 +34,6 @@ def train_cyclegan(
     optimisers = [
         torch.optim.Adam(part.parameters(), rate, betas=_ADAM_BETAS, fused=True) for part in (gan, discriminators)
     ]
-    halves = images.split(len(images) // 2, ctx.rng("halves"))
     streams = [_endless(half, batch, ctx.child(side)) for side, half in enumerate(halves)]
     clock = TrainingClock(steps, ctx.seconds_left)
     ctx = ctx.within(None)
