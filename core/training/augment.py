@@ -14,10 +14,11 @@ from faultlens.core.engine.methods.registry import register
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import is_small
 from faultlens.core.training.loop import Recipe, fit
-from faultlens.core.training.recipes import PASSES_PER_STEP, RecipeTrainer, is_grey
+from faultlens.core.training.recipes import PASSES_PER_STEP, RecipeTrainer, has_few_images, is_grey
 
 _GREY = Recipe(epochs=1, batch=100, optimiser="adam", rate=1e-3, peak=0.2)
 _COLOUR = Recipe(epochs=1, batch=64, optimiser="sgd", rate=0.005, peak=0.2, shift=True, mirror=True)
+_FEW_COLOUR = replace(_COLOUR, batch=32, optimiser="adam", rate=2e-4)  # SGD made such models worse in every way
 _CHANGED_TWICE = 0.6  # of the changed images; pairs are more varied, and carry over better to unseen changes
 _IMAGES_TO_SEE = 40_000  # in all epochs together
 _MOST_EPOCHS = 10
@@ -90,5 +91,6 @@ class Augment(RecipeTrainer):
 
     def _recipe(self, data: TrainingData) -> Recipe:
         epochs = min(_MOST_EPOCHS, max(1, round(_IMAGES_TO_SEE / len(data.images))))
-        usual = _GREY if is_grey(data) else _COLOUR
-        return self.recipe(replace(usual, epochs=epochs, distils=True), data)
+        colour = _FEW_COLOUR if has_few_images(data) else _COLOUR
+        usual = _GREY if is_grey(data) else colour
+        return self.recipe(replace(usual, epochs=epochs, distils=True, adapts=True), data)

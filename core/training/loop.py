@@ -39,6 +39,7 @@ class Recipe:
     mirror: bool = False
     distils: bool = False  # it also learns what the model at first made of each image, before `perturb`
     keeps_statistics: bool = False  # those of batch norm, which these images are too few to replace
+    adapts: bool = False  # while it keeps them, they may still follow what `perturb` does to the images
 
     def rate_at(self, done: float) -> float:
         if self.peak is None:
@@ -67,7 +68,8 @@ def fit(
     size = _batch_size(len(images), recipe.batch)
     own_statistics = batch_norm.stored_statistics(student) if recipe.keeps_statistics else {}
     if own_statistics:
-        coming = _last_batches(student, images, size, recipe, perturb, ctx.within(None).child("statistics"))
+        offset = None if recipe.adapts else perturb
+        coming = _last_batches(student, images, size, recipe, offset, ctx.within(None).child("statistics"))
         batch_norm.rewrite_with(batch_norm.measured_statistics(student, own_statistics, coming))
     per_epoch = math.ceil(len(images) / size)
     clock = TrainingClock(max(1, round(recipe.epochs * per_epoch)), ctx.seconds_left)

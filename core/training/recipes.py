@@ -31,10 +31,9 @@ class RecipeTrainer(Trainer):
 
     def recipe(self, usual: Recipe, data: TrainingData) -> Recipe:
         """Return `usual` with the options that were given in place of its own."""
-        has_few_images = data.pretrained and len(data.images) < _FEW_IMAGES
         if data.pretrained and not is_small(data.images.shape):
             usual = replace(usual, epochs=3, batch=16, optimiser="adam", rate=5e-5)  # fine-tuning a large network
-        elif has_few_images and usual.optimiser == "sgd":
+        elif has_few_images(data) and usual.optimiser == "sgd":
             usual = replace(usual, rate=0.01)  # too few images to learn again what a high rate would wipe out
         if self.augment is None:
             shift = usual.shift
@@ -49,8 +48,13 @@ class RecipeTrainer(Trainer):
             rate=usual.rate if self.rate is None else self.rate,
             shift=shift,
             mirror=mirror,
-            keeps_statistics=has_few_images,
+            keeps_statistics=has_few_images(data),
         )
+
+
+def has_few_images(data: TrainingData) -> bool:
+    """Say whether the model has weights worth keeping, and too few images to learn them again."""
+    return data.pretrained and len(data.images) < _FEW_IMAGES
 
 
 def is_grey(data: TrainingData) -> bool:

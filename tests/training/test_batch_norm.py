@@ -57,3 +57,10 @@ def test_many_images_or_random_weights_make_their_own_statistics():
         return Retrain().recipe_for(data).keeps_statistics
 
     assert [keeps(9999, True), keeps(10_000, True), keeps(100, False)] == [True, False, False]
+
+
+def test_on_few_images_the_statistics_still_adapt_to_the_changes_trained_on():
+    network, x, y = small_problem(count=300)
+    data = {"x_train": x[100:], "y_train": y[100:], "x_test": x[:100], "y_test": y[:100]}
+    options = {"rate": 0, "corruptions": "darkness", "clean_share": 0, "corrupted_images": 60}
+    assert faultlens.harden(network, data, method="augment", options=options).summary["gain"]["seen"]["low"] > 0
