@@ -24,6 +24,7 @@ PAGE = page.Page(
 )
 _NEXT = (
     ("evaluate", "Evaluate this model", "verified"),
+    ("audit", "Audit this model", "fact_check"),
     ("generate", "Attack this model", "bolt"),
     ("everyday", "Try everyday changes", "foggy"),
 )

@@ -21,6 +21,7 @@ _LINE_WIDTH = 110
 _HEADINGS = {
     "attack": "Attacks",
     "fuzzer": "Fuzzers",
+    "corruption": "Everyday changes",
     "criterion": "Coverage criteria",
     "selector": "Selection strategies",
     "trainer": "Trainers",

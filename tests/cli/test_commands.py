@@ -60,7 +60,9 @@ def test_a_missed_target_is_status_one(cli):
 
 
 def test_methods_lists_options(cli):
-    assert "steps=40" in cli("methods").out
+    listed = cli("methods").out
+    assert "steps=40" in listed
+    assert [method["name"] for method in faultlens.methods() if f"\n  {method['name']}: " not in listed] == []
     assert {"pgd", "be-st", "robot", "tour"} <= {method["name"] for method in cli("methods", "--json").json["methods"]}
 
 

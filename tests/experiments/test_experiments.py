@@ -47,6 +47,7 @@ def test_the_correlation_study_has_a_row_for_every_model_and_its_retrained_form(
         models.at["lenet5 + fgsm", column] - models.at["lenet5", column], abs=1e-5
     )
     assert "Gain against gain" in faultlens.report(run, tmp_path / "r.html").read_text()
+    assert run.charts()["gains"].data[0].type == "heatmap"
 
 
 @pytest.mark.parametrize(("coefficient", "value"), [("kendall", 0.6), ("spearman", 0.8), ("pearson", 0.8)])

@@ -117,3 +117,13 @@ def test_a_notebook_gets_one_bar_that_is_gone_at_the_end(monkeypatch):
     assert shown == []
     faultlens.generate(NETWORK, (X, Y), method="fgsm", batch_size=10)
     assert shown.count("new") == 1 and "<progress" in shown[-2] and shown[-1] == ""
+
+
+def test_a_check_has_its_chart():
+    assert list(faultlens.check(NETWORK, (X, Y)).charts()) == ["confusion"]
+
+
+def test_bad_input_is_not_buried_under_our_frames():
+    with pytest.raises(faultlens.UserError, match="Did you mean 'fog'") as raised:
+        faultlens.corrupt(options={"corruptions": "foog"})
+    assert len(raised.traceback) == 2

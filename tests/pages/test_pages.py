@@ -92,3 +92,4 @@ def test_a_hardened_model_is_evaluated_at_the_budget_it_was_hardened_for():
     press(open_page("harden", run=run.id), "Evaluate this model")
     app = open_page("evaluate")
     assert field(app, "Budget ε").value == "2/255" and run.id in app.selectbox(key="Model").value
+    assert field(press(open_page("harden", run=run.id), "Audit this model"), "Budget ε").value == "2/255"

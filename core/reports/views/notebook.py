@@ -9,6 +9,7 @@ from faultlens.core.reports.markup.notebook import framed
 from faultlens.core.reports.text.after_review import dismissed_text
 from faultlens.core.reports.text.labels import data_label
 from faultlens.core.reports.text.sentences import plural
+from faultlens.core.reports.views.experiment_view import ExperimentView
 from faultlens.core.reports.views.study_view import StudyView
 from faultlens.core.store.cases import CaseSet
 from faultlens.core.store.reviews import Reviews
@@ -24,6 +25,7 @@ _ROWS_FOR_A_CHART = 30
 _TITLE_HEIGHT = 40
 # A figure cannot know the viewer's theme, and these show on white and on black.
 _INK = "#787f8a"
+_WHISKERS = "#5d6570"  # also on a grey bar
 _GRID = "rgba(128, 128, 128, 0.25)"
 
 
@@ -50,7 +52,9 @@ def main_chart(view: StudyView[Any]) -> Iterator[dict[str, Any]]:
     heading = blocks.text(chart.title, "chart-title") + blocks.text(chart.note, "note")
     yield {"text/html": framed([f"<div>{heading}</div>"]), "text/plain": ""}
     axis = {"gridcolor": _GRID, "zerolinecolor": _GRID, "linecolor": _GRID}
-    figure = chart.figure.update_layout(template={"layout": {"font": {"color": _INK}, "xaxis": axis, "yaxis": axis}})
+    layout = {"font": {"color": _INK}, "xaxis": axis, "yaxis": axis}
+    bars = {"error_x": {"color": _WHISKERS}, "error_y": {"color": _WHISKERS}}
+    figure = chart.figure.update_layout(template={"layout": layout, "data": {"bar": [bars]}})
     drawn = {**json.loads(figure.to_json()), "config": {"displaylogo": False}}
     yield {PLOTLY: drawn, "text/html": _in_place_of(chart), "text/plain": ""}
 
@@ -82,11 +86,16 @@ def figures(view: StudyView[Any]) -> "dict[str, Figure]":
 
 
 def _named_charts(view: StudyView[Any]) -> "Iterator[tuple[str, Chart]]":
-    for table in view.drawers():
+    for table in _charted_tables(view):
         for number, chart in enumerate(view.charts([table]), 1):
             yield table if number == 1 else f"{table}_{number}", chart
     if _has_charts_of_cases(view):
         yield from _charts_of_cases(Reviews(view.run).failures())
+
+
+def _charted_tables(view: StudyView[Any]) -> list[str]:
+    heatmaps = view.heatmaps if isinstance(view, ExperimentView) else ()
+    return list(dict.fromkeys([*view.drawers(), *(heatmap.table for heatmap in heatmaps)]))
 
 
 def _has_charts_of_cases(view: StudyView[Any]) -> bool:
@@ -130,7 +139,7 @@ def _what_else(view: StudyView[Any]) -> str:
     offered = [".summary"]
     if run.has_cases:
         offered.append(".cases()")
-    if _has_charts_of_cases(view) or any(name in tables for name in view.drawers()):
+    if _has_charts_of_cases(view) or any(name in tables for name in _charted_tables(view)):
         offered.append(".charts()")
     if run.parts():
         offered.append(".parts()")

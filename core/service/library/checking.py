@@ -40,8 +40,11 @@ def library_call(function: Callable[P, T]) -> Callable[P, T]:
             if name not in taken:
                 hint = _hint(name, named, makes_run)
                 raise UnknownArgument(f"Unknown argument {name!r} of faultlens.{function.__name__}. {hint}")
-        with naming_refusals():
-            return function(*args, **keywords)
+        try:
+            with naming_refusals():
+                return function(*args, **keywords)
+        except UserError as error:  # its message says it all, and a notebook would bury that under our frames
+            raise error.with_traceback(None) from error.__cause__
 
     return checked
 

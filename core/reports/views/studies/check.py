@@ -1,17 +1,15 @@
 """What is said of a run of `check`."""
 
-from collections.abc import Collection, Iterator
-from typing import TYPE_CHECKING, Any, TypedDict
+from collections.abc import Iterator
+from functools import partial
+from typing import Any, TypedDict
 
 from faultlens.core.base.numbers import eps_text
 from faultlens.core.base.rates import Rate
 from faultlens.core.reports.markup import blocks
 from faultlens.core.reports.text.facts import Fact, rate_facts
 from faultlens.core.reports.text.findings import Finding, clean_finding
-from faultlens.core.reports.views.study_view import StudyView
-
-if TYPE_CHECKING:
-    from faultlens.core.reports.charts.chart import Chart
+from faultlens.core.reports.views.study_view import Drawers, StudyView
 
 _SKIPPED_SHOWN = 20
 _CLASSES_SHOWN = 12
@@ -86,12 +84,12 @@ class CheckView(StudyView[CheckResult]):
         if skipped:
             yield ["Skipped", *(f"  {line}" for line in skipped)]
 
-    def charts(self, only: Collection[str] | None = None) -> "list[Chart]":
+    def drawers(self) -> Drawers:
         from faultlens.core.reports.charts.confusion import confusion
 
         if not (self.run.is_done and self.labelled):
-            return []
-        return [confusion(self.run.table("confusion"), self.answer_names)]
+            return {}
+        return {"confusion": partial(confusion, names=self.answer_names)}
 
     def report_opening(self) -> Iterator[str]:
         if self.run.is_done:
