@@ -117,13 +117,14 @@ def _beside(study: str, ours: list[Finding]) -> None:
 
 def _results(study: str, ours: list[Finding], tables: Tables, source: Run | Recorded) -> None:
     view = experiment_views()[study]
-    _beside(study, [finding for finding in ours if not finding.is_detail])
+    main = [finding for finding in ours if not finding.is_detail] or ours
+    _beside(study, main)
     show.charts(view.charts_from(tables))
     if "gallery" in tables:
         st.html(cards.gallery(tables["gallery"]) + attacks_table(tables["attacks"]))
     if heatmaps := [heatmap for heatmap in view.heatmaps if heatmap.table in tables]:
         _heatmaps(study, heatmaps, tables, source)
-    if details := [finding for finding in ours if finding.is_detail]:
+    if details := [finding for finding in ours if finding not in main]:
         with st.expander("Every view, in words"):
             st.html(_paragraphs(details))
 

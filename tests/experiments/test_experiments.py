@@ -99,6 +99,12 @@ def test_recorded_results_can_be_worded_and_drawn():
         assert one.command.startswith("faultlens study")
 
 
+def test_a_log_axis_of_less_than_a_decade_still_has_several_ticks():
+    scores = pd.DataFrame({"model": "Original", "attack": "pgd", "fol": np.linspace(20, 80, 50)})
+    for chart in experiment_views()["fol-distribution"].charts_from({"fol": scores}):
+        assert len({tick for tick in chart.figure.layout.xaxis.tickvals if 20 < tick < 80}) > 2
+
+
 def test_a_failed_task_sinks_no_other_and_resuming_does_only_what_is_missing(monkeypatch, cli):
     whole = faultlens.study("selection", limit=20, eps=0.1, options={**SMALL["options"], "train_images": 100})
     arm = selection._arm

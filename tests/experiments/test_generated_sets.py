@@ -8,6 +8,7 @@ import faultlens
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.experiments import augmentation, transfer
 from faultlens.core.experiments.framework.generated_set import GeneratedSet
+from faultlens.core.reports.views.experiments.augmentation import AugmentationView
 
 CHEAP = {"features": "lenet4@mnist", "mutants": 1}
 
@@ -69,6 +70,8 @@ def test_augmentation_uses_cases_that_fool_nothing_and_tests_on_those_of_test_im
     assert set(fgsm["cases"]) == {13}
     assert fgsm.at["Original, cases alone", "total"] == 7 and fgsm.at["Original, cases alone", "count"] >= 5
     assert fgsm.at["Original, mixed", "total"] == 20 + 7
+    said = next(AugmentationView.findings_from(run.tables())).text
+    assert said.startswith("With FGSM's") and f"to {fgsm.at['Original, mixed', 'value']:.1%}. After" in said
     assert seed_ids == [{"train"}, {"test"}] * 4
 
 

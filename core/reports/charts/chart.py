@@ -39,6 +39,8 @@ _FIXED = {
     "corrupted": PINK,
 }
 LOG_AXIS_FLOOR = 1e-6  # the least value on a log axis, as a share of the greatest
+_NARROW_LOG_RANGE = 100
+_LOG_TICKS = 4
 _BINS = 40
 _FILL_OPACITY = 0.22
 _FEW_VALUES = 100  # too few to call any an outlier
@@ -164,6 +166,9 @@ def densities(groups: Mapping[str, Any], x: str, *, log: bool = False) -> tuple[
         red, green, blue = hex_to_rgb(trace.line.color)
         trace.update(fillcolor=f"rgba({red}, {green}, {blue}, {_FILL_OPACITY})")
     figure.update_xaxes(type="log" if log else "linear", dtick=1 if log else None)
+    if log and edges[-1] / edges[0] < _NARROW_LOG_RANGE:  # powers of ten would leave it one tick, or none
+        ticks = [float(f"{value:.2g}") for value in np.geomspace(edges[0], edges[-1], _LOG_TICKS + 2)[1:-1]]
+        figure.update_xaxes(tickvals=ticks, ticktext=[f"{tick:g}" for tick in ticks])
     return figure, table
 
 

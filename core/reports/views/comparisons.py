@@ -22,7 +22,7 @@ def findings(about: Figure, table: pd.DataFrame) -> list[Finding]:
     by_measure = list(compared(about, table))
     if len(by_measure) <= _MOST_LINES:
         return [Finding(f"{heading}."), *by_measure]
-    return [Finding(f"{heading}. {' '.join(finding.text for finding in by_measure)}")]
+    return [Finding(f"{heading}. {' '.join(finding.text for finding in by_measure)}", is_detail=True)]
 
 
 def compared(about: Figure, table: pd.DataFrame) -> Iterator[Finding]:

@@ -1,7 +1,11 @@
 """What is said of a run of `study augmentation`."""
 
+from collections.abc import Iterator
+
 from faultlens.core.reports.text.figures import Figure
-from faultlens.core.reports.views.experiment_view import ExperimentView
+from faultlens.core.reports.text.findings import Finding
+from faultlens.core.reports.text.titles import method_title
+from faultlens.core.reports.views.experiment_view import ExperimentView, Tables
 
 NOTHING_ADDED = "Nothing added"
 BEFORE_AND_AFTER = Figure(key="G3", title="Before and after retraining")
@@ -18,6 +22,19 @@ class AugmentationView(ExperimentView):
         "retraining on others wins it back."
     )
     figures = (BEFORE_AND_AFTER, OWN_CASES_BY_EPOCH, EQUAL_CASES_BY_EPOCH)
+
+    @classmethod
+    def findings_from(cls, tables: Tables) -> Iterator[Finding]:
+        if "results" in tables:
+            results = tables["results"]
+            for method, rows in results[results["figure"] == BEFORE_AND_AFTER.key].groupby("group", sort=False):
+                accuracy = dict(zip(rows["measure"], rows["value"], strict=True))
+                yield Finding(
+                    f"With {method_title(str(method))}'s cases in the test set, accuracy goes from "
+                    f"{accuracy['Original, clean']:.1%} to {accuracy['Original, mixed']:.1%}. After retraining it is "
+                    f"{accuracy['Retrained, mixed']:.1%}, and {accuracy['fresh']:.1%} under a fresh attack."
+                )
+        yield from super().findings_from(tables)
 
 
 VIEW = AugmentationView
