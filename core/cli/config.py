@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from faultlens.core.base.errors import UserError, unknown
 from faultlens.core.base.model_names import HUB_PREFIXES, is_model_path, is_onnx, split_model_path
 from faultlens.core.base.named_sets import NAMED_SETS
-from faultlens.core.base.study_commands import REPEATED_FLAGS, Flags
+from faultlens.core.base.study_commands import LAST_RUN, REPEATED_FLAGS, Flags
 from faultlens.core.data.text import read_text
 from faultlens.core.store.requests import holds_images, lists_classes
 from faultlens.core.store.workspace import names_a_run
@@ -55,13 +55,19 @@ def configured(name: str, typed: Values, command: str | None, flags_of: Mapping[
     for flag in REPEATED_FLAGS:
         if flag in from_file and flag in typed and flag not in _PAIRS:
             notes.append(f"--{_spelled(flag)} takes the place of all that {path} lists under that name.")
-    if is_onnx(typed.get("model", "")) and (idle := [flag for flag in _OF_A_CHECKPOINT if flag in from_file]):
-        notes.append(f"An ONNX file is whole, so these keys of {path} are left out: {', '.join(map(_spelled, idle))}.")
+    if _has_own_weights(typed.get("model", "")) and (idle := [flag for flag in _OF_A_CHECKPOINT if flag in from_file]):
+        keys = ", ".join(map(_spelled, idle))
+        notes.append(f"This model has its own weights, so these keys of {path} are left out: {keys}.")
         from_file = {flag: value for flag, value in from_file.items() if flag not in idle}
     values = _overlaid(from_file, typed)
     left_out = [flag for flag in top if flag not in taken]
     _refuse_lost_gate(left_out, taken, values, path)
     return Configured(values, left_out, notes)
+
+
+def _has_own_weights(model: str) -> bool:
+    """Say whether it is an ONNX file, or a run's model, whose weights the file's would replace unnoticed."""
+    return is_onnx(model) or names_a_run(model) or model == LAST_RUN
 
 
 def _read(path: Path) -> tuple[dict[str, Any], list[str]]:

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 from faultlens.core.base.errors import UserError, unknown
 from faultlens.core.base.request import OPTION_FLAGS, SETTINGS
-from faultlens.core.base.study_commands import CASES_TO_TRAIN_ON, REPEATED_FLAGS, STUDY_COMMANDS, Flags
+from faultlens.core.base.study_commands import CASES_TO_TRAIN_ON, LAST_RUN, REPEATED_FLAGS, STUDY_COMMANDS, Flags
 
 COMMANDS = {
     **{name: command.purpose for name, command in STUDY_COMMANDS.items()},
@@ -169,8 +169,8 @@ def workspace_of(arguments: argparse.Namespace) -> str | None:
 
 def _name_last_run(arguments: argparse.Namespace) -> None:
     """Put the newest run's id for `last`, so that a script need not pick it out of the command before."""
-    takers = [name for name in _TAKE_A_RUN if getattr(arguments, name, None) == "last"]
-    if os.path.exists("last"):  # a saved model's folder, or a baseline, may have that name
+    takers = [name for name in _TAKE_A_RUN if getattr(arguments, name, None) == LAST_RUN]
+    if os.path.exists(LAST_RUN):  # a saved model's folder, or a baseline, may have that name
         takers = [name for name in takers if name not in ("model", "baseline")]
     if takers:
         from faultlens.core.store.workspace import Workspace  # only here, so that --help stays instant

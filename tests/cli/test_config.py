@@ -103,8 +103,9 @@ def test_class_names_may_be_typed_or_listed_but_a_mistyped_file_is_no_list(cli, 
     assert "There is no classes file" in cli(*check, "--classes", "names, new.txt").json["error"]
 
 
-def test_an_onnx_file_takes_the_place_of_the_model_with_its_checkpoint(config, capsys):
+@pytest.mark.parametrize("model", ["a.onnx", "f7ab37", "last"])
+def test_a_model_with_its_own_weights_does_not_get_the_files(model, config, capsys):
     file = config('model = "timm:a"\nweights = "best.pt"\ncrop = 64\n')
-    typed = flags.parse(["audit", "--config", file, "--model", "a.onnx"])
-    assert flags.given(typed) == {"model": "a.onnx", "crop": "64"}
+    typed = flags.parse(["audit", "--config", file, "--model", model])
+    assert flags.given(typed) == {"model": model, "crop": "64"}
     assert "left out: weights" in capsys.readouterr().err
