@@ -74,6 +74,7 @@ def test_heatmap_worked_example(coefficient, value):
     ],
 )
 def test_our_finding_is_worded_from_the_numbers(values, said):
+    faultlens.methods()  # so that their titles are known, whichever tests ran before
     rows = pd.DataFrame(
         {
             "group": ["random", "be-st"] * 2,
