@@ -16,7 +16,6 @@ from faultlens.core.proofs.relaxation import Affine, Choices, Reduced, Relaxatio
 _STEPS = 12
 _STEPS_AT_THE_END = 200  # for a branch in which no unit is left to split
 _TRIES_AT_THE_END = 3
-_UNITS_TRIED = 6  # before one is chosen to split
 _LOWER_SIDE_SHARE = 0.3  # of its score that a unit has where its lower side is in use
 
 
@@ -107,19 +106,8 @@ class Search:
         return branches.take(~proved)
 
     def _best_units(self, branches: Branches) -> Tensor:
-        """Choose a free unit [D] in each: of the few whose chords cost most, the one whose worse half looks best."""
+        """Choose the free unit [D] in each whose chord costs most. Trying several first took longer and proved less."""
         relaxed = self._relaxed(branches)
         weights = relaxed.guess(self.rough_leads.rows(branches.rivals[None]), branches.choices).weights
         costs = (weights.neg().relu() + _LOWER_SIDE_SHARE * weights.abs()) * relaxed.gap
-        costs = costs.nan_to_num(0).where(relaxed.free > 0, -1)[0]
-        # One from each stage: by cost alone the last stage would take every split, though the fault lies earlier.
-        dearest = torch.stack([costs[:, stage].argmax(1) + stage.start for stage in self.rough.stages], 1)
-        scores, places = costs.gather(1, dearest).topk(min(_UNITS_TRIED, dearest.shape[1]))
-        tried = dearest.gather(1, places)
-        tried = tried.where(scores >= 0, tried[:, :1])
-        merits = []
-        for units in tried.T:
-            halves = branches.split(units)
-            found = self._relaxed(halves).guess(self.rough_leads.rows(halves.rivals[None]), halves.choices)
-            merits.append((found.offset + self.rough.region.lowest(found.pixels)).view(-1, 2).amin(1))
-        return tried.gather(1, torch.stack(merits, 1).argmax(1, keepdim=True))[:, 0]
+        return costs.nan_to_num(0).where(relaxed.free > 0, -1)[0].argmax(1)
