@@ -9,7 +9,7 @@ from faultlens.core.cli.flags import workspace_of
 from faultlens.core.cli.output import Result, describe
 from faultlens.core.reports.text import titles
 from faultlens.core.reports.text.facts import columns
-from faultlens.core.reports.text.labels import data_label, model_label
+from faultlens.core.reports.text.labels import data_label, model_label_of
 from faultlens.core.store import files
 from faultlens.core.store.catalog import cached_methods
 from faultlens.core.store.deleting import delete_run
@@ -60,7 +60,7 @@ def _listing(workspace: Workspace) -> Result:
         state = run.state
         records.append({"run": run.id, "status": state.status, "study": run.study, "folder": str(run.folder)})
         status = f"running {state.progress:.0%}" if state.status is Status.RUNNING else state.status
-        subject = (model_label(run.request.settings), data_label(run)) if run.study else ("unreadable", "")
+        subject = (model_label_of(run), data_label(run)) if run.study else ("unreadable", "")
         rows.append((run.id, status, f"{state.seconds:.0f} s", *subject))
     empty = [f"No runs yet in {workspace.root}. Try `{command_line(['study', 'tour'], workspace.root)}`."]
     return Result({"runs": records}, columns(rows) if records else empty)

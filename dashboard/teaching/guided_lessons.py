@@ -109,5 +109,5 @@ LESSONS = {
     "3. What coverage says": Lesson(_coverage),
     "4. Replay is not robustness": Lesson(_replay),
     "5. What fixes a model": Lesson(_fix),
-    "6. When an attack fails": Lesson(failed_attacks.lesson),
+    "6. What a proof adds": Lesson(failed_attacks.lesson),
 }

@@ -43,7 +43,7 @@ def proof_form():
 
 def lesson():
     app = open_page("playground", view="lessons")
-    app.session_state["lesson"] = "6. When an attack fails"
+    app.session_state["lesson"] = "6. What a proof adds"
     return redraw(app)
 
 

@@ -122,3 +122,4 @@ def test_last_is_the_newest_run_wherever_a_run_is_taken(cli):
     first, second = audited(0, (X, Y)), audited(1, (X, Y))
     assert cli("runs", "show", "last", "--json").json["run"] == second.id
     assert cli("compare", first.id, "last", "--json").json["second"]["run"] == second.id
+    assert "Python object&gt;" not in faultlens.runs()[0]._repr_html_()  # each goes by the name of its class

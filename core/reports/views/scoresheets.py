@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from faultlens.core.base.errors import UserError
-from faultlens.core.reports.text.labels import model_label
+from faultlens.core.reports.text.labels import model_label_of
 from faultlens.core.shipping.baseline_file import read_baseline
 from faultlens.core.shipping.scoresheet import Scoresheet, read_scoresheet
 from faultlens.core.store.run import Run
@@ -16,7 +16,7 @@ def scoresheet_of(run: Run, result: Mapping[str, Any] | None = None) -> Scoreshe
     """`result` is that of a run which is about to end."""
     if result is None and not run.is_done:
         raise UserError(f"Run {run.id} has not finished: its status is {run.status}.")
-    return read_scoresheet(run, result or run.summary, model_label(run.request.settings))
+    return read_scoresheet(run, result or run.summary, model_label_of(run))
 
 
 def scoresheet_named(name: str, workspace: Workspace) -> Scoresheet:

@@ -13,7 +13,7 @@ import pandas as pd
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.file_names import storable
 from faultlens.core.base.rates import Rate
-from faultlens.core.reports.text.labels import model_label
+from faultlens.core.reports.text.labels import model_label_of
 from faultlens.core.reports.views.scoresheets import scoresheet_of
 from faultlens.core.shipping import comparing
 from faultlens.core.shipping.changes import MAIN_MEASURES, Comparison
@@ -93,4 +93,4 @@ def _identity(run: Run) -> str:
 def _name(run: Run) -> str:
     """Versions of one model differ in their checkpoints, so that name is enough."""
     weights = run.request.weights
-    return storable(PurePath(weights).name) if weights else model_label(run.request.settings)
+    return storable(PurePath(weights).name) if weights else model_label_of(run)

@@ -14,7 +14,8 @@ class CompareView(StudyView[Comparison]):
     uses_given_model = False
 
     def title(self) -> str:
-        return f"Comparison of {self.model_name}"
+        # It loads no model, so only its result knows the name of a Python object.
+        return f"Comparison of {self.result['second']['model'] if self.run.is_done else self.model_name}"
 
     def findings(self) -> Iterator[Finding]:
         yield changes.headline(self.result, *changes.side_names(self.result))
