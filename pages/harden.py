@@ -133,6 +133,5 @@ def _result(run: Run) -> None:
                 sidebar.use({**run.request.data_settings, "model": run.id})
                 forms.preset_budget(name, run.request)
                 widgets.preset("evaluate evaluate held_out", bool(run.summary.get("held_out")), owners.in_sidebar())
-                if name == "evaluate":
-                    widgets.preset("evaluate way", "proofs" if proves_next else "attacks")
+                widgets.preset("evaluate way", "proofs" if proves_next else "attacks")
                 page.go_to(name)

@@ -29,7 +29,7 @@ def repeat_command(request: Request, methods: Sequence[MethodSchema], workspace:
 
 def harden_command(request: Request, options: Mapping[str, str], workspace: Path | None = None) -> str | None:
     """Return the command that hardens the model of `request` on its data; None if either was a Python object."""
-    budget = ("norm", "eps") if options["method"] == "adversarial" else ()
+    budget = () if "corruptions" in options else ("norm", "eps")  # no norm measures those
     kept = (*MODEL_SETTINGS, *DATA_SETTINGS, *budget)
     settings = {name: value for name, value in _settings(request).items() if name in kept}
     if PYTHON_OBJECT in settings.values():
