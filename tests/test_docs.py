@@ -80,7 +80,7 @@ def test_the_commands_were_found_and_those_that_open_the_dashboard_parse():
 
 
 @pytest.mark.parametrize("code", EXAMPLES, ids=range(len(EXAMPLES)))
-def test_python_examples_run(code, tmp_path, capsys):
+def test_python_examples_run(code, tmp_path, capsys, own_registry):
     exec(code, names := {})
     tests = [function for name, function in names.items() if name.startswith("test_")]
     for test in tests:
