@@ -33,7 +33,7 @@ def render() -> None:
     named = st.query_params.get("run")
     with first:
         run = history.choose_run("Cases", "review run", runs, "run")
-    if run.id != named:  # it named cases of the other run
+    if not named or not run.id.endswith(named):  # it named cases of the other run
         st.query_params.pop(ONLY, None)
     with second:
         explanation = "Verdicts are kept under this name. Where two reviewers disagree, a case is unsure."

@@ -11,7 +11,7 @@ import streamlit as st
 from faultlens.core.reports.views.lookup import view_of
 from faultlens.core.store.cases import CaseSet
 from faultlens.core.store.run import Run
-from faultlens.dashboard.controls import widgets
+from faultlens.dashboard.controls import show, widgets
 from faultlens.dashboard.server import state
 
 T = TypeVar("T")
@@ -86,9 +86,11 @@ def choose_run(label: str, key: str, found: list[Run], parameter: str, default: 
     listed = titles(found)
     named = st.query_params.get(parameter)
     if named and named != st.session_state.get(f"{key} in URL"):
-        state.workspace().find(named)  # so that a stale link says so
-        if named in listed:
-            widgets.preset(key, named)
+        meant = state.workspace().find(named)
+        if meant.id in listed:
+            widgets.preset(key, meant.id)
+        else:
+            show.text(f"Run {meant.id} has no cases for this page. These are another run's.", "warning")
     chosen = widgets.choose(label, key, listed, default)
     st.query_params[parameter] = chosen
     st.session_state[f"{key} in URL"] = chosen

@@ -62,6 +62,15 @@ def test_a_stale_link_says_so():
     assert "There is no run" in words(open_page("generate", run="20260101-000000-generate-abc"))
 
 
+def test_review_opens_the_run_of_a_short_id_and_says_when_it_shows_another():
+    older, newer = (faultlens.generate(method="fgsm", limit=count) for count in (6, 8))
+    assert open_page("review", run=older.id[-6:]).selectbox(key="review run").value == older.id
+    without_cases = faultlens.check(limit=4)
+    app = open_page("review", run=without_cases.id)
+    assert f"Run {without_cases.id} has no cases for this page" in words(app)
+    assert app.selectbox(key="review run").value in (older.id, newer.id)
+
+
 def test_fol_can_be_overlaid_by_model(filled):
     other = faultlens.generate("lenet5-pgd", limit=40)
     app = open_page("select")

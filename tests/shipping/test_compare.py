@@ -8,6 +8,7 @@ from helpers import exactly_robust, save_folder, warned
 from two_models import audited, planted, reader
 
 import faultlens
+from faultlens.core.reports.text.changes import outcome_with_p
 from faultlens.core.reports.text.command import repeat_command
 
 X, Y = planted()
@@ -123,3 +124,9 @@ def test_last_is_the_newest_run_wherever_a_run_is_taken(cli):
     assert cli("runs", "show", "last", "--json").json["run"] == second.id
     assert cli("compare", first.id, "last", "--json").json["second"]["run"] == second.id
     assert "Python object&gt;" not in faultlens.runs()[0]._repr_html_()  # each goes by the name of its class
+
+
+def test_a_small_p_that_the_correction_overrules_is_explained():
+    change = {"fixed": 1, "regressed": 8, "p_value": 0.039, "beyond_chance": False}
+    assert outcome_with_p(change) == "Could be chance (p = 0.039, but one of several tests)"
+    assert outcome_with_p(change | {"beyond_chance": True}) == "Worse (p = 0.039)"

@@ -36,8 +36,7 @@ def change_tiles(comparison: Comparison) -> str:
     for name, change in comparison["measures"].items():
         if name in MAIN_MEASURES:
             counted = f"{change['regressed']:,} regressed, {change['fixed']:,} fixed\nof {words.out_of(name, change)}"
-            p_value = words.p_text(change["p_value"])
-            judged = f"{words.outcome(change).capitalize()} (p {p_value if '<' in p_value else f'= {p_value}'})"
+            judged = words.outcome_with_p(change)
             title = words.measure_title(name)
             tile = blocks.tile(title, words.moved(change), counted, judged)
             tone = words.outcome(change) if change["beyond_chance"] else "level"

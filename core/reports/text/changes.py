@@ -8,6 +8,7 @@ from faultlens.core.reports.text.findings import Finding
 from faultlens.core.reports.text.sentences import percent, plural
 from faultlens.core.reports.text.titles import method_title
 from faultlens.core.shipping.changes import MAIN_MEASURES, NO_ANSWER, Change, Comparison
+from faultlens.core.shipping.significance import LEVEL
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -64,6 +65,13 @@ def outcome(change: Change) -> str:
     if change["beyond_chance"]:
         return "worse" if change["regressed"] > change["fixed"] else "better"
     return "could be chance" if change["fixed"] or change["regressed"] else "the same"
+
+
+def outcome_with_p(change: Change) -> str:
+    sign = "" if change["p_value"] < _LEAST_P_SHOWN else "= "
+    is_lost_by_correction = change["p_value"] < LEVEL and not change["beyond_chance"]
+    remark = ", but one of several tests" if is_lost_by_correction else ""
+    return f"{outcome(change).capitalize()} (p {sign}{p_text(change['p_value'])}{remark})"
 
 
 def headline(comparison: Comparison, earlier: str, later: str) -> Finding:
