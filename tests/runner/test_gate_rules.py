@@ -9,6 +9,7 @@ import torch
 from helpers import Around, exactly_robust, linear_network, linear_problem, save_folder, warned
 
 import faultlens
+from faultlens.core.store.run import Run
 
 NETWORK, X, Y = linear_problem(classes=2, count=40)
 BARE = {"curve": False, "compare": 0}
@@ -188,13 +189,13 @@ def test_work_that_breaks_off_is_never_taken_for_a_verdict(error, status, cause,
     def break_off(run):
         raise error
 
-    monkeypatch.setattr(faultlens.Run, "cancel_requested", property(break_off))  # which the work keeps asking
+    monkeypatch.setattr(Run, "cancel_requested", property(break_off))  # which the work keeps asking
     done = cli(*WORDS, "--fail-under", 0, "--json")
     assert done.status == status and cause in done.json["error"] and ("Traceback" in done.err) == (status == 3)
 
 
 def test_a_cancelled_run_exits_with_130_and_showing_it_with_zero(cli, monkeypatch):
-    monkeypatch.setattr(faultlens.Run, "cancel_requested", True)
+    monkeypatch.setattr(Run, "cancel_requested", True)
     done = cli(*WORDS, "--fail-under", 0, "--json")
     assert (done.status, done.json["status"]) == (130, "cancelled")
     assert cli("runs", "show", done.json["run"]).status == 0
