@@ -11,11 +11,14 @@ from faultlens.core.engine.balls import L2Ball, LinfBall
 from faultlens.core.engine.judge import driver
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.speed import mixed
+from faultlens.core.engine.speed.fused_conv import FusedConv
 from faultlens.core.models import zoo
 
 
 @pytest.fixture(autouse=True)
 def any_processor(monkeypatch):
+    if not mixed.has_bfloat16(torch.device("cpu")):  # torch's own convolution emulates it, and the fused one cannot
+        monkeypatch.setattr(FusedConv, "replaces", staticmethod(lambda layer: False))
     monkeypatch.setattr(mixed, "has_bfloat16", lambda device: True)
 
 
