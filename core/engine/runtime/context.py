@@ -11,6 +11,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from faultlens.core.base.caveats import Caveat, Code, texts
 from faultlens.core.base.errors import BudgetSpent, Cancelled
 from faultlens.core.base.file_names import storable
 from faultlens.core.engine.resources import RunResources
@@ -28,11 +29,15 @@ class Journal:
     on_headline: Callable[[str, bool], None] = lambda words, is_settled: None
     is_cancelled: Callable[[], bool] = lambda: False
     rows: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
-    conditions: dict[str, bool | Tensor] = field(default_factory=dict)
+    conditions: dict[Caveat, bool | Tensor] = field(default_factory=dict)
+
+    @property
+    def caveats(self) -> list[Caveat]:
+        return [caveat for caveat, holds in self.conditions.items() if holds]
 
     @property
     def warnings(self) -> list[str]:
-        return [sentence for sentence, holds in self.conditions.items() if holds]
+        return texts(self.caveats)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -116,10 +121,12 @@ class Context:
         """Show whoever waits the result as it stands. Once it `is_settled`, the rest of the run only explains it."""
         self.journal.on_headline(headline, is_settled)
 
-    def warn(self, sentence: str, when: bool | Tensor = True) -> None:
-        """Add a warning to the result. A tensor as `when` is read only at the end, so the device never waits."""
-        sentence = storable(sentence)
-        self.journal.conditions[sentence] = when | self.journal.conditions.get(sentence, False)
+    def warn(self, caveat: Caveat | str, when: bool | Tensor = True) -> None:
+        """Add a caveat to the result. A tensor as `when` is read only at the end, so the device never waits."""
+        if isinstance(caveat, str):
+            caveat = Caveat(Code.UNSORTED, caveat)
+        caveat = replace(caveat, text=storable(caveat.text))
+        self.journal.conditions[caveat] = when | self.journal.conditions.get(caveat, False)
 
     def record(self, table: str, *rows: dict[str, Any], anew: bool = False) -> None:
         """Add rows to one of the run's tables, or with `anew` replace them, where a page can see them at once."""

@@ -1,0 +1,66 @@
+"""One record for whatever a result warns of. A caveat stops the gate of every measure that it bears on."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any, Self
+
+Measures = tuple[str, ...]
+
+EVERY_MEASURE: Measures = ("*",)
+NO_MEASURE: Measures = ()  # the figures are right as they stand, or can only be too low
+ATTACK_MEASURES: Measures = ("robust", "fresh")  # those that count the images that no attack broke
+
+
+class Code(Enum):
+    """The kinds of caveat: the word that `--accept` takes, and the measures that it can flatter."""
+
+    # How the data was read
+    NO_LABELS = "no-labels", EVERY_MEASURE
+
+    # How the model was loaded, and how it behaves
+    NO_GRADIENTS = "no-gradients", ATTACK_MEASURES
+
+    # Attacks and proofs
+    NAN_GRADIENTS = "nan-gradients", ATTACK_MEASURES
+
+    # Time budgets
+    OUT_OF_TIME = "out-of-time", EVERY_MEASURE
+
+    # The run as a whole
+    UNSORTED = "unsorted", NO_MEASURE
+
+    def __init__(self, word: str, measures: Measures) -> None:
+        self.word = word
+        self.measures = measures
+
+
+CODES = {code.word: code for code in Code}
+
+
+@dataclass(frozen=True)
+class Caveat:
+    code: Code
+    text: str
+    only: Measures | None = None  # the measures that it bears on, where those are fewer than its code's
+
+    @property
+    def measures(self) -> Measures:
+        return self.code.measures if self.only is None else self.only
+
+    def bears_on(self, measure: str) -> bool:
+        return self.measures == EVERY_MEASURE or measure in self.measures
+
+    def record(self) -> dict[str, Any]:
+        return {"code": self.code.word, "text": self.text, "measures": list(self.measures)}
+
+    @classmethod
+    def of_record(cls, record: Mapping[str, Any]) -> Self:
+        code = CODES[record["code"]]
+        measures = tuple(record["measures"])
+        return cls(code, record["text"], None if measures == code.measures else measures)
+
+
+def texts(caveats: Iterable[Caveat]) -> list[str]:
+    """Return their sentences, each once."""
+    return list(dict.fromkeys(caveat.text for caveat in caveats))
