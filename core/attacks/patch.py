@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from faultlens.core.attacks.parametric import BestTries, ParametricAttack
+from faultlens.core.base.caveats import ATTACK_MEASURES, Caveat, Code
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.method import option
 from faultlens.core.engine.balls import LpBall
@@ -146,7 +147,11 @@ class Patch(ParametricAttack):
             if seconds is not None and step:
                 done = max(done, 1 - (ctx.seconds_left or 0) / max(seconds, _TINY))
             if done >= 1:
-                ctx.warn(f"Time ran out after {step:,} of the patch's {self._steps:,} steps, so it may be weak.")
+                text = (
+                    f"Time ran out after {step:,} of the patch's {self._steps:,} steps, so it may be weak. Give it "
+                    "more --seconds, or none."
+                )
+                ctx.warn(Caveat(Code.OUT_OF_TIME, text, only=ATTACK_MEASURES))
                 break
             gradient = self._learning_gradient(model, images, content, threat, ctx.child(step))
             state["heading"].mul_(_LEARNING_MOMENTUM).add_(_unit(gradient[None])[0])

@@ -5,6 +5,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.method import option
 from faultlens.core.base.presets import ROBOT_EPS, PaperSettings, paper_settings
 from faultlens.core.engine.balls import CentredBall, LpBall
@@ -76,7 +77,7 @@ class PGD(Attack):
         if ctx.resources and ctx.resources.data.shape == x.shape[1:]:
             x = ctx.resources.data.test.first(ctx.device)  # a resumed run has other seeds left, but must choose alike
         mixed = in_mixed_precision(tuned, x)
-        ctx.warn(UNSUITED, when=mixed is None and self.mixed is True)
+        ctx.warn(Caveat(Code.SEARCH_NOTE, UNSUITED), when=mixed is None and self.mixed is True)
         return mixed or tuned
 
     def perturb(self, model: Classifier, x: Tensor, y: Tensor, threat: LpBall, ctx: Context) -> Tensor:

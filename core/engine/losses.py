@@ -6,15 +6,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.engine.runtime.context import Context
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 Model = Callable[[Tensor], Tensor]
 
 _RELATIVE_TOLERANCE = 1e-4  # of the largest logit
-NAN_GRADIENTS = (
-    "Some of the model's gradients were NaN or infinite and were treated as zero, "
-    "so gradient attacks may have missed failures."
+NAN_GRADIENTS = Caveat(
+    Code.NAN_GRADIENTS,
+    "Some of the model's gradients were NaN or infinite and were treated as zero, so gradient attacks may have missed "
+    "failures. The usual cause is a root, a logarithm or a division at zero: add a small constant there.",
 )
 
 

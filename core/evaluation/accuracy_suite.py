@@ -8,6 +8,7 @@ import torch
 
 from faultlens.core.attacks.fgsm_pgd import FGSMAndPGD
 from faultlens.core.attacks.pgd import PGD
+from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.rates import Rate
 from faultlens.core.base.results import Accuracies
@@ -71,8 +72,10 @@ def without_seeds_of(cases: CaseSet | None, images: Samples, ctx: Context) -> Sa
     if len(unseen) == 0:
         raise UserError("The cases were made from all the test images, so none is left. Generate with --split train.")
     if len(unseen) < len(images):
-        ctx.warn(
+        text = (
             f"The cases were made from {len(images) - len(unseen):,} of the test images, which are left out of every "
-            f"figure. The other {len(unseen):,} are not a fair sample. Generate cases from training images instead."
+            f"figure. The other {len(unseen):,} are not a fair sample. Generate cases from training images instead, "
+            "with --split train."
         )
+        ctx.warn(Caveat(Code.CASES_FROM_TEST_IMAGES, text))
     return unseen

@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 from torch import Tensor
 
+from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.rates import clearly_above, rate
 from faultlens.core.base.results import Accuracies, CorruptionChange, Gain
 from faultlens.core.engine.balls import LpBall
@@ -31,10 +32,15 @@ _MANY_LOST = 0.25  # of those that the original had right
 _PASSES_PER_ANSWER = 0.5  # forward only
 _CLEAN_ANSWERS = 4  # for each test image: of two models, for the accuracy and for the defence metrics
 _UPPER_95 = 0.975
-_BEFORE_TOO_LOW = (
-    f"The proofs for the original model stopped after {_SECONDS_FOR_LINEAR_BOUNDS} seconds, so the gain in proved "
-    "images may look larger than it is. `faultlens certify` can take longer over it."
+_BEFORE_CUT_SHORT = Caveat(
+    Code.SEARCH_NOTE,
+    f"The proofs for the original model stopped after {_SECONDS_FOR_LINEAR_BOUNDS} seconds. `faultlens certify` can "
+    "take longer over it, and may prove more of its images.",
 )
+
+
+def _outcome(text: str) -> Caveat:
+    return Caveat(Code.HARDENING_OUTCOME, text)
 
 
 class BeforeAndAfter:
@@ -50,8 +56,10 @@ class BeforeAndAfter:
 
     activity: ClassVar[str]
     measures: tuple[str, ...]
-    no_gain: str
-    near_chance = "The hardened model is near chance on clean images. Try a smaller budget, rate, or more epochs."
+    no_gain: Caveat
+    near_chance = _outcome(
+        "The hardened model is near chance on clean images. Try a smaller budget, rate, or more epochs."
+    )
     lacks_gradients = False
 
     def passes(self, images: int) -> float:
@@ -76,7 +84,9 @@ class BeforeAndAfter:
 class UnderAttack(BeforeAndAfter):
     activity = "Attacking"
     measures: tuple[str, ...] = ("fresh", "replayed")
-    no_gain = "Accuracy under a fresh attack did not clearly rise, so this model is not shown to be more robust."
+    no_gain = _outcome(
+        "Accuracy under a fresh attack did not clearly rise, so this model is not shown to be more robust."
+    )
 
     def __init__(self, threat: LpBall, data_name: str) -> None:
         self._threat = threat
@@ -113,8 +123,10 @@ class UnderProofs(UnderAttack):
 
     activity = "Attacking and proving"
     measures = ("proved", "fresh", "replayed")
-    no_gain = "The share of images that are proved did not clearly rise, so this training gained no guarantee."
-    near_chance = (
+    no_gain = _outcome(
+        "The share of images that are proved did not clearly rise, so this training gained no guarantee."
+    )
+    near_chance = _outcome(
         "The model collapsed: it is near chance on clean images, so its proofs are worth nothing. This architecture "
         f"does not train for proofs at this budget. {FOR_PROOFS}"
     )
@@ -126,12 +138,13 @@ class UnderProofs(UnderAttack):
         found = super().after(model, test, ctx)
         proved, right = found["proved"]["count"], found["clean"]["count"]
         ctx.warn(
-            f"Only {proved:,} of the {right:,} images that the new model has right are proved. {FOR_PROOFS}",
+            _outcome(f"Only {proved:,} of the {right:,} images that the new model has right are proved. {FOR_PROOFS}"),
             when=proved < _FEW_PROVED * right,
         )
         right_before = self._before["clean"]["count"]
+        lost = f"This cost much accuracy: {right:,} clean images are right, against {right_before:,} before."
         ctx.warn(
-            f"This cost much accuracy: {right:,} clean images are right, against {right_before:,} before. {FOR_PROOFS}",
+            _outcome(f"{lost} {FOR_PROOFS}"),
             when=right < (1 - _MANY_LOST) * right_before and not sanity.near_chance(found["clean"], test),
         )
         return found
@@ -149,7 +162,7 @@ class UnderProofs(UnderAttack):
         if is_original:
             timed = ctx.phase(0.9, 1).within(_SECONDS_FOR_LINEAR_BOUNDS)
             proved |= self._prove(model, attacked.survivors & ~proved, "crown", timed)
-            ctx.warn(_BEFORE_TOO_LOW, when=timed.is_out_of_time)
+            ctx.warn(_BEFORE_CUT_SHORT, when=timed.is_out_of_time)
         if both := (proved & attacked.broken).nonzero()[:, 0].tolist():
             image = images.ids[both[0]]
             raise Contradiction(f"Image {image} is both proved and broken, so no proof of this run can be trusted.")
@@ -172,7 +185,9 @@ class UnderCorruptions(BeforeAndAfter):
         self._groups = {"seen": [one.name for one in plan.seen], "unseen": [one.name for one in plan.unseen]}
         self.measures = ("unseen", "corrupted") if plan.unseen else ("corrupted",)
         changes = "the changes that it never saw" if plan.unseen else "the changes"
-        self.no_gain = f"Accuracy under {changes} did not clearly rise, so this model is not shown to be more robust."
+        self.no_gain = _outcome(
+            f"Accuracy under {changes} did not clearly rise, so this model is not shown to be more robust."
+        )
 
     def passes(self, images: int) -> float:
         variants = min(images, self._plan.images) * len(self._plan.corruptions) * len(SEVERITIES)

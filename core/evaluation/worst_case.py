@@ -6,6 +6,7 @@ from dataclasses import replace
 from torch import Tensor
 
 from faultlens.core.attacks.square import Square
+from faultlens.core.base.caveats import ATTACK_MEASURES, Caveat, Code
 from faultlens.core.base.presets import ADAPTIVE, QUICK
 from faultlens.core.engine.balls import LpBall
 from faultlens.core.engine.classifier import Classifier
@@ -19,6 +20,13 @@ from faultlens.core.evaluation.ensemble import EnsembleResult, Stages
 from faultlens.core.evaluation.racing import race
 
 CUT_SHORT = "Time ran out before the search was over, so what it left unbroken is not shown to be robust."
+_MORE_TIME = "Give it more --seconds, or none."
+_CUT_SHORT = Caveat(
+    Code.OUT_OF_TIME,
+    "This result is partial: time ran out before the search was over, so the true robust accuracy may be lower. "
+    + _MORE_TIME,
+    only=ATTACK_MEASURES,
+)
 _OPENING_WITHOUT_GRADIENTS: Stages = {"square-short": Square(queries=100)}
 _OPENING_SHARE = 0.02  # of the progress bar
 _FALLBACK_FROM = 0.93
@@ -53,17 +61,13 @@ def worst_case(
     if result.gradients and not result.cut_short:
         signs = list(ensemble.signs_of_masking(model, result, samples, threat, ctx.quiet().within(None)))
     if signs:
-        ctx.warn(
-            f"Gradients look masked: {'; '.join(signs)}. Gradient-free search was added, but the true robust "
-            "accuracy may be lower still."
-        )
         fallback = ensemble.gradient_free(_stages_of(preset), preset == QUICK)
         if preset == ADAPTIVE:  # its ranking came from those gradients, so every image gets everything
             fallback |= ensemble.EXHAUSTIVE
         result.attack(model, fallback, samples, threat, ctx.phase(_FALLBACK_FROM, 1, "Attacking"), sink)
     result.masked_gradients = bool(signs) or not result.gradients
     result.cut_short &= bool(result.alive.any())
-    _warn(result, ctx)
+    _warn(result, signs, ctx)
     return result
 
 
@@ -109,18 +113,14 @@ def _telling(result: EnsembleResult, sink: driver.FailureSink) -> driver.Failure
     return replace(sink, add=add)
 
 
-def _warn(result: EnsembleResult, ctx: Context) -> None:
-    ctx.warn(
-        "Gradients are masked, so this figure comes from gradient-free search alone and may be too high. "
-        "A --fail-under gate fails for that reason.",
-        when=not result.gradients,
+def _warn(result: EnsembleResult, signs: list[str], ctx: Context) -> None:
+    ctx.warn(sanity.NO_GRADIENTS, when=not result.gradients)
+    masked = (
+        f"Gradients look masked: {'; '.join(signs)}. Gradient-free search was added, but the true robust accuracy may "
+        "be lower still. Give the model without the step that hides its gradients, such as rounding or a threshold."
     )
+    ctx.warn(Caveat(Code.MASKED_GRADIENTS, masked), when=bool(signs))
     untested = int(result.untested.sum())
-    ctx.warn(
-        f"This result is partial: {untested:,} images were left untested, and do not count as robust.", untested > 0
-    )
-    ctx.warn(
-        "This result is partial: time ran out before the search was over, so the true robust accuracy may be lower. "
-        "Give it more --seconds, or none.",
-        when=result.cut_short,
-    )
+    text = f"This result is partial: {untested:,} images were left untested, and do not count as robust. {_MORE_TIME}"
+    ctx.warn(Caveat(Code.OUT_OF_TIME, text, only=ATTACK_MEASURES), when=untested > 0)
+    ctx.warn(_CUT_SHORT, when=result.cut_short)

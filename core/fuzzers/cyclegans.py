@@ -6,6 +6,7 @@ import torch
 from safetensors.torch import load
 from torch import Tensor
 
+from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.model_names import CYCLEGAN
 from faultlens.core.engine.runtime.context import Context
@@ -22,10 +23,8 @@ def load_cyclegan(asked: str | None, channels: int, ctx: Context) -> CycleGAN:
     weights = _weights(name, ctx)
     if weights["there.down.0.0.weight"].shape[1] != channels:
         raise UserError(f"The generator {name} is not for images with {channels} channels. Train one for this data.")
-    ctx.warn(
-        f"CAGFuzz used the generator trained on {name}. For this data's own: `faultlens train --model cyclegan`.",
-        when=asked is None and name != family,
-    )
+    text = f"CAGFuzz used the generator trained on {name}. For this data's own: `faultlens train --model cyclegan`."
+    ctx.warn(Caveat(Code.SEARCH_NOTE, text), when=asked is None and name != family)
     with torch.device("meta"):  # no random weights, which would draw on the caller's random state
         gan = CycleGAN(channels)
     gan.load_state_dict(weights, assign=True)

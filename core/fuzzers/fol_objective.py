@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.autograd.graph import Node
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.engine.balls import L2Ball
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.losses import cross_entropy, input_gradient, lacks_derivative
@@ -14,8 +15,9 @@ from faultlens.core.engine.runtime.context import Context
 
 _L2 = L2Ball(1.0)
 _DIFFERENCE_STEP = 0.01  # in L2
-_NO_SECOND_DERIVATIVE = (
-    "The model has an operation with no known second derivative, so FOL's gradient is a finite difference."
+_NO_SECOND_DERIVATIVE = Caveat(
+    Code.SEARCH_NOTE,
+    "The model has an operation with no known second derivative, so FOL's gradient is a finite difference.",
 )
 
 

@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.errors import UserError
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.inspection.activations import Recorder
@@ -104,7 +105,8 @@ def _feature_model(tested: Classifier, asked: str | None, ctx: Context) -> Class
             cause = "needs timm and, once, a network"
             continue
         if model.weights_hash() != tested.weights_hash():
-            ctx.warn(f"CAGFuzz judged meaning with {name}: {_USUAL_MODEL} {cause}.", when=name != _USUAL_MODEL)
+            text = f"CAGFuzz judged meaning with {name}: {_USUAL_MODEL} {cause}."
+            ctx.warn(Caveat(Code.SEARCH_NOTE, text), when=name != _USUAL_MODEL)
             return model
     raise UserError("CAGFuzz found no model to judge meaning. Give one as --set features=NAME.")
 

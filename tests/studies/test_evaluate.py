@@ -61,7 +61,7 @@ def test_hidden_gradients_are_warned_of_searched_without_and_fail_the_gate(prese
     model = Around(network, lambda images: (images * 255).round() / 255)
     run = faultlens.evaluate(model, (x, y), eps=eps, preset=preset, fail_under=0.01, options=BARE)
     assert run.summary["robust"]["count"] == exactly_robust(network, x, y, eps).sum()
-    assert warned(run, "Gradients are masked") and not run.summary["gate"]["passed"]
+    assert warned(run, "no usable gradients") and not run.summary["gate"]["passed"]
 
 
 def test_gradients_that_mislead_are_warned_of():

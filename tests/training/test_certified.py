@@ -105,7 +105,7 @@ def test_it_warns_of_few_proofs_of_proofs_cut_short_and_of_a_large_network(monke
     )
     assert warned(run, "Only 0 of the 40 images that the new model has right are proved")
     assert warned(run, "far larger")
-    assert warned(certified(eps=0.001, seconds=0.01), "may look larger than it is")
+    assert warned(certified(eps=0.001, seconds=0.01), "may prove more of its images")
 
 
 def test_a_deep_network_is_warned_before_it_trains():

@@ -2,6 +2,7 @@
 
 import torch
 
+from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.rates import Rate
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.losses import input_gradient
@@ -10,9 +11,11 @@ from faultlens.core.engine.samples import Samples
 
 _PROBED_IMAGES = 16
 _NEAR_CHANCE = 0.1  # of the way from guessing to always being right
-NO_GRADIENTS = (
+NO_GRADIENTS = Caveat(
+    Code.NO_GRADIENTS,
     "The model gives no usable gradients, as happens when it is quantised, rounds its input or detaches it. "
-    "Gradient attacks do not apply to it: what they leave unbroken is not shown to be robust."
+    "Gradient attacks do not apply to it: what the other searches leave unbroken is not shown to be robust. Give "
+    "the model without that step.",
 )
 
 
