@@ -17,6 +17,13 @@ class Code(Enum):
 
     # How the data was read
     NO_LABELS = "no-labels", EVERY_MEASURE
+    DATA_NOTE = "data-note", NO_MEASURE
+    GUESSED_CLASSES = "guessed-classes", EVERY_MEASURE
+    GUESSED_SPLIT = "guessed-split", EVERY_MEASURE
+    GUESSED_WHITE = "guessed-white", EVERY_MEASURE
+    OTHER_LABELS = "other-labels", EVERY_MEASURE
+    PACKED_CLASS = "packed-class", EVERY_MEASURE
+    COLLATE_FN = "collate-fn", EVERY_MEASURE
 
     # How the model was loaded, and how it behaves
     NO_GRADIENTS = "no-gradients", ATTACK_MEASURES

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.errors import UserError
 from faultlens.core.data.array_labels import as_written, matched
 from faultlens.core.data.arrays import Values, as_array, channels_first, resized
@@ -104,7 +105,7 @@ def _own_classes(arrays: Mapping[str, Any], name: str) -> list[str] | None:
     return next((as_written(names, name) for names in offered if names.ndim == 1), None)
 
 
-def _keys_by_split(arrays: Mapping[str, Any], name: str) -> tuple[dict[str, _Keys], list[str]]:
+def _keys_by_split(arrays: Mapping[str, Any], name: str) -> tuple[dict[str, _Keys], list[Caveat]]:
     """Return the keys of the test images, then of the training images, as far as there are any; and warnings."""
     parts = _keys_by_part(arrays, name)
     listed = ", ".join(map(str, arrays)) or "nothing"
@@ -124,12 +125,13 @@ def _keys_by_split(arrays: Mapping[str, Any], name: str) -> tuple[dict[str, _Key
     unused = [str(key) for key in arrays if key not in used and _IMAGE_LIKE.search(str(key))]
     unused += [pair.images for pair in parts.values() if pair.images not in used + unused]
     if unused:
-        notes.append(f"{used[0]} of {name} is measured, and {', '.join(unused)} is not used.")
+        notes.append(Caveat(Code.DATA_NOTE, f"{used[0]} of {name} is measured, and {', '.join(unused)} is not used."))
     if dividers := [str(key) for key in arrays if _meaning(str(key)) is None and _DIVIDER.search(str(key))]:
-        notes.append(
+        text = (
             f"{dividers[0]} of {name} may say which images are for testing, but is not used. To measure only those, "
             "save them as x_test and y_test."
         )
+        notes.append(Caveat(Code.GUESSED_SPLIT, text))
     return chosen, notes
 
 
@@ -168,7 +170,7 @@ def _meaning(key: str) -> tuple[str, str] | None:
 
 
 def _sources(
-    images: dict[str, Any], what: dict[str, str], wanted: Wanted, notes: list[str]
+    images: dict[str, Any], what: dict[str, str], wanted: Wanted, notes: list[Caveat]
 ) -> dict[str, tuple[Source, int]]:
     """Return each split's images and their number, all on one scale."""
     sources: dict[str, tuple[Source, int]] = {}

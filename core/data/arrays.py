@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
+from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.errors import UserError, brief
 from faultlens.core.data.depth import ROUNDING
 from faultlens.core.engine.data import Wanted
@@ -58,11 +59,10 @@ class Values:
         is_unit = self.low >= -ROUNDING and self.high <= 1 + ROUNDING
         return Scale(normalised_by=None if is_unit else wanted.preprocessing)
 
-    def notes(self, what: str, wanted: Wanted) -> list[str]:
+    def notes(self, what: str, wanted: Wanted) -> list[Caveat]:
         if self.integer_type and self.high == 1 and wanted.pixel_max is None:
-            return [
-                f"{what} holds only 0 and 1, which is black on a range of 0 to 255. If 1 is white, give --pixel-max 1."
-            ]
+            text = f"{what} holds only 0 and 1, which is black on a range of 0 to 255. Give white as --pixel-max."
+            return [Caveat(Code.GUESSED_WHITE, text)]
         return []
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.engine.data import Data
 from faultlens.core.engine.samples import Samples, Source
 
@@ -20,7 +21,8 @@ def with_channels(data: Data, channels: int) -> Data:
 
     notes = list(data.notes)
     if channels == 1:
-        notes.append(f"The model takes one channel, so the colour images of {data.name} were made grey.")
+        text = f"The model takes one channel, so the colour images of {data.name} were made grey."
+        notes.append(Caveat(Code.DATA_NOTE, text))
     train = None if data.train is None else converted(data.train)
     return replace(data, test=converted(data.test), train=train, notes=tuple(notes))
 

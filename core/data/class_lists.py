@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from faultlens.core.base import limits
+from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.file_names import storable
 from faultlens.core.data.text import (
@@ -40,7 +41,7 @@ _BULLET = "- "
 
 class ClassList(NamedTuple):
     names: tuple[str, ...]
-    notes: list[str]
+    notes: list[Caveat]
 
 
 def read_class_list(path: Path) -> ClassList:
@@ -67,7 +68,7 @@ def _require_few_enough(count: int, file: str) -> None:
         raise UserError(f"{file} names more than {limits.CLASSES:,} classes, which is the limit.")
 
 
-def _from_lines(lines: list[str], file: str, notes: list[str]) -> list[str]:
+def _from_lines(lines: list[str], file: str, notes: list[Caveat]) -> list[str]:
     if len(lines) == 1:
         commonest = max(DELIMITERS, key=lines[0].count)
         return [cell for row in rows_of(lines[0], commonest, file) for cell in row.cells]
@@ -86,7 +87,7 @@ def _from_lines(lines: list[str], file: str, notes: list[str]) -> list[str]:
     return names
 
 
-def _from_table(lines: list[str], delimiter: str, file: str, notes: list[str]) -> list[str] | None:
+def _from_table(lines: list[str], delimiter: str, file: str, notes: list[Caveat]) -> list[str] | None:
     """Read a table that has a column of indices, or a header that says which column has the names."""
     if not any(delimiter in line for line in lines):
         return None
@@ -159,7 +160,7 @@ def _cell(row: Row, place: int, width: int, delimiter: str) -> str:
     return f"{delimiter} ".join(row.cells[place:end])
 
 
-def _beside_the_index(rows: list[Row], index: int, delimiter: str, file: str, notes: list[str]) -> list[str]:
+def _beside_the_index(rows: list[Row], index: int, delimiter: str, file: str, notes: list[Caveat]) -> list[str]:
     others = [[cell for place, cell in enumerate(row.cells) if place != index % len(row.cells)] for row in rows]
     firsts = [cells[0] for cells in others]
     example = next((cells for cells in others if len(cells) > 1), None)
@@ -167,10 +168,11 @@ def _beside_the_index(rows: list[Row], index: int, delimiter: str, file: str, no
         return firsts
     are_columns = len(set(firsts)) == len(firsts)  # or else "Tomato, healthy" and "Tomato, blight" would be one
     names = firsts if are_columns else [f"{delimiter} ".join(cells) for cells in others]
-    notes.append(
+    text = (
         f"{file} has several columns and no header, so its names were taken to be like "
         f"{names[others.index(example)]!r}. A header that calls one column `name` would settle it."
     )
+    notes.append(Caveat(Code.DATA_NOTE, text))  # labels that these names do not fit have a caveat of their own
     return names
 
 

@@ -6,12 +6,14 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from faultlens.core.base import limits
+from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.errors import UserError
 from faultlens.core.data.text import folded, whole_number
 
 _SYNSET = re.compile(r"n\d{8}\b")
 _NEGATIVE = re.compile(r"-\d+(\.0+)?")
 _NO_VALUE = re.compile(r"|nan|n/a|<na>|null|\?|#[\w/]+[!?]|#n/a", re.IGNORECASE)  # as pandas and spreadsheets write it
+_PLACEHOLDER = re.compile(r"(label|class)? ?\d+")  # as in LABEL_0, which transformers gives a class without a name
 _IMAGENET_CLASSES = 1000
 _CLASSES_SHOWN = 4
 _MEANINGS_SHOWN = 3
@@ -22,7 +24,7 @@ CountOutputs = Callable[[int], int]  # the data's number of classes -> the model
 class ClassMap(NamedTuple):
     indices: dict[str, int]  # of each label as it is written
     classes: tuple[str, ...]
-    notes: list[str]
+    notes: list[Caveat]
 
     @property
     def labels_are_indices(self) -> bool:
@@ -70,9 +72,8 @@ def class_map(
             f"The model's begin {first_known}. Give the names in the model's order as --classes."
         )
     if known:
-        matched.notes.append(
-            f"The labels of {what} are not the model's class names, so they were matched in alphabetical order."
-        )
+        text = f"The labels of {what} are not the model's class names, so they were matched in alphabetical order."
+        matched.notes.append(matching_note(text, is_guess=not are_placeholders(known)))
     return matched
 
 
@@ -90,16 +91,29 @@ def indexed_class_map(
         if len(own) != (len(known) or count_outputs(len(own))):
             return class_map(own, known, what)
         name = next(name for name in own if numbers[name] != own_indices[name])
-        note = (
+        text = (
             f"In {what} the class {name!r} has the index {own_indices[name]}, and that was kept. If the model goes by "
             "the numbers in the names, give its class names as classes."
         )
-        return ClassMap(own_indices, tuple(own), [note])
+        return ClassMap(own_indices, tuple(own), [Caveat(Code.DATA_NOTE, text)])
     named_ones_agree = bool(named) and all(own_indices[name] == named[name] for name in named)
     if known and not (len(own) == len(known) and named_ones_agree):
-        note = f"The classes of {what} are not the model's class names, so its own indices were kept."
-        return ClassMap(own_indices, tuple(own), [note])
+        text = f"The classes of {what} are not the model's class names, so its own indices were kept."
+        is_guess = len(own) != len(known) or not (are_placeholders(known) or are_placeholders(own))
+        return ClassMap(own_indices, tuple(own), [matching_note(text, is_guess=is_guess)])
     return ClassMap(own_indices, tuple(own), [])
+
+
+def matching_note(text: str, *, is_guess: bool) -> Caveat:
+    """Say how labels were matched to classes. A guess stops a gate, and so comes with its remedy."""
+    if is_guess:
+        return Caveat(Code.GUESSED_CLASSES, f"{text} To settle it, give the names in the model's order as --classes.")
+    return Caveat(Code.DATA_NOTE, text)
+
+
+def are_placeholders(names: Sequence[str]) -> bool:
+    """Say whether class names only count the classes, and so cannot contradict any label."""
+    return all(_PLACEHOLDER.fullmatch(folded(name)) for name in names)
 
 
 def names_a_class(label: str, known: Sequence[str] | None) -> bool:
@@ -161,16 +175,16 @@ def _aliases(name: str) -> set[str]:
     return aliases | {folded(name), folded(first_synonym)}
 
 
-def _names_or_indices(named: dict[str, int], numbers: dict[str, int], known: Sequence[str], what: str) -> list[str]:
+def _names_or_indices(named: dict[str, int], numbers: dict[str, int], known: Sequence[str], what: str) -> list[Caveat]:
     moved = [label for label in numbers if numbers[label] != named[label]]
     could_be_indices = len(numbers) == len(named) and all(number < len(known) for number in numbers.values())
     name_every_class = len(named) == len(known)
     if not moved or not could_be_indices or name_every_class:
         return []
-    return [
-        f"The labels of {what} could be class names or indices. They were taken as names, so {moved[0]} is class "
-        f"{named[moved[0]]}."
-    ]
+    text = (
+        f"The labels of {what} were taken as class names, not indices, so {moved[0]} is class {named[moved[0]]}."
+    )
+    return [Caveat(Code.DATA_NOTE, text)]
 
 
 def _signed(labels: list[str], numbers: dict[str, int], outputs: int, what: str) -> ClassMap:
@@ -182,7 +196,8 @@ def _signed(labels: list[str], numbers: dict[str, int], outputs: int, what: str)
             f"{what} has the label {order[0]}, and a class index cannot be negative. Take those images out, or give "
             "the labels in the model's order as --classes."
         )
-    note = f"{what} has negative labels, so they were numbered from the lowest up: {order[0]} is class 0."
+    text = f"{what} has negative labels, so they were numbered from the lowest up: {order[0]} is class 0."
+    note = Caveat(Code.DATA_NOTE, text)
     return ClassMap({label: order.index(value) for label, value in values.items()}, tuple(map(str, order)), [note])
 
 
@@ -195,13 +210,12 @@ def _alphabetical(uses: Counter[str], count_outputs: CountOutputs, what: str) ->
     notes = []
     if alike := next((group for group in spellings.values() if len(group) > 1), None):
         taken_as = "two classes"
-        if count_outputs(len(uses)) < len(uses):
+        outputs = count_outputs(len(uses))
+        if outputs < len(uses):
             taken_as = "one class"
             usual = {label: group[0] for group in spellings.values() for label in group}
-        notes.append(
-            f"In {what}, labels such as {alike[0]!r} and {alike[1]!r} were taken as {taken_as}. To settle it, give the "
-            "class names as --classes."
-        )
+        text = f"In {what}, labels such as {alike[0]!r} and {alike[1]!r} were taken as {taken_as}."
+        notes.append(matching_note(text, is_guess=len(set(usual.values())) != outputs))
     classes = tuple(sorted(set(usual.values())))
     places = {name: index for index, name in enumerate(classes)}
     return ClassMap({label: places[name] for label, name in sorted(usual.items())}, classes, notes)

@@ -15,6 +15,7 @@ from PIL import Image, ImageOps
 from torch import Tensor
 from torch.utils import data as torch_data
 
+from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.errors import UserError, as_user_error, brief
 from faultlens.core.data.array_labels import as_written, matched
 from faultlens.core.data.arrays import Scale, Values, as_array, channels_first, resized
@@ -32,14 +33,36 @@ _TRIES_FOR_RANDOMNESS = 24
 
 def read_loader(loader: "torch_data.DataLoader[Any]", wanted: Wanted) -> Data:
     notes = []
-    if loader.collate_fn not in (torch_data.default_collate, torch_data.default_convert):
-        notes.append("The DataLoader's collate_fn is not applied: its Dataset's items are measured as they are.")
-    if isinstance(loader.dataset, torch_data.IterableDataset):
-        return read_dataset(loader.dataset, wanted, notes=notes)
-    return read_dataset(loader.dataset, wanted, _sampled_rows(loader), notes)
+    is_iterable = isinstance(loader.dataset, torch_data.IterableDataset)
+    dataset: Any = list(loader.dataset) if is_iterable else loader.dataset  # type: ignore[call-overload]
+    rows = list(range(len(dataset))) if is_iterable else _sampled_rows(loader)
+    if rows and not _only_stacks(loader, dataset, _spread(rows, _SPOT_CHECKS)):
+        text = (
+            "The DataLoader's collate_fn does more than stack the items, and is not applied: they are measured as the "
+            "Dataset gives them. Move its work into the Dataset, or hand over the Dataset itself."
+        )
+        notes.append(Caveat(Code.COLLATE_FN, text))
+    return read_dataset(dataset, wanted, rows, notes)
 
 
-def read_dataset(dataset: Any, wanted: Wanted, rows: list[int] | None = None, notes: Sequence[str] = ()) -> Data:
+def _only_stacks(loader: "torch_data.DataLoader[Any]", dataset: Any, rows: list[int]) -> bool:
+    """Say whether a loader's batch holds just the images and labels of the items that it is made of."""
+    if loader.collate_fn in (torch_data.default_collate, torch_data.default_convert):
+        return True
+    try:
+        batch = [loader.collate_fn([_item(dataset, row) for row in rows])]
+        images = np.array_equal(as_array(_image(batch, 0)), as_array([_image(dataset, row) for row in rows]))
+        items = [_item(dataset, row) for row in rows]
+        return images and (not _has_label(items[0]) or list(_label(batch[0])) == list(map(_label, items)))
+    except Exception:  # the user's function may raise or return anything
+        return False
+
+
+def _has_label(item: Any) -> bool:
+    return isinstance(item, Mapping) or (isinstance(item, tuple | list) and len(item) > 1)
+
+
+def read_dataset(dataset: Any, wanted: Wanted, rows: list[int] | None = None, notes: Sequence[Caveat] = ()) -> Data:
     """Read the items at `rows`, or all."""
     if isinstance(dataset, torch_data.IterableDataset):
         dataset = list(dataset)
@@ -51,8 +74,7 @@ def read_dataset(dataset: Any, wanted: Wanted, rows: list[int] | None = None, no
     first = source.item(rows[0])
     if not all(torch.equal(first, source.item(rows[0])) for _ in range(_TRIES_FOR_RANDOMNESS)):
         raise UserError("The Dataset gives another image each time it is asked. Take out its random transforms.")
-    item = _item(dataset, rows[0])
-    labelled = isinstance(item, Mapping) or (isinstance(item, tuple | list) and len(item) > 1)
+    labelled = _has_label(_item(dataset, rows[0]))
     written = as_written(_labels(dataset, rows), _NAME) if labelled else ["0"] * len(rows)
     written, own_classes = _in_one_vocabulary(dataset, rows, written)
     labels, class_map = matched(written, own_classes, wanted if labelled else Wanted(), source.shape, _NAME)
@@ -68,8 +90,8 @@ def read_dataset(dataset: Any, wanted: Wanted, rows: list[int] | None = None, no
     )
 
 
-def _sampled_rows(loader: "torch_data.DataLoader[Any]") -> list[int] | None:
-    """Return the items that a loader draws from, each once; None for all."""
+def _sampled_rows(loader: "torch_data.DataLoader[Any]") -> list[int]:
+    """Return the items that a loader draws from, each once."""
     batches = loader.batch_sampler
     sampler: Any = batches.sampler if type(batches) is torch_data.BatchSampler else batches or loader.sampler
     if isinstance(sampler, torch_data.RandomSampler) and sampler.num_samples >= len(sampler.data_source):
@@ -171,7 +193,7 @@ def _batch_of_one(image: Any) -> NDArray[Any]:
     return channels_first(as_array(image)[None], _NAME)
 
 
-def _source(dataset: Any, rows: list[int], wanted: Wanted) -> tuple["_Items", list[str]]:
+def _source(dataset: Any, rows: list[int], wanted: Wanted) -> tuple["_Items", list[Caveat]]:
     first = _image(dataset, rows[0])
     survey = DepthSurvey(wanted.pixel_max)
     if isinstance(first, Image.Image):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from PIL import Image
 
+from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.errors import UserError
 from faultlens.core.engine.pixels import LEVELS
 
@@ -91,7 +92,7 @@ class DepthSurvey:
         found = {kind: self._white(kind) for kind in self._highest}
         return {kind: white for kind, white in found.items() if white != _TYPE_WHITES[kind]}
 
-    def notes(self, what: str) -> list[str]:
+    def notes(self, what: str) -> list[Caveat]:
         whites = self.whites()
         notes = []
         if self.pixel_max is None:
@@ -105,7 +106,8 @@ class DepthSurvey:
             _, brightest = self._highest["integer"]
             notes.append(
                 f"Some images of {what} ({len(self._dim):,}), such as {self._dim[0]}, would fit in 12 bits, but "
-                f"{brightest} needs 16. All were read as 16-bit, so those come out nearly black."
+                f"{brightest} needs 16. All were read as 16-bit, so those come out nearly black. If that is right, "
+                "give --pixel-max 65535."
             )
         has_other_white = self.pixel_max not in (None, _TYPE_WHITES["integer"])
         if self._highest_colour is not None and (self._highest_colour < _DARK or has_other_white):
@@ -113,7 +115,7 @@ class DepthSurvey:
                 f"The 16-bit colour images of {what} were read with 65535 as white, and seem to use less of that "
                 "range, as 12-bit images do. They then come out dark: save them with 8 bits."
             )
-        return notes
+        return [Caveat(Code.GUESSED_WHITE, text) for text in notes]
 
     def _white(self, kind: str) -> float:
         high, name = self._highest[kind]

@@ -7,9 +7,10 @@ from functools import partial
 import torch
 from PIL import UnidentifiedImageError
 
+from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.errors import UserError, is_out_of_memory
 from faultlens.core.base.file_names import storable, suffix_of
-from faultlens.core.data.class_names import class_map, names_a_class
+from faultlens.core.data.class_names import class_map, matching_note, names_a_class
 from faultlens.core.data.depth import DepthSurvey, NotANumber
 from faultlens.core.data.listings.listing import LAYOUT, Entry, Listing, Skipped
 from faultlens.core.data.pictures import Files, inspect, without_size_warnings
@@ -56,10 +57,11 @@ def read_listing(listing: Listing, name: str, wanted: Wanted) -> Data:
     uses = [*written, *(entry.label for entry in entries if entry.label)]
     matched = class_map(uses, wanted.classes, name, partial(wanted.count_outputs, shape))
     if found.with_frames:
-        notes.append(
+        text = (
             f"{len(found.with_frames):,} files hold several frames or pages, such as {found.with_frames[0]}. Only the "
             "first of each is measured."
         )
+        notes.append(Caveat(Code.DATA_NOTE, text))
 
     names = tuple(entry.name for entry in entries)
     whites = found.survey.whites()
@@ -83,7 +85,7 @@ def read_listing(listing: Listing, name: str, wanted: Wanted) -> Data:
         labelled=bool(written),
         written_labels=matched.indices,
         label_files=tuple(replace(file, images=list(map(storable, file.images))) for file in listing.label_files),
-        notes=tuple(map(storable, notes + matched.notes)),
+        notes=tuple(replace(note, text=storable(note.text)) for note in notes + matched.notes),
     )
 
 
@@ -93,7 +95,7 @@ def _nothing_usable(name: str, kind: str, lost: list[Skipped]) -> UserError:
 
 
 def _false_classes(
-    listing: Listing, entries: list[Entry], wanted: Wanted, shape: tuple[int, ...], notes: list[str]
+    listing: Listing, entries: list[Entry], wanted: Wanted, shape: tuple[int, ...], notes: list[Caveat]
 ) -> set[str]:
     """Return the folders such as `annotations` that would shift every class after them. An empty one is a class."""
     doubtful = (listing.imageless & listing.labels) - {entry.label for entry in entries}
@@ -101,13 +103,13 @@ def _false_classes(
         return set()
     if wanted.classes:
         return {label for label in doubtful if not names_a_class(label, wanted.classes)}
-    has_room = wanted.count_outputs(shape, len(listing.labels)) >= len(listing.labels)
+    outputs = wanted.count_outputs(shape, len(listing.labels))
+    has_room = outputs >= len(listing.labels)
+    false = set() if has_room else doubtful
     outcome = "taken" if has_room else "not taken"
-    notes.append(
-        f"The folder {min(doubtful)} holds files but no image, and was {outcome} for a class. To settle it, give the "
-        "class names as --classes."
-    )
-    return set() if has_room else doubtful
+    text = f"The folder {min(doubtful)} holds files but no image, and was {outcome} for a class."
+    notes.append(matching_note(text, is_guess=len(listing.labels - false) != outputs))
+    return false
 
 
 def _look_at_files(listing: Listing, wanted: Wanted) -> _Readable:

@@ -8,6 +8,7 @@ import numpy as np
 from torch import Tensor
 from torch.utils.data import DataLoader, IterableDataset
 
+from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.file_names import storable
 from faultlens.core.base.named_sets import NAMED_SETS
@@ -41,7 +42,7 @@ def load_data(name: str, workspace: Workspace, wanted: Wanted, python_object: An
                 return read_npz(file, storable(path.name), wanted)
         case ".zip":
             listing = list_folder(unpacked(path, workspace), wanted.classes, confined=True)
-            listing.notes += name_notes(path)
+            listing.notes += [Caveat(Code.DATA_NOTE, text) for text in name_notes(path)]
             return read_listing(listing, path.name, wanted)
         case ".csv" | ".tsv" | ".txt":
             return read_listing(list_table(read_table(path)), path.name, wanted)

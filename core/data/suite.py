@@ -7,8 +7,9 @@ from typing import Any
 
 import torch
 
+from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.errors import UserError
-from faultlens.core.data.class_names import by_name
+from faultlens.core.data.class_names import are_placeholders, by_name, matching_note
 from faultlens.core.data.folder import read_listing
 from faultlens.core.data.listings.label_files import LabelTable, list_table, read_table
 from faultlens.core.data.text import whole_number
@@ -38,8 +39,8 @@ def read_suite(folder: Path, wanted: Wanted) -> Data:
             raise UserError(
                 f"{TABLE} lists {len(data.test):,} cases, but the suite has {images:,} images. Export it again."
             )
-        note = f"The suite has no {ABOUT} with a count, so nothing shows that its {TABLE} is whole."
-        data = replace(data, notes=(*data.notes, note))
+        text = f"The suite has no {ABOUT} with a count, so its {TABLE} was checked against its {images:,} images."
+        data = replace(data, notes=(*data.notes, Caveat(Code.DATA_NOTE, text)))
     return data
 
 
@@ -80,7 +81,8 @@ def _in_the_models_order(data: Data, known: tuple[str, ...] | None) -> Data:
     except UserError:  # a name that stands twice
         places = {}
     if len(set(places.values())) < len(data.classes):
-        note = "The suite's class names are not the model's. Labels were matched by index."
+        text = "The suite's class names are not the model's. Labels were matched by index."
+        note = matching_note(text, is_guess=not (are_placeholders(known) or are_placeholders(data.classes)))
         return replace(data, notes=(*data.notes, note))
     moved = torch.tensor([places[name] for name in data.classes])
     return replace(data, classes=known, test=replace(data.test, labels=moved[data.test.labels]))

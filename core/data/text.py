@@ -11,6 +11,7 @@ from typing import NamedTuple
 from charset_normalizer import from_bytes
 
 from faultlens.core.base import limits
+from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.errors import UserError
 
 DELIMITERS = ",;\t|"
@@ -24,7 +25,7 @@ _JOINER = re.compile(r"_|(?<=\w)-(?=\w)")  # not the sign of -1, nor the grade A
 
 class Text(NamedTuple):
     content: str
-    notes: list[str]  # warnings about how it was read
+    notes: list[Caveat]  # about how it was read
 
 
 class Row(NamedTuple):
@@ -49,10 +50,11 @@ def read_text(path: Path) -> Text:
     notes = []
     # Most bytes mean something in Windows-1252, so text in another code page can pass for it.
     if decoded.encoding == "cp1252" and (word := _NON_ASCII_WORD.search(text)):
-        notes.append(
+        note = (
             f"{path.name} was read in the encoding Windows-1252, which gives {word[0]!r}. If that is garbled, save the "
             "file as UTF-8."
         )
+        notes.append(Caveat(Code.DATA_NOTE, note))  # a garbled name finds no file and no class, which is said apart
     return Text(re.sub(r"\r+\n?", "\n", _INVISIBLE.sub("", text)), notes)
 
 

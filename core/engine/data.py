@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import torch
 
+from faultlens.core.base.caveats import Caveat
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.named_sets import NAMED_SETS
 from faultlens.core.engine.preprocessing import Preprocessing
@@ -50,7 +51,7 @@ class Data:
     labelled: bool = True  # if not, the model's own answers stand in for the labels
     written_labels: dict[str, int] = field(default_factory=dict)  # the index of each folder name or label text
     label_files: tuple[LabelFile, ...] = ()
-    notes: tuple[str, ...] = ()  # warnings about how it was read
+    notes: tuple[Caveat, ...] = ()  # about how it was read
     cacheable: bool = True  # whether the fingerprint covers every image
 
     @property

@@ -12,6 +12,7 @@ from safetensors.torch import load, save
 from torch import Tensor
 
 from faultlens.core.base import limits
+from faultlens.core.base.caveats import NO_MEASURE, Caveat, Code
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.request import Request
 from faultlens.core.data.channels import with_channels
@@ -37,7 +38,7 @@ class Resources:
         self.workspace = loader.workspace
         self.data = data
         self.wanted = wanted
-        self.notes: list[str] = []  # warnings about how `--reference` was read
+        self.notes: list[Caveat] = []  # about how `--reference` was read
         self._loader = loader
 
     @property
@@ -87,7 +88,8 @@ class Resources:
             data = with_channels(data, self.data.shape[0])
         if data.shape != self.data.shape:
             raise UserError(f"The reference images have shape {data.shape}, but the data has {self.data.shape}.")
-        self.notes += data.notes
+        self.notes += [replace(note, only=NO_MEASURE) for note in data.notes]  # no gated figure is of these images
         if data.skipped:
-            self.notes.append(f"{len(data.skipped):,} reference files were skipped, such as {data.skipped[0]}.")
+            text = f"{len(data.skipped):,} reference files were skipped, such as {data.skipped[0]}."
+            self.notes.append(Caveat(Code.DATA_NOTE, text))
         return data

@@ -17,7 +17,7 @@ XMP = '<x:xmpmeta><rdf:Description tiff:Orientation="6"/></x:xmpmeta>'
 
 def read(folder, **wanted):
     data = load_data(str(folder), Workspace(), Wanted(**wanted))
-    return data.test.source.read(data.test.rows).numpy()[:, 0], " ".join(data.notes)
+    return data.test.source.read(data.test.rows).numpy()[:, 0], " ".join(note.text for note in data.notes)
 
 
 def saved(folder, values, suffix):

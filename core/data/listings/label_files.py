@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
+from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.file_names import has_image_suffix
 from faultlens.core.data.listings.listing import Entry, Listing, Skipped, part_named, split_of
@@ -51,7 +52,7 @@ class LabelTable:
     rows: list[Row]
     file_column: int
     label_column: int
-    notes: list[str]
+    notes: list[Caveat]
     written_header: tuple[str, ...] = ("file", "label")
 
     def column(self, place: int) -> list[str]:
@@ -97,10 +98,11 @@ def _with_surer_columns(table: LabelTable, other_labels: list[int]) -> LabelTabl
     labels = table.column(table.label_column)
     for place in other_labels:
         if len(set(zip(labels, table.column(place), strict=True))) > len(set(labels)):
-            table.notes.append(
+            text = (
                 f"The labels of {table.path.name} are taken from its column {table.header[table.label_column]}. The "
-                f"column {table.header[place]} disagrees with it: if that has the truth, take the other out."
+                f"column {table.header[place]} disagrees with it: rename the one that does not hold the truth."
             )
+            table.notes.append(Caveat(Code.OTHER_LABELS, text))
     return table
 
 
@@ -143,7 +145,7 @@ def list_table(table: LabelTable, confined: bool = False) -> Listing:
             cause = f"its paths start from its own folder, and there is no {listing.skipped[0].name}"
         raise UserError(f"{name} names no image that exists: {cause}.")
     if repeats:
-        listing.notes.append(f"{name} has repeated rows ({repeats:,}). Each image is counted once.")
+        listing.note(f"{name} has repeated rows ({repeats:,}). Each image is counted once.")
     listing.entries.sort()  # so that sorting the rows in a spreadsheet changes no sample
     listing.label_files.append(_as_written(table, listed))
     return listing
@@ -190,7 +192,7 @@ def _files_inside(note: str, place: int, table: LabelTable) -> list[str]:
     return [cells[table.file_column].strip(' "') for cells in rows if len(cells) > max(1, table.file_column)]
 
 
-def _lines(table: LabelTable, notes: list[str]) -> list[_Line]:
+def _lines(table: LabelTable, notes: list[Caveat]) -> list[_Line]:
     files = table.column(table.file_column)
     labels = table.column(table.label_column)
     is_header = [folded(file) in _FILE and folded(label) in _LABEL for file, label in zip(files, labels, strict=True)]

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.file_names import as_latin_1, has_image_suffix, suffix_of
 from faultlens.core.data.class_names import names_a_class
@@ -55,7 +56,7 @@ class _Reader:
         elif not in_split and _are_splits(root, contents.folders):
             listing = self._from_splits(root, contents)
         else:
-            listing = _from_class_folders(root, contents)
+            listing = _from_class_folders(root, contents, self.known)
         listing.notes += _unused_label_files(root, contents, tables, labelled=_has_test_labels(listing))
         return listing
 
@@ -74,7 +75,7 @@ class _Reader:
         if part_named(folder.name) == "train":
             listing.only_training = True
         if not listing.labels and not _is_container(folder.name):
-            listing.notes.append(
+            listing.note(
                 f"{folder.name} is the only folder, and was not taken for a class. If it is one, give the model's "
                 "class names as --classes."
             )
@@ -107,11 +108,11 @@ class _Reader:
         unused += filter(has_image_suffix, contents.files)
         if unused:
             folders = " and ".join(f"{name}/" for name in used)
-            listing.notes.append(f"Only the images in {folders} are used, not {', '.join(unused[:_FOLDERS_SHOWN])}.")
+            listing.note(f"Only the images in {folders} are used, not {', '.join(unused[:_FOLDERS_SHOWN])}.")
         return listing
 
 
-def _from_class_folders(root: Path, contents: Contents) -> Listing:
+def _from_class_folders(root: Path, contents: Contents, known: Sequence[str] | None) -> Listing:
     listing = Listing(root)
     inside = {folder: images_below(root / folder) for folder in contents.folders}
     if all(_is_container(folder) for folder, images in inside.items() if images) and not _are_classes(inside):
@@ -125,8 +126,11 @@ def _from_class_folders(root: Path, contents: Contents) -> Listing:
             listing.imageless.add(label)
         listing.entries += [Entry(f"{folder}/{name}", label, "test") for name in images]
     packed = [name for name in contents.files if suffix_of(name) in _ARCHIVES and name.partition(".")[0] not in inside]
-    if packed:
-        listing.notes.append(f"{', '.join(packed[:_FILES_SHOWN])} lies beside the class folders, and is not unpacked.")
+    if classes := [name for name in packed if names_a_class(name.partition(".")[0], known)]:
+        text = f"{classes[0]} is named after a class, and its images are not measured. Unpack it, or move it away."
+        listing.notes.append(Caveat(Code.PACKED_CLASS, text))
+    elif packed:
+        listing.note(f"{', '.join(packed[:_FILES_SHOWN])} lies beside the class folders, and is not unpacked.")
     listing.skipped = [Skipped(name, "it is in no class folder", "test") for name in contents.images]
     return listing
 
@@ -214,13 +218,11 @@ def _name_the_unlisted(listing: Listing, table: Path) -> None:
             elsewhere.append(name)
     if part_named(table.stem) is not None:
         if among or elsewhere:
-            listing.notes.append(
-                f"Only the images that {table.name} lists are used, not {len(among + elsewhere):,} others."
-            )
+            listing.note(f"Only the images that {table.name} lists are used, not {len(among + elsewhere):,} others.")
         return
     listing.skipped += [Skipped(name, f"{table.name} has no row for it", "test") for name in among]
     if elsewhere and not is_export:
-        listing.notes.append(f"{len(elsewhere):,} images in other folders are not used, such as {elsewhere[0]}.")
+        listing.note(f"{len(elsewhere):,} images in other folders are not used, such as {elsewhere[0]}.")
 
 
 def _comparable(path: str) -> str:
@@ -234,7 +236,7 @@ def _has_test_labels(listing: Listing) -> bool:
 
 def _unused_label_files(
     root: Path, contents: Contents, used: dict[str | None, LabelTable], labelled: bool
-) -> list[str]:
+) -> list[Caveat]:
     taken = [table.path.name for table in used.values()]
     unused = [name for name in contents.files if suffix_of(name) in _MAY_HOLD_LABELS and name not in taken]
     if labelled:
@@ -243,10 +245,11 @@ def _unused_label_files(
     if not unused:
         return []
     examples = ", ".join(unused[:_FILES_SHOWN])
-    return [
+    text = (
         f"No labels were read from {examples}. To use such a file, give it as --data: a CSV with the columns file and "
         "label."
-    ]
+    )
+    return [Caveat(Code.DATA_NOTE, text)]
 
 
 def _is_label_table(path: Path) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
+from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.file_names import has_image_suffix, is_clutter, may_be_image
 from faultlens.core.data.text import folded
@@ -40,10 +41,14 @@ class Listing:
     entries: list[Entry] = field(default_factory=list)
     labels: set[str] = field(default_factory=set)  # also those that no image has
     skipped: list[Skipped] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+    notes: list[Caveat] = field(default_factory=list)
     imageless: set[str] = field(default_factory=set)  # labels whose folders hold only other files
     only_training: bool = False  # by the name of its folder or label file
     label_files: list[LabelFile] = field(default_factory=list)
+
+    def note(self, text: str) -> None:
+        """Say what was done, where that leaves every figure right."""
+        self.notes.append(Caveat(Code.DATA_NOTE, text))
 
     def include(self, inner: "Listing", split: str | None = None) -> None:
         """Add the listing of a folder inside this one, all under `split` if one is given."""

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from itertools import compress
 
+from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.errors import UserError
 from faultlens.core.data.listings.listing import part_named
 
@@ -13,7 +14,7 @@ _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0"
 
 
 def parts_of(
-    columns: Mapping[str, list[str]], lines: list[int], counted: list[bool], file: str, notes: list[str]
+    columns: Mapping[str, list[str]], lines: list[int], counted: list[bool], file: str, notes: list[Caveat]
 ) -> list[str | None]:
     """Return train, val, test or None for each row. Only the rows that are `counted` name an image."""
     unread = []
@@ -31,16 +32,24 @@ def parts_of(
         may_be_split = header in _POSSIBLE or _flagged_part(header)
         if understood and not strangers and (is_split or may_be_split):
             if {"val", "test"} <= understood:
-                notes.append(f"The val and the test rows of {file} are all measured as test images.")
+                text = f"The val and the test rows of {file} are all measured as test images."
+                notes.append(Caveat(Code.DATA_NOTE, text))
             if blank := of_images.count(""):
-                notes.append(f"{blank:,} rows of {file} have no {header}, and are measured as test images.")
+                text = f"{blank:,} rows of {file} have no {header}, and are measured as test images."
+                if understood == {"train"}:  # only the training images are marked
+                    notes.append(Caveat(Code.DATA_NOTE, text))
+                else:
+                    notes.append(Caveat(Code.GUESSED_SPLIT, f"{text} Write train or test in each."))
             return [parts.get(cell) for cell in cells]
         looks_like_split = header in _LIKELY or _flagged_part(header) or (header in _POSSIBLE and understood)
         if len(written) > 1 and looks_like_split:
             unread.append(header)
-    notes += [
-        f"The column {header} of {file} does not say train or test, so every row is measured." for header in unread
-    ]
+    for header in unread:
+        text = (
+            f"The column {header} of {file} does not say train or test, so every row is measured. Add a column split "
+            "that says which rows are for testing."
+        )
+        notes.append(Caveat(Code.GUESSED_SPLIT, text))
     return [None] * len(lines)
 
 
