@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from faultlens.core.base.caveats import texts
 from faultlens.core.base.errors import UserError, unknown
 from faultlens.core.base.model_names import HUB_PREFIXES, is_model_path, is_onnx, split_model_path
 from faultlens.core.base.named_sets import NAMED_SETS
@@ -79,7 +80,7 @@ def _read(path: Path) -> tuple[dict[str, Any], list[str]]:
         raise UserError(f"{path} is not valid TOML: {error}. {' '.join([*hints, _FORM])}") from None
     if not document:  # it would run the built-in model, with no gate
         raise UserError(f"{path} has no flags in it. {_FORM}")
-    return document, notes
+    return document, texts(notes)
 
 
 def _overlaid(under: Values, over: Values) -> Values:

@@ -181,9 +181,7 @@ def _names_or_indices(named: dict[str, int], numbers: dict[str, int], known: Seq
     name_every_class = len(named) == len(known)
     if not moved or not could_be_indices or name_every_class:
         return []
-    text = (
-        f"The labels of {what} were taken as class names, not indices, so {moved[0]} is class {named[moved[0]]}."
-    )
+    text = f"The labels of {what} were taken as class names, not indices, so {moved[0]} is class {named[moved[0]]}."
     return [Caveat(Code.DATA_NOTE, text)]
 
 

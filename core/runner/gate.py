@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar, TypeVar
 
+from faultlens.core.base.caveats import texts
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.method import Traits, option
 from faultlens.core.base.rates import Rate, share
@@ -68,7 +69,7 @@ class GatedStudy(Study[ModelSubjectT]):
 def require_labels(data: Data, flag: str = "--fail-under") -> None:
     """Without labels a model is measured against its own answers, and one that never changes them is perfect."""
     if not data.labelled:
-        hints = " ".join(data.notes)
+        hints = " ".join(texts(data.notes))
         raise UserError(
             f"{data.name} has no labels, so there is no accuracy for {flag} to test. Sort the images into "
             f"class folders, or add a labels.csv. {hints}".strip()

@@ -19,6 +19,7 @@ from numpy.lib import format as npy
 from torch import nn
 
 from faultlens.core.base import plugins
+from faultlens.core.base.caveats import texts
 from faultlens.core.base.errors import UserError, as_user_error, brief
 from faultlens.core.base.request import Request
 from faultlens.core.base.schema import is_built_in
@@ -79,7 +80,7 @@ def hand_over(flags: Mapping[str, Any], workspace: PathLike | None, trusts_code:
             data = subject.data if name == "data" else load_data("", place, wanted, objects[name])
             settings[name] = _keep(place, f"{name}.npz", partial(_write_arrays, data))
             _require_same_images(data, load_data(settings[name], place, wanted_of_file))
-            warnings += data.notes  # of how it was read, which the file cannot show
+            warnings += texts(data.notes)  # of how it was read, which the file cannot show
     return Handover(
         workspace=place,
         settings=settings,
