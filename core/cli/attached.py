@@ -10,13 +10,13 @@ import signal
 import sys
 import threading
 
+from faultlens.core.base.piped_input import wait_for_input
 from faultlens.core.cli.launch import launch
 
 
 def _end_with_input() -> None:
-    """The system closes the pipe however the program ends, even if it is killed."""
-    while os.read(sys.stdin.fileno(), 1):
-        pass
+    """Nothing is written to the pipe. The system closes it however the program ends, even if it is killed."""
+    wait_for_input()
     os.kill(os.getpid(), signal.SIGTERM)
 
 

@@ -9,6 +9,7 @@ import threading
 from importlib import import_module
 
 from faultlens.core.base.memory import manage_memory
+from faultlens.core.base.piped_input import wait_for_input
 from faultlens.core.store.catalog import write_catalog
 from faultlens.core.store.workspace import Workspace
 from faultlens.core.store.writer import RunWriter
@@ -35,6 +36,8 @@ def main(root: str) -> None:
 
 
 def _take_job(workspace: Workspace, held: list[RunWriter]) -> None:
+    wait_for_input()
+    # The job comes in one write, and the pipe is closed with it, so this returns at once.
     if message := sys.stdin.buffer.raw.read():  # type: ignore[union-attr]  # unbuffered: exit must not wait for it
         held.append(RunWriter(workspace.find(json.loads(message)["run"])))
 
