@@ -8,11 +8,12 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cache
-from pathlib import Path
 
 import psutil
+
+from faultlens.core.base.memory_limits import cgroup_limits, slurm_limits
 
 _M_TRIM_THRESHOLD = -1
 _M_MMAP_THRESHOLD = -3
@@ -24,11 +25,8 @@ _MOST_CREEP = 8 << 20
 
 
 def total_memory() -> int:
-    """Return the bytes that this process may use: the computer's, or its container's."""
-    sizes = [psutil.virtual_memory().total]
-    with suppress(OSError, ValueError):
-        sizes.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return min(sizes)
+    """Return the bytes that this process may use: the computer's, or its container's or job's if that is less."""
+    return min([psutil.virtual_memory().total, *cgroup_limits(), *slurm_limits()])
 
 
 @contextmanager
