@@ -63,7 +63,7 @@ class Resources:
         identity = repr((key, model.info, model.weights_hash(), data.fingerprint)).encode() + answers
         path = self.workspace.cache / "derived" / f"{hashlib.sha256(identity).hexdigest()[:24]}.safetensors"
         with suppress(OSError, SafetensorError):
-            return load(path.read_bytes())
+            return load(files.read_bytes(path))
         found = {name: values.cpu().clone(memory_format=torch.contiguous_format) for name, values in compute().items()}
         if data.cacheable and model.info.passes == 1:
             files.write_bytes(path, save(found))

@@ -55,7 +55,7 @@ def stored_training(ctx: Context, out: RunWriter) -> tuple[dict[str, Tensor], di
         ctx.record(name, *rows, anew=True)
     for warning in record["warnings"]:
         ctx.warn(warning)
-    return load((out.run.folder / WEIGHTS_FILE).read_bytes()), record["result"]
+    return load(files.read_bytes(out.run.folder / WEIGHTS_FILE)), record["result"]
 
 
 def _write_record(out: RunWriter, record: dict[str, Any]) -> None:

@@ -132,7 +132,7 @@ class CaseSet:
         shards = np.searchsorted(self._starts, wanted, side="right") - 1
         for shard in np.unique(shards).tolist():
             path = self._paths[shard].with_suffix(".safetensors")
-            with files.reading(path), safe_open(path, framework="np") as file:
+            with files.reading(path), files.opened(path), safe_open(path, framework="np") as file:
                 stored = file.get_slice(key)
                 for place in np.flatnonzero(shards == shard):
                     pixels[place] = stored[int(wanted[place] - self._starts[shard])]

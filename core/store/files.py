@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
 
 from faultlens.core.base.commands import command_line
 from faultlens.core.base.errors import UserError, brief
@@ -17,8 +17,10 @@ from faultlens.core.base.errors import UserError, brief
 if TYPE_CHECKING:
     import pandas as pd
 
-_REPLACE_TRIES = 50
-_REPLACE_PAUSE = 0.02  # seconds
+T = TypeVar("T")
+
+_DENIED_TRIES = 50
+_DENIED_PAUSE = 0.02  # seconds
 
 
 def write_bytes(path: Path, content: bytes, *, durable: bool = False) -> None:
@@ -34,7 +36,7 @@ def write_bytes(path: Path, content: bytes, *, durable: bool = False) -> None:
             if durable:
                 file.flush()
                 os.fsync(file.fileno())
-        _replace(temporary, path)
+        replace(temporary, path)
     finally:
         with suppress(OSError):
             temporary.unlink()
@@ -48,9 +50,22 @@ def write_table(path: Path, table: "pd.DataFrame") -> None:
     write_bytes(path, table.to_parquet(index=False))
 
 
+def replace(source: Path, target: Path) -> None:
+    _outlasting_denial(source, partial(os.replace, source, target))
+
+
+def read_bytes(path: Path) -> bytes:
+    return _outlasting_denial(path, path.read_bytes)
+
+
+def opened(path: Path) -> BinaryIO:
+    """Open a stored file to read. On Windows it is not replaced meanwhile, so a library can open it by its name too."""
+    return _outlasting_denial(path, lambda: path.open("rb"))
+
+
 def read_json(path: Path) -> dict[str, Any]:
     with reading(path):
-        record = json.loads(path.read_bytes())
+        record = json.loads(read_bytes(path))
         if not isinstance(record, dict):
             raise ValueError("not a JSON object")
         return record
@@ -59,21 +74,21 @@ def read_json(path: Path) -> dict[str, Any]:
 def read_table(path: Path, columns: list[str] | None = None) -> "pd.DataFrame":
     import pandas as pd  # only here, so that listing runs stays instant
 
-    with reading(path), path.open("rb") as file:  # Arrow opens only paths that are UTF-8
+    with reading(path), opened(path) as file:  # Arrow opens only paths that are UTF-8
         return pd.read_parquet(file, columns=columns, use_threads=False)  # each thread would keep memory of its own
 
 
 def count_rows(path: Path) -> int:
     from pyarrow import parquet
 
-    with reading(path), path.open("rb") as file:
+    with reading(path), opened(path) as file:
         return int(parquet.read_metadata(file).num_rows)
 
 
 def column_names(path: Path) -> list[str]:
     from pyarrow import parquet
 
-    with reading(path), path.open("rb") as file:
+    with reading(path), opened(path) as file:
         return list(parquet.read_schema(file).names)
 
 
@@ -86,7 +101,7 @@ def require_whole(path: Path) -> None:
     from safetensors import safe_open
 
     readers: dict[str, Callable[[Path], object]] = {".json": read_json, ".parquet": read_table, ".png": _verify_png}
-    with reading(path):
+    with reading(path), opened(path):
         readers.get(path.suffix, partial(safe_open, framework="np"))(path)
 
 
@@ -126,11 +141,13 @@ def remedy(path: Path) -> str:
     return f" To make it again: {command_line(['runs', 'resume', run.name], run.parents[1])}"
 
 
-def _replace(source: Path, target: Path) -> None:
-    # Windows refuses to replace a file while a reader has it open, which lasts milliseconds.
-    for _ in range(_REPLACE_TRIES):
+def _outlasting_denial(path: Path, use: Callable[[], T]) -> T:
+    """Windows denies replacing a file that is open, and opening one that is being replaced, for milliseconds."""
+    for _ in range(_DENIED_TRIES):
         try:
-            return os.replace(source, target)
+            return use()
         except PermissionError:
-            time.sleep(_REPLACE_PAUSE)
-    os.replace(source, target)
+            if os.name == "posix" and not os.access(path, os.R_OK):  # another user's, which no wait will change
+                raise
+            time.sleep(_DENIED_PAUSE)
+    return use()

@@ -183,7 +183,7 @@ class Run:
         from safetensors.numpy import load_file
 
         path = self.folder / "pictures" / f"{name}.safetensors"
-        with files.reading(path):
+        with files.reading(path), files.opened(path):
             return load_file(path)["images"]
 
     def patch(self) -> bytes | None:
@@ -192,7 +192,7 @@ class Run:
         if not path.exists() and not self.summary.get("patch"):
             return None
         files.require_whole(path)
-        return path.read_bytes()
+        return files.read_bytes(path)
 
     def cases(self) -> "CaseSet":
         """The failures stored so far."""

@@ -137,7 +137,7 @@ class RunWriter:
         return None
 
     def piece_tensors(self, key: str) -> bytes:
-        return (self.run.folder / "pieces" / f"{key}.safetensors").read_bytes()
+        return files.read_bytes(self.run.folder / "pieces" / f"{key}.safetensors")
 
     def finish(self, summary: Mapping[str, Any]) -> None:
         files.write_json(self.run.folder / "summary.json", summary)

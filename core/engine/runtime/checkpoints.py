@@ -49,7 +49,7 @@ class Checkpoint:
         if self._folder is None:
             return None
         with suppress(OSError, SafetensorError):  # a damaged checkpoint only costs time
-            state = load((self._folder.path / self._name).read_bytes())
+            state = load(files.read_bytes(self._folder.path / self._name))
             journal = json.loads(state.pop(_JOURNAL).numpy().tobytes())
             for name, rows in journal["rows"].items():
                 self._ctx.record(name, *rows, anew=True)

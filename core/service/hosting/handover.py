@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-import os
 import re
 import secrets
 import zipfile
@@ -32,6 +31,7 @@ from faultlens.core.runner.loader import CallerInputs, Loader
 from faultlens.core.runner.provenance import some_answers
 from faultlens.core.runner.subject import ModelSubject
 from faultlens.core.service.running import as_settings
+from faultlens.core.store import files
 from faultlens.core.store.requests import check_subject
 from faultlens.core.store.workspace import PathLike, Workspace
 
@@ -118,7 +118,7 @@ def _keep(workspace: Workspace, name: str, write: Callable[[IO[bytes]], None]) -
         plain = Path(name)
         path = workspace.handed_over / digest / f"{plain.stem}-{digest[:4]}{plain.suffix}"
         path.parent.mkdir(exist_ok=True)
-        os.replace(temporary, path)  # also over one that is there, so that only what was just written is trusted
+        files.replace(temporary, path)  # also over one that is there, so that only what was just written is trusted
     finally:
         temporary.unlink(missing_ok=True)
     return str(path.resolve())
