@@ -26,6 +26,11 @@ class Code(Enum):
     COLLATE_FN = "collate-fn", EVERY_MEASURE
 
     # How the model was loaded, and how it behaves
+    MODEL_NOTE = "model-note", NO_MEASURE
+    GUESSED_WEIGHTS = "guessed-weights", EVERY_MEASURE
+    GUESSED_PREPROCESSING = "guessed-preprocessing", EVERY_MEASURE
+    GUESSED_OUTPUT = "guessed-output", EVERY_MEASURE
+    RANDOM_MODEL = "random-model", ATTACK_MEASURES
     NO_GRADIENTS = "no-gradients", ATTACK_MEASURES
 
     # Attacks and proofs

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
+from faultlens.core.base.caveats import Caveat
 from faultlens.core.base.errors import UserError, brief
 from faultlens.core.base.model_names import untrainable
 from faultlens.core.engine.outputs import logits_of
@@ -33,7 +34,7 @@ class ModelInfo:
     flat: bool = False  # it takes each image as one row
     detached: bool = False  # it fails on images that carry a gradient, as a step in NumPy does
     output_place: int | None = None  # of the class scores, among several outputs
-    notes: tuple[str, ...] = ()  # warnings about how it was loaded
+    notes: tuple[Caveat, ...] = ()  # about how it was loaded
 
 
 class ForeignNetwork(nn.Module):

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from faultlens.core.base import limits
+from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.errors import UserError, brief, is_out_of_memory
 from faultlens.core.engine import outputs
 from faultlens.core.engine.classifier import Classifier, ForeignNetwork, ModelInfo
@@ -35,6 +36,11 @@ _PASSES_AFTER_A_DRAW = (32, 200)
 _PASSES_WITHOUT_A_DRAW = (2, 24)
 _SECONDS_TO_LOOK = 0.5  # beyond the least passes
 
+_DEPENDS_ON_ITS_BATCH = Caveat(Code.MODEL_NOTE, "The model's answer for an image depends on the others in its batch.")
+_FLATTENED = Caveat(
+    Code.MODEL_NOTE, "The model takes flat rows, so each image was flattened channel by channel, as torch does."
+)
+
 
 def assemble(plan: Blueprint, data: Data, named_by_user: bool = False) -> Classifier:
     """Return the model, on the CPU and known to fit `data`."""
@@ -50,10 +56,7 @@ def assemble(plan: Blueprint, data: Data, named_by_user: bool = False) -> Classi
         logits = model.logits(x)
         is_random = _is_random(model, x)
         if not is_random and _depends_on_its_batch(model, x, logits):
-            notes.append(
-                "The model's answer for an image depends on the others in its batch, as with batch norm that keeps no "
-                "statistics. Figures will vary with --batch-size."
-            )
+            notes.append(_DEPENDS_ON_ITS_BATCH)
     except Exception as error:
         raise _failure(error, data.shape) from error
     if logits.isnan().all():
@@ -61,7 +64,7 @@ def assemble(plan: Blueprint, data: Data, named_by_user: bool = False) -> Classi
     notes += _find_gradients(model, data, x)
     takes_rows = model.info.flat or (isinstance(model.network, ForeignNetwork) and model.network.takes_rows)
     if takes_rows and data.shape[0] > 1:
-        notes.append("The model takes flat rows, so each image was flattened channel by channel, as torch does.")
+        notes.append(_FLATTENED)
     classes = _class_names(plan, data, logits.shape[1], named_by_user)
     model.info = replace(model.info, classes=classes, passes=_RANDOM_PASSES if is_random else 1, notes=tuple(notes))
     return model
@@ -146,7 +149,7 @@ def _failure(error: Exception, shape: tuple[int, ...]) -> Exception:
 
 
 @torch.no_grad()
-def _choose_output(model: Classifier, plan: Blueprint, data: Data, x: Tensor) -> Iterator[str]:
+def _choose_output(model: Classifier, plan: Blueprint, data: Data, x: Tensor) -> Iterator[Caveat]:
     """Of several outputs, take the one that scores the classes. Of two alike, the first: never the luckier."""
     tables = outputs.score_tables(model.raw(x), len(x))
     by_width = {max(2, table.shape[1]): place for place, table in reversed(tables.items())}
@@ -166,10 +169,21 @@ def _choose_output(model: Classifier, plan: Blueprint, data: Data, x: Tensor) ->
         width = max(by_width, key=likelihood)
         model.info = replace(model.info, output_place=by_width[width])
         if len(tables) > 1:
-            yield (
-                f"The model returns several outputs. Number {by_width[width] + 1}, with {width:,} scores, was taken "
-                "for the classes. To settle it, return only those, or a dict that names them 'logits'."
-            )
+            yield _several_outputs_note(model, data, by_width[width], width)
+
+
+def _several_outputs_note(model: Classifier, data: Data, place: int, width: int) -> Caveat:
+    """It is a guess only if another output has as many scores, and gives other answers."""
+    taken = f"The model returns several outputs. Number {place + 1}, with {width:,} scores, was taken for the classes."
+    for images in _spread(data.test, _IMAGES_TO_CHOOSE_BY).x.split(_BATCH_TO_CHOOSE_BY):
+        tables = outputs.score_tables(model.raw(images), len(images))
+        alike = [_as_logits(table, images) for table in tables.values() if max(2, table.shape[1]) == width]
+        if len(alike) == 1:
+            break
+        if any(not torch.equal(other.argmax(1), alike[0].argmax(1)) for other in alike):
+            advice = "Another has as many, and gives other answers. Return only the one meant, or name it 'logits'."
+            return Caveat(Code.GUESSED_OUTPUT, f"{taken} {advice}")
+    return Caveat(Code.MODEL_NOTE, taken)
 
 
 def _is_random(model: Classifier, x: Tensor) -> bool:
@@ -202,15 +216,16 @@ def _depends_on_its_batch(model: Classifier, x: Tensor, logits: Tensor) -> bool:
     return bool((beside_another - logits[0]).abs().max() > _BATCH_EFFECT * logits.abs().max())
 
 
-def _find_gradients(model: Classifier, data: Data, x: Tensor) -> Iterator[str]:
+def _find_gradients(model: Classifier, data: Data, x: Tensor) -> Iterator[Caveat]:
     """Make sure that asking for a gradient does no harm, and say where gradients come from if not from the model."""
     if isinstance(model.network, ForeignNetwork):
         few = _spread(data.test, _IMAGES_TO_COMPARE_ON).x
         trial_images = torch.cat([few, _with_noise(few, _NOISE_TO_COMPARE_ON)])
         if cause := model.network.find_stand_in(model.prepared(trial_images)):
-            yield (
+            yield Caveat(
+                Code.NO_GRADIENTS,
                 f"{model.info.name} gives no gradients: {cause}. Only the attacks that need none (square, secant) "
-                "apply, and coverage sees only its outputs."
+                "apply, and coverage sees only its outputs.",
             )
     try:
         input_gradient(model, x, torch.zeros(len(x), dtype=torch.long), Context())
@@ -218,7 +233,8 @@ def _find_gradients(model: Classifier, data: Data, x: Tensor) -> Iterator[str]:
         if is_out_of_memory(error):
             raise
         model.info = replace(model.info, detached=True)
-        yield f"The model fails when it is asked for a gradient, so it is used without. {brief(error, 150)}"
+        note = f"The model fails when it is asked for a gradient, so it is used without. {brief(error, 150)}"
+        yield Caveat(Code.NO_GRADIENTS, note)
 
 
 def _class_names(plan: Blueprint, data: Data, count: int, named_by_user: bool) -> tuple[str, ...]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from torch import nn
 
+from faultlens.core.base.caveats import Caveat
 from faultlens.core.engine.preprocessing import Preprocessing
 
 
@@ -20,9 +21,9 @@ class Blueprint:
     channels: int | None = None
     channels_guessed: bool = False  # so that only a trial tells whether it takes grey or colour
     trained_on: frozenset[bytes] = frozenset()  # as in `Lineage`
-    notes: Sequence[str] = ()  # warnings about how it was loaded; complete once `build` has run
-    class_notes: tuple[str, ...] = ()  # those about how the class list was read
-    preprocessing_notes: tuple[str, ...] = ()  # those that end once the user gives the preprocessing
+    notes: Sequence[Caveat] = ()  # about how it was loaded; complete once `build` has run
+    class_notes: tuple[Caveat, ...] = ()  # those about how the class list was read
+    preprocessing_notes: tuple[Caveat, ...] = ()  # those that end once the user gives the preprocessing
 
 
 def of_network(network: nn.Module, name: str, source: str) -> Blueprint:

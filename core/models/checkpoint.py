@@ -18,6 +18,7 @@ from safetensors.torch import load
 from torch import Tensor, nn
 from torch.torch_version import TorchVersion
 
+from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.errors import UserError, as_user_error, brief
 from faultlens.core.models.pickles import is_newer_pickle, rewrite_as_protocol_2
 
@@ -31,6 +32,7 @@ _AVERAGED = re.compile(r"(^|[_.])(ema|swa)($|[_.])|averag|shadow")
 _DEEPEST = 3  # entries inside entries
 _SAFETENSORS_LENGTH_BYTES = 8  # before its header, which is JSON
 _OTHERS_SHOWN = 4
+_USUAL_KEY = "."  # as --weights-key, for weights that have no key
 _PREFIXES_SHOWN = 6
 
 
@@ -38,7 +40,8 @@ _PREFIXES_SHOWN = 6
 class Weights:
     state: State
     name: str = "the checkpoint"
-    notes: tuple[str, ...] = ()
+    notes: tuple[Caveat, ...] = ()
+    is_named: bool = False  # the user chose them, with --weights-key
 
 
 def read_weights(path: Path, trusted: bool = False, key: str | None = None) -> Weights:
@@ -52,9 +55,10 @@ def read_weights(path: Path, trusted: bool = False, key: str | None = None) -> W
             held = ", ".join(map(str, stored)) or "nothing"
         raise UserError(f"{path.name} holds no model's weights. It has: {held}.")
     if key is not None:
-        return Weights(_named_entry(entries, key, path.name), path.name)
+        named = _usual_entry(entries, path.name) if key == _USUAL_KEY else key
+        return Weights(_named_entry(entries, named, path.name), path.name, is_named=True)
     chosen = _usual_entry(entries, path.name)
-    others = [name for name in entries if name not in (chosen, "")]
+    others = [name for name in entries if name not in (chosen, "") and _are_rivals(entries[chosen], entries[name])]
     if chosen and isinstance(stored, Mapping):  # an average may be kept as a bare list, which cannot be loaded
         averages = [
             str(name) for name, value in stored.items() if is_average(str(name)) and isinstance(value, Mapping | list)
@@ -64,12 +68,21 @@ def read_weights(path: Path, trusted: bool = False, key: str | None = None) -> W
     return Weights(entries[chosen], path.name, notes)
 
 
-def other_weights_note(file: str, chosen: str, others: list[str]) -> str:
+def other_weights_note(file: str, chosen: str, others: list[str]) -> Caveat:
     where = f"under {chosen}" if chosen else "at the top"
-    return (
-        f"The weights {where} of {file} were loaded. It also holds {', '.join(others[:_OTHERS_SHOWN])}: to load other "
-        f"weights, give --weights-key {others[0]}."
+    return Caveat(
+        Code.GUESSED_WEIGHTS,
+        f"The weights {where} of {file} were loaded. It also holds {', '.join(others[:_OTHERS_SHOWN])}. Say which are "
+        f"meant: `--weights-key {chosen or _USUAL_KEY}` for these, or `--weights-key {others[0]}`.",
     )
+
+
+def _are_rivals(chosen: State, other: State) -> bool:
+    """Say whether `other` could be other weights for the same network, and not a mean and std, or the same again."""
+    if chosen.keys() == other.keys() and all(torch.equal(chosen[key], other[key]) for key in chosen):
+        return False
+    own_shapes = {value.shape for value in chosen.values()}
+    return any(value.ndim > 1 and value.shape in own_shapes for value in other.values())
 
 
 def is_average(name: str) -> bool:

@@ -9,6 +9,7 @@ from safetensors.torch import save
 from torch import nn
 
 from faultlens.core.base import model_names
+from faultlens.core.base.caveats import Caveat
 from faultlens.core.base.errors import UserError, unknown
 from faultlens.core.base.file_names import storable
 from faultlens.core.base.formats import require_readable
@@ -113,7 +114,7 @@ def _from_code(source: str, weights: Weights | None, arguments: tuple[str, ...],
 
 
 def _built_in(architecture: str, weights: Weights) -> Blueprint:
-    notes: list[str] = []
+    notes: list[Caveat] = []
 
     def build(shape: tuple[int, ...], count: int) -> nn.Module:
         network = zoo.build(architecture, shape, count)

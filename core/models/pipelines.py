@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.errors import UserError
 from faultlens.core.engine.pixels import LEVELS
 from faultlens.core.engine.preprocessing import Preprocessing
@@ -23,8 +24,8 @@ _ABSOLUTE_NOISE = 1e-9
 
 def reproduced(
     pipeline: Pipeline, geometries: Iterable[Preprocessing], what: str, mode: str = "RGB"
-) -> tuple[Preprocessing, tuple[str, ...]]:
-    """Return the first of `geometries` that gives the pipeline's own pixels, with its colours; or else a warning."""
+) -> tuple[Preprocessing, tuple[Caveat, ...]]:
+    """Return the first of `geometries` that gives the pipeline's own pixels, with its colours; or else a caveat."""
     colours = _colours(pipeline, mode)
     tries = [replace(steps, mean=colours.mean, std=colours.std, bgr=colours.bgr) for steps in geometries]
     cards = [_card(*size).convert(mode) for size in _CARDS]
@@ -34,9 +35,9 @@ def reproduced(
             return steps, ()
     note = (
         f"faultlens cannot reproduce the image processor of {what}, so the model sees other pixels than in its own "
-        "pipeline, and the figures may be off. Prepare the images yourself, and give --resize, --mean and --std."
+        "pipeline. Prepare the images yourself, and give --resize, --mean and --std."
     )
-    return tries[0], (note,)
+    return tries[0], (Caveat(Code.GUESSED_PREPROCESSING, note),)
 
 
 def _colours(pipeline: Pipeline, mode: str) -> Preprocessing:

@@ -7,6 +7,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from faultlens.core.base.caveats import Caveat
 from faultlens.core.base.errors import UserError, brief
 from faultlens.core.engine.classifier import load_state
 from faultlens.core.models.checkpoint import State, Weights, is_average, other_weights_note
@@ -18,8 +19,8 @@ _DENSENET = re.compile(r"(denselayer\d+\.(?:norm|relu|conv))\.([12]\.)")  # its 
 _BESIDE = re.compile(r"([^.]*(criterion|loss|accuracy|class_weight|pos_weight|n_averaged)[^.]*|(\w+_)?metrics?)(\..*)?")
 
 
-def load_into(network: nn.Module, weights: Weights) -> tuple[str, ...]:
-    """Load every weight and return warnings, or refuse: a partly random model would give figures that mean nothing."""
+def load_into(network: nn.Module, weights: Weights) -> tuple[Caveat, ...]:
+    """Load every weight and return the caveats, or refuse: the figures of a partly random model mean nothing."""
     own = network.state_dict()
     given, notes = under_own_keys(weights, own)
     misshapen = [
@@ -52,8 +53,8 @@ def class_count(network: nn.Module, weights: Weights) -> int | None:
     return None if weight is None else len(weight)
 
 
-def under_own_keys(weights: Weights, own: Mapping[str, Any]) -> tuple[State, tuple[str, ...]]:
-    """Undo what DataParallel, torch.compile or a trainer put around the keys. Return the warnings too."""
+def under_own_keys(weights: Weights, own: Mapping[str, Any]) -> tuple[State, tuple[Caveat, ...]]:
+    """Undo what DataParallel, torch.compile or a trainer put around the keys. Return the caveats too."""
     names = {_bare(key): key for key in own}
     bare = {_bare(key): value for key, value in weights.state.items()}
     if len(names) < len(own) or len(bare) < len(weights.state):  # the words are the network's own
@@ -69,7 +70,8 @@ def under_own_keys(weights: Weights, own: Mapping[str, Any]) -> tuple[State, tup
             is_namesake = inner in own  # from outside the network, so it must not pass for the network's own
             given[f"{key} beside {start}" if is_namesake else inner] = value
     others = [copy.rstrip(".") for copy in copies]
-    notes = [other_weights_note(weights.name, start.rstrip("."), others)] if others else []
+    is_settled = not others or (weights.is_named and not start)
+    notes = [] if is_settled else [other_weights_note(weights.name, start.rstrip("."), others)]
     return given, (*weights.notes, *notes)
 
 

@@ -10,7 +10,6 @@ from typing import Any, Self
 import torch
 from torch import nn
 
-from faultlens.core.base.caveats import texts
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.request import PREPROCESSING_SETTINGS, Request
 from faultlens.core.data.channels import with_channels
@@ -73,7 +72,7 @@ class Loader:
             blueprint = replace(blueprint, preprocessing_notes=())
         if self.request.classes:
             classes, notes = read_class_list(Path(self.request.classes))
-            blueprint = replace(blueprint, classes=classes, class_notes=tuple(texts(notes)))
+            blueprint = replace(blueprint, classes=classes, class_notes=tuple(notes))
         return replace(blueprint, preprocessing=replace(blueprint.preprocessing, **given))
 
     def wanted_by(self, blueprint: Blueprint) -> Wanted:

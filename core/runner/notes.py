@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.runner.subject import DataSubject, ModelSubject, TrainingSubject
 
 _OUTPUT_NOTES = {
@@ -34,25 +35,28 @@ def case_notes(subject: TrainingSubject) -> Iterator[str]:
         )
 
 
-def model_notes(subject: ModelSubject) -> Iterator[str]:
+def model_notes(subject: ModelSubject) -> Iterator[Caveat]:
     data = subject.data
     info = subject.model.info
     yield from info.notes
     if not data.labelled:
-        yield (
+        yield Caveat(
+            Code.NO_LABELS,
             "These images have no labels, so the model's own answers stand in for them. The figures count changed "
-            "predictions, not accuracy."
+            "predictions, not accuracy.",
         )
     names_fewer = 0 < len(data.written_labels) < len(info.classes)
     if names_fewer and not subject.blueprint.classes and not data.classes[0].isdigit():
-        yield (
+        yield Caveat(
+            Code.GUESSED_CLASSES,
             f"The data names {len(data.classes)} classes and the model has {len(info.classes)}, so the alphabetical "
-            "order may not be the model's. Give all names as --classes."
+            "order may not be the model's. Give all names as --classes.",
         )
     if info.output in _OUTPUT_NOTES:
-        yield _OUTPUT_NOTES[info.output]
+        yield Caveat(Code.MODEL_NOTE, _OUTPUT_NOTES[info.output])
     if info.passes > 1:
-        yield (
+        yield Caveat(
+            Code.RANDOM_MODEL,
             f"The model is random even in eval mode, so every answer and gradient is the mean of {info.passes} "
-            "passes. Figures will vary, and may overstate its robustness. Is dropout or an augmentation left on?"
+            "passes. Is dropout or an augmentation left on?",
         )

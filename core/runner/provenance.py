@@ -17,6 +17,7 @@ import numpy as np
 import torch
 
 from faultlens.core.base import plugins
+from faultlens.core.base.caveats import texts
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.model_names import runs_code, split_model_path
 from faultlens.core.engine.classifier import Classifier
@@ -39,7 +40,8 @@ def environment(subject: Subject) -> dict[str, Any]:
     device = "CPU" if subject.device.type == "cpu" else devices.available_devices()[str(subject.device)]
     found = {"versions": versions | plugins.versions(), "device": device, "threads": torch.get_num_threads()}
     if isinstance(subject, ModelSubject):
-        found["model"] = {**asdict(subject.model.info), "weights_sha256": subject.model.weights_hash()}
+        info = subject.model.info
+        found["model"] = {**asdict(info), "notes": texts(info.notes), "weights_sha256": subject.model.weights_hash()}
         code = {str(file): _code_hash(file) for file in _code_files(subject.model)}
         found["behaviour"] = {"code_sha256": code, "answers": some_answers(subject)}
     if isinstance(subject, DataSubject):

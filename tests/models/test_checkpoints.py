@@ -1,4 +1,5 @@
 import argparse
+import copy
 import sys
 import zipfile
 from collections import OrderedDict
@@ -12,9 +13,11 @@ from own_resnet import Net
 from safetensors.torch import load_file, save_file
 
 import faultlens
+from faultlens.core.base.caveats import Code
 from faultlens.core.base.model_names import constructor_arguments
 from faultlens.core.models import zoo
 from faultlens.core.models.checkpoint import read_weights
+from faultlens.core.models.state_keys import load_into
 
 OWN = f"{Path(sys.modules[Net.__module__].__file__)}:Net"
 IMAGENET = {"mean": "0.485,0.456,0.406", "std": "0.229,0.224,0.225"}
@@ -224,3 +227,24 @@ def test_arguments_reach_the_constructor_and_stay_with_a_hardened_model(tmp_path
 def test_an_arguments_value_is_a_literal_or_else_text():
     given = constructor_arguments(["a=3", "b=(1, 2)", "c=false", "d=resnet-18", "e='3'", "f=__import__('os')"])
     assert given == {"a": 3, "b": (1, 2), "c": False, "d": "resnet-18", "e": "3", "f": "__import__('os')"}
+
+
+@pytest.mark.parametrize(
+    ("around", "key"),
+    [
+        (lambda own, other: {"model": own, "ema": other}, "model"),
+        (lambda own, other: {**own, "ema": other}, "."),
+        (lambda own, other: own | {f"ema.{name}": value for name, value in other.items()}, "."),
+        (lambda own, other: {"model": own, "best_model": own, "pixels": {"mean": torch.ones(3)}}, None),
+    ],
+)
+def test_other_weights_for_the_same_network_stop_a_gate_until_one_set_is_named(around, key, tmp_path):
+    network, _, _ = linear_problem()
+    own = network.state_dict()
+    torch.save(around(own, {name: -value for name, value in own.items()}), tmp_path / "w.pt")
+    caveats = load_into(copy.deepcopy(network), read_weights(tmp_path / "w.pt"))
+    assert [caveat.code for caveat in caveats] == ([Code.GUESSED_WEIGHTS] if key else [])
+    assert all(f"`--weights-key {key}` for these" in caveat.text for caveat in caveats)
+    loaded = linear_problem(seed=1)[0]
+    assert load_into(loaded, read_weights(tmp_path / "w.pt", key=key)) == ()
+    assert torch.equal(loaded[1].weight, network[1].weight)

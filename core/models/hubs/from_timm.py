@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 from typing import Any
 
+from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.model_names import constructor_arguments
 from faultlens.core.engine.preprocessing import Preprocessing
@@ -18,7 +19,7 @@ from faultlens.core.models.state_keys import class_count, load_into
 def from_timm(name: str, weights: Weights | None, arguments: tuple[str, ...]) -> Blueprint:
     timm = import_extra("timm")
     given = constructor_arguments(arguments)
-    notes: tuple[str, ...] = ()
+    notes: tuple[Caveat, ...] = ()
     network = timm.create_model(name, pretrained=weights is None, **given)
     trained_for = network.pretrained_cfg.get("num_classes")
     if weights:
@@ -38,7 +39,8 @@ def from_timm(name: str, weights: Weights | None, arguments: tuple[str, ...]) ->
     channels = given.get("in_chans", config["input_size"][0])
     if channels != len(steps.mean or ()):
         steps = replace(steps, mean=None, std=None)
-        doubts = (f"timm has no normalisation for {channels} channels. Give --mean and --std.",)
+        note = f"timm has no normalisation for {channels} channels, so none is applied. Give --mean and --std."
+        doubts = (Caveat(Code.GUESSED_PREPROCESSING, note),)
     return Blueprint(
         name=f"timm:{name}",
         source=f"timm:{name}",
@@ -52,7 +54,7 @@ def from_timm(name: str, weights: Weights | None, arguments: tuple[str, ...]) ->
     )
 
 
-def timm_preprocessing(config: dict[str, Any], what: str) -> tuple[Preprocessing, tuple[str, ...]]:
+def timm_preprocessing(config: dict[str, Any], what: str) -> tuple[Preprocessing, tuple[Caveat, ...]]:
     channels, height, width = config["input_size"]
     down, across = (math.floor(side / config["crop_pct"]) for side in (height, width))
     steps = Preprocessing(

@@ -6,6 +6,7 @@ from typing import Any
 
 from torch import nn
 
+from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.errors import unknown
 from faultlens.core.base.model_names import constructor_arguments
 from faultlens.core.engine.preprocessing import Preprocessing
@@ -23,14 +24,15 @@ def from_torchvision(name: str, weights: Weights | None, arguments: tuple[str, .
     if name not in models.list_models(models):
         raise unknown("torchvision model", name, models.list_models(models))
     offered = models.get_model_weights(name)
-    notes: list[str] = []
+    notes: list[Caveat] = []
     if name in RESCALING and "transform_input" not in constructor_arguments(arguments):
         arguments = (*arguments, "transform_input=True")
         if weights:
-            notes.append(
+            note = (
                 f"{name} was built with transform_input=True, as for weights that began as torchvision's; a checkpoint "
-                "does not record it. If it was trained from scratch, give --model-arg transform_input=False."
+                "does not record it. Give --model-arg transform_input=True, or False if it was trained from scratch."
             )
+            notes.append(Caveat(Code.GUESSED_PREPROCESSING, note))
     given = constructor_arguments(arguments)
     official = offered["DEFAULT"]
     steps = _preprocessing(official)

@@ -7,6 +7,7 @@ from typing import Any
 
 from PIL import Image
 
+from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.errors import UserError, unknown
 from faultlens.core.base.model_names import constructor_arguments
 from faultlens.core.engine.preprocessing import Preprocessing
@@ -32,7 +33,7 @@ def from_transformers(name: str, weights: Weights | None, arguments: tuple[str, 
             raise unknown("--model-arg", key, config.to_dict())
         setattr(config, key, value)
     auto = transformers.AutoModelForImageClassification
-    notes: tuple[str, ...] = ()
+    notes: tuple[Caveat, ...] = ()
     if weights:
         network, notes = _with_weights(auto, config, weights)
     else:
@@ -61,7 +62,7 @@ def from_transformers(name: str, weights: Weights | None, arguments: tuple[str, 
     )
 
 
-def processor_steps(processor: Any, what: str, channels: int = 3) -> tuple[Preprocessing, tuple[str, ...]]:
+def processor_steps(processor: Any, what: str, channels: int = 3) -> tuple[Preprocessing, tuple[Caveat, ...]]:
     settings = processor.to_dict()
     if "data_config" in settings:  # a timm model in transformers' wrapping
         return timm_preprocessing(settings["data_config"], what)
@@ -72,7 +73,7 @@ def processor_steps(processor: Any, what: str, channels: int = 3) -> tuple[Prepr
     return reproduced(pipeline, _geometries(settings), what, "L" if channels == 1 else "RGB")
 
 
-def _with_weights(auto: Any, config: Any, weights: Weights) -> tuple[Any, tuple[str, ...]]:
+def _with_weights(auto: Any, config: Any, weights: Weights) -> tuple[Any, tuple[Caveat, ...]]:
     network = auto.from_config(config, **_SAFE)
     if (count := class_count(network, weights)) and count != config.num_labels:
         config.num_labels = count
@@ -90,13 +91,14 @@ def _with_weights(auto: Any, config: Any, weights: Weights) -> tuple[Any, tuple[
         return network, notes
 
 
-def _without_processor(config: Any, folder: str) -> tuple[Preprocessing, tuple[str, ...]]:
+def _without_processor(config: Any, folder: str) -> tuple[Preprocessing, tuple[Caveat, ...]]:
     side = getattr(config, "image_size", None)
     note = (
         f"{folder} has no image processor (preprocessor_config.json), so its normalisation is not known and none is "
         "applied. Save the processor there too, or give --mean and --std."
     )
-    return Preprocessing(resize=f"{side}x{side}" if isinstance(side, int) else None), (note,)
+    steps = Preprocessing(resize=f"{side}x{side}" if isinstance(side, int) else None)
+    return steps, (Caveat(Code.GUESSED_PREPROCESSING, note),)
 
 
 def _geometries(settings: dict[str, Any]) -> Iterator[Preprocessing]:

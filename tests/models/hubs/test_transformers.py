@@ -81,7 +81,7 @@ def test_a_processor_is_reproduced(kind, settings):
 
 
 def test_a_processor_that_cannot_be_reproduced_is_named():
-    assert "cannot reproduce" in processor_steps(transformers.PerceiverImageProcessor(), "it")[1][0]
+    assert "cannot reproduce" in processor_steps(transformers.PerceiverImageProcessor(), "it")[1][0].text
 
 
 @pytest.mark.parametrize(("crop_pct", "mode"), [(0.875, "center"), (1.15, "center"), (1.0, "squash"), (1.0, "border")])
