@@ -16,7 +16,8 @@ from torch import Tensor
 from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.errors import UserError
 from faultlens.core.data.array_labels import as_written, matched
-from faultlens.core.data.arrays import Values, as_array, channels_first, resized
+from faultlens.core.data.array_splits import divide, may_divide, unread_divider
+from faultlens.core.data.arrays import Scale, Values, as_array, channels_first, resized
 from faultlens.core.data.listings.listing import part_named
 from faultlens.core.data.npz import OnDisk, arrays_in
 from faultlens.core.engine.data import Data, Wanted
@@ -25,9 +26,9 @@ from faultlens.core.engine.samples import InMemory, Samples, Source
 
 _ROLES = {"images": "images|image|imgs|inputs|data|arr_0|x", "labels": "labels|label|targets|target|arr_1|y"}
 _CLASS_NAMES = ("classes", "class_names", "label_names")
-_DIVIDER = re.compile(r"split|subset|fold|partition|(train|val|test).*(id|ind|mask)|is_(train|val|test)", re.IGNORECASE)
 _IMAGE_LIKE = re.compile(r"^x|_x$|image", re.IGNORECASE)
 _VALUES_AT_ONCE = 1 << 20
+_SURVEYED = 64  # images of an array that stays on disk, from which its range is judged
 
 
 @dataclass(frozen=True)
@@ -86,6 +87,7 @@ def from_arrays(arrays: Mapping[str, Any], name: str, wanted: Wanted) -> Data:
         samples[split] = Samples.of(images.fitted, labels, split)
         images.add_images_to(digest)
         digest.update(labels.numpy().data)
+    samples = _divided(samples, keys, arrays, name, notes, digest)
     only_training = "test" not in samples
     return Data(
         name=name,
@@ -98,6 +100,33 @@ def from_arrays(arrays: Mapping[str, Any], name: str, wanted: Wanted) -> Data:
         written_labels={} if class_map.labels_are_indices else class_map.indices,
         notes=tuple(notes + class_map.notes),
     )
+
+
+def _divided(
+    samples: dict[str, Samples],
+    keys: dict[str, _Keys],
+    arrays: Mapping[str, Any],
+    name: str,
+    notes: list[Caveat],
+    digest: "hashlib._Hash",
+) -> dict[str, Samples]:
+    """Follow arrays such as `test_idx`. Beside x_test they only tell where its images came from."""
+    split, pair = next(iter(keys.items()))
+    if _meaning(pair.images) in (("images", "test"), ("images", "val")):
+        return samples
+    others = [key for key in arrays if isinstance(key, str) and _meaning(key) is None]
+    if len(samples) > 1:
+        notes += [unread_divider(key, name) for key in others if may_divide(key)]
+        return samples
+    every = samples[split]
+    masks = divide(arrays, others, len(every), name, notes)
+    if masks is None:
+        return samples
+    divided = {}
+    for split, mask in masks.items():
+        digest.update(split.encode() + mask.tobytes())
+        divided[split] = Samples.of(every.source, every.labels, split).take(torch.from_numpy(mask))
+    return divided
 
 
 def _own_classes(arrays: Mapping[str, Any], name: str) -> list[str] | None:
@@ -126,12 +155,6 @@ def _keys_by_split(arrays: Mapping[str, Any], name: str) -> tuple[dict[str, _Key
     unused += [pair.images for pair in parts.values() if pair.images not in used + unused]
     if unused:
         notes.append(Caveat(Code.DATA_NOTE, f"{used[0]} of {name} is measured, and {', '.join(unused)} is not used."))
-    if dividers := [str(key) for key in arrays if _meaning(str(key)) is None and _DIVIDER.search(str(key))]:
-        text = (
-            f"{dividers[0]} of {name} may say which images are for testing, but is not used. To measure only those, "
-            "save them as x_test and y_test."
-        )
-        notes.append(Caveat(Code.GUESSED_SPLIT, text))
     return chosen, notes
 
 
@@ -182,7 +205,10 @@ def _sources(
     values = {split: Values.of(array, what[split]) for split, array in held.items()}
     for split, array in images.items():
         if isinstance(array, OnDisk):
-            sources[split] = _Stored(array), len(array)
+            rows = np.linspace(0, len(array) - 1, _SURVEYED, dtype=int)
+            surveyed = Values.of(array.rows(rows.tolist()), what[split])
+            notes += surveyed.notes(what[split], wanted)
+            sources[split] = _Stored(array, surveyed.scale(wanted), what[split]), len(array)
             continue
         of_same_type = [values[other] for other in held if held[other].dtype == held[split].dtype]
         together = reduce(operator.or_, of_same_type)
@@ -195,6 +221,8 @@ def _sources(
 @dataclass(frozen=True)
 class _Stored:
     images: OnDisk
+    scale: Scale
+    what: str
 
     @cached_property
     def shape(self) -> tuple[int, ...]:
@@ -202,9 +230,8 @@ class _Stored:
 
     def read(self, rows: Tensor) -> Tensor:
         if len(rows) == 0:
-            return torch.empty(0, *self.shape, dtype=torch.uint8)
-        images = channels_first(self.images.rows(rows.tolist()), "The array")
-        return torch.from_numpy(np.ascontiguousarray(images))
+            return self.read(torch.zeros(1, dtype=torch.long))[:0]
+        return self.scale.pixels(channels_first(self.images.rows(rows.tolist()), self.what), self.what)
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from torch.utils.data import DataLoader, TensorDataset
 from torchvision import datasets
 
 import faultlens
+from faultlens.core.base.caveats import Code
 from faultlens.core.base.request import INTERPOLATIONS
 from faultlens.core.data import npz
 from faultlens.core.data.array_sets import from_arrays, read_npz
@@ -114,7 +115,83 @@ def test_arrays_that_are_not_used_and_training_images_that_are_measured_are_name
     pairs = {f"{side}_{part}": values for part in ("val", "test") for side, values in (("x", X), ("y", Y))}
     assert warned(faultlens.check(NETWORK, pairs), "x_val is not used")
     assert warned(faultlens.check(NETWORK, {"x_train": X, "y_train": Y}), "training images are measured")
-    assert warned(faultlens.check(NETWORK, {"x": X, "y": Y, "test_idx": [0], "classes": 3}), "test_idx")
+
+
+ROWS = np.arange(40)
+HELD_OUT = ROWS % 4 == 3
+
+
+@pytest.mark.parametrize(
+    "dividers",
+    [
+        {"train_idx": ROWS[~HELD_OUT], "test_idx": ROWS[HELD_OUT][::-1]},
+        {"idx_train": ROWS[~HELD_OUT], "classes": 3},
+        {"testIndices": ROWS[HELD_OUT].astype(float)},
+        {"trnid": ROWS[None, ~HELD_OUT] + 1, "tstid": ROWS[None, HELD_OUT] + 1},
+        {"train_mask": ~HELD_OUT, "val_mask": HELD_OUT},
+        {"is_train": (~HELD_OUT).astype(np.uint8)},
+        {"train": ROWS[~HELD_OUT], "test": ROWS[HELD_OUT], "fold": ROWS % 5},
+        {"split": np.where(HELD_OUT, "Test", "train")},
+        {"subset": np.where(HELD_OUT, b"valid", b"train")},
+    ],
+    ids=lambda dividers: " ".join(dividers),
+)
+def test_indices_masks_and_words_divide_an_npz(dividers, tmp_path):
+    np.savez(tmp_path / "d.npz", x=X.numpy(), y=Y.numpy(), **dividers)
+    with (tmp_path / "d.npz").open("rb") as file:
+        data = read_npz(file, "d.npz", Wanted())
+    for samples, mask in ((data.test, HELD_OUT), (data.train, ~HELD_OUT)):
+        assert torch.equal(samples.source.read(samples.rows), X[mask]) and torch.equal(samples.labels, Y[mask])
+    assert data.notes == () and data.test.ids[0] == "test/3"
+
+
+def test_test_rows_come_before_val_rows_and_another_split_is_other_data():
+    def read(**dividers):
+        return from_arrays({"x": X, "y": Y, **dividers}, "d", Wanted())
+
+    data = read(val_idx=[0, 1], test_idx=[2, 3])
+    assert (data.test.ids, len(data.train)) == (("test/2", "test/3"), 36)
+    assert data.fingerprint != read(val_idx=[2, 3], test_idx=[0, 1]).fingerprint
+    assert read(split="train").only_training
+
+
+@pytest.mark.parametrize(
+    "dividers",
+    [
+        {"split": ROWS % 3},
+        {"fold": ROWS % 5},
+        {"test_idx": [3, 90]},
+        {"test_idx": ROWS.reshape(5, 8)},
+        {"n_train": 30},
+        {"patient_id": ROWS // 4, "test_ids": [0, 1]},
+        {"test_idx": [0], "test_mask": HELD_OUT},
+    ],
+    ids=range(7),
+)
+def test_a_split_that_cannot_be_followed_bears_on_every_figure(dividers):
+    (note,) = from_arrays({"x": X, "y": Y, **dividers}, "d", Wanted()).notes
+    assert note.code is Code.GUESSED_SPLIT and list(dividers)[-1] in note.text
+
+
+@pytest.mark.parametrize(
+    "arrays",
+    [
+        {"x_test": X, "y_test": Y, "test_idx": ROWS + 500},
+        {"x": X, "y": Y, "folder": ["a"] * 40, "valid": HELD_OUT, "interval_id": ROWS, "split": "test"},
+    ],
+    ids=range(2),
+)
+def test_arrays_that_divide_nothing_raise_no_alarm(arrays):
+    data = from_arrays(arrays, "d", Wanted())
+    assert len(data.test) == 40 and data.notes == ()
+
+
+def test_pixel_max_holds_for_an_array_that_stays_on_disk(monkeypatch):
+    monkeypatch.setattr(npz, "_IN_MEMORY", 0)
+    levels = (X * 15).round()
+    np.savez(file := io.BytesIO(), x=levels.byte().numpy(), y=Y.numpy())
+    test = read_npz(io.BytesIO(file.getvalue()), "d", Wanted(pixel_max=15)).test
+    assert torch.equal(test.source.read(test.rows), levels / 15)
 
 
 @pytest.mark.parametrize(
