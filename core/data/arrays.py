@@ -79,6 +79,8 @@ class Scale:
         low = array.min()
         high = array.max()
         if self.white:
+            if high > self.white * (1 + ROUNDING):
+                raise UserError(f"{what} has values up to {high:g}, past the white of --pixel-max {self.white:g}.")
             array = array.astype(np.float32) / self.white
         elif steps := self.normalised_by:
             steps.require_channels(array.shape[1])

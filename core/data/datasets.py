@@ -19,7 +19,7 @@ from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.errors import UserError, as_user_error, brief
 from faultlens.core.data.array_labels import as_written, matched
 from faultlens.core.data.arrays import Scale, Values, as_array, channels_first, resized
-from faultlens.core.data.depth import DepthSurvey, Whites, deep_kind
+from faultlens.core.data.depth import DepthSurvey, Whites
 from faultlens.core.data.pictures import is_grey, to_pixels
 from faultlens.core.engine.data import Data, Wanted
 from faultlens.core.engine.preprocessing import Preprocessing
@@ -28,6 +28,7 @@ from faultlens.core.engine.samples import Samples
 _NAME = "the given Dataset"
 _SURVEYED = 512  # items from which the range is judged. A later one outside that range is refused.
 _SPOT_CHECKS = 16
+_LABEL_KEYS = ("label", "labels", "y", "target")
 _TRIES_FOR_RANDOMNESS = 24
 
 
@@ -134,6 +135,9 @@ def _leaf(dataset: Any, row: int) -> Any:
 
 
 def _own_classes(dataset: Any) -> list[str] | None:
+    features = getattr(dataset, "features", None)
+    if isinstance(features, Mapping):  # as Hugging Face's data sets have
+        return next((getattr(features[key], "names", None) for key in _LABEL_KEYS if key in features), None)
     classes = getattr(dataset, "classes", None)
     if classes is None or getattr(dataset, "target_transform", None) is not None:  # that makes the indices the user's
         return None
@@ -163,7 +167,7 @@ def _item(dataset: Any, row: int) -> Any:
 
 def _label(item: Any) -> Any:
     if isinstance(item, Mapping):
-        return _plain(_field(item, ("label", "labels", "y", "target")))
+        return _plain(_field(item, _LABEL_KEYS))
     return _plain(item[1])
 
 
@@ -198,7 +202,7 @@ def _source(dataset: Any, rows: list[int], wanted: Wanted) -> tuple["_Items", li
     survey = DepthSurvey(wanted.pixel_max)
     if isinstance(first, Image.Image):
         channels = 1
-        to_survey = _SURVEYED if deep_kind(first) or is_grey(first) else 1
+        to_survey = _SURVEYED if survey.looks_into(first) or is_grey(first) else 1
         for row in _spread(rows, to_survey):
             image = _image(dataset, row)
             survey.add(image, f"Item {row}")

@@ -1,9 +1,11 @@
-"""Images of more than 8 bits. Their files do not say which value is white, so a whole data set's values decide."""
+"""Which value is white. Files of more than 8 bits do not say, so --pixel-max or a whole data set's values decide."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
-from PIL import Image
+from numpy.typing import NDArray
+from PIL import ExifTags, Image
 
 from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.errors import UserError
@@ -11,17 +13,17 @@ from faultlens.core.engine.pixels import LEVELS
 
 ROUNDING = 1e-5  # how far outside [0, 1] float arithmetic may have left a pixel
 
-_TYPE_WHITES = {"float": 1.0, "integer": 65535.0}
+_TYPE_WHITES = {"float": 1.0, "integer": 65535.0, "byte": 255.0}
 _KIND_NAMES = {"float": "float", "integer": "16- or 32-bit"}
 _SENSOR_WHITES = (255.0, 1023.0, 4095.0, 16383.0, 65535.0)  # 8, 10, 12, 14 and 16 bits
 _LEAST_BYTE_FLOAT = 2.0  # floats that end below this may as well be 0 to 1 with some overshoot
 _TWELVE_BITS = 4095
-_DARK = 64  # the high byte of 14 bits stays below this
+_SCALED_BY_PILLOW = ("PPM", "JPEG2000", "AVIF")  # whose deeper colours arrive as 8 bits
 
-_PHOTOMETRIC = 262  # the TIFF tag
-_WHITE_IS_ZERO = 0  # one of its values
+_WHITE_IS_ZERO = 0  # a value of the TIFF tag PhotometricInterpretation
+_PLANES_APART = 2  # and of PlanarConfiguration
 
-Whites = dict[str, float]  # for each kind of deep image, float or integer
+Whites = dict[str, float]  # for each kind of image: float, integer or byte
 
 
 class NotANumber(UserError):
@@ -30,50 +32,99 @@ class NotANumber(UserError):
 
 def counts_from_white(image: Image.Image) -> bool:
     """Say whether it is a deep TIFF in which zero is white. Pillow turns only those of 8 bits round."""
-    return deep_kind(image) is not None and getattr(image, "tag_v2", {}).get(_PHOTOMETRIC) == _WHITE_IS_ZERO
+    return kind_of(image) != "byte" and _tag(image, ExifTags.Base.PhotometricInterpretation) == _WHITE_IS_ZERO
 
 
-def deep_kind(image: Image.Image) -> str | None:
+def kind_of(image: Image.Image) -> str:
     if image.mode == "F":
         return "float"
-    return "integer" if image.mode.startswith("I") else None
-
-
-def is_deep_colour(image: Image.Image) -> bool:
-    """Say whether a file that is not yet decoded has 16-bit channels, of which Pillow keeps the high 8 bits."""
-    if deep_kind(image) is not None or image.format not in ("PNG", "TIFF"):
-        return False
-    tiles = getattr(image, "tile", [])
-    return bool(tiles) and ";16" in str(tiles[0].args)
+    return "integer" if image.mode.startswith("I") or _is_deep_colour(image) else "byte"
 
 
 def to_8_bits(image: Image.Image, whites: Whites) -> Image.Image:
-    """Scale a deep image. `convert` would clip it to 255 instead."""
-    if (kind := deep_kind(image)) is None:
+    """Scale an image so that its white is 255. `convert` would clip a deep one instead."""
+    kind = kind_of(image)
+    pillow_scales = kind == "byte" or (_is_deep_colour(image) and not _has_planes_apart(image))
+    if image.mode == "1" or (pillow_scales and kind not in whites):
         return image
     white = whites.get(kind, _TYPE_WHITES[kind])
-    values = np.array(image, dtype=np.float32)
+    stored, alpha = _stored_values(image)
+    values = stored.astype(np.float32)
     if not (values.min() >= -ROUNDING and values.max() <= white * (1 + ROUNDING)):
         raise UserError(f"An image runs from {values.min():g} to {values.max():g}, past white at {white:g}.")
     values *= LEVELS / white
-    return Image.fromarray(values.round(out=values).astype(np.uint8))
+    scaled = Image.fromarray(values.round(out=values).astype(np.uint8))
+    if alpha is not None:
+        opaque = white if alpha.max() <= white else _TYPE_WHITES[kind]
+        scaled.putalpha(Image.fromarray((alpha * (LEVELS / opaque)).round().astype(np.uint8)))
+    if orientation := image.getexif().get(ExifTags.Base.Orientation):
+        scaled.getexif()[ExifTags.Base.Orientation] = orientation
+    return scaled
+
+
+def _tag(image: Image.Image, tag: int) -> Any:
+    return getattr(image, "tag_v2", {}).get(tag)
+
+
+def _has_planes_apart(image: Image.Image) -> bool:
+    return bool(_tag(image, ExifTags.Base.PlanarConfiguration) == _PLANES_APART)
+
+
+def _is_deep_colour(image: Image.Image) -> bool:
+    """Say whether a file that is not yet decoded has 16-bit channels, of which Pillow would keep the high 8 bits."""
+    tiles = getattr(image, "tile", [])
+    if not tiles or image.mode not in ("RGB", "RGBA", "LA"):
+        return False
+    if image.format == "TIFF":
+        return 16 in _tag(image, ExifTags.Base.BitsPerSample)
+    return image.format == "PNG" and ";16" in str(tiles[0].args)
+
+
+def _stored_values(image: Image.Image) -> tuple[NDArray[Any], NDArray[Any] | None]:
+    """Return the grey levels [H, W] or colours [H, W, 3] that a file holds, and its alpha."""
+    has_alpha = image.has_transparency_data
+    if _is_deep_colour(image):
+        values = _deep_colours(image)
+    elif kind_of(image) == "byte" and image.mode not in ("L", "RGB"):
+        values = np.asarray(image.convert("RGBA" if has_alpha else "RGB"))
+    else:
+        return np.asarray(image), None
+    channels = values.shape[2]
+    alpha = values[..., -1] if has_alpha and channels in (2, 4) else None
+    return (values[..., 0] if channels == 2 else values[..., :3]), alpha
+
+
+def _deep_colours(image: Any) -> NDArray[Any]:
+    import imagecodecs
+
+    image.fp.seek(0)
+    content = image.fp.read()
+    if image.format == "PNG":
+        return np.asarray(imagecodecs.png_decode(content))
+    values = np.asarray(imagecodecs.tiff_decode(content))
+    return np.moveaxis(values, 0, -1) if _has_planes_apart(image) else values
 
 
 @dataclass
 class DepthSurvey:
-    """The highest value of each kind of deep image, with the name of the image that has it."""
+    """The highest value of each kind of image, with the name of the image that has it."""
 
     pixel_max: float | None = None  # white, if the user has said
     _highest: dict[str, tuple[float, str]] = field(default_factory=dict)
     _dim: list[str] = field(default_factory=list)  # the images of integers that would fit in 12 bits
-    _highest_colour: int | None = None
+    _unscaled: dict[str | None, str] = field(default_factory=dict)  # an 8-bit image of each format, below `pixel_max`
 
-    def add(self, image: Image.Image, name: str, deep_colour: bool = False) -> None:
-        if deep_colour:
-            self._highest_colour = max(self._highest_colour or 0, int(np.asarray(image.convert("RGB")).max()))
-        if (kind := deep_kind(image)) is None:
+    def looks_into(self, image: Image.Image) -> bool:
+        """Say whether `add` decodes this image."""
+        return kind_of(image) != "byte" or (image.mode != "1" and (self.pixel_max or LEVELS) < LEVELS)
+
+    def add(self, image: Image.Image, name: str) -> None:
+        if not self.looks_into(image):
+            if (self.pixel_max or LEVELS) > LEVELS:
+                self._unscaled.setdefault(image.format, name)
             return
-        values = np.asarray(image)
+        kind = kind_of(image)
+        values, _ = _stored_values(image)
         low = float(values.min())
         high = float(values.max())
         if not np.isfinite([low, high]).all():
@@ -93,38 +144,42 @@ class DepthSurvey:
         return {kind: white for kind, white in found.items() if white != _TYPE_WHITES[kind]}
 
     def notes(self, what: str) -> list[Caveat]:
+        if self.pixel_max is not None:
+            return [self._left_unscaled(format, name, what) for format, name in self._unscaled.items()]
         whites = self.whites()
         notes = []
-        if self.pixel_max is None:
-            for kind, white in whites.items():
-                high, _ = self._highest[kind]
-                notes.append(
-                    f"The range of the {_KIND_NAMES[kind]} images of {what} is ambiguous: their values reach {high:g}, "
-                    f"so {white:g} was taken for white. Give the right value as --pixel-max."
-                )
-        if self._dim and self.pixel_max is None and "integer" not in whites:
+        for kind, white in whites.items():
+            high, _ = self._highest[kind]
+            text = (
+                f"The range of the {_KIND_NAMES[kind]} images of {what} is ambiguous: their values reach {high:g}, "
+                f"so {white:g} was taken for white. Give the right value as --pixel-max."
+            )
+            notes.append(Caveat(Code.GUESSED_WHITE, text))
+        if self._dim and "integer" not in whites:
             _, brightest = self._highest["integer"]
-            notes.append(
+            text = (
                 f"Some images of {what} ({len(self._dim):,}), such as {self._dim[0]}, would fit in 12 bits, but "
-                f"{brightest} needs 16. All were read as 16-bit, so those come out nearly black. If that is right, "
-                "give --pixel-max 65535."
+                f"{brightest} needs 16. All were read as 16-bit, so those come out nearly black."
             )
-        has_other_white = self.pixel_max not in (None, _TYPE_WHITES["integer"])
-        if self._highest_colour is not None and (self._highest_colour < _DARK or has_other_white):
-            notes.append(
-                f"The 16-bit colour images of {what} were read with 65535 as white, and seem to use less of that "
-                "range, as 12-bit images do. They then come out dark: save them with 8 bits."
-            )
-        return [Caveat(Code.GUESSED_WHITE, text) for text in notes]
+            notes.append(Caveat(Code.DATA_NOTE, text))
+        return notes
+
+    def _left_unscaled(self, format: str | None, name: str, what: str) -> Caveat:
+        start = f"--pixel-max {self.pixel_max:g} is beyond the 8 bits"
+        if format in _SCALED_BY_PILLOW:
+            text = f"{start} that are read of {format} files such as {name}. Save deeper ones as PNG or TIFF."
+            return Caveat(Code.GUESSED_WHITE, text)
+        return Caveat(Code.DATA_NOTE, f"{start} of some images of {what}, such as {name}, so their white is 255.")
 
     def _white(self, kind: str) -> float:
         high, name = self._highest[kind]
         if self.pixel_max is not None:
-            choices: tuple[float, ...] = (self.pixel_max,)
-        elif kind == "float":
+            if high > self.pixel_max * (1 + ROUNDING):
+                raise UserError(f"{name} has values up to {high:g}, past the white of --pixel-max {self.pixel_max:g}.")
+            return self.pixel_max
+        choices: tuple[float, ...] = _SENSOR_WHITES
+        if kind == "float":
             choices = (1.0, 255.0) if high >= _LEAST_BYTE_FLOAT else (1.0,)
-        else:
-            choices = _SENSOR_WHITES
         for white in choices:
             if high <= white * (1 + ROUNDING):
                 return white

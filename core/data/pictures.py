@@ -15,7 +15,7 @@ from torch import Tensor
 
 from faultlens.core.base import limits
 from faultlens.core.base.errors import UserError, as_user_error, brief
-from faultlens.core.data.depth import DepthSurvey, Whites, counts_from_white, deep_kind, is_deep_colour, to_8_bits
+from faultlens.core.data.depth import DepthSurvey, Whites, counts_from_white, to_8_bits
 from faultlens.core.engine.preprocessing import Preprocessing
 from faultlens.core.engine.samples import is_small
 
@@ -60,8 +60,8 @@ def inspect(path: Path, survey: DepthSurvey) -> Inspection:
         channels = 1 if is_grey(image) else 3
         width, height = image.size
         has_frames = image.format != "MPO" and getattr(image, "is_animated", False)
-        deep_colour = is_deep_colour(image)
-        is_plain = not deep_colour and deep_kind(image) is None
+        is_plain = not survey.looks_into(image)
+        survey.add(image, path.name)
         if image.format in ("JPEG", "MPO") and _ends_as_jpeg(path):
             if image.getexif().get(ExifTags.Base.Orientation) in _SIDEWAYS:
                 width, height = height, width
@@ -70,14 +70,13 @@ def inspect(path: Path, survey: DepthSurvey) -> Inspection:
         else:
             ImageOps.exif_transpose(image, in_place=True)
             width, height = image.size
-            survey.add(image, path.name, deep_colour)
     return Inspection(channels, height, width, has_frames)
 
 
 def to_pixels(image: Image.Image, channels: int, steps: Preprocessing, whites: Whites) -> Tensor:
     """Return uint8 [C, H, W]."""
     is_inverted = counts_from_white(image)
-    image = to_8_bits(ImageOps.exif_transpose(image), whites)
+    image = ImageOps.exif_transpose(to_8_bits(image, whites))
     if is_inverted:
         image = ImageOps.invert(image)
     if image.has_transparency_data:  # what lies under a transparent pixel is arbitrary, and no viewer shows it

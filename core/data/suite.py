@@ -55,7 +55,7 @@ def read_originals(folder: Path, wanted: Wanted) -> Data | None:
 
 
 def _read(table: LabelTable, about: dict[str, Any], wanted: Wanted) -> Data:
-    """The images are at the model's size already, and the labels are indices among the suite's classes."""
+    """The images are at the model's size and scale already, and the labels are indices among the suite's classes."""
     folder = table.path.parent
     listing = list_table(table, confined=True)
     listing.entries = [entry._replace(split="test") for entry in listing.entries]
@@ -64,7 +64,8 @@ def _read(table: LabelTable, about: dict[str, Any], wanted: Wanted) -> Data:
     known = None
     if any(whole_number(label) is None for label in listing.labels):  # a spreadsheet's user corrected one by its name
         known = classes or wanted.classes
-    as_stored = replace(wanted, preprocessing=replace(wanted.preprocessing, resize=None, crop=None), classes=known)
+    steps = replace(wanted.preprocessing, resize=None, crop=None)
+    as_stored = Wanted(preprocessing=steps, channels=wanted.channels, classes=known)
     data = replace(read_listing(listing, folder.name, as_stored), written_labels={})
     if not classes:
         return data

@@ -19,7 +19,7 @@ class Wanted:
     preprocessing: Preprocessing = field(default_factory=Preprocessing)
     channels: int | None = None
     classes: tuple[str, ...] | None = None
-    pixel_max: float | None = None  # white, in images of more than 8 bits
+    pixel_max: float | None = None  # the value that is white
     # (image shape, the data's number of classes) -> the model's. It runs the model, so it is asked only in doubt.
     count_outputs: Callable[[tuple[int, ...], int], int] = lambda shape, count: count
 

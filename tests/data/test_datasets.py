@@ -37,6 +37,15 @@ def test_a_loader_that_cannot_be_followed_is_named():
     assert warned(faultlens.check(NETWORK, data.DataLoader(ITEMS, shuffle=True, collate_fn=list)), "collate_fn")
 
 
+@pytest.mark.parametrize("factor", [1, 0.5])
+def test_a_collate_function_is_doubted_only_if_it_changes_the_items(factor):
+    def collate(items):
+        x, y = data.default_collate(items)
+        return {"pixel_values": x * factor, "labels": y}
+
+    assert warned(faultlens.check(NETWORK, data.DataLoader(ITEMS, collate_fn=collate)), "collate_fn") == (factor != 1)
+
+
 def test_an_image_folder_is_matched_by_class_name_as_its_folder_is(tmp_path):
     folder = datasets.ImageFolder(save_folder(tmp_path / "d", X, Y, NAMES), transforms.ToTensor())
     for given in (tmp_path / "d", folder, data.DataLoader(data.Subset(folder, range(60))), folder + folder):

@@ -1,11 +1,14 @@
 """Depth and orientation: what a file shows, against the array that it was made from."""
 
+import imagecodecs
 import numpy as np
 import pytest
 import tifffile
+from helpers import save_folder, small_problem
 from PIL import Image, PngImagePlugin
 
 import faultlens
+from faultlens.core.base.caveats import Code
 from faultlens.core.data.load import load_data
 from faultlens.core.engine.data import Wanted
 from faultlens.core.store.workspace import Workspace
@@ -60,10 +63,55 @@ def test_a_range_that_cannot_be_known_is_refused(values, tmp_path):
         read(tmp_path)
 
 
-@pytest.mark.parametrize(("factor", "is_dark"), [(16, True), (257, False)])
-def test_twelve_bits_in_a_colour_file_are_named(factor, is_dark, tmp_path):
-    tifffile.imwrite(tmp_path / "a.tif", np.dstack([TRUE[0].astype(np.uint16) * factor] * 3), photometric="rgb")
-    assert ("12-bit" in read(tmp_path)[1]) == is_dark
+def read_colours(folder, **wanted):
+    data = load_data(str(folder), Workspace(), Wanted(**wanted))
+    return data.test.source.read(data.test.rows)[0].permute(1, 2, 0).numpy(), [note.code for note in data.notes]
+
+
+def write_colours(folder, values, form):
+    turned = {"extratags": [(274, "H", 1, 6)], "photometric": "rgb"}
+    if form == "png":
+        (folder / "a.png").write_bytes(imagecodecs.png_encode(values))
+    elif form == "png with alpha":
+        (folder / "a.png").write_bytes(imagecodecs.png_encode(np.dstack([values, np.full((6, 10), 65535, "u2")])))
+    elif form == "planes":
+        tifffile.imwrite(folder / "a.tif", values.transpose(2, 0, 1), photometric="rgb", planarconfig="separate")
+    else:
+        tifffile.imwrite(folder / "a.tif", np.rot90(values), compression=form, **turned)
+
+
+@pytest.mark.parametrize("form", ["png", "png with alpha", "planes", "lzw", None])
+@pytest.mark.parametrize("white", [4095, 65535])
+def test_colour_files_of_16_bits_are_scaled_as_grey_ones_are(white, form, tmp_path):
+    true = np.dstack([TRUE[0], 255 - TRUE[0], TRUE[0] // 2])
+    write_colours(tmp_path, (true / 255 * white).round().astype(np.uint16), form)
+    pixels, codes = read_colours(tmp_path)
+    assert np.array_equal(pixels, true) and codes == ([Code.GUESSED_WHITE] if white == 4095 else [])
+    pixels, codes = read_colours(tmp_path, pixel_max=white)
+    assert np.array_equal(pixels, true) and codes == []
+
+
+@pytest.mark.parametrize("name", ["L.png", "RGB.bmp", "RGBA.png", "P.gif", "L.tif"])
+def test_pixel_max_holds_for_files_of_8_bits(name, tmp_path):
+    Image.fromarray(TRUE[0] // 16).convert(name.partition(".")[0]).save(tmp_path / name)
+    assert np.array_equal(read(tmp_path, pixel_max=15)[0][0], TRUE[0] // 16 * 17)
+    with pytest.raises(faultlens.UserError, match="values up to 15, past the white of --pixel-max 7"):
+        read(tmp_path, pixel_max=7)
+
+
+def test_files_of_8_bits_among_deeper_ones_keep_their_own_white(tmp_path):
+    saved(tmp_path, [TRUE[0], (TRUE[0] / 255 * 4095).round().astype(np.uint16)], "png")
+    pixels, notes = read(tmp_path, pixel_max=4095)
+    assert np.array_equal(pixels, [TRUE[0], TRUE[0]]) and "such as 0.png, so their white is 255" in notes
+
+
+def test_a_suite_is_not_scaled_a_second_time(tmp_path, cli):
+    network, x, y = small_problem()
+    folder = save_folder(tmp_path / "data", (x * 15).round() / 255, y)
+    run = faultlens.generate(network, folder, pixel_max=15, method="fgsm", eps=0.3)
+    assert cli("export", run.id, "--to", tmp_path / "suite").status == 0
+    replayed = faultlens.evaluate(network, suite=tmp_path / "suite", pixel_max=15).summary["replayed"]
+    assert replayed["count"] == 0 < replayed["total"]
 
 
 @pytest.mark.parametrize("name", ["exif.tif", "exif.webp", "xmp.jpg", "xmp.png", "xmp.webp", "xmp.tif"])
