@@ -1,6 +1,7 @@
 import json
 
 import pytest
+import torch
 from helpers import linear_problem, save_folder, save_model_file
 
 import faultlens
@@ -103,9 +104,108 @@ def test_class_names_may_be_typed_or_listed_but_a_mistyped_file_is_no_list(cli, 
     assert "There is no classes file" in cli(*check, "--classes", "names, new.txt").json["error"]
 
 
-@pytest.mark.parametrize("model", ["a.onnx", "f7ab37", "last"])
+OWN_WEIGHTS = ["a.onnx", "f7ab37", "last", "saved.pt", "export.pt2", "scripted.ts", "./folder", "lenet5-pgd"]
+
+
+@pytest.mark.parametrize("model", [*OWN_WEIGHTS, "timm:b", "torchvision:resnet18", "hf:a/b", "lenet5"])
 def test_a_model_with_its_own_weights_does_not_get_the_files(model, config, capsys):
-    file = config('model = "timm:a"\nweights = "best.pt"\ncrop = 64\n')
-    typed = flags.parse(["audit", "--config", file, "--model", model])
+    top = 'model = "timm:a"\nweights = "best.pt"\nweights-key = "ema"\nmodel-arg = { depth = 2 }\ncrop = 64\n'
+    typed = flags.parse(["audit", "--config", config(top), "--model", model])
     assert flags.given(typed) == {"model": model, "crop": "64"}
-    assert "left out: weights" in capsys.readouterr().err
+    assert "left out: weights, weights-key, model-arg" in capsys.readouterr().err
+    in_table = flags.parse(["audit", "--config", config(f'{top}[audit]\nmodel = "{model}"')])
+    assert set(flags.given(in_table)) == {"model", "crop"}
+
+
+@pytest.mark.parametrize("model", OWN_WEIGHTS)
+def test_nor_does_it_if_the_file_names_no_model(model, config):
+    typed = flags.parse(["audit", "--config", config('weights = "best.pt"'), "--model", model])
+    assert flags.given(typed) == {"model": model}
+
+
+@pytest.mark.parametrize(
+    ("named", "model"),
+    [
+        ('model = "timm:a"', "timm:a"),
+        ('model = "saved.pt"', "../project/saved.pt"),
+        ('model = "net.py:Net"', "rewritten.py:Net"),
+        ("", "timm:a"),
+        ("", "resnet20"),
+    ],
+)
+def test_the_files_own_model_and_a_bare_architecture_get_its_weights(named, model, config, tmp_path):
+    typed = flags.parse(["audit", "--config", config(f'{named}\nweights = "best.pt"'), "--model", model])
+    assert typed.weights == str(tmp_path / "project" / "best.pt")
+
+
+def test_a_saved_module_is_judged_on_its_own_weights(cli, config, tmp_path):
+    network, x, y = linear_problem(count=12)
+    save_model_file(tmp_path / "project", network)
+    save_folder(tmp_path / "project" / "images", x, y)
+    torch.save(network.state_dict(), tmp_path / "project" / "accepted.pt")
+    for weight in network.parameters():
+        weight.data.neg_()
+    torch.save(network, "candidate.pt")
+    file = config('model = "net.py:Net"\nweights = "accepted.pt"\ndata = "images"')
+    found = cli("check", "--config", file, "--model", "candidate.pt", "--trust-code", "--json").json
+    assert found["clean"]["count"] == int((network(x).argmax(1) == y).sum()) == 0
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'require = ["clean>=0.9"]\n[audit]\nrequire = ["fog>=0.5", "clean>=0.9"]',
+        'require = "clean>=0.9"\n[audit.set]\nrequire = "fog>=0.5"',
+        'set = { require = ["clean>=0.9"] }\n[audit]\nrequire = "fog>=0.5"',
+        '[set]\nrequire = "clean>=0.9"\n[audit.set]\nrequire = "fog>=0.5"',
+        '[audit]\nset = ["require=clean>=0.9", "require=fog>=0.5"]',
+        '[set]\nrequire = ["clean>=0.9", "fog>=0.5"]',
+    ],
+)
+def test_every_rule_of_a_file_holds_wherever_it_stands(config, text):
+    arguments = flags.parse(["audit", "--config", config(text)])
+    assert arguments.require == ["clean>=0.9", "fog>=0.5"] and flags.options(arguments) == {}
+
+
+@pytest.mark.parametrize(
+    ("command", "text", "in_force"),
+    [
+        ("evaluate", "fail-under = 0.9\n[evaluate]\nfail-under = 0.5", {"fail_under": "0.9"}),
+        ("evaluate", 'fail-under = "1/2"\n[evaluate]\nfail-under = 0.9', {"fail_under": "0.9"}),
+        ("certify", "fail-under = 0.9\n[certify.set]\nfail_under = 0", {"fail_under": "0.9"}),
+        ("corrupt", "[set]\nfail-under = 0.9\nfail_under = 0.1", {"fail_under": "0.9"}),
+        ("harden", "set = { target = 0.9 }\n[harden]\ntarget = 0.5", {"target": "0.9"}),
+        ("audit", 'slice-by = "site"\n[audit]\nslice-by = "camera"', {"slice_by": ["site", "camera"]}),
+        ("audit", 'baseline = "last"', {"baseline": "last"}),
+    ],
+)
+def test_so_does_every_threshold_and_list(config, command, text, in_force):
+    arguments = flags.parse([command, "--config", config(text)])
+    assert flags.given(arguments) == in_force and flags.options(arguments) == {}
+
+
+@pytest.mark.parametrize("text", ['require = "clean>=0.9"', '[audit.set]\nrequire = "clean>=0.9"'])
+@pytest.mark.parametrize("typed", [["--require", "fog>=0.5"], ["--set", "require=fog>=0.5"]])
+def test_typed_rules_replace_the_files_and_say_so(config, capsys, text, typed):
+    arguments = flags.parse(["audit", "--config", config(text), *typed])
+    assert "clean" not in str(arguments) and "fog>=0.5" in str(arguments)
+    assert "--require takes the place" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("words", "text", "cause"),
+    [
+        (["audit"], '[evaluate.set]\ncurve = false\nrequire = "clean>=0.9"', "would test nothing"),
+        (["evaluate"], "[generate.set.method]\nfail-under = 0.9", "would test nothing"),
+        (["audit", "--model", "a.onnx"], '[model-arg]\ndepth = 2\nrequire = "clean>=0.9"', "would test nothing"),
+        (["evaluate"], 'fail-under = "none"\n[evaluate]\nfail-under = 0.5', "must be a number"),
+        (["audit"], 'baseline = "a.json"\n[audit]\nbaseline = "b.json"', "two baselines"),
+        (["audit"], 'require = ""', "not a rule"),
+        (["audit"], "set = { require = [] }", "not a rule"),
+        (["study", "audit"], '[audit]\nrequire = "clean>=0.9"', "Run `faultlens audit`"),
+        (["audit", "--config", "rules.toml"], "limit = 5", "--config is given twice"),
+    ],
+)
+def test_a_gate_that_would_be_lost_is_refused(cli, config, words, text, cause):
+    result = cli(*words, "--config", config(text), "--json")
+    assert result.status == 2 and cause in result.json["error"]
