@@ -38,6 +38,11 @@ def brief(error: BaseException, limit: int = 300) -> str:
     return text if len(text) <= limit else text[: limit - len(_ELLIPSIS)] + _ELLIPSIS
 
 
+def cause_of(error: BaseException) -> str:
+    """Return our own refusal whole, and any other error in brief."""
+    return str(error) if isinstance(error, UserError) else brief(error)
+
+
 def is_out_of_memory(error: BaseException) -> bool:
     if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
         return True

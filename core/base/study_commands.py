@@ -14,7 +14,7 @@ class Command:
     suite_beside_data: bool = False  # its `--suite` is replayed as well as the data is measured, and not instead
 
 
-LAST_RUN = "last"  # on the command line, in place of the newest run's id
+LAST_RUN = "last"  # in place of the newest run's id
 REPEATED_FLAGS = ("set", "model_arg", "require", "slice_by")  # each use adds to a list
 CASES_TO_TRAIN_ON = ("RUN", "cases to train on; they bring their model, data and budget")
 STUDY_COMMANDS = {

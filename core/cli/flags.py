@@ -1,14 +1,13 @@
 """The commands and their flags. Values stay text here: the request checks them, as it does the library's."""
 
 import argparse
-import os
 import re
 import sys
 from typing import Any, NoReturn
 
 from faultlens.core.base.errors import UserError, unknown
 from faultlens.core.base.request import OPTION_FLAGS, SETTINGS
-from faultlens.core.base.study_commands import CASES_TO_TRAIN_ON, LAST_RUN, REPEATED_FLAGS, STUDY_COMMANDS, Flags
+from faultlens.core.base.study_commands import CASES_TO_TRAIN_ON, REPEATED_FLAGS, STUDY_COMMANDS, Flags
 
 COMMANDS = {
     **{name: command.purpose for name, command in STUDY_COMMANDS.items()},
@@ -62,7 +61,6 @@ _ALWAYS: Flags = {
     "workspace": ("DIR", "where runs are kept (default: FAULTLENS_HOME, or your data folder)"),
     "json": (None, "print the result as one JSON object"),
 }
-_TAKE_A_RUN = ("run", "cases", "baseline", "candidate", "model")
 _RAY = ("ADDRESS", "run the parts as Ray tasks: local, or a cluster's address")
 _ANY_STUDY: Flags = {
     "cases": CASES_TO_TRAIN_ON,
@@ -109,11 +107,12 @@ def parse(words: list[str]) -> argparse.Namespace:
     if words and not words[0].startswith("-") and words[0] not in COMMANDS:
         raise unknown("command", words[0], COMMANDS)
     arguments = parser().parse_args(words)
+    if sum(word.partition("=")[0] == "--config" for word in words) > 1:  # the first, and its gate, would be lost
+        raise UserError("--config is given twice. Keep all the flags in one file.")
     if hasattr(arguments, "config"):
         arguments = _with_config(arguments)
     if "to" in flags_of(arguments.command) and not hasattr(arguments, "to"):
         raise UserError(f"Say where to write, with --to. See `faultlens {arguments.command} --help`.")
-    _name_last_run(arguments)
     return arguments
 
 
@@ -165,18 +164,6 @@ def options(arguments: argparse.Namespace) -> dict[str, str]:
 
 def workspace_of(arguments: argparse.Namespace) -> str | None:
     return getattr(arguments, "workspace", None)
-
-
-def _name_last_run(arguments: argparse.Namespace) -> None:
-    """Put the newest run's id for `last`, so that a script need not pick it out of the command before."""
-    takers = [name for name in _TAKE_A_RUN if getattr(arguments, name, None) == LAST_RUN]
-    if os.path.exists(LAST_RUN):  # a saved model's folder, or a baseline, may have that name
-        takers = [name for name in takers if name not in ("model", "baseline")]
-    if takers:
-        from faultlens.core.store.workspace import Workspace  # only here, so that --help stays instant
-
-        for newest in Workspace(workspace_of(arguments)).runs()[:1]:
-            vars(arguments).update(dict.fromkeys(takers, newest.id))
 
 
 def _with_config(arguments: argparse.Namespace) -> argparse.Namespace:

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 
 from faultlens.core.base.errors import UserError, brief, naming_refusals
-from faultlens.core.cli.flags import parse
+from faultlens.core.cli.last_run import parsed
 from faultlens.core.cli.output import Result
 from faultlens.core.reports.text.terminal import printable
 from faultlens.core.store.status import Status
@@ -25,8 +25,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     as_json = "--json" in words  # also if they cannot be parsed
     try:
-        with naming_refusals():
-            arguments = parse(words)
+        with naming_refusals(), parsed(words) as arguments:
             as_json = hasattr(arguments, "json")
             result = _dispatch(arguments)
     except UserError as error:

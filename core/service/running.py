@@ -32,22 +32,24 @@ def run_study(
     ray: str | None,
 ) -> Run:
     """`flags` may hold Python objects for the model, the data, the reference and the class names."""
-    options = _with_option_flags(options, flags)
-    _require_number_for_gate(name, options)
-    given = {flag: value for flag, value in flags.items() if flag not in OPTION_FLAGS}
-    place, settings, objects = as_settings(given, workspace)
-    request = build_request(place, registry.schemas(), name, settings, options)
-    return execute(request, place, CallerInputs(**objects, ray=ray, trusted=trust_code), listener)
+    place = _workspace_for(flags, workspace)
+    given = place.with_last_named({flag: value for flag, value in flags.items() if flag not in OPTION_FLAGS})
+    with place.making_a_run():
+        options = _with_option_flags(options, flags)
+        _require_number_for_gate(name, options)
+        _, settings, objects = as_settings(given, place.root)
+        request = build_request(place, registry.schemas(), name, settings, options)
+        return execute(request, place, CallerInputs(**objects, ray=ray, trusted=trust_code), listener)
 
 
 def as_settings(
     flags: Mapping[str, Any], workspace: PathLike | None
 ) -> tuple[Workspace, dict[str, Any], dict[str, Any]]:
     """Return the workspace, the flags as a request takes them, and the Python objects that were among them."""
-    given = dict(flags)
+    place = _workspace_for(flags, workspace)
+    given = place.with_last_named(flags)
     objects = _python_objects(given)
     given |= dict.fromkeys(objects, PYTHON_OBJECT)
-    place = Workspace(workspace) if workspace else _home_of(given)
     if isinstance(baseline := given.get("baseline"), Run) and baseline.workspace_root != place.root:
         given["baseline"] = baseline.folder
     if isinstance(names := given.get("classes"), list | tuple | np.ndarray):
@@ -90,8 +92,10 @@ def _python_objects(given: Mapping[str, Any]) -> dict[str, Any]:
     return objects
 
 
-def _home_of(given: Mapping[str, Any]) -> Workspace:
-    """Return the workspace of a run that was handed in, or else the usual one."""
+def _workspace_for(given: Mapping[str, Any], named: PathLike | None) -> Workspace:
+    """Return the workspace that is named, or that of a run that was handed in, or else the usual one."""
+    if named:
+        return Workspace(named)
     baseline_last = sorted(given, key=lambda name: name == "baseline")  # only it can be read from another workspace
     run = next((given[name] for name in baseline_last if isinstance(given[name], Run)), None)
     return Workspace(run.workspace_root if run else None)

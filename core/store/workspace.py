@@ -3,13 +3,18 @@
 import os
 import re
 import secrets
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 from faultlens.core.base.commands import HOME_VARIABLE, command_line, user_folder
-from faultlens.core.base.errors import UserError
+from faultlens.core.base.errors import UserError, cause_of
+from faultlens.core.base.file_names import storable
 from faultlens.core.base.request import Request
-from faultlens.core.base.study_commands import STUDY_COMMANDS
+from faultlens.core.base.study_commands import LAST_RUN, STUDY_COMMANDS
+from faultlens.core.store import files
 from faultlens.core.store.run import ID_TIME, Run, runs_in
 from faultlens.core.store.writer import create_run
 
@@ -68,12 +73,55 @@ class Workspace:
     def worker_log(self) -> Path:
         return self.cache / "worker.log"
 
+    @property
+    def _no_run(self) -> Path:
+        """A file that exists while the newest command has made no run. It holds the cause, once that is known."""
+        return self.root / "no-run"
+
     def create(self, request: Request) -> Run:
         name = f"{datetime.now(UTC).strftime(ID_TIME)}-{request.study}-{secrets.token_hex(3)}"
         try:
-            return create_run(self.root / "runs" / name, request)
+            run = create_run(self.root / "runs" / name, request)
+            self._no_run.unlink(missing_ok=True)
         except OSError as error:
             raise UserError(f"Cannot write in the workspace {self.root}: {error.strerror}.") from error
+        return run
+
+    @contextmanager
+    def making_a_run(self) -> Iterator[None]:
+        """From now until a run is created, `last` names none. So it does even if this process is killed."""
+        self.note_no_run()
+        try:
+            yield
+        except Exception as error:
+            if os.path.exists(self._no_run):
+                self.note_no_run(error)
+            raise
+
+    def note_no_run(self, error: Exception | None = None) -> None:
+        cause = cause_of(error) if error else ""
+        with suppress(OSError):  # without a folder, there is no earlier run to mistake
+            self._no_run.write_bytes(storable(cause).encode())  # in place: on a full disk, an empty file still counts
+
+    def last(self) -> Run:
+        """Return the newest run, unless a later command made none."""
+        newest = next(iter(self.runs()), None)
+        with suppress(FileNotFoundError):
+            cause = files.read_bytes(self._no_run).decode(errors="replace")
+            fate = f"stopped before it had one: {cause}" if cause else "was interrupted, or is still loading."
+            earlier = f" For the run before it, give its id, {newest.id}." if newest else ""
+            raise UserError(f"`last` names no run, since the newest command {fate}{earlier}")
+        if newest is None:
+            raise UserError(f"`last` names no run, since there is none in {self.root}.")
+        return newest
+
+    def with_last_named(self, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """Put the newest run's id for `last`, in each setting that takes a run."""
+        takers = ["cases", "candidate"]
+        if not os.path.exists(LAST_RUN):  # a saved model's folder, or a baseline, may have that name
+            takers += ["model", "baseline"]
+        named = [name for name in takers if isinstance(settings.get(name), str) and settings[name] == LAST_RUN]
+        return {**settings, **{name: self.last().id for name in named}}
 
     def runs(self, *, parts: bool = False) -> list[Run]:
         """Every run, newest first; with `parts`, also the sub-runs of studies."""
@@ -90,6 +138,8 @@ class Workspace:
         return ending[0] if len(ending) == 1 else name
 
     def find(self, run_id: str) -> Run:
+        if run_id == LAST_RUN:
+            return self.last()
         run_id = self.in_full(run_id)
         folder = self.root / "runs" / run_id.replace(".", "/parts/")
         if not is_run_id(run_id) or not (folder / "request.json").exists():

@@ -5,11 +5,12 @@ import re
 from collections.abc import Callable, Sequence
 from difflib import get_close_matches
 from functools import wraps
-from typing import ParamSpec, TypeVar
+from typing import ParamSpec, TypeVar, cast
 
 from faultlens.core.base.errors import UserError, naming_refusals
 from faultlens.core.base.request import OPTION_FLAGS, SETTINGS
 from faultlens.core.service.library.run import described_methods
+from faultlens.core.store.workspace import PathLike, Workspace
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -39,7 +40,10 @@ def library_call(function: Callable[P, T]) -> Callable[P, T]:
         for name in keywords:
             if name not in taken:
                 hint = _hint(name, named, makes_run)
-                raise UnknownArgument(f"Unknown argument {name!r} of faultlens.{function.__name__}. {hint}")
+                refusal = UnknownArgument(f"Unknown argument {name!r} of faultlens.{function.__name__}. {hint}")
+                if makes_run:
+                    Workspace(cast(PathLike | None, keywords.get("workspace"))).note_no_run(refusal)
+                raise refusal
         try:
             with naming_refusals():
                 return function(*args, **keywords)

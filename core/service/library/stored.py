@@ -5,7 +5,9 @@ from typing import Any
 
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.schema import MethodSchema
+from faultlens.core.base.study_commands import LAST_RUN
 from faultlens.core.reports.export import publish
+from faultlens.core.reports.views.no_result import write_no_result
 from faultlens.core.reports.views.report_files import report_file
 from faultlens.core.service.library.checking import library_call
 from faultlens.core.service.library.run import Run, described_methods
@@ -21,7 +23,7 @@ def export(
     """Write a run's failures as PNG files and a CSV: a suite that `evaluate` and `audit` can replay.
 
     Args:
-        run: The run, or its id.
+        run: The run, its id, or "last".
         to: A new folder; with `labels`, a new file.
         images: If False, write only the labels and verdicts.
         labels: Write instead an audit's label file, as its reviewers corrected it.
@@ -38,13 +40,18 @@ def report(run: StoredRun | str, to: PathLike, *, workspace: PathLike | None = N
     """Write a run's report as one file, and return its path.
 
     Args:
-        run: The run, or its id.
+        run: The run, its id, or "last".
         to: The file. Its ending says which kind: .html, .md for a pull request, .xml for JUnit, or .json for a
             baseline.
         workspace: Where to look for a run that is given by its id.
     """
     path = full_path(to)
-    content = report_file(_as_stored(run, workspace), path.name, methods())
+    try:
+        content = report_file(_as_stored(run, workspace), path.name, methods())
+    except UserError as error:
+        if run == LAST_RUN:
+            write_no_result(path, str(error))
+        raise
     try:
         files.write_bytes(path, content)
     except OSError as error:
@@ -67,7 +74,7 @@ def open_run(run_id: str, workspace: PathLike | None = None) -> Run:
     """Return a stored run.
 
     Args:
-        run_id: Its id, or the six characters that end it.
+        run_id: Its id, the six characters that end it, or "last" for the newest.
         workspace: Where it is kept. By default FAULTLENS_HOME, or your data folder.
     """
     return Run(Workspace(workspace).find(run_id).folder)
