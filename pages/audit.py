@@ -37,7 +37,7 @@ def render() -> None:
         return
     view = AuditView(run)
     rules.gate(run)
-    st.html(blocks.text(view.headline(), "headline") + blocks.findings([], view.summary["warnings"]))
+    st.html(blocks.text(view.headline(), "headline") + blocks.findings([], view.warnings()))
     left, right = st.columns([8, 5], gap="medium")
     with left:
         _findings(view)

@@ -45,7 +45,7 @@ def render() -> None:
     if not progress.follow(run, form):
         return
     view = CompareView(run)
-    st.html(blocks.findings(render_cache.findings(run)[:1], view.summary["warnings"]))
+    st.html(blocks.findings(render_cache.findings(run)[:1], view.warnings()))
     regressions.draw(run, view.result)
     in_view.draw("versions", lambda: show.charts(render_cache.charts(run), run.id))
     with st.container(horizontal=True):

@@ -9,6 +9,7 @@ import torch
 
 from faultlens.core.auditing.sampling import sample_places
 from faultlens.core.auditing.scorecard import Scorecard
+from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.rates import rate
 from faultlens.core.corruptions.sets import BUILT_IN
 from faultlens.core.engine.balls import LpBall
@@ -16,7 +17,6 @@ from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.judge.driver import FailureSink
 from faultlens.core.engine.judge.unchanged import judge_unchanged
 from faultlens.core.engine.judge.variants import judge_variants
-from faultlens.core.engine.losses import met_nan_gradients
 from faultlens.core.engine.methods.corruption import SEVERITIES, Corruption
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples, is_small
@@ -29,10 +29,6 @@ _MOST_VALUES_STORED = 1 << 27  # of clean mistakes: 891 photographs, or 43,690 o
 _TIME_FOR_MISTAKES = 0.2
 _TIME_FOR_ATTACKS = 0.6
 _THUMBNAILS_AGAINST_THE_CLOCK = 64
-
-_OUT_OF_TIME = "Time ran out before every image of the sample was tested."
-_MASKED = "Gradients look masked, so the figure may be too high."
-_NAN_GRADIENTS = "The search met gradients that were NaN, so what it left unbroken is not shown to be robust."
 
 
 @dataclass(frozen=True)
@@ -68,13 +64,12 @@ class CostlyParts:
         variants = judge_variants(self.model, few, corruptions, SEVERITIES, ctx, self.sink)
         everyday.store_tables(variants, self.model, few, ctx.within(None), out)
         tested = int(variants.tested.sum())
-        is_cut = tested < count
-        ctx.warn(f"Time ran out: everyday changes were tried on {tested:,} of a sample of {count:,} images.", is_cut)
-        doubts = [_OUT_OF_TIME] if is_cut else []
+        text = f"Time ran out: everyday changes were tried on {tested:,} of a sample of {count:,} images."
+        ctx.warn(Caveat(Code.OUT_OF_TIME, text, only=("corrupted", *names)), when=tested < count)
         card.sample_clean["corrupted"] = variants.clean_rate
-        card.score("corrupted", variants.rate(), doubts, sample=tested)
+        card.score("corrupted", variants.rate(), sample=tested)
         for name in names:
-            card.score(name, variants.rate([name]), doubts, sample=tested)
+            card.score(name, variants.rate([name]), sample=tested)
 
     def attack(self, threat: LpBall, count: int, gradients: bool, ctx: Context) -> int:
         """Return how many images of the sample were left untested."""
@@ -95,10 +90,8 @@ class CostlyParts:
         if 0 < untested == int(right.sum()):
             card.leave_out(["robust"], "Time ran out before any image was searched to the end.")
             return untested
-        is_partial = untested > 0 or result.cut_short
-        doubts = {_OUT_OF_TIME: is_partial, _MASKED: result.masked_gradients, _NAN_GRADIENTS: met_nan_gradients(ctx)}
         card.sample_clean["robust"] = rate(int(right.sum()), count)
-        card.score("robust", result.robust, [doubt for doubt, holds in doubts.items() if holds], sample=count)
+        card.score("robust", result.robust, sample=count)
         return untested
 
 

@@ -13,22 +13,15 @@ class Scorecard:
     images: int
     scores: dict[str, Rate] = field(default_factory=dict)
     not_measured: dict[str, str] = field(default_factory=dict)
-    doubts: dict[str, list[str]] = field(default_factory=dict)
     sampled: dict[str, int] = field(default_factory=dict)
     sample_clean: dict[str, Rate] = field(default_factory=dict)
     worst: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
-    def score(self, measure: str, value: Rate, doubts: Iterable[str] = (), *, sample: int | None = None) -> None:
+    def score(self, measure: str, value: Rate, *, sample: int | None = None) -> None:
         self.scores[measure] = value
-        self.doubts[measure] = list(doubts)
         if sample is not None and sample < self.images:
             self.sampled[measure] = sample
 
     def leave_out(self, measures: Iterable[str], reason: str) -> None:
         self.not_measured |= dict.fromkeys(measures, reason)
-
-    def doubt_all(self, doubt: str) -> None:
-        for doubts in self.doubts.values():
-            if doubt not in doubts:
-                doubts.append(doubt)

@@ -1,9 +1,9 @@
 """One record for whatever a result warns of. A caveat stops the gate of every measure that it bears on."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
 from enum import Enum
-from typing import Any, Self
+from typing import Any, Self, TypedDict
 
 Measures = tuple[str, ...]
 
@@ -44,6 +44,21 @@ class Code(Enum):
     OUT_OF_TIME = "out-of-time", EVERY_MEASURE
 
     # The run as a whole
+    SKIPPED_IMAGES = "skipped-images", EVERY_MEASURE
+    TRAINING_IMAGES = "training-images", EVERY_MEASURE
+    LEAKED_IMAGES = "leaked-images", EVERY_MEASURE  # a gate goes by the figure without them, where there is one
+    WIRING = "wiring", EVERY_MEASURE
+    NEAR_CHANCE = "near-chance", ("regressed",)  # few images can regress from a baseline that has few right
+    BASELINE = "baseline", ("regressed",)
+    PARTIAL_SUITE = "partial-suite", ("replayed",)
+    SUITE_SEEDS = "suite-seeds", ("replayed",)
+    PLUG_IN = "plug-in", EVERY_MEASURE
+    NAN_OUTPUTS = "nan-outputs", NO_MEASURE
+    RULE_NOTE = "rule-note", NO_MEASURE
+    COMPARISON_NOTE = "comparison-note", NO_MEASURE
+    TRAINING_NOTE = "training-note", NO_MEASURE
+    COVERAGE_NOTE = "coverage-note", NO_MEASURE
+    RUN_NOTE = "run-note", NO_MEASURE
     UNSORTED = "unsorted", NO_MEASURE
 
     def __init__(self, word: str, measures: Measures) -> None:
@@ -52,6 +67,15 @@ class Code(Enum):
 
 
 CODES = {code.word: code for code in Code}
+
+
+class CaveatRecord(TypedDict):
+    """A caveat in a result."""
+
+    code: str
+    text: str
+    measures: list[str]  # those of the result that it bears on
+    accepted: bool
 
 
 @dataclass(frozen=True)
@@ -67,7 +91,16 @@ class Caveat:
     def bears_on(self, measure: str) -> bool:
         return self.measures == EVERY_MEASURE or measure in self.measures
 
+    def narrowed_to(self, measures: Measures) -> Self:
+        return replace(self, only=tuple(filter(self.bears_on, measures)))
+
+    def in_result(self, measures: Iterable[str], accepted: Collection[str]) -> CaveatRecord:
+        borne_on = list(filter(self.bears_on, measures))
+        word = self.code.word
+        return CaveatRecord(code=word, text=self.text, measures=borne_on, accepted=word in accepted)
+
     def record(self) -> dict[str, Any]:
+        """Return it as plain data, for work that a resumed run takes up."""
         return {"code": self.code.word, "text": self.text, "measures": list(self.measures)}
 
     @classmethod
@@ -75,6 +108,13 @@ class Caveat:
         code = CODES[record["code"]]
         measures = tuple(record["measures"])
         return cls(code, record["text"], None if measures == code.measures else measures)
+
+
+def stored_caveats(record: Mapping[str, Any]) -> list[Caveat]:
+    """Return the `caveats` of a stored record. One from before there were any has only sentences, as `warnings`."""
+    if "caveats" in record:
+        return [Caveat.of_record(one) for one in record["caveats"]]
+    return [Caveat(Code.RUN_NOTE, text) for text in record.get("warnings", ())]
 
 
 def texts(caveats: Iterable[Caveat]) -> list[str]:

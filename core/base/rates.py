@@ -23,19 +23,22 @@ def rate(count: int, total: int) -> Rate:
     return Rate(count=count, total=total, low=low, high=high)
 
 
-def clustered_rate(counts: Sequence[int], each: int) -> Rate:
-    """Return the rate of trials that come in clusters of `each`, such as the variants of one image.
+def clustered_rate(counts: Sequence[int], each: int | Sequence[int]) -> Rate:
+    """Return the rate of trials that come in clusters, such as the variants of one image.
 
-    `counts` has the successes of each cluster. The interval is Wilson's for as many independent trials as would vary
-    as much (Kish's effective size). One cluster of all and one of none are counted in, or a few alike would look exact.
+    `counts` has the successes of each cluster, and `each` its trials. The interval is Wilson's for as many independent
+    trials as would vary as much (Kish's effective size). One cluster of all and one of none are counted in, or a few
+    alike would look exact.
     """
+    sizes = [each] * len(counts) if isinstance(each, int) else each
     count = sum(counts)
-    total = len(counts) * each
-    if total == 0:
-        return rate(0, 0)
-    shares = [0.0, 1.0, *(successes / each for successes in counts)]
-    mean = sum(shares) / len(shares)
-    variance = sum((one - mean) ** 2 for one in shares) / len(shares)
+    total = sum(sizes)
+    if total == len(counts):
+        return rate(count, total)
+    usual = total / len(sizes)
+    clusters = [(0.0, usual), (usual, usual), *zip(counts, sizes, strict=True)]
+    mean = (count + usual) / (total + 2 * usual)
+    variance = sum(((successes - mean * size) / usual) ** 2 for successes, size in clusters) / len(clusters)
     trials = min(total, len(counts) * mean * (1 - mean) / variance)
     low, high = _wilson(count / total * trials, trials)
     return Rate(count=count, total=total, low=low, high=high)

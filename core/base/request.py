@@ -26,7 +26,7 @@ INTERPOLATIONS = ("bilinear", "bicubic", "nearest", "lanczos")
 
 
 # Options of a study that have a flag of their own.
-OPTION_FLAGS = ("method", "count", "target", "preset", "fail_under", "require", "slice_by")
+OPTION_FLAGS = ("method", "count", "target", "preset", "fail_under", "require", "slice_by", "accept")
 _LARGEST_STATISTIC = 2  # a mean or std above it was meant for pixels from 0 to 255
 
 

@@ -1,6 +1,6 @@
 """The records that several studies' results share. A study's own result is typed in its view."""
 
-from typing import NotRequired, TypedDict
+from typing import TypedDict
 
 from faultlens.core.base.rates import Rate
 
@@ -8,13 +8,6 @@ UNCHANGED = "clean"  # the `method` of a case that is a mistake on an untouched 
 
 Accuracies = dict[str, Rate]  # clean, replayed and fresh; after training on corruptions also corrupted, seen, unseen
 Metrics = dict[str, float | Rate | None]
-
-
-class Gate(TypedDict):
-    measure: str
-    target: float
-    passed: bool
-    doubts: NotRequired[list[str]]  # the first release stored none
 
 
 class Blend(TypedDict):

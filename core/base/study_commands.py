@@ -15,8 +15,9 @@ class Command:
 
 
 LAST_RUN = "last"  # in place of the newest run's id
-REPEATED_FLAGS = ("set", "model_arg", "require", "slice_by")  # each use adds to a list
+REPEATED_FLAGS = ("set", "model_arg", "require", "slice_by", "accept")  # each use adds to a list
 CASES_TO_TRAIN_ON = ("RUN", "cases to train on; they bring their model, data and budget")
+_ACCEPT = ("CODE", "let the gate pass in spite of the caveat with this code, and say so; repeatable")
 STUDY_COMMANDS = {
     "check": Command("is this model wired to this data correctly?"),
     "audit": Command(
@@ -26,6 +27,7 @@ STUDY_COMMANDS = {
             "suite": ("DIR", "an export to replay as well"),
             "require": ("RULE", "exit with status 1 unless this holds: 'clean>=0.9', 'regressed<=5'; repeatable"),
             "baseline": ("RUN", "the last accepted run, or the .json file that `report` made of it"),
+            "accept": _ACCEPT,
         },
         suite_beside_data=True,
     ),
@@ -42,15 +44,22 @@ STUDY_COMMANDS = {
             "preset": ("NAME", "adaptive (default); exhaustive (or full): a fixed ensemble; or quick for exploring"),
             "suite": ("DIR", "replay an export instead of attacking"),
             "fail_under": ("SHARE", "exit with status 1 unless the accuracy reaches this, such as 0.6"),
+            "accept": _ACCEPT,
         },
     ),
     "certify": Command(
         "prove images robust: a lower bound beside the attacks' upper bound",
-        {"fail_under": ("SHARE", "exit with status 1 unless this share of the images is proved, such as 0.5")},
+        {
+            "fail_under": ("SHARE", "exit with status 1 unless this share of the images is proved, such as 0.5"),
+            "accept": _ACCEPT,
+        },
     ),
     "corrupt": Command(
         "accuracy under everyday changes: noise, blur, weather, compression",
-        {"fail_under": ("SHARE", "exit with status 1 unless the accuracy under them reaches this, such as 0.7")},
+        {
+            "fail_under": ("SHARE", "exit with status 1 unless the accuracy under them reaches this, such as 0.7"),
+            "accept": _ACCEPT,
+        },
     ),
     "compare": Command(
         "what a new model fixed and what regressed, image by image",
@@ -78,6 +87,7 @@ STUDY_COMMANDS = {
             "method": ("NAME", "adversarial (default), augment, retrain or robot"),
             "cases": CASES_TO_TRAIN_ON,
             "target": ("SHARE", "exit with status 1 unless fresh accuracy (unseen, for augment) reaches this"),
+            "accept": _ACCEPT,
         },
     ),
     "train": Command("train a built-in architecture", {"method": ("NAME", "standard (default) or adversarial")}),

@@ -42,7 +42,7 @@ def describe(run: Run, *, computed: bool = False) -> Result:
     else:
         status = f"This run's status is {summary['status']}. {summary.get('cause', '')}"
         blocks = [[status.strip()], columns(place)]
-    blocks.append([f"Warning: {warning}" for warning in summary["warnings"]])
+    blocks.append([f"Warning: {warning}" for warning in view.warnings()])
     if summary["status"] == Status.DONE and (outcomes := view.rule_outcomes()):
         rows = [("pass" if outcome.passed else "FAIL", outcome.rule, outcome.why) for outcome in outcomes]
         blocks.append([gate_headline(outcomes), *columns(rows)])  # last, since a CI log is read from its end

@@ -6,6 +6,7 @@ from typing import NoReturn, cast
 import torch
 from torch import Tensor
 
+from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.schema import is_built_in
 from faultlens.core.coverage.criterion import NONE, Criterion, Tracker
@@ -34,7 +35,7 @@ class Meter:
         self.criteria = {criterion.name: criterion for criterion in criteria}
         self.recorder = Recorder(model, x, layers, extremes=any(criterion.needs_extremes for criterion in criteria))
         ctx.warn(
-            "No layer inside this model can be seen, so its only neurons are its outputs.",
+            Caveat(Code.COVERAGE_NOTE, "No layer inside this model can be seen, so its only neurons are its outputs."),
             when=all(layer.kind == "output" for layer in self.recorder.offered),
         )
         needing = [criterion.title for criterion in criteria if criterion.needs_profile]

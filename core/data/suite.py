@@ -44,6 +44,15 @@ def read_suite(folder: Path, wanted: Wanted) -> Data:
     return data
 
 
+def seed_files(folder: Path) -> dict[str, str]:
+    """Return the file of each case's seed, by the case's own file. A clean mistake has none."""
+    table = read_table(folder / TABLE)
+    if "seed_file" not in table.header:
+        return {}
+    pairs = zip(table.column(table.file_column), table.column(table.header.index("seed_file")), strict=True)
+    return {case: seed for case, seed in pairs if seed}
+
+
 def read_originals(folder: Path, wanted: Wanted) -> Data | None:
     """Return the seeds under their own labels; None for a suite that has none."""
     try:

@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import zip_longest
@@ -98,6 +98,9 @@ class Samples:
             places = places.nonzero()[:, 0]
         ids = tuple(self.ids[place] for place in places.tolist())
         return replace(self, rows=self.rows[places], labels=self.labels[places], ids=ids)
+
+    def without(self, ids: Container[str]) -> Self:
+        return self.take(torch.tensor([image not in ids for image in self.ids], dtype=torch.bool))
 
     def split(self, count: int, rng: torch.Generator) -> tuple[Self, Self]:
         """Return a random `count` images in which every class has its share, and the rest, both in order."""

@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.rates import Rate, share
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.inspection import sanity
@@ -10,7 +11,6 @@ from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import InMemory, Samples, few_enough, is_small
 from faultlens.core.evaluation.rewiring import try_label_orders, try_normalisations
 
-_MOST_VALUES_COMPARED = 1 << 28
 # Below these accuracies, other wirings are tried.
 _SUSPECT_IF_THOROUGH = 0.99
 _SUSPECT_ON_THUMBNAILS = 0.9
@@ -43,25 +43,15 @@ def probe_wiring(model: Classifier, samples: Samples, clean: Rate, ctx: Context,
     few = _sample(samples, ctx, thorough)
     explained = try_normalisations(model, few, ctx, record=thorough) or try_label_orders(model, few, ctx)
     ctx.warn(
-        f"The model gets only {clean['count']:,} of {clean['total']:,} clean images right, which is near chance. "
-        "The likely causes are its preprocessing (--mean, --std, --bgr), the class order, its weights, or training on "
-        f"another size than {samples.shape[1]}x{samples.shape[2]} (--resize, --crop).",
+        Caveat(
+            Code.NEAR_CHANCE,
+            f"The model gets only {clean['count']:,} of {clean['total']:,} clean images right, which is near chance. "
+            "The likely causes are its preprocessing (--mean, --std, --bgr), the class order, its weights, or training on "
+            f"another size than {samples.shape[1]}x{samples.shape[2]} (--resize, --crop).",
+        ),
         when=not explained and sanity.near_chance(clean, samples),
     )
     return explained
-
-
-def warn_of_overlap(train: Samples, test: Samples, ctx: Context) -> None:
-    most = _MOST_VALUES_COMPARED // math.prod(train.shape)
-    compared, _ = train.split(most, ctx.rng("overlap"))
-    seen = set(compared.digests())
-    shared = [name for name, digest in zip(test.ids, test.digests(), strict=True) if digest in seen]
-    if shared:
-        at_least = "At least " if most < len(train) else ""
-        ctx.warn(
-            f"{at_least}{len(shared):,} of the {len(test):,} test images are also in the training set, "
-            f"such as {shared[0]}. They flatter accuracy and any gain from training: remove them."
-        )
 
 
 def _suspect_below(samples: Samples, thorough: bool) -> float:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.numbers import eps_text
 from faultlens.core.base.rates import rate
 from faultlens.core.engine.classifier import Classifier
@@ -15,6 +16,8 @@ from faultlens.core.engine.judge import driver
 from faultlens.core.engine.preprocessing import Preprocessing
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
+
+WRONGLY_WIRED = "If the model is wrongly wired, no figure is that of the model as it is used."
 
 _MNIST = Preprocessing(mean=(0.1307,), std=(0.3081,))
 _FASHION_MNIST = Preprocessing(mean=(0.286,), std=(0.353,))
@@ -51,10 +54,11 @@ def try_normalisations(model: Classifier, few: Samples, ctx: Context, *, record:
         ctx.record("normalisation", {"mean": _numbers(best.mean), "std": _numbers(best.std), "bgr": best.bgr})
     figures = f"{count} of {len(few)} sampled images are right, against {int(right.sum())} now"
     if best == Preprocessing():
-        ctx.warn(f"The normalisation looks doubled or wrong: without --mean, --std and --bgr, {figures}.")
+        fault, remedy = "doubled or wrong", "without --mean, --std and --bgr"
     else:
         fault = "wrong" if own.mean or own.std else "forgotten"
-        ctx.warn(f"The normalisation looks {fault}: with {_flags(best)}, {figures}.")
+        remedy = f"with {_flags(best)}"
+    ctx.warn(Caveat(Code.WIRING, f"The normalisation looks {fault}: {remedy}, {figures}. {WRONGLY_WIRED}"))
     return True
 
 
@@ -92,8 +96,11 @@ def try_label_orders(model: Classifier, few: Samples, ctx: Context) -> bool:
     if len(swaps) > _SWAPS_NAMED:
         swaps = [*swaps[:_SWAPS_NAMED], "and so on"]
     ctx.warn(
-        f"The labels look permuted: if {', '.join(swaps)}, the model gets {better} of {len(judging)} sampled images "
-        f"right, against {now} now. Give the model's own order as --classes."
+        Caveat(
+            Code.WIRING,
+            f"The labels look permuted: if {', '.join(swaps)}, the model gets {better} of {len(judging)} sampled images "
+            f"right, against {now} now. Give the model's own order as --classes. {WRONGLY_WIRED}",
+        )
     )
     return True
 

@@ -6,7 +6,6 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
-import pandas as pd
 import torch
 
 from faultlens.core.base import plugins
@@ -14,22 +13,19 @@ from faultlens.core.base.commands import command_line
 from faultlens.core.base.errors import Cancelled, UserError, brief, is_out_of_memory, system_refusal
 from faultlens.core.base.file_names import storable
 from faultlens.core.base.method import STUDY_KIND
-from faultlens.core.base.rates import rate
 from faultlens.core.base.request import Request
 from faultlens.core.engine.classifier import blame_network
 from faultlens.core.engine.methods import registry
 from faultlens.core.engine.runtime.context import Context, Journal
 from faultlens.core.engine.runtime.devices import run_conditions
 from faultlens.core.reports.text.sentences import SLOW_SECONDS, estimate_text
-from faultlens.core.runner.contents import store_contents
 from faultlens.core.runner.estimate import Estimate, estimate
-from faultlens.core.runner.leakage import training_notes
 from faultlens.core.runner.loader import CallerInputs, Loader
-from faultlens.core.runner.notes import case_notes, data_notes, model_notes
 from faultlens.core.runner.progress import Listener, Progress
 from faultlens.core.runner.provenance import earlier_environment, environment, require_same_inputs
 from faultlens.core.runner.study import Study
-from faultlens.core.runner.subject import DataSubject, ModelSubject, SampledSubject, Subject, TrainingSubject
+from faultlens.core.runner.subject import DataSubject, Subject
+from faultlens.core.runner.summary import begin, complete
 from faultlens.core.store import files
 from faultlens.core.store.requests import build_request
 from faultlens.core.store.run import Run
@@ -181,25 +177,14 @@ def _attempt(
     out.start(env | {"batch_size": batch_size})
     with run_conditions(subject.device, subject.request.seed):
         ctx.check()
-        for note in _opening_notes(study, subject):
-            ctx.warn(note)
-        if words := study.forewarning(subject):
-            ctx.warn(words)
-            _announce(words, out, listener)
+        subject = begin(study, subject, ctx)
+        if caveat := study.forewarning(subject):
+            ctx.warn(caveat)
+            _announce(caveat.text, out, listener)
         if not out.run.parent:
             _announce_if_slow(estimate(study, subject, ctx), out, listener)
         result = study.run(subject, ctx, out)
-    out.finish(_completed(result, subject, ctx, out))
-
-
-def _opening_notes(study: Study[Any], subject: Subject) -> Iterator[str]:
-    if isinstance(subject, DataSubject):
-        yield from data_notes(subject, makes_model=study.makes_model)
-    if isinstance(subject, ModelSubject):
-        yield from model_notes(subject)
-    if isinstance(subject, TrainingSubject):
-        yield from case_notes(subject)
-    yield from registry.plugin_problems()
+    out.finish(complete(study, result, subject, ctx, out))
 
 
 def _announce_if_slow(expected: Estimate | None, out: RunWriter, listener: Listener | None) -> None:
@@ -213,22 +198,3 @@ def _announce(words: str, out: RunWriter, listener: Listener | None) -> None:
     out.progress(0, words)
     if listener:
         listener(Progress(0, words, is_estimate=True))
-
-
-def _completed(result: Mapping[str, Any], subject: Subject, ctx: Context, out: RunWriter) -> dict[str, Any]:
-    """Add what every result has: its tables, among them the images used, and its warnings."""
-    summary = dict(result)
-    if isinstance(subject, ModelSubject):
-        for note in training_notes(subject):
-            ctx.warn(note)
-        if subject.reported and "images" not in out.run.table_names():
-            out.table("images", pd.DataFrame({"image": subject.reported.ids, "label": subject.reported.labels}))
-    if isinstance(subject, SampledSubject) and subject.data.labelled:
-        store_contents(subject.samples, out)
-    if isinstance(subject, DataSubject):
-        for note in subject.resources.notes:
-            ctx.warn(note)
-        if not subject.data.labelled:
-            summary |= {"clean": rate(0, 0), "labelled": False}
-    own_tables = {name: f"tables/{name}.parquet" for name in out.run.table_names()}
-    return {**summary, "tables": own_tables | summary.get("tables", {}), "warnings": ctx.journal.warnings}

@@ -31,8 +31,7 @@ def set_aside(subject: SampledSubject, most: int) -> tuple[LearningImages, Sampl
         learning, _ = subject.data.train.split(most, ctx.rng("spare"))
     else:
         whole = subject.whole_split()
-        in_sample = set(scored.ids)
-        spare = whole.take(torch.tensor([image not in in_sample for image in whole.ids]))
+        spare = whole.without(set(scored.ids))
         learning, _ = spare.split(most, ctx.rng("spare"))
         lacking = min(most, len(whole) // 2) - len(learning)
         if lacking > 0:

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 
-from faultlens.core.base.caveats import Caveat, Code
+from faultlens.core.base.caveats import NO_MEASURE, Caveat, Code
+from faultlens.core.engine.data import Data
 from faultlens.core.runner.subject import DataSubject, ModelSubject, TrainingSubject
 
+SKIPPED_SHARE_ALLOWED = 0.02
 _OUTPUT_NOTES = {
     "softmax": "The model ends in a softmax, which hides gradients, so the scores before it are used. Nothing to fix.",
     "sigmoid": "The model ends in a sigmoid, which hides gradients, so the scores before it are used. Nothing to fix.",
@@ -16,22 +18,39 @@ _OUTPUT_NOTES = {
 }
 
 
-def data_notes(subject: DataSubject, *, makes_model: bool) -> Iterator[str]:
+def data_notes(subject: DataSubject, *, makes_model: bool, max_skipped: float) -> Iterator[Caveat]:
     data = subject.data
     yield from data.notes
-    if len(data.skipped) == 1:
-        yield f"1 file was skipped: {data.skipped[0]}."
-    elif data.skipped:
-        yield f"{len(data.skipped):,} files were skipped, such as {data.skipped[0]}. `check` lists them all."
+    if data.skipped:
+        yield _skipped(data, "test" if makes_model else subject.request.split, max_skipped)
     if data.only_training and subject.request.split == "test" and not makes_model:
-        yield f"{data.name} has no test or val images, so its training images are measured."
+        yield Caveat(
+            Code.TRAINING_IMAGES,
+            f"{data.name} has training images only, so its training images are measured. If those are meant, give "
+            "--split train.",
+        )
 
 
-def case_notes(subject: TrainingSubject) -> Iterator[str]:
+def _skipped(data: Data, split: str, max_skipped: float) -> Caveat:
+    text = f"1 file was skipped: {data.skipped[0]}."
+    if len(data.skipped) > 1:
+        text = f"{len(data.skipped):,} files were skipped, such as {data.skipped[0]}. `check` lists them all."
+    lost, files = data.lost_from(split)
+    if lost / files <= max_skipped:
+        return Caveat(Code.SKIPPED_IMAGES, text, only=NO_MEASURE)
+    return Caveat(
+        Code.SKIPPED_IMAGES,
+        f"{text} So {lost:,} of the {files:,} images were skipped, and a gate allows {100 * max_skipped:g}%. Mend "
+        "them, or allow more with --set max_skipped=SHARE.",
+    )
+
+
+def case_notes(subject: TrainingSubject) -> Iterator[Caveat]:
     if subject.cases is not None and (words := subject.cases.about["threat"].get("words")):
-        yield (
+        yield Caveat(
+            Code.TRAINING_NOTE,
             f"These cases were made with {words}, and no figure here measures that change. To see whether training "
-            "helped against it, make such cases from test images again, for the new model."
+            "helped against it, make such cases from test images again, for the new model.",
         )
 
 

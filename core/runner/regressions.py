@@ -5,6 +5,7 @@ from collections.abc import Callable
 import pandas as pd
 import torch
 
+from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.errors import UserError
 from faultlens.core.data.identity import content_digests
 from faultlens.core.engine.pixels import to_bytes
@@ -40,17 +41,20 @@ def store_changes(comparison: Comparison, changes: pd.DataFrame, images_of: Imag
 
 def warn_of_gaps(comparison: Comparison, first: Scoresheet, second: Scoresheet, ctx: Context) -> None:
     for measure, reason in comparison["not_compared"].items():
-        ctx.warn(f"{measure_title(measure)} was not compared. {reason}")
+        ctx.warn(Caveat(Code.COMPARISON_NOTE, f"{measure_title(measure)} was not compared. {reason}"))
     is_same_size = first.conditions.shape == second.conditions.shape
     if is_same_size and first.resizing and second.resizing and first.resizing != second.resizing:
         ctx.warn(
-            f"The two models did not see quite the same pixels: the earlier had {first.resizing}, and the later "
-            f"{second.resizing}. That alone can change answers. If it is not meant, give both the same."
+            Caveat(
+                Code.COMPARISON_NOTE,
+                f"The two models did not see quite the same pixels: the earlier had {first.resizing}, and the later "
+                f"{second.resizing}. That alone can change answers. If it is not meant, give both the same.",
+            )
         )
     for sheet in (first, second):
         for measure in comparison["measures"]:
             for doubt in sheet.doubts.get(measure, ()):
-                ctx.warn(f"Of {sheet.model}, in run {sheet.run[-6:]}: {doubt}")
+                ctx.warn(Caveat(Code.COMPARISON_NOTE, f"Of {sheet.model}, in run {sheet.run[-6:]}: {doubt}"))
 
 
 def _pixels(samples: Samples, rows: pd.DataFrame) -> torch.Tensor:

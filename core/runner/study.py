@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import ClassVar, Generic, TypeVar
 
+from faultlens.core.base.caveats import Caveat
 from faultlens.core.base.method import STUDY_KIND, Method, Traits
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.runner.loader import Loader
@@ -24,6 +25,7 @@ class Study(Method, Generic[SubjectT]):
     takes_paper_preset: ClassVar[bool] = False  # its `preset` names a paper, whose settings its `method` takes
     trains_given_model: ClassVar[bool] = False  # so a model that cannot be trained is refused at once
     makes_model: ClassVar[bool] = False  # and tests it on held-out images, whatever `--split` says
+    checks_set_up: ClassVar[bool] = False  # so it takes the time to look thoroughly for leaked images, as a gate does
 
     @classmethod
     def traits(cls) -> Traits:
@@ -41,14 +43,14 @@ class Study(Method, Generic[SubjectT]):
         """Return about how many forward and backward passes of one image the run takes; None if it cannot say."""
         return None
 
-    def forewarning(self, subject: SubjectT) -> str | None:
+    def forewarning(self, subject: SubjectT) -> Caveat | None:
         """Return a warning that must be read before the time is spent, and not only with the result."""
         return None
 
     def run(self, subject: SubjectT, ctx: Context, out: RunWriter) -> Mapping[str, object]:
         """Do the work, and return the result that is stored as `summary.json`.
 
-        Tables, pictures and cases go to `out`, and warnings and progress to `ctx`. A resumed run comes here again from
-        the start, so all randomness must come from `ctx`. The runner adds `tables` and `warnings` to the result.
+        Tables, pictures and cases go to `out`, and caveats and progress to `ctx`. A resumed run comes here again from
+        the start, so all randomness must come from `ctx`. The runner adds `tables`, the caveats and any gate.
         """
         raise NotImplementedError

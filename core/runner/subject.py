@@ -21,6 +21,7 @@ from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.runtime.devices import default_batch_size, free_memory, run_conditions
 from faultlens.core.engine.samples import Samples
 from faultlens.core.evaluation.cases import for_training
+from faultlens.core.evaluation.leaks import among, copies_of
 from faultlens.core.models.assembly import assemble
 from faultlens.core.models.blueprint import Blueprint
 from faultlens.core.runner.loader import Loader
@@ -103,6 +104,9 @@ class ModelSubject(DataSubject):
 
     def split_for_training(self) -> "TrainingSubject":
         train, all_test = self._training_splits()
+        test = self._limited(all_test, "test")
+        leaked = self.leaked_among(all_test, train, decode=True)
+        unseen = test.without(leaked)
         cases = case_samples = None
         if self.request.cases is not None:
             cases = self.loader.cases_of(self.request.cases)
@@ -110,11 +114,21 @@ class ModelSubject(DataSubject):
         return TrainingSubject(
             **vars(self),
             train=self._limited(train, "train"),
-            test=self._limited(all_test, "test"),
-            all_test=all_test,
+            test=unseen or test,
+            all_test=all_test.without(leaked) if unseen else all_test,
+            leaked=leaked.intersection(test.ids),
             cases=cases,
             case_samples=case_samples,
         )
+
+    def leaked_among(self, images: Samples, train: Samples | None, *, decode: bool) -> frozenset[str]:
+        """Return the ids of those that are in `train`, or that the model's weights record as having trained it."""
+        leaked = torch.zeros(len(images), dtype=torch.bool)
+        if self.blueprint.trained_on:
+            leaked |= among(images.digests(), self.blueprint.trained_on)
+        if train is not None:
+            leaked |= copies_of(train, images, self._rng("overlap"), decode=decode)
+        return frozenset(images.take(leaked).ids)
 
     def fitting(self, cases: CaseSet, run_id: str) -> Samples:
         """Return a run's cases as samples, if the model can take them."""
@@ -151,6 +165,7 @@ class SampledSubject(ModelSubject):
     """For a study that measures. Without labels, the model's own answers stand in for them."""
 
     samples: Samples  # of `--split`, cut down to `--limit`
+    leaked: frozenset[str] = frozenset()  # the ids of those that are training images too; known once the run begins
 
     @property
     def reported(self) -> Samples:
@@ -164,6 +179,7 @@ class TrainingSubject(ModelSubject):
     train: Samples
     test: Samples
     all_test: Samples  # before `--limit`
+    leaked: frozenset[str]  # the ids of the test images that are training images too: left out, unless all are
     cases: CaseSet | None  # of `--cases`
     case_samples: Samples | None  # the same, known to fit the model
     reports_on_test: bool = True
@@ -174,8 +190,7 @@ class TrainingSubject(ModelSubject):
 
     def spare_test(self) -> Samples:
         """Return the test images that `--limit` left out of `test`."""
-        used = set(self.test.ids)
-        return self.all_test.take(torch.tensor([image not in used for image in self.all_test.ids]))
+        return self.all_test.without(set(self.test.ids))
 
     def training_data(self) -> TrainingData:
         return TrainingData(images=self.train, threat=self.threat, mirror_safe=self.data.mirror_safe)

@@ -8,6 +8,7 @@ from typing import Any
 from safetensors.torch import load
 from torch import Tensor
 
+from faultlens.core.base.caveats import Caveat, Code, stored_caveats
 from faultlens.core.base.errors import UserError
 from faultlens.core.engine.methods.kinds import Trained
 from faultlens.core.engine.runtime.context import Context
@@ -21,6 +22,7 @@ from faultlens.core.training.loop import with_weights
 
 _RECORD = "training.json"
 _TABLES = ("training", "epochs", "rounds", "blends", "gan")  # those that only training can make
+_WHY_LOST = "Only training again could make it, and that would replace the weights."
 _RESULT_KEYS = ("rounds", "stopped", "trained_on_cases", "blend")
 
 
@@ -38,12 +40,13 @@ def trained_model(subject: TrainingSubject, ctx: Context, out: RunWriter, fit: C
 
 def store_training(weights: bytes, result: dict[str, Any], ctx: Context, out: RunWriter) -> None:
     tables = {name: rows for name, rows in ctx.journal.rows.items() if name in _TABLES}
-    _write_record(out, {"tables": tables, "warnings": ctx.journal.warnings, "result": result})
+    caveats = [caveat.record() for caveat in ctx.journal.caveats]
+    _write_record(out, {"tables": tables, "caveats": caveats, "result": result})
     out.weights(weights)  # last: it marks the training finished
 
 
 def stored_training(ctx: Context, out: RunWriter) -> tuple[dict[str, Tensor], dict[str, Any]] | None:
-    """Return the stored weights and what their trainer added to the result; give the run its tables and warnings."""
+    """Return the stored weights and what their trainer added to the result; give the run its tables and caveats."""
     if not out.run.has_weights:
         return None
     try:
@@ -53,8 +56,8 @@ def stored_training(ctx: Context, out: RunWriter) -> tuple[dict[str, Tensor], di
         _write_record(out, record)
     for name, rows in record["tables"].items():
         ctx.record(name, *rows, anew=True)
-    for warning in record["warnings"]:
-        ctx.warn(warning)
+    for caveat in stored_caveats(record):
+        ctx.warn(caveat)
     return load(files.read_bytes(out.run.folder / WEIGHTS_FILE)), record["result"]
 
 
@@ -70,9 +73,10 @@ def _what_is_left(run: Run) -> dict[str, Any]:
         summary = files.read_json(run.folder / "summary.json")
     tables = {name: run.table(name).to_dict("records") for name in _TABLES if name in run.table_names()}
     lost = [
-        f"The table {name} is lost. Only training again could make it, and that would replace the weights."
+        Caveat(Code.RUN_NOTE, f"The table {name} is lost. {_WHY_LOST}")
         for name in _TABLES
         if name in summary.get("tables", ()) and name not in tables
     ]
     result = {key: summary[key] for key in _RESULT_KEYS if key in summary}
-    return {"tables": tables, "warnings": summary.get("warnings", []) + lost, "result": result}
+    caveats = [caveat.record() for caveat in (*stored_caveats(summary), *lost)]
+    return {"tables": tables, "caveats": caveats, "result": result}

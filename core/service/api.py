@@ -165,6 +165,7 @@ def audit(
     *,
     slice_by: str | Sequence[str] | None = None,
     require: str | Sequence[str] | None = None,
+    accept: str | Sequence[str] | None = None,
     baseline: RunLike | PathLike | None = None,
     suite: PathLike | None = None,
     limit: int | None = None,
@@ -201,6 +202,7 @@ def audit(
     Args:
         slice_by: The columns of the label file to slice by. By default all.
         require: Rules that give the result a `gate`, such as ["clean>=0.9", "regressed<=5"].
+        accept: The codes of the caveats in spite of which the gate may pass, such as "wiring".
         baseline: The last accepted run, or the .json file that `report` made of it.
         suite: An export to replay as well.
     """
@@ -262,6 +264,7 @@ def evaluate(
     preset: str | None = None,
     suite: PathLike | None = None,
     fail_under: float | None = None,
+    accept: str | Sequence[str] | None = None,
     limit: int | None = None,
     split: Split | None = None,
     eps: float | str | None = None,
@@ -297,6 +300,7 @@ def evaluate(
         preset: "adaptive" (the default); "exhaustive", a fixed ensemble; or "quick", for exploring.
         suite: An export to replay instead of attacking.
         fail_under: Give the result a `gate`, which passes if the accuracy reaches this share.
+        accept: The codes of the caveats in spite of which the gate may pass, such as "wiring".
     """
     return _run("evaluate", **locals())
 
@@ -308,6 +312,7 @@ def certify(
     data: DataLike = None,
     *,
     fail_under: float | None = None,
+    accept: str | Sequence[str] | None = None,
     limit: int | None = None,
     split: Split | None = None,
     eps: float | str | None = None,
@@ -341,6 +346,7 @@ def certify(
 
     Args:
         fail_under: Give the result a `gate`, which passes if this share of the images is proved.
+        accept: The codes of the caveats in spite of which the gate may pass, such as "wiring".
     """
     return _run("certify", **locals())
 
@@ -352,6 +358,7 @@ def corrupt(
     data: DataLike = None,
     *,
     fail_under: float | None = None,
+    accept: str | Sequence[str] | None = None,
     limit: int | None = None,
     split: Split | None = None,
     eps: float | str | None = None,
@@ -387,6 +394,7 @@ def corrupt(
 
     Args:
         fail_under: Give the result a `gate`, which passes if the accuracy under them reaches this share.
+        accept: The codes of the caveats in spite of which the gate may pass, such as "wiring".
     """
     return _run("corrupt", **locals())
 
@@ -522,6 +530,7 @@ def harden(
     method: str | None = None,
     cases: RunLike | None = None,
     target: float | None = None,
+    accept: str | Sequence[str] | None = None,
     limit: int | None = None,
     split: Split | None = None,
     eps: float | str | None = None,
@@ -558,6 +567,7 @@ def harden(
             trainer of `methods()`.
         target: Give the result a `gate`, which passes if accuracy under a fresh attack reaches this share. For
             "augment" it is that under unseen corruptions, and for "certified" the share that is proved.
+        accept: The codes of the caveats in spite of which the gate may pass, such as "wiring".
     """
     return _run("harden", **locals())
 

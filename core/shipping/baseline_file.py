@@ -67,6 +67,9 @@ def _scoresheet(record: dict[str, Any]) -> Scoresheet:
     if record["predictions"] is not None:
         known = range(-1, len(conditions.classes))
         predictions = _list(record, "predictions", known.__contains__, len(results["clean"]))
+    suite_seeds = None
+    if suite and record.get("suite_seeds") is not None:
+        suite_seeds = _list(record, "suite_seeds", _is_whole, len(suite.ids))
     return Scoresheet(
         run=str(record["run"]),
         model=str(record["model"]),
@@ -76,6 +79,7 @@ def _scoresheet(record: dict[str, Any]) -> Scoresheet:
         predictions=predictions,
         doubts={measure: _list(record["doubts"], measure, _is_text) for measure in record["doubts"]},
         resizing=str(record["resizing"]) if record.get("resizing") else None,
+        suite_seeds=suite_seeds,
     )
 
 

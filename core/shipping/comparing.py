@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from faultlens.core.base.rates import Rate, clustered_rate, rate
+from faultlens.core.base.rates import Rate, clustered_rate
 from faultlens.core.shipping import pairing
 from faultlens.core.shipping.changes import MAIN_MEASURES, NO_ANSWER, Change, Comparison, Side
 from faultlens.core.shipping.scoresheet import Images, Kind, Scoresheet
@@ -25,16 +25,17 @@ class _Pairs:
     rows: list[int]
     before: NDArray[np.bool_]  # [images, variants]
     after: NDArray[np.bool_]
+    seeds: list[int] | None  # for the cases of a suite, which image each was made from
 
     def change(self) -> Change:
         return Change(
             fixed=int((self.after & ~self.before).sum()),
             regressed=int((self.before & ~self.after).sum()),
             total=self.after.size,
-            p_value=paired_p_value(self.after.sum(1) - self.before.sum(1)),
+            p_value=paired_p_value(_by_seed(self.after.sum(1) - self.before.sum(1), self.seeds)),
             beyond_chance=False,
-            before=accuracy(self.before),
-            after=accuracy(self.after),
+            before=accuracy(self.before, self.seeds),
+            after=accuracy(self.after, self.seeds),
             images=len(self.rows),
         )
 
@@ -70,10 +71,15 @@ def compare(first: Scoresheet, second: Scoresheet, names: pairing.Names) -> tupl
     return comparison, pd.concat(tables, ignore_index=True)
 
 
-def accuracy(right: NDArray[np.bool_]) -> Rate:
-    """Return the rate of [images, variants], with an interval over the images."""
-    images, each = right.shape
-    return rate(int(right.sum()), images) if each == 1 else clustered_rate(right.sum(1).tolist(), each)
+def accuracy(right: NDArray[np.bool_], seeds: Sequence[int] | None = None) -> Rate:
+    """Return the rate of [images, variants], with an interval over the images, or over the `seeds` of cases."""
+    sizes = np.full(len(right), right.shape[1])
+    return clustered_rate(_by_seed(right.sum(1), seeds).tolist(), _by_seed(sizes, seeds).tolist())
+
+
+def _by_seed(values: NDArray[np.int64], seeds: Sequence[int] | None) -> NDArray[np.int64]:
+    """Add up the values of the cases that were made from one image, since those are not independent."""
+    return values if seeds is None else pd.Series(values).groupby(np.asarray(seeds)).sum().to_numpy()
 
 
 def as_array(marks: Sequence[str]) -> NDArray[np.bool_]:
@@ -104,7 +110,13 @@ def _pairs(kind: Kind, first: Scoresheet, second: Scoresheet, names: pairing.Nam
         if first.conditions.shape != second.conditions.shape:
             return "The draws differ, since the models take images of different sizes."
         before = before[:, [first.conditions.variants.index(name) for name in second.conditions.variants]]
-    return _Pairs(later, first_rows, rows, before, as_array([second.results[kind][row] for row in rows]))
+    after = as_array([second.results[kind][row] for row in rows])
+    seeds = _seeds(second, rows) or _seeds(first, first_rows) if kind == "replayed" else None
+    return _Pairs(later, first_rows, rows, before, after, seeds)
+
+
+def _seeds(sheet: Scoresheet, rows: list[int]) -> list[int] | None:
+    return None if sheet.suite_seeds is None else [sheet.suite_seeds[row] for row in rows]
 
 
 def _by_corruption(pairs: _Pairs, variants: Sequence[str]) -> Iterator[tuple[str, Change]]:

@@ -1,14 +1,15 @@
-"""What became of each rule."""
+"""Judges rules on a run's figures and caveats."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from fractions import Fraction
 from statistics import NormalDist
-from typing import TypedDict
+from typing import Any, NotRequired, Self, TypedDict
 
-from faultlens.core.base.rates import Rate
-from faultlens.core.shipping.changes import Comparison
-from faultlens.core.shipping.rules import REGRESSED, Rule
+from faultlens.core.base.caveats import Caveat, Code, texts
+from faultlens.core.base.rates import Rate, rate
+from faultlens.core.shipping.rules import REGRESSED, Rule, target_rules
 
 _Z_SQUARED = NormalDist().inv_cdf(0.975) ** 2
 
@@ -22,58 +23,118 @@ class Requirement(TypedDict):
     value: Rate | None  # for `regressed`, the images that regressed out of those compared
     met: bool
     not_measured: str | None  # why there is no value
-    doubts: list[str]
+    doubts: list[str]  # the sentences of the caveats that stop it
     straddles: bool  # the limit lies inside the value's 95% interval
     more_images: int | None  # that would settle it, if the share held; None where no number would
+    # Results from before there were caveats lack these.
+    stopped_by: NotRequired[list[str]]  # the codes of the caveats that stop it
+    accepted: NotRequired[list[str]]  # and of those that would, had they not been accepted
+    without_leaks: NotRequired[Rate | None]  # its figure without the leaked images, if there are such
 
 
-class RulesGate(TypedDict):
+class Gate(TypedDict):
     passed: bool
     doubts: list[str]
+    measure: NotRequired[str]  # these two for `--fail-under` and `--target`
+    target: NotRequired[float]
 
 
-class SignOff(TypedDict, total=False):
-    """What rules and a baseline add to a result."""
+class GateResult(TypedDict, total=False):
+    """What rules add to a result."""
 
     requirements: list[Requirement]
-    gate: RulesGate
-    comparison: Comparison
+    gate: Gate
 
 
-def judge(rule: Rule, value: Rate, images: int, doubts: Sequence[str]) -> Requirement:
-    """Judge on the count, whatever the interval. `images` is how many the value was measured on."""
-    is_count = rule.measure == REGRESSED
-    met = rule.holds_for(value["count"] if is_count else Fraction(value["count"], value["total"]))
-    straddles = not is_count and _straddles(rule, value)
+@dataclass(frozen=True)
+class Figure:
+    """What a run has for a rule: a rate, or the reason why it has none."""
+
+    value: Rate | None = None
+    images: int = 0  # behind the value; fewer than its total where each has many variants
+    not_measured: str | None = None
+
+    @classmethod
+    def of(cls, value: Rate, images: int | None = None) -> Self:
+        if value["total"] == 0:
+            return cls(not_measured="There was no image to measure it on.")
+        return cls(value, min(value["total"], images or value["total"]))
+
+
+def figures_of(result: Mapping[str, Any]) -> dict[str, Rate]:
+    """Return the rates of any study's result, by measure. Those of a hardening are the new model's."""
+    listed = result.get("scores") or result.get("after") or result
+    found: dict[str, Any] = {name: one for name, one in listed.items() if isinstance(one, dict) and "total" in one}
+    if change := result.get("comparison", {}).get("measures", {}).get("clean"):
+        found[REGRESSED] = rate(change["regressed"], change["total"])
+    return found
+
+
+def evaluate_gate(
+    rules: Sequence[Rule],
+    figures: Mapping[str, Figure],
+    without_leaks: Mapping[str, Rate],
+    caveats: Sequence[Caveat],
+    accepted: Collection[str],
+) -> GateResult:
+    requirements = [
+        judge(rule, figures[rule.measure], without_leaks.get(rule.measure), caveats, accepted) for rule in rules
+    ]
+    doubts = dict.fromkeys(doubt for one in requirements for doubt in one["doubts"])
+    gate = Gate(passed=all(one["passed"] for one in requirements), doubts=list(doubts))
+    return GateResult(requirements=requirements, gate=gate)
+
+
+def judge(
+    rule: Rule,
+    figure: Figure,
+    without_leaks: Rate | None = None,
+    caveats: Sequence[Caveat] = (),
+    accepted: Collection[str] = (),
+) -> Requirement:
+    """Judge on the count, whatever the interval. Any caveat that bears on the measure stops the rule."""
+    holds_without_leaks = without_leaks is not None and _meets(rule, without_leaks)
+    bearing = bearing_on(rule.measure, caveats, leaks_aside=holds_without_leaks)
+    stopping = [caveat for caveat in bearing if caveat.code.word not in accepted]
+    value = figure.value
+    met = value is not None and _meets(rule, value)
+    straddles = value is not None and rule.measure != REGRESSED and _straddles(rule, value)
     return Requirement(
         rule=rule.text,
         measure=rule.measure,
-        passed=met and not doubts,
+        passed=met and not stopping,
         limit=float(rule.limit),
         is_floor=rule.is_floor,
         value=value,
         met=met,
-        not_measured=None,
-        doubts=list(doubts),
+        not_measured=figure.not_measured,
+        doubts=texts(stopping),
         straddles=straddles,
-        more_images=images_to_settle(value, rule.limit, images) if straddles else None,
+        more_images=images_to_settle(value, rule.limit, figure.images) if value and straddles else None,
+        stopped_by=sorted({caveat.code.word for caveat in stopping}),
+        accepted=sorted({caveat.code.word for caveat in bearing if caveat not in stopping}),
+        without_leaks=without_leaks,
     )
 
 
-def unmeasured(rule: Rule, reason: str) -> Requirement:
-    return Requirement(
-        rule=rule.text,
-        measure=rule.measure,
-        passed=False,
-        limit=float(rule.limit),
-        is_floor=rule.is_floor,
-        value=None,
-        met=False,
-        not_measured=reason,
-        doubts=[],
-        straddles=False,
-        more_images=None,
-    )
+def requirements_of(result: Mapping[str, Any]) -> list[Requirement]:
+    """Return what became of a stored result's rules. One with a single target once stored only its `gate`."""
+    if "requirements" in result or "gate" not in result:
+        return list(result.get("requirements", ()))
+    gate = result["gate"]
+    (rule,) = target_rules(gate["measure"], gate["target"])
+    requirement = judge(rule, Figure.of(figures_of(result)[rule.measure]))
+    requirement.update({"passed": gate["passed"], "doubts": gate.get("doubts", [])})
+    return [requirement]
+
+
+def bearing_on(measure: str, caveats: Sequence[Caveat], *, leaks_aside: bool) -> list[Caveat]:
+    bearing = [caveat for caveat in caveats if caveat.bears_on(measure)]
+    return [caveat for caveat in bearing if not (leaks_aside and caveat.code is Code.LEAKED_IMAGES)]
+
+
+def _meets(rule: Rule, value: Rate) -> bool:
+    return rule.holds_for(value["count"] if rule.measure == REGRESSED else Fraction(value["count"], value["total"]))
 
 
 def images_to_settle(value: Rate, limit: Fraction, images: int) -> int | None:

@@ -15,6 +15,7 @@ _LIMIT = re.compile(r"(?P<number>\d{1,18}(\.\d{0,18})?|\.\d{1,18})\s*(?P<percent
 _NEXT_RULE = re.compile(r",(?=\s*[A-Za-z])")  # not the comma of 0,9
 _EXAMPLES = "such as clean>=0.9 or regressed<=5"
 _PERCENT = 100
+_MAX_DENOMINATOR = 10**12
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,14 @@ class Rule:
     @property
     def favours_worse(self) -> bool:
         return self.is_floor == (self.measure == REGRESSED)
+
+
+def target_rules(measure: str, target: float | None) -> list[Rule]:
+    """Return the rule that `--fail-under` or `--target` stands for, if one was given."""
+    if target is None:
+        return []
+    limit = Fraction(target).limit_denominator(_MAX_DENOMINATOR)  # so that 5 of 6 meets the float 5 / 6
+    return [Rule(f"{measure}>={target:g}", measure, is_floor=True, limit=limit)]
 
 
 def measure_names(methods: Iterable[MethodSchema]) -> list[str]:

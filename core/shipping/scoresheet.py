@@ -7,14 +7,20 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
+from faultlens.core.base.caveats import Code
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.norms import threat_text
 from faultlens.core.base.presets import ADAPTIVE, EXHAUSTIVE, FULL
+from faultlens.core.shipping.rules import REGRESSED
 from faultlens.core.store import files
 from faultlens.core.store.run import Run
 
 CONTENTS = "contents"  # the table that says which images a run had
 Kind = Literal["clean", "variants", "robust", "replayed"]
+
+# Two runs that can be compared have the same images, so the later one has these caveats of its own.
+_OF_THE_IMAGES = {code.word for code in (Code.SKIPPED_IMAGES, Code.TRAINING_IMAGES, Code.LEAKED_IMAGES)}
+_WIRING_WARNINGS = ("The normalisation looks", "The labels look permuted")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +55,7 @@ class Scoresheet:
     predictions: list[int] | None
     doubts: dict[str, list[str]]  # why a measure cannot be relied on
     resizing: str | None = None  # the flags that fitted the images to the model, if they were resized
+    suite_seeds: list[int] | None = None  # for each case of the suite, a number for the image that it was made from
 
 
 def has_scoresheet(run: Run) -> bool:
@@ -61,7 +68,7 @@ def read_scoresheet(run: Run, result: Mapping[str, Any], model: str) -> Scoreshe
         raise UserError(f"The images of run {run.id} have no labels, so nothing is known to be right or wrong.")
     names = {*run.table_names(), *result.get("tables", ())}
     results: dict[Kind, list[str]] = {}
-    images = predictions = suite = None
+    images = predictions = suite = suite_seeds = None
     variants: list[str] = []
     if CONTENTS in names:
         contents = run.table(CONTENTS)
@@ -81,6 +88,8 @@ def read_scoresheet(run: Run, result: Mapping[str, Any], model: str) -> Scoreshe
     if "replay" in names and "digest" in (replay := run.table("replay")):
         suite = Images(ids=replay["file"].tolist(), labels=replay["label"].tolist(), digests=replay["digest"].tolist())
         results["replayed"] = _marks(replay["fixed"])
+        if "seed" in replay:
+            suite_seeds = replay["seed"].tolist()
     if not results and run.has_model:
         raise UserError(
             f"Run {run.id} made a model, and a comparison needs that model's audit. Audit it with "
@@ -95,9 +104,6 @@ def read_scoresheet(run: Run, result: Mapping[str, Any], model: str) -> Scoreshe
     is_attacked = "robust" in results
     if is_attacked and result.get("untested") and all(results["robust"]):  # untested ones were stored as broken
         results["robust"] = [""] * len(results["robust"])
-    doubts = {measure: listed for measure, listed in result.get("doubts", {}).items() if listed}
-    if result.get("masked_gradients"):
-        doubts["robust"] = ["Gradients look masked, so its robust accuracy may be too high."]
     info = run.env.get("model")
     if info is None:
         raise UserError(f"Run {run.id} has lost its env.json.{files.remedy(run.folder / 'env.json')}")
@@ -117,9 +123,31 @@ def read_scoresheet(run: Run, result: Mapping[str, Any], model: str) -> Scoreshe
         suite=suite,
         results=results,
         predictions=predictions,
-        doubts=doubts,
+        doubts=_doubts(result),
         resizing=_resizing(info["preprocessing"]),
+        suite_seeds=suite_seeds,
     )
+
+
+def _doubts(result: Mapping[str, Any]) -> dict[str, list[str]]:
+    if "caveats" not in result:
+        return _doubts_before_caveats(result)
+    doubts: dict[str, list[str]] = {REGRESSED: []}
+    for caveat in result["caveats"]:
+        if not caveat["accepted"] and caveat["code"] not in (*_OF_THE_IMAGES, Code.BASELINE.word):
+            for measure in caveat["measures"]:
+                doubts.setdefault(measure, []).append(caveat["text"])
+    return doubts
+
+
+def _doubts_before_caveats(result: Mapping[str, Any]) -> dict[str, list[str]]:
+    """Of the runs that were stored without caveats, only an audit has its doubts. The others have warnings."""
+    doubts = {measure: listed for measure, listed in result.get("doubts", {}).items() if listed}
+    if result.get("masked_gradients"):
+        doubts["robust"] = ["Gradients look masked, so its robust accuracy may be too high."]
+    if wiring := [text for text in result.get("warnings", ()) if text.startswith(_WIRING_WARNINGS)]:
+        doubts.setdefault("clean", wiring)
+    return doubts
 
 
 def _resizing(steps: Mapping[str, Any]) -> str | None:

@@ -1,6 +1,8 @@
 """`faultlens audit`."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import pandas as pd
 import torch
@@ -12,25 +14,31 @@ from faultlens.core.auditing.groupings import Grouping, by_columns
 from faultlens.core.auditing.label_file import label_rows, other_columns
 from faultlens.core.auditing.scorecard import Scorecard
 from faultlens.core.auditing.tables import class_table, image_table
+from faultlens.core.base.caveats import Caveat, Code, texts
 from faultlens.core.base.method import option
 from faultlens.core.base.rates import rate
 from faultlens.core.corruptions.sets import BUILT_IN
+from faultlens.core.engine.inspection.sanity import near_chance
+from faultlens.core.engine.methods import registry
 from faultlens.core.engine.methods.corruption import SEVERITIES, Corruption
 from faultlens.core.engine.methods.registry import register
 from faultlens.core.engine.pixels import to_bytes
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import is_small
 from faultlens.core.evaluation.cases import storing
-from faultlens.core.evaluation.probes import probe, warn_of_overlap
+from faultlens.core.evaluation.probes import probe
 from faultlens.core.reports.export.labels import written_labels
 from faultlens.core.reports.text.corruptions import variant_column
 from faultlens.core.reports.views.audit_records import AuditResult
+from faultlens.core.reports.views.scoresheets import scoresheet_named
 from faultlens.core.reports.views.studies.audit import EXAMPLES, STILL_FAILING
-from faultlens.core.runner.gate import WRONGLY_WIRED
-from faultlens.core.runner.leakage import training_images_used
+from faultlens.core.runner.baseline import compare_with, require_comparable
+from faultlens.core.runner.gate import GatedStudy, require_labels
 from faultlens.core.runner.loader import Loader
-from faultlens.core.runner.rules_gate import RuledStudy, Terms
 from faultlens.core.runner.subject import ModelSubject, SampledSubject
+from faultlens.core.shipping.requirements import Figure, bearing_on, figures_of
+from faultlens.core.shipping.rules import REGRESSED, Rule, measure_names, parse_rules
+from faultlens.core.shipping.scoresheet import Scoresheet
 from faultlens.core.store.writer import RunWriter
 from faultlens.core.studies.replay import replay_suite, with_suite
 
@@ -44,7 +52,6 @@ _PASSES_PER_VARIANT = 0.6
 _PASSES_TO_ATTACK = 10
 
 _NO_LABELS = "The images have no labels."
-_OWN_ANSWERS = "The images have no labels, so this counts kept answers, not right ones."
 _TRAINED_ON = "Suspect labels mean little on images that the model was trained on: it has learnt the wrong ones too."
 
 
@@ -52,18 +59,23 @@ _TRAINED_ON = "Suspect labels mean little on images that the model was trained o
 class AuditSubject(SampledSubject):
     columns: list[Grouping]  # of the label file
     suite: SampledSubject | None
-    terms: Terms
+    rules: list[Rule]
+    baseline: Scoresheet | None
 
 
 @register
-class Audit(RuledStudy[AuditSubject]):
+class Audit(GatedStudy[AuditSubject]):
     """Can this model ship? One scorecard, and what is most wrong."""
 
     name = "audit"
     title = "Audit"
     since = 2
     takes_suite = True
+    checks_set_up = True
 
+    require: tuple[str, ...] = option(
+        (), title="Rules", help="Fail unless each of these holds, such as clean>=0.9 or regressed<=5."
+    )
     slice_by: tuple[str, ...] | None = option(
         None, title="Columns to slice by", help="Columns of the label file, separated by commas. Auto takes them all."
     )
@@ -82,15 +94,42 @@ class Audit(RuledStudy[AuditSubject]):
     corruptions: tuple[Corruption, ...] = option(BUILT_IN, help="The everyday changes to try.")
 
     def prepare(self, loader: Loader) -> AuditSubject:
-        terms = self.terms(loader)
+        rules = parse_rules(self.require, measure_names(registry.schemas()))
+        named = loader.request.baseline
+        baseline = None if named is None else scoresheet_named(named, loader.workspace)
         subject = ModelSubject.load(loader).sampled()
+        if rules:
+            require_labels(subject.data, "--require")
         samples = subject.samples
         columns = by_columns(other_columns(subject.data, samples), samples.labels.numpy(), self.slice_by)
         suite = with_suite(subject) if loader.request.suite else None
         corrupted, attacked = self._sample_sizes(subject)
         variants = [variant_column(one.name, severity) for one in self.corruptions for severity in SEVERITIES]
-        terms.require_fit(subject, variants if corrupted else [], attacks=attacked > 0)
-        return AuditSubject(**vars(subject), columns=columns, suite=suite, terms=terms)
+        if baseline:
+            require_comparable(baseline, subject, variants if corrupted else [], attacks=attacked > 0)
+        return AuditSubject(**vars(subject), columns=columns, suite=suite, rules=rules, baseline=baseline)
+
+    def rules(self, subject: AuditSubject) -> list[Rule]:
+        return subject.rules
+
+    def figure(self, measure: str, result: Mapping[str, Any]) -> Figure:
+        if value := figures_of(result).get(measure):
+            images = None if measure == "replayed" else result["sampled"].get(measure, result["images"])
+            return Figure.of(value, images)
+        if measure != REGRESSED:
+            return Figure(not_measured=result["not_measured"].get(measure, "This run does not measure it."))
+        if "comparison" in result:
+            return Figure(not_measured=result["comparison"]["not_compared"]["clean"])
+        return Figure(not_measured="There is no baseline to count against. Give one with --baseline.")
+
+    def gate(self, subject: AuditSubject, result: Mapping[str, Any], caveats: Sequence[Caveat]) -> dict[str, Any]:
+        """Each score gets its doubts, whether or not a rule names it."""
+        known = [caveat for caveat in caveats if caveat.code.word not in self.accept]
+        doubts = {
+            measure: texts(bearing_on(measure, known, leaks_aside=measure in result.get("without_leaks", ())))
+            for measure in result["scores"]
+        }
+        return {"doubts": doubts, "requirements": [], **super().gate(subject, result, caveats)}
 
     def passes(self, subject: AuditSubject, ctx: Context) -> float:
         classified = len(subject.samples) + (len(subject.suite.samples) if subject.suite else 0)
@@ -112,7 +151,8 @@ class Audit(RuledStudy[AuditSubject]):
         classes = class_table(images, model.info.classes, data.written_labels)
         out.table("classes", classes)
         unanswered = int((images["prediction"] < 0).sum())
-        ctx.warn(f"The model gave NaN for {unanswered:,} images, which count as wrong.", when=unanswered > 0)
+        text = f"The model gave NaN for {unanswered:,} images, which count as wrong."
+        ctx.warn(Caveat(Code.NAN_OUTPUTS, text), when=unanswered > 0)
         found = accuracy.Accuracy()
         if data.labelled:
             found = accuracy.analyse(images, seen, model.info.classes, subject.columns, card, ctx, out)
@@ -122,9 +162,8 @@ class Audit(RuledStudy[AuditSubject]):
         ctx.phase(0.1, 0.15, "Looking for wiring faults").progress(0, 1)
         clean = rate(int(images["clean"].sum()), len(images))
         wrongly_wired, gradients = probe(model, samples, clean, ctx, thorough=True)
-        if data.train is not None and request.split == "test":
-            warn_of_overlap(data.train, samples, ctx)
-        _replay(subject, card, ctx.phase(0.15, 0.2), out)
+        is_wiring_checked = data.labelled and not near_chance(clean, samples)
+        _replay(subject, card, ctx.phase(0.15, 0.2), out, is_wiring_checked=is_wiring_checked)
 
         corrupted, attacked = self._sample_sizes(subject)
         timed = ctx.within(request.seconds)
@@ -135,16 +174,11 @@ class Audit(RuledStudy[AuditSubject]):
             parts.corrupt(self.corruptions, corrupted, timed.phase(0.4, 1, "Trying everyday changes"), out)
         out.table("images", images)
 
-        if data.labelled and (request.split != "test" or data.only_training or training_images_used(subject)):
+        if data.labelled and (request.split != "test" or data.only_training or subject.leaked):
             card.notes.append(_TRAINED_ON)
-        if wrongly_wired:
-            card.doubt_all(WRONGLY_WIRED)
-        if not data.labelled:
-            card.doubt_all(_OWN_ANSWERS)
         result = AuditResult(
             scores=card.scores,
             not_measured=card.not_measured,
-            doubts=card.doubts,
             sampled=card.sampled,
             sample_clean=card.sample_clean,
             images=card.images,
@@ -163,15 +197,12 @@ class Audit(RuledStudy[AuditSubject]):
         if data.labelled:
             rows, result["label_file"] = label_rows(data, samples, written_labels(classes))
             out.table("label_file", rows)
-        suite = subject.suite.samples if subject.suite else None
-        for rule in subject.terms.rules:
-            if sample := card.sampled.get(rule.measure):
-                option_name = "attacked_images" if rule.measure == "robust" else "corrupted_images"
-                ctx.warn(
-                    f"The rule {rule.text} was judged on a sample of {sample:,} of the {card.images:,} images. For "
-                    f"all of them, give --set {option_name}={card.images}."
-                )
-        return {**result, **self.sign_off(subject.terms, result, subject, suite, ctx, out)}
+        if subject.baseline:
+            suite = subject.suite.samples if subject.suite else None
+            result["comparison"] = compare_with(subject.baseline, result, samples, suite, ctx, out)
+        for text in _notes_on_rules(subject.rules, card):
+            ctx.warn(Caveat(Code.RULE_NOTE, text))
+        return result
 
     def _sample_sizes(self, subject: SampledSubject) -> tuple[int, int]:
         """Return how many images get the everyday changes, and how many the attacks."""
@@ -186,15 +217,26 @@ class Audit(RuledStudy[AuditSubject]):
         return min(corrupted, len(samples)), min(attacked, len(samples))
 
 
-def _replay(subject: AuditSubject, card: Scorecard, ctx: Context, out: RunWriter) -> None:
+def _notes_on_rules(rules: list[Rule], card: Scorecard) -> Iterator[str]:
+    for rule in rules:
+        if rule.favours_worse:
+            yield f"The rule {rule.text} is met by worse models. Is its sign the wrong way?"
+        if sample := card.sampled.get(rule.measure):
+            option_name = "attacked_images" if rule.measure == "robust" else "corrupted_images"
+            yield (
+                f"The rule {rule.text} was judged on a sample of {sample:,} of the {card.images:,} images. For all of "
+                f"them, give --set {option_name}={card.images}."
+            )
+
+
+def _replay(subject: AuditSubject, card: Scorecard, ctx: Context, out: RunWriter, *, is_wiring_checked: bool) -> None:
     suite = subject.suite
     if suite is None:
         card.leave_out(["replayed"], "No suite was given.")
         return
     for note in suite.data.notes:
-        ctx.warn(note)
-    result, doubts = replay_suite(suite, ctx, out, thorough=True)
-    card.score("replayed", result["replayed"], doubts)
+        replace(ctx, measures=("replayed",)).warn(note)
+    card.score("replayed", replay_suite(suite, ctx, out, is_wiring_checked=is_wiring_checked)["replayed"])
     failing = torch.tensor(~out.run.table("replay")["fixed"].to_numpy()).nonzero()[:EXAMPLES, 0]
     if len(failing):
         out.pictures(STILL_FAILING, to_bytes(suite.samples.load(failing, torch.device("cpu")).x).numpy())

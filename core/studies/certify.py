@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
+from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.method import option
 from faultlens.core.base.rates import rate
 from faultlens.core.engine.judge import driver
@@ -20,9 +21,10 @@ from faultlens.core.proofs.graph import Graph
 from faultlens.core.proofs.prover import STEPS, is_too_large
 from faultlens.core.reports.text.proofs import TOO_LARGE
 from faultlens.core.reports.views.studies.certify import CertifyResult
-from faultlens.core.runner.gate import WRONGLY_WIRED, GatedStudy, require_labels
+from faultlens.core.runner.gate import GatedStudy, require_labels
 from faultlens.core.runner.loader import Loader
 from faultlens.core.runner.subject import DataSubject, SampledSubject
+from faultlens.core.shipping.rules import Rule, target_rules
 from faultlens.core.store.writer import RunWriter
 
 
@@ -51,8 +53,11 @@ class Certify(GatedStudy[BoundedSubject]):
         graph = checked_graph(subject.model, subject.whole_split().first(subject.device))
         return BoundedSubject(**vars(subject.sampled()), graph=graph)
 
-    def forewarning(self, subject: BoundedSubject) -> str | None:
-        return TOO_LARGE if is_too_large(subject.graph) else None
+    def rules(self, subject: BoundedSubject) -> list[Rule]:
+        return target_rules("proved", self.fail_under)
+
+    def forewarning(self, subject: BoundedSubject) -> Caveat | None:
+        return Caveat(Code.RUN_NOTE, TOO_LARGE) if is_too_large(subject.graph) else None
 
     def run(self, subject: BoundedSubject, ctx: Context, out: RunWriter) -> CertifyResult:
         model = subject.model
@@ -62,7 +67,7 @@ class Certify(GatedStudy[BoundedSubject]):
         predictions = driver.predict(model, samples, ctx.phase(0, 0.02, "Classifying"))
         right = predictions == samples.labels
         clean = rate(int(right.sum()), len(samples))
-        wrongly_wired = probe_wiring(model, samples, clean, ctx, thorough=self.fail_under is not None)
+        probe_wiring(model, samples, clean, ctx, thorough=True)
         with storing(model, threat, ctx, out.cases_folder(), data=subject.data.name, split=request.split) as sink:
             found = Certification(model, subject.graph, samples, threat, right, sink)
             found.settle(ctx.phase(0.02, 1).within(request.seconds), other_budgets=self.curve)
@@ -72,7 +77,7 @@ class Certify(GatedStudy[BoundedSubject]):
         out.table("steps", pd.DataFrame(found.steps))
         _warn_of_open_images(found, ctx)
 
-        result = CertifyResult(
+        return CertifyResult(
             clean=clean,
             proved=rate(int(found.proved.sum()), len(samples)),
             robust=rate(int((right & ~found.broken).sum()), len(samples)),
@@ -84,10 +89,6 @@ class Certify(GatedStudy[BoundedSubject]):
             cases=len(out.run.cases()),
             threat=threat.describe(),
         )
-        if self.fail_under is not None:
-            doubts = [WRONGLY_WIRED] if wrongly_wired else []
-            result["gate"] = self.gate("proved", self.fail_under, result["proved"], doubts, subject, ctx)
-        return result
 
 
 def _images(found: Certification, samples: Samples, predictions: Tensor) -> pd.DataFrame:
@@ -112,13 +113,20 @@ def _finite(sizes: Tensor) -> Tensor:
 def _warn_of_open_images(found: Certification, ctx: Context) -> None:
     unsearched = int((found.open & ~found.searched).sum())
     ctx.warn(
-        f"Time ran out before the attacks had finished with {unsearched:,} of the open images, so the upper bound "
-        "may be far too high. The proofs stand.",
+        Caveat(
+            Code.OUT_OF_TIME,
+            f"Time ran out before the attacks had finished with {unsearched:,} of the open images, so the upper bound "
+            "may be far too high. The proofs stand.",
+            only=("robust",),
+        ),
         when=unsearched > 0 and not is_too_large(found.prover.graph),
     )
     loose = int((found.open & found.prover.too_loose).sum())
     ctx.warn(
-        f"At this budget the network is too large for useful bounds on {loose:,} of the open images: too many of its "
-        "ReLUs can switch. Try a smaller --eps.",
+        Caveat(
+            Code.RUN_NOTE,
+            f"At this budget the network is too large for useful bounds on {loose:,} of the open images: too many of its "
+            "ReLUs can switch. Try a smaller --eps.",
+        ),
         when=loose > 0,
     )

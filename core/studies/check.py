@@ -13,7 +13,7 @@ from faultlens.core.engine.methods.registry import register
 from faultlens.core.engine.pixels import to_bytes
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import few_enough
-from faultlens.core.evaluation.probes import probe, warn_of_overlap
+from faultlens.core.evaluation.probes import probe
 from faultlens.core.reports.views.studies.check import CheckResult, InputRange
 from faultlens.core.runner.loader import Loader
 from faultlens.core.runner.study import Study
@@ -29,6 +29,7 @@ class Check(Study[SampledSubject]):
 
     name = "check"
     title = "Check"
+    checks_set_up = True
 
     def prepare(self, loader: Loader) -> SampledSubject:
         return ModelSubject.load(loader).sampled()
@@ -43,8 +44,6 @@ class Check(Study[SampledSubject]):
         clean = rate(int(images["clean"].sum()), len(samples))
         ctx.phase(0.7, 1, "Looking for wiring faults").progress(0, 1)
         gradients = probe(model, samples, clean, ctx, thorough=True).gradients
-        if data.train is not None and subject.request.split == "test":
-            warn_of_overlap(data.train, samples, ctx)
 
         out.table("images", images)
         out.table("confusion", confusion_table(images))

@@ -1,7 +1,11 @@
 """`faultlens corrupt`."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import pandas as pd
 
+from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.method import option
 from faultlens.core.corruptions.sets import BUILT_IN
 from faultlens.core.engine.judge.variants import Variants
@@ -12,9 +16,11 @@ from faultlens.core.engine.samples import Samples
 from faultlens.core.evaluation import everyday
 from faultlens.core.evaluation.probes import probe_wiring
 from faultlens.core.reports.views.studies.corrupt import CorruptResult
-from faultlens.core.runner.gate import WRONGLY_WIRED, GatedStudy, require_labels
+from faultlens.core.runner.gate import GatedStudy, require_labels
 from faultlens.core.runner.loader import Loader
 from faultlens.core.runner.subject import DataSubject, SampledSubject
+from faultlens.core.shipping.requirements import Figure
+from faultlens.core.shipping.rules import Rule, target_rules
 from faultlens.core.store.writer import RunWriter
 
 _PASSES_PER_VARIANT = 0.6  # forward only, with its share of the scoring of cases
@@ -42,6 +48,12 @@ class Corrupt(GatedStudy[SampledSubject]):
             require_labels(subject.data)
         return subject.with_model().sampled()
 
+    def rules(self, subject: SampledSubject) -> list[Rule]:
+        return target_rules("corrupted", self.fail_under)
+
+    def figure(self, measure: str, result: Mapping[str, Any]) -> Figure:
+        return Figure.of(result[measure], images=result["clean"]["total"])
+
     def passes(self, subject: SampledSubject, ctx: Context) -> float:
         return len(subject.samples) * len(self.corruptions) * len(self.severities) * _PASSES_PER_VARIANT
 
@@ -49,7 +61,10 @@ class Corrupt(GatedStudy[SampledSubject]):
         model = subject.model
         samples = subject.samples
         request = subject.request
-        ctx.warn("--eps has no effect here: the size of a corruption is its severity.", when=request.eps is not None)
+        ctx.warn(
+            Caveat(Code.RUN_NOTE, "--eps has no effect here: the size of a corruption is its severity."),
+            when=request.eps is not None,
+        )
         work = ctx.phase(0, 0.98, "Changing the images").within(request.seconds)
         about = {"data": subject.data.name, "split": request.split}
         variants = everyday.measure_corruptions(
@@ -58,12 +73,16 @@ class Corrupt(GatedStudy[SampledSubject]):
         tested = samples.take(variants.tested)
         out.table("images", _images(variants, tested))
         everyday.store_tables(variants, model, samples, ctx, out)
-        is_gated = self.fail_under is not None
-        wrongly_wired = probe_wiring(model, tested, variants.clean_rate, ctx, thorough=is_gated)
+        probe_wiring(model, tested, variants.clean_rate, ctx, thorough=True)
 
         untested = len(samples) - len(tested)
-        ctx.warn(f"{_OUT_OF_TIME} The figures are for a random {len(tested):,} of {len(samples):,}.", untested > 0)
-        result = CorruptResult(
+        ctx.warn(
+            Caveat(
+                Code.OUT_OF_TIME, f"{_OUT_OF_TIME} The figures are for a random {len(tested):,} of {len(samples):,}."
+            ),
+            untested > 0,
+        )
+        return CorruptResult(
             clean=variants.clean_rate,
             corrupted=variants.rate(),
             by_corruption=everyday.by_corruption(variants),
@@ -71,10 +90,6 @@ class Corrupt(GatedStudy[SampledSubject]):
             cases=len(out.run.cases()),
             untested=untested,
         )
-        if self.fail_under is not None:
-            doubts = [doubt for doubt, holds in {WRONGLY_WIRED: wrongly_wired, _OUT_OF_TIME: untested}.items() if holds]
-            result["gate"] = self.gate("corrupted", self.fail_under, result["corrupted"], doubts, subject, ctx)
-        return result
 
 
 def _images(variants: Variants, tested: Samples) -> pd.DataFrame:

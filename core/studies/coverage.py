@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.errors import BudgetSpent, UserError
 from faultlens.core.base.method import option
 from faultlens.core.coverage.criterion import Criterion, Tracker
@@ -82,7 +83,10 @@ class Coverage(Study[CoverageSubject]):
         criteria = [one for one in self.criteria if subject.reference is not None or not one.needs_profile]
         if left_out := [criterion.title for criterion in self.criteria if criterion not in criteria]:
             ctx.warn(
-                f"{', '.join(left_out)} were not measured: they need the training images. Give them as --reference."
+                Caveat(
+                    Code.COVERAGE_NOTE,
+                    f"{', '.join(left_out)} were not measured: they need the training images. Give them as --reference.",
+                )
             )
         few = samples.split(ctx.batch_size, ctx.rng("probe"))[0]
         probe(model, few, driver.accuracy(model, few, ctx.quiet()), ctx)
@@ -91,7 +95,7 @@ class Coverage(Study[CoverageSubject]):
         layers = meter.recorder.layers
         together = meter.trackers()
         ctx.warn(
-            "No inner layer could be seen, as in TorchScript. Only the outputs count.",
+            Caveat(Code.COVERAGE_NOTE, "No inner layer could be seen, as in TorchScript. Only the outputs count."),
             when=all(layer.kind == "output" for layer in meter.recorder.offered),
         )
         nc = next((criterion for criterion in criteria if isinstance(criterion, NC)), NC())
@@ -113,7 +117,10 @@ class Coverage(Study[CoverageSubject]):
         out.table("layers", _by_layer(meter, together))
         seen = sum(map(len, scores))
         untested = sum(map(len, sources.values())) - seen
-        ctx.warn(f"This result is partial: {untested:,} images were left unmeasured.", untested > 0)
+        ctx.warn(
+            Caveat(Code.COVERAGE_NOTE, f"This result is partial: {untested:,} images were left unmeasured."),
+            untested > 0,
+        )
         return CoverageResult(
             neurons=meter.recorder.neurons,
             coverage={name: tracker.value() for name, tracker in together.items()},
@@ -223,12 +230,18 @@ def _surprise(meter: Meter, scores: pd.DataFrame, ctx: Context, out: RunWriter) 
             )
             title = criterion.score.upper()
             ctx.warn(
-                f"{unscored:,} images have no {title}: the reference has too few of their predicted class.",
+                Caveat(
+                    Code.COVERAGE_NOTE,
+                    f"{unscored:,} images have no {title}: the reference has too few of their predicted class.",
+                ),
                 unscored > 0,
             )
             ctx.warn(
-                f"{beyond:,} of {len(values):,} {title} scores lie outside the range of {criterion.title}, and fill no "
-                f"bucket. Try --set {name}.fit_range=true.",
+                Caveat(
+                    Code.COVERAGE_NOTE,
+                    f"{beyond:,} of {len(values):,} {title} scores lie outside the range of {criterion.title}, and fill no "
+                    f"bucket. Try --set {name}.fit_range=true.",
+                ),
                 when=beyond > len(values) / 2,
             )
     if found:

@@ -15,6 +15,7 @@ from faultlens.core.attacks.fgsm import FGSM
 from faultlens.core.attacks.jsma import JSMA
 from faultlens.core.attacks.pgd import PGD
 from faultlens.core.attacks.square import Square
+from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.errors import BudgetSpent
 from faultlens.core.base.method import option
 from faultlens.core.base.presets import ADAPTIVE, EXHAUSTIVE, FULL, QUICK
@@ -29,14 +30,15 @@ from faultlens.core.evaluation import ensemble, smallest_change
 from faultlens.core.evaluation.cases import storing
 from faultlens.core.evaluation.measures import as_row, mean_clever, measure_attack
 from faultlens.core.evaluation.probes import probe
-from faultlens.core.evaluation.worst_case import CUT_SHORT, passes_per_survivor, worst_case
+from faultlens.core.evaluation.worst_case import passes_per_survivor, worst_case
 from faultlens.core.metrics.clever import Clever
 from faultlens.core.metrics.lipschitz import lipschitz_log10
 from faultlens.core.reports.views.studies.evaluate import EvaluateResult, LastFailure, ReplayResult, standing_sentence
-from faultlens.core.runner.gate import NO_GRADIENTS, WRONGLY_WIRED, GatedStudy, require_labels
+from faultlens.core.runner.gate import GatedStudy, require_labels
 from faultlens.core.runner.leakage import without_training_images
 from faultlens.core.runner.loader import Loader
 from faultlens.core.runner.subject import DataSubject, SampledSubject
+from faultlens.core.shipping.rules import Rule, target_rules
 from faultlens.core.store.writer import RunWriter
 from faultlens.core.studies.replay import replay_suite
 
@@ -94,6 +96,9 @@ class Evaluate(GatedStudy[SampledSubject]):
             subject = without_training_images(subject)
         return subject.with_model().sampled()
 
+    def rules(self, subject: SampledSubject) -> list[Rule]:
+        return target_rules("replayed" if subject.request.suite else "robust", self.fail_under)
+
     def passes(self, subject: SampledSubject, ctx: Context) -> float | None:
         if subject.request.suite:
             return None
@@ -111,13 +116,13 @@ class Evaluate(GatedStudy[SampledSubject]):
 
     def run(self, subject: SampledSubject, ctx: Context, out: RunWriter) -> EvaluateResult | ReplayResult:
         if subject.request.suite:
-            return self._replay(subject, ctx, out)
+            return replay_suite(subject, ctx, out)
         model = subject.model
         samples = subject.samples
         threat = subject.threat
         right = driver.predict(model, samples, ctx.phase(0, 0.02, "Classifying")) == samples.labels
         clean = rate(int(right.sum()), len(samples))
-        wrongly_wired, gradients = probe(model, samples, clean, ctx, thorough=self.fail_under is not None)
+        gradients = probe(model, samples, clean, ctx, thorough=True).gradients
 
         def announce(left: int, is_settled: bool = False) -> None:
             words = standing_sentence(rate(left, len(samples)), threat.describe(), labelled=subject.data.labelled)
@@ -163,23 +168,9 @@ class Evaluate(GatedStudy[SampledSubject]):
         )
         if len(model.info.classes) < _CLASSES_FOR_DLR and is_exhaustive:
             summary["notes"] = ["The DLR loss needs four classes, so APGD-T used the plain margin."]
-        if self.fail_under is not None:
-            doubts = {
-                WRONGLY_WIRED: wrongly_wired,
-                NO_GRADIENTS: not gradients,
-                _NOT_SEARCHED: 0 < untested == clean["count"],
-                CUT_SHORT: result.cut_short,
-            }
-            held = [doubt for doubt, holds in doubts.items() if holds]
-            summary["gate"] = self.gate("robust", self.fail_under, result.robust, held, subject, ctx)
+        ctx.warn(Caveat(Code.OUT_OF_TIME, _NOT_SEARCHED, only=("robust",)), when=0 < untested == clean["count"])
         with suppress(BudgetSpent):
             self._describe(summary, result, subject, gradients, ctx, out)
-        return summary
-
-    def _replay(self, subject: SampledSubject, ctx: Context, out: RunWriter) -> ReplayResult:
-        summary, doubts = replay_suite(subject, ctx, out, thorough=self.fail_under is not None)
-        if self.fail_under is not None:
-            summary["gate"] = self.gate("replayed", self.fail_under, summary["replayed"], doubts, subject, ctx)
         return summary
 
     def _smallest_changes(

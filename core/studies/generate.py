@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import pandas as pd
 
 from faultlens.core.attacks.pgd import PGD
+from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.method import option
 from faultlens.core.base.presets import PRESETS
@@ -120,13 +121,32 @@ class Generate(Study[GenerateSubject]):
 
     def _warn(self, outcome: Outcome, threat: Threat, ctx: Context) -> None:
         if outcome.untested:
-            ctx.warn(f"This result is partial: {outcome.untested:,} images were left untested, and are not robust.")
+            ctx.warn(
+                Caveat(
+                    Code.OUT_OF_TIME,
+                    f"This result is partial: {outcome.untested:,} images were left untested, and are not robust.",
+                    only=("broken",),
+                )
+            )
         if outcome.unfit.any():
-            ctx.warn(f"{int(outcome.unfit.sum()):,} images were skipped, because the target is their true class.")
+            ctx.warn(
+                Caveat(
+                    Code.RUN_NOTE,
+                    f"{int(outcome.unfit.sum()):,} images were skipped, because the target is their true class.",
+                )
+            )
         if outcome.lost_to_rounding > outcome.stored / _FEW_LOST_ONE_IN:
             ctx.warn(
-                f"{outcome.lost_to_rounding:,} failures did not survive rounding to 8 bits. They count as broken, but "
-                "are not stored. A stored pixel changes in steps of 1/255, so a budget that small leaves little room."
+                Caveat(
+                    Code.RUN_NOTE,
+                    f"{outcome.lost_to_rounding:,} failures did not survive rounding to 8 bits. They count as broken, but "
+                    "are not stored. A stored pixel changes in steps of 1/255, so a budget that small leaves little room.",
+                )
             )
         if threat.is_loose and outcome.stored:
-            ctx.warn("These cases have no tight bound, so some may no longer show their class. Review them before use.")
+            ctx.warn(
+                Caveat(
+                    Code.RUN_NOTE,
+                    "These cases have no tight bound, so some may no longer show their class. Review them before use.",
+                )
+            )

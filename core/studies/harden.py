@@ -1,11 +1,13 @@
 """`faultlens harden`."""
 
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import pandas as pd
 
 from faultlens.core.attacks.fgsm_pgd import FGSMAndPGD
+from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.method import option
 from faultlens.core.base.rates import FLOAT_SLACK
@@ -17,16 +19,17 @@ from faultlens.core.engine.samples import Samples
 from faultlens.core.evaluation.accuracy_suite import as_rows, without_seeds_of
 from faultlens.core.evaluation.before_and_after import BeforeAndAfter, UnderAttack, UnderCorruptions, UnderProofs
 from faultlens.core.evaluation.cases import collect, for_training
-from faultlens.core.evaluation.probes import warn_of_overlap
 from faultlens.core.metrics.defence import defence_metrics
 from faultlens.core.proofs.agreement import checked_graph
 from faultlens.core.proofs.prover import is_too_large
 from faultlens.core.reports.text.hardening import FOR_PROOFS, TOO_LARGE_TO_TRAIN, clean_drop
 from faultlens.core.reports.views.studies.harden import HardenResult
-from faultlens.core.runner.gate import NO_GRADIENTS, GatedStudy
+from faultlens.core.runner.gate import GatedStudy
 from faultlens.core.runner.loader import Loader
 from faultlens.core.runner.subject import ModelSubject, TrainingSubject
 from faultlens.core.runner.training_once import trained_model
+from faultlens.core.shipping.requirements import Figure
+from faultlens.core.shipping.rules import Rule, target_rules
 from faultlens.core.store.run import WEIGHTS_FILE
 from faultlens.core.store.writer import RunWriter
 from faultlens.core.training.adversarial import Adversarial
@@ -93,13 +96,19 @@ class Harden(GatedStudy[TrainingSubject]):
             require_boundable(subject.model, subject.train.first(subject.device), subject.threat)
         return subject
 
-    def forewarning(self, subject: TrainingSubject) -> str | None:
+    def rules(self, subject: TrainingSubject) -> list[Rule]:
+        return target_rules(self.target_on or self._comparison(subject).measures[0], self.target)
+
+    def figure(self, measure: str, result: Mapping[str, Any]) -> Figure:
+        return Figure.of(result["after"][measure], images=result.get("corrupted_images"))
+
+    def forewarning(self, subject: TrainingSubject) -> Caveat | None:
         if not self.method.trains_for_proofs:
             return None
         x = subject.train.first(subject.device)
         if is_too_large(checked_graph(subject.model, x)):
-            return TOO_LARGE_TO_TRAIN
-        return _TOO_WIDE if starts_too_wide(subject.model, x, subject.threat.eps) else None
+            return Caveat(Code.TRAINING_NOTE, TOO_LARGE_TO_TRAIN)
+        return Caveat(Code.TRAINING_NOTE, _TOO_WIDE) if starts_too_wide(subject.model, x, subject.threat.eps) else None
 
     def passes(self, subject: TrainingSubject, ctx: Context) -> float:
         passes = self._comparison(subject).passes(len(subject.test)) + self.method.passes(subject.training_data())
@@ -117,7 +126,6 @@ class Harden(GatedStudy[TrainingSubject]):
 
         before = comparison.before(original, test, ctx.phase(0, 0.1, f"{comparison.activity} the original model"), out)
         ctx.record("accuracies", *as_rows(before, model="before"))
-        warn_of_overlap(splits.train, test, ctx)
 
         training = ctx.phase(0.1, 0.87, "Training").child("train")
         trained = trained_model(subject, ctx, out, lambda: self._train(subject, splits, target_on, training, out))
@@ -137,13 +145,12 @@ class Harden(GatedStudy[TrainingSubject]):
         near_chance = sanity.near_chance(after["clean"], test)
         gained = comparison.clearly_gained() and not near_chance  # one answer for all images resists any attack
         result["failed"] = _has_failed(result, gained=gained)
-        ctx.warn(comparison.near_chance, when=near_chance)
-        ctx.warn(comparison.no_gain, when=not gained and not near_chance and not result["failed"])
+        ctx.warn(Caveat(Code.TRAINING_NOTE, comparison.near_chance), when=near_chance)
+        ctx.warn(
+            Caveat(Code.TRAINING_NOTE, comparison.no_gain), when=not gained and not near_chance and not result["failed"]
+        )
         blended = "blend" in result and 0 < result["blend"]["share"] < 1
-        ctx.warn(_BLENDED_PROOFS, when=blended and self.method.trains_for_proofs)
-        if self.target is not None:
-            doubts = [NO_GRADIENTS] if comparison.lacks_gradients else []
-            result["gate"] = self.gate(target_on, self.target, after[target_on], doubts, subject, ctx)
+        ctx.warn(Caveat(Code.TRAINING_NOTE, _BLENDED_PROOFS), when=blended and self.method.trains_for_proofs)
         return result
 
     def _comparison(self, subject: TrainingSubject) -> BeforeAndAfter:

@@ -4,24 +4,33 @@ from dataclasses import replace
 
 import pandas as pd
 
+from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.errors import UserError
-from faultlens.core.base.rates import rate, share
+from faultlens.core.base.rates import share
 from faultlens.core.data.channels import with_channels
 from faultlens.core.data.identity import content_digests
-from faultlens.core.data.suite import read_originals, read_suite
+from faultlens.core.data.suite import read_originals, read_suite, seed_files
 from faultlens.core.engine.judge import driver
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.evaluation.probes import probe_wiring
 from faultlens.core.reports.views.studies.evaluate import ReplayResult
-from faultlens.core.runner.gate import WRONGLY_WIRED
 from faultlens.core.runner.resources import Resources
 from faultlens.core.runner.subject import SampledSubject
+from faultlens.core.shipping.comparing import accuracy
 from faultlens.core.store.suites import about_suite
 from faultlens.core.store.writer import RunWriter
 
 _ORIGINALS = 500
 _USUALLY_RIGHT = 0.6
 _MOST_LISTED = 1000
+_SEEDS_LOST = (
+    "Unchanged images are missing from the suite's seeds/ folder, so the model's wiring could not be checked on them, "
+    "and a wrongly wired model fixes cases by chance. Restore that folder, or export the suite again."
+)
+_NO_SEEDS = (
+    "The suite names no unchanged images that its model had right, so the model's wiring could not be checked, and a "
+    "wrongly wired model fixes cases by chance. Replay it with `faultlens audit --suite`, beside labelled images."
+)
 
 
 def with_suite(subject: SampledSubject) -> SampledSubject:
@@ -40,39 +49,43 @@ def with_suite(subject: SampledSubject) -> SampledSubject:
 
 
 def replay_suite(
-    subject: SampledSubject, ctx: Context, out: RunWriter, *, thorough: bool
-) -> tuple[ReplayResult, list[str]]:
-    """Return the result, and the reasons for which a gate must not rely on it."""
+    subject: SampledSubject, ctx: Context, out: RunWriter, *, is_wiring_checked: bool = False
+) -> ReplayResult:
+    """If `is_wiring_checked`, the model has been seen to work on other images than the suite's."""
+    ctx = replace(ctx, measures=("replayed",))
     samples = subject.samples
+    folder = subject.loader.suite_folder()
     names = (*subject.model.info.classes, "NaN")
     said = driver.predict(subject.model, samples, ctx.phase(0, 0.9, "Replaying"))
     table = pd.DataFrame({"file": samples.ids, "label": samples.labels.numpy(), "prediction": said.numpy()})
     named = {f"{side}_name": [names[index] for index in table[side]] for side in ("label", "prediction")}
     table = table.assign(fixed=table["label"] == table["prediction"], **named)
+    seeds = seed_files(folder)
+    table["seed"] = pd.factorize(pd.Series([seeds.get(case, case) for case in samples.ids]))[0]
     out.table("replay", table.assign(digest=content_digests(samples)))
-    doubts = [WRONGLY_WIRED] if _fails_on_the_originals(subject, ctx, thorough) else []
-    every = max(len(subject.data.test), about_suite(subject.loader.suite_folder()).get("cases", 0))
-    if len(samples) < every:
-        doubts.append(f"Only {len(samples):,} of the suite's {every:,} cases were replayed.")
-        ctx.warn(doubts[-1])
-    replayed = rate(int(table["fixed"].sum()), len(table))
+
+    if seeds or not is_wiring_checked:
+        _check_on_the_seeds(subject, ctx, has_seeds=bool(seeds))
+    every = max(len(subject.data.test), about_suite(folder).get("cases", 0))
+    partial = Caveat(Code.PARTIAL_SUITE, f"Only {len(samples):,} of the suite's {every:,} cases were replayed.")
+    ctx.warn(partial, when=len(samples) < every)
+    replayed = accuracy(table[["fixed"]].to_numpy(), table["seed"].tolist())
     still_failing = table.loc[~table["fixed"], "file"].head(_MOST_LISTED).tolist()
-    return ReplayResult(replayed=replayed, still_failing=still_failing), doubts
+    return ReplayResult(replayed=replayed, still_failing=still_failing)
 
 
-def _fails_on_the_originals(subject: SampledSubject, ctx: Context, thorough: bool) -> bool:
+def _check_on_the_seeds(subject: SampledSubject, ctx: Context, *, has_seeds: bool) -> None:
     """A wrongly wired model "fixes" cases by chance, since they were made for the right wiring. Its seeds show it."""
-    originals = read_originals(subject.loader.suite_folder(), subject.resources.wanted)
-    if originals is None:
-        ctx.warn("The suite's unchanged images are missing, so the model's wiring could not be checked on them.")
-        return False
+    originals = read_originals(subject.loader.suite_folder(), subject.resources.wanted) if has_seeds else None
+    if originals is None or originals.skipped:
+        ctx.warn(Caveat(Code.SUITE_SEEDS, _SEEDS_LOST if has_seeds else _NO_SEEDS))
+        return
     few = with_channels(originals, subject.data.shape[0]).test.split(_ORIGINALS, ctx.rng("originals"))[0]
     clean = driver.accuracy(subject.model, few, ctx.quiet())
-    wrongly_wired = probe_wiring(subject.model, few, clean, ctx, thorough=thorough)
-    mostly_wrong = (share(clean) or 0) < _USUALLY_RIGHT
-    ctx.warn(
+    probe_wiring(subject.model, few, clean, ctx, thorough=True)
+    text = (
         f"The model gets only {clean['count']:,} of {clean['total']:,} of the suite's unchanged images right, where "
-        "the model that it was made from got all. Cases may be fixed by chance: check --mean, --std and the weights.",
-        when=mostly_wrong,
+        "the model that it was made from got all. A wrongly wired model fixes cases by chance: check --mean, --std and "
+        "the weights."
     )
-    return wrongly_wired or mostly_wrong
+    ctx.warn(Caveat(Code.WIRING, text), when=(share(clean) or 0) < _USUALLY_RIGHT)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.method import option
 from faultlens.core.engine.methods import registry
@@ -57,8 +58,14 @@ class Select(Study[SelectSubject]):
         scored = self._scored(subject, ctx.phase(0, 0.8, "Scoring surprise"))
         pool = scored.assign(fol=scored["fol_exact"]) if self.exact else scored
         count = self.count or count_for(self.share, len(pool))
-        ctx.warn(f"{count:,} cases were asked for, but the run has only {len(pool):,}.", when=count > len(pool))
-        ctx.warn(f"Run {source.id} did not finish, so these picks are from a part of it.", when=not source.is_done)
+        ctx.warn(
+            Caveat(Code.RUN_NOTE, f"{count:,} cases were asked for, but the run has only {len(pool):,}."),
+            when=count > len(pool),
+        )
+        ctx.warn(
+            Caveat(Code.RUN_NOTE, f"Run {source.id} did not finish, so these picks are from a part of it."),
+            when=not source.is_done,
+        )
 
         # Every strategy's picks are recorded, so that a page can compare them with each other and with chance.
         others = [cls() for cls in registry.classes() if issubclass(cls, Selector) and cls.name != self.method.name]

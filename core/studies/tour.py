@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+from faultlens.core.base.caveats import Caveat, Code, stored_caveats
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.method import option
 from faultlens.core.base.request import Request
@@ -52,13 +53,13 @@ class Tour(Study[TrainingSubject]):
 
     def run(self, subject: TrainingSubject, ctx: Context, out: RunWriter) -> TourResult:
         ctx.warn(
-            "The tour runs on this machine: its steps follow each other, so Ray was not used.",
+            Caveat(Code.RUN_NOTE, "The tour runs on this machine: its steps follow each other, so Ray was not used."),
             when=bool(subject.loader.caller.ray),
         )
         parts = self._parts(subject, ctx, out)
         for key in ("attack", "comparison", "hardened"):
-            for warning in parts[key].summary["warnings"]:
-                ctx.warn(warning)
+            for caveat in stored_caveats(parts[key].summary):
+                ctx.warn(caveat)
         attack = GenerateView(parts["attack"]).result
         hardened = HardenView(parts["hardened"]).result
         return TourResult(

@@ -14,7 +14,7 @@ from faultlens.core.engine.methods.kinds import Trainer, TrainingData
 from faultlens.core.engine.methods.registry import register
 from faultlens.core.engine.pixels import to_bytes
 from faultlens.core.engine.runtime.context import Context
-from faultlens.core.evaluation.probes import probe, warn_of_overlap
+from faultlens.core.evaluation.probes import probe
 from faultlens.core.metrics.ssim import ssim
 from faultlens.core.models.cyclegan import CycleGAN
 from faultlens.core.models.load import plan_untrained
@@ -74,7 +74,6 @@ class Train(Study[DataSubject]):
         model = trained_model(subject, ctx, out, fit).model
         clean = driver.accuracy(model, subject.test, ctx.phase(0.97, 1, "Testing"))
         probe(model, subject.test, clean, ctx)
-        warn_of_overlap(subject.train, subject.test, ctx)
         return TrainResult(clean=clean, weights=WEIGHTS_FILE)
 
     def _cyclegan(self, subject: DataSubject, ctx: Context, out: RunWriter) -> CycleGANResult:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from faultlens.core.attacks.pgd import PGD
+from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.method import option
 from faultlens.core.base.rates import share
 from faultlens.core.engine.balls import LpBall
@@ -161,7 +162,10 @@ class _EpochMonitor:
             self.memory.update(prefixed("weights", model.weights()), best=self.memory["latest"].clone())
         if self.collapsed:
             self.ctx.warn(
-                f"In epoch {epoch} accuracy under PGD fell from {best:.0%} to {robust:.0%}: the model had learnt "
-                "to beat one-step attacks only. Training stopped, and the best earlier weights were kept."
+                Caveat(
+                    Code.TRAINING_NOTE,
+                    f"In epoch {epoch} accuracy under PGD fell from {best:.0%} to {robust:.0%}: the model had learnt "
+                    "to beat one-step attacks only. Training stopped, and the best earlier weights were kept.",
+                )
             )
         return not self.collapsed

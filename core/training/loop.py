@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.errors import UserError
 from faultlens.core.engine.classifier import Classifier, clone, load_state
 from faultlens.core.engine.runtime.checkpoints import Checkpoint, CheckpointFolder, State
@@ -104,7 +105,11 @@ def fit(
 
     checkpoint.offer(state.saved, last=True)
     if clock.step < clock.steps and clock.out_of_time:
-        ctx.warn(f"The time budget allowed only {clock.step:,} of {clock.steps:,} training steps.")
+        ctx.warn(
+            Caveat(
+                Code.TRAINING_NOTE, f"The time budget allowed only {clock.step:,} of {clock.steps:,} training steps."
+            )
+        )
     batch_norm.rewrite_with(own_statistics)
     return with_weights(model, student.weights())
 

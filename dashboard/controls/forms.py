@@ -148,7 +148,7 @@ def _widget(option: OptionSchema, key: str) -> Any:
     default = option["default"]
     common: dict[str, Any] = {"help": option["help"], "owner": owners.in_sidebar()}
     if option["choices"] and option["many"]:
-        empty = "auto" if option["optional"] else "Choose at least one"
+        empty = "auto" if option["optional"] else "Choose at least one" if default else "none"
         chosen = widgets.choose_many(label, key, _titles(option), default or [], placeholder=empty, **common)
         return (chosen or None) if option["optional"] else chosen
     if option["choices"]:

@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from torch import Tensor
 
+from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.method import Method
 from faultlens.core.base.schema import is_built_in
@@ -55,8 +56,12 @@ class Corruption(Method):
         if not is_built_in(type(self)):
             changed = changed.detach()
             ctx.warn(
-                f"The corruption {self.name} returned values far above 1, which were clipped to white. Pixels go from "
-                "0 to 1 here, not to 255.",
+                Caveat(
+                    Code.PLUG_IN,
+                    f"The corruption {self.name} returned values far above 1, which were clipped to white. Pixels go from "
+                    "0 to 1 here, not to 255.",
+                    only=("corrupted", "seen", "unseen", self.name),
+                ),
                 when=changed.mean() > _FAR_ABOVE_WHITE,
             )
         levels = (changed * LEVELS).add_(_TIE_BREAK).round_().clamp_(0, LEVELS)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from torch import Tensor
 
+from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.errors import UserError
 from faultlens.core.engine.balls import LpBall
 from faultlens.core.engine.runtime.context import Context
@@ -31,8 +32,12 @@ def checked_candidates(
         )
     images = images.detach().to(x)
     ctx.warn(
-        f"{name} returned images far outside the budget, which were pulled back into it and may be weaker for that. "
-        "`perturb` should return the changed images, not the change, with pixels from 0 to 1.",
+        Caveat(
+            Code.PLUG_IN,
+            f"{name} returned images far outside the budget, which were pulled back into it and may be weaker for that. "
+            "`perturb` should return the changed images, not the change, with pixels from 0 to 1.",
+            only=("broken",),
+        ),
         when=(threat.size(images - x) > _FAR_OUTSIDE * threat.eps + _FLOAT_SLACK).any(),
     )
     return images

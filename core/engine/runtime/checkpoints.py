@@ -12,6 +12,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load, save
 from torch import Tensor
 
+from faultlens.core.base.caveats import Caveat
 from faultlens.core.base.formats import FORMAT
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.store import files
@@ -45,16 +46,18 @@ class Checkpoint:
         self._saved = self._started
 
     def restore(self) -> State | None:
-        """Return the state last saved, and give the run back the rows and warnings that it had then."""
+        """Return the state last saved, and give the run back the rows and caveats that it had then."""
         if self._folder is None:
             return None
         with suppress(OSError, SafetensorError):  # a damaged checkpoint only costs time
             state = load(files.read_bytes(self._folder.path / self._name))
             journal = json.loads(state.pop(_JOURNAL).numpy().tobytes())
+            if "caveats" not in journal:  # its warnings do not say what they bear on, so the work is done again
+                return None
             for name, rows in journal["rows"].items():
                 self._ctx.record(name, *rows, anew=True)
-            for warning in journal["warnings"]:
-                self._ctx.warn(warning)
+            for record in journal["caveats"]:
+                self._ctx.warn(Caveat.of_record(record))
             return state
         return None
 
@@ -63,7 +66,8 @@ class Checkpoint:
         if self._folder is None or not self._is_due(last):
             return
         self._folder.before_saving()
-        journal = {"rows": self._ctx.journal.rows, "warnings": self._ctx.journal.warnings}
+        caveats = [caveat.record() for caveat in self._ctx.journal.caveats]
+        journal = {"rows": self._ctx.journal.rows, "caveats": caveats}
         text = json.dumps(journal, default=lambda number: number.item()).encode()
         tensors = {name: value.detach().cpu().contiguous() for name, value in state().items()}
         tensors[_JOURNAL] = torch.frombuffer(bytearray(text), dtype=torch.uint8)

@@ -11,7 +11,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from faultlens.core.base.caveats import Caveat, Code, texts
+from faultlens.core.base.caveats import Caveat, Code, Measures, texts
 from faultlens.core.base.errors import BudgetSpent, Cancelled
 from faultlens.core.base.file_names import storable
 from faultlens.core.engine.resources import RunResources
@@ -52,6 +52,7 @@ class Context:
     checkpoints: Path | None = None  # where training saves its state
     stage: str = ""
     span: tuple[float, float] = (0.0, 1.0)  # the part of the run's progress bar that this work fills
+    measures: Measures | None = None  # those that this work gives, if its caveats bear on no other of the run's
 
     def child(self, *key: str | int) -> Self:
         """Return a context with its own random streams."""
@@ -125,6 +126,8 @@ class Context:
         """Add a caveat to the result. A tensor as `when` is read only at the end, so the device never waits."""
         if isinstance(caveat, str):
             caveat = Caveat(Code.UNSORTED, caveat)
+        if self.measures is not None:
+            caveat = caveat.narrowed_to(self.measures)
         caveat = replace(caveat, text=storable(caveat.text))
         self.journal.conditions[caveat] = when | self.journal.conditions.get(caveat, False)
 

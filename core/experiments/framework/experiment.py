@@ -5,6 +5,7 @@ from typing import ClassVar, TypeVar
 
 import torch
 
+from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.method import option
 from faultlens.core.base.model_names import TRAINED_FOR_PROOFS
@@ -12,7 +13,7 @@ from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.judge import driver
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.evaluation.accuracy_suite import without_seeds_of
-from faultlens.core.evaluation.probes import probe, warn_of_overlap
+from faultlens.core.evaluation.probes import probe
 from faultlens.core.experiments.framework.fanout import fan_out
 from faultlens.core.experiments.framework.task import Task
 from faultlens.core.experiments.framework.testbed import Testbed
@@ -85,7 +86,6 @@ class Experiment(Study[TrainingSubject]):
     def run(self, subject: TrainingSubject, ctx: Context, out: RunWriter) -> ExperimentResult:
         testbed = self._testbed(subject, ctx)
         probe(testbed.model, testbed.test, driver.accuracy(testbed.model, testbed.test, ctx.quiet()), ctx)
-        warn_of_overlap(testbed.train, testbed.test, ctx)
         tasks = self.tasks(testbed, subject)
         threads = self.threads or min(_USUAL_THREADS, torch.get_num_threads())
         task_results = fan_out(tasks, testbed, subject, threads, ctx, out)
@@ -93,7 +93,7 @@ class Experiment(Study[TrainingSubject]):
             first_cause = next(iter(task_results.failed.values()), "It has none.")
             raise UserError(f"No part of the study finished. {first_cause}")
         for key, cause in task_results.failed.items():
-            ctx.warn(f"The part {key} is missing from the results: {cause}")
+            ctx.warn(Caveat(Code.RUN_NOTE, f"The part {key} is missing from the results: {cause}"))
         return ExperimentResult(
             preset=self.preset,
             threat=testbed.threat.describe(),

@@ -106,7 +106,7 @@ def _do(
             result = task.work(testbed, replace(ctx, journal=journal, resources=resources, checkpoints=None), *needs)
     finally:
         torch.set_num_threads(threads)
-    return replace(result, warnings=journal.warnings)
+    return replace(result, caveats=journal.caveats)
 
 
 def _remote(task: Task, testbed: Testbed, needs: list[Tensors], conditions: Conditions, batch_size: int) -> TaskResult:

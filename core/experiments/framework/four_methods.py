@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from faultlens.core.attacks.fgsm import FGSM
+from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.method import ModelName, option
 from faultlens.core.engine.methods.kinds import Attack
@@ -54,8 +55,11 @@ class FourMethods(Experiment):
 
 def one_case_each(generator: Attack | Fuzzer, seeds: Samples, testbed: Testbed, ctx: Context) -> GeneratedSet:
     ctx.warn(
-        "DeepXplore had no second model to disagree with, so it took one step on this one. Name some with "
-        "--set others=MODEL.",
+        Caveat(
+            Code.RUN_NOTE,
+            "DeepXplore had no second model to disagree with, so it took one step on this one. Name some with "
+            "--set others=MODEL.",
+        ),
         when=isinstance(generator, DeepXplore) and not generator.others,
     )
     return GeneratedSet.made_by(generator, seeds, testbed, ctx)

@@ -6,6 +6,8 @@ from typing import Any
 
 from torch import Tensor
 
+from faultlens.core.base.caveats import Caveat
+
 Row = dict[str, Any]
 Tensors = dict[str, Tensor]
 
@@ -16,7 +18,7 @@ EPOCH_PASSES = 2  # what training costs for each image and epoch
 class TaskResult:
     tables: dict[str, list[Row]] = field(default_factory=dict)
     tensors: Tensors = field(default_factory=dict)  # for the tasks that need this one
-    warnings: list[str] = field(default_factory=list)
+    caveats: list[Caveat] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

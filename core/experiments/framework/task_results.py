@@ -8,6 +8,7 @@ from typing import Any
 from safetensors.torch import load, save
 
 from faultlens.core.base import plugins
+from faultlens.core.base.caveats import stored_caveats
 from faultlens.core.base.errors import UserError, brief
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.experiments.framework.task import Row, Task, TaskResult, Tensors
@@ -46,7 +47,7 @@ class TaskResults:
         return sum(task.passes for task in done) / max(1.0, sum(task.passes for task in self.tasks))
 
     def store(self, task: Task, result: TaskResult) -> None:
-        text = json.dumps({"tables": result.tables, "warnings": result.warnings})
+        text = json.dumps({"tables": result.tables, "caveats": [caveat.record() for caveat in result.caveats]})
         record = json.loads(text, parse_constant=lambda _: None)  # NaN and infinity are not JSON
         tensors = {name: values.cpu().contiguous() for name, values in result.tensors.items()}
         self._out.piece(task.key, record, save(tensors))
@@ -65,7 +66,7 @@ class TaskResults:
         for record in records:
             for name, rows in record["tables"].items():
                 tables.setdefault(name, []).extend(rows)
-            for warning in record["warnings"]:
-                self._ctx.warn(warning)
+            for caveat in stored_caveats(record):
+                self._ctx.warn(caveat)
         for name, rows in tables.items():
             self._ctx.record(name, *rows, anew=True)

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from faultlens.core.base.rates import Rate
 from faultlens.core.reports.text.sentences import counts, interval, percent, plural
-from faultlens.core.shipping.requirements import Requirement
+from faultlens.core.shipping.requirements import Requirement, requirements_of
 from faultlens.core.shipping.rules import REGRESSED
 
 _MOST_DECIMALS = 8
@@ -31,9 +31,20 @@ def gate_headline(outcomes: Sequence[RuleOutcome]) -> str:
     return f"The gate passes: {'both' if len(outcomes) == 2 else f'all {len(outcomes)}'} of its rules are met."
 
 
-def rule_outcomes(requirements: Sequence[Requirement], worst: Mapping[str, str]) -> list[RuleOutcome]:
-    """`worst` has the names behind `worst_class` and `worst_slice`."""
-    return [RuleOutcome(one["rule"], one["passed"], _why(one, worst.get(one["measure"]))) for one in requirements]
+def rule_outcomes(result: Mapping[str, Any]) -> list[RuleOutcome]:
+    worst = result.get("worst", {})  # the names behind `worst_class` and `worst_slice`
+    return [
+        RuleOutcome(one["rule"], one["passed"], _why(one, worst.get(one["measure"]))) for one in requirements_of(result)
+    ]
+
+
+def warning_texts(result: Mapping[str, Any]) -> list[str]:
+    """Return a result's warnings. One that was accepted says so."""
+    accepted = {one["text"]: one["code"] for one in result.get("caveats", ()) if one["accepted"]}
+    return [
+        f"{text} This was accepted, with --accept {accepted[text]}." if text in accepted else text
+        for text in result["warnings"]
+    ]
 
 
 def _why(requirement: Requirement, name: str | None) -> str:
@@ -49,11 +60,25 @@ def _why(requirement: Requirement, name: str | None) -> str:
         whose = f" for {name}" if name else ""
         stands = "meets" if requirement["met"] else missed
         sentences = [f"{_beside(value, limit)} ({counts(value)}){whose} {stands} {100 * limit:.10g}%."]
+    if others := requirement.get("without_leaks"):
+        shown = counts(others) if requirement["measure"] == REGRESSED else f"{percent(others)} ({counts(others)})"
+        sentences.append(f"Without the leaked images it is {shown}.")
     if requirement["straddles"]:
         sentences.append(_unsettled(requirement, value))
     if requirement["met"] and requirement["doubts"]:
-        sentences += ["But it cannot be relied on.", *requirement["doubts"]]
+        sentences += ["But it cannot be relied on.", *requirement["doubts"], *_how_to_accept(requirement)]
+    if requirement["passed"] and (accepted := requirement.get("accepted")):
+        sentences.append(f"It passes only with {_accept_flags(accepted)}.")
     return " ".join(sentences)
+
+
+def _how_to_accept(requirement: Requirement) -> list[str]:
+    codes = requirement.get("stopped_by")
+    return [f"If you know better, give {_accept_flags(codes)}."] if codes else []
+
+
+def _accept_flags(codes: Sequence[str]) -> str:
+    return " ".join(f"--accept {code}" for code in codes)
 
 
 def _beside(value: Rate, limit: float) -> str:

@@ -3,9 +3,10 @@
 from enum import StrEnum
 from typing import NotRequired, TypedDict
 
+from faultlens.core.base.caveats import CaveatRecord
 from faultlens.core.base.norms import ThreatRecord
 from faultlens.core.base.rates import Rate
-from faultlens.core.shipping.requirements import SignOff
+from faultlens.core.shipping.changes import Comparison
 
 FEWEST_TESTED = 5  # images of a slice; a smaller one would only weaken the tests of the others
 FEWEST_SCORED = 10  # images of one that counts for `worst_slice` without being weak
@@ -46,11 +47,10 @@ class LabelLayout(TypedDict):
     label_column: int
 
 
-class AuditResult(SignOff):
+class AuditResult(TypedDict):
     # A measure is in `scores` or in `not_measured`, with the reason.
     scores: dict[str, Rate]
     not_measured: dict[str, str]
-    doubts: dict[str, list[str]]  # why a gate must not rely on a score
     sampled: dict[str, int]  # the number of images behind each score that is not of all of them
     sample_clean: dict[str, Rate]  # the clean accuracy on the images behind `corrupted` and `robust`
     images: int
@@ -66,3 +66,8 @@ class AuditResult(SignOff):
     cases: int
     notes: list[str]
     label_file: NotRequired[LabelLayout]
+    comparison: NotRequired[Comparison]  # with the baseline
+    without_leaks: NotRequired[dict[str, Rate]]  # the scores without the test images that are training images too
+    # The runner adds these.
+    doubts: NotRequired[dict[str, list[str]]]  # why a gate must not rely on a score
+    caveats: NotRequired[list[CaveatRecord]]

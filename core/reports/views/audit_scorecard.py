@@ -62,7 +62,16 @@ def _score(result: AuditResult, measure: str, title: str, which: str | None = No
         details.append("too few images to say much")
     if measure == "worst_slice" and any(_is_below(weak["clean"], value) for weak in result["weak_slices"]):
         details.append("clusters aside, as they move with the model")
-    return Score(title, percent(value), "; ".join(details), value, tuple(result["doubts"][measure]), which)
+    if others := result.get("without_leaks", {}).get(measure):
+        details.append(f"{percent(others)} without the leaked images")
+    return Score(title, percent(value), "; ".join(details), value, _doubts(result, measure), which)
+
+
+def _doubts(result: AuditResult, measure: str) -> tuple[str, ...]:
+    """The warnings have each caveat in full, so a score only names them."""
+    doubts = result["doubts"][measure]
+    codes = dict.fromkeys(one["code"] for one in result.get("caveats", ()) if one["text"] in doubts)
+    return (f"In doubt: {', '.join(codes)}. See the warnings.",) if codes else tuple(doubts)
 
 
 def _is_below(first: Rate, second: Rate) -> bool:

@@ -46,7 +46,7 @@ def _results(view: StudyView[Any]) -> Iterator[str]:
     is_done = run.is_done
     if is_done:
         yield sign_off.gate(view.rule_outcomes())
-        yield blocks.findings(list(view.findings()), view.summary["warnings"])
+        yield blocks.findings(list(view.findings()), view.warnings())
         yield view.tiles()
     else:
         yield blocks.text(f"This run's status is {run.status}, so what follows is partial.", "warning")

@@ -20,9 +20,11 @@ def report(run: Run) -> str:
     suites = ElementTree.Element("testsuites", name="faultlens")
     suite = ElementTree.SubElement(suites, "testsuite", name=view.title())
     suite.set("timestamp", f"{run.created:%Y-%m-%dT%H:%M:%S}")
-    for outcome in _outcomes(view):
+    outcomes = _outcomes(view)
+    for outcome in outcomes:
         # The names stay the same from run to run, so that a CI server can follow each rule over time.
         case = ElementTree.SubElement(suite, "testcase", classname=f"faultlens.{run.study}", name=outcome.rule)
+        case.set("time", f"{run.state.seconds / len(outcomes):.3f}")  # the rules share one run
         if outcome.passed:
             ElementTree.SubElement(case, "system-out").text = outcome.why
         else:
@@ -45,8 +47,6 @@ def _outcomes(view: StudyView[Any]) -> list[RuleOutcome]:
     if outcomes := view.rule_outcomes():
         return outcomes
     found = " ".join(finding.text for finding in view.findings())
-    if gate := summary.get("gate"):
-        return [RuleOutcome(f"{gate['measure']}>={gate['target']:g}", gate["passed"], found)]
     return [RuleOutcome("finished", True, found)]
 
 
@@ -54,7 +54,7 @@ def _in_full(view: StudyView[Any]) -> list[str]:
     lines = [about_text(view.run)]
     if view.run.is_done:
         lines += [finding.text for finding in view.findings()]
-        lines += [f"Warning: {warning}" for warning in view.summary["warnings"]]
+        lines += [f"Warning: {warning}" for warning in view.warnings()]
         for block in (*map(table_lines, view.text_tables()), *view.text_blocks(), columns(list(view.facts()))):
             lines += ["", *block]
     return lines

@@ -35,7 +35,7 @@ def _results(view: StudyView[Any]) -> Iterator[str]:
         return
     yield from _gate(view)
     yield "\n".join(f"- {markdown.text(finding.text)}" for finding in view.findings())
-    for warning in summary["warnings"]:
+    for warning in view.warnings():
         yield f"> **Warning:** {markdown.text(warning)}"
     tables = list(view.text_tables())
     for table in tables:
@@ -50,14 +50,10 @@ def _results(view: StudyView[Any]) -> Iterator[str]:
 
 
 def _gate(view: StudyView[Any]) -> Iterator[str]:
-    if "gate" not in view.summary:
-        return
-    passed = view.summary["gate"]["passed"]
     outcomes = view.rule_outcomes()
-    if not outcomes:  # one target, which the findings speak of
-        yield f"{_MARKS[passed]} **The gate {'passes' if passed else 'fails'}.**"
+    if not outcomes:
         return
-    yield f"{_MARKS[passed]} **{gate_headline(outcomes)}**"
+    yield f"{_MARKS[view.summary['gate']['passed']]} **{gate_headline(outcomes)}**"
     rows = [
         (f"{_MARKS[outcome.passed]} {'Pass' if outcome.passed else 'Fail'}", outcome.rule, outcome.why)
         for outcome in sorted(outcomes, key=lambda outcome: outcome.passed)

@@ -35,7 +35,7 @@ def findings(view: StudyView[Any]) -> str:
         return framed([blocks.text(run.problem, "error")])
     pieces = [blocks.text(f"{view.title()} · {data_label(run)} · run {run.id}", "note")]
     if run.is_done:
-        said = blocks.findings(list(view.findings()), view.summary["warnings"])
+        said = blocks.findings(list(view.findings()), view.warnings())
         pieces += [sign_off.gate(view.rule_outcomes()), f"<div>{said}</div>", view.tiles()]
     else:
         status = f"This run's status is {run.status}, so it has no result. {view.summary.get('cause', '')}"

@@ -8,7 +8,7 @@ from faultlens.core.base.results import Metrics
 from faultlens.core.reports.text.facts import Fact, Table
 from faultlens.core.reports.text.findings import Finding
 from faultlens.core.reports.text.labels import model_label_of
-from faultlens.core.reports.text.requirements import RuleOutcome, rule_outcomes
+from faultlens.core.reports.text.requirements import RuleOutcome, rule_outcomes, warning_texts
 from faultlens.core.reports.views import against_baseline
 from faultlens.core.store.act_log import ActLog
 from faultlens.core.store.run import Run
@@ -102,8 +102,11 @@ class StudyView(StoredStudy, Generic[ResultT]):
         return against_baseline.text_tables(self.run, self.summary.get("comparison"))
 
     def rule_outcomes(self) -> list[RuleOutcome]:
-        """Return what became of each rule of `--require`."""
-        return rule_outcomes(self.summary.get("requirements", ()), self.summary.get("worst", {}))
+        """Return what became of each rule of its gate."""
+        return rule_outcomes(self.summary)
+
+    def warnings(self) -> list[str]:
+        return warning_texts(self.summary)
 
     def drawers(self) -> Drawers:
         """Return what draws each table, in the order of showing."""

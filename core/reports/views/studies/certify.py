@@ -5,11 +5,10 @@ from typing import NotRequired, TypedDict
 
 from faultlens.core.base.norms import NORM_TITLES, ThreatRecord, threat_text
 from faultlens.core.base.rates import Rate
-from faultlens.core.base.results import Gate
 from faultlens.core.reports.markup import blocks
 from faultlens.core.reports.text.after_review import cases_sentence
 from faultlens.core.reports.text.facts import Fact, Table, count_facts, rate_facts
-from faultlens.core.reports.text.findings import Finding, gate_findings
+from faultlens.core.reports.text.findings import Finding
 from faultlens.core.reports.text.sentences import change_text, counts, percent
 from faultlens.core.reports.text.terms import TERMS
 from faultlens.core.reports.views.study_view import Drawers, StudyView
@@ -30,7 +29,6 @@ class CertifyResult(TypedDict):
     branches: int
     cases: int
     threat: ThreatRecord
-    gate: NotRequired[Gate]
 
 
 class CertifyView(StudyView[CertifyResult]):
@@ -58,7 +56,6 @@ class CertifyView(StudyView[CertifyResult]):
             yield Finding(f"{cases_sentence(self.tally)} The figures are as found: ruling out a case proves nothing.")
         if result["proved"]["count"]:
             yield Finding(_ARITHMETIC, is_detail=True)
-        yield from gate_findings(result.get("gate"), result["proved"])
 
     def tiles(self) -> str:
         result = self.result

@@ -2,15 +2,14 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import NotRequired, TypedDict
+from typing import TypedDict
 
 from faultlens.core.base.rates import Rate
-from faultlens.core.base.results import Gate
 from faultlens.core.reports.markup import blocks
 from faultlens.core.reports.text.after_review import cases_sentence, dismissed_text
 from faultlens.core.reports.text.corruptions import severity_lines, worst_finding
 from faultlens.core.reports.text.facts import Fact, count_facts, rate_facts
-from faultlens.core.reports.text.findings import Finding, gate_findings
+from faultlens.core.reports.text.findings import Finding
 from faultlens.core.reports.text.sentences import percent, plural
 from faultlens.core.reports.text.titles import method_title
 from faultlens.core.reports.views.study_view import Drawers, StudyView
@@ -25,7 +24,6 @@ class CorruptResult(TypedDict):
     severities: list[int]
     cases: int
     untested: int  # images that time did not reach, and that are in no figure
-    gate: NotRequired[Gate]
 
 
 class CorruptView(StudyView[CorruptResult]):
@@ -48,7 +46,6 @@ class CorruptView(StudyView[CorruptResult]):
             yield Finding(
                 f"{cases_sentence(self.tally)} The accuracies are as found, since not every variant is a case."
             )
-        yield from gate_findings(result.get("gate"), result["corrupted"])
 
     def tiles(self) -> str:
         result = self.result

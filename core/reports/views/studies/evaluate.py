@@ -7,11 +7,11 @@ from faultlens.core.base.norms import NORM_TITLES, ThreatRecord, threat_text
 from faultlens.core.base.presets import QUICK
 from faultlens.core.base.rates import Rate
 from faultlens.core.base.request import Request
-from faultlens.core.base.results import Gate, Metrics
+from faultlens.core.base.results import Metrics
 from faultlens.core.reports.markup import blocks
 from faultlens.core.reports.text.after_review import broken_sentence, cases_sentence, still_broken
 from faultlens.core.reports.text.facts import Fact, count_facts, rate_facts
-from faultlens.core.reports.text.findings import NOTHING_TESTED, Finding, gate_findings
+from faultlens.core.reports.text.findings import NOTHING_TESTED, Finding
 from faultlens.core.reports.text.sentences import change_text, counts
 from faultlens.core.reports.text.terms import TERMS
 from faultlens.core.reports.views.study_view import Drawers, StudyView
@@ -41,13 +41,11 @@ class EvaluateResult(TypedDict):
     last_failure: NotRequired[LastFailure | None]
     metrics: Metrics
     notes: NotRequired[list[str]]
-    gate: NotRequired[Gate]
 
 
 class ReplayResult(TypedDict):
     replayed: Rate
     still_failing: list[str]
-    gate: NotRequired[Gate]
 
 
 def standing_sentence(left: Rate, threat: ThreatRecord, *, labelled: bool) -> str:
@@ -90,7 +88,6 @@ class EvaluateView(StudyView[EvaluateResult]):
             yield from self._other_budgets()
             yield from self._after_review()
             yield from map(Finding, result.get("notes", ()))
-        yield from gate_findings(result.get("gate"), result["robust"], result["untested"])
 
     def caveats(self) -> Iterator[str]:
         """Name what makes the figure less than final."""
@@ -201,7 +198,6 @@ class ReplayView(StudyView[ReplayResult]):
         failing = replayed["total"] - replayed["count"]
         yield Finding(f"{counts(replayed)} cases of the suite are fixed, and {failing:,} still fail.")
         yield Finding("This checks for regressions. Passing stored tests is not robustness.")
-        yield from gate_findings(self.result.get("gate"), replayed)
 
     def tiles(self) -> str:
         return blocks.rate_tiles({"replayed": self.result["replayed"]})

@@ -6,11 +6,11 @@ from typing import NotRequired, TypedDict
 
 from faultlens.core.base.norms import ThreatRecord, threat_text
 from faultlens.core.base.rates import clearly_above, share
-from faultlens.core.base.results import Accuracies, Blend, CorruptionChange, Gain, Gate, Metrics
+from faultlens.core.base.results import Accuracies, Blend, CorruptionChange, Gain, Metrics
 from faultlens.core.reports.markup import blocks
 from faultlens.core.reports.text import hardening
 from faultlens.core.reports.text.facts import before_and_after_lines
-from faultlens.core.reports.text.findings import Finding, gate_findings
+from faultlens.core.reports.text.findings import Finding
 from faultlens.core.reports.text.sentences import MEASURES, percent, plural
 from faultlens.core.reports.text.titles import traits_of
 from faultlens.core.reports.views.study_view import Drawer, Drawers, StudyView
@@ -39,7 +39,6 @@ class HardenResult(TypedDict):
     trained_on_cases: NotRequired[int]
     rounds: NotRequired[int]
     stopped: NotRequired[Stopped]
-    gate: NotRequired[Gate]
     failed: NotRequired[bool]  # it lost much and gained nothing, or only the original met `max_clean_drop`
     blend: NotRequired[Blend]
     # After training on corruptions:
@@ -75,8 +74,6 @@ class HardenView(StudyView[HardenResult]):
             )
         if "stopped" in result:
             yield Finding(f"The loop stopped after round {result['rounds']}. {result['stopped']['why']}")
-        if gate := result.get("gate"):
-            yield from gate_findings(gate, after[gate["measure"]])
 
     def tiles(self) -> str:
         return blocks.before_and_after(self.result["before"], self.result["after"], self._measures)
