@@ -46,8 +46,8 @@ def probe_wiring(model: Classifier, samples: Samples, clean: Rate, ctx: Context,
         Caveat(
             Code.NEAR_CHANCE,
             f"The model gets only {clean['count']:,} of {clean['total']:,} clean images right, which is near chance. "
-            "The likely causes are its preprocessing (--mean, --std, --bgr), the class order, its weights, or training on "
-            f"another size than {samples.shape[1]}x{samples.shape[2]} (--resize, --crop).",
+            "The likely causes are its preprocessing (--mean, --std, --bgr), the class order, its weights, or "
+            f"training on another size than {samples.shape[1]}x{samples.shape[2]} (--resize, --crop).",
         ),
         when=not explained and sanity.near_chance(clean, samples),
     )

@@ -98,8 +98,8 @@ def try_label_orders(model: Classifier, few: Samples, ctx: Context) -> bool:
     ctx.warn(
         Caveat(
             Code.WIRING,
-            f"The labels look permuted: if {', '.join(swaps)}, the model gets {better} of {len(judging)} sampled images "
-            f"right, against {now} now. Give the model's own order as --classes. {WRONGLY_WIRED}",
+            f"The labels look permuted: if {', '.join(swaps)}, the model gets {better} of {len(judging)} sampled "
+            f"images right, against {now} now. Give the model's own order as --classes. {WRONGLY_WIRED}",
         )
     )
     return True

@@ -125,8 +125,8 @@ def _warn_of_open_images(found: Certification, ctx: Context) -> None:
     ctx.warn(
         Caveat(
             Code.RUN_NOTE,
-            f"At this budget the network is too large for useful bounds on {loose:,} of the open images: too many of its "
-            "ReLUs can switch. Try a smaller --eps.",
+            f"At this budget the network is too large for useful bounds on {loose:,} of the open images: too many of "
+            "its ReLUs can switch. Try a smaller --eps.",
         ),
         when=loose > 0,
     )

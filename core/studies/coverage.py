@@ -85,7 +85,8 @@ class Coverage(Study[CoverageSubject]):
             ctx.warn(
                 Caveat(
                     Code.COVERAGE_NOTE,
-                    f"{', '.join(left_out)} were not measured: they need the training images. Give them as --reference.",
+                    f"{', '.join(left_out)} were not measured: they need the training images. Give them as "
+                    "--reference.",
                 )
             )
         few = samples.split(ctx.batch_size, ctx.rng("probe"))[0]
@@ -239,8 +240,8 @@ def _surprise(meter: Meter, scores: pd.DataFrame, ctx: Context, out: RunWriter) 
             ctx.warn(
                 Caveat(
                     Code.COVERAGE_NOTE,
-                    f"{beyond:,} of {len(values):,} {title} scores lie outside the range of {criterion.title}, and fill no "
-                    f"bucket. Try --set {name}.fit_range=true.",
+                    f"{beyond:,} of {len(values):,} {title} scores lie outside the range of {criterion.title}, and "
+                    f"fill no bucket. Try --set {name}.fit_range=true.",
                 ),
                 when=beyond > len(values) / 2,
             )

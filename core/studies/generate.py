@@ -139,8 +139,9 @@ class Generate(Study[GenerateSubject]):
             ctx.warn(
                 Caveat(
                     Code.RUN_NOTE,
-                    f"{outcome.lost_to_rounding:,} failures did not survive rounding to 8 bits. They count as broken, but "
-                    "are not stored. A stored pixel changes in steps of 1/255, so a budget that small leaves little room.",
+                    f"{outcome.lost_to_rounding:,} failures did not survive rounding to 8 bits. They count as broken, "
+                    "but are not stored. A stored pixel changes in steps of 1/255, so a budget that small leaves "
+                    "little room.",
                 )
             )
         if threat.is_loose and outcome.stored:

@@ -145,10 +145,8 @@ class Harden(GatedStudy[TrainingSubject]):
         near_chance = sanity.near_chance(after["clean"], test)
         gained = comparison.clearly_gained() and not near_chance  # one answer for all images resists any attack
         result["failed"] = _has_failed(result, gained=gained)
-        ctx.warn(Caveat(Code.TRAINING_NOTE, comparison.near_chance), when=near_chance)
-        ctx.warn(
-            Caveat(Code.TRAINING_NOTE, comparison.no_gain), when=not gained and not near_chance and not result["failed"]
-        )
+        ctx.warn(comparison.near_chance, when=near_chance)
+        ctx.warn(comparison.no_gain, when=not gained and not near_chance and not result["failed"])
         blended = "blend" in result and 0 < result["blend"]["share"] < 1
         ctx.warn(Caveat(Code.TRAINING_NOTE, _BLENDED_PROOFS), when=blended and self.method.trains_for_proofs)
         return result

@@ -58,8 +58,8 @@ class Corruption(Method):
             ctx.warn(
                 Caveat(
                     Code.PLUG_IN,
-                    f"The corruption {self.name} returned values far above 1, which were clipped to white. Pixels go from "
-                    "0 to 1 here, not to 255.",
+                    f"The corruption {self.name} returned values far above 1, which were clipped to white. Pixels go "
+                    "from 0 to 1 here, not to 255.",
                     only=("corrupted", "seen", "unseen", self.name),
                 ),
                 when=changed.mean() > _FAR_ABOVE_WHITE,

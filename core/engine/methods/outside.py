@@ -34,8 +34,8 @@ def checked_candidates(
     ctx.warn(
         Caveat(
             Code.PLUG_IN,
-            f"{name} returned images far outside the budget, which were pulled back into it and may be weaker for that. "
-            "`perturb` should return the changed images, not the change, with pixels from 0 to 1.",
+            f"{name} returned images far outside the budget, which were pulled back into it and may be weaker for "
+            "that. `perturb` should return the changed images, not the change, with pixels from 0 to 1.",
             only=("broken",),
         ),
         when=(threat.size(images - x) > _FAR_OUTSIDE * threat.eps + _FLOAT_SLACK).any(),
