@@ -60,7 +60,7 @@ def compare_with(
     # What puts this run in doubt as well is among its own caveats already.
     shared = ctx.journal.warnings
     doubts = {measure: [one for one in listed if one not in shared] for measure, listed in baseline.doubts.items()}
-    stopping = doubts.get(REGRESSED, doubts.get("clean", []))
+    stopping = [*doubts.get(REGRESSED, ()), *doubts.get("clean", ())]
     for caveat in _caveats_of_regressed(stopping, comparison, len(samples)):
         ctx.warn(caveat)
     others = {measure: [one for one in listed if one not in stopping] for measure, listed in doubts.items()}

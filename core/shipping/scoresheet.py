@@ -7,10 +7,11 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from faultlens.core.base.caveats import Code
+from faultlens.core.base.caveats import CODES, Code, stored_caveats, texts
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.norms import threat_text
 from faultlens.core.base.presets import ADAPTIVE, EXHAUSTIVE, FULL
+from faultlens.core.shipping.changes import MAIN_MEASURES
 from faultlens.core.shipping.rules import REGRESSED
 from faultlens.core.store import files
 from faultlens.core.store.run import Run
@@ -18,9 +19,10 @@ from faultlens.core.store.run import Run
 CONTENTS = "contents"  # the table that says which images a run had
 Kind = Literal["clean", "variants", "robust", "replayed"]
 
-# Two runs that can be compared have the same images, so the later one has these caveats of its own.
-_OF_THE_IMAGES = {code.word for code in (Code.SKIPPED_IMAGES, Code.TRAINING_IMAGES, Code.LEAKED_IMAGES)}
-_WIRING_WARNINGS = ("The normalisation looks", "The labels look permuted")
+_COMPARED = (*MAIN_MEASURES, REGRESSED)
+# Two runs that can be compared have the same images, so the later one has these caveats of its own. Nor does a run
+# hand on what it said of its own baseline.
+_OF_THE_IMAGES = (Code.SKIPPED_IMAGES, Code.TRAINING_IMAGES, Code.LEAKED_IMAGES, Code.BASELINE)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -130,24 +132,13 @@ def read_scoresheet(run: Run, result: Mapping[str, Any], model: str) -> Scoreshe
 
 
 def _doubts(result: Mapping[str, Any]) -> dict[str, list[str]]:
-    if "caveats" not in result:
-        return _doubts_before_caveats(result)
-    doubts: dict[str, list[str]] = {REGRESSED: []}
-    for caveat in result["caveats"]:
-        if not caveat["accepted"] and caveat["code"] not in (*_OF_THE_IMAGES, Code.BASELINE.word):
-            for measure in caveat["measures"]:
-                doubts.setdefault(measure, []).append(caveat["text"])
-    return doubts
-
-
-def _doubts_before_caveats(result: Mapping[str, Any]) -> dict[str, list[str]]:
-    """Of the runs that were stored without caveats, only an audit has its doubts. The others have warnings."""
-    doubts = {measure: listed for measure, listed in result.get("doubts", {}).items() if listed}
-    if result.get("masked_gradients"):
-        doubts["robust"] = ["Gradients look masked, so its robust accuracy may be too high."]
-    if wiring := [text for text in result.get("warnings", ()) if text.startswith(_WIRING_WARNINGS)]:
-        doubts.setdefault("clean", wiring)
-    return doubts
+    """Return the sentences of the caveats about its model that were not accepted, by the measures that they bear on."""
+    left_out = {*_OF_THE_IMAGES, *(CODES[one["code"]] for one in result.get("caveats", ()) if one["accepted"])}
+    caveats = [caveat for caveat in stored_caveats(result) if caveat.code not in left_out]
+    doubts = {measure: texts(one for one in caveats if one.bears_on(measure)) for measure in _COMPARED}
+    if "caveats" not in result:  # an audit from before there were any
+        doubts |= result.get("doubts", {})
+    return {measure: listed for measure, listed in doubts.items() if listed}
 
 
 def _resizing(steps: Mapping[str, Any]) -> str | None:

@@ -12,7 +12,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load, save
 from torch import Tensor
 
-from faultlens.core.base.caveats import Caveat
+from faultlens.core.base.caveats import stored_caveats
 from faultlens.core.base.formats import FORMAT
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.store import files
@@ -52,12 +52,10 @@ class Checkpoint:
         with suppress(OSError, SafetensorError):  # a damaged checkpoint only costs time
             state = load(files.read_bytes(self._folder.path / self._name))
             journal = json.loads(state.pop(_JOURNAL).numpy().tobytes())
-            if "caveats" not in journal:  # its warnings do not say what they bear on, so the work is done again
-                return None
             for name, rows in journal["rows"].items():
                 self._ctx.record(name, *rows, anew=True)
-            for record in journal["caveats"]:
-                self._ctx.warn(Caveat.of_record(record))
+            for caveat in stored_caveats(journal):
+                self._ctx.warn(caveat)
             return state
         return None
 
