@@ -11,7 +11,7 @@ from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.errors import UserError
 from faultlens.core.data.class_names import are_placeholders, by_name, matching_note
 from faultlens.core.data.folder import read_listing
-from faultlens.core.data.listings.label_files import LabelTable, list_table, read_table
+from faultlens.core.data.listings.label_files import LabelTable, NoHeader, list_table, read_table
 from faultlens.core.data.text import whole_number
 from faultlens.core.engine.data import Data, Wanted
 from faultlens.core.store.suites import ABOUT, TABLE, about_suite
@@ -46,10 +46,11 @@ def read_suite(folder: Path, wanted: Wanted) -> Data:
 
 def seed_files(folder: Path) -> dict[str, str]:
     """Return the file of each case's seed, by the case's own file. A clean mistake has none."""
-    table = read_table(folder / TABLE)
-    if "seed_file" not in table.header:
+    try:
+        table = read_table(folder / TABLE, columns=("file", "seed_file"))
+    except NoHeader:
         return {}
-    pairs = zip(table.column(table.file_column), table.column(table.header.index("seed_file")), strict=True)
+    pairs = zip(table.column(table.file_column), table.column(table.label_column), strict=True)
     return {case: seed for case, seed in pairs if seed}
 
 

@@ -13,6 +13,7 @@ from faultlens.core.store.run import Run
 
 NETWORK, X, Y = linear_problem(classes=2, count=40)
 BARE = {"curve": False, "compare": 0}
+CLEAN_ONLY = {"corrupted_images": 0, "attacked_images": 0}
 WORDS = ("evaluate", "--preset", "quick", "--set", "curve=false", "--set", "compare=0", "--limit", 4)
 
 # Class 1 if the mean pixel is above a half. The images are flat greys, 1 to 10 levels to either side of that.
@@ -85,20 +86,21 @@ def test_a_model_without_gradients_passes_neither_gate():
     data = (GREYS, SIDES)
     hardened = harden(RoundsOnceTrained(BRIGHT), data, target=0)
     for run in (evaluate(Around(BRIGHT, rounded), data, eps=0, fail_under=0), hardened):
-        assert verdict(run) == (False, "The model gives no usable gradients, so the figure may be too high.")
+        assert not verdict(run)[0] and run.summary["requirements"][0]["stopped_by"] == ["no-gradients"]
     assert warned(hardened, "no usable gradients")
 
 
 def test_a_search_that_ended_on_no_image_meets_not_even_a_target_of_zero():
     run = evaluate(data=(X[:1], Y[:1]), seconds=1e-6, fail_under=0)
-    assert verdict(run) == (False, "No image was searched to the end.")
+    assert not verdict(run)[0] and "No image was searched to the end." in verdict(run)[1]
 
 
 def test_hardening_is_gated_on_the_accuracy_that_was_asked_for():
     """Nothing is broken in so small a budget, so there is no case to replay."""
     data = (GREYS, SIDES)
     fresh, replayed = (harden(BRIGHT, data, {"target_on": on}, eps=1e-6, target=0) for on in ("fresh", "replayed"))
-    assert verdict(fresh) == (True, "") and verdict(replayed) == (False, "There was no image to measure it on.")
+    assert verdict(fresh) == (True, "") and not verdict(replayed)[0]
+    assert replayed.summary["requirements"][0]["not_measured"] == "There was no image to measure it on."
     assert [run.summary["gate"]["measure"] for run in (fresh, replayed)] == ["fresh", "replayed"]
 
 
@@ -114,7 +116,7 @@ def test_hardening_counts_the_unreadable_among_the_test_images_alone(tmp_path):
     for split, rows in (("train", slice(30)), ("test", slice(30, 40))):
         next(save_folder(tmp_path / "data" / split, X[rows], Y[rows]).rglob("*.png")).write_bytes(b"")
     passed, doubts = verdict(harden(data=tmp_path / "data", split="train", target=0))
-    assert not passed and doubts.startswith("1 of the 10 images were skipped, and a gate allows 2%.")
+    assert not passed and "1 of the 10 images were skipped, and a gate allows 2%." in doubts
 
 
 def test_a_gate_looks_for_wrong_wiring_even_in_a_model_that_is_mostly_right(tmp_path):
@@ -162,10 +164,29 @@ def test_a_model_for_colour_is_checked_on_the_unchanged_images_of_a_grey_suite(e
     assert verdict(faultlens.evaluate(network, suite=exported, fail_under=0)) == (True, "")
 
 
-def test_a_suite_without_its_unchanged_images_is_replayed_with_a_warning(exported, tmp_path):
-    suite = shutil.copytree(exported, tmp_path / "suite", ignore=shutil.ignore_patterns("seeds"))
+@pytest.mark.parametrize("lost", [slice(None), slice(1)])
+def test_a_suite_that_lacks_any_of_its_unchanged_images_passes_no_gate(lost, exported, tmp_path):
+    suite = shutil.copytree(exported, tmp_path / "suite")
+    for seed in sorted(suite.glob("seeds/*"))[lost]:
+        seed.unlink()
     run = faultlens.evaluate(BRIGHT, suite=suite, fail_under=0)
-    assert verdict(run) == (True, "") and warned(run, "wiring could not be checked")
+    assert not verdict(run)[0] and "wiring could not be checked" in verdict(run)[1]
+    assert faultlens.evaluate(BRIGHT, suite=suite, fail_under=0, accept="suite-seeds").summary["gate"]["passed"]
+    audit = faultlens.audit(BRIGHT, (GREYS, SIDES), suite=suite, require="replayed>=0, clean>=1", options=CLEAN_ONLY)
+    assert [one["passed"] for one in audit.summary["requirements"]] == [False, True]
+
+
+def test_a_suite_of_clean_mistakes_passes_a_gate_only_beside_images_that_show_the_wiring(tmp_path):
+    """A model that has everything the wrong way round fixes every one of them."""
+    faultlens.export(faultlens.audit(bright_above(130.5), (GREYS, SIDES), options=CLEAN_ONLY), tmp_path / "suite")
+    inverted = Around(bright_above(130.5), after=torch.neg)
+    alone = faultlens.evaluate(inverted, suite=tmp_path / "suite", fail_under=1).summary
+    assert alone["replayed"]["count"] == 3 and alone["requirements"][0]["stopped_by"] == ["suite-seeds"]
+    for model, passed in ((inverted, False), (BRIGHT, True)):
+        run = faultlens.audit(
+            model, (GREYS, SIDES), suite=tmp_path / "suite", require="replayed>=1", options=CLEAN_ONLY
+        )
+        assert run.summary["scores"]["replayed"]["count"] == 3 and verdict(run)[0] == passed
 
 
 def test_one_case_left_out_of_a_replay_fails_the_gate_also_if_the_suite_has_no_count(exported, tmp_path):

@@ -9,7 +9,7 @@ import faultlens
 from faultlens.core.base.rates import rate
 from faultlens.core.reports.text.command import repeat_command
 from faultlens.core.reports.text.requirements import rule_outcomes
-from faultlens.core.shipping.requirements import judge
+from faultlens.core.shipping.requirements import Figure, judge
 from faultlens.core.shipping.rules import measure_names, parse_rules
 
 X, Y = planted()  # 94 are right for the first model, and 90 for the second
@@ -21,7 +21,7 @@ def passed(run):
 
 def why(rule, count, total):
     (parsed,) = parse_rules([rule], measure_names([]))
-    return rule_outcomes([judge(parsed, rate(count, total), total, [])], {})[0].why
+    return rule_outcomes({"requirements": [judge(parsed, Figure.of(rate(count, total)))]})[0].why
 
 
 @pytest.mark.parametrize(
