@@ -42,4 +42,4 @@ def test_a_suite_notices_a_model_without_its_normalisation(digits, tmp_path):
     faultlens.export(faultlens.generate(network, digits, std="1/255", eps=0.3), suite := tmp_path / "suite")
     assert faultlens.evaluate(network, suite=suite, std="1/255").summary["warnings"] == []
     forgotten = faultlens.evaluate(network, suite=suite)
-    assert warned(forgotten, "--std 1/255") and warned(forgotten, "fixed by chance")
+    assert warned(forgotten, "--std 1/255") and warned(forgotten, "fixes cases by chance")
