@@ -7,7 +7,7 @@ import secrets
 import shutil
 import stat
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 
 from faultlens.core.base import limits
@@ -51,20 +51,29 @@ def _safe_name(name: str) -> str:
 
 def unpacked(path: Path, workspace: Workspace) -> Path:
     """Return the folder that holds a zip's files, unpacking it the first time."""
-    stamp = repr((str(path), path.stat().st_size, path.stat().st_mtime_ns, _UNPACKING))
+
+    def write(folder: Path) -> None:
+        with zipfile.ZipFile(path) as archive:
+            _unpack(archive, folder, path)
+
+    return unpacked_once([path], workspace, write)
+
+
+def unpacked_once(paths: Sequence[Path], workspace: Workspace, write: Callable[[Path], None]) -> Path:
+    """Return a folder of the cache that `write` has filled from these files, as they are now."""
+    stamp = "".join(repr((str(path), path.stat().st_size, path.stat().st_mtime_ns, _UNPACKING)) for path in paths)
     folder = workspace.cache / "unpacked" / hashlib.sha256(stamp.encode()).hexdigest()[:_HASH_LENGTH]
     if not folder.exists():
         partial = folder.with_name(f".{secrets.token_hex(6)}.tmp")
         partial.mkdir(parents=True)
         try:
-            with zipfile.ZipFile(path) as archive:
-                _unpack(archive, partial, path)
+            write(partial)
             partial.rename(folder)
         except UserError:
             raise
         except Exception as error:
             if not folder.exists():  # or another job unpacked it first
-                raise UserError(f"Cannot unpack {path.name}. {brief(error)}") from error
+                raise UserError(f"Cannot unpack {paths[0].name}. {brief(error)}") from error
         finally:
             shutil.rmtree(partial, ignore_errors=True)
     return folder
