@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from faultlens.core.base import limits
@@ -12,7 +12,9 @@ from faultlens.core.data.text import folded, whole_number
 
 _SYNSET = re.compile(r"n\d{8}\b")
 _NEGATIVE = re.compile(r"-\d+(\.0+)?")
-_NO_VALUE = re.compile(r"|nan|n/a|<na>|null|\?|#[\w/]+[!?]|#n/a", re.IGNORECASE)  # as pandas and spreadsheets write it
+# As pandas, R, databases and spreadsheets write it. In small letters, na may well be a class: it is a syllable.
+_NO_VALUE = re.compile(r"|nan|n/a|n\.a\.?|<na>|(?-i:NA|NaT)|null|\\n|\?+|#[\w/]+[!?]|#n/?[av]", re.IGNORECASE)
+_NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
 _PLACEHOLDER = re.compile(r"(label|class)? ?\d+")  # as in LABEL_0, which transformers gives a class without a name
 _IMAGENET_CLASSES = 1000
 _CLASSES_SHOWN = 4
@@ -44,13 +46,16 @@ def class_map(
     numbers = whole_numbers(distinct)
     if len(named) == len(distinct):
         return ClassMap(named, known, _names_or_indices(named, numbers, known, what))
+    if not named and (by_size := _numbers_as_names(distinct, numbers, known, what, count_outputs)):
+        return by_size
     if numbers and len(numbers | named) == len(distinct):
         count = max(2, 1 + max(numbers.values()))
         if count > limits.CLASSES:
             raise UserError(f"{what} has the label {count - 1}, and the limit is {limits.CLASSES:,} classes.")
         return ClassMap(named | numbers, known or tuple(map(str, range(count))), [])
-    if are_imagenet_ids(distinct, known):
-        return ClassMap(_imagenet(distinct, what), known, [])
+    if _are_imagenet_ids(distinct, known, count_outputs):
+        every = _imagenet_ids(distinct, what)
+        return ClassMap({synset: index for index, synset in enumerate(every)}, known or every, [])
 
     strangers = [label for label in distinct if label not in named and label not in numbers]
     if blanks := [label for label in strangers if _NO_VALUE.fullmatch(label)]:
@@ -82,10 +87,12 @@ def indexed_class_map(
 ) -> ClassMap:
     """Map classes that have both a name and an index of their own, as an ImageFolder's do. Names come first."""
     known = tuple(known or ())
-    named = by_name(own, known)
     own_indices = {name: index for index, name in enumerate(own)}
-    if len(named) == len(own) or are_imagenet_ids(own, known):
-        return class_map(own, known, what)
+    named = by_name(own, known, own_indices)
+    if len(named) == len(own):
+        return ClassMap(dict(sorted(named.items())), known, _names_or_indices(named, whole_numbers(own), known, what))
+    if _are_imagenet_ids(own, known, count_outputs):
+        return class_map(own, known, what, count_outputs)
     numbers = {name: whole_number(name) for name in own}
     if None not in numbers.values() and numbers != own_indices:
         if len(own) != (len(known) or count_outputs(len(own))):
@@ -122,7 +129,7 @@ def names_a_class(label: str, known: Sequence[str] | None) -> bool:
     known = known or ()
     if index is not None and index < (len(known) or _IMAGENET_CLASSES):  # and not, say, a year
         return True
-    return bool(by_name([label], known)) or are_imagenet_ids([label], known)
+    return bool(by_name([label], known)) or _are_imagenet_ids([label], known, lambda _: _IMAGENET_CLASSES)
 
 
 def whole_numbers(labels: Iterable[str]) -> dict[str, int]:
@@ -131,21 +138,28 @@ def whole_numbers(labels: Iterable[str]) -> dict[str, int]:
     return {label: value for label, value in values.items() if value is not None}
 
 
-def by_name(labels: Sequence[str], known: Sequence[str]) -> dict[str, int]:
-    """Return the class of each label that names one. A looser spelling counts only where a stricter finds none."""
+def by_name(
+    labels: Sequence[str], known: Sequence[str], own_indices: Mapping[str, int] | None = None
+) -> dict[str, int]:
+    """Return the class of each label that names one. A looser spelling counts only where a stricter finds none.
+
+    Of several classes with one name, a label means that at its own index.
+    """
     exact = defaultdict[str, list[int]](list)
     loose = defaultdict[str, list[int]](list)
     short = defaultdict[str, list[int]](list)
     for index, name in enumerate(known):
         exact[name].append(index)
-        loose[_spelling(name)].append(index)
+        loose[spelling(name)].append(index)
         for alias in _aliases(name):
             short[alias].append(index)
     found = {}
     for label in labels:
-        indices = exact.get(label) or loose.get(_spelling(label)) or short.get(folded(label))
+        indices = exact.get(label) or loose.get(spelling(label)) or short.get(folded(label))
         if not indices and len(known) == _IMAGENET_CLASSES:  # whose synonyms the hubs' class names leave out
             indices = exact.get(label.partition(",")[0])
+        if indices and own_indices and own_indices[label] in indices:
+            indices = [own_indices[label]]
         if indices and len(indices) > 1:
             meant = " or ".join(f"{index} ({known[index]!r})" for index in indices[:_MEANINGS_SHOWN])
             raise UserError(f"The label {label!r} could mean the model's class {meant}. Label those images by index.")
@@ -154,11 +168,15 @@ def by_name(labels: Sequence[str], known: Sequence[str]) -> dict[str, int]:
     return found
 
 
-def are_imagenet_ids(labels: Sequence[str], known: Sequence[str]) -> bool:
-    return len(known) == _IMAGENET_CLASSES and all(_SYNSET.fullmatch(label) for label in labels)
+def _are_imagenet_ids(labels: Sequence[str], known: Sequence[str], count_outputs: CountOutputs) -> bool:
+    """Say whether they are WordNet ids, for a model of all of ImageNet's classes."""
+    if not labels or not all(map(_SYNSET.fullmatch, labels)):
+        return False
+    return (len(known) or count_outputs(len(labels))) == _IMAGENET_CLASSES
 
 
-def _spelling(name: str) -> str:
+def spelling(name: str) -> str:
+    """Return the form that two ways of writing one label share."""
     if _NEGATIVE.fullmatch(name):
         return str(int(float(name)))
     number = whole_number(name)
@@ -183,6 +201,33 @@ def _names_or_indices(named: dict[str, int], numbers: dict[str, int], known: Seq
         return []
     text = f"The labels of {what} were taken as class names, not indices, so {moved[0]} is class {named[moved[0]]}."
     return [Caveat(Code.DATA_NOTE, text)]
+
+
+def _numbers_as_names(
+    labels: list[str], numbers: dict[str, int], known: Sequence[str], what: str, count_outputs: CountOutputs
+) -> ClassMap | None:
+    """Map labels such as 10, 20 and 50, which cannot be indices and are just as many as the model's classes."""
+    if not labels or not all(label in numbers or _NUMBER.fullmatch(label) for label in labels):
+        return None
+    values = {label: numbers[label] if label in numbers else float(label) for label in labels}
+    order = sorted(set(values.values()))
+    if order[:2] in ([0], [0, 1]) or order[0] < 0 or not numbers:  # among indices, a stray number is a slip
+        return None
+    # A network without weights is built with as many outputs as it is asked for, so indices stay indices there.
+    as_indices = 1 + int(order[-1]) if len(numbers) == len(labels) and order[-1] < limits.CLASSES else len(order)
+    if (len(known) or count_outputs(as_indices)) != len(order):
+        return None
+    names = list({values[label]: label for label in sorted(labels, key=values.__getitem__)}.values())
+    if names != sorted(names):
+        raise UserError(
+            f"The labels of {what} are numbers, but not the indices 0 to {len(order) - 1}. By size they begin "
+            f"{', '.join(names[:_CLASSES_SHOWN])}; as text, which is how ImageFolder sorts, "
+            f"{', '.join(sorted(names)[:_CLASSES_SHOWN])}. Give them in the model's order as --classes."
+        )
+    text = f"The labels of {what} are not indices, so they were numbered from the lowest up: {names[0]} is class 0."
+    counts_from_one = order == list(range(1, len(order) + 1))
+    note = matching_note(text, is_guess=not are_placeholders(known) and not counts_from_one)
+    return ClassMap({label: order.index(value) for label, value in values.items()}, tuple(known or names), [note])
 
 
 def _signed(labels: list[str], numbers: dict[str, int], outputs: int, what: str) -> ClassMap:
@@ -219,17 +264,18 @@ def _alphabetical(uses: Counter[str], count_outputs: CountOutputs, what: str) ->
     return ClassMap({label: places[name] for label, name in sorted(usual.items())}, classes, notes)
 
 
-def _imagenet(synsets: Sequence[str], what: str) -> dict[str, int]:
-    if len(synsets) < _IMAGENET_CLASSES:
-        try:
-            from timm.data import ImageNetInfo  # type: ignore[attr-defined]
-        except ImportError as error:
-            raise UserError(
-                f"{what} has only some of ImageNet's classes, so their order does not give their indices. "
-                "Give all 1,000 ids as --classes, or `pip install timm`, which knows them."
-            ) from error
-        every = list(ImageNetInfo().label_names())
-        if strangers := set(synsets) - set(every):
-            raise UserError(f"{what} has {min(strangers)}, which is not one of ImageNet's 1,000 classes.")
-        return {synset: every.index(synset) for synset in synsets}
-    return {synset: index for index, synset in enumerate(synsets)}
+def _imagenet_ids(synsets: Sequence[str], what: str) -> tuple[str, ...]:
+    """Return all 1,000 ids in their order, for data that has these."""
+    if len(synsets) >= _IMAGENET_CLASSES:
+        return tuple(synsets)
+    try:
+        from timm.data import ImageNetInfo  # type: ignore[attr-defined]
+    except ImportError as error:
+        raise UserError(
+            f"{what} has only some of ImageNet's classes, so their order does not give their indices. "
+            "Give all 1,000 ids as --classes, or `pip install timm`, which knows them."
+        ) from error
+    every = tuple(ImageNetInfo().label_names())
+    if strangers := set(synsets) - set(every):
+        raise UserError(f"{what} has {min(strangers)}, which is not one of ImageNet's 1,000 classes.")
+    return every

@@ -10,7 +10,7 @@ from PIL import UnidentifiedImageError
 from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.errors import UserError, is_out_of_memory
 from faultlens.core.base.file_names import storable, suffix_of
-from faultlens.core.data.class_names import class_map, matching_note, names_a_class
+from faultlens.core.data.class_names import class_map, indexed_class_map, matching_note, names_a_class
 from faultlens.core.data.depth import DepthSurvey, NotANumber
 from faultlens.core.data.listings.listing import LAYOUT, Entry, Listing, Skipped
 from faultlens.core.data.pictures import Files, inspect, without_size_warnings
@@ -55,7 +55,11 @@ def read_listing(listing: Listing, name: str, wanted: Wanted) -> Data:
         raise UserError(f"The training images of {name} are in no class folders. {LAYOUT}")
     written = written - _false_classes(listing, entries, wanted, shape, notes)
     uses = [*written, *(entry.label for entry in entries if entry.label)]
-    matched = class_map(uses, wanted.classes, name, partial(wanted.count_outputs, shape))
+    count_outputs = partial(wanted.count_outputs, shape)
+    if listing.classes and written:
+        matched = indexed_class_map(listing.classes, wanted.classes, name, count_outputs)
+    else:
+        matched = class_map(uses, wanted.classes, name, count_outputs)
     if found.with_frames:
         text = (
             f"{len(found.with_frames):,} files hold several frames or pages, such as {found.with_frames[0]}. Only the "

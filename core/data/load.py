@@ -16,9 +16,12 @@ from faultlens.core.base.request import PYTHON_OBJECT
 from faultlens.core.data.array_sets import from_arrays, read_npz
 from faultlens.core.data.datasets import read_dataset, read_loader
 from faultlens.core.data.folder import read_listing
-from faultlens.core.data.listings.label_files import list_table, read_table
+from faultlens.core.data.listings.label_files import list_table
+from faultlens.core.data.listings.label_tables import LABEL_SUFFIXES, read_table
 from faultlens.core.data.listings.layouts import list_folder
+from faultlens.core.data.listings.listing import Listing
 from faultlens.core.data.named import read_named
+from faultlens.core.data.parquet_sets import list_shards, shards_in
 from faultlens.core.engine.data import Data, Wanted
 from faultlens.core.store.archives import name_notes, unpacked
 from faultlens.core.store.workspace import Workspace
@@ -33,7 +36,7 @@ def load_data(name: str, workspace: Workspace, wanted: Wanted, python_object: An
         return read_named(name, workspace.root / "data", wanted)
     path = Path(name)
     if path.is_dir():
-        return read_listing(list_folder(path, wanted.classes), path.name, wanted)
+        return read_listing(_list_folder(path, path.name, workspace, wanted), path.name, wanted)
     if not path.is_file():
         raise UserError(f"There is no file or folder {name}.")
     match path.suffix.lower():
@@ -41,12 +44,22 @@ def load_data(name: str, workspace: Workspace, wanted: Wanted, python_object: An
             with path.open("rb") as file:
                 return read_npz(file, storable(path.name), wanted)
         case ".zip":
-            listing = list_folder(unpacked(path, workspace), wanted.classes, confined=True)
+            listing = _list_folder(unpacked(path, workspace), path.name, workspace, wanted, confined=True)
             listing.notes += [Caveat(Code.DATA_NOTE, text) for text in name_notes(path)]
             return read_listing(listing, path.name, wanted)
-        case ".csv" | ".tsv" | ".txt":
+        case ".parquet" if shards := shards_in(path):
+            return read_listing(list_shards(shards, path.name, workspace), path.name, wanted)
+        case suffix if suffix[1:] in LABEL_SUFFIXES:
             return read_listing(list_table(read_table(path)), path.name, wanted)
-    raise UserError(f"{path.name} is not a folder, a .zip, a .csv of file and label, or an .npz.")
+    raise UserError(f"{path.name} is not a folder, a .zip, a label file (CSV or JSON), Parquet or an .npz.")
+
+
+def _list_folder(folder: Path, name: str, workspace: Workspace, wanted: Wanted, confined: bool = False) -> Listing:
+    """Image files come before Parquet files that hold images."""
+    listing = list_folder(folder, wanted.classes, confined)
+    if not listing.entries and (shards := shards_in(folder)):
+        return list_shards(shards, name, workspace, confined)
+    return listing
 
 
 def _from_object(python_object: Any, wanted: Wanted) -> Data:

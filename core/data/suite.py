@@ -11,7 +11,8 @@ from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.errors import UserError
 from faultlens.core.data.class_names import are_placeholders, by_name, matching_note
 from faultlens.core.data.folder import read_listing
-from faultlens.core.data.listings.label_files import LabelTable, NoHeader, list_table, read_table
+from faultlens.core.data.listings.label_files import list_table
+from faultlens.core.data.listings.label_tables import LabelTable, NoHeader, read_table
 from faultlens.core.data.text import whole_number
 from faultlens.core.engine.data import Data, Wanted
 from faultlens.core.store.suites import ABOUT, TABLE, about_suite

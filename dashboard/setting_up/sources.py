@@ -29,8 +29,8 @@ _LIMITS = (
 def data() -> Source:
     if widgets.switch("Images", "setup data", _DATA) == _SIDEBAR:
         return _from_sidebar("data", owners.of(part_of(state.visitor().subject, "data")))
-    path = file_fields.one_file("A zip of images, or an .npz", "setup images", ["zip", "npz"])
-    show.text(f"A folder for each class, or a labels.csv of file and label. {_LIMITS}", "note")
+    path = file_fields.one_file("A zip of images, or an .npz", "setup images", ["zip", "npz", "parquet"])
+    show.text(f"A folder for each class, or a labels.csv of file and label; or a Parquet data set. {_LIMITS}", "note")
     return _from_file("data", "data", {"data": path})
 
 

@@ -2,11 +2,15 @@ import json
 
 import numpy as np
 import pytest
+import torch
 from helpers import clean_count, linear_problem, save_folder, save_listed, warned
 from hypothesis import given
 from hypothesis import strategies as st
+from torch import nn
+from torchvision.datasets import ImageFolder
 
 import faultlens
+from faultlens.core.base.caveats import Code
 from faultlens.core.data.class_lists import read_class_list
 from faultlens.core.data.class_names import class_map
 
@@ -112,6 +116,18 @@ def test_a_class_list_with_a_stray_line_is_refused_and_never_shifted(tmp_path):
         faultlens.check(classes=tmp_path / "c.txt")
 
 
+def test_imagenettes_folders_reach_their_outputs_in_a_model_without_class_names(tmp_path):
+    pytest.importorskip("timm")
+    places = {"n01440764": 0, "n02102040": 217, "n03888257": 701}
+    spread = nn.Linear(3, 1000).requires_grad_(False)
+    spread.weight.zero_()[list(places.values())] = torch.eye(3)
+    spread.bias.fill_(-1e4)[list(places.values())] = 0
+    folder = save_folder(tmp_path / "data", X, Y, list(places))
+    for data in (folder, ImageFolder(folder, lambda image: image.convert("L"))):
+        run = faultlens.check(nn.Sequential(NETWORK, spread), data)
+        assert clean_count(run) == (60, 60) and not warned(run, "alphabetical")
+
+
 def test_some_of_imagenets_folders_keep_their_indices():
     pytest.importorskip("timm")
     assert class_map(["n01530575", "n01440764"], tuple(f"c{i}" for i in range(1000)), "x")[0]["n01530575"] == 10
@@ -139,10 +155,43 @@ def test_a_spelling_that_two_classes_share_is_refused():
         class_map(["Tomato"], ("Tomato, healthy", "Tomato, blight"), "x")
 
 
-@pytest.mark.parametrize("blank", ["NaN", "n/a", "#DIV/0!", "?"])
+@pytest.mark.parametrize("blank", ["NaN", "n/a", "#DIV/0!", "?", "NA", "#NV", "\\N"])
 def test_a_word_for_no_value_is_no_class(blank):
     with pytest.raises(faultlens.UserError, match="stands for none"):
         class_map(["ant", blank, "zebra"], None, "x")
+
+
+def test_na_is_a_class_where_it_is_listed_or_a_syllable():
+    assert class_map(["EU", "NA"], ("NA", "EU"), "x").indices == {"NA": 0, "EU": 1}
+    assert class_map(["ka", "na"], None, "x").indices == {"ka": 0, "na": 1}
+
+
+@pytest.mark.parametrize(
+    "names", [("10", "20", "50"), ("0.5", "1", "2"), ("007", "012", "100"), ("1", "2", "4006381333931")]
+)
+def test_numbers_that_cannot_be_indices_are_names(names, tmp_path):
+    run = faultlens.check(NETWORK, save_folder(tmp_path, X, Y, names))
+    assert clean_count(run) == (60, 60) and run.table("classes")["name"].tolist() == list(names)
+
+
+def test_numbers_whose_order_as_text_is_another_need_a_class_list(tmp_path):
+    folder = save_folder(tmp_path / "d", X, Y, ["10", "20", "5"])
+    with pytest.raises(faultlens.UserError, match=r"By size they begin 5, 10, 20; as text.* 10, 20, 5"):
+        faultlens.check(NETWORK, folder)
+    assert clean_count(faultlens.check(NETWORK, folder, classes=["10", "20", "5"])) == (60, 60)
+
+
+@pytest.mark.parametrize(
+    ("labels", "known", "code"),
+    [
+        (["hund", "katze"], ("cat", "dog"), Code.GUESSED_CLASSES),
+        (["10", "20"], ("cat", "dog"), Code.GUESSED_CLASSES),
+        (["1", "2"], ("cat", "dog"), Code.DATA_NOTE),
+        (["cat", "dog"], ("LABEL_0", "LABEL_1"), Code.DATA_NOTE),
+    ],
+)
+def test_an_order_is_a_guess_only_where_the_models_names_could_contradict_it(labels, known, code):
+    assert [note.code for note in class_map(labels, known, "x").notes] == [code]
 
 
 def test_minus_one_for_no_label_is_no_class():
@@ -160,7 +209,8 @@ def test_every_reader_matches_labels_by_name(tmp_path):
     ]
     for data in readers:
         assert clean_count(faultlens.check(NETWORK, data, classes=["1", "2", "3"])) == (60, 60)
-        with pytest.raises(faultlens.UserError, match="count from 1"):
-            faultlens.check(NETWORK, data)
+        assert clean_count(faultlens.check(NETWORK, data)) == (60, 60)
+    with pytest.raises(faultlens.UserError, match="count from 1"):
+        faultlens.check(NETWORK, (X[Y != 1], Y[Y != 1] + 1))
     words = (X, [NAMES[2 - label] for label in Y])
     assert clean_count(faultlens.check(NETWORK, words, classes=NAMES[::-1])) == (60, 60)

@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 
 import faultlens
 from faultlens.core.data.class_names import class_map
-from faultlens.core.data.listings.label_files import list_table, read_table
+from faultlens.core.data.listings.label_files import list_table
+from faultlens.core.data.listings.label_tables import read_table
 from faultlens.core.data.text import read_text
 
 NETWORK, X, Y = linear_problem()
@@ -103,6 +104,13 @@ def test_the_split_column_is_found_under_any_name(header, train, test, tmp_path)
     assert clean_count(faultlens.check(NETWORK, table)) == (15, 15)
 
 
+def test_test_rows_come_before_val_rows_as_folders_do(tmp_path):
+    table = save_listed(tmp_path, X, Y, header="file,label,split", row="{file},{label},PART")
+    table.write_text(table.read_text().replace("PART", "train", 30).replace("PART", "val", 20).replace("PART", "test"))
+    run = faultlens.check(NETWORK, tmp_path)
+    assert clean_count(run) == (10, 10) and run.summary["skipped"] == [] and warned(run, "20 val rows are not used")
+
+
 def test_a_column_that_may_be_the_split_is_named(tmp_path):
     table = save_listed(tmp_path, X, Y, header="file,label,fold", row="{file},{label},{label}")
     assert warned(faultlens.check(NETWORK, table), "The column fold of labels.csv does not say train or test")
@@ -165,7 +173,7 @@ def test_a_rows_number_is_not_taken_for_its_file(tmp_path):
 
 def test_of_two_columns_of_labels_the_truth_is_taken_and_a_disagreement_is_named(tmp_path):
     run = faultlens.check(
-        NETWORK, save_listed(tmp_path, X, Y, header="file,class,ground_truth", row="{file},{number},{label}")
+        NETWORK, save_listed(tmp_path, X, Y, header="file,class,ground_truth", row="{file},0,{label}")
     )
     assert clean_count(run) == (60, 60) and warned(run, "The column class disagrees")
     same = save_listed(tmp_path, X, Y, header="file,label,class_name", row="{file},{label},c{label}")

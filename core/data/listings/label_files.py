@@ -1,62 +1,34 @@
-"""Label files: tables of an image's file, its label and perhaps its split."""
+"""The images that a label file lists, each with its label and perhaps its split."""
 
 import re
-from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import NamedTuple
 
 from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.file_names import has_image_suffix
+from faultlens.core.data.listings.agreement import disagreements
+from faultlens.core.data.listings.label_tables import (
+    CORRECTION_HEADERS,
+    FILE_HEADERS,
+    HEADERLESS_WIDTH,
+    LABEL_HEADERS,
+    TRUTH_HEADERS,
+    LabelTable,
+)
 from faultlens.core.data.listings.listing import Entry, Listing, Skipped, part_named, split_of
 from faultlens.core.data.listings.locating import Locator
 from faultlens.core.data.listings.split_columns import parts_of
 from faultlens.core.data.text import (
-    DELIMITERS,
     Row,
     folded,
-    folded_header,
     open_quote,
-    read_text,
-    rows_of,
     whole_number,
 )
 from faultlens.core.engine.data import LabelFile
 
-# The headers of each column, the surest first.
-_FILE = (
-    "file", "filename", "file name", "path", "filepath", "file path", "image", "image path", "image name", "img",
-    "image file", "img path", "img name", "image id", "img id", "id code", "id",
-)  # fmt: skip
-_LABEL = (
-    "true label", "ground truth", "label", "labels", "class", "class id", "class index", "class name", "category",
-    "target", "classid", "class label", "y",
-)  # fmt: skip
-_IDS = ("image id", "img id", "id code", "id")
 _FOOTERS = ("total", "totals", "grand total", "sum", "count")
 _GUARD = re.compile(r"^'(?=[=+\-@])")  # keeps a spreadsheet from running a label such as -ve as a formula
-_HEADER_WITHIN = 50  # lines
-_HEADERLESS_WIDTH = 2  # a file and its label
-_CHARACTERS_SHOWN = 60
-
-
-class NoHeader(UserError):
-    """The file is not a label file at all."""
-
-
-@dataclass(frozen=True)
-class LabelTable:
-    path: Path
-    delimiter: str
-    header: list[str]  # folded; empty for a file without one
-    rows: list[Row]
-    file_column: int
-    label_column: int
-    notes: list[Caveat]
-    written_header: tuple[str, ...] = ("file", "label")
-
-    def column(self, place: int) -> list[str]:
-        return [row.cells[place] if place < len(row.cells) else "" for row in self.rows]
+_SEVERAL = re.compile(r'(\{"choices": ?)?\[.*,.*\]\}?')  # a list, as JSON writes it
 
 
 class _Line(NamedTuple):
@@ -66,53 +38,30 @@ class _Line(NamedTuple):
     part: str | None  # train, val or test
 
 
-def read_table(path: Path, columns: tuple[str, str] | None = None) -> LabelTable:
-    """Find the header and the rows below it. `columns` names those of file and label, if they are known."""
-    text, notes = read_text(path)
-    file_words = (folded(columns[0]),) if columns else _FILE
-    label_words = (folded(columns[1]),) if columns else _LABEL
-    start = "\n".join(text.split("\n", _HEADER_WITHIN)[:_HEADER_WITHIN])
-    for delimiter in DELIMITERS:
-        for candidate in rows_of(start, delimiter, path.name):
-            header = folded_header(candidate)
-            files = [header.index(word) for word in file_words if word in header]
-            labels = [header.index(word) for word in label_words if word in header]
-            if files and labels:
-                rows = [row for row in rows_of(text, delimiter, path.name) if row.line > candidate.line]
-                table = LabelTable(path, delimiter, header, rows, files[0], labels[0], notes, tuple(candidate.cells))
-                return _with_surer_columns(table, labels[1:])
-    for delimiter in (*DELIMITERS, " "):
-        top = rows_of(start, delimiter, path.name)
-        if top and len(top[0].cells) == _HEADERLESS_WIDTH and has_image_suffix(top[0].cells[0]):
-            rows = rows_of(text, delimiter, path.name)
-            return LabelTable(path, delimiter, header=[], rows=rows, file_column=0, label_column=1, notes=notes)
-    raise NoHeader(f"{path.name} needs the columns file and label. It begins: {text.strip()[:_CHARACTERS_SHOWN]!r}.")
-
-
-def _with_surer_columns(table: LabelTable, other_labels: list[int]) -> LabelTable:
-    """An id may be just the row's number, beside the file's name; and a second column of labels may be predictions."""
-    if table.header[table.file_column] in _IDS and table.rows:
-        named = [place for place, cell in enumerate(table.rows[0].cells) if has_image_suffix(cell)]
-        if named and table.file_column not in named:
-            table = replace(table, file_column=named[0])
-    labels = table.column(table.label_column)
-    for place in other_labels:
-        if len(set(zip(labels, table.column(place), strict=True))) > len(set(labels)):
-            text = (
-                f"The labels of {table.path.name} are taken from its column {table.header[table.label_column]}. The "
-                f"column {table.header[place]} disagrees with it: rename the one that does not hold the truth."
-            )
-            table.notes.append(Caveat(Code.OTHER_LABELS, text))
-    return table
+def _rival_notes(table: LabelTable) -> list[Caveat]:
+    """A second column of labels may hold predictions, or corrections."""
+    notes = []
+    for place in table.rival_columns:
+        if not disagreements(table.column(table.label_column), table.column(place)):
+            continue
+        used = table.header[table.label_column]
+        text = f"The labels of {table.path.name} are taken from its column {used}. The column {table.header[place]} "
+        if used in TRUTH_HEADERS and table.header[place] not in (*TRUTH_HEADERS, *CORRECTION_HEADERS):
+            notes.append(Caveat(Code.DATA_NOTE, f"{text}disagrees with it, and is not used."))
+        else:
+            notes.append(Caveat(Code.OTHER_LABELS, f"{text}disagrees with it: rename the one that is not the truth."))
+    return notes
 
 
 def list_table(table: LabelTable, confined: bool = False) -> Listing:
     """List the images that a label file names. If `confined`, it may not point outside its own folder."""
     name = table.path.name
     locator = Locator(table.path.parent, confined)
-    _refuse_open_quotes(table, locator)
-    listing = Listing(table.path.parent, notes=list(table.notes))
+    if table.is_text:
+        _refuse_open_quotes(table, locator)
+    listing = Listing(table.path.parent, notes=table.notes + _rival_notes(table))
     lines = _lines(table, listing.notes)
+    unused_part = "val" if any(line.part == "test" for line in lines) else ""  # as with folders
     found = [locator.at(line.file) for line in lines]
     if not any(found):  # only then: a missing image must not be stood in for by its namesake in masks/
         found = [locator.below(line.file, line.part or part_named(table.path.stem)) for line in lines]
@@ -123,14 +72,18 @@ def list_table(table: LabelTable, confined: bool = False) -> Listing:
         is_image = file is not None or has_image_suffix(line.file)
         if not is_image and (not line.label or folded(line.file.rstrip(":")) in _FOOTERS):  # a remark or a footer
             continue
-        where = f"{name}, line {line.row.line}"
+        where = f"{name}, {'line' if table.is_text else 'entry'} {line.row.line}"
         if not line.file:
             raise UserError(f"{where}: there is no file name.")
-        if not line.label:
+        if not line.label and not table.may_lack_labels:
             raise UserError(f"{where}: there is no label for {line.file}.")
-        if is_image:
+        if _SEVERAL.fullmatch(line.label):
+            raise UserError(f"{where}: {line.file} has the labels {line.label}. An image has one label.")
+        if is_image and line.label:
             listing.labels.add(line.label)
         listed.append((line, file or ""))
+        if not line.label or line.part == unused_part:
+            continue
         if file is None:
             listing.skipped.append(Skipped(line.file, "there is no such file", split_of(line.part)))
         elif file in seen:
@@ -139,7 +92,13 @@ def list_table(table: LabelTable, confined: bool = False) -> Listing:
         else:
             seen[file] = line
             listing.entries.append(Entry(file, line.label, split_of(line.part)))
+    unlabelled = {file or line.file: line for line, file in listed if not line.label and file not in seen}
+    listing.skipped += [Skipped(file, "it has no label", split_of(line.part)) for file, line in unlabelled.items()]
+    if left_out := sum(line.part == unused_part for line, _ in listed):
+        listing.note(f"The test rows of {name} are measured, and its {left_out:,} val rows are not used.")
     if not listing.entries:
+        if unlabelled:
+            raise UserError(f"{name} gives no label to any image that exists.")
         cause = "it has no rows"
         if listing.skipped:
             cause = f"its paths start from its own folder, and there is no {listing.skipped[0].name}"
@@ -161,7 +120,7 @@ def _as_written(table: LabelTable, listed: list[tuple[_Line, str]]) -> LabelFile
         cells[table.label_column] = line.label
         rows.append(cells)
     return LabelFile(
-        name=table.path.name,
+        name=table.path.name if table.is_text else f"{table.path.stem}.csv",  # as which it is written again
         delimiter=table.delimiter,
         header=table.written_header,
         rows=rows,
@@ -195,12 +154,15 @@ def _files_inside(note: str, place: int, table: LabelTable) -> list[str]:
 def _lines(table: LabelTable, notes: list[Caveat]) -> list[_Line]:
     files = table.column(table.file_column)
     labels = table.column(table.label_column)
-    is_header = [folded(file) in _FILE and folded(label) in _LABEL for file, label in zip(files, labels, strict=True)]
+    is_header = [
+        folded(file) in FILE_HEADERS and folded(label) in LABEL_HEADERS
+        for file, label in zip(files, labels, strict=True)
+    ]
     counted = [bool(label) and not header for label, header in zip(labels, is_header, strict=True)]
     others = [place for place in range(len(table.header)) if place not in (table.file_column, table.label_column)]
     columns = {table.header[place]: table.column(place) for place in others}
     parts = parts_of(columns, [row.line for row in table.rows], counted, table.path.name, notes)
-    width = len(table.header) or _HEADERLESS_WIDTH
+    width = len(table.header) or HEADERLESS_WIDTH
     lines = []
     for row, file, label, part, header in zip(table.rows, files, labels, parts, is_header, strict=True):
         if header:

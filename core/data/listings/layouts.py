@@ -2,17 +2,18 @@
 
 import os
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from faultlens.core.base.caveats import Caveat, Code
-from faultlens.core.base.errors import UserError
 from faultlens.core.base.file_names import as_latin_1, has_image_suffix, suffix_of
 from faultlens.core.data.class_names import names_a_class
-from faultlens.core.data.listings.label_files import LabelTable, NoHeader, list_table, read_table
+from faultlens.core.data.listings.label_files import list_table
+from faultlens.core.data.listings.label_studio import EXPORT_NAME
+from faultlens.core.data.listings.label_tables import LABEL_SUFFIXES, TEXT_SUFFIXES, LabelTable, NoHeader, read_table
 from faultlens.core.data.listings.listing import (
     Contents,
     Entry,
@@ -22,23 +23,25 @@ from faultlens.core.data.listings.listing import (
     images_below,
     part_named,
 )
+from faultlens.core.data.listings.passed_over import MAY_HOLD_LABELS, passed_over_notes
 from faultlens.core.data.text import folded
 
-TABLE_SUFFIXES = ("csv", "tsv", "txt")
 _EXPORT_TABLE = "cases.csv"
 _ALWAYS_LABELS = ("labels.csv", _EXPORT_TABLE)
 _LABEL_STEMS = ("labels", "label", "metadata", "annotations", "ground truth", "groundtruth")
-_MAY_HOLD_LABELS = (*TABLE_SUFFIXES, "json", "jsonl", "xls", "xlsx", "ods", "parquet", "mat")
 _ARCHIVES = ("zip", "tar", "gz", "tgz")
 _CONTAINER = re.compile(r"(images?|imgs?|photos|pictures|data|jpe?g|png)\b.*")
+_SHEET_FOLDER = re.compile(r"annotations?|labels?|meta ?(data)?|exports?|corrections?")
 _FILES_SHOWN = 3
 _FOLDERS_SHOWN = 5
-_TABLES_LOOKED_INTO = 10
+_MOST_SHEETS = 50
 
 
 def list_folder(root: Path, known: Sequence[str] | None = None, confined: bool = False) -> Listing:
     """List a folder for a model with the `known` classes. If `confined`, no label file may point outside it."""
-    return _Reader(known, confined).listing(root)
+    listing = _Reader(known, confined).listing(root)
+    listing.notes += passed_over_notes(listing)
+    return listing
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,8 @@ class _Reader:
             listing = self._from_splits(root, contents)
         else:
             listing = _from_class_folders(root, contents, self.known)
-        listing.notes += _unused_label_files(root, contents, tables, labelled=_has_test_labels(listing))
+        taken = [table.path for table in tables.values()]
+        listing.passed_over += [path for path in _sheets(root, contents) if path not in (*taken, *listing.passed_over)]
         return listing
 
     def _only_wraps(self, root: Path, contents: Contents, in_split: bool) -> bool:
@@ -162,8 +166,8 @@ def _stem(name: str) -> str:
 
 
 def _is_label_name(name: str) -> bool:
-    stem = folded(_stem(name))
-    return name.lower() in _ALWAYS_LABELS or (suffix_of(name) in TABLE_SUFFIXES and stem in _LABEL_STEMS)
+    means_labels = folded(_stem(name)) in _LABEL_STEMS or bool(EXPORT_NAME.fullmatch(name))
+    return name.lower() in _ALWAYS_LABELS or (suffix_of(name) in LABEL_SUFFIXES and means_labels)
 
 
 def _label_tables(root: Path, contents: Contents) -> dict[str | None, LabelTable]:
@@ -175,8 +179,9 @@ def _label_tables(root: Path, contents: Contents) -> dict[str | None, LabelTable
         if name.lower() in _ALWAYS_LABELS:
             return {None: read_table(root / name)}
     found: dict[str | None, LabelTable] = {}
-    for name in contents.files:
-        part = part_named(_stem(name)) if suffix_of(name) in TABLE_SUFFIXES else None
+    for name in sorted(contents.files, key=lambda name: suffix_of(name) not in TEXT_SUFFIXES):
+        # A train.parquet holds the images themselves.
+        part = part_named(_stem(name)) if suffix_of(name) in LABEL_SUFFIXES and suffix_of(name) != "parquet" else None
         is_surely_labels = folded(_stem(name)) == "labels" and _is_label_name(name)
         may_be_labels = part or _is_label_name(name)
         if is_surely_labels or (may_be_labels and not _has_class_folders(root, contents)):
@@ -197,12 +202,10 @@ def _has_class_folders(root: Path, contents: Contents) -> bool:
 
 def _name_the_unlisted(listing: Listing, table: Path) -> None:
     """Name the images that have no row, as when the file was cut short."""
-    listed = set()
+    listed = {_comparable(name) for file in listing.label_files for name in file.images}
     labels = defaultdict[str, set[str | None]](set)
     for entry in listing.entries:
-        path = _comparable(entry.name)
-        listed.add(path)
-        labels[os.path.dirname(path)].add(entry.label)
+        labels[os.path.dirname(_comparable(entry.name))].add(entry.label)
     is_export = table.name.lower() == _EXPORT_TABLE
     # Where each folder holds one class, the other folders are classes too. Otherwise they may be masks or thumbnails.
     by_class = all(len(found) == 1 for found in labels.values()) and not is_export
@@ -230,29 +233,14 @@ def _comparable(path: str) -> str:
     return os.path.normpath(path).casefold()
 
 
-def _has_test_labels(listing: Listing) -> bool:
-    return all(entry.label is not None for entry in listing.entries if entry.split == "test")
-
-
-def _unused_label_files(
-    root: Path, contents: Contents, used: dict[str | None, LabelTable], labelled: bool
-) -> list[Caveat]:
-    taken = [table.path.name for table in used.values()]
-    unused = [name for name in contents.files if suffix_of(name) in _MAY_HOLD_LABELS and name not in taken]
-    if labelled:
-        first_few = unused[:_TABLES_LOOKED_INTO]
-        unused = [name for name in first_few if part_named(_stem(name)) or _is_label_table(root / name)]
-    if not unused:
-        return []
-    examples = ", ".join(unused[:_FILES_SHOWN])
-    text = (
-        f"No labels were read from {examples}. To use such a file, give it as --data: a CSV with the columns file and "
-        "label."
-    )
-    return [Caveat(Code.DATA_NOTE, text)]
-
-
-def _is_label_table(path: Path) -> bool:
-    with suppress(UserError):
-        return suffix_of(path.name) in TABLE_SUFFIXES and bool(read_table(path).rows)
-    return False
+def _sheets(root: Path, contents: Contents) -> list[Path]:
+    """Return the files that may hold labels, in a folder or in one such as `annotations` inside it."""
+    names = list(contents.files)
+    for folder in contents.folders:
+        if _SHEET_FOLDER.fullmatch(folded(folder)):
+            names += [f"{folder}/{name}" for name in contents_of(root / folder).files]
+    stems = {_stem(name) for name in contents.images}  # a file with an image's stem goes with that image
+    sheets = [name for name in names if suffix_of(name) in MAY_HOLD_LABELS and _stem(name) not in stems]
+    # Many files of one type, such as the boxes of each image, are no sheets.
+    counts = Counter((os.path.dirname(name), suffix_of(name)) for name in sheets)
+    return [root / name for name in sheets if counts[os.path.dirname(name), suffix_of(name)] <= _MOST_SHEETS]

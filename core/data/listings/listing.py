@@ -20,7 +20,7 @@ _PARTS = {
 }
 _PLACEHOLDER = re.compile(r"\.(.+)\.icloud|(.+)\.dvc")  # for a file that has not been fetched
 _DEEPEST = 64  # folders inside folders
-_PART_NAME = re.compile(rf"(?:seg )?({'|'.join(_PARTS)}) ?(?:set|data|split|images?|imgs?|labels?)?")
+_PART_NAME = re.compile(rf"(?:seg )?({'|'.join(_PARTS)}) ?(?:set|data|split|images?|imgs?|labels?|annotations?)?")
 
 
 class Entry(NamedTuple):
@@ -45,6 +45,8 @@ class Listing:
     imageless: set[str] = field(default_factory=set)  # labels whose folders hold only other files
     only_training: bool = False  # by the name of its folder or label file
     label_files: list[LabelFile] = field(default_factory=list)
+    passed_over: list[Path] = field(default_factory=list)  # files that may hold labels, and were not used
+    classes: list[str] | None = None  # in their order, where the data gives its labels one
 
     def note(self, text: str) -> None:
         """Say what was done, where that leaves every figure right."""
@@ -62,6 +64,7 @@ class Listing:
         self.labels |= inner.labels
         self.imageless |= inner.imageless
         self.notes += inner.notes
+        self.passed_over += inner.passed_over
 
 
 class Contents(NamedTuple):

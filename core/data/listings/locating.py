@@ -9,6 +9,7 @@ from pathlib import Path
 
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.file_names import as_latin_1, may_be_image
+from faultlens.core.data.listings import label_studio
 from faultlens.core.data.listings.listing import Contents, contents_of, images_below, part_named
 
 _SEARCH_DEPTH = 2  # as in train_images/train_images/ or images/cats/
@@ -30,7 +31,7 @@ class Locator:
 
         A path from another machine is followed from its end.
         """
-        for name in _paths_to_try(written):
+        for name in _paths_to_try(label_studio.as_path(written) or written) + label_studio.uploaded_names(written):
             if self._confined and not Path(os.path.normpath(self._root / name)).is_relative_to(self._root):
                 continue
             if os.path.isfile(self._root / name):
@@ -41,6 +42,18 @@ class Locator:
 
     def below(self, written: str, part: str | None) -> str | None:
         """Look in the folders beside the label file. If one is named after the row's `part`, look only there."""
+        if names := label_studio.uploaded_names(written) or _steps(label_studio.as_path(written) or "")[-1:]:
+            return self._by_name_alone(names, written, part)
+        return self._below(written, part)
+
+    def _by_name_alone(self, names: list[str], written: str, part: str | None) -> str | None:
+        """A server's folders are not the user's. But test/1.png there is not train/1.png here."""
+        found = next(filter(None, (self._below(name, part) for name in names)), None)
+        parts_there = set(filter(None, map(part_named, re.split("[/=]", written)[:-1])))
+        part_here = self._parts_of_folders[found.partition("/")[0]] if found else None
+        return None if part_here and parts_there and part_here not in parts_there else found
+
+    def _below(self, written: str, part: str | None) -> str | None:
         steps = [_plain(step) for step in _steps(written)]
         if not steps:
             return None
@@ -89,7 +102,7 @@ def _by_file_name(paths: list[str]) -> Index:
     index = defaultdict[str, list[str]](list)
     for path in paths:
         name = _plain(path.rpartition("/")[2])
-        for key in {name, os.path.splitext(name)[0]}:
+        for key in {name, os.path.splitext(name)[0], label_studio.as_uploaded(name)}:
             index[key].append(path)
     return dict(index)
 

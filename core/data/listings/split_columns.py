@@ -31,9 +31,6 @@ def parts_of(
             raise UserError(f"{file}, line {line}: the {header} must be train, val or test, not {strangers[0]!r}.")
         may_be_split = header in _POSSIBLE or _flagged_part(header)
         if understood and not strangers and (is_split or may_be_split):
-            if {"val", "test"} <= understood:
-                text = f"The val and the test rows of {file} are all measured as test images."
-                notes.append(Caveat(Code.DATA_NOTE, text))
             if blank := of_images.count(""):
                 text = f"{blank:,} rows of {file} have no {header}, and are measured as test images."
                 if understood == {"train"}:  # only the training images are marked
