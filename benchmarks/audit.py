@@ -17,7 +17,7 @@ from faultlens.core.reports.views.audit_records import SliceKind
 
 CLEAN_ONLY = {"corrupted_images": 0, "attacked_images": 0}
 IMAGES, CHANGED = 4000, 120
-SHUFFLES = 2000
+SHUFFLES = 5000
 
 
 def _audit_cifar(changed_by_seed: int, workspace: str) -> tuple[faultlens.Run, list[str]]:
@@ -44,15 +44,17 @@ def suspects(folder: str) -> None:
 
 
 def alarms(folder: str) -> None:
-    """Keep a real audit's slices, and deal its mistakes out at random."""
+    """Keep a real audit's slices, add three columns, and deal its mistakes out at random."""
     run = faultlens.audit(options=CLEAN_ONLY, workspace=folder)
     members = run.table("slice_members")
     right = run.table("images")["clean"].to_numpy()
     rng = np.random.default_rng(0)
-    codes = [members[name].to_numpy() for name in members] + [
-        rng.integers(size, size=len(right)) for size in (2, 4, 12)
+    own = run.table("slices").groupby("grouping")["kind"].first()
+    divisions = [(SliceKind(kind), members[name].to_numpy()) for name, kind in own.items()]
+    divisions += [(SliceKind.COLUMN, rng.integers(size, size=len(right))) for size in (2, 4, 12)]
+    groupings = [
+        Grouping(kind, str(number), codes, [""] * (codes.max() + 1)) for number, (kind, codes) in enumerate(divisions)
     ]
-    groupings = [Grouping(SliceKind.COLUMN, "", own, [""] * (own.max() + 1)) for own in codes]
     found = [find_slices(groupings, rng.permutation(right)) for _ in range(SHUFFLES)]
     named = sum(bool(slices.weak) for slices in found)
     print(f"{named} of {SHUFFLES:,} shuffles name a weak slice, among {len(found[0].table)} slices")

@@ -53,6 +53,9 @@ def analyse(
         *groupings.by_features(seen.features, ctx.derive("clusters")),
     ]
     card.notes += [grouping.note for grouping in every if grouping.note]
+    for grouping in columns:
+        if grouping.caveat:
+            ctx.warn(grouping.caveat)
     slices = find_slices(every, right)
     out.table("slices", slices.table)
     out.table("slice_members", slices.members)

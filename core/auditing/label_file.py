@@ -29,6 +29,11 @@ def other_columns(data: Data, samples: Samples) -> pd.DataFrame:
     return joined[~joined.index.duplicated()].reindex(samples.ids).fillna("").reset_index(drop=True)
 
 
+def decimal_mark(data: Data) -> str:
+    """A spreadsheet parts cells by semicolons where the comma is its decimal mark."""
+    return "," if any(file.delimiter == ";" for file in data.label_files) else "."
+
+
 def label_rows(data: Data, samples: Samples, written: Sequence[str]) -> tuple[pd.DataFrame, LabelLayout]:
     """Return every row of the label file, under `image` and the numbers of its columns, and how it was laid out.
 

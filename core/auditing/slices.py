@@ -1,4 +1,4 @@
-"""Which slices are weak: worse than the other images by Fisher's exact test, after Holm's correction."""
+"""Which slices are weak: worse than the other images by Fisher's exact test, after Holm's weighted correction."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,8 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from faultlens.core.auditing.groupings import Grouping
 from faultlens.core.base.rates import rate
-from faultlens.core.reports.views.audit_records import FEWEST_SCORED, FEWEST_TESTED, Slice, SliceKind
-from faultlens.core.shipping.significance import holm
+from faultlens.core.reports.views.audit_records import FEWEST_TESTED, Slice, SliceKind
 
 _ALPHA = 0.05
 _COLUMNS = ["name", "kind", "source", "grouping", "code", "count", "total", "low", "high"]
@@ -32,12 +31,13 @@ def find_slices(groupings: Sequence[Grouping], right: Mask) -> Slices:
     rows = [row for number, grouping in enumerate(groupings) for row in _rows(grouping, number, right)]
     table = pd.DataFrame(rows, columns=_COLUMNS).astype({"count": int, "total": int})
     table["p_value"] = worse_than_the_rest(table["total"] - table["count"], table["total"], right)
-    table["adjusted"] = holm(table["p_value"].to_numpy())
+    table["adjusted"] = weighted_holm(table["p_value"].to_numpy(), _weights(table))
     table["weak"] = table["adjusted"] <= _ALPHA
     table["explained_by"] = _explanations(table, members, right)
     ranked = table.assign(share=table["count"] / table["total"]).sort_values(["share", "p_value"], kind="stable")
     # Clusters move with the model, so a rule on them would not mean the same for the next one.
-    scored = ranked[(ranked["kind"] != SliceKind.CLUSTER) & (ranked["weak"] | (ranked["total"] >= FEWEST_SCORED))]
+    fewest = ranked["grouping"].map({str(number): one.fewest_scored for number, one in enumerate(groupings)})
+    scored = ranked[(ranked["kind"] != SliceKind.CLUSTER) & (ranked["weak"] | (ranked["total"] >= fewest))]
     worst = _records(scored.head(1), right)
     return Slices(table, members, _records(ranked[ranked["weak"]], right), worst[0] if worst else None)
 
@@ -47,6 +47,29 @@ def worse_than_the_rest(wrong: ArrayLike, size: ArrayLike, right: Mask) -> NDArr
     from scipy.stats import hypergeom
 
     return np.asarray(hypergeom.sf(np.asarray(wrong) - 1, len(right), int((~right).sum()), np.asarray(size)))
+
+
+def weighted_holm(p_values: NDArray[np.float64], weights: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Return adjusted p-values (Holm, 1979). Any weights that are chosen before the tests keep the family-wise rate."""
+    order = np.argsort(p_values / weights, kind="stable")
+    remaining = np.cumsum(weights[order][::-1])[::-1]
+    adjusted = np.empty(len(order))
+    adjusted[order] = np.maximum.accumulate(p_values[order] / weights[order] * remaining)
+    return adjusted.clip(max=1)
+
+
+def _weights(table: pd.DataFrame) -> NDArray[np.float64]:
+    """Share out the chance of a false alarm: half for the label file's columns, and half for the slices that we make.
+
+    The columns have equal parts of their half, so that a thousand patients do not drown out four cameras.
+    """
+    is_column = table["kind"] == SliceKind.COLUMN
+    columns = table[is_column]
+    weights = pd.Series(1 / max(1, (~is_column).sum()), index=table.index, dtype=float)
+    groupings_of_column = columns.groupby("source")["grouping"].transform("nunique")
+    slices_of_grouping = columns.groupby("grouping")["code"].transform("size")
+    weights[is_column] = 1 / (columns["source"].nunique() * groupings_of_column * slices_of_grouping)
+    return weights.to_numpy()
 
 
 def _rows(grouping: Grouping, number: int, right: Mask) -> list[dict[str, Any]]:

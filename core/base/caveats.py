@@ -24,6 +24,7 @@ class Code(Enum):
     OTHER_LABELS = "other-labels", EVERY_MEASURE
     PACKED_CLASS = "packed-class", EVERY_MEASURE
     COLLATE_FN = "collate-fn", EVERY_MEASURE
+    UNREAD_COLUMN = "unread-column", ("worst_slice",)
 
     # How the model was loaded, and how it behaves
     MODEL_NOTE = "model-note", NO_MEASURE

@@ -9,9 +9,10 @@ import torch
 
 from faultlens.core.auditing import accuracy
 from faultlens.core.auditing.clean_pass import classify
+from faultlens.core.auditing.columns import by_columns
 from faultlens.core.auditing.costly_parts import CostlyParts
-from faultlens.core.auditing.groupings import Grouping, by_columns
-from faultlens.core.auditing.label_file import label_rows, other_columns
+from faultlens.core.auditing.groupings import Grouping
+from faultlens.core.auditing.label_file import decimal_mark, label_rows, other_columns
 from faultlens.core.auditing.scorecard import Scorecard
 from faultlens.core.auditing.tables import class_table, image_table
 from faultlens.core.base.caveats import Caveat, Code, texts
@@ -101,7 +102,8 @@ class Audit(GatedStudy[AuditSubject]):
         if rules:
             require_labels(subject.data, "--require")
         samples = subject.samples
-        columns = by_columns(other_columns(subject.data, samples), samples.labels.numpy(), self.slice_by)
+        cells = other_columns(subject.data, samples)
+        columns = by_columns(cells, samples.labels.numpy(), self.slice_by, decimal_mark(subject.data))
         suite = with_suite(subject) if loader.request.suite else None
         corrupted, attacked = self._sample_sizes(subject)
         variants = [variant_column(one.name, severity) for one in self.corruptions for severity in SEVERITIES]

@@ -8,10 +8,9 @@ from hypothesis import strategies as st
 from scipy.stats import fisher_exact
 
 from faultlens.core.auditing.calibration import calibrate
-from faultlens.core.auditing.groupings import Grouping, by_columns
+from faultlens.core.auditing.groupings import Grouping
 from faultlens.core.auditing.sampling import sample_places
-from faultlens.core.auditing.slices import find_slices, worse_than_the_rest
-from faultlens.core.base.errors import UserError
+from faultlens.core.auditing.slices import find_slices, weighted_holm, worse_than_the_rest
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.reports.views.audit_records import SliceKind
 from faultlens.core.shipping.significance import holm
@@ -20,11 +19,6 @@ from faultlens.core.shipping.significance import holm
 def grouping(name, codes, kind=SliceKind.COLUMN):
     codes = np.asarray(codes, dtype=np.int64)
     return Grouping(kind, name, codes, [f"{name} {code}" for code in range(codes.max() + 1)])
-
-
-def sliced(cells, named=None):
-    (found,) = by_columns(pd.DataFrame({"c": cells}), np.zeros(len(cells), dtype=np.int64), named)
-    return found, dict(zip(found.names, np.bincount(found.codes).tolist(), strict=True))
 
 
 @given(st.lists(st.integers(0, 60), min_size=4, max_size=4).filter(lambda cells: cells[0] + cells[1]))
@@ -40,9 +34,28 @@ def test_holm_on_a_worked_example():
     assert holm(np.array([0.01, 0.04, 0.03, 0.005])) == pytest.approx([0.03, 0.06, 0.06, 0.02])
 
 
+def test_weighted_holm_on_a_worked_example():
+    # By p over weight: 0.02 × 1 / 0.5, then 0.012 × 0.5 / 0.25, which may not fall below it, then 0.3.
+    adjusted = weighted_holm(np.array([0.012, 0.3, 0.02]), np.array([0.25, 0.25, 0.5]))
+    assert adjusted == pytest.approx([0.04, 0.3, 0.04])
+    p_values = np.array([0.01, 0.04, 0.03, 0.005])
+    assert weighted_holm(p_values, np.ones(4)) == pytest.approx(holm(p_values))
+
+
+def test_a_weak_camera_is_not_drowned_out_by_the_other_slices():
+    rows = np.arange(400)
+    right = (rows >= 14) & ((rows < 32) | (rows % 5 > 0))
+    camera = grouping("camera", np.where(rows < 32, 3, rows % 3))
+    others = [grouping(f"q{size}", rows % size, SliceKind.QUALITY) for size in (7, 9, 11, 13)]
+    (weak,) = find_slices([camera, *others], right).weak
+    alone = fisher_exact([[14, 18], [73, 295]], alternative="greater").pvalue
+    assert (weak["name"], weak["p_value"]) == ("camera 3", pytest.approx(alone * 2 * 4))
+
+
 def test_with_errors_placed_at_random_at_most_5_percent_of_audits_name_a_weak_slice():
     rng = np.random.default_rng(0)
-    groupings = [grouping(f"g{size}", rng.integers(size, size=1000)) for size in (2, 4, 5, 10, 12, 20)]
+    groupings = [grouping(f"g{size}", rng.integers(size, size=1000)) for size in (2, 4, 12)]
+    groupings += [grouping(f"q{size}", rng.integers(size, size=1000), SliceKind.QUALITY) for size in (5, 10, 20)]
     found = [find_slices(groupings, rng.random(1000) > 0.15) for _ in range(200)]
     assert sum(bool(slices.weak) for slices in found) <= 10
     assert sum(slices.table["p_value"].min() < 0.05 for slices in found) > 100  # as it would be without the correction
@@ -67,37 +80,6 @@ def test_the_worst_slice_is_no_cluster_and_is_small_only_if_it_is_weak():
     doomed = grouping("doomed", np.arange(400) < 5)
     assert find_slices([cluster, halves, unlucky], right).worst["clean"]["total"] == 200
     assert find_slices([cluster, halves, doomed], right).worst["name"] == "doomed 1"
-
-
-def test_many_numbers_or_dates_are_put_in_ranges():
-    numbers = [str(number) for number in range(-500, 2500)]
-    found, sizes = sliced([*numbers, "", "#DIV/0!"])
-    assert sizes == {
-        "c -500 to 99": 600, "c 100 to 699": 600, "c 700 to 1299": 600, "c 1300 to 1899": 600, "c 1900 to 2499": 600,
-        "c not given or not readable": 2,
-    }  # fmt: skip
-    assert "3,002 values" in found.note
-    dates = [str(np.datetime64("2025-01-01") + day) for day in range(99, -1, -1)]
-    assert next(iter(sliced(dates)[1].items())) == ("c 2025-01-01 to 2025-01-20", 20)
-    assert next(iter(sliced([f"{number},5" for number in range(100)])[1])) == "c 0,5 to 19,5"
-
-
-def test_a_few_numbers_are_names_and_rare_texts_share_a_slice():
-    assert len(sliced([str(number % 30) for number in range(600)])[1]) == 30
-    found, sizes = sliced(["a"] * 9 + [""] * 5 + ["b", "c", "c"])
-    assert sizes == {"c not given": 5, "c = a": 9, "c: rarer values": 3}
-    assert "2 rarest of the 4 values" in found.note
-    found, sizes = sliced(["Köln"] * 5 + ["KÖLN", "Ko\u0308ln"] + ["Oslo"] * 5)
-    assert sizes == {"c = Köln": 7, "c = Oslo": 5}
-    assert "count as one" in found.note
-    assert len(sliced([f"v{number % 3000}" for number in range(15_000)])[1]) == 201
-
-
-def test_a_column_of_thousands_of_names_is_refused_if_asked_for_and_else_named_as_unused():
-    serials = [f"S{number}" for number in range(3000)]
-    assert "gives no slices" in sliced(serials)[0].note
-    with pytest.raises(UserError, match="none of its 3,000 values"):
-        sliced(serials, named=["c"])
 
 
 def test_the_calibration_error_is_over_15_bins_of_equal_count():
@@ -130,9 +112,3 @@ def test_a_sample_follows_from_the_seed_and_the_images_content(digests, count):
     assert len(chosen(digests, count)) == min(count, 40)
     assert chosen(digests, count) == chosen(sorted(digests), count) <= chosen(digests, count + 1)
     assert chosen(digests, 20) != chosen(digests, 20, seed=1)
-
-
-def test_the_split_and_one_stray_value_need_no_remark():
-    columns = pd.DataFrame({"Set": ["Test"] * 12, "Notes": [""] * 11 + ["blurry"]})
-    (found,) = by_columns(columns, np.arange(12) % 2, None)
-    assert (found.source, found.note) == ("Notes", "")
