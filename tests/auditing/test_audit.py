@@ -120,7 +120,7 @@ def test_a_measure_that_cannot_be_had_is_not_measured_with_the_reason():
     assert (
         unlabelled["not_measured"]["clean"] == unlabelled["not_measured"]["worst_slice"] == "The images have no labels."
     )
-    assert "kept answers" in unlabelled["doubts"]["robust"][0]
+    assert "changed predictions" in unlabelled["doubts"]["robust"][0]
     run = faultlens.audit(Around(network, before=torch.Tensor.detach), (x, y), options=options)
     assert "no usable gradients" in run.summary["not_measured"]["robust"]
     assert run.table("images")["robust"].isna().all()
