@@ -55,7 +55,9 @@ class Loader:
 
     @classmethod
     def of(cls, request: Request, workspace: Workspace, caller: CallerInputs) -> Self:
-        return cls(request, workspace, caller, pick_device(request.device))
+        # A cluster's head often has no GPU, and `cuda` then asks for those of its workers.
+        is_for_cluster = request.device == "cuda" and caller.ray not in (None, "", "local")
+        return cls(request, workspace, caller, pick_device("auto" if is_for_cluster else request.device))
 
     def blueprint(self) -> Blueprint:
         return self.with_flags(plan_model(self.request, self.workspace, self.caller.trusts, self.caller.model))
