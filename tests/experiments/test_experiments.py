@@ -1,4 +1,3 @@
-import os
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,7 +10,7 @@ import faultlens
 from faultlens.core.base.request import Request
 from faultlens.core.engine.methods import registry
 from faultlens.core.experiments import selection
-from faultlens.core.experiments.framework import fanout
+from faultlens.core.experiments.framework import fanout, ray_connection
 from faultlens.core.reports.charts import correlations
 from faultlens.core.reports.charts.figure_charts import pooled
 from faultlens.core.reports.text import titles
@@ -134,10 +133,14 @@ def test_a_failed_task_is_reported(monkeypatch):
     )
 
 
-def test_on_a_two_node_ray_cluster_the_tables_equal_a_serial_runs_even_if_a_node_is_killed(monkeypatch):
-    for name, value in fanout.local_ray_environment().items():
-        monkeypatch.setenv(name, os.environ.get(name, value))
+@pytest.fixture
+def ray():
     ray = pytest.importorskip("ray")
+    with ray_connection.local_settings():
+        yield ray
+
+
+def test_on_a_two_node_ray_cluster_the_tables_equal_a_serial_runs_even_if_a_node_is_killed(ray):
     from ray.cluster_utils import Cluster
 
     node = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 100 << 20}

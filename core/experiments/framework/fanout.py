@@ -1,24 +1,21 @@
 """Does a study's tasks: one after another here, or on Ray."""
 
-import logging
-import os
-import secrets
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 
-from faultlens.core.base.errors import Cancelled, UserError, brief
+from faultlens.core.base.errors import Cancelled
 from faultlens.core.base.request import Request
 from faultlens.core.engine.data import Wanted
 from faultlens.core.engine.methods import registry
 from faultlens.core.engine.runtime.context import Context, Journal
 from faultlens.core.engine.runtime.devices import run_conditions
+from faultlens.core.experiments.framework.ray_connection import connected
 from faultlens.core.experiments.framework.task import Task, TaskResult, Tensors
 from faultlens.core.experiments.framework.task_results import TaskResults
 from faultlens.core.experiments.framework.testbed import Testbed
@@ -50,7 +47,7 @@ def fan_out(
     conditions = Conditions(subject.request, threads)
     task_results.publish()
     if subject.loader.caller.ray:
-        with _connected(subject.loader.caller.ray) as ray:
+        with connected(subject.loader.caller.ray) as ray:
             _on_ray(ray, task_results, testbed.packed(), conditions, ctx)
         return task_results
     while ready := task_results.ready():
@@ -122,11 +119,8 @@ def _remote(task: Task, testbed: Testbed, needs: list[Tensors], conditions: Cond
 def _on_ray(ray: Any, task_results: TaskResults, testbed: Testbed, conditions: Conditions, ctx: Context) -> None:
     for name in [name for name in sys.modules if name.startswith("faultlens_user_")]:
         ray.cloudpickle.register_pickle_by_value(sys.modules[name])  # a user's class file is on this machine only
-    most_cpus = max(node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"])
-    use_gpu = ray.cluster_resources().get("GPU", 0) > 0 and conditions.request.device != "cpu"
-    as_remote = ray.remote(
-        num_cpus=min(conditions.threads, most_cpus), num_gpus=1 if use_gpu else 0, max_retries=_RETRIES
-    )
+    cpus, gpus = _needs(ray, conditions)
+    as_remote = ray.remote(num_cpus=cpus, num_gpus=gpus, max_retries=_RETRIES)
     worker = as_remote(_remote)
     shipped = ray.put(testbed)
     running: dict[Any, Task] = {}
@@ -139,7 +133,8 @@ def _on_ray(ray: Any, task_results: TaskResults, testbed: Testbed, conditions: C
             if not running:
                 return
             ctx.check()
-            ctx.phase(0, 1, _stage(task_results, "on Ray")).progress(task_results.share_done(), 1)
+            stage = _stage(task_results, _ray_stage(ray, cpus, gpus))
+            ctx.phase(0, 1, stage).progress(task_results.share_done(), 1)
             ended, _ = ray.wait(list(running), timeout=_POLL_SECONDS)
             for done in ended:
                 task = running.pop(done)
@@ -154,31 +149,17 @@ def _on_ray(ray: Any, task_results: TaskResults, testbed: Testbed, conditions: C
             ray.cancel(left, force=True)
 
 
-def local_ray_environment() -> dict[str, str]:
-    """Return what keeps a Ray on this machine to loopback, behind a token, and from reporting its use."""
-    quiet = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-    return {**quiet, "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+def _needs(ray: Any, conditions: Conditions) -> tuple[float, int]:
+    """Return the CPUs and GPUs for a task. A cluster that scales starts nodes only for what is asked of it."""
+    most_cpus = max(node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"])
+    cpus = min(conditions.threads, most_cpus) or conditions.threads  # a head has none, and may be the only node yet
+    device = conditions.request.device
+    use_gpu = device.startswith("cuda") or (device != "cpu" and ray.cluster_resources().get("GPU", 0) > 0)
+    return cpus, 1 if use_gpu else 0
 
 
-@contextmanager
-def _connected(address: str) -> Iterator[Any]:
-    is_local = address == "local"
-    environment = local_ray_environment() if is_local else {"RAY_USAGE_STATS_ENABLED": "0"}
-    for name, value in environment.items():
-        os.environ.setdefault(name, value)  # before the import, which reads them
-    try:
-        import ray
-    except ImportError as error:
-        raise UserError("--ray needs Ray. Install it with `pip install 'faultlens[ray]'`.") from error
-    if ray.is_initialized():  # the caller's own connection, which is theirs to close
-        yield ray
-        return
-    local: dict[str, Any] = {"_node_ip_address": "127.0.0.1", "include_dashboard": False} if is_local else {}
-    try:
-        ray.init(address, log_to_driver=False, logging_level=logging.ERROR, **local)
-    except Exception as error:
-        raise UserError(f"Cannot reach Ray at {address}. {brief(error)}") from error
-    try:
-        yield ray
-    finally:
-        ray.shutdown()
+def _ray_stage(ray: Any, cpus: float, gpus: int) -> str:
+    there = ray.cluster_resources()
+    if there.get("CPU", 0) >= cpus and there.get("GPU", 0) >= gpus:
+        return "on Ray"
+    return f"waiting for a Ray node with {cpus:g} CPUs{' and a GPU' if gpus else ''}"
