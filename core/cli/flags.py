@@ -70,6 +70,7 @@ _ANY_STUDY: Flags = {
 _DASHBOARD: Flags = {
     "port": ("N", "the dashboard's port (default: the first free one from 8501)"),
     "host": ("H", "share the dashboard on this address, behind an access token"),
+    "proxy": ("URL", "the dashboard's address behind a proxy, such as https://HUB/user/YOU/proxy/{port}/"),
     "no_browser": (None, "do not open a browser"),
 }
 _OF_OTHER_COMMANDS: dict[str | None, Flags] = {

@@ -3,9 +3,9 @@
 import argparse
 import json
 import os
-import secrets
 import socket
 import sys
+from contextlib import suppress
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
@@ -17,9 +17,11 @@ from faultlens.core.base.numbers import parse_whole
 from faultlens.core.base.request import SETTINGS, Request
 from faultlens.core.cli import flags
 from faultlens.core.service.hosting.ports import LOOPBACK, free_port
+from faultlens.core.service.hosting.proxy import Proxy, new_token
 from faultlens.core.store import files
 from faultlens.core.store.jobs import MOST_RUNNING, MOST_WAITING
 from faultlens.core.store.requests import (
+    PROXY_TOKEN_VARIABLE,
     SUBJECT_VARIABLE,
     TOKEN_VARIABLE,
     TRUSTED_VARIABLE,
@@ -27,8 +29,6 @@ from faultlens.core.store.requests import (
     with_own_files,
 )
 from faultlens.core.store.workspace import Workspace, is_run_id
-
-_TOKEN_BYTES = 8
 
 
 def launch(arguments: argparse.Namespace, saved_model: str | None = None) -> None:
@@ -42,32 +42,50 @@ def launch(arguments: argparse.Namespace, saved_model: str | None = None) -> Non
     checked = Request(study="check", **given).checked().settings
     os.environ[SUBJECT_VARIABLE] = json.dumps({name: checked[name] for name in given})
     os.environ[TRUSTED_VARIABLE] = json.dumps(_trusted_files(arguments, given, workspace, saved_model))
-    shared = hasattr(arguments, "host")
     host = getattr(arguments, "host", LOOPBACK)
     port = free_port(host, parse_whole(arguments.port, "port") if hasattr(arguments, "port") else None)
-    settings = {"server.address": host, "server.port": str(port), "browser.gatherUsageStats": "false"}
-    is_headless = shared or hasattr(arguments, "no_browser") or not _has_screen()
-    settings["server.headless"] = "true" if is_headless else "false"
-    os.environ.pop(TOKEN_VARIABLE, None)
-    if shared:
-        token = secrets.token_hex(_TOKEN_BYTES)
-        os.environ[TOKEN_VARIABLE] = token
-        everywhere = host in ("0.0.0.0", "::")
-        # Streamlit's own welcome would ask a web service for this machine's public address.
-        settings |= {"server.allowedHosts": "*" if everywhere else host, "logger.hideWelcomeMessage": "true"}
-        address = socket.gethostname() if everywhere else _as_in_url(host)
-        print(f"Shared mode. Give visitors this link: http://{address}:{port}/?token={token}", flush=True)
-        print(
-            f"{MOST_RUNNING} jobs run at a time, and up to {MOST_WAITING} wait. Traffic is not encrypted.", flush=True
-        )
+    is_headless = any(hasattr(arguments, flag) for flag in ("host", "proxy", "no_browser")) or not _has_screen()
+    settings = [f"server.address={host}", f"server.port={port}", f"server.headless={is_headless}".lower()]
+    settings += ["browser.gatherUsageStats=false", *_open_to_others(arguments, host, port)]
 
+    from click import Abort
     from streamlit.web import cli
 
     import_module("faultlens.dashboard.server.state").server()  # the engine warms up while the browser opens
 
-    app = find_spec("faultlens.dashboard.shared_app" if shared else "faultlens.dashboard.app")
+    # Streamlit opens a browser only for the plain app.
+    app = find_spec("faultlens.dashboard.guarded_app" if is_headless else "faultlens.dashboard.app")
     assert app is not None and app.origin is not None
-    cli.main(["run", app.origin, *(f"--{name}={value}" for name, value in settings.items())], standalone_mode=False)
+    with suppress(Abort):  # Ctrl+C, which Streamlit handles itself only for the plain app
+        cli.main(["run", app.origin, *(f"--{setting}" for setting in settings)], standalone_mode=False)
+
+
+def _open_to_others(arguments: argparse.Namespace, host: str, port: int) -> list[str]:
+    """For `--host` and `--proxy`, set the access token, print the link, and return Streamlit's settings."""
+    os.environ.pop(TOKEN_VARIABLE, None)
+    token = os.environ.pop(PROXY_TOKEN_VARIABLE, None) or new_token()  # `open_dashboard` hands its own over
+    proxy = Proxy.of(arguments.proxy, port, token) if hasattr(arguments, "proxy") else None
+    if not proxy and not hasattr(arguments, "host"):
+        return []
+    everywhere = host in ("0.0.0.0", "::")
+    hosts = ["*" if everywhere else host]
+    # Streamlit's own welcome would ask a web service for this machine's public address.
+    settings = ["logger.hideWelcomeMessage=true"]
+    link = f"http://{socket.gethostname() if everywhere else _as_in_url(host)}:{port}/?token={token}"
+    if proxy:  # it may pass the browser's host name on, or put ours in its place
+        hosts += [proxy.host, "localhost"]
+        settings.append(f"server.corsAllowedOrigins={proxy.address}")
+        link = proxy.link()
+    if hasattr(arguments, "host"):
+        os.environ[TOKEN_VARIABLE] = token
+        print(f"Shared mode. Give visitors this link: {link}", flush=True)
+        print(
+            f"{MOST_RUNNING} jobs run at a time, and up to {MOST_WAITING} wait. Traffic is not encrypted.", flush=True
+        )
+    else:
+        os.environ[PROXY_TOKEN_VARIABLE] = token
+        print(f"The dashboard is at {link}\nKeep that link to yourself: it opens this machine's files.", flush=True)
+    return settings + [f"server.allowedHosts={name}" for name in hosts]
 
 
 def _trusted_files(

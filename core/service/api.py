@@ -625,6 +625,7 @@ def open_dashboard(
     *,
     port: int | None = None,
     browser: bool = True,
+    proxy: str | None = None,
     model_arg: ModelArguments | None = None,
     weights: PathLike | None = None,
     weights_key: str | None = None,
@@ -651,6 +652,8 @@ def open_dashboard(
     Args:
         port: By default the first free one from 8501.
         browser: Whether to open it in a browser, where there is a screen.
+        proxy: Its address behind a proxy, as the browser shows it. On JupyterHub that is
+            "https://HUB/user/YOU/proxy/{port}/". Its `url` then holds an access token.
 
     Returns:
         The running dashboard, with its `url`, `stop()` and `wait()`. In a notebook it shows as a link.

@@ -36,6 +36,9 @@ TRUSTED_VARIABLE = "FAULTLENS_TRUSTED"
 TOKEN_VARIABLE = "FAULTLENS_TOKEN"
 # Tells visitors apart there.
 VISITOR_COOKIE = "faultlens_visitor"
+# The access token of one's own dashboard behind a proxy, and its name in a link: Jupyter takes `token` for its own.
+PROXY_TOKEN_VARIABLE = "FAULTLENS_PROXY_TOKEN"
+PROXY_TOKEN_PARAMETER = "access"
 _CLASS_LIST_SUFFIXES = ("txt", "csv", "tsv", "json", "names")
 _GENERATOR_KINDS = ("attack", "fuzzer")
 

@@ -1,4 +1,4 @@
-"""Shared mode's door: no page, socket or download opens without the access token."""
+"""The door in shared mode and behind a proxy: no page, socket or download opens without the access token."""
 
 import hmac
 import secrets
@@ -8,11 +8,12 @@ from starlette.requests import HTTPConnection
 from starlette.responses import HTMLResponse, RedirectResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from faultlens.core.store.requests import VISITOR_COOKIE
+from faultlens.core.store.requests import PROXY_TOKEN_PARAMETER, VISITOR_COOKIE
 
-_ASK = """<!doctype html><title>faultlens</title><body style="font:16px system-ui;max-width:26rem;margin:20vh auto">
+_ASK = f"""<!doctype html><title>faultlens</title><body style="font:16px system-ui;max-width:26rem;margin:20vh auto">
 <h1>faultlens</h1><form><p>Enter the access token that the host's terminal shows.</p>
-<input name="token" aria-label="Access token" autofocus> <button>Enter</button></form>"""
+<input name="{PROXY_TOKEN_PARAMETER}" aria-label="Access token" autofocus> <button>Enter</button></form>"""
+_PARAMETERS = ("token", PROXY_TOKEN_PARAMETER)
 _A_WEEK = 7 * 24 * 3600
 
 
@@ -26,7 +27,8 @@ class Gate:
             return await self._app(scope, receive, send)
         visit = HTTPConnection(scope)
         cookie = f"faultlens_token_{visit.url.port or 0}"  # browsers share a host's cookies between its ports
-        if scope["type"] == "http" and self._is_token(visit.query_params.get("token", "").strip()):
+        in_address = (visit.query_params.get(name, "").strip() for name in _PARAMETERS)
+        if scope["type"] == "http" and any(map(self._is_token, in_address)):
             return await self._admit(visit, cookie)(scope, receive, send)
         if self._is_token(visit.cookies.get(cookie, "")) and visit.cookies.get(VISITOR_COOKIE):
             return await self._app(scope, receive, send)
@@ -38,10 +40,16 @@ class Gate:
         return hmac.compare_digest(given.encode(), self._token)
 
     def _admit(self, visit: HTTPConnection, cookie: str) -> RedirectResponse:
-        """Move the token from the address into a cookie, so that a copied link does not carry it."""
-        query = urlencode([(name, value) for name, value in visit.query_params.multi_items() if name != "token"])
-        response = RedirectResponse("/" + visit.url.path.lstrip("/\\") + (f"?{query}" if query else ""), 303)
+        """Move the token from the address into a cookie, so that a copied link does not carry it.
+
+        A proxy may serve us under a path that we do not see. So the redirect is relative, and the cookies name no
+        path: a browser then keeps them to that one, and from the other users of a hub.
+        """
+        query = urlencode(
+            [(name, value) for name, value in visit.query_params.multi_items() if name not in _PARAMETERS]
+        )
+        response = RedirectResponse(f"./{visit.url.path.rpartition('/')[2]}" + (f"?{query}" if query else ""), 303)
         visitor = visit.cookies.get(VISITOR_COOKIE) or secrets.token_hex(12)
         for name, value in ((cookie, self._token.decode()), (VISITOR_COOKIE, visitor)):
-            response.set_cookie(name, value, _A_WEEK, httponly=True, samesite="lax")
+            response.set_cookie(name, value, _A_WEEK, path=None, httponly=True, samesite="lax")
         return response

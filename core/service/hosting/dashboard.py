@@ -16,7 +16,9 @@ from faultlens.core.base.numbers import parse_whole
 from faultlens.core.reports.markup import blocks, notebook
 from faultlens.core.service.hosting.handover import Handover, hand_over
 from faultlens.core.service.hosting.ports import LOOPBACK, free_port
+from faultlens.core.service.hosting.proxy import Proxy, new_token
 from faultlens.core.service.hosting.trial import require_same_model
+from faultlens.core.store.requests import PROXY_TOKEN_VARIABLE
 from faultlens.core.store.workspace import PathLike
 
 _TIME_TO_START = 120  # seconds
@@ -31,11 +33,14 @@ class Dashboard:
     """A dashboard that runs in the background. As a context manager, it stops at the end of the block.
 
     Attributes:
-        url: Its address, which only this computer can reach.
+        url: Its address, which only this computer can reach; or behind a proxy, its link with the access token.
     """
 
-    def __init__(self, process: "subprocess.Popen[bytes]", port: int, about: str, warnings: list[str]) -> None:
-        self.url = f"http://{LOOPBACK}:{port}"
+    def __init__(
+        self, process: "subprocess.Popen[bytes]", port: int, proxy: Proxy | None, about: str, warnings: list[str]
+    ) -> None:
+        self.url = proxy.link() if proxy else f"http://{LOOPBACK}:{port}"
+        self._pages = {words: proxy.link(page) if proxy else f"{self.url}/{page}" for page, words in _PAGES.items()}
         self._process = process
         self._about = about
         self._warnings = warnings
@@ -70,7 +75,7 @@ class Dashboard:
     def _repr_html_(self) -> str:
         if not self._is_running():
             return notebook.framed([blocks.text("This dashboard has stopped.")])
-        pages = " · ".join(notebook.link(f"{self.url}/{page}", words) for page, words in _PAGES.items())
+        pages = " · ".join(notebook.link(address, words) for words, address in self._pages.items())
         return notebook.framed(
             [
                 blocks.text(f"The dashboard is open on {self._about}.", "chart-title"),
@@ -85,7 +90,7 @@ class Dashboard:
 
 
 def start_dashboard(
-    *, port: int | None, browser: bool, workspace: PathLike | None, trust_code: bool, **flags: Any
+    *, port: int | None, browser: bool, proxy: str | None, workspace: PathLike | None, trust_code: bool, **flags: Any
 ) -> Dashboard:
     global _latest
     wanted_port = None if port is None else parse_whole(port, "port")
@@ -99,8 +104,13 @@ def start_dashboard(
         _latest.stop()
     port = free_port(LOOPBACK, wanted_port)
     log = handover.workspace.cache / "dashboard.log"
-    process = _spawn(_arguments(handover, port, browser), handover.saved_model, environment, log)
-    dashboard = Dashboard(process, port, handover.about, handover.warnings)
+    arguments = _arguments(handover, port, browser)
+    behind = None if proxy is None else Proxy.of(proxy, port, new_token())
+    if behind:
+        arguments["proxy"] = behind.address
+        environment[PROXY_TOKEN_VARIABLE] = behind.token  # other users can read a process's arguments
+    process = _spawn(arguments, handover.saved_model, environment, log)
+    dashboard = Dashboard(process, port, behind, handover.about, handover.warnings)
     try:
         _wait_for(process, port, log)
     except BaseException:
