@@ -18,6 +18,7 @@ NAMES = (
     "proofs",
     "walk",
     "audit",
+    "wiring",
 )
 
 if unknown := set(sys.argv[1:]) - set(NAMES):

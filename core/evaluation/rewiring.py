@@ -31,6 +31,10 @@ _BY_CHANNELS = {1: [_MNIST, _FASHION_MNIST], 3: [_IMAGENET, _CIFAR10]}
 _BEYOND_CHANCE = 2.6  # standard deviations, in McNemar's test
 _FEWEST_WRONG = 7  # with fewer, no gain can be beyond chance
 _NEARLY_BEST = 0.95
+_FEW_LEFT = 0.4  # of the mistakes
+_ONE_SIDED = 0.45  # the share of the mistakes that no mistake the other way makes up for
+_TILT_LEVEL = 0.01
+_MIN_CLASSES_TO_TILT = 3  # with two, one-sided mistakes are usual: a threshold or a rare class makes them
 # A new order of labels must gain so many images, and this share of them.
 _LEAST_GAIN = 5
 _LEAST_GAIN_SHARE = 0.15
@@ -43,11 +47,14 @@ def try_normalisations(model: Classifier, few: Samples, ctx: Context, *, record:
     right = driver.predict(model, few, ctx) == few.labels
     if int((~right).sum()) < _FEWEST_WRONG:
         return False
-    best, right_then = _best_normalisation(model, few, ctx)
+    best, answers_then = _best_normalisation(model, few, ctx)
+    right_then = answers_then == few.labels
     count = int(right_then.sum())
     gained = int((right_then & ~right).sum())
     lost = int((right & ~right_then).sum())
     if gained - lost <= _BEYOND_CHANCE * math.sqrt(gained + lost) or sanity.near_chance(rate(count, len(few)), few):
+        return False
+    if _is_still_damaged(answers_then, few.labels, mistakes_before=int((~right).sum())):
         return False
 
     if record:
@@ -63,16 +70,41 @@ def try_normalisations(model: Classifier, few: Samples, ctx: Context, *, record:
 
 
 def _best_normalisation(model: Classifier, few: Samples, ctx: Context) -> tuple[Preprocessing, Tensor]:
-    """Return the plainest normalisation that does nearly as well as any, and which images it gets right."""
+    """Return the plainest normalisation that does nearly as well as any, and the predictions under it."""
     own = model.info.preprocessing
     channels = few.shape[0]
     plainest_first = [Preprocessing(), *_BY_CHANNELS.get(channels, []), _CENTRED, _BYTES]
     if channels == 3:
         plainest_first += [_CAFFE, Preprocessing(mean=own.mean, std=own.std, bgr=not own.bgr)]
-    right = {steps: driver.predict(_with(model, steps), few, ctx) == few.labels for steps in plainest_first}
-    enough = _NEARLY_BEST * max(int(mask.sum()) for mask in right.values())
-    best = next(steps for steps in plainest_first if int(right[steps].sum()) >= enough)
-    return best, right[best]
+    answers = {steps: driver.predict(_with(model, steps), few, ctx) for steps in plainest_first}
+    right = {steps: int((said == few.labels).sum()) for steps, said in answers.items()}
+    best = next(steps for steps in plainest_first if right[steps] >= _NEARLY_BEST * max(right.values()))
+    return best, answers[best]
+
+
+def _is_still_damaged(answers: Tensor, labels: Tensor, mistakes_before: int) -> bool:
+    """Say whether these predictions, under a better normalisation, are those of a model whose weights are at fault.
+
+    Pruning or coarse rounding tilts a model towards some classes, and another normalisation may happen to undo a part
+    of that. But only the normalisation that a model was trained with makes it whole: most of its mistakes go, or those
+    that are left run about equally into and out of each class.
+    """
+    from scipy.special import chdtrc
+
+    wrong = answers != labels
+    mistakes = int(wrong.sum())
+    if mistakes <= _FEW_LEFT * mistakes_before:
+        return False
+    classes = int(max(answers.max(), labels.max())) + 1
+    into = answers[wrong].clamp_min(0).bincount(minlength=classes)
+    out_of = labels[wrong].bincount(minlength=classes)
+    involved = into + out_of > 0
+    surplus = (into - out_of)[involved]
+    if len(surplus) < _MIN_CLASSES_TO_TILT:
+        return False
+    # McNemar's statistic for each class, summed. Few mistakes among many classes always look one-sided.
+    p_value = chdtrc(len(surplus), float((surplus**2 / (into + out_of)[involved]).sum()))
+    return bool(p_value < _TILT_LEVEL) and int(surplus.clamp_min(0).sum()) > _ONE_SIDED * mistakes
 
 
 def try_label_orders(model: Classifier, few: Samples, ctx: Context) -> bool:

@@ -84,6 +84,18 @@ def test_a_wrong_normalisation_is_named_by_every_command(before, flags, words):
         assert warned(command(Around(lenet(), before), limit=60, **flags), words)
 
 
+@pytest.mark.parametrize("share", [0.7, 0.9])
+def test_a_pruned_model_is_not_called_wrongly_wired_although_another_normalisation_helps_it(share):
+    pruned = lenet().requires_grad_(False)
+    for name, weight in pruned.named_parameters():
+        if name.endswith("weight"):
+            weight[weight.abs() <= weight.abs().quantile(share)] = 0
+    run = faultlens.check(pruned, limit=600)
+    shifted = faultlens.check(pruned, limit=600, mean=0.286, std=0.353)
+    assert shifted.summary["clean"]["count"] > run.summary["clean"]["count"] + 15
+    assert "wiring" not in [caveat["code"] for caveat in run.summary["caveats"]]
+
+
 def test_permuted_labels_are_named():
     run = faultlens.check(Around(lenet(), after=lambda z: z.roll(1, 1)), limit=200)
     assert warned(run, "labels look permuted: if label 0 is its class 1")
