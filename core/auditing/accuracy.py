@@ -1,6 +1,6 @@
 """What follows from the clean pass: the worst class, weak slices, calibration and suspect labels."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -36,6 +36,7 @@ def analyse(
     seen: CleanPass,
     classes: tuple[str, ...],
     columns: list[groupings.Grouping],
+    leaked: frozenset[str],
     card: Scorecard,
     ctx: Context,
     out: RunWriter,
@@ -64,6 +65,11 @@ def analyse(
         card.worst["worst_slice"] = slices.worst["name"]
     else:
         card.leave_out(["worst_slice"], f"No slice has {FEWEST_SCORED} images.")
+    others = ~images["image"].isin(leaked).to_numpy()
+    if leaked and others.any():  # the other scores can be counted again from the tables, but not which slices count
+        thinned = [replace(grouping, codes=grouping.codes[others]) for grouping in every]
+        if worst := find_slices(thinned, right[others]).worst:
+            card.without_leaks["worst_slice"] = worst["clean"]
 
     calibration = None
     if calibrated := calibrate(images, ctx.derive("calibration")):

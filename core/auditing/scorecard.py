@@ -15,6 +15,7 @@ class Scorecard:
     not_measured: dict[str, str] = field(default_factory=dict)
     sampled: dict[str, int] = field(default_factory=dict)
     sample_clean: dict[str, Rate] = field(default_factory=dict)
+    without_leaks: dict[str, Rate] = field(default_factory=dict)
     worst: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 

@@ -157,7 +157,7 @@ class Audit(GatedStudy[AuditSubject]):
         ctx.warn(Caveat(Code.NAN_OUTPUTS, text), when=unanswered > 0)
         found = accuracy.Accuracy()
         if data.labelled:
-            found = accuracy.analyse(images, seen, model.info.classes, subject.columns, card, ctx, out)
+            found = accuracy.analyse(images, seen, model.info.classes, subject.columns, subject.leaked, card, ctx, out)
         else:
             card.leave_out(accuracy.MEASURES, _NO_LABELS)
 
@@ -199,6 +199,8 @@ class Audit(GatedStudy[AuditSubject]):
         if data.labelled:
             rows, result["label_file"] = label_rows(data, samples, written_labels(classes))
             out.table("label_file", rows)
+        if card.without_leaks:
+            result["without_leaks"] = card.without_leaks
         if subject.baseline:
             suite = subject.suite.samples if subject.suite else None
             result["comparison"] = compare_with(subject.baseline, result, samples, suite, ctx, out)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import exactly_robust, linear_problem, save_folder, warned
+from helpers import exactly_robust, linear_problem, save_folder, save_image, warned
 from PIL import Image
 
 import faultlens
@@ -44,8 +44,24 @@ def test_every_score_without_the_leaks_is_that_of_an_audit_of_the_other_images(t
     for copy in (tmp_path / "data" / "train").rglob("*.png"):
         (tmp_path / "data" / "test" / copy.parent.name / copy.name).unlink()
     others = faultlens.audit(NETWORK, tmp_path / "data", eps=0.02, options=FOG).summary
+    for scores in (whole["without_leaks"], others["scores"]):
+        del scores["worst_slice"]  # the ranges of brightness follow from all images
     assert "without_leaks" not in others and whole["without_leaks"] == others["scores"]
     assert whole["scores"]["clean"] != others["scores"]["clean"]
+
+
+def test_a_weak_site_is_not_hidden_by_its_leaked_images(tmp_path):
+    """Site b has all the training images, and 10 others of which the model gets 8 wrong."""
+    rows = ["file,label,split,site"]
+    for number in range(60):
+        label = 1 - Y[number] if number >= 52 else Y[number]
+        for split in ("train", "test")[number >= LEAKED :]:
+            save_image(tmp_path / f"{split}{number}.png", X[number])
+            rows.append(f"{split}{number}.png,{label},{split},{'a' if LEAKED <= number < 50 else 'b'}")
+    (tmp_path / "labels.csv").write_text("\n".join(rows))
+    run = faultlens.audit(NETWORK, tmp_path / "labels.csv", require="worst_slice>=0.5", options=CLEAN_ONLY)
+    (rule,) = run.summary["requirements"]
+    assert rule["met"] and counted(rule["without_leaks"]) == (2, 10) and not rule["passed"]
 
 
 @pytest.mark.parametrize(
