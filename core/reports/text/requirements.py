@@ -33,9 +33,17 @@ def gate_headline(outcomes: Sequence[RuleOutcome]) -> str:
 
 def rule_outcomes(result: Mapping[str, Any]) -> list[RuleOutcome]:
     worst = result.get("worst", {})  # the names behind `worst_class` and `worst_slice`
-    return [
-        RuleOutcome(one["rule"], one["passed"], _why(one, worst.get(one["measure"]))) for one in requirements_of(result)
-    ]
+    first_with: dict[tuple[str, ...], str] = {}  # the rule whose outcome spells these doubts out
+    outcomes = []
+    for one in requirements_of(result):
+        sentences = _standing(one, worst.get(one["measure"]))
+        if one["met"] and one["doubts"]:
+            first = first_with.setdefault(tuple(one["doubts"]), one["rule"])
+            sentences += _doubts(one) if first == one["rule"] else [f"But it cannot be relied on, as for {first}."]
+        if one["passed"] and (accepted := one.get("accepted")):
+            sentences.append(f"It passes only with {_accept_flags(accepted)}.")
+        outcomes.append(RuleOutcome(one["rule"], one["passed"], " ".join(sentences)))
+    return outcomes
 
 
 def warning_texts(result: Mapping[str, Any]) -> list[str]:
@@ -47,10 +55,10 @@ def warning_texts(result: Mapping[str, Any]) -> list[str]:
     ]
 
 
-def _why(requirement: Requirement, name: str | None) -> str:
+def _standing(requirement: Requirement, name: str | None) -> list[str]:
     value = requirement["value"]
     if value is None:
-        return f"Not measured. {requirement['not_measured']}"
+        return [f"Not measured. {requirement['not_measured']}"]
     if requirement["measure"] == REGRESSED:
         allowed = "allows" if not requirement["is_floor"] else "asks for"
         sentences = [f"{counts(value)} images regressed, and the rule {allowed} {requirement['limit']:,.0f}."]
@@ -65,16 +73,14 @@ def _why(requirement: Requirement, name: str | None) -> str:
         sentences.append(f"Without the leaked images it is {shown}.")
     if requirement["straddles"]:
         sentences.append(_unsettled(requirement, value))
-    if requirement["met"] and requirement["doubts"]:
-        sentences += ["But it cannot be relied on.", *requirement["doubts"], *_how_to_accept(requirement)]
-    if requirement["passed"] and (accepted := requirement.get("accepted")):
-        sentences.append(f"It passes only with {_accept_flags(accepted)}.")
-    return " ".join(sentences)
+    return sentences
 
 
-def _how_to_accept(requirement: Requirement) -> list[str]:
-    codes = requirement.get("stopped_by")
-    return [f"If you know better, give {_accept_flags(codes)}."] if codes else []
+def _doubts(requirement: Requirement) -> list[str]:
+    sentences = ["But it cannot be relied on.", *requirement["doubts"]]
+    if codes := requirement.get("stopped_by"):
+        sentences.append(f"If you know better, give {_accept_flags(codes)}.")
+    return sentences
 
 
 def _accept_flags(codes: Sequence[str]) -> str:
