@@ -48,6 +48,7 @@ class Code(Enum):
     SKIPPED_IMAGES = "skipped-images", EVERY_MEASURE
     TRAINING_IMAGES = "training-images", EVERY_MEASURE
     LEAKED_IMAGES = "leaked-images", EVERY_MEASURE  # a gate goes by the figure without them, where there is one
+    CLASSES_LEFT_OUT = "classes-left-out", ("worst_class", "worst_slice")
     WIRING = "wiring", EVERY_MEASURE
     NEAR_CHANCE = "near-chance", ("regressed",)  # few images can regress from a baseline that has few right
     BASELINE = "baseline", ("regressed",)

@@ -157,6 +157,7 @@ class Audit(GatedStudy[AuditSubject]):
         ctx.warn(Caveat(Code.NAN_OUTPUTS, text), when=unanswered > 0)
         found = accuracy.Accuracy()
         if data.labelled:
+            _warn_of_classes_left_out(subject, ctx)
             found = accuracy.analyse(images, seen, model.info.classes, subject.columns, subject.leaked, card, ctx, out)
         else:
             card.leave_out(accuracy.MEASURES, _NO_LABELS)
@@ -219,6 +220,16 @@ class Audit(GatedStudy[AuditSubject]):
         if self.attacked_images is not None:
             attacked = self.attacked_images
         return min(corrupted, len(samples)), min(attacked, len(samples))
+
+
+def _warn_of_classes_left_out(subject: AuditSubject, ctx: Context) -> None:
+    lacking = sorted(set(subject.whole_split().labels.tolist()) - set(subject.samples.labels.tolist()))
+    if lacking:
+        text = (
+            f"The sample of --limit has no image of {len(lacking):,} of the data's classes, such as "
+            f"{subject.model.info.classes[lacking[0]]}, so the worst class is not known. Give a larger limit, or none."
+        )
+        ctx.warn(Caveat(Code.CLASSES_LEFT_OUT, text))
 
 
 def _notes_on_rules(rules: list[Rule], card: Scorecard) -> Iterator[str]:

@@ -34,7 +34,7 @@ def value_text(value: Any, unset: str = "none") -> str:
     if isinstance(value, bool):
         return "on" if value else "off"
     if isinstance(value, list):
-        return ",".join(map(value_text, value))
+        return ",".join(map(value_text, value)) or "none"
     if isinstance(value, float):
         return eps_text(value)
     return str(value)

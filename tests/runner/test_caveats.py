@@ -83,6 +83,16 @@ def test_accepting_a_caveat_does_not_pass_a_rule_that_is_not_met():
     assert not run.summary["gate"]["passed"]
 
 
+def test_a_sample_that_lacks_a_class_passes_no_rule_on_the_worst_one():
+    labels = Y.clone()
+    labels[Y == 2] = 1
+    labels[int((Y == 0).nonzero()[0])] = 2  # the one image of class 2, which the model gets wrong
+    rules = {"require": "worst_class>=0.01, clean>=0.3", "options": CLEAN_ONLY}
+    whole, sampled = (faultlens.audit(NETWORK, (X, labels), limit=limit, **rules) for limit in (None, 20))
+    assert not whole.summary["requirements"][0]["met"] and sampled.summary["requirements"][0]["met"]
+    assert [one["stopped_by"] for one in sampled.summary["requirements"]] == [["classes-left-out"], []]
+
+
 def test_an_unknown_code_is_refused_before_any_work(cli):
     done = cli("audit", "--require", "clean>=0", "--accept", "wireing")
     assert done.status == 2 and "wiring" in done.err and faultlens.runs() == []
