@@ -106,7 +106,7 @@ class _Layers(NamedTuple):
             if "weights" in under and "weights" not in over:
                 self.notes.append(f"{over['model']} is given the weights that {self.path} names.")
             return under
-        self.notes.append(f"This model has its own weights, so these keys of {self.path} are left out: {keys}.")
+        self.notes.append(f"These keys of {self.path} are another model's, and are left out: {keys}.")
         return {flag: value for flag, value in under.items() if flag not in _OF_A_MODEL}
 
 
@@ -120,8 +120,8 @@ def _located(model: str) -> tuple[str, str]:
 
 
 def _has_own_weights(model: str, *, replaces_a_model: bool) -> bool:
-    if split_model_path(model)[1]:  # FILE.py:NAME builds an architecture
-        return False
+    if split_model_path(model)[1]:  # FILE.py:NAME may build an architecture, or load weights too
+        return replaces_a_model
     if is_model_path(model) or is_pretrained_folder(f"./{model}") or names_a_run(model) or model == LAST_RUN:
         return True
     # A hub's or a built-in model's name is also its architecture's, which a file with weights and no model leaves open.

@@ -107,7 +107,7 @@ def test_class_names_may_be_typed_or_listed_but_a_mistyped_file_is_no_list(cli, 
 OWN_WEIGHTS = ["a.onnx", "f7ab37", "last", "saved.pt", "export.pt2", "scripted.ts", "./folder", "lenet5-pgd"]
 
 
-@pytest.mark.parametrize("model", [*OWN_WEIGHTS, "timm:b", "torchvision:resnet18", "hf:a/b", "lenet5"])
+@pytest.mark.parametrize("model", [*OWN_WEIGHTS, "timm:b", "torchvision:resnet18", "hf:a/b", "lenet5", "new.py:load"])
 def test_a_model_with_its_own_weights_does_not_get_the_files(model, config, capsys):
     top = 'model = "timm:a"\nweights = "best.pt"\nweights-key = "ema"\nmodel-arg = { depth = 2 }\ncrop = 64\n'
     typed = flags.parse(["audit", "--config", config(top), "--model", model])
@@ -128,7 +128,7 @@ def test_nor_does_it_if_the_file_names_no_model(model, config):
     [
         ('model = "timm:a"', "timm:a"),
         ('model = "saved.pt"', "../project/saved.pt"),
-        ('model = "net.py:Net"', "rewritten.py:Net"),
+        ("", "net.py:Net"),
         ("", "timm:a"),
         ("", "resnet20"),
     ],
