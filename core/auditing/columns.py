@@ -4,9 +4,8 @@ import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from datetime import datetime
 from decimal import Decimal
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -37,7 +36,7 @@ class _Reading(NamedTuple):
     """One way of taking a column for numbers or dates."""
 
     how: str  # such as "day first"
-    values: Mapping[str, datetime] | Mapping[str, Decimal]  # of each text that is one
+    values: Mapping[str, Any]  # the datetime or Decimal of each text that is one
     names: Mapping[str, str]  # in one plain form
 
 
@@ -139,7 +138,7 @@ def _names_of_numbers(values: Mapping[str, Decimal]) -> dict[str, str]:
 
 
 def _without_times(names: "pd.Series[str]") -> "pd.Series[str]":
-    return names.str.replace(r"^(\d{4}-\d\d-\d\d) \d\d:\d\d$", r"\1", regex=True)
+    return names.str.replace(r"[T, ]+\d\d?:\d\d.*", "", regex=True)
 
 
 def _unread(name: str, texts: Mapping[str, str], readings: list[_Reading], are_many: bool) -> Caveat | None:

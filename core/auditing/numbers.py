@@ -1,6 +1,7 @@
 """Numbers as spreadsheets save them: 1,234.5, 1.234,5, 1 234,5, (12), 45%, $3 and 1.2E+03."""
 
 import re
+from collections import Counter
 from collections.abc import Collection
 from decimal import Decimal
 
@@ -23,8 +24,8 @@ def read_numbers(texts: Collection[str], decimal_mark: str) -> dict[str, Numbers
     """
     other_mark = "," if decimal_mark == "." else "."
     matches = {text: match for text in texts if (match := _CELL.fullmatch(text.lstrip("'").replace("’", "'")))}
-    units = [match["unit"] for match in matches.values()]
-    unit = max(sorted(set(units), key=str), key=units.count, default=None)  # 3 kg and 3 lb have no one order
+    units = Counter(match["unit"] for match in matches.values())
+    unit = max(sorted(units, key=str), key=units.__getitem__, default=None)  # 3 kg and 3 lb have no one order
     matches = {text: match for text, match in matches.items() if match["unit"] == unit}
     usual, other = (_numbers(matches, mark) for mark in (decimal_mark, other_mark))
     if len(usual) != len(other) or usual == other:

@@ -21,7 +21,7 @@ from faultlens.core.data.listings.label_tables import LABEL_SUFFIXES, read_table
 from faultlens.core.data.listings.layouts import list_folder
 from faultlens.core.data.listings.listing import Listing
 from faultlens.core.data.named import read_named
-from faultlens.core.data.parquet_sets import list_shards, shards_in
+from faultlens.core.data.parquet_sets import count_images, list_shards, shards_in
 from faultlens.core.engine.data import Data, Wanted
 from faultlens.core.store.archives import name_notes, unpacked
 from faultlens.core.store.workspace import Workspace
@@ -55,9 +55,10 @@ def load_data(name: str, workspace: Workspace, wanted: Wanted, python_object: An
 
 
 def _list_folder(folder: Path, name: str, workspace: Workspace, wanted: Wanted, confined: bool = False) -> Listing:
-    """Image files come before Parquet files that hold images."""
+    """Read its image files or its Parquet files, whichever hold more images: a data set's card may have a few."""
     listing = list_folder(folder, wanted.classes, confined)
-    if not listing.entries and (shards := shards_in(folder)):
+    shards = shards_in(folder)
+    if count_images(shards) > len(listing.entries):
         return list_shards(shards, name, workspace, confined)
     return listing
 

@@ -41,6 +41,14 @@ def shards_in(path: Path, depth: int = _DEEPEST) -> Shards:
     return shards + [shard for name in folders for shard in shards_in(path / name, depth - 1)]
 
 
+def count_images(shards: Shards) -> int:
+    count = 0
+    for shard in shards:
+        with open_parquet(shard) as file:
+            count += file.metadata.num_rows
+    return count
+
+
 def list_shards(shards: Shards, name: str, workspace: Workspace, confined: bool = False) -> Listing:
     """Unpack the images into the cache, since Parquet cannot be read out of order, and list them there."""
     by_part = _by_part(shards, name)
@@ -58,6 +66,8 @@ def list_shards(shards: Shards, name: str, workspace: Workspace, confined: bool 
     for part in used:
         inner = _listed(rows[part], root / f"{part or Path(name).stem}.parquet", confined)
         listing.include(inner, "train" if part == "train" else "test" if len(used) > 1 else None)
+    if listing.classes and (strangers := listing.labels - set(listing.classes)):
+        raise UserError(f"The Parquet files of {name} do not all have the same classes: one lacks {min(strangers)!r}.")
     if unused := [by_part[part][0].name for part in rows if part not in used]:
         listing.note(f"{by_part[used[0]][0].name} of {name} is measured, and {', '.join(unused)} is not used.")
     return listing

@@ -130,6 +130,8 @@ def test_a_bad_day_among_timestamps_is_a_slice():
     moments = [day + timedelta(minutes=minute) for day in DAYS for minute in range(12)]
     right = np.array([moment.date() != DAYS[50].date() for moment in moments])
     assert find_slices(groupings([str(moment) for moment in moments]), right).worst["name"] == "c = 2025-02-20"
+    ambiguous = [moment.replace(day=moment.day % 12 + 1).strftime("%d/%m/%Y %H:%M") for moment in moments]
+    assert "c = 09/02/2025" in sizes(ambiguous)
 
 
 def test_a_few_numbers_are_names_and_rare_texts_share_a_slice():

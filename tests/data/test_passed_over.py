@@ -62,6 +62,7 @@ def test_a_sheet_that_changes_every_row_that_it_has_is_doubted(row, changed, row
         ("resnet.csv", "file,label,confidence", "{file},{name},0.9"),
         ("metadata.csv", "file,category", "{file},site {odd}"),
         ("labelmap.txt", "ant", "bee"),
+        ("labels.json", "", '{{"id": {index}, "label": "{name}"}}'),
     ],
     ids=lambda sheet: sheet[0],
 )

@@ -51,6 +51,12 @@ def test_each_split_may_have_hugging_faces_metadata(suffix, tmp_path):
     assert set(run.table("images")["text"]) == {'a "b",\n1.png'}
 
 
+def test_json_may_map_each_file_to_its_label(tmp_path):
+    labels = {save_image(tmp_path / f"d/{number}.png", X[number]).name: label for number, label in enumerate(LABELS)}
+    (tmp_path / "d/labels.json").write_text(json.dumps(labels))
+    assert clean_count(check(tmp_path / "d")) == (24, 24)
+
+
 def write_shard(path, numbers, labels=None, holds_bytes=True):
     files = [save_image(path.parents[2] / f"originals/{number}.png", X[number]) for number in numbers]
     columns = {
@@ -70,6 +76,7 @@ def test_a_parquet_data_set_keeps_its_splits_classes_and_columns(tmp_path):
     write_shard(root / "data/validation-00000-of-00002.parquet", range(8, 16))
     last = write_shard(root / "data/validation-00001-of-00002.parquet", range(16, 24))
     write_shard(root / "data/test-00000-of-00001.parquet", range(4), [-1] * 4)
+    save_image(root / "assets/banner.png", X[0])
     run = faultlens.audit(NETWORK, root, options=QUICK)
     assert (run.summary["scores"]["clean"]["count"], run.summary["images"]) == (16, 16)
     assert run.table("classes")["name"].tolist() == UNSORTED and "site = s1" in set(run.table("slices")["name"])

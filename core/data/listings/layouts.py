@@ -182,7 +182,7 @@ def _label_tables(root: Path, contents: Contents) -> dict[str | None, LabelTable
     for name in sorted(contents.files, key=lambda name: suffix_of(name) not in TEXT_SUFFIXES):
         # A train.parquet holds the images themselves.
         part = part_named(_stem(name)) if suffix_of(name) in LABEL_SUFFIXES and suffix_of(name) != "parquet" else None
-        is_surely_labels = folded(_stem(name)) == "labels" and _is_label_name(name)
+        is_surely_labels = folded(_stem(name)) == "labels" and suffix_of(name) in TEXT_SUFFIXES
         may_be_labels = part or _is_label_name(name)
         if is_surely_labels or (may_be_labels and not _has_class_folders(root, contents)):
             with suppress(NoHeader):  # such as a labels.txt of class names, or a test.csv without labels

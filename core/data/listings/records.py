@@ -11,7 +11,7 @@ from pyarrow import parquet
 
 from faultlens.core.base.caveats import Caveat
 from faultlens.core.base.errors import UserError, as_user_error, brief
-from faultlens.core.base.file_names import suffix_of
+from faultlens.core.base.file_names import has_image_suffix, suffix_of
 from faultlens.core.data.listings import label_studio
 from faultlens.core.data.text import Row, read_text
 
@@ -35,12 +35,14 @@ class Records(NamedTuple):
 
 
 def read_records(path: Path) -> Records:
-    """Return no rows for JSON of another shape than a list of objects."""
+    """Return no rows for JSON of another shape than a list of objects, or one object from file to label."""
     if suffix_of(path.name) == "parquet":
         with open_parquet(path) as file:
             return Records.of(file.read(columns=plain_columns(file.schema_arrow)).to_pylist())
     text, notes = read_text(path)
     found = _from_json(text, path.name)
+    if len(found) == 1 and isinstance(found[0], dict) and all(map(has_image_suffix, found[0])):
+        found = [{"file": file, "label": label} for file, label in found[0].items()]
     if not all(isinstance(record, dict) for record in found):
         return Records.of([])
     with as_user_error(lambda error: f"{path.name} is not as Label Studio exports it. {brief(error)}"):
