@@ -69,7 +69,7 @@ def _weights(table: pd.DataFrame) -> NDArray[np.float64]:
     groupings_of_column = columns.groupby("source")["grouping"].transform("nunique")
     slices_of_grouping = columns.groupby("grouping")["code"].transform("size")
     weights[is_column] = 1 / (columns["source"].nunique() * groupings_of_column * slices_of_grouping)
-    return weights.to_numpy(dtype=np.float64)
+    return np.asarray(weights, dtype=np.float64)
 
 
 def _rows(grouping: Grouping, number: int, right: Mask) -> list[dict[str, Any]]:
