@@ -17,9 +17,11 @@ _ROWS = r"idxs?|ixs?|inds?|index|indexes|indices|ids?|masks?|rows|flags?"
 _OF_ONE_PART = re.compile(rf"(?:(?:is|in|{_ROWS})[_ -]?)?(.+?)(?:[_ -]?(?:{_ROWS}))?")
 _SHORT_PARTS = {"tr": "train", "trn": "train", "va": "val", "te": "test", "tst": "test"}
 _MAY_DIVIDE = re.compile(
-    rf"split|subset|fold(?!er)|partition|^(set|phase|usage)s?$|(?<![a-z])(train|val|test).*({_ROWS}|size|count|frac)"
-    rf"|(^n|^num|^is|{_ROWS})_(train|val|test)"
+    r"split|subset|fold(?!er)|partition|^(set|phase|usage)s?$"
+    rf"|(^|_)(train|val|test)[a-z]*_(.*_)?({_ROWS}|size|count|frac|fraction)(_|\d|$)"
+    rf"|(^n|^num|^is|{_ROWS})_(train|val(?!id$)|test)"
 )
+_NO_PARTS = ("valid", "dev_id")  # these more often mean a sound row, and a device
 _ID = re.compile(r"(^|_)ids?$")
 
 Mask = NDArray[np.bool_]
@@ -77,7 +79,7 @@ def unread_divider(key: str, name: str) -> Caveat:
 def _part_of(key: str) -> str | None:
     """Return the part whose images a key such as `test_idx` or `is_train` lists."""
     match = _OF_ONE_PART.fullmatch(key.lower())
-    if match is None or key.lower() in ("valid", "valid_mask"):  # which say that a row is sound
+    if match is None or key.lower() in _NO_PARTS:
         return None
     is_alone = match[1] == key.lower()
     return part_named(match[1]) or (None if is_alone else _SHORT_PARTS.get(match[1]))

@@ -177,9 +177,10 @@ def test_a_split_that_cannot_be_followed_bears_on_every_figure(dividers):
     "arrays",
     [
         {"x_test": X, "y_test": Y, "test_idx": ROWS + 500},
-        {"x": X, "y": Y, "folder": ["a"] * 40, "valid": HELD_OUT, "interval_id": ROWS, "split": "test"},
+        {"x": X, "y": Y, "folder": ["a"] * 40, "valid": HELD_OUT, "interval_id": ROWS, "dev_id": ROWS % 3},
+        {"x": X, "y": Y, "split": "test", "valid_pixels": ROWS},
     ],
-    ids=range(2),
+    ids=range(3),
 )
 def test_arrays_that_divide_nothing_raise_no_alarm(arrays):
     data = from_arrays(arrays, "d", Wanted())
