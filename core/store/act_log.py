@@ -1,4 +1,4 @@
-"""Reviewers' acts: verdicts and undos. Each is a file of its own, written at once and never changed."""
+"""Reviewers' acts: verdicts, notes and undos. Each is a file of its own, written at once and never changed."""
 
 import hashlib
 import os
@@ -18,6 +18,7 @@ from faultlens.core.store.run import Run
 Act = dict[str, Any]
 _TIME_DIGITS = 20  # a file's name is the time in nanoseconds, a hyphen, and the act's id
 _ACT_ID = re.compile(r"[0-9a-f]{6,32}")
+_SOURCES = "reviews/sources.json"
 _WRITING = threading.Lock()  # two tabs may send the same act at once
 
 
@@ -64,18 +65,25 @@ class ActLog:
         return tuple(f"{person}/{name}" for person in people for name in os.listdir(person) if _is_act(name))
 
     def copy_to(self, other: Run) -> None:
-        """Give another run the acts so far, so that it keeps them if this one is deleted."""
+        """Give another run the acts so far, and the runs that later ones come from: any of those may be deleted."""
         for path in map(Path, self.stamp()):
             if not (copy := other.folder / "reviews" / path.parent.name / path.name).exists():
                 files.write_bytes(copy, path.read_bytes(), durable=True)
+        sources = [run.id for run in self.lineage() if run.id != other.id]
+        files.write_json(other.folder / _SOURCES, {"format": FORMAT, "runs": sources}, durable=True)
 
     def lineage(self) -> list[Run]:
-        """Return the run, the one that it picked from, and so on."""
+        """Return the run, the one that it picked from, and so on. Some of them may have been deleted."""
         found = [self.run]
         while found[-1].stored_study.shares_verdicts:
-            runs = (self.run.parent or self.run).folder.parent
-            found.append(Run(runs / str(found[-1].request.cases).replace(".", "/parts/")))
+            picks = found[-1]
+            if (picks.folder / _SOURCES).exists():
+                return found + [self._beside(run_id) for run_id in files.read_json(picks.folder / _SOURCES)["runs"]]
+            found.append(self._beside(str(picks.request.cases)))
         return found
+
+    def _beside(self, run_id: str) -> Run:
+        return Run((self.run.parent or self.run).folder.parent / run_id.replace(".", "/parts/"))
 
 
 def id_of(file: str) -> str:
@@ -83,7 +91,7 @@ def id_of(file: str) -> str:
 
 
 def standing_acts(paths: tuple[str, ...]) -> dict[str, Act]:
-    """Return the verdicts that were not undone, by the name of their file, oldest first."""
+    """Return the verdicts and notes that were not undone, by the name of their file, oldest first."""
     acts = {os.path.basename(path): _read(path) for path in sorted(paths, key=os.path.basename)}
     undone = {act.get("undoes") for act in acts.values()}
     return {file: act for file, act in acts.items() if file not in undone and "cases" in act}

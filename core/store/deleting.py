@@ -15,7 +15,10 @@ _SHORT_ID_LENGTH = 6
 
 
 def delete_run(workspace: Workspace, run: Run) -> None:
-    """Runs that picked from it keep its verdicts. While others need its model or its cases, it is not deleted."""
+    """Runs that picked from it keep its verdicts, and still follow the runs that it picked from.
+
+    While others need its model or its cases, it is not deleted.
+    """
     require_deletable(workspace, run)
     locks.acquire(run.folder).release()  # waits for a process that has only just finished
     for other in _others(workspace, run):

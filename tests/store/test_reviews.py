@@ -3,6 +3,7 @@ import json
 import os
 import shutil
 import time
+from itertools import combinations_with_replacement
 
 import pytest
 from helpers import small_problem
@@ -70,6 +71,67 @@ def test_picks_keep_their_verdicts_when_their_source_is_deleted(run):
     picks = faultlens.select(run, count=3)
     delete_run(Workspace(), run)
     assert verdicts(picks) == ["failure"] * 3
+
+
+@pytest.mark.parametrize("deleted", [(1,), (2,), (1, 2), (2, 1)])
+@pytest.mark.parametrize("lists_its_sources", [True, False])
+def test_deleting_picks_in_the_middle_of_a_chain_cuts_off_no_verdict(run, deleted, lists_its_sources):
+    chain = [run]
+    for count in (8, 6, 4):
+        chain.append(faultlens.select(chain[-1], count=count))
+        if not lists_its_sources:  # as earlier releases stored them
+            (chain[-1].folder / "reviews/sources.json").unlink()
+    last = chain[-1].cases().table["case"].tolist()
+    Reviews(run).give("a", last[:1], "invalid")
+    Reviews(chain[1]).give("b", last[1:2], "unsure")
+    for place in deleted:
+        delete_run(Workspace(), chain[place])
+    Reviews(run).undo("a")
+    Reviews(run).give("a", last[2:3], "invalid")
+    assert verdicts(chain[-1]) == ["", "unsure", "invalid", ""]
+    later = faultlens.select(chain[-1], count=3)
+    Reviews(run).give("b", last, "failure")
+    assert verdicts(later) == ["failure"] * 3
+
+
+def test_a_note_outlasts_verdicts_and_changes_only_when_it_is_written(run, names):
+    reviews = Reviews(run)
+
+    def first_three():
+        return reviews.annotated(run.cases())[["review", "note"]][:3].to_numpy().tolist()
+
+    reviews.give("a", names[:1], "failure", note="dark")
+    reviews.give("a", names[:2], "invalid")
+    reviews.note("a", names[1:3], "cropped")
+    reviews.note("b", names[:1], "agreed")  # which is no second opinion
+    assert first_three() == [["invalid", "dark | agreed"], ["invalid", "cropped"], ["", "cropped"]]
+    assert reviews.tally().judged == 2 and reviews.disputed().empty
+    reviews.note("a", names[:2], "roof", adds=True)
+    reviews.note("a", names[2:3], "")
+    assert first_three() == [["invalid", "dark | roof | agreed"], ["invalid", "cropped | roof"], ["", ""]]
+    reviews.undo("a")
+    assert first_three()[2] == ["", "cropped"]
+
+
+def test_cases_relabelled_each_its_own_way_are_one_act(run, names):
+    reviews, answers = Reviews(run), run.cases().table["prediction"].tolist()
+    reviews.give("a", names, "relabelled", answers)
+    assert len(set(answers)) > 1 and reviews.annotated(run.cases())["label"].tolist() == answers
+    assert reviews.undo("a") == names and not any(verdicts(run))
+    with pytest.raises(faultlens.UserError, match="which class"):
+        reviews.give("a", names, "relabelled", answers[1:])
+
+
+def test_a_case_is_ruled_out_exactly_when_each_of_its_reviewers_rules_it_out(run, names):
+    reviews, table = Reviews(run), run.cases().table
+    panels = list(combinations_with_replacement(("invalid", "answer", "third", "failure", "unsure"), 3))
+    for panel, case in zip(panels, table[: len(panels)].itertuples(), strict=True):
+        labels = {"answer": case.prediction, "third": 3 - case.label - case.prediction}
+        for reviewer, said in zip("abc", panel, strict=True):
+            reviews.give(reviewer, [case.case], "relabelled" if said in labels else said, labels.get(said))
+    ruled_out = [name for name, panel in zip(names, panels, strict=False) if set(panel) <= {"invalid", "answer"}]
+    assert reviews.failures().table["case"].tolist() == [name for name in names if name not in ruled_out]
+    assert reviews.tally().failures == len(names) - 4
 
 
 def test_a_damaged_verdict_is_named_and_never_skipped(run, tmp_path):
