@@ -9,6 +9,7 @@ from faultlens.core.reports.markup import blocks
 from faultlens.dashboard import page, sidebar
 from faultlens.dashboard.behind import marks
 from faultlens.dashboard.controls import actions, in_view, show
+from faultlens.dashboard.reviewing import courier
 from faultlens.dashboard.server import state, tabs
 
 
@@ -37,3 +38,4 @@ def serve(first: str = "home") -> None:
                 chosen.run()
     except UserError as error:
         show.text(str(error), "error")
+    courier.draw()

@@ -4,12 +4,12 @@ import streamlit as st
 
 from faultlens.dashboard import page
 from faultlens.dashboard.controls import downloads, history, show, widgets
+from faultlens.dashboard.reviewing import reviewer_name
 from faultlens.dashboard.reviewing.case_filters import ONLY, filters
 from faultlens.dashboard.reviewing.desk import desk
 from faultlens.dashboard.reviewing.fault_groups import fault_groups
 from faultlens.dashboard.reviewing.queues import queue_for
 from faultlens.dashboard.reviewing.session import VIEW, ReviewSession
-from faultlens.dashboard.server import state
 
 PAGE = page.Page(
     title="Review",
@@ -36,8 +36,7 @@ def render() -> None:
     if not named or not run.id.endswith(named):  # it named cases of the other run
         st.query_params.pop(ONLY, None)
     with second:
-        explanation = "Verdicts are kept under this name. Where two reviewers disagree, a case is unsure."
-        reviewer = widgets.kept(st.text_input, "Reviewer", "reviewer", state.usual_reviewer(), help=explanation)
+        reviewer = reviewer_name.field()
     session = ReviewSession(run, reviewer)
     with third:
         view = _view()
@@ -54,7 +53,7 @@ def render() -> None:
 
 
 def _view() -> str:
-    """The URL holds the view, so that after a restart the desk opens again, and sends what it had not saved."""
+    """The URL holds the view, so that the desk opens again after a restart."""
     if VIEW not in st.session_state and st.query_params.get("view") in _VIEWS:
         widgets.preset(VIEW, st.query_params["view"])
     view = widgets.switch("View", VIEW, _VIEWS, label_visibility="collapsed", width="stretch")

@@ -1,41 +1,53 @@
 // The review desk. It holds a stretch of the queue, so a key never waits for the server, and each verdict names the
-// cases that were on screen. dashboard/reviewing/desk.py is the other end, and joins these files into one module.
+// cases that were on screen. Its place is its own: the server says only where a queue with other filters starts.
+// dashboard/reviewing/desk.py is the other end.
 
 const VERDICT_KEYS = { failure: ["Real failure", "F"], invalid: ["Not valid", "X"], unsure: ["Unsure", "U"] };
 const REST = 200; // milliseconds on a case before the model is asked about it
 
 class Desk {
-  constructor(holder, data) {
+  constructor(data) {
     this.data = data;
-    this.notes = new Map(); // by case: typed, and not yet saved with a verdict
-    this.outbox = new Outbox(data.run);
-    this.link = new Link(
-      () => this.message(),
-      () => this.outbox.acts.length > 0 || this.lacking().length > 0 || this.wantsCloseUp(),
-      () => this.drawStatus(),
-    );
-    this.view = data.perPage ? new Gallery(this) : new OneByOne(this);
-    this.picker = new ClassPicker(data.classes, (label) => this.give("relabelled", label));
-    this.note = field("Note", "Add a note  (N)");
-    this.note.maxLength = data.longestNote;
-    this.note.oninput = () => this.notes.set(this.noteKey(), this.note.value);
+    this.latest = data; // the newest answer, which may be for a queue that the desk has not yet taken up
+    this.link = new Link(this);
+    this.note = new NoteField(this);
     this.status = element("div", "fl-status");
     this.status.setAttribute("role", "status");
-    this.element = element("div", "fl-desk", this.toolbar(), this.status, this.view.element);
+    this.element = element("div", "fl-desk");
     this.element.tabIndex = -1; // or a click in it would put the focus, and its ring, on the whole page
-    holder.append(this.element);
+    this.begin(data, null, data.start);
 
     this.stop = new AbortController();
-    listenForKeys(this.element, this.actions(), this.stop.signal);
-    // A click may lead off this page, so what is waiting goes first.
-    window.addEventListener("pointerdown", () => this.link.flush(), { capture: true, signal: this.stop.signal });
+    const first = { capture: true, signal: this.stop.signal };
+    listenForKeys(this.element, () => this.actions(), this.stop.signal);
+    window.addEventListener("pointerdown", () => this.link.flush(), first); // a click may lead off this page
+    window.addEventListener("beforeunload", (event) => this.onLeaving(event), first);
+  }
+
+  // Take up a queue. Until its `id` is given, the desk is still asking where its case is in it.
+  begin(data, id, place) {
+    this.data = data;
+    this.queue = id;
+    this.cases = new Map(); // by place in the queue
+    this.place = place;
+    this.arrivedAt = Date.now();
+    this.said = "";
+    this.undoable = outbox.standing(data.run, data.history); // from here on, only this tab's acts join them
+    this.view = data.perPage ? new Gallery(this) : new OneByOne(this);
+    this.picker = new ClassPicker(data.classes, (label) => this.give("relabelled", label));
+    this.element.replaceChildren(this.toolbar(), this.status, this.view.element);
+  }
+
+  // The name on screen, which the server may not have heard yet.
+  get reviewer() {
+    return document.querySelector(".st-key-reviewer input")?.value.trim() ?? this.data.reviewer;
   }
 
   toolbar() {
     const verdicts = Object.entries(VERDICT_KEYS).map(([name, [label, key]]) => button(label, key, () => this.give(name)));
     if (this.data.hasMistakes) verdicts.push(button("Model is right", "M", () => this.agree()));
     const undo = button("Undo", "Z", () => this.undo());
-    return element("div", "fl-bar-row fl-toolbar", ...this.view.controls, ...verdicts, this.picker.element, this.note, undo);
+    return element("div", "fl-bar-row fl-toolbar", ...this.view.controls, ...verdicts, this.picker.element, this.note.input, undo);
   }
 
   actions() {
@@ -45,7 +57,7 @@ class Desk {
       ...(this.data.hasMistakes && { m: () => this.agree() }),
       z: () => this.undo(),
       l: () => this.picker.input.focus(),
-      n: () => this.note.focus(),
+      n: () => this.note.input.focus(),
       arrowleft: () => this.view.step(-1),
       arrowright: () => this.view.step(1),
       ...this.view.keys,
@@ -58,44 +70,49 @@ class Desk {
       this.said = "Choose the cases that you have seen, a page at a time.";
       this.draw();
     } else {
-      this.give("relabelled", null, (shown) => shown.answer);
+      this.give("relabelled", this.view.chosen().map((place) => this.cases.get(place).answer));
     }
   }
 
-  give(verdict, label = null, labelOf = () => label) {
-    const places = this.view.chosen();
-    this.said = places.length ? "" : this.view.nothingChosen();
-    if (places.length) {
-      const act = { verdict, label, note: this.note.value.trim(), reviewer: this.data.reviewer, queue: this.data.queue };
-      if (this.view.wholeQueue) {
-        this.outbox.add({ ...act, cases: null, count: this.data.total, place: null });
-      } else {
-        for (const own of new Set(places.map((place) => labelOf(this.cases.get(place))))) {
-          const alike = places.filter((place) => labelOf(this.cases.get(place)) === own);
-          const cases = alike.map((place) => this.cases.get(place).name);
-          this.outbox.add({ ...act, label: own, cases, count: cases.length, place: alike[0] });
-        }
-      }
-      this.notes.delete(this.noteKey());
+  // `label` is for all the chosen cases, or lists one for each.
+  give(verdict, label = null) {
+    const isChosen = this.view.chosen().length > 0;
+    this.said = isChosen ? "" : this.view.nothingChosen();
+    if (isChosen) {
+      this.note.save();
+      this.record({ verdict, label, note: "" });
       this.view.afterVerdict();
-      this.link.soon();
     }
     this.draw();
   }
 
+  // Put a verdict or a note on the chosen cases into the outbox.
+  record(content) {
+    const places = this.view.chosen();
+    const about = this.view.wholeQueue
+      ? { cases: null, count: this.data.total, place: null }
+      : { cases: places.map((place) => this.cases.get(place).name), count: places.length, place: places[0] };
+    this.undoable.push(outbox.add({ ...content, ...about, run: this.data.run, queue: this.queue, reviewer: this.reviewer }));
+    this.link.soon();
+  }
+
   undo() {
-    const own = this.outbox.standingAfter(this.data.history).filter((act) => act.reviewer === this.data.reviewer);
-    const last = own.at(-1);
+    const last = this.undoable.findLast((act) => [this.reviewer, ""].includes(act.reviewer));
     if (last) {
-      this.outbox.add({ undoes: last.id, reviewer: last.reviewer, cases: last.cases });
-      if (last.place !== null && last.queue === this.data.queue) this.goTo(last.place);
+      const { id, reviewer, cases, queue, verdict } = last;
+      this.undoable = this.undoable.filter((act) => act !== last);
+      outbox.add({ undoes: id, run: this.data.run, reviewer, cases, queue, isOfVerdict: Boolean(verdict) });
+      if (last.place !== null && queue === this.queue) this.goTo(last.place);
       this.link.soon();
+      this.said = `Took back the ${verdict ? "verdict" : "note"} on ${plural(last.count, "case")}.`;
+    } else {
+      this.said = "There is nothing to undo.";
     }
-    this.said = last ? `Took back the verdict on ${plural(last.count, "case")}.` : "There is nothing to undo.";
     this.draw();
   }
 
   goTo(place) {
+    this.note.saveEdit();
     this.place = place;
     this.arrivedAt = Date.now();
     this.said = "";
@@ -103,28 +120,32 @@ class Desk {
     this.draw();
   }
 
+  isAbout(act, shown) {
+    return act.run === this.data.run && (act.cases ? act.cases.includes(shown.name) : act.queue === this.queue);
+  }
+
+  waitingFor(shown) {
+    return outbox.standing(this.data.run).filter((act) => this.isAbout(act, shown));
+  }
+
   // Return what a case is marked with: a verdict on its way, or else what the server last said.
   markOf(shown) {
-    const about = (act) => (act.cases ? act.cases.includes(shown.name) : act.queue === this.data.queue);
-    const waiting = this.outbox.standingAfter([]).findLast(about);
+    const waiting = this.waitingFor(shown).findLast((act) => act.verdict);
     if (waiting) {
-      const label = this.data.classes[waiting.label];
+      const index = Array.isArray(waiting.label) ? waiting.label[waiting.cases.indexOf(shown.name)] : waiting.label;
+      const label = this.data.classes[index];
       const text = this.data.verdicts[waiting.verdict] + (label === undefined ? "" : `: ${label}`);
       return { verdict: waiting.verdict, text, label, opinions: [], waiting: true };
     }
-    const isUndone = this.outbox.acts.some((act) => act.undoes && about(act));
+    const isUndone = outbox.acts.some((act) => act.isOfVerdict && this.isAbout(act, shown));
     return isUndone ? { verdict: "", text: "Taken back", opinions: [], waiting: true } : shown.mark;
-  }
-
-  noteKey() {
-    return this.data.perPage ? "" : this.cases.get(this.place)?.name;
   }
 
   // Return the places whose cases are wanted and not here, the next ones first.
   lacking() {
     const [first, last] = this.range();
     const places = Array.from({ length: last - first + 1 }, (_, offset) => first + offset);
-    const behind = (place) => Number(place < this.place && !this.data.perPage);
+    const behind = (place) => Number(place < this.view.first());
     return places.filter((place) => !this.cases.has(place)).sort((a, b) => behind(a) - behind(b));
   }
 
@@ -137,84 +158,107 @@ class Desk {
     return this.view.wantsCloseUp() && Date.now() - this.arrivedAt > REST;
   }
 
+  isWaiting() {
+    return outbox.acts.length > 0 || this.queue !== this.latest.queue || this.lacking().length > 0 || this.wantsCloseUp();
+  }
+
   message() {
-    const { place, data, outbox } = this;
     const wants = { range: this.range(), lacking: this.lacking(), close_up: this.wantsCloseUp() };
-    return { queue: data.queue, place, ...wants, acts: outbox.acts };
+    return { queue: this.queue, place: this.place, bookmark: recall("bookmark"), ...wants, acts: outbox.acts };
   }
 
   receive(data) {
-    if (!this.cases || data.queue !== this.data.queue) {
-      this.cases = new Map(); // by place in the queue
-      this.place = data.start;
-      this.arrivedAt = Date.now();
-      this.said = "";
-      this.picker.input.blur(); // it was opened for a case that is gone
+    if (data.session === this.latest.session && data.serial < this.latest.serial) return; // it was overtaken
+    this.latest = data;
+    this.link.heard(data.answers, data.refused !== null);
+    if (data.queue !== this.queue) {
+      const isTyping = [this.note.input, this.picker.input].includes(document.activeElement);
+      const place = isTyping ? null : this.startIn(data); // a note or a label is finished on the case that it is for
+      if (place === null) return this.draw();
+      this.note.save();
+      this.begin(data, data.queue, place);
+    } else if (data.reviewer !== this.data.reviewer) {
+      this.undoable = outbox.standing(data.run, data.history);
     }
     this.data = data;
-    this.outbox.remove(data.saved);
-    this.link.heard(data.answers, data.problem !== null);
-    for (const arrived of data.cases.filter(({ place }) => !this.cases.has(place))) {
-      for (const figure of arrived.figures) figure.image = picture(figure.source, figure.title);
-      this.cases.set(arrived.place, { ...arrived, closeUp: null });
-    }
-    for (const [place, mark] of data.marks) Object.assign(this.cases.get(place) ?? {}, { mark });
-    if (data.closeUp) Object.assign(this.cases.get(data.closeUp.place) ?? {}, { closeUp: data.closeUp.html });
-    const [first, last] = this.range();
-    for (const place of this.cases.keys()) {
-      if (place < first - data.ahead || place > last + data.ahead) this.cases.delete(place);
-    }
+    outbox.settle(data);
+    this.hold(data);
     this.draw();
   }
 
+  // Return the place at which to take up a queue, or null if the server must be asked. A queue is made anew under the
+  // same filters after a reload, a restart, or when a run gains cases. The desk then stays on its case.
+  startIn(data) {
+    const bookmark = recall("bookmark");
+    if (bookmark?.choice !== data.choice) return data.start;
+    const found = data.cases.find(({ name }) => name === bookmark.case);
+    if (found) return found.place + (bookmark.isPast ? 1 : 0);
+    return data.sought === bookmark.case ? data.start : null;
+  }
+
+  hold({ cases, marks, closeUp }) {
+    for (const arrived of cases.filter(({ place }) => !this.cases.has(place))) {
+      const figures = arrived.figures.map((figure) => ({ ...figure, image: picture(figure.source, figure.title) }));
+      this.cases.set(arrived.place, { ...arrived, figures, closeUp: null });
+    }
+    for (const [place, mark] of marks) Object.assign(this.cases.get(place) ?? {}, { mark });
+    if (closeUp) Object.assign(this.cases.get(closeUp.place) ?? {}, { closeUp: closeUp.html });
+    const [first, last] = this.range();
+    for (const place of this.cases.keys()) {
+      if (place < first || place > last) this.cases.delete(place); // no answer would keep its mark true
+    }
+  }
+
   draw() {
+    const shown = this.cases.get(this.place) ?? this.cases.get(this.place - 1);
+    if (shown) remember("bookmark", { choice: this.data.choice, case: shown.name, isPast: shown.place < this.place });
     this.view.draw();
-    const draft = this.notes.get(this.noteKey()) ?? "";
-    if (this.note.value !== draft) this.note.value = draft;
+    this.note.draw();
     this.drawStatus();
   }
 
   drawStatus() {
-    const waiting = this.outbox.acts.length;
-    const cause = this.data.problem ?? (this.link.isSilent ? "The server is not answering." : null);
-    const shown = JSON.stringify([waiting, cause, this.said, this.data.progress]);
+    const waiting = outbox.acts.length;
+    const { refused, progress } = this.data;
+    const cause = refused?.cause ?? (this.link.isSilent ? "The server is not answering." : null);
+    let state = "✓ All saved";
+    if (waiting) state = `Saving ${waiting}…`;
+    if (this.note.isUnsaved) state = this.view.chosen().length ? "Enter saves the note." : "The note needs a case.";
+    const shown = JSON.stringify([waiting, state, cause, refused, this.said, progress]);
     if (shown === this.drawnStatus) return;
     this.drawnStatus = shown;
     if (waiting && cause) {
-      const kept = this.outbox.outlastsReload ? "This browser keeps trying, also after a reload." : "Do not reload.";
-      const words = element("span", "", `${plural(waiting, "verdict")} not saved. ${cause} ${kept} `);
-      const discard = button(`Discard ${waiting === 1 ? "it" : "them"}`, "", () => this.discard());
-      this.status.replaceChildren(element("div", "fl-error fl-bar-row", words, discard));
+      this.status.replaceChildren(outbox.notice(cause, refused?.id, () => this.goTo(this.place)));
       return;
     }
-    const saved = element("span", waiting ? "fl-plain" : "fl-right", waiting ? `Saving ${waiting}…` : "✓ All saved");
-    this.status.replaceChildren(saved, element("span", "", this.data.progress), element("b", "", this.said));
+    const saved = element("span", waiting || this.note.isUnsaved ? "fl-plain" : "fl-right", state);
+    saved.classList.toggle("fl-unsaved", waiting > 0);
+    this.status.replaceChildren(saved, element("span", "", progress), element("b", "", this.said));
   }
 
-  discard() {
-    this.outbox.remove(this.outbox.acts.map((act) => act.id));
-    this.link.soon();
-    this.draw();
+  onLeaving(event) {
+    this.note.save();
+    this.link.flush();
+    if (this.note.isUnsaved) event.preventDefault();
   }
 
   close() {
     this.stop.abort();
     this.link.close();
-    this.element.remove();
+    this.isClosed = true;
+    this.note.save();
   }
 }
 
-const desks = new WeakMap();
+let desk = null;
 
-// Streamlit calls this again with every answer.
+// Streamlit calls this again with every answer. No clean-up is returned, since Streamlit also calls that whenever one
+// answer comes close behind another. The desk closes once it has left the page.
 export default function ({ parentElement, data, setStateValue, setTriggerValue }) {
-  if (!desks.has(parentElement)) desks.set(parentElement, new Desk(parentElement, data));
-  const desk = desks.get(parentElement);
+  if (!parentElement.isConnected) return;
+  if (!desk || desk.isClosed) desk = new Desk(data);
+  if (desk.element.parentElement !== parentElement) parentElement.append(desk.element);
   desk.link.post = (message) => setStateValue("message", message);
   desk.open = (name) => setTriggerValue("opened", name);
   desk.receive(data);
-  return () => {
-    desks.delete(parentElement);
-    desk.close();
-  };
 }

@@ -22,13 +22,20 @@ class Gallery {
     return this.desk.data.perPage;
   }
 
+  first() {
+    return this.desk.place - (this.desk.place % this.size);
+  }
+
   range() {
-    const first = this.desk.place - (this.desk.place % this.size);
-    return [first, first + 2 * this.size - 1];
+    return [this.first() - this.size, this.first() + 2 * this.size - 1];
+  }
+
+  single() {
+    return undefined;
   }
 
   places() {
-    const [first] = this.range();
+    const first = this.first();
     return Array.from({ length: Math.min(this.size, this.desk.data.total - first) }, (_, offset) => first + offset);
   }
 
@@ -75,7 +82,7 @@ class Gallery {
   }
 
   step(by) {
-    const first = this.range()[0] + by * this.size;
+    const first = this.first() + by * this.size;
     if (first >= 0 && first < this.desk.data.total) this.desk.goTo(first);
   }
 
@@ -86,9 +93,8 @@ class Gallery {
   draw() {
     const { data, cases } = this.desk;
     const places = this.places();
-    const page = `${data.queue} ${places[0]}`;
-    if (page !== this.page) this.clear();
-    this.page = page;
+    if (places[0] !== this.drawnFirst) this.clear();
+    this.drawnFirst = places[0];
     this.back.disabled = places[0] === 0;
     this.next.disabled = places.at(-1) === data.total - 1;
     this.where.textContent = `${number(places[0] + 1)} to ${number(places.at(-1) + 1)} of ${number(data.total)}`;

@@ -1,26 +1,34 @@
-// Gives the desk its keys wherever the focus is, except while a person types.
+// Gives the desk its keys wherever the focus is, except in a field. Wherever the caret shows, a letter is a letter.
 
 const NOT_FOR_TEXT = ["radio", "checkbox", "button", "range"];
+const LEAVING_KEYS = ["Enter", "Escape"];
 
-function isTyping(target, holder) {
-  if (target.isContentEditable || target.tagName === "TEXTAREA") return true;
-  if (target.getAttribute("aria-expanded") === "true" && target.getAttribute("role") === "combobox") return true;
-  if (target.tagName !== "INPUT" || NOT_FOR_TEXT.includes(target.type)) return false;
-  // A drop-down list keeps the focus in its field after a choice, though nobody means to type there.
-  return holder.contains(target) || target.getAttribute("role") !== "combobox";
+let typedIn = null; // the field that a person has entered, and not yet left
+
+function isField(target) {
+  return target.isContentEditable || target.tagName === "TEXTAREA" || (target.tagName === "INPUT" && !NOT_FOR_TEXT.includes(target.type));
+}
+
+// A drop-down list would keep the focus in its field after a choice, though nobody means to type on there.
+function leaveList() {
+  setTimeout(() => {
+    const list = document.activeElement;
+    if (list.matches("[role=combobox]") && !list.closest(".fl-desk")) list.blur();
+  });
 }
 
 function listenForKeys(holder, actions, signal) {
   function onKey(event) {
     const target = event.target;
-    if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing) return;
-    if (isTyping(target, holder)) {
-      const leaves = ["Enter", "Escape"].includes(event.key) && target.getAttribute("role") !== "combobox";
-      if (leaves) target.blur();
+    if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing || !holder.isConnected) return;
+    if (isField(target)) {
+      if (!LEAVING_KEYS.includes(event.key)) return;
+      if (target.matches("[role=combobox]")) leaveList();
+      else target.blur();
       return;
     }
     const isArrow = event.key.startsWith("Arrow");
-    const act = actions[event.key.toLowerCase()];
+    const act = actions()[event.key.toLowerCase()];
     if (!act || (isArrow && target.matches("[type=range], [role=slider]"))) return;
     if (event.key !== "Escape") {
       event.preventDefault();
@@ -29,4 +37,15 @@ function listenForKeys(holder, actions, signal) {
     if (isArrow || !event.repeat) act(); // a key that is held down judges one case, not a hundred
   }
   window.addEventListener("keydown", onKey, { capture: true, signal });
+  window.addEventListener("pointerup", (event) => event.target.closest("[role=option]") && leaveList(), { capture: true, signal });
 }
+
+// If a field vanishes under a person's fingers, the rest of what they type is no command, here or on the next view.
+function dropStrayLetters(event) {
+  if ([...LEAVING_KEYS, "Tab"].includes(event.key)) typedIn = null;
+  else if (typedIn && !typedIn.isConnected) event.stopImmediatePropagation();
+}
+
+window.addEventListener("focusin", ({ target }) => (typedIn = isField(target) ? target : null), { capture: true });
+window.addEventListener("pointerdown", ({ target }) => (typedIn = target === typedIn ? typedIn : null), { capture: true });
+window.addEventListener("keydown", dropStrayLetters, { capture: true });

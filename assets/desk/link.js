@@ -5,11 +5,8 @@ const GAP = 250; // between messages, while one is unanswered
 const PATIENCE = 3000;
 
 class Link {
-  // `compose` returns a message, and `isWanted` says whether there is anything to ask or to save.
-  constructor(compose, isWanted, onSilence) {
-    this.compose = compose;
-    this.isWanted = isWanted;
-    this.onSilence = onSilence;
+  constructor(desk) {
+    this.desk = desk;
     this.sent = this.answered = Date.now(); // as numbers of messages; unlike any that an earlier page sent
     this.sentAt = this.waitingSince = 0;
     this.hasNews = false;
@@ -27,11 +24,11 @@ class Link {
   }
 
   flush() {
-    if (!this.hasNews) return;
+    if (!this.hasNews || !this.desk.element.isConnected) return;
     if (this.answered >= this.sent) this.waitingSince = Date.now();
     this.hasNews = false;
     this.sentAt = Date.now();
-    this.post({ ...this.compose(), number: ++this.sent });
+    this.post({ ...this.desk.message(), number: ++this.sent });
   }
 
   // `isStuck` is set if the server could not do as asked, so that it is asked again only now and then.
@@ -44,15 +41,15 @@ class Link {
   }
 
   tick() {
+    if (!this.desk.element.isConnected) return this.desk.close();
     const isSlow = this.answered < this.sent || this.isStuck;
     const since = Date.now() - this.sentAt;
-    if (since > (isSlow ? PATIENCE : GAP) && this.isWanted()) this.hasNews = true;
+    if (since > (isSlow ? PATIENCE : GAP) && this.desk.isWaiting()) this.hasNews = true;
     if (since > GAP) this.flush();
-    if (this.isSilent) this.onSilence();
+    if (this.isSilent) this.desk.drawStatus();
   }
 
   close() {
     clearInterval(this.timer);
-    this.hasNews = false;
   }
 }

@@ -1,6 +1,6 @@
 // The view of one case at a time. The place after the last case is the end of the queue.
 
-const KEPT_BEHIND = 10;
+const KEPT_BEHIND = 20;
 const ZOOM_STEP = 1.5;
 
 class OneByOne {
@@ -25,6 +25,14 @@ class OneByOne {
 
   range() {
     return [this.desk.place - KEPT_BEHIND, this.desk.place + this.desk.data.ahead];
+  }
+
+  first() {
+    return this.desk.place;
+  }
+
+  single() {
+    return this.desk.cases.get(this.desk.place);
   }
 
   chosen() {
@@ -94,7 +102,7 @@ class OneByOne {
   }
 
   ending() {
-    const { data, outbox } = this.desk;
+    const { data } = this.desk;
     const counts = outbox.acts.length ? "Counting once the last verdicts are saved…" : data.queueCounts;
     const heading = element("p", "fl-headline", `That was the last of ${plural(data.total, "case")}.`);
     const end = element("div", "fl-info fl-end", heading, element("p", "fl-text", counts));

@@ -1,8 +1,6 @@
 """The server's end of the review desk, whose other end is in assets/desk. Each draw answers its latest message."""
 
 import math
-from functools import cache
-from importlib.resources import files
 from typing import Any, TypedDict
 
 import numpy as np
@@ -12,23 +10,30 @@ from faultlens.core.base.results import UNCHANGED
 from faultlens.core.store.act_log import id_of
 from faultlens.core.store.reviews import VERDICTS
 from faultlens.core.store.run import Run
-from faultlens.dashboard.reviewing import case_detail, desk_acts, marks
+from faultlens.dashboard.reviewing import case_detail, components, desk_acts, marks
 from faultlens.dashboard.reviewing.queues import Queue
 from faultlens.dashboard.reviewing.session import CURRENT, VIEW, ReviewSession, open_case
-from faultlens.dashboard.server import state
+from faultlens.dashboard.server import state, tabs
 
-_SCRIPTS = ("elements", "outbox", "link", "keys", "class_picker", "zoom", "one_by_one", "gallery", "desk")
+_KEY = "desk"  # the same for every run and view, so that the browser keeps the one desk
 _VALUES_PER_ANSWER = 1_000_000  # pixel values, which bound the time that one takes
 _MOST_PER_ANSWER = 48
-_AHEAD = 60  # cases that the browser holds beyond the one on screen
+_AHEAD = 150  # cases that the browser holds beyond the one on screen
+_PHOTOS_AHEAD = 60
 _PER_PAGE = 48
 _PHOTOS_PER_PAGE = 24
-_UNDOABLE = 50  # acts that Z reaches without waiting for an answer
+_UNDOABLE = 50  # acts from before the desk took up its queue that Z reaches
+
+
+class Bookmark(TypedDict):
+    choice: str  # that of the queue
+    case: str
 
 
 class Message(TypedDict):
     number: int
-    queue: str  # the id of the one that the places are in
+    queue: str | None  # the id of the one that the places are in
+    bookmark: Bookmark | None
     place: int
     range: tuple[int, int]  # the first and the last place whose marks are wanted
     lacking: list[int]
@@ -40,19 +45,21 @@ class Message(TypedDict):
 def desk(run: Run, reviewer: str, view: str, queue: Queue) -> None:
     if st.session_state[VIEW] != view:  # a case was opened from the gallery
         st.rerun()
-    key = f"desk {run.id} {view}"
+    tab = tabs.current()
+    tab.has_desk = True
+    tab.desk_answers += 1
 
-    def save() -> tuple[list[str], str | None]:
-        message = _latest(key)
-        return desk_acts.save(ReviewSession(run, reviewer), message["acts"] if message else [])
+    def save() -> desk_acts.Receipt:
+        message = _latest(_KEY)
+        return desk_acts.deliver(message["acts"] if message else [], reviewer)
 
-    saved, problem = save()
-    data = _answer(ReviewSession(run, reviewer), queue, _latest(key), is_gallery=view == "gallery")
-    _component()(
-        key=key,
-        data={**data, "saved": saved, "problem": problem},
+    receipt = save()
+    data = _answer(ReviewSession(run, reviewer), queue, _latest(_KEY), is_gallery=view == "gallery")
+    components.desk()(
+        key=_KEY,
+        data={**data, **receipt, "session": tab.id, "serial": tab.desk_answers},
         on_message_change=save,  # also here, for a message that comes with a click on something else
-        on_opened_change=lambda: open_case(st.session_state[key]["opened"]),
+        on_opened_change=lambda: open_case(st.session_state[_KEY]["opened"]),
     )
 
 
@@ -64,8 +71,10 @@ def _latest(key: str) -> Message | None:
 def _answer(session: ReviewSession, queue: Queue, message: Message | None, *, is_gallery: bool) -> dict[str, Any]:
     total = len(queue.rows)
     at_once = max(1, min(_MOST_PER_ANSWER, _VALUES_PER_ANSWER // math.prod(session.cases.about["shape"])))
-    per_page = _PER_PAGE if at_once == _MOST_PER_ANSWER else _PHOTOS_PER_PAGE
+    are_small = at_once == _MOST_PER_ANSWER
+    per_page = _PER_PAGE if are_small else _PHOTOS_PER_PAGE
     close_up = None
+    sought = None
     if message and message["queue"] == queue.id:
         queue.place = min(max(message["place"], 0), total - 1)
         first, last = message["range"]
@@ -74,6 +83,9 @@ def _answer(session: ReviewSession, queue: Queue, message: Message | None, *, is
         if message["close_up"] and (html := case_detail.close_up(session, int(queue.rows[queue.place]))):
             close_up = {"place": queue.place, "html": html}
     else:
+        if message and (bookmark := message["bookmark"]) and bookmark["choice"] == queue.choice:
+            sought = bookmark["case"]
+            queue.go_to(session, sought)
         first = queue.place - queue.place % per_page if is_gallery else queue.place
         marked = range(first, min(first + at_once, total))
         lacking = list(marked)
@@ -89,9 +101,11 @@ def _answer(session: ReviewSession, queue: Queue, message: Message | None, *, is
         "hasMistakes": bool(session.table["method"].iloc[0] == UNCHANGED),  # an audit stores those first
         "longestNote": desk_acts.LONGEST_NOTE,
         "perPage": per_page if is_gallery else None,
-        "ahead": _AHEAD,
+        "ahead": _AHEAD if are_small else _PHOTOS_AHEAD,
         "answers": message["number"] if message else None,
         "queue": queue.id,
+        "choice": queue.choice,
+        "sought": sought,
         "total": total,
         "start": queue.place,
         "cases": [
@@ -108,7 +122,7 @@ def _answer(session: ReviewSession, queue: Queue, message: Message | None, *, is
 
 
 def _history(session: ReviewSession, queue: Queue) -> list[dict[str, Any]]:
-    """Return the reviewer's latest verdicts, each with the place that undoing it leads back to."""
+    """Return the reviewer's latest acts, each with the place that undoing it leads back to."""
     places = np.full(len(session.cases) + 1, -1)  # the last is for a case of another run, whose row is -1
     places[queue.rows] = np.arange(len(queue.rows))
     acts = list(session.reviews.standing_of(session.reviewer).items())[-_UNDOABLE:]
@@ -117,6 +131,7 @@ def _history(session: ReviewSession, queue: Queue) -> list[dict[str, Any]]:
         {
             "id": id_of(file),
             "reviewer": act["reviewer"],
+            "verdict": act.get("verdict"),
             "cases": act["cases"][:_PER_PAGE],
             "count": len(act["cases"]),
             "queue": queue.id,
@@ -124,11 +139,3 @@ def _history(session: ReviewSession, queue: Queue) -> list[dict[str, Any]]:
         }
         for (file, act), place in zip(acts, places[session.rows_of(first_cases)].tolist(), strict=True)
     ]
-
-
-@cache
-def _component() -> Any:
-    folder = files("faultlens.assets") / "desk"
-    script = "\n".join((folder / f"{name}.js").read_text(encoding="utf-8") for name in _SCRIPTS)
-    styles = (folder / "desk.css").read_text(encoding="utf-8")
-    return st.components.v2.component("faultlens_desk", js=script, css=styles, isolate_styles=False)

@@ -149,7 +149,7 @@ def _undo(session: ReviewSession, act_id: str) -> None:
     except UserError as error:
         st.session_state[_PROBLEM] = str(error)
     else:
-        st.session_state[_DONE] = f"Took back the verdict on {len(cases):,}." if cases else "It was already undone."
+        st.session_state[_DONE] = f"Undone, for {plural(len(cases), 'case')}." if cases else "It was already undone."
 
 
 def _say_what_happened() -> None:

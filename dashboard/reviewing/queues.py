@@ -1,5 +1,6 @@
 """The cases that a reviewer works through. A queue is fixed when its filters are chosen, so no verdict shifts it."""
 
+import hashlib
 import secrets
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
@@ -20,8 +21,15 @@ _MOST_REMEMBERED = 8
 @dataclass
 class Queue:
     id: str
+    choice: str  # the same for every queue of this run, view and filters
     rows: NDArray[np.int64]  # of the case table, in order
-    place: int  # where the reviewer is
+    place: int = 0  # where the reviewer last said that they were
+
+    def go_to(self, session: ReviewSession, case: str) -> None:
+        """Move to that case, if it is in the queue."""
+        here = np.flatnonzero(np.isin(self.rows, session.rows_of([case])))
+        if len(here):
+            self.place = int(here[0])
 
 
 def queue_for(session: ReviewSession, view: str, filters: Hashable, choose: Callable[[], NDArray[np.int64]]) -> Queue:
@@ -33,11 +41,11 @@ def queue_for(session: ReviewSession, view: str, filters: Hashable, choose: Call
         return in_use
     # A case that was opened from the gallery must be in the queue, even if its verdict has since filtered it out.
     is_opened = st.session_state.pop(OPENED, False) and earlier and earlier[0] == filters
-    queue = Queue(secrets.token_hex(6), earlier[2].rows if earlier and is_opened else choose(), place=0)
+    choice = hashlib.sha256(ascii((session.run.id, view, filters)).encode()).hexdigest()
+    queue = Queue(secrets.token_hex(6), choice, earlier[2].rows if earlier and is_opened else choose())
     values = state.visitor().values
     if not earlier or earlier[0] == filters:
-        here = np.flatnonzero(np.isin(queue.rows, session.rows_of([values.get(CURRENT, "")])))
-        queue.place = int(here[0]) if len(here) else 0
+        queue.go_to(session, values.get(CURRENT, ""))
     st.session_state[_IN_USE] = (filters, circumstances, queue)
     remembered = [*values.get(_REMEMBERED, []), (session.run.id, queue)]
     values[_REMEMBERED] = remembered[-_MOST_REMEMBERED:]

@@ -1,5 +1,6 @@
 """What the server keeps for one browser tab. A visitor's other tabs never change it, and a reload starts it anew."""
 
+import secrets
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -25,6 +26,7 @@ class Notice:
 
 @dataclass
 class Tab:
+    id: str = field(default_factory=lambda: secrets.token_hex(6))
     page: str = ""
     subject: dict[str, Any] = field(default_factory=dict)  # the settings for model, data and device
     revision: int = 0  # rises whenever a form gets a value that the person did not just give it
@@ -33,10 +35,14 @@ class Tab:
     notice: Notice | None = None  # what the last action did
     confirming: str | None = None  # the key of the action whose confirmation is open
     started: str | None = None  # the id of the run that was last started here
+    reviewer: str | None = None
+    has_desk: bool = False  # whether the page being drawn has the review desk
+    desk_answers: int = 0  # how many it was sent, by which it tells an overtaken one
 
     def begin(self, page: str) -> None:
         """Get ready to draw a page."""
         self.changes = {}
+        self.has_desk = False
         if page != self.page:
             self.page = page
             self.notice = None

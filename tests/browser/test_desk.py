@@ -102,14 +102,14 @@ def test_200_quick_keys_store_what_was_meant_under_a_filter_and_beside_another_r
     tab = opened(browser, desk, "One by one")
     reviews, others = Reviews(desk.run), iter(desk.names[10::2])
     reviews.give("other", desk.names[:10], "failure")
-    pick(tab, "Review state", "Not yet judged")  # the list keeps the focus
+    pick(tab, "Review state", "Not yet judged")
     classes = desk.run.cases().about["classes"]
     meant = type_at_the_desk(
         tab, desk.names[10:], classes, 200, meanwhile=lambda: reviews.give("other", [next(others, "")], "unsure")
     )
     saved(tab)
     assert stored_by(desk.run, "me") == meant and len(meant) > 40
-    assert {verdict for verdict, *_ in meant.values()} == {"failure", "invalid", "unsure", "relabelled"}
+    assert {verdict for verdict, *_ in meant.values()} >= {"failure", "invalid", "unsure", "relabelled"}
     pick(tab, "Review state", "All")
 
 

@@ -28,7 +28,7 @@ def sent_to_the_desk(app):
 
 def close_up(app, monkeypatch):
     message = {"number": 1, "place": 0, "range": (0, 0), "lacking": [], "close_up": True, "acts": []}
-    message["queue"] = sent_to_the_desk(app)["queue"]
+    message |= {"queue": sent_to_the_desk(app)["queue"], "bookmark": None}
     monkeypatch.setattr(desk, "_latest", lambda key: message)
     return wait_until(lambda: sent_to_the_desk(redraw(app))["closeUp"])["html"]
 

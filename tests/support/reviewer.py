@@ -24,6 +24,7 @@ _WATCH = """() => {
 def type_at_the_desk(tab, queue, classes, keys, seed=0, meanwhile=lambda: None):
     """Press that many keys at ten a second, from the top of `queue`. Return {case: (verdict, label, note)} as meant."""
     rng, acts, place, pressed, start = random.Random(seed), [], 0, 0, time.monotonic()
+    notes = {}
     tab.evaluate(_WATCH)
 
     def press(*some):
@@ -36,26 +37,31 @@ def type_at_the_desk(tab, queue, classes, keys, seed=0, meanwhile=lambda: None):
 
     while pressed < keys:
         tab.wait_for_function("name => document.querySelector('.fl-one').dataset.case === name", arg=queue[place])
-        move, note = rng.choices(("verdict", "note", "relabel", "undo", "skip"), (20, 2, 2, 4, 1))[0], ""
+        move = rng.choices(("verdict", "note", "relabel", "undo", "skip"), (20, 2, 2, 4, 1))[0]
         if move == "undo" and acts:
             press("z")
-            place = acts.pop()[0]
+            place, verdict = acts.pop()
+            if verdict is None:
+                notes[place].pop()
             continue
         if move == "note":
             note = "fx" + rng.choice("uzln")  # each would be a key of the desk
             press("n", *note, rng.choice(("Enter", "Escape")))
+            notes.setdefault(place, []).append(note)  # typed after what the field held
+            acts.append((place, None))
         if move == "relabel":
             label = rng.randrange(len(classes))
             press("l", *classes[label][:3].lower(), "Enter")
-            acts.append((place, ("relabelled", label, "")))
+            acts.append((place, ("relabelled", label)))
         elif move == "skip":
             press("ArrowRight")
         else:
             press(key := rng.choice("fxu"))
-            acts.append((place, (_VERDICTS[key], -1, note)))
+            acts.append((place, (_VERDICTS[key], -1)))
         place += 1
         meanwhile()
-    return {queue[place]: verdict for place, verdict in acts}
+    verdicts = {place: verdict for place, verdict in acts if verdict}
+    return {queue[place]: (*verdicts.get(place, ("", -1)), "".join(notes.get(place, []))) for place, _ in acts}
 
 
 def stored_by(run, reviewer):
