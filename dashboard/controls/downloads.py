@@ -4,7 +4,7 @@ from functools import partial
 
 import streamlit as st
 
-from faultlens.core.reports.export.labels import corrected_labels
+from faultlens.core.reports.export import labels
 from faultlens.core.reports.export.suite import zipped
 from faultlens.core.reports.views.html import report
 from faultlens.core.reports.views.report_files import report_file
@@ -40,18 +40,16 @@ def patch_button(run: Run, png: bytes) -> None:
 
 def labels_button(run: Run) -> None:
     """Offer the label file of a run that has one."""
-    layout = run.summary.get("label_file")
-    if layout is None:
+    if "label_file" not in run.summary:
         return
-    explanation = "Your label file, with the clean mistakes that were relabelled in Review. Its other rows are kept."
+    name = labels.file_name(run)
     st.download_button(
         "Corrected labels",
-        lambda: corrected_labels(run).content,
-        f"corrected-{layout['name']}",
-        "text/csv",
-        f"labels {run.id}",
-        explanation,
-        "ignore",
+        lambda: labels.corrected_labels(run, name).content,
+        name,
+        key=f"labels {run.id}",
+        help="Your labels, with the clean mistakes that were relabelled in Review. All else is kept.",
+        on_click="ignore",
         icon=_ICON,
     )
 

@@ -243,7 +243,8 @@ def test_the_corrected_label_file_differs_only_in_the_labels_that_were_corrected
     assert done.json["corrected"] == 6
     before, after = (pd.read_csv(copy / name, dtype=str) for name in ("labels.csv", "corrected.csv"))
     assert after["Label"].str.lstrip("'").tolist() == [CLASSES[label] for label in shop.truth]
-    assert not after["Label"].str.startswith("=").any()
+    is_corrected = after["Label"] != before["Label"]
+    assert is_corrected.sum() == 6 and not after["Label"][is_corrected].str.startswith("=").any()
     pd.testing.assert_frame_equal(before.drop(columns="Label"), after.drop(columns="Label"))
     again = faultlens.audit(shop.network, copy / "corrected.csv", classes=CLASSES, options=CLEAN_ONLY)
     assert again.table("images")["label"].tolist() == shop.truth.tolist()

@@ -120,3 +120,14 @@ def test_select_and_home_follow_the_verdicts_also_when_no_case_is_left(filled):
     for app in (open_page("select", run=picks.id), open_page("home")):
         assert f"0 of the {len(picks.cases())} cases remain" in words(app)
         assert 'class="fl-card"' not in markup(app) and 'class="fl-error"' not in markup(app)
+
+
+def test_a_refused_act_holds_up_only_its_own_run_and_another_workspaces_is_left_alone(run):
+    picks = faultlens.select(run, count=1)
+    act = {"reviewer": "me", "verdict": "invalid", "label": None, "note": "", "queue": ""}
+    name = picks.cases().table["case"][0]
+    sent = ((run.id, "another run's"), (run.id, name), ("20200101-000000-generate-abcdef", name), (picks.id, name))
+    acts = [act | {"id": f"{n:06x}", "run": run_id, "cases": [case]} for n, (run_id, case) in enumerate(sent)]
+    receipt = desk_acts.deliver(acts, "me")
+    assert (receipt["saved"], receipt["refused"]["id"], receipt["unknownRuns"]) == (["000003"], "000000", [sent[2][0]])
+    assert Reviews(run).by_reviewer().empty and Reviews(picks).tally().invalid == 1

@@ -1,21 +1,29 @@
 """An audit's label file, with the corrections that its reviewers made."""
 
 import re
+import zipfile
+from collections.abc import Iterator
+from importlib.resources import files as package_files
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 import pandas as pd
 
 from faultlens.core.base.errors import UserError
+from faultlens.core.base.named_sets import NAMED_SETS
 from faultlens.core.base.results import UNCHANGED
+from faultlens.core.reports.export import label_arrays, label_text
 from faultlens.core.reports.export.suite import defused
+from faultlens.core.store import files
 from faultlens.core.store.reviews import Reviews, Verdict
 from faultlens.core.store.run import Run
 
 _NUMBER = re.compile(r"[-+]?[\d.,]*(e[-+]?\d+)?", re.ASCII | re.IGNORECASE)  # or a lone sign: no formula either
+_PLACE_IN_DATA = r"(train|val|test)/\d+"  # the name of an image that has no file
+_DEPTHS = ("*", "*/*", "*/*/*")  # at which a folder may have its label file
 
 
 class CorrectedLabels(NamedTuple):
-    name: str  # of the file that it may replace
     content: bytes
     corrected: int  # images
     warnings: list[str]
@@ -29,10 +37,26 @@ def written_labels(classes: pd.DataFrame) -> list[str]:
     return written.where(written != "", classes["index"].astype(str) if are_indices else classes["name"]).tolist()
 
 
-def corrected_labels(run: Run) -> CorrectedLabels:
-    """Return every row of the label file, in its order. Only a clean mistake's verdict changes a label."""
-    layout = run.summary.get("label_file")
-    if layout is None:
+def file_name(run: Run) -> str:
+    """Return a name for the corrected labels, in the form in which they can be audited."""
+    arrays = _arrays_file(run)
+    return f"corrected-{arrays.name if arrays else run.summary['label_file']['name']}"
+
+
+def how_to_renew_scores(run: Run) -> str:
+    if _arrays_file(run):
+        return "To renew them, download the corrected labels, which come as a whole .npz, and audit that file."
+    rows = run.table("label_file")
+    if rows[str(run.summary["label_file"]["file_column"])].str.fullmatch(_PLACE_IN_DATA).all():
+        return "To renew them, audit the same images with the corrected labels, which are listed by their place."
+    if run.request.data.lower().endswith(".zip"):
+        return "To renew them, unpack the zip, put the corrected labels with its images, and audit that file."
+    return "To renew them, put the corrected labels in the data's folder, beside any label file, and audit that file."
+
+
+def corrected_labels(run: Run, name: str) -> CorrectedLabels:
+    """Return the labels as a file of that name holds them. Only a clean mistake's verdict changes a label."""
+    if "label_file" not in run.summary:
         raise UserError(f"Run {run.id} has no label file to correct. Give a finished audit of images that have labels.")
     cases = Reviews(run).annotated(run.cases())
     mistakes = cases[cases["method"] == UNCHANGED]
@@ -40,25 +64,73 @@ def corrected_labels(run: Run) -> CorrectedLabels:
     written = written_labels(run.table("classes"))
     new_labels = {image: written[label] for image, label in zip(moved["seed"], moved["label"], strict=True)}
 
-    rows = run.table("label_file")
-    images = rows.pop("image")
-    labels = str(layout["label_column"])
-    files = str(layout["file_column"])
-    rows[labels] = images.map(new_labels).where(images.isin(new_labels), rows[labels])
-    rows[files] = rows[files].str.replace(r"^(?=[=+\-@])", "./", regex=True)  # the same file, and no formula
-    rows = pd.concat([pd.DataFrame([layout["header"]], columns=rows.columns), rows])
-    safe = rows.map(lambda cell: cell if _NUMBER.fullmatch(cell) else defused(cell))
-    content = safe.to_csv(sep=layout["delimiter"].strip(" ") or ",", header=False, index=False, lineterminator="\n")
-
-    invalid = int((mistakes["review"] == Verdict.INVALID).sum())
-    disputed = int(mistakes["case"].isin(Reviews(run).disputed()).sum())
-    guarded = int((safe != rows).to_numpy().sum())
+    as_arrays = name.lower().endswith(".npz")
+    content = _as_arrays(run, new_labels) if as_arrays else _as_text(run, new_labels)
+    is_invalid = mistakes["review"] == Verdict.INVALID
+    invalid = int(is_invalid.sum())
+    disputed = int(mistakes.loc[~is_invalid, "case"].isin(Reviews(run).disputed()).sum())
+    guarded = 0 if as_arrays else sum(_safe(label) != label for label in new_labels.values())
+    only_listed = not as_arrays and _arrays_file(run)
     warnings = {
         "No clean mistake has been relabelled in Review, so the labels are as they were.": not new_labels,
         f"{invalid:,} images were judged not valid. Their rows are kept, with the labels that they had.": invalid,
         f"Reviewers disagree on {disputed:,} images, which keep the labels that they had.": disputed,
-        f"{guarded:,} cells got an apostrophe, so that a spreadsheet does not run them as formulas.": guarded,
+        f"{guarded:,} new labels got an apostrophe, so that a spreadsheet does not run them as formulas.": guarded,
+        f"This file only lists the labels. For one that can be audited, export to {file_name(run)}.": only_listed,
     }
-    held = [sentence for sentence, holds in warnings.items() if holds]
-    encoding = "utf-8" if content.isascii() else "utf-8-sig"  # without the mark, Excel garbles the other letters
-    return CorrectedLabels(layout["name"], content.encode(encoding), len(new_labels), held)
+    return CorrectedLabels(content, len(new_labels), [sentence for sentence, holds in warnings.items() if holds])
+
+
+def _arrays_file(run: Run) -> Path | None:
+    data = run.request.data
+    if data in NAMED_SETS:
+        shipped = Path(str(package_files("faultlens.assets") / "data" / f"{data}.npz"))
+        return shipped if shipped.exists() else None
+    return Path(data) if data.lower().endswith(".npz") and Path(data).is_file() else None
+
+
+def _as_arrays(run: Run, new_labels: dict[str, str]) -> bytes:
+    if (path := _arrays_file(run)) is None:
+        raise UserError(
+            f"Only an .npz that is still in its place can be written again, and run {run.id} read {run.request.data}. "
+            "Export to a .csv file."
+        )
+    rows = run.table("label_file").set_index("image")
+    return label_arrays.with_new_labels(path, rows[str(run.summary["label_file"]["label_column"])], new_labels)
+
+
+def _as_text(run: Run, new_labels: dict[str, str]) -> bytes:
+    """Change the file that was audited. Where there is none, or it has changed since, write the rows that were read."""
+    layout = run.summary["label_file"]
+    rows = run.table("label_file")
+    labels = str(layout["label_column"])
+    names = str(layout["file_column"])
+    new = [_safe(new_labels[image]) if image in new_labels else None for image in rows.pop("image")]
+    audited = [label_text.AuditedRow(*row) for row in zip(rows[names], rows[labels], new, strict=True)]
+    for original in _namesakes(Path(run.request.data), layout["name"]):
+        if changed := label_text.with_new_labels(original, layout, audited):
+            return changed
+
+    # These two columns may be made of folders' and files' names. Each is read back as it was.
+    rows[labels] = [row.new_label or _safe(row.label) for row in audited]
+    rows[names] = rows[names].str.replace(r"^(?=[=+\-@])", "./", regex=True)
+    delimiter = layout["delimiter"].strip(" ") or ","
+    content = rows.to_csv(sep=delimiter, header=layout["header"], index=False, lineterminator="\n")
+    return content.encode("utf-8" if content.isascii() else "utf-8-sig")  # or Excel garbles the other letters
+
+
+def _namesakes(data: Path, name: str) -> Iterator[bytes]:
+    """Yield the content of each file that may be the label file."""
+    with files.reading(data):
+        if data.suffix.lower() == ".zip" and data.is_file():
+            with zipfile.ZipFile(data) as archive:
+                yield from (archive.read(one) for one in archive.namelist() if PurePosixPath(one).name == name)
+        elif data.is_dir():
+            found = (path for depth in _DEPTHS for path in data.glob(depth))
+            yield from (path.read_bytes() for path in found if path.name == name and path.is_file())
+        elif data.name == name and data.is_file():
+            yield data.read_bytes()
+
+
+def _safe(label: str) -> str:
+    return label if _NUMBER.fullmatch(label) else str(defused(label))

@@ -30,9 +30,9 @@ def export(
 
 
 def _export_labels(run: Run, path: Path) -> dict[str, Any]:
-    labels = corrected_labels(run)
+    labels = corrected_labels(run, path.name)
     if path.exists():
-        raise UserError(f"{path} exists, and an export never overwrites. Give a new file, such as corrected.csv.")
+        raise UserError(f"{path} exists, and an export never overwrites. Give a new file.")
     try:
         files.write_bytes(path, labels.content)
     except OSError as error:

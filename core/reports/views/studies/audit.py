@@ -93,7 +93,9 @@ class AuditView(StudyView[AuditResult]):
     def notes(self) -> list[str]:
         notes = list(self.result["notes"])
         if self.review:
-            notes.insert(0, f"{self.review.sentence()} Scores are as found: audit the corrected labels to renew them.")
+            from faultlens.core.reports.export.labels import how_to_renew_scores  # only here, since it loads pandas
+
+            notes.insert(0, f"{self.review.sentence()} Scores are as found. {how_to_renew_scores(self.run)}")
         return notes
 
     def tiles(self) -> str:
