@@ -223,7 +223,7 @@ class Desk {
     const cause = refused?.cause ?? (this.link.isSilent ? "The server is not answering." : null);
     let state = "✓ All saved";
     if (waiting) state = `Saving ${waiting}…`;
-    if (this.note.isUnsaved) state = this.view.chosen().length ? "Enter saves the note." : "The note needs a case.";
+    if (this.note.isUnsaved) state = this.note.hint();
     const shown = JSON.stringify([waiting, state, cause, refused, this.said, progress]);
     if (shown === this.drawnStatus) return;
     this.drawnStatus = shown;

@@ -19,6 +19,11 @@ class NoteField {
     return this.isEdit || Boolean(this.draft?.trim());
   }
 
+  hint() {
+    if (this.isEdit) return "Enter saves the note.";
+    return this.desk.view.chosen().length ? "The note goes with your verdict." : "Choose a case for the note.";
+  }
+
   onInput() {
     if (this.draft === null) this.isEdit = this.desk.view.single() !== undefined;
     this.draft = this.input.value;

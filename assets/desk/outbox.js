@@ -61,13 +61,15 @@ class Outbox {
   // Return a box that says why nothing is being saved. Only an act that the server refused can be discarded.
   notice(cause, refusedId, afterDiscarding) {
     const kept = this.outlastsReload ? "This browser keeps trying, also after a reload." : "Do not reload.";
-    const words = element("span", "", `${plural(this.acts.length, "verdict")} not saved. ${cause} ${kept} `);
+    const kinds = this.acts.map((act) => (act.undoes ? "undo" : act.verdict ? "verdict" : "note"));
+    const counts = [...new Set(kinds)].map((kind) => plural(kinds.filter((one) => one === kind).length, kind));
+    const words = element("span", "", `${counts.join(" and ")} not saved. ${cause} ${kept} `);
     const box = element("div", "fl-error fl-bar-row", words);
     const discard = () => {
       this.remove([refusedId]);
       afterDiscarding();
     };
-    if (refusedId) box.append(button(this.acts.length === 1 ? "Discard it" : "Discard the first", "", discard));
+    if (refusedId) box.append(button(this.acts.length === 1 ? "Discard it" : "Discard the oldest", "", discard));
     return box;
   }
 

@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from dashboards import fill, go_to, new_tab, pick, served, settle, wait_until
+from dashboards import fill, go_to, new_tab, served, settle, wait_until
 from reviewer import stored_by
 from slow_line import SlowLine
 
@@ -112,7 +112,7 @@ def test_a_note_is_saved_on_a_judged_case_and_outlasts_a_change_of_mind(tab, ser
     tab.get_by_role("radio", name="Gallery").click()
     tab.wait_for_selector(".fl-thumb")
     tab.keyboard.type("nroof\n")
-    tab.get_by_text("The note needs a case.").wait_for()
+    tab.get_by_text("Choose a case for the note.").wait_for()
     tab.locator(".fl-thumb").nth(0).click()
     tab.locator(".fl-thumb").nth(1).click()
     tab.keyboard.press("f")
@@ -133,13 +133,13 @@ def test_one_undo_takes_back_a_whole_page_on_which_the_model_was_right(tab, serv
 
 def test_letters_typed_in_a_filter_are_no_verdicts_however_it_was_reached(tab, server):
     open_desk(tab, server)
-    settle(tab)
-    pick(tab, "Confusion pair", "All")
     tab.get_by_role("combobox", name="Method").focus()
-    while not tab.evaluate("document.activeElement.matches('[role=combobox][aria-label*=\"Review state\"]')"):
-        tab.keyboard.press("Tab")
+    tab.keyboard.press("Tab")
     tab.keyboard.type("unsurefxz")
-    assert tab.evaluate("document.activeElement.value").endswith("unsurefxz")
+    assert tab.get_by_role("combobox", name="Review state").input_value().endswith("unsurefxz")
+    for _ in range(2):  # onto the help beside Order, and into its list
+        tab.keyboard.press("Tab")
+        tab.keyboard.type("fu")
     tab.keyboard.press("Escape")
     tab.wait_for_function("!document.activeElement.matches('input')")
     tab.keyboard.press("x")

@@ -26,7 +26,7 @@ def with_new_labels(path: Path, labels: "pd.Series[str]", new_labels: dict[str, 
         key = next((key for key in keys if _holds(_values(arrays[key]), labels)), None)
         if key is None:
             raise UserError(f"The labels in {path} are no longer those that were audited. Audit it again.")
-        names = next((arrays[key].astype(str).tolist() for key in _CLASS_NAMES if key in arrays), [])
+        names: list[str] = next((arrays[key].astype(str).tolist() for key in _CLASS_NAMES if key in arrays), [])
         array = arrays[key]
 
     values = _values(array).tolist()
@@ -90,7 +90,7 @@ def _new_value(label: str, array: NDArray[Any], names: list[str], path: Path) ->
 
 def _as_array_like(array: NDArray[Any], values: list[Any]) -> NDArray[Any]:
     if _is_one_hot(array):
-        return (np.arange(array.shape[1]) == np.array(values)[:, None]).astype(array.dtype)
+        return np.asarray(np.arange(array.shape[1]) == np.array(values)[:, None], dtype=array.dtype)
     changed = np.array(values).reshape(array.shape)
     as_before = changed.astype(array.dtype)
     return as_before if np.array_equal(as_before, changed) else changed  # a longer name, or a larger number
