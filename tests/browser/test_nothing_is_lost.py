@@ -58,27 +58,6 @@ def stored(tab, server, reviewer="me"):
     return stored_by(server.run, reviewer)
 
 
-def test_150_keys_store_150_verdicts_while_answers_come_late_and_in_the_wrong_order(tab, server):
-    open_desk(tab, server)
-    desk = tab.locator(".fl-desk").element_handle()
-    for start in range(0, 150, 30):
-        tab.wait_for_function("!line.lacksCases()")
-        tab.line.hold_answers()
-        for _ in range(3):
-            heard = tab.evaluate("line.answers.length")
-            tab.keyboard.type("f" * 10)
-            tab.line.wait_for_answers(heard + 1)
-        assert tab.get_by_text("All saved").count() == 0
-        tab.keyboard.type("nfuzzy ")
-        tab.line.give_answers_newest_first()
-        tab.keyboard.type("xz\n")
-        assert shown(tab) == server.names[start + 30]
-    notes = {server.names[place]: "fuzzy xz" for place in range(30, 151, 30)}
-    meant = {name: ("failure", -1, notes.get(name, "")) for name in server.names[:150]}
-    assert stored(tab, server) == meant | {server.names[150]: ("", -1, "fuzzy xz")}
-    assert len(Reviews(server.run).stamp()) == 155 and desk.evaluate("desk => desk.isConnected")
-
-
 def test_an_overtaken_answer_brings_back_no_earlier_verdict(tab, server):
     open_desk(tab, server, "gallery")
     tab.line.hold_answers()
@@ -224,3 +203,24 @@ def test_a_case_ruled_out_in_two_ways_is_shown_so_and_is_no_failure(tab, server)
     tab.keyboard.press("ArrowLeft")
     tab.get_by_text("Ruled out, in different ways").wait_for()
     assert f"{len(server.names) - 1} after review" in tab.get_by_role("status").last.inner_text()
+
+
+def test_150_keys_store_150_verdicts_while_answers_come_late_and_in_the_wrong_order(tab, server):
+    open_desk(tab, server)
+    desk = tab.locator(".fl-desk").element_handle()
+    for start in range(0, 150, 30):
+        tab.wait_for_function("!line.lacksCases()")
+        tab.line.hold_answers()
+        for _ in range(3):
+            heard = tab.evaluate("line.answers.length")
+            tab.keyboard.type("f" * 10)
+            tab.line.wait_for_answers(heard + 1)
+        assert tab.get_by_text("All saved").count() == 0
+        tab.keyboard.type("nfuzzy ")
+        tab.line.give_answers_newest_first()
+        tab.keyboard.type("xz\n")
+        assert shown(tab) == server.names[start + 30]
+    notes = {server.names[place]: "fuzzy xz" for place in range(30, 151, 30)}
+    meant = {name: ("failure", -1, notes.get(name, "")) for name in server.names[:150]}
+    assert stored(tab, server) == meant | {server.names[150]: ("", -1, "fuzzy xz")}
+    assert len(Reviews(server.run).stamp()) == 155 and desk.evaluate("desk => desk.isConnected")
