@@ -104,11 +104,11 @@ def test_the_split_column_is_found_under_any_name(header, train, test, tmp_path)
     assert clean_count(faultlens.check(NETWORK, table)) == (15, 15)
 
 
-def test_test_rows_come_before_val_rows_as_folders_do(tmp_path):
+def test_val_and_test_rows_are_both_measured(tmp_path):
     table = save_listed(tmp_path, X, Y, header="file,label,split", row="{file},{label},PART")
     table.write_text(table.read_text().replace("PART", "train", 30).replace("PART", "val", 20).replace("PART", "test"))
     run = faultlens.check(NETWORK, tmp_path)
-    assert clean_count(run) == (10, 10) and run.summary["skipped"] == [] and warned(run, "20 val rows are not used")
+    assert clean_count(run) == (30, 30) and warned(run, "The val and the test rows")
 
 
 def test_a_column_that_may_be_the_split_is_named(tmp_path):

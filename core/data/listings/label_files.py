@@ -61,7 +61,6 @@ def list_table(table: LabelTable, confined: bool = False) -> Listing:
         _refuse_open_quotes(table, locator)
     listing = Listing(table.path.parent, notes=table.notes + _rival_notes(table))
     lines = _lines(table, listing.notes)
-    unused_part = "val" if any(line.part == "test" for line in lines) else ""  # as with folders
     found = [locator.at(line.file) for line in lines]
     if not any(found):  # only then: a missing image must not be stood in for by its namesake in masks/
         found = [locator.below(line.file, line.part or part_named(table.path.stem)) for line in lines]
@@ -82,7 +81,7 @@ def list_table(table: LabelTable, confined: bool = False) -> Listing:
         if is_image and line.label:
             listing.labels.add(line.label)
         listed.append((line, file or ""))
-        if not line.label or line.part == unused_part:
+        if not line.label:
             continue
         if file is None:
             listing.skipped.append(Skipped(line.file, "there is no such file", split_of(line.part)))
@@ -94,8 +93,8 @@ def list_table(table: LabelTable, confined: bool = False) -> Listing:
             listing.entries.append(Entry(file, line.label, split_of(line.part)))
     unlabelled = {file or line.file: line for line, file in listed if not line.label and file not in seen}
     listing.skipped += [Skipped(file, "it has no label", split_of(line.part)) for file, line in unlabelled.items()]
-    if left_out := sum(line.part == unused_part for line, _ in listed):
-        listing.note(f"The test rows of {name} are measured, and its {left_out:,} val rows are not used.")
+    if {"val", "test"} <= {line.part for line, _ in listed}:
+        listing.note(f"The val and the test rows of {name} are all measured as test images.")
     if not listing.entries:
         if unlabelled:
             raise UserError(f"{name} gives no label to any image that exists.")
