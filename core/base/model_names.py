@@ -1,6 +1,7 @@
 """What the text of `--model` and `--model-arg` stands for."""
 
 import ast
+import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,6 +12,7 @@ from faultlens.core.base.errors import UserError
 CYCLEGAN = "cyclegan"  # no classifier: `train` makes it for CAGFuzz
 TRAINED_FOR_PROOFS = "-certified"  # ends the name of a shipped model
 HUB_PREFIXES = ("torchvision:", "timm:", "hf:")
+ADAPTER_CONFIG = "adapter_config.json"
 
 _PATH = re.compile(r"[/\\]|\.(py|pt|pth|pt2|th|pkl|ckpt|bin|jit|ts|safetensors|onnx)(:\w*)?$", re.IGNORECASE)
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
@@ -38,7 +40,17 @@ def untrainable(name: str) -> UserError:
 
 def is_pretrained_folder(model: str) -> bool:
     """Say whether it is a folder that `save_pretrained` wrote."""
-    return is_model_path(model) and Path(model, "config.json").is_file()
+    return is_model_path(model) and holds_pretrained(model)
+
+
+def holds_pretrained(folder: str | Path) -> bool:
+    return any(os.path.isfile(os.path.join(folder, config)) for config in ("config.json", ADAPTER_CONFIG))
+
+
+def adapter_file(folder: Path) -> Path:
+    """Return the weights of a PEFT adapter: the file that peft reads."""
+    newer = folder / "adapter_model.safetensors"
+    return newer if newer.is_file() else folder / "adapter_model.bin"
 
 
 def runs_code(model: str) -> bool:

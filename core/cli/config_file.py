@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from faultlens.core.base.caveats import texts
 from faultlens.core.base.errors import UserError, unknown
-from faultlens.core.base.model_names import HUB_PREFIXES, is_model_path, split_model_path
+from faultlens.core.base.model_names import HUB_PREFIXES, holds_pretrained, is_model_path, split_model_path
 from faultlens.core.base.named_sets import NAMED_SETS
 from faultlens.core.base.study_commands import LAST_RUN, REPEATED_FLAGS, Flags
 from faultlens.core.data.text import read_text
@@ -161,7 +161,7 @@ def _located(flag: str, text: str, folder: Path) -> str:
         return text
     beside = os.path.join(folder, os.path.expanduser(text))
     if flag == "model":
-        is_saved_folder = not text.startswith(HUB_PREFIXES) and os.path.isfile(os.path.join(beside, "config.json"))
+        is_saved_folder = not text.startswith(HUB_PREFIXES) and holds_pretrained(beside)
         is_path = is_model_path(text) or is_saved_folder
     elif flag in ("data", "reference"):
         is_path = text not in NAMED_SETS or holds_images(beside)

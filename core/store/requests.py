@@ -10,7 +10,15 @@ from typing import Any
 from faultlens.core.base.errors import UserError, unknown
 from faultlens.core.base.file_names import has_image_suffix, suffix_of
 from faultlens.core.base.method import STUDY_KIND
-from faultlens.core.base.model_names import is_model_path, is_onnx, split_model_path, untrainable
+from faultlens.core.base.model_names import (
+    ADAPTER_CONFIG,
+    adapter_file,
+    holds_pretrained,
+    is_model_path,
+    is_onnx,
+    split_model_path,
+    untrainable,
+)
 from faultlens.core.base.named_sets import NAMED_SETS
 from faultlens.core.base.norms import Norm
 from faultlens.core.base.options import resolve
@@ -119,7 +127,7 @@ def with_own_files(settings: Mapping[str, Any]) -> dict[str, Any]:
         if isinstance(given.get(name), str) and given[name] in NAMED_SETS and holds_images(given[name]):
             given[name] = os.path.abspath(given[name])
     model = given.get("model")
-    if isinstance(model, str) and model and os.path.isfile(os.path.join(model, "config.json")):
+    if isinstance(model, str) and model and holds_pretrained(model):
         given["model"] = os.path.abspath(model)
     return given
 
@@ -152,6 +160,8 @@ def check_subject(workspace: Workspace, settings: Mapping[str, Any]) -> dict[str
             given.setdefault("data", named)  # which says whose weights a built-in model has
     if isinstance(given.get("classes"), str) and lists_classes(given["classes"]):
         given["classes"] = keep_classes(workspace, [name.strip() for name in given["classes"].split(",")])
+    if isinstance(given.get("weights"), str) and os.path.isfile(full_path(given["weights"]) / ADAPTER_CONFIG):
+        given["weights"] = str(adapter_file(full_path(given["weights"])))
     for name in ("weights", "classes"):
         if name in given:
             given[name] = _file(given[name], f"{name} file")
@@ -194,7 +204,7 @@ def _model_path(model: str) -> str:
         raise UserError(f"Say which class or function of {file} makes the model: --model FILE.py:NAME.")
     folder = full_path(file)
     if os.path.isdir(folder):
-        if not (folder / "config.json").is_file():
+        if not holds_pretrained(folder):
             raise UserError(f"{file} is a folder without a config.json, so save_pretrained did not write it.")
         return str(folder)
     found = _file(file, "model file")
