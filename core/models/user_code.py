@@ -15,6 +15,7 @@ from torch import nn
 
 from faultlens.core.base.errors import UserError, brief, unknown
 from faultlens.core.base.model_names import split_model_path
+from faultlens.core.models.exported import load_exported
 
 
 def load_code(source: str, arguments: dict[str, Any]) -> nn.Module:
@@ -69,23 +70,9 @@ def _call(path: Path, name: str, arguments: dict[str, Any]) -> object:
     return maker(**arguments)
 
 
-class _Exported(nn.Module):
-    """An exported program, which refuses `train()` and `eval()`: its mode was fixed when it was exported."""
-
-    def __init__(self, program: nn.Module) -> None:
-        super().__init__()
-        self.program = program
-
-    def train(self, mode: bool = True) -> "_Exported":
-        return self
-
-    def forward(self, x: torch.Tensor) -> object:
-        return self.program(x)
-
-
 def _saved_module(path: Path) -> object:
     if path.suffix == ".pt2":
-        return _Exported(torch.export.load(path).module())
+        return load_exported(path)
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
             if any(name.endswith("/constants.pkl") for name in archive.namelist()):
