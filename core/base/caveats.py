@@ -31,6 +31,7 @@ class Code(Enum):
     GUESSED_WEIGHTS = "guessed-weights", EVERY_MEASURE
     GUESSED_PREPROCESSING = "guessed-preprocessing", EVERY_MEASURE
     GUESSED_OUTPUT = "guessed-output", EVERY_MEASURE
+    SATURATED_OUTPUTS = "saturated-outputs", ATTACK_MEASURES
     RANDOM_MODEL = "random-model", ATTACK_MEASURES
     NO_GRADIENTS = "no-gradients", ATTACK_MEASURES
 

@@ -1,24 +1,29 @@
 """Any image classifier behind one face: pixels in [0, 1] in, logits out."""
 
-import copy
 import hashlib
 import traceback
 from collections import OrderedDict
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from faultlens.core.base.caveats import Caveat
 from faultlens.core.base.errors import UserError, brief
 from faultlens.core.base.model_names import untrainable
-from faultlens.core.engine.outputs import logits_of
+from faultlens.core.engine.copying import independent_copy
+from faultlens.core.engine.outputs import answering_logits, logits_of
 from faultlens.core.engine.preprocessing import Preprocessing
+from faultlens.core.engine.randomness import SEEDS, drawing_from
 
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
+
+SIXTEEN_BITS = (torch.float16, torch.bfloat16)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,7 +34,9 @@ class ModelInfo:
     classes: tuple[str, ...]
     preprocessing: Preprocessing = field(default_factory=Preprocessing)
     output: str = "logits"  # one of the kinds in `outputs`
-    passes: int = 1  # above 1 for a model that stays random in eval mode, whose logits are averaged
+    passes: int = 1  # above 1 for a model that stays random in eval mode, whose logits a search averages
+    one_at_a_time: bool = False  # its answer for an image depends on the rest of the batch
+    lone_image: Literal["as it is", "unsqueezed", "doubled"] = "as it is"  # how it is given a batch of one
     arguments: tuple[str, ...] = ()  # what `--model-arg` takes to build the network again
     flat: bool = False  # it takes each image as one row
     detached: bool = False  # it fails on images that carry a gradient, as a step in NumPy does
@@ -41,6 +48,9 @@ class ForeignNetwork(nn.Module):
     """A network that another runtime runs. Its answers come from there, and it cannot be trained."""
 
     stand_in: nn.Module | None  # a torch network that was seen to agree with it, for gradients and neurons
+    is_rough = False  # it computes in 16 bits or fewer, so that its stand-in agrees only roughly
+    is_random = False  # it is known to draw random numbers
+    mixes_images = False  # its answer for an image is known to depend on the rest of the batch
 
     @property
     def takes_rows(self) -> bool:
@@ -63,6 +73,9 @@ class Classifier(nn.Module):
         self.std: Tensor
         self.register_buffer("mean", torch.tensor(info.preprocessing.mean or (0.0,)).view(-1, 1, 1))
         self.register_buffer("std", torch.tensor(info.preprocessing.std or (1.0,)).view(-1, 1, 1))
+        first = next((weight for weight in network.parameters() if weight.is_floating_point()), self.mean)
+        self.input_type = first.dtype if first.dtype in SIXTEEN_BITS else None
+        self.is_for_searching = False  # so that none of its answers counts
         self.eval()
         for weight in self.parameters():
             weight.requires_grad = False
@@ -80,11 +93,14 @@ class Classifier(nn.Module):
             x = x.flip(1)
         # A copy in any case: some networks normalise their input in place.
         x = (x - self.mean) / self.std if steps.mean or steps.std else x.clone()
+        if self.input_type:
+            x = x.to(self.input_type)
         return x.flatten(1) if self.info.flat else x
 
     def raw(self, x: Tensor) -> Any:
         """Return the network's own output for images [N, C, H, W]."""
-        output = self.network(self.prepared(x))
+        with _KeepingTheBatchAxis() if self.info.lone_image == "unsqueezed" and len(x) == 1 else nullcontext():
+            output = self.network(self.prepared(x))
         place = self.info.output_place
         if place is not None and isinstance(output, tuple | list):
             return output[place]
@@ -93,24 +109,50 @@ class Classifier(nn.Module):
     def in_torch(self) -> "Classifier":
         """Return the model to search on and to look inside: this one, or a foreign network's stand-in."""
         if isinstance(self.network, ForeignNetwork) and self.network.stand_in is not None:
-            return Classifier(self.network.stand_in, self.info).to(self.device)
+            return Classifier(self.network.stand_in, replace(self.info, one_at_a_time=False)).to(self.device)
         return self
 
     def require_trainable(self) -> None:
         if isinstance(self.network, ForeignNetwork):
             raise untrainable(self.info.name)
 
+    def scores(self, x: Tensor) -> Tensor:
+        """Return the logits [N, K] before a last softmax or sigmoid. Where that rounds to a tie, they do not."""
+        return logits_of(self.raw, x, self.info.output)
+
+    def in_one_call(self, x: Tensor) -> Tensor:
+        """Return logits [N, K] whose argmax is that of the network's output for the batch `x`."""
+        if self.info.lone_image == "doubled" and len(x) == 1:
+            return self.in_one_call(torch.cat([x, x]))[:1]
+        return answering_logits(self.raw, x, self.info.output)
+
     def forward(self, x: Tensor) -> Tensor:
-        """Return logits [N, K] for images [N, C, H, W]."""
-        if self.info.passes == 1 or self.training:
-            return logits_of(self.raw, x, self.info.output)
-        draws = [logits_of(self.raw, x, self.info.output) for _ in range(self.info.passes)]
-        return torch.stack(draws).mean(0)
+        """Return logits [N, K] for images [N, C, H, W]. A random model's are a mean, which is for searching only."""
+        if self.training:
+            return self.scores(x)
+        if self.info.passes == 1:
+            return self._one_pass(x)
+        with drawing_from(int(torch.randint(SEEDS, ())), self.network, x.device):
+            return torch.stack([self._one_pass(x) for _ in range(self.info.passes)]).mean(0)
 
     @torch.no_grad()
     def logits(self, x: Tensor) -> Tensor:
-        """Return the logits [N, K] for images [N, C, H, W], with no gradient."""
-        return self.forward(x)
+        """Return the logits [N, K] that count, with no gradient. Their argmax is the model's own answer."""
+        if self.info.passes == 1 or self.training or self.is_for_searching:
+            return self.forward(x)
+        # Each image has a draw of its own, whatever its batch, and gets the same one whenever it is shown again.
+        run_seed = str(torch.initial_seed()).encode()
+        found = []
+        for image, pixels in zip(x.split(1), x.cpu().split(1), strict=True):
+            digest = hashlib.sha256(run_seed + pixels.numpy().tobytes()).digest()
+            with drawing_from(int.from_bytes(digest) % SEEDS, self.network, x.device):
+                found.append(self.in_one_call(image))
+        return torch.cat(found)
+
+    def _one_pass(self, x: Tensor) -> Tensor:
+        if self.info.one_at_a_time:
+            return torch.cat([self.in_one_call(image) for image in x.split(1)])
+        return self.in_one_call(x)
 
     def weights(self) -> dict[str, Tensor]:
         """Return a plain copy of the network's state, under the network's own keys."""
@@ -125,6 +167,15 @@ class Classifier(nn.Module):
         for key, value in sorted(self.weights().items()):
             digest.update(key.encode() + value.flatten().view(torch.uint8).numpy().tobytes())
         return digest.hexdigest()
+
+
+class _KeepingTheBatchAxis(TorchFunctionMode):
+    """Has a bare `squeeze()` treat a batch of one image as it treats any other."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in (torch.squeeze, Tensor.squeeze) and len(args) == 1 and not kwargs and args[0].shape[:1] == (1,):
+            return args[0].squeeze().unsqueeze(0)
+        return func(*args, **(kwargs or {}))
 
 
 def answers(logits: Tensor) -> Tensor:
@@ -157,15 +208,7 @@ def load_state(network: nn.Module, state: Mapping[str, Tensor], *, strict: bool 
 
 def clone(module: ModuleT) -> ModuleT:
     """Return a copy that shares nothing with `module`."""
-    # deepcopy refuses tensors that were computed from weights, such as those that weight_norm leaves behind.
-    computed = {
-        id(value): value.detach().clone()
-        for layer in module.modules()
-        for value in vars(layer).values()
-        if isinstance(value, Tensor) and not value.is_leaf
-    }
     try:
-        with torch.no_grad():  # or a TorchScript module's weights come out as computed, and cannot be frozen
-            return copy.deepcopy(module, computed)
+        return independent_copy(module)
     except Exception as error:
         raise UserError(f"faultlens works on a copy of the model, and copying it failed. {brief(error)}") from error

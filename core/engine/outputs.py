@@ -1,7 +1,7 @@
 """Whatever a model returns, as logits [N, K]."""
 
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import numpy as np
@@ -14,13 +14,21 @@ from faultlens.core.base.errors import UserError
 
 Network = Callable[[Tensor], Any]
 
-_SQUASHES = {
-    **dict.fromkeys((torch.softmax, F.softmax, Tensor.softmax, torch.special.softmax), "softmax"),
-    **dict.fromkeys((torch.sigmoid, F.sigmoid, Tensor.sigmoid, torch.special.expit), "sigmoid"),
-}
-_TINY = 1e-37
+TINY = 1e-37  # the least probability whose logarithm is taken
+
+_SQUASHED = ("softmax", "sigmoid")  # the kinds whose last step is undone
+_AS_THEY_ARE = ("logits", "log-probabilities")
+_ATEN = torch.ops.aten  # which an exported program calls
+_SOFTMAXES = (torch.softmax, F.softmax, Tensor.softmax, torch.special.softmax, _ATEN.softmax.int)
+_SIGMOIDS = (torch.sigmoid, F.sigmoid, Tensor.sigmoid, Tensor.sigmoid_, torch.special.expit, _ATEN.sigmoid.default)
+_SQUASHES = {**dict.fromkeys(_SOFTMAXES, "softmax"), **dict.fromkeys(_SIGMOIDS, "sigmoid")}
 _SUM_TOLERANCE = 5e-3  # wide enough for probabilities in 16 bits
 _LOG_SUM_TOLERANCE = 1e-3
+_NEAR_THE_SQUASH = 0.25  # how far a floor or rounding may move a probability
+_ORDER_TOLERANCE = 1e-6  # onnxruntime's sigmoid is an approximation, and dips by less
+# The lead that a class gets when it wins a tie, as shares of the largest logit. The greater one is a firm lead.
+_LEAST_LEAD = 1e-6
+_MOST_LEAD = 1e-3
 _FAR_SCALES = (1000, -1000)
 _SCORE_KEYS = ("logits", "out", "output", "scores")
 
@@ -30,44 +38,66 @@ class _LastSquash(TorchFunctionMode):
 
     name = ""
     before = torch.empty(0)
-    after = torch.empty(0)
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **(kwargs or {}))
-        if func in _SQUASHES and args:
+        if func in _SQUASHES and args and _long_sides(args[0]) <= 1:
             self.name = _SQUASHES[func]
-            self.before = args[0]
-            self.after = result
-        return result
+            self.before = args[0].clone()  # the model may go on to overwrite it
+        return func(*args, **(kwargs or {}))
 
 
 def logits_of(network: Network, x: Tensor, kind: str) -> Tensor:
-    """Return the logits of a network whose output is of this kind. One value stands for two classes."""
-    if kind in ("softmax", "sigmoid"):
-        with _LastSquash() as last:
-            network(x)
-        values = _plain(last.before).reshape(len(x), -1)
-    else:
-        values = _table(network(x), len(x))
+    """Return the scores before a last softmax or sigmoid, as logits. Their argmax need not be the model's answer."""
+    return logits_and_output(network, x, kind)[0]
+
+
+def answering_logits(network: Network, x: Tensor, kind: str) -> Tensor:
+    """Return logits whose argmax is that of the network's own output, also where that has rounded to a tie."""
+    logits, own = logits_and_output(network, x, kind)
+    if kind in _AS_THEY_ARE and own.dtype != torch.float64:
+        return logits
+    if own.shape[1] == 1:
+        own = torch.cat([torch.full_like(own, 0 if kind in _AS_THEY_ARE else 0.5), own], 1)
+    own = own.detach().to(logits.device)
+    agreeing = _with_winners(logits.masked_fill(logits.isnan(), 0), own.argmax(1, keepdim=True))
+    return agreeing.masked_fill(own.isnan(), torch.nan)
+
+
+def _with_winners(logits: Tensor, winners: Tensor) -> Tensor:
+    """Raise each image's winner [N, 1] just above the rest, where it is not there yet. No gradient changes."""
+    values = logits.detach()
+    best, leaders = values.max(1, keepdim=True)
+    behind = best - values.gather(1, winners)
+    largest = values.nan_to_num(0, 0, 0).abs().amax(1, keepdim=True).clamp_min(1)
+    lead = behind.clamp(_LEAST_LEAD * largest, _MOST_LEAD * largest)
+    return logits.scatter_add(1, winners, (behind + lead).masked_fill(leaders == winners, 0))
+
+
+def logits_and_output(network: Network, x: Tensor, kind: str) -> tuple[Tensor, Tensor]:
+    """Return the logits of a network whose output is of this kind, and that output. One value means two classes."""
+    last = _LastSquash()
+    with last if kind in _SQUASHED else nullcontext():
+        output = network(x)
+    own = _own_table(output, len(x))
+    is_undone = last.before.numel() == own.numel()
+    values = _plain(last.before if is_undone else own).reshape(len(x), -1)
     if values.device != x.device:
         values = values.to(x.device)
-    if kind == "probabilities":
+    if not is_undone and kind not in _AS_THEY_ARE:
         if values.shape[1] == 1:
             values = torch.cat([1 - values, values], 1)
-        return values.clamp_min(_TINY).log()
+        return values.clamp_min(TINY).log(), own
     if values.shape[1] == 1:
-        return torch.cat([torch.zeros_like(values), values], 1)
-    return values
+        return torch.cat([torch.zeros_like(values), values], 1), own
+    return values, own
 
 
 @torch.no_grad()
 def kind_of(network: Network, x: Tensor) -> str:
     """Return logits, log-probabilities, softmax or sigmoid (which can be undone), or probabilities (which cannot)."""
-    with _LastSquash() as last:
-        output = network(x)
-    values = _table(output, len(x))
-    if last.after.numel() == values.numel() and torch.equal(last.after.float().flatten(), values.flatten()):
-        return str(last.name)
+    squash, values = _squash_and_output(network, x)
+    if squash and _squash_and_output(network, torch.cat([1 - x, (x + x.flip(0)) / 2]))[0] == squash:
+        return squash
     if values.shape[1] == 1:
         # A lone logit may happen to lie in [0, 1], but not also on inputs far outside the pixel range.
         far = [_table(network(x * scale), len(x)) for scale in _FAR_SCALES]
@@ -76,6 +106,22 @@ def kind_of(network: Network, x: Tensor) -> str:
     if values.min() >= 0 and (values.sum(1) - 1).abs().max() < _SUM_TOLERANCE:
         return "probabilities"
     return "log-probabilities" if values.logsumexp(1).abs().max() < _LOG_SUM_TOLERANCE else "logits"
+
+
+def _squash_and_output(network: Network, x: Tensor) -> tuple[str, Tensor]:
+    """Return the name of the last squash if the output is that of each image's scores, rounded or floored at most."""
+    with _LastSquash() as last:
+        output = network(x)
+    values = _table(output, len(x))
+    is_single = values.shape[1] == 1
+    if last.before.numel() != values.numel() or (is_single and last.name == "softmax"):
+        return "", values
+    before = last.before.float().reshape(values.shape)
+    expected = before.softmax(1) if last.name == "softmax" else before.sigmoid()
+    found = values.exp() if values.min() < 0 and not is_single else values  # logarithms, taken after the squash
+    is_near = found.min() >= 0 and (found - expected).abs().max() <= _NEAR_THE_SQUASH
+    keeps_order = (found.gather(1, before.argsort(1)).diff() >= -_ORDER_TOLERANCE).all()
+    return last.name if is_near and keeps_order else "", values
 
 
 def score_tables(output: Any, count: int) -> dict[int, Tensor]:
@@ -95,7 +141,11 @@ def _plain(values: Tensor) -> Tensor:
 
 
 def _table(output: Any, count: int) -> Tensor:
-    """Return a model's output for `count` images as floats [count, K], or say why it holds no class scores."""
+    return _plain(_own_table(output, count))
+
+
+def _own_table(output: Any, count: int) -> Tensor:
+    """Return a model's output for `count` images as [count, K] in its own precision, or say why it holds no scores."""
     scores = _unwrapped(output)
     if isinstance(scores, np.ndarray) and scores.dtype.kind in "fiu":
         scores = torch.tensor(scores)
@@ -105,11 +155,14 @@ def _table(output: Any, count: int) -> Tensor:
         scores = scores.dequantize()
     if not scores.is_floating_point():
         raise UserError("The model returns whole numbers. Have it return a score for each class, not the class.")
-    long_sides = [side for side in scores.shape[1:] if side > 1]
     row_for_each = count <= 1 or scores.shape[:1] == (count,)
-    if len(long_sides) > 1 or not row_for_each or not scores.numel():
+    if _long_sides(scores) > 1 or not row_for_each or not scores.numel():
         raise UserError(f"For {count} images the model returns {list(scores.shape)}, not a row of scores for each.")
-    return _plain(scores).reshape(count, -1)
+    return scores.reshape(count, -1)
+
+
+def _long_sides(values: Tensor) -> int:
+    return len([side for side in values.shape[1:] if side > 1])
 
 
 def _unwrapped(output: Any) -> Any:

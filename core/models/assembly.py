@@ -1,42 +1,43 @@
 """Makes a Blueprint into a Classifier, and finds by trial what the network takes, returns and does."""
 
-import random
-import time
+import math
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 
-import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from faultlens.core.base import limits
 from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.errors import UserError, brief, is_out_of_memory
 from faultlens.core.engine import outputs
-from faultlens.core.engine.classifier import Classifier, ForeignNetwork, ModelInfo
+from faultlens.core.engine.classifier import SIXTEEN_BITS, Classifier, ForeignNetwork, ModelInfo, clone
+from faultlens.core.engine.copying import kept_apart
 from faultlens.core.engine.data import Data
 from faultlens.core.engine.losses import input_gradient
+from faultlens.core.engine.randomness import random_states as random_states
 from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.samples import Batch, Samples, few_enough, is_small
+from faultlens.core.engine.samples import Batch, Samples, few_enough
+from faultlens.core.models.behaviour import find_behaviour, with_noise
 from faultlens.core.models.blueprint import Blueprint
 
 _CPU = torch.device("cpu")
-_RANDOM_PASSES = 8
 _IMAGES_TO_CHOOSE_BY = 48
 _BATCH_TO_CHOOSE_BY = 8
 _IMAGES_TO_COMPARE_ON = 4
 _NOISE_TO_COMPARE_ON = 0.2
-_BATCH_EFFECT = 0.05  # as a share of the largest logit; rounding in 16 bits stays below it
-_RANDOM_EFFECT = 1e-5  # likewise
-_NOISE_AGAINST_SYMMETRY = 0.05  # a symmetric image would hide a random flip
 
-# The least and the most passes in which to look for randomness, by whether the model drew a random number.
-_PASSES_AFTER_A_DRAW = (32, 200)
-_PASSES_WITHOUT_A_DRAW = (2, 24)
-_SECONDS_TO_LOOK = 0.5  # beyond the least passes
-
-_DEPENDS_ON_ITS_BATCH = Caveat(Code.MODEL_NOTE, "The model's answer for an image depends on the others in its batch.")
+_TIED_SIGMOIDS = Caveat(
+    Code.SATURATED_OUTPUTS,
+    "The model's sigmoids reach exactly 1 while other classes score high too, and the first class wins such a tie. "
+    "Attacks follow the scores before the sigmoid, and can miss those failures. Have the model return those scores.",
+)
+_FLAT_PROBABILITIES = Caveat(
+    Code.SATURATED_OUTPUTS,
+    "For some images the model's probabilities are exactly 0 and 1, where no attack can find its way. Have it return "
+    "the scores before its softmax or sigmoid, and check that a softmax runs over two or more classes.",
+)
 _FLATTENED = Caveat(
     Code.MODEL_NOTE, "The model takes flat rows, so each image was flattened channel by channel, as torch does."
 )
@@ -52,21 +53,19 @@ def assemble(plan: Blueprint, data: Data, named_by_user: bool = False) -> Classi
     notes = [*plan.notes, *plan.class_notes, *plan.preprocessing_notes]
     notes += _choose_output(model, plan, data, x)
     try:
-        model.info = replace(model.info, output=outputs.kind_of(model.raw, x))
+        notes += find_behaviour(model, x)
         logits = model.logits(x)
-        is_random = _is_random(model, x)
-        if not is_random and _depends_on_its_batch(model, x, logits):
-            notes.append(_DEPENDS_ON_ITS_BATCH)
     except Exception as error:
         raise _failure(error, data.shape) from error
     if logits.isnan().all():
         raise UserError("The model returns only NaN on these images. Are its weights sound?")
     notes += _find_gradients(model, data, x)
+    notes += _saturation_notes(model, data)
     takes_rows = model.info.flat or (isinstance(model.network, ForeignNetwork) and model.network.takes_rows)
     if takes_rows and data.shape[0] > 1:
         notes.append(_FLATTENED)
     classes = _class_names(plan, data, logits.shape[1], named_by_user)
-    model.info = replace(model.info, classes=classes, passes=_RANDOM_PASSES if is_random else 1, notes=tuple(notes))
+    model.info = replace(model.info, classes=classes, notes=tuple(notes))
     return model
 
 
@@ -102,11 +101,17 @@ def _spread(samples: Samples, count: int) -> Batch:
     return samples.load(torch.linspace(0, len(samples) - 1, count, dtype=torch.float64).long(), _CPU)
 
 
+def _some_batches(data: Data) -> Iterator[tuple[Tensor, Tensor]]:
+    """Return images and labels, in batches of about one size, since some models take no batch of one."""
+    few = _spread(data.test, _IMAGES_TO_CHOOSE_BY)
+    count = math.ceil(len(few.y) / _BATCH_TO_CHOOSE_BY)
+    return zip(few.x.tensor_split(count), few.y.tensor_split(count), strict=True)
+
+
 def _running(plan: Blueprint, x: Tensor, count: int) -> Classifier:
-    """Return the model in a form that gives scores for `x`: as it is, or else taking each image as a row."""
+    """Return the model in the first form that gives scores for `x`."""
     shape = tuple(x.shape[1:])
     plan.preprocessing.require_channels(shape[0])
-    network = plan.build(shape, count).cpu().float()
     info = ModelInfo(
         name=plan.name,
         source=plan.source,
@@ -116,11 +121,10 @@ def _running(plan: Blueprint, x: Tensor, count: int) -> Classifier:
         preprocessing=plan.preprocessing,
     )
     errors = []
-    flat_choices = (False,) if isinstance(network, ForeignNetwork) else (False, True)
-    for flat in flat_choices:
+    for network, flat in _forms(plan.build(shape, count).cpu()):
         model = Classifier(network, replace(info, flat=flat))
         try:
-            with torch.no_grad():
+            with torch.no_grad(), nullcontext() if plan.original is None else kept_apart(network, plan.original):
                 output = model.raw(x)
             if not outputs.score_tables(output, len(x)):
                 _as_logits(output, x)
@@ -131,6 +135,16 @@ def _running(plan: Blueprint, x: Tensor, count: int) -> Classifier:
         else:
             return model
     raise _failure(errors[0], shape) from errors[0]
+
+
+def _forms(network: nn.Module) -> Iterator[tuple[nn.Module, bool]]:
+    """Yield the network with whether to give it each image as a row. One in 16 bits keeps them, if it runs so."""
+    if any(weight.dtype in SIXTEEN_BITS for weight in network.parameters()):
+        yield from ((network, False), (network, True))
+        network = clone(network)
+    yield network.float(), False
+    if not isinstance(network, ForeignNetwork):
+        yield network, True
 
 
 def _as_logits(output: object, x: Tensor) -> Tensor:
@@ -155,8 +169,7 @@ def _choose_output(model: Classifier, plan: Blueprint, data: Data, x: Tensor) ->
     by_width = {max(2, table.shape[1]): place for place, table in reversed(tables.items())}
     right = dict.fromkeys(by_width, 0)
     if len(by_width) > 1 and data.labelled:
-        few = _spread(data.test, _IMAGES_TO_CHOOSE_BY)
-        for images, labels in zip(few.x.split(_BATCH_TO_CHOOSE_BY), few.y.split(_BATCH_TO_CHOOSE_BY), strict=True):
+        for images, labels in _some_batches(data):
             output = model.raw(images)
             for width, place in by_width.items():
                 logits = _as_logits(output[place], images)
@@ -167,15 +180,15 @@ def _choose_output(model: Classifier, plan: Blueprint, data: Data, x: Tensor) ->
 
     if by_width:
         width = max(by_width, key=likelihood)
-        model.info = replace(model.info, output_place=by_width[width])
         if len(tables) > 1:
             yield _several_outputs_note(model, data, by_width[width], width)
+        model.info = replace(model.info, output_place=by_width[width])
 
 
 def _several_outputs_note(model: Classifier, data: Data, place: int, width: int) -> Caveat:
     """It is a guess only if another output has as many scores, and gives other answers."""
     taken = f"The model returns several outputs. Number {place + 1}, with {width:,} scores, was taken for the classes."
-    for images in _spread(data.test, _IMAGES_TO_CHOOSE_BY).x.split(_BATCH_TO_CHOOSE_BY):
+    for images, _ in _some_batches(data):
         tables = outputs.score_tables(model.raw(images), len(images))
         alike = [_as_logits(table, images) for table in tables.values() if max(2, table.shape[1]) == width]
         if len(alike) == 1:
@@ -186,41 +199,23 @@ def _several_outputs_note(model: Classifier, data: Data, place: int, width: int)
     return Caveat(Code.MODEL_NOTE, taken)
 
 
-def _is_random(model: Classifier, x: Tensor) -> bool:
-    """Look for answers that differ. A coin comes up the same way a few times running, so look long if one is tossed."""
-    x = _with_noise(x, _NOISE_AGAINST_SYMMETRY)
-    before = random_states()
-    started = time.monotonic()
-    first = model.logits(x)
-    least, most = _PASSES_AFTER_A_DRAW if random_states() != before else _PASSES_WITHOUT_A_DRAW
-    for done in range(most):
-        if done >= least and time.monotonic() - started > _SECONDS_TO_LOOK and not is_small(model.info.shape):
-            break
-        if (first - model.logits(x)).abs().max() > _RANDOM_EFFECT * first.abs().max():
-            return True
-    return False
-
-
-def random_states() -> object:
-    numpy_state = np.random.get_state(legacy=False)["state"]
-    return torch.get_rng_state().tolist(), repr(numpy_state), random.getstate()
-
-
-def _with_noise(x: Tensor, size: float) -> Tensor:
-    noise = 2 * torch.rand(x.shape, generator=Context().rng("trial")) - 1
-    return (x + size * noise).clamp_(0, 1)
-
-
-def _depends_on_its_batch(model: Classifier, x: Tensor, logits: Tensor) -> bool:
-    beside_another = model.logits(torch.stack([x[0], 1 - x[1]]))[0]
-    return bool((beside_another - logits[0]).abs().max() > _BATCH_EFFECT * logits.abs().max())
+def _saturation_notes(model: Classifier, data: Data) -> Iterator[Caveat]:
+    """Look for outputs that have rounded to 0 or 1, in a way that no search can see through."""
+    kind = model.info.output
+    if kind not in ("sigmoid", "probabilities"):
+        return
+    best, second = torch.cat([model.logits(images) for images, _ in _some_batches(data)]).topk(2).values.T
+    if kind == "sigmoid" and ((best.sigmoid().to(model.input_type) == 1) & (second > 0)).any():
+        yield _TIED_SIGMOIDS
+    if kind == "probabilities" and (second < math.log(2 * outputs.TINY)).any():
+        yield _FLAT_PROBABILITIES
 
 
 def _find_gradients(model: Classifier, data: Data, x: Tensor) -> Iterator[Caveat]:
     """Make sure that asking for a gradient does no harm, and say where gradients come from if not from the model."""
     if isinstance(model.network, ForeignNetwork):
         few = _spread(data.test, _IMAGES_TO_COMPARE_ON).x
-        trial_images = torch.cat([few, _with_noise(few, _NOISE_TO_COMPARE_ON)])
+        trial_images = torch.cat([few, with_noise(few, _NOISE_TO_COMPARE_ON)])
         if cause := model.network.find_stand_in(model.prepared(trial_images)):
             yield Caveat(
                 Code.NO_GRADIENTS,
@@ -245,6 +240,11 @@ def _class_names(plan: Blueprint, data: Data, count: int, named_by_user: bool) -
         raise UserError(
             f"The class list has {len(names):,} names, starting with {names[0]!r}, but the model has {count:,} "
             "outputs. Give one name on each line, and nothing else."
+        )
+    if plan.classes and len(names) != count:
+        raise UserError(
+            f"{plan.name} names {len(names):,} classes, starting with {names[0]!r}, but has {count:,} outputs. Give "
+            "one name for each output as --classes."
         )
     if data.labels_needed > count:
         from_one = data.labels_needed == count + 1 and int(data.test.labels.min()) > 0

@@ -20,6 +20,8 @@ class Blueprint:
     shape: tuple[int, ...] | None = None  # the only one that it takes
     channels: int | None = None
     channels_guessed: bool = False  # so that only a trial tells whether it takes grey or colour
+    original: nn.Module | None = None  # the caller's own object, which its copy must never run
+    untrained: tuple[str, ...] = ()  # the keys of weights that are still random, unless an adapter brings them
     trained_on: frozenset[bytes] = frozenset()  # as in `Lineage`
     notes: Sequence[Caveat] = ()  # about how it was loaded; complete once `build` has run
     class_notes: tuple[Caveat, ...] = ()  # those about how the class list was read

@@ -17,6 +17,7 @@ from faultlens.core.base.named_sets import NAMED_SETS
 from faultlens.core.base.request import PYTHON_OBJECT, Request
 from faultlens.core.engine.classifier import Classifier, clone
 from faultlens.core.models import zoo
+from faultlens.core.models.adapters import with_adapter
 from faultlens.core.models.blueprint import Blueprint, of_network
 from faultlens.core.models.checkpoint import Weights, read_weights
 from faultlens.core.models.hubs.from_torchvision import RESCALING
@@ -31,11 +32,20 @@ from faultlens.core.store.workspace import Workspace, is_run_id
 
 Trusts = Callable[[str], bool]  # whether this model or file may run code
 
+_KEYS_SHOWN = 3
+
 
 def plan_model(
     request: Request, workspace: Workspace, trusts: Trusts, python_object: nn.Module | None = None
 ) -> Blueprint:
-    plan = _planned(request, workspace, trusts, python_object)
+    if adapter := _adapter_given(request):
+        base = _planned(replace(request, weights=None, weights_key=None), workspace, trusts, python_object)
+        plan = with_adapter(base, adapter)
+    else:
+        plan = _planned(request, workspace, trusts, python_object)
+    if plan.untrained:
+        examples = ", ".join(plan.untrained[:_KEYS_SHOWN])
+        raise UserError(f"{plan.name} has no weights for {examples}. Give a model trained to classify.")
     if request.model_arg and not plan.arguments:
         raise UserError(f"--model-arg is for FILE.py:NAME and for hub models. {plan.name} takes none.")
     plan = replace(plan, name=storable(plan.name))
@@ -58,6 +68,15 @@ def model_record(model: Classifier) -> dict[str, Any]:
     return asdict(replace(model.info, notes=()))
 
 
+def _adapter_given(request: Request) -> Path | None:
+    """Return the folder of the PEFT adapter that `--weights` names, if it names one."""
+    if not request.weights or model_names.is_onnx(request.model):
+        return None
+    folder = Path(request.weights).parent
+    is_adapter = (folder / model_names.ADAPTER_CONFIG).is_file()
+    return folder if is_adapter and Path(request.weights) == model_names.adapter_file(folder) else None
+
+
 def _weights_path(request: Request, workspace: Workspace) -> Path | None:
     if request.weights:
         return Path(request.weights)
@@ -75,8 +94,9 @@ def _planned(request: Request, workspace: Workspace, trusts: Trusts, python_obje
     if is_run_id(name):
         return _from_run(workspace.find(name), weights, arguments, trusts)
     if python_object is not None:
-        network = clone(getattr(python_object, "_orig_mod", python_object))  # what torch.compile wrapped
-        return _with_weights(network, type(network).__name__, PYTHON_OBJECT, weights)
+        original = getattr(python_object, "_orig_mod", python_object)  # what torch.compile wrapped
+        plan = _with_weights(clone(original), type(original).__name__, PYTHON_OBJECT, weights)
+        return replace(plan, original=original)
     if name == PYTHON_OBJECT:
         raise UserError("This run's model was a Python object. Hand it to the library again, as `model`.")
     if weights is None and not name.startswith(model_names.HUB_PREFIXES) and not model_names.is_model_path(name):

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from faultlens.core.base.caveats import Caveat
 from faultlens.core.base.errors import UserError, brief
 from faultlens.core.engine.classifier import load_state
+from faultlens.core.models.adapters import HOW_TO_MERGE, is_adapter_state
 from faultlens.core.models.checkpoint import State, Weights, is_average, other_weights_note
 
 _ADDED_BY_WRAPPING = ("module", "_orig_mod")
@@ -35,6 +36,11 @@ def load_into(network: nn.Module, weights: Weights) -> tuple[Caveat, ...]:
         missing, unexpected = _loaded(network, given, weights.name)
     problems = {"missing": _really_missing(missing, own), "unexpected": unexpected, "of another shape": misshapen}
     found = [f"{len(keys)} {kind} ({'; '.join(keys[:_KEYS_SHOWN])})" for kind, keys in problems.items() if keys]
+    if found and is_adapter_state(weights.state):
+        raise UserError(
+            f"{weights.name} holds a PEFT adapter, which is no whole model. Give the folder that peft's "
+            f"save_pretrained wrote, with its adapter_config.json, or {HOW_TO_MERGE}."
+        )
     if found:
         raise UserError(
             f"The keys of {weights.name} do not fit the architecture: {', '.join(found)}. Is --model the right one? "

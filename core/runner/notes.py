@@ -8,13 +8,10 @@ from faultlens.core.runner.subject import DataSubject, ModelSubject, TrainingSub
 
 SKIPPED_SHARE_ALLOWED = 0.02
 _OUTPUT_NOTES = {
-    "softmax": "The model ends in a softmax, which hides gradients, so the scores before it are used. Nothing to fix.",
-    "sigmoid": "The model ends in a sigmoid, which hides gradients, so the scores before it are used. Nothing to fix.",
+    "softmax": "The model ends in a softmax. Its own output gives every answer, and attacks use the scores before it.",
+    "sigmoid": "The model ends in a sigmoid. Its own output gives every answer, and attacks use the scores before it.",
     "log-probabilities": "The model returns log-probabilities (log-softmax), which serve as logits. Nothing to fix.",
-    "probabilities": (
-        "The model returns probabilities, as from a softmax, so their logarithms are used. Where one rounds to zero, "
-        "attacks lose their way: return logits if you can."
-    ),
+    "probabilities": "The model returns probabilities. They give every answer, and attacks use their logarithms.",
 }
 
 
@@ -73,9 +70,3 @@ def model_notes(subject: ModelSubject) -> Iterator[Caveat]:
         )
     if info.output in _OUTPUT_NOTES:
         yield Caveat(Code.MODEL_NOTE, _OUTPUT_NOTES[info.output])
-    if info.passes > 1:
-        yield Caveat(
-            Code.RANDOM_MODEL,
-            f"The model is random even in eval mode, so every answer and gradient is the mean of {info.passes} "
-            "passes. Is dropout or an augmentation left on?",
-        )

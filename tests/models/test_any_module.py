@@ -128,12 +128,13 @@ def test_hidden_gradients_are_named(before):
     assert warned(faultlens.generate(Around(network, before), (x, y)), "no usable gradients")
 
 
-def test_a_random_model_is_named_and_averaged():
+def test_a_random_model_is_named_and_scored_on_one_call():
     network, x, y = linear_problem(classes=2, count=400)
-    noisy = Around(network, after=lambda z: z + torch.randn_like(z))
-    run = faultlens.generate(noisy, (x, y), eps=0, method="fgsm")
+    noisy = Around(network, after=lambda z: z + 3 * torch.randn_like(z))
+    run = faultlens.check(noisy, (x, y))
+    chances = torch.special.ndtr(network(x).diff().abs() / (3 * 2**0.5)).detach()  # that an answer stays right
     assert warned(run, "random even in eval mode")
-    assert run.summary["broken"]["count"] < 0.5 * np.mean([(noisy(x).argmax(1) != y).sum() for _ in range(20)])
+    assert abs(clean_count(run)[0] - chances.sum()) < 3 * (chances * (1 - chances)).sum().sqrt()
 
 
 @pytest.mark.parametrize(

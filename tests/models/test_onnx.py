@@ -86,7 +86,7 @@ def test_a_graph_that_takes_bytes_gets_them(tmp_path):
     per_level[1].weight /= 255
     form = {"before": [("Cast", {"to": onnx.TensorProto.FLOAT})], "kind": onnx.TensorProto.UINT8}
     run = faultlens.check(save_linear(tmp_path / "m.onnx", per_level, [1, 3, 4, 5], **form), (X, Y))
-    assert clean_count(run) == (60, 60) and run.summary["gradients"] is False
+    assert clean_count(run) == (60, 60) and run.summary["gradients"] is True
 
 
 @pytest.mark.parametrize(("kind", "dynamo"), [("convolutional", True), ("convolutional", False), ("attention", True)])

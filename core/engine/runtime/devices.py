@@ -1,23 +1,19 @@
 """Which device to use, and the torch settings that a run needs whatever its caller has set."""
 
 import math
-import random
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
-import numpy as np
 import torch
 
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.memory import total_memory
+from faultlens.core.engine.randomness import seeded
 
 # The most pixel values in a batch, and the most images.
 _CUDA_BATCH = (1 << 23, 4096)
 _OTHER_BATCH = (1 << 19, 512)
-# How many different seeds each takes.
-_TORCH_SEEDS = 1 << 63
-_NUMPY_SEEDS = 1 << 32
 
 
 def available_devices() -> dict[str, str]:
@@ -64,31 +60,10 @@ def run_conditions(device: torch.device, seed: int) -> Iterator[None]:
         torch.enable_grad(),
         # A model's own autocast keeps 16-bit copies of weights until the outermost one ends, and would train on those.
         torch.autocast(device.type, enabled=False, cache_enabled=False),
-        _seeded(device, seed),
+        seeded(device, seed),
         full_precision(),
     ):
         yield
-
-
-@contextmanager
-def _seeded(device: torch.device, seed: int) -> Iterator[None]:
-    """Seed every global source of randomness that a user's model might draw from."""
-    indices = [device.index or 0] if device.type in ("cuda", "mps") else []
-    numpy_state = np.random.get_state()
-    python_state = random.getstate()
-    with torch.random.fork_rng(indices, device_type=device.type if indices else "cuda"):
-        torch.default_generator.manual_seed(seed % _TORCH_SEEDS)
-        if device.type == "cuda":
-            torch.cuda.default_generators[indices[0]].manual_seed(seed % _TORCH_SEEDS)
-        elif device.type == "mps":
-            torch.mps.manual_seed(seed % _TORCH_SEEDS)
-        np.random.seed(seed % _NUMPY_SEEDS)
-        random.seed(seed)
-        try:
-            yield
-        finally:
-            np.random.set_state(numpy_state)
-            random.setstate(python_state)
 
 
 @contextmanager

@@ -30,6 +30,7 @@ class Mixed(Classifier):
     def __init__(self, exact: Classifier) -> None:
         super().__init__(exact.network, exact.info)
         self.to(exact.device)
+        self.is_for_searching = True
         self.rough = clone(exact)
         # In 16 bits a pixel would lose changes of about a grey level, which may be the whole budget.
         first = _first_convolution(self.rough)

@@ -8,7 +8,8 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor, fx, nn
 
-from faultlens.core.engine.classifier import Classifier, clone
+from faultlens.core.engine.classifier import Classifier, ForeignNetwork, clone
+from faultlens.core.engine.copying import kept_apart
 from faultlens.core.engine.losses import input_gradient
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.speed.fused_conv import fuse_convolutions
@@ -138,13 +139,30 @@ def tuned_copy(model: Classifier, x: Tensor, rewrites: Sequence[Rewrite] = SAME_
 
     The copy is shared with later callers, unless it is for training or `model` is being trained.
     """
-    if rewrites is SAME_WEIGHTS or any(weight.requires_grad for weight in model.parameters()):
+    if rewrites is SAME_WEIGHTS:
+        return _rewritten(_trainable(model, x), x, rewrites)
+    if any(weight.requires_grad for weight in model.parameters()):
         return _rewritten(model, x, rewrites)
     copies = _COPIES.setdefault(model, {})
     key = (tuple(rewrites), x.device, x.shape[1:], *(weight._version for weight in model.parameters()))
     if key not in copies:
-        copies[key] = _rewritten(model.in_torch(), x, rewrites)
+        # A search on a rough stand-in would stop at failures that the model does not have.
+        needs_own_answers = isinstance(model.network, ForeignNetwork) and model.network.is_rough
+        if needs_own_answers and rewrites is not SAME_LAYERS:
+            copies[key] = clone(model)
+        else:
+            copies[key] = _rewritten(model.in_torch(), x, rewrites)
+        copies[key].is_for_searching = True
     return copies[key]
+
+
+def _trainable(model: Classifier, x: Tensor) -> Classifier:
+    """Return a copy in 32 bits, or refuse a model whose copy would train, or use, the weights of the original."""
+    student = Classifier(clone(model.network).float(), model.info).to(model.device)
+    student.is_for_searching = True
+    with torch.no_grad(), kept_apart(student.network, model.network):
+        student.raw(x[[0, 0]])
+    return student
 
 
 def _rewritten(model: Classifier, x: Tensor, rewrites: Sequence[Rewrite]) -> Classifier:

@@ -21,7 +21,6 @@ from faultlens.core.models.state_keys import class_count, load_into, under_own_k
 
 _SAFE = {"trust_remote_code": False}
 _PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
-_KEYS_SHOWN = 3
 _USUAL_CROP_SHARE = 224 / 256  # LeViT's processor uses it without saying so
 
 
@@ -34,32 +33,46 @@ def from_transformers(name: str, weights: Weights | None, arguments: tuple[str, 
         setattr(config, key, value)
     auto = transformers.AutoModelForImageClassification
     notes: tuple[Caveat, ...] = ()
+    untrained: tuple[str, ...] = ()
     if weights:
         network, notes = _with_weights(auto, config, weights)
     else:
         network, report = auto.from_pretrained(name, config=config, output_loading_info=True, **_SAFE)
-        if missing := sorted(report["missing_keys"]):
-            examples = ", ".join(missing[:_KEYS_SHOWN])
-            raise UserError(f"{name} has no weights for {examples}. Give a model trained to classify.")
+        untrained = tuple(sorted(report["missing_keys"]))
+    network.float()  # transformers 5 keeps the precision in which the weights were stored
     names = [str(network.config.id2label[index]) for index in range(network.config.num_labels)]
-    is_named = len(names) > 1 and names != [f"LABEL_{index}" for index in range(len(names))]
     channels = getattr(config, "num_channels", 3)
-    if Path(name).is_dir() and not any(Path(name, file).exists() for file in _PROCESSOR_FILES):
+    if Path(name).is_dir() and not has_processor(Path(name)):
         steps, doubts = _without_processor(config, Path(name).name)
     else:
-        processor = transformers.AutoImageProcessor.from_pretrained(name, **_SAFE)
-        steps, doubts = processor_steps(processor, name, channels)
+        steps, doubts = saved_steps(name, channels)
     return Blueprint(
         name=f"hf:{name}",
         source=f"hf:{name}",
         build=lambda *_: network,
         arguments=arguments,
         preprocessing=steps,
-        classes=without_synonyms(names) if is_named else None,
+        classes=named_classes(names),
         channels=channels,
+        untrained=untrained,
         notes=notes,
         preprocessing_notes=doubts,
     )
+
+
+def named_classes(names: list[str]) -> tuple[str, ...] | None:
+    """Return None for the names that transformers makes up."""
+    is_named = len(names) > 1 and names != [f"LABEL_{index}" for index in range(len(names))]
+    return without_synonyms(names) if is_named else None
+
+
+def has_processor(folder: Path) -> bool:
+    return any((folder / file).exists() for file in _PROCESSOR_FILES)
+
+
+def saved_steps(name: str, channels: int) -> tuple[Preprocessing, tuple[Caveat, ...]]:
+    processor = import_extra("transformers").AutoImageProcessor.from_pretrained(name, **_SAFE)
+    return processor_steps(processor, name, channels)
 
 
 def processor_steps(processor: Any, what: str, channels: int = 3) -> tuple[Preprocessing, tuple[Caveat, ...]]:

@@ -14,6 +14,7 @@ from faultlens.core.models.extras import import_extra
 from faultlens.core.models.onnx.graph import Graph
 from faultlens.core.models.onnx.layout import Layout
 from faultlens.core.models.onnx.runtime import open_session, session_options
+from faultlens.core.models.onnx.widening import widened
 
 
 class Conversion(nn.Module):
@@ -55,7 +56,7 @@ class _AllChunksAtOnce(_ChunkByChunk):
 
 def conversions(graph: Graph, layout: Layout) -> Iterator[Callable[[], Conversion]]:
     """Yield makers of conversions, the most useful first. Each may raise."""
-    for simplify in (False, True):
+    for simplify in (True,) if graph.is_rough else (False, True):  # widened weights must be folded
         if layout.has_batch_axis:
             yield partial(_make, Conversion, graph, layout, simplify, batch_to_free=layout.batch)
         for kind in (_AllChunksAtOnce, _ChunkByChunk):
@@ -65,8 +66,8 @@ def conversions(graph: Graph, layout: Layout) -> Iterator[Callable[[], Conversio
 def _make(
     kind: type[Conversion], graph: Graph, layout: Layout, simplify: bool, batch_to_free: int | None
 ) -> Conversion:
-    content = _simplified(graph.content) if simplify else graph.content
-    return kind(_converted(content, batch_to_free), layout)
+    content = widened(graph.content) if graph.is_rough else graph.content
+    return kind(_converted(_simplified(content) if simplify else content, batch_to_free), layout)
 
 
 def _converted(content: bytes, batch_to_free: int | None) -> nn.Module:

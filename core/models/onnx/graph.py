@@ -10,20 +10,26 @@ import numpy as np
 from faultlens.core.base import limits
 from faultlens.core.base.errors import UserError, brief
 from faultlens.core.models.extras import import_extra
+from faultlens.core.models.onnx.scores import Squash, keep_the_scores, take_off_zipmap
+from faultlens.core.models.onnx.widening import has_narrow_values
 
 Dimensions = tuple[int | None, ...]  # None where any size will do
 
-_SQUASHES = ("Softmax", "Sigmoid")
-_CLASS_AXES = (1, -1)
+_RANDOM_OPERATIONS = ("Random", "Bernoulli", "Multinomial")
 
 
 @dataclass(frozen=True)
 class Graph:
-    content: bytes
+    content: bytes  # its outputs are the scores before any last softmax or sigmoid
     input_name: str
     input_type: "np.dtype[Any]"
     dimensions: Dimensions | None  # of the input; None if the file does not say
-    squashes: tuple[str | None, ...]  # for each output, the last step that was taken off it
+    squashes: tuple[Squash | None, ...]  # for each output, the last step that was taken off it
+    operations: frozenset[str]
+    is_rough: bool  # it computes in 16 bits, or is quantised
+    is_random: bool
+    metadata: dict[str, str]  # under keys in lower case
+    classes: tuple[str, ...] | None  # as a ZipMap names them
 
 
 def read_graph(path: Path) -> Graph:
@@ -44,8 +50,21 @@ def read_graph(path: Path) -> Graph:
     if input_type.kind != "f" and input_type != np.uint8:
         raise UserError(f"{path.name} takes {input_type}. It must take floats or uint8.")
     dimensions = tuple(side.dim_value if side.dim_value > 0 else None for side in kind.shape.dim)
-    squashes = _keep_the_scores(onnx, model.graph, path)
-    return Graph(model.SerializeToString(), inputs[0].name, input_type, dimensions or None, squashes)
+    classes = take_off_zipmap(onnx, model.graph)
+    squashes = keep_the_scores(onnx, model.graph, path.name)
+    nodes = list(_messages(model, "NodeProto"))
+    return Graph(
+        content=model.SerializeToString(),
+        input_name=inputs[0].name,
+        input_type=input_type,
+        dimensions=dimensions or None,
+        squashes=squashes,
+        operations=frozenset(node.op_type for node in nodes),
+        is_rough=input_type in (np.uint8, np.float16) or has_narrow_values(onnx, model.graph),
+        is_random=any(node.op_type.startswith(_RANDOM_OPERATIONS) for node in nodes),
+        metadata={entry.key.lower(): entry.value for entry in model.metadata_props},
+        classes=classes,
+    )
 
 
 def _require_small_enough(size: int, path: Path) -> None:
@@ -53,23 +72,24 @@ def _require_small_enough(size: int, path: Path) -> None:
         raise UserError(f"{path.name} and its data are larger than {limits.ONNX_BYTES >> 20:,} MB, which is the limit.")
 
 
-def _tensors(message: Any) -> Iterator[Any]:
-    """Yield every tensor, wherever it is: in subgraphs, functions, attributes and sparse tensors too."""
-    if message.DESCRIPTOR.name == "TensorProto":
+def _messages(message: Any, kind: str) -> Iterator[Any]:
+    """Yield every tensor or node, wherever it is: in subgraphs, functions, attributes and sparse tensors too."""
+    if message.DESCRIPTOR.name == kind:
         yield message
+    if message.DESCRIPTOR.name == "TensorProto":
         return
     for field, value in message.ListFields():
         if field.message_type is None:
             continue
         inner_messages = [value] if hasattr(value, "DESCRIPTOR") else value
         for inner in inner_messages:
-            yield from _tensors(inner)
+            yield from _messages(inner, kind)
 
 
 def _take_in_external_data(onnx: Any, model: Any, path: Path) -> None:
     """Read weights that lie in other files, so that no library is left a path to follow."""
     total = path.stat().st_size
-    for tensor in _tensors(model):
+    for tensor in _messages(model, "TensorProto"):
         if tensor.data_location != onnx.TensorProto.EXTERNAL:
             continue
         about = {entry.key: entry.value for entry in tensor.external_data}
@@ -107,33 +127,3 @@ def _extent(about: dict[str, str], file_size: int) -> tuple[int, int] | None:
     room = file_size - int(offset)
     size = int(length) if length.isdecimal() else room
     return (int(offset), size) if 0 <= size <= room else None
-
-
-def _keep_the_scores(onnx: Any, graph: Any, path: Path) -> tuple[str | None, ...]:
-    """Keep the outputs that are floats, and take a last softmax or sigmoid off each: it rounds gradients to zero."""
-    floats = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.DOUBLE)
-    outputs = [(value.name, value.type.tensor_type.elem_type) for value in graph.output]
-    kept = [(name, kind) for name, kind in outputs if kind in floats]
-    if not kept:
-        names = ", ".join(name for name, _ in outputs) or "none"
-        raise UserError(f"{path.name} must give a score for each class. Its outputs are no tensors of floats: {names}.")
-    kept = [(name, kind) for name, kind in kept if name.lower() == "logits"] or kept
-    makers = {name: node for node in graph.node for name in node.output}
-    squashes: dict[str, str | None] = {}
-    graph.ClearField("output")
-    for name, kind in kept:
-        scores, squash = _before_squash(name, makers)
-        if scores not in squashes:
-            squashes[scores] = squash
-            graph.output.append(onnx.helper.make_tensor_value_info(scores, kind, None))
-    return tuple(squashes.values())
-
-
-def _before_squash(output: str, makers: dict[str, Any]) -> tuple[str, str | None]:
-    """Return what goes into an output's last softmax or sigmoid, and which that is; or else the output and None."""
-    node = makers.get(output)
-    while node is not None and node.op_type == "Identity":
-        node = makers.get(node.input[0])
-    if node is not None and node.op_type in _SQUASHES and all(axis.i in _CLASS_AXES for axis in node.attribute):
-        return node.input[0], node.op_type
-    return output, None

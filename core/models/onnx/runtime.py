@@ -13,6 +13,7 @@ from faultlens.core.models.onnx.graph import Graph
 from faultlens.core.models.onnx.layout import Layout
 
 _ONLY_FATAL = 4  # it raises its errors too, and we word those
+_SEEDS = 1 << 31
 
 
 def session_options() -> Any:
@@ -43,7 +44,14 @@ class Runtime:
 
     @cached_property
     def session(self) -> Any:
-        return open_session(self.graph.content, session_options())
+        """The graph's scores, and after them the file's own output for each that a last step was taken off."""
+        onnx = import_extra("onnx")
+        own = [onnx.ValueInfoProto(name=squash.output) for squash in self.graph.squashes if squash]
+        if self.graph.is_random:
+            import_extra("onnxruntime", "onnx").set_seed(torch.initial_seed() % _SEEDS)
+        # Protobuf merges two messages that are written one after the other.
+        more = onnx.ModelProto(graph=onnx.GraphProto(output=own)).SerializeToString() if own else b""
+        return open_session(self.graph.content + more, session_options())
 
     def outputs(self, x: Tensor, layout: Layout) -> list[Tensor]:
         """Return each output [N, ...] for images [N, C, H, W]."""
