@@ -100,7 +100,7 @@ class Recorder:
     def __call__(self, x: Tensor) -> Trace:
         """Return the trace of images [N, C, H, W]. Gradients flow through it."""
         with Recording(len(x), self._axes, self._recorded_kinds, extremes=self._extremes) as seen:
-            logits = logits_of(self.model.raw, x, self.model.info.output)
+            logits = self.model.in_one_call(x)
         inner = [seen.values[place] for place in self._places if place < len(seen.values)]
         outputs = list(compress((logits, logits.softmax(1)), self._outputs_chosen))
         values = inner + outputs
