@@ -214,5 +214,5 @@ _SIGNED: dict[str, Callable[..., _Range]] = {
 _RISING = frozenset(
     "relu max_pool2d_with_indices max_pool2d adaptive_max_pool2d amax avg_pool2d _adaptive_avg_pool2d sum mean "
     "constant_pad_nd reflection_pad2d replication_pad2d cat stack copy fill clone _to_copy flip roll repeat index "
-    "index_select as_strided zeros_like ones_like full_like new_zeros new_ones new_full".split()
+    "index_select as_strided zeros_like ones_like full_like new_zeros new_ones new_full new_empty empty_like".split()
 )
