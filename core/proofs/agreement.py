@@ -7,6 +7,7 @@ from faultlens.core.base.errors import UserError, brief, is_out_of_memory
 from faultlens.core.engine.balls import LpBall
 from faultlens.core.engine.classifier import Classifier, ForeignNetwork, clone
 from faultlens.core.engine.losses import tolerance
+from faultlens.core.engine.outputs import score_tables
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.models.assembly import random_states
 from faultlens.core.models.extras import import_extra
@@ -20,7 +21,7 @@ _AGREEMENT = 2e-4  # as a share of the largest logit
 _FAR_SCALES = (1, 30)  # noise that goes far outside the pixel range shows a limit that the graph lacks
 _POINTS_NEAR_EACH = 3
 _GAP_FACTOR = 8
-_LEAST_MARGIN = 1e-9  # for float64's own rounding
+_SUM_TOLERANCE = 1e-3
 # The conversion to torch is someone else's reading of a file, so it is relied on for plain operations only.
 _ONNX_OPERATIONS = frozenset(
     "Add AveragePool BatchNormalization Cast Concat Constant ConstantOfShape Conv Div Dropout Expand Flatten Gather "
@@ -51,6 +52,8 @@ def checked_graph(model: Classifier, x: Tensor) -> Graph:
     noise = Context(device=x.device).noise(torch.randn, x.shape, "agreement")
     for images in (x, x[:1], *(x + scale * noise for scale in _FAR_SCALES)):
         _gaps(model, placed, images)
+    if graph.squash.endswith("softmax") and not _normalises_each_image(model, graph.squash, torch.cat([x, x])):
+        raise _refusal(model, f"its {graph.squash} mixes the images of a batch. Take it over the classes, with dim=1")
     return graph
 
 
@@ -58,20 +61,21 @@ def proof_device(device: torch.device) -> torch.device:
     return torch.device("cpu") if device.type == "mps" else device  # which has no float64
 
 
+@torch.no_grad()
 def margins(model: Classifier, graph: Graph, x: Tensor, threat: LpBall, ctx: Context) -> Tensor:
-    """Return the lead [N] that a proof must show for each image, so that rounding in float32 cannot undo it.
+    """Return the lead [N] that a proof must show for each image, beyond the rounding that its bounds allow for.
 
     That is what the judge allows for another batch size or device, plus several times the largest gap between the
     model and the graph on the image and on random points of its ball.
     """
     near = [threat.random_start(x, ctx.child("margin", number)) for number in range(_POINTS_NEAR_EACH)]
-    return torch.stack([_gaps(model, graph, points) for points in (x, *near)]).amax(0) + _LEAST_MARGIN
+    return torch.stack([_gaps(model, graph, points) for points in (x, *near)]).amax(0)
 
 
 def _gaps(model: Classifier, graph: Graph, x: Tensor) -> Tensor:
     """Return the margin [N] that these points ask for, or refuse a model that the graph does not match."""
     device = proof_device(x.device)
-    theirs = model.logits(x).to(device).double()
+    theirs = model.scores(x).to(device).double()  # `claims` sees to what a last softmax or sigmoid makes of them
     ours = graph.logits(x.to(device))
     if ours.shape != theirs.shape:
         raise _refusal(model, "the number of its scores depends on the batch")
@@ -87,6 +91,13 @@ def _gaps(model: Classifier, graph: Graph, x: Tensor) -> Tensor:
     return tolerance(ours).maximum(tolerance(theirs)) + _GAP_FACTOR * gaps
 
 
+def _normalises_each_image(model: Classifier, squash: str, x: Tensor) -> bool:
+    """The graph is read from one image, where a softmax over all images looks like one over the classes."""
+    output = score_tables([model.raw(x)], len(x))[0]
+    totals = output.logsumexp(1).exp() if squash == "log_softmax" else output.sum(1)
+    return output.shape[1] == 1 or bool(((totals - 1).abs() < _SUM_TOLERANCE).all())
+
+
 def _traced(model: Classifier) -> Graph:
     if model.info.passes > 1:
         raise _refusal(model, "it is random, even in eval mode")
@@ -100,6 +111,7 @@ def _traced(model: Classifier) -> Graph:
     copy = clone(model.in_torch()).cpu()
     before = random_states()
     try:
+        first = trace(copy).digest()
         graph = trace(copy)
     except Exception as error:
         if isinstance(error, Unbounded) or is_out_of_memory(error):
@@ -107,6 +119,8 @@ def _traced(model: Classifier) -> Graph:
         raise _refusal(model, f"its graph cannot be read from one image. {brief(error)}") from error
     if random_states() != before:
         raise _refusal(model, "it draws random numbers, even in eval mode")
+    if graph.digest() != first:
+        raise _refusal(model, "it is not the same on every call. It may draw random numbers, or keep a state")
     return graph
 
 

@@ -10,8 +10,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from faultlens.core.proofs.crown import values_at_once
-from faultlens.core.proofs.relaxation import Affine, Choices, Reduced, Relaxation
+from faultlens.core.proofs.intervals import values_at_once
+from faultlens.core.proofs.reduced import Affine, Reduced
+from faultlens.core.proofs.relaxation import Choices, Relaxation
 
 _STEPS = 12
 _STEPS_AT_THE_END = 200  # for a branch in which no unit is left to split

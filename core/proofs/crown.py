@@ -1,26 +1,22 @@
-"""Linear bounds passed backwards through the whole graph (Zhang et al., CROWN), with fixed slopes and in float64."""
+"""Linear bounds passed backwards through the whole graph (Zhang et al., CROWN), in float64."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.linalg import vecdot
 
+from faultlens.core.proofs.claims import Claims
 from faultlens.core.proofs.graph import Graph
-from faultlens.core.proofs.intervals import Interval, intervals, lead_rows, unstable_places
+from faultlens.core.proofs.intervals import Interval, Roundings, dot, intervals, unstable_places, values_at_once
 from faultlens.core.proofs.layers import Linear, Pick, Relu
 from faultlens.core.proofs.regions import Region
 from faultlens.core.proofs.windows import Window, windows_behind
 
-_TINY = 1e-300
-_WARY_CHORD = 0.6
+_FLOOR_STEPS = (0.5, 0.25)  # by which the lower slopes move, where the usual ones prove too little
 _WINDOWS_SHRINK = 2  # a pass over windows holds more tensors at a time, so each is smaller
-
-
-def values_at_once(device: torch.device) -> int:
-    """Return how many numbers one tensor of a pass may hold: what suits a CPU's cache, or keeps a GPU busy."""
-    return 1 << 19 if device.type == "cpu" else 1 << 25
 
 
 class _Lines(NamedTuple):
@@ -35,15 +31,14 @@ class _Lines(NamedTuple):
         """Return CROWN's, which leave the least area."""
         low = ranges.low.clamp_max(0)
         high = ranges.high.clamp_min(0)
-        chord = high / (high - low).clamp_min(_TINY)
+        chord = ranges.chord()
         floor = (high > -low).to(chord.dtype)
-        return _Lines(floor, chord - floor, -low * chord)
+        # The gap clears the ReLU at both ends, so the line is above it whatever the slope.
+        return _Lines(floor, chord - floor, torch.maximum(-low * chord, high * (1 - chord)))
 
-    def wary(self) -> "_Lines":
-        """Return them with a flat floor also under the ReLUs that are only a little more on than off."""
-        chord = self.floor + self.rise
-        floor = (chord > _WARY_CHORD).to(chord.dtype)
-        return _Lines(floor, chord - floor, self.gap)
+    def with_floor(self, floor: Tensor) -> "_Lines":
+        """Any slope in 0 to 1 is under a ReLU."""
+        return _Lines(floor, self.floor + self.rise - floor, self.gap)
 
 
 class Crown:
@@ -55,17 +50,18 @@ class Crown:
         sources = [layer.sources[0] for layer in graph.layers if isinstance(layer, Relu)]
         self.windows = {place: windows_behind(graph, place) for place in sources}
 
-    def leads(self, region: Region, labels: Tensor) -> Tensor:
-        """Return lower bounds [B, K − 1] on the lead of each true class over each rival: the better of two floors."""
+    def leads(self, region: Region, claims: Claims) -> Tensor:
+        """Return lower bounds [B, R] on how far each claim is met in the region."""
         bounds = _Bounds(self, region)
-        intervals(self.graph, region, bounds.tighten)
-        last = len(self.graph.layers) - 1
-        parts = lead_rows(labels, self.graph.layers[last].size).split(bounds.rows_at_once(last), 1)
-        usual = torch.cat([bounds.lowest(last, part) for part in parts], 1)
-        if (usual > 0).all():
-            return usual
-        bounds.lines = {place: lines.wary() for place, lines in bounds.lines.items()}
-        return usual.maximum(torch.cat([bounds.lowest(last, part) for part in parts], 1))
+        bounds.roundings = intervals(self.graph, region, bounds.tighten).roundings
+        best = bounds.of_claims(claims)
+        for step in _FLOOR_STEPS:
+            if (best > 0).all() or not bounds.lines:
+                break
+            worst = best.argmin(1, keepdim=True)
+            bounds.move_floors(Claims(*(part.gather(1, worst) for part in claims)), step)
+            best = best.fmax(bounds.of_claims(claims))
+        return best
 
 
 class _Bounds:
@@ -77,9 +73,26 @@ class _Bounds:
         self._windows = crown.windows
         self._region = region
         self.lines: dict[int, _Lines] = {}  # by the place of a layer of ReLUs
+        self.roundings: Roundings = {}
 
-    def tighten(self, place: int, bounds: Interval) -> Interval:
+    def of_claims(self, claims: Claims) -> Tensor:
+        last = len(self._graph.layers) - 1
+        return claims.bounded(partial(self.lowest, last), self._graph.layers[last].size, self.rows_at_once(last))
+
+    @torch.enable_grad()
+    def move_floors(self, claims: Claims, step: float) -> None:
+        """Turn the floor of each ReLU that can switch the way that raises the bounds on these claims."""
+        before = self.lines
+        floors = {place: lines.floor.clone().requires_grad_() for place, lines in before.items()}
+        self.lines = {place: before[place].with_floor(floor) for place, floor in floors.items()}
+        gradients = torch.autograd.grad(self.of_claims(claims).sum(), list(floors.values()))
+        for (place, lines), gradient in zip(before.items(), gradients, strict=True):
+            moved = lines.floor + step * gradient.nan_to_num(0).sign() * (lines.gap > 0)
+            self.lines[place] = lines.with_floor(moved.clamp(0, 1))
+
+    def tighten(self, place: int, bounds: Interval, roundings: Roundings) -> Interval:
         """Improve the ranges that enter a layer of ReLUs."""
+        self.roundings = roundings
         (source,) = self._graph.layers[place].sources
         low, high = bounds.low.clone(), bounds.high.clone()
         # First the end that may show a ReLU to be stable, since then the other is not needed.
@@ -132,17 +145,19 @@ class _Bounds:
                 continue
             rows = waiting.pop(at)
             layer = self._graph.layers[at]
+            if at in self.roundings:
+                offset -= dot(rows.abs(), self.roundings[at])
             if isinstance(layer, Linear):
                 offset += rows @ layer.offset
                 rows = layer.transposed(rows.flatten(0, 1)).unflatten(0, batch)
             elif isinstance(layer, Relu):
                 floor, rise, gap = self.lines[at]
                 negative = rows.clamp_max(0)
-                offset += (negative @ gap[..., None])[..., 0]
+                offset += dot(negative, gap)
                 rows = negative.mul_(rise[:, None]).addcmul_(rows, floor[:, None])
             for source in layer.sources[-2:]:  # a `Larger` is the sum of its last two
                 waiting[source] = waiting[source] + rows if source in waiting else rows
-        return offset + (waiting[0] @ self._region.centre[..., None])[..., 0] + self._region.lowest(waiting[0])
+        return offset + dot(waiting[0], self._region.centre) + self._region.lowest(waiting[0])
 
     def _lowest_in_windows(self, windows: list[Window], positions: Tensor, rows: Tensor) -> Tensor:
         """Do the same for rows [B, R, k] that each depend on a small part of the image, and touch only that."""
@@ -150,6 +165,8 @@ class _Bounds:
         offset = rows.new_zeros(positions.shape)
         for window in windows[:-1]:
             layer = self._graph.layers[window.place]
+            if window.place in self.roundings:
+                offset -= vecdot(rows.abs(), window.pick(self.roundings[window.place], positions))
             if isinstance(layer, Linear):
                 offset += vecdot(rows, window.pick(layer.offset.expand(len(rows), -1), positions))
                 if window.matrix is None:

@@ -2,7 +2,7 @@
 
 Let z = b + w·δ, with each |δᵢ| ≤ rᵢ. For any shares θᵢ in 0 to 1 whose mean, weighted by |wᵢ|rᵢ, is the chord's slope,
 relu(z) ≤ Σ θᵢwᵢδᵢ + max(z) / 2. Equal shares give the chord. Here they lean, so that the ceiling comes down towards a
-`corner` of the box. Any corner in −1 to 1 gives a true bound, and 0 gives the chord.
+`corner` of the box. A corner of 0 gives the chord. This only chooses the shares: `confirmation` works out their bound.
 """
 
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-_TINY = 1e-30
+_LEAST_SHARE = 1e-30  # it guards a division of two shares, so no scale of the weights matters to it
 
 
 class Tilt(NamedTuple):
@@ -22,15 +22,15 @@ class Tilt(NamedTuple):
 
 
 class Envelope:
-    """For H units with the `weights` [B, H, d] and `offset` [B, H], in boxes of half-widths `radii` [B, d]."""
+    """For H units with `weights` [B, H, d] and a `chord` [B, H] each, in boxes of half-widths `radii` [B, d]."""
 
-    def __init__(self, weights: Tensor, offset: Tensor, radii: Tensor) -> None:
+    def __init__(self, weights: Tensor, chord: Tensor, radii: Tensor) -> None:
         self.units = slice(0, weights.shape[1])
         self.weights = weights
         self.sizes = weights.abs()
-        reach = (self.sizes @ radii[..., None]).clamp_min(_TINY)
-        self.portions = weights * radii[:, None] / reach
-        self.chord = ((offset[..., None] / reach + 1) / 2).clamp(0, 1).mT
+        reach = self.sizes @ radii[..., None]
+        self.portions = weights * radii[:, None] / reach.where(reach > 0, 1)
+        self.chord = chord[:, None]
 
     @property
     def nbytes(self) -> int:
@@ -40,8 +40,8 @@ class Envelope:
         """Lean the ceilings of the units `among` [B, R, H], and leave the others their chord."""
         corner = corner.clamp(-1, 1)
         mean = corner @ self.portions.mT
-        room_above = (1 - self.chord) / (1 + mean).clamp_min(_TINY)
-        room_below = self.chord / (1 - mean).clamp_min(_TINY)
+        room_above = (1 - self.chord) / (1 + mean).clamp_min(_LEAST_SHARE)
+        room_below = self.chord / (1 - mean).clamp_min(_LEAST_SHARE)
         return Tilt(corner, mean, torch.minimum(room_above, room_below).clamp_max(1 / 2) * among)
 
     def add_to(self, pixels: Tensor, coefficients: Tensor, tilt: Tilt) -> None:

@@ -1,5 +1,6 @@
 """A network as a list of simple layers in float64, and the means to write one."""
 
+import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
@@ -7,7 +8,10 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from faultlens.core.proofs.layers import Dense, Larger, Layer, Linear, Pick, Pixels, Relu, Sum
+from faultlens.core.proofs.layers import ROUNDOFF, UNDERFLOW, Dense, Larger, Layer, Linear, Pick, Pixels, Relu, Sum
+
+_ROUNDINGS_TO_SCALE = 8  # batch norm takes most: it works out its factor and its shift first
+_MOST_TO_MERGE = 1e6  # a larger factor or shift keeps a layer of its own, whose range shows whether it can overflow
 
 
 @dataclass(frozen=True)
@@ -15,6 +19,7 @@ class Graph:
     """The first layer is the image, flattened, and the last the logits."""
 
     layers: tuple[Layer, ...]
+    squash: str = ""  # what the model then does to them: softmax, log_softmax or sigmoid
 
     def to(self, device: torch.device) -> Self:
         return replace(self, layers=tuple(layer.to(device) for layer in self.layers))
@@ -23,6 +28,15 @@ class Graph:
     def values(self) -> int:
         """How many one image makes, in all layers."""
         return sum(layer.size for layer in self.layers)
+
+    def digest(self) -> bytes:
+        """Return what two graphs on the CPU share only if they are the same."""
+        digest = hashlib.sha256(self.squash.encode())
+        for layer in self.layers:
+            digest.update(type(layer).__name__.encode())
+            for value in vars(layer).values():
+                digest.update(value.numpy().tobytes() if isinstance(value, Tensor) else repr(value).encode())
+        return digest.digest()
 
     def logits(self, x: Tensor) -> Tensor:
         values = [x.flatten(1).double()]
@@ -71,12 +85,15 @@ class GraphBuilder:
         index, weight, offset = index.flatten(), weight.flatten(), offset.flatten()
         source = x.layer
         inner = self.layers[source]
-        if isinstance(inner, Pick):  # two in a row are one
+        weight_error, offset_error = _errors_of_scaling(weight.detach(), offset.detach())
+        if isinstance(inner, Pick) and _is_moderate(inner):  # two in a row are one
+            weight_error, offset_error = _errors_after(inner, index, weight.detach(), weight_error, offset_error)
             offset = offset + weight * inner.offset[index]
             weight = weight * inner.weight[index]
             index = index if inner.index is None else inner.index[index]
             (source,) = inner.sources
         taken = index[weight != 0]
+        rounds = bool(weight_error.any() or offset_error.any())
         layer = Pick(
             sources=(source,),
             size=len(index),
@@ -85,24 +102,32 @@ class GraphBuilder:
             index=None if self._is_whole(source, index) else index,
             source_size=self.layers[source].size,
             repeats=bool(len(taken)) and int(taken.bincount().max()) > 1,
+            weight_error=weight_error if rounds else None,
+            offset_error=offset_error if rounds else None,
         )
         return self.add(layer, shape)
 
-    def sum(self, a: Value, b: Operand) -> Value:
+    def sum(self, a: Value, b: Operand, *, is_ours: bool = False) -> Value:
         if not isinstance(b, Value):
             return self.scaled(a, shift=b)
         first, second = torch.broadcast_tensors(a.index, b.index)
         sources = (self.flat(Value(a.layer, first)), self.flat(Value(b.layer, second)))
-        return self.add(Sum(sources=sources, size=first.numel()), first.shape)
+        return self.add(Sum(sources=sources, size=first.numel(), is_ours=is_ours), first.shape)
 
     def relu(self, x: Value) -> Value:
         return self.add(Relu(sources=(self.flat(x),), size=x.index.numel()), x.index.shape)
 
-    def dense(self, x: Value, weight: Tensor) -> Value:
-        """Multiply the last axis by `weight` [outputs, inputs]."""
+    def dense(self, x: Value, weight: Tensor, bias: Tensor | float = 0.0, terms: int | None = None) -> Value:
+        """Multiply the last axis by `weight` [outputs, inputs]. The model may add up more `terms` than `inputs`."""
         shape = torch.Size((*x.index.shape[:-1], len(weight)))
-        offset = torch.zeros(shape.numel(), dtype=torch.float64)
-        return self.add(Dense(sources=(self.flat(x),), size=len(offset), weight=exact(weight), offset=offset), shape)
+        layer = Dense(
+            sources=(self.flat(x),),
+            size=shape.numel(),
+            weight=exact(weight),
+            offset=exact(bias).expand(shape).flatten(),
+            terms=terms or weight.shape[1],
+        )
+        return self.add(layer, shape)
 
     def largest(self, x: Value) -> Value:
         """Return the maximum over the last axis, by a tournament of pairs."""
@@ -113,7 +138,7 @@ class GraphBuilder:
             half = (count + 1) // 2
             a = Value(x.layer, x.index[..., :half])
             b = Value(x.layer, x.index[..., -half:])
-            excess = self.relu(self.sum(a, self.scaled(b, -1.0)))
+            excess = self.relu(self.sum(a, self.scaled(b, -1.0), is_ours=True))
             x = self.add(
                 Larger(sources=(self.flat(a), self.flat(b), excess.layer), size=a.index.numel()), a.index.shape
             )
@@ -127,11 +152,12 @@ class GraphBuilder:
         for number, part in enumerate(parts):
             if isinstance(part, Value):
                 marks = arrange([*blanks[:number], part.index + 1, *blanks[number + 1 :]])
-                total = self.sum(self.scaled(Value(part.layer, (marks - 1).clamp_min(0)), marks > 0), total)
+                placed = self.scaled(Value(part.layer, (marks - 1).clamp_min(0)), marks > 0)
+                total = self.sum(placed, total, is_ours=True)
         assert isinstance(total, Value)
         return total
 
-    def finished(self, logits: Value) -> Graph:
+    def finished(self, logits: Value, squash: str) -> Graph:
         """Return the graph of the layers that `logits` depends on."""
         last = self.flat(logits)
         needed = {0, last}
@@ -140,10 +166,35 @@ class GraphBuilder:
                 needed.update(self.layers[place].sources)
         new_places = {place: new for new, place in enumerate(sorted(needed))}
         kept = (self.layers[place] for place in new_places)
-        return Graph(tuple(replace(one, sources=tuple(new_places[place] for place in one.sources)) for one in kept))
+        layers = (replace(one, sources=tuple(new_places[place] for place in one.sources)) for one in kept)
+        return Graph(tuple(layers), squash)
 
     def _is_whole(self, layer: int, index: Tensor) -> bool:
         return torch.equal(index.flatten(), torch.arange(self.layers[layer].size))
+
+
+def _errors_of_scaling(weight: Tensor, offset: Tensor) -> tuple[Tensor, Tensor]:
+    """Return a `Pick`'s two errors. A value that is only moved or negated has none."""
+    scales = (weight != 0) & ((weight.abs() != 1) | (offset != 0))
+    share = _ROUNDINGS_TO_SCALE * ROUNDOFF
+    weight_error = (share * weight.abs() + UNDERFLOW).where(scales, 0)
+    return weight_error, (share * offset.abs() + UNDERFLOW).where(scales | (offset != 0), 0)
+
+
+def _is_moderate(layer: Pick) -> bool:
+    return bool(layer.weight.abs().max() <= _MOST_TO_MERGE and layer.offset.abs().max() <= _MOST_TO_MERGE)
+
+
+def _errors_after(
+    inner: Pick, index: Tensor, weight: Tensor, weight_error: Tensor, offset_error: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Return the two errors of a scaling of the outputs `index` of `inner`, in terms of the inputs of `inner`."""
+    on_weight = weight_error * inner.weight.detach()[index].abs()
+    on_offset = weight_error * inner.offset.detach()[index].abs() + offset_error
+    if inner.weight_error is None or inner.offset_error is None:
+        return on_weight, on_offset
+    gain = weight.abs() + weight_error
+    return on_weight + gain * inner.weight_error[index], on_offset + gain * inner.offset_error[index]
 
 
 def exact(constant: Tensor | float) -> Tensor:

@@ -1,4 +1,4 @@
-"""Interval bounds (Gowal et al.). They are differentiable, so a model can be trained on them."""
+"""Interval bounds (Gowal et al.) on the values that a model computes in float32, its rounding included."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -6,9 +6,18 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from faultlens.core.proofs.claims import Claims
 from faultlens.core.proofs.graph import Graph
 from faultlens.core.proofs.layers import Dense, Larger, Linear, Pick, Relu
 from faultlens.core.proofs.regions import Region
+
+# For each layer that rounds, by its place: the most [B, size] by which it can miss the exact result of its inputs.
+Roundings = dict[int, Tensor]
+
+
+def values_at_once(device: torch.device) -> int:
+    """Return how many numbers one tensor of a pass may hold: what suits a CPU's cache, or keeps a GPU busy."""
+    return 1 << 19 if device.type == "cpu" else 1 << 25
 
 
 class Interval(NamedTuple):
@@ -18,70 +27,93 @@ class Interval(NamedTuple):
     def within(self, other: "Interval") -> "Interval":
         return Interval(self.low.maximum(other.low), self.high.minimum(other.high))
 
+    def magnitude(self) -> Tensor:
+        return self.high.maximum(-self.low)
+
+    def chord(self) -> Tensor:
+        """Return the slope of a ReLU's chord over each range."""
+        high = self.high.relu()
+        return (high / (high + (-self.low).relu())).where(high > 0, 0)
+
+
+class Intervals(NamedTuple):
+    ranges: list[Interval]  # of every layer's values [B, size]
+    roundings: Roundings
+
 
 class _Ball(NamedTuple):
     """Values that each follow a pixel of their own, so that the next layer can take the dual norm of an L2 ball."""
 
     centre: Tensor
     squared_reach: Tensor
+    rounding: Tensor  # in all layers so far
 
 
 def intervals(
-    graph: Graph, region: Region, tighten: Callable[[int, Interval], Interval] | None = None
-) -> list[Interval]:
-    """Bound every layer's values [B, size]. `tighten` may improve on what enters the ReLU at a place."""
+    graph: Graph, region: Region, tighten: Callable[[int, Interval, Roundings], Interval] | None = None
+) -> Intervals:
+    """Bound every layer's values. `tighten` may improve on what enters the ReLU at a place."""
     found = [Interval(region.centre + region.down, region.centre + region.up)]
+    roundings: Roundings = {}
     balls = {}
     if region.radius is not None:
-        balls[0] = _Ball(region.centre, torch.full_like(region.centre[:1], region.radius**2))
+        squared = torch.full_like(region.centre[:1], region.radius**2)
+        balls[0] = _Ball(region.centre, squared, torch.zeros_like(region.centre))
     for place, layer in enumerate(graph.layers[1:], start=1):
         inputs = [found[source] for source in layer.sources]
         low, high = inputs[0]
+        rounding: Tensor | float = 0.0
+        if not layer.is_exact:
+            with torch.no_grad():
+                rounding = roundings[place] = layer.rounding(*(one.magnitude() for one in inputs))
         if isinstance(layer, Linear):
             middle = layer.times((low + high) / 2, layer.weight) + layer.offset
-            reach = layer.times((high - low) / 2, layer.weight.abs())
+            reach = layer.times((high - low) / 2, layer.weight.abs()) + rounding
             bounds = Interval(middle - reach, middle + reach)
             if ball := balls.get(layer.sources[0]):
-                centre = layer.times(ball.centre, layer.weight) + layer.offset
-                squared = layer.times(ball.squared_reach, layer.weight.square())
-                reach = squared.clamp_min(torch.finfo(squared.dtype).tiny).sqrt()
-                bounds = bounds.within(Interval(centre - reach, centre + reach))
+                ball = _Ball(
+                    layer.times(ball.centre, layer.weight) + layer.offset,
+                    layer.times(ball.squared_reach, layer.weight.square()),
+                    layer.times(ball.rounding, layer.weight.abs()) + rounding,
+                )
+                reach = ball.squared_reach.sqrt() + ball.rounding
+                bounds = bounds.within(Interval(ball.centre - reach, ball.centre + reach))
                 if isinstance(layer, Pick) and not layer.repeats:
-                    balls[place] = _Ball(centre, squared)
+                    balls[place] = ball
         elif isinstance(layer, Relu):
             if tighten:
-                low, high = tighten(place, inputs[0])
+                low, high = tighten(place, inputs[0], roundings)
             bounds = Interval(low.relu(), high.relu())
         elif isinstance(layer, Larger):
             bounds = Interval(low.maximum(inputs[1].low), high.maximum(inputs[1].high))
         else:
-            bounds = Interval(low + inputs[1].low, high + inputs[1].high)
+            bounds = Interval(low + inputs[1].low - rounding, high + inputs[1].high + rounding)
         found.append(bounds)
-    return found
+    return Intervals(found, roundings)
 
 
-def lead_rows(labels: Tensor, classes: int) -> Tensor:
-    """Return the rows [B, K − 1, K] that give the lead of each true class over each rival."""
-    own = labels[:, None]
-    others = torch.arange(classes - 1, device=labels.device)
-    rivals = others + (others >= own)
-    each = torch.arange(classes, device=labels.device)
-    return (each == own[..., None]).double() - (each == rivals[..., None]).double()
-
-
-def interval_leads(graph: Graph, bounds: list[Interval], labels: Tensor) -> Tensor:
-    """Return lower bounds [B, K − 1] on those leads. The difference is folded into the last dense layer first."""
+def interval_leads(graph: Graph, bounds: Intervals, claims: Claims) -> Tensor:
+    """Return lower bounds [B, R] on how far each claim is met. It is folded into the last dense layer first."""
+    folded = []
     place = len(graph.layers) - 1
-    rows = lead_rows(labels, graph.layers[place].size)
-    offset = torch.zeros_like(rows[..., 0])
     while isinstance(layer := graph.layers[place], Linear):
-        offset = offset + rows @ layer.offset
-        rows = layer.transposed(rows.flatten(0, 1)).unflatten(0, rows.shape[:2])
+        folded.append((place, layer))
         (place,) = layer.sources
         if isinstance(layer, Dense):
             break
-    low, high = bounds[place]
-    return offset + (rows.clamp_min(0) @ low[..., None] + rows.clamp_max(0) @ high[..., None])[..., 0]
+    low, high = bounds.ranges[place]
+
+    def lowest(rows: Tensor) -> Tensor:
+        offset = torch.zeros_like(rows[..., 0])
+        for at, layer in folded:
+            offset = offset + rows @ layer.offset
+            if at in bounds.roundings:
+                offset = offset - dot(rows.abs(), bounds.roundings[at])
+            rows = layer.transposed(rows.flatten(0, 1)).unflatten(0, rows.shape[:2])
+        return offset + dot(rows.clamp_min(0), low) + dot(rows.clamp_max(0), high)
+
+    widest = max(layer.size for layer in graph.layers[place:])
+    return claims.bounded(lowest, graph.layers[-1].size, max(1, values_at_once(low.device) // (len(low) * widest)))
 
 
 def unstable_places(ranges: Interval) -> Tensor:
@@ -89,3 +121,8 @@ def unstable_places(ranges: Interval) -> Tensor:
     unstable = ~((ranges.low >= 0) | (ranges.high <= 0))
     most = int(unstable.sum(1).max()) if unstable.numel() else 0
     return unstable.to(torch.uint8).argsort(dim=1, descending=True, stable=True)[:, :most]
+
+
+def dot(rows: Tensor, vector: Tensor) -> Tensor:
+    """Return the product [B, R] of each image's rows [B, R, n] with its vector [B, n]."""
+    return (rows @ vector[..., None])[..., 0]

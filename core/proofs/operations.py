@@ -49,6 +49,8 @@ def _matrix(factor: Operand) -> Tensor:
 
 
 def _add_product(build: GraphBuilder, bias: Operand, a: Operand, b: Operand, beta: float, alpha: float) -> Value:
+    if isinstance(a, Value) and not isinstance(bias, Value):  # one sum, in which a large bias can swallow every term
+        return build.dense(a, alpha * _matrix(b).T, beta * exact(bias))
     product = _matrix_product(build, a, b)
     return _add(build, product if alpha == 1 else build.scaled(product, alpha), bias, beta)
 
@@ -78,6 +80,7 @@ def _convolve(
         size=shape.numel(),
         weight=weight,
         offset=_constant(0.0 if bias is None else bias, "convolution").view(-1, 1, 1).expand(shape).flatten(),
+        terms=weight[0].numel(),
         input_shape=tuple(x.index.shape[1:]),
         output_shape=tuple(shape[1:]),
         stride=stride,
@@ -98,7 +101,8 @@ def _batch_norm(
         return _constant(absent if values is None else values, "batch_norm").view(-1, *[1] * (x.index.ndim - 2))
 
     factor = per_channel(weight, 1.0) / (per_channel(var) + eps).sqrt()
-    return build.scaled(x, factor, per_channel(bias) - per_channel(mean) * factor)
+    # In two steps, since float32 rounds at the size of each shift, however well they cancel.
+    return build.scaled(build.scaled(x, factor, -per_channel(mean) * factor), shift=per_channel(bias))
 
 
 def _max_pool(
@@ -150,10 +154,10 @@ def _adaptive_average_pool(build: GraphBuilder, x: Value, size: Sides) -> Value:
 
 def _each_axis(build: GraphBuilder, x: Value, pool: Callable[[Tensor, int], Tensor]) -> Value:
     """Average along the width and then the height, by the matrix that `pool` makes of an identity."""
-    for axis in (1, 0):
-        identity = torch.eye(x.index.shape[-1], dtype=torch.float64)
-        x = _swapped(build.dense(x, pool(identity, axis).T))
-    return x
+    down, across = (pool(torch.eye(x.index.shape[axis - 2], dtype=torch.float64), axis).T for axis in (0, 1))
+    window = int((down != 0).sum(1).max() * (across != 0).sum(1).max())  # which the model adds up in one go
+    x = _swapped(build.dense(x, across, terms=window))
+    return _swapped(build.dense(x, down))
 
 
 def _reduced(x: Value, axes: Sides | None) -> Value:

@@ -11,19 +11,21 @@ from torch import Tensor
 
 from faultlens.core.base.errors import BudgetSpent
 from faultlens.core.engine.balls import LpBall
-from faultlens.core.engine.classifier import Classifier
+from faultlens.core.engine.classifier import Classifier, ForeignNetwork
 from faultlens.core.engine.losses import firmly_wrong
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Batch, Samples
 from faultlens.core.proofs import agreement
 from faultlens.core.proofs.branching import Search
-from faultlens.core.proofs.crown import Crown, values_at_once
+from faultlens.core.proofs.claims import Claims, claims_for
+from faultlens.core.proofs.crown import Crown
 from faultlens.core.proofs.graph import Graph
-from faultlens.core.proofs.intervals import interval_leads, intervals
+from faultlens.core.proofs.intervals import interval_leads, intervals, values_at_once
 from faultlens.core.proofs.layers import Relu
+from faultlens.core.proofs.reduced import Affine, Reduced
 from faultlens.core.proofs.reduction import TooLoose, reduce
 from faultlens.core.proofs.regions import Region
-from faultlens.core.proofs.relaxation import Affine, Reduced, Relaxation
+from faultlens.core.proofs.relaxation import Relaxation
 
 STEPS = ("intervals", "crown", "slopes", "branching")
 
@@ -92,17 +94,16 @@ class Prover:
         for batch in self._batches(places, min(at_once, ctx.batch_size), ctx):
             margins = agreement.margins(self.model, self.graph, batch.x, self.threat, ctx.for_images(batch.ids))
             bounds = intervals(self.graph, self._region(batch))
-            largest = torch.stack([end.abs().amax(1) for layer in bounds for end in layer]).amax(0)
+            largest = torch.stack([ranges.magnitude().amax(1) for ranges in bounds.ranges]).amax(0)
             margins = margins.where(largest < _LARGEST_VALUE, torch.nan)
             self._margins[batch.places] = margins.cpu()
-            self._note(batch, interval_leads(self.graph, bounds, batch.y.to(self.device)) - margins[:, None], 0)
+            self._note(batch, interval_leads(self.graph, bounds, self._claims(batch)), 0)
 
     def _crown(self, places: Tensor, ctx: Context) -> None:
         widest = max(layer.size for layer in self.graph.layers)
         crown = Crown(self.graph, ctx.check)
         for batch in self._batches(places, values_at_once(self.device) // (_ROWS_AT_LEAST * widest), ctx):
-            leads = crown.leads(self._region(batch), batch.y.to(self.device))
-            self._note(batch, leads - self._margins[batch.places, None].to(self.device), 1)
+            self._note(batch, crown.leads(self._region(batch), self._claims(batch)), 1)
 
     def _slopes(self, places: Tensor, ctx: Context) -> None:
         for batch, network, leads in self._reduced(places, _RANGE_STEPS, ctx):
@@ -170,17 +171,17 @@ class Prover:
                 yield place, Search(network.take(own), own_leads, rivals, choices.map(itemgetter((row, rivals))))
 
     def _reduced(self, places: Tensor, steps: int, ctx: Context) -> Iterator[tuple[Batch, Reduced, Affine]]:
-        """Yield images with their reduced network, and their leads less the margin."""
+        """Yield images with their reduced network, and in its terms how far each claim is met."""
         widest = max(layer.size for layer in self.graph.layers)
-        rows = max(_ROWS_AT_LEAST, sum(layer.size for layer in self.graph.layers if isinstance(layer, Relu)))
+        relus = sum(layer.size for layer in self.graph.layers if isinstance(layer, Relu))
+        rows = max(_ROWS_AT_LEAST, relus, self.graph.layers[-1].size)
         for batch in self._batches(places, values_at_once(self.device) // (rows * max(rows, widest)), ctx):
             try:
-                network, leads = reduce(self.graph, self._region(batch), batch.y.to(self.device), steps, ctx.check)
+                network, leads = reduce(self.graph, self._region(batch), self._claims(batch), steps, ctx.check)
             except TooLoose:
                 self.too_loose[batch.places] = True
                 continue
-            margins = self._margins[batch.places].to(self.device)
-            yield batch, network, leads._replace(offset=leads.offset - margins[:, None])
+            yield batch, network, leads
 
     def _batches(self, places: Tensor, size: int, ctx: Context) -> Iterator[Batch]:
         done = 0
@@ -193,8 +194,12 @@ class Prover:
     def _region(self, batch: Batch) -> Region:
         return Region.around(batch.x.to(self.device), self.threat)
 
+    def _claims(self, batch: Batch) -> Claims:
+        x, labels, margins = (part.to(self.device) for part in (batch.x, batch.y, self._margins[batch.places]))
+        return claims_for(self.graph, x, labels, margins, is_foreign=isinstance(self.model.network, ForeignNetwork))
+
     def _note(self, batch: Batch, leads: Tensor, step: int) -> Tensor:
-        """Take bounds [B, K − 1] on the leads less the margin, and say which are proofs. NaN and infinity are none."""
+        """Take bounds [B, R] on how far each claim is met, and say which are proofs. NaN and infinity are none."""
         shown = (leads > 0) & leads.isfinite()
         self.proved_by[batch.places[shown.all(1).cpu()]] = step
         self._shortfall[batch.places] = (-leads).nan_to_num(torch.inf).amax(1).cpu()

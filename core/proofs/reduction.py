@@ -7,12 +7,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from faultlens.core.proofs.crown import values_at_once
+from faultlens.core.proofs.claims import Claims
 from faultlens.core.proofs.graph import Graph
-from faultlens.core.proofs.intervals import Interval, intervals, lead_rows, unstable_places
+from faultlens.core.proofs.intervals import Interval, Roundings, dot, intervals, unstable_places, values_at_once
 from faultlens.core.proofs.layers import Linear, Relu
+from faultlens.core.proofs.reduced import Affine, Reduced
 from faultlens.core.proofs.regions import Region
-from faultlens.core.proofs.relaxation import Affine, Reduced, Relaxation
+from faultlens.core.proofs.relaxation import Relaxation
 
 _MOST_COEFFICIENTS = 1 << 25  # of one image's reduced network: 256 MB
 _MOST_PRODUCTS_A_STEP = 1 << 31  # beyond that, a layer's ranges keep CROWN's slopes
@@ -31,16 +32,18 @@ class _Gate(NamedTuple):
 
 
 def reduce(
-    graph: Graph, region: Region, labels: Tensor, steps: int, check: Callable[[], None]
+    graph: Graph, region: Region, claims: Claims, steps: int, check: Callable[[], None]
 ) -> tuple[Reduced, Affine]:
-    """Return the reduced network, and in its terms the lead of each true class over each rival.
+    """Return the reduced network, and in its terms how far each claim is met.
 
     Ranges come from CROWN, with its slopes optimised for `steps`, and are worked out in float64.
     """
     reducer = _Reducer(graph, region, steps, check)
-    intervals(graph, region, reducer.tighten)
+    roundings = intervals(graph, region, reducer.tighten).roundings
     last = len(graph.layers) - 1
-    return reducer.network, reducer.express(last, lead_rows(labels, graph.layers[last].size))
+    parts = claims.rows(graph.layers[last].size, reducer.rows_at_once(last + 1))
+    leads = Affine.joined([reducer.express(last, rows, roundings) for rows in parts])
+    return reducer.network, leads._replace(offset=leads.offset - claims.least)
 
 
 class _Reducer:
@@ -51,16 +54,20 @@ class _Reducer:
         self.gates: dict[int, _Gate] = {}
         count, pixels = region.centre.shape
         none = region.centre.new_zeros(count, 0)
-        no_inputs = Affine(none.new_zeros(count, 0, pixels), none.new_zeros(count, 0, 0), none)
+        no_inputs = Affine(none.new_zeros(count, 0, pixels), none.new_zeros(count, 0, 0), none, none)
         self.network = Reduced(region, no_inputs, Interval(none, none), (0,))
 
-    def tighten(self, place: int, bounds: Interval) -> Interval:
+    def rows_at_once(self, place: int) -> int:
+        """Return how many rows may go through the layers before a place together."""
+        centre = self.network.region.centre
+        widest = max(layer.size for layer in self.graph.layers[:place])
+        return max(1, values_at_once(centre.device) // (len(centre) * widest))
+
+    def tighten(self, place: int, bounds: Interval, roundings: Roundings) -> Interval:
         """Improve the ranges that enter a layer of ReLUs, and make units of those that are still unstable."""
         (source,) = self.graph.layers[place].sources
         low, high = bounds.low.clone(), bounds.high.clone()
-        count, size = low.shape
-        widest = max(layer.size for layer in self.graph.layers[:place])
-        at_once = max(1, values_at_once(low.device) // (count * widest))
+        at_once = self.rows_at_once(place)
         start = self.network.edges[-1]
         doubtful = unstable_places(bounds)
         rough = self.network.rough() if self.steps and self._is_worth_optimising(doubtful.shape[1]) else None
@@ -69,7 +76,8 @@ class _Reducer:
         for first in range(0, doubtful.shape[1], at_once):
             self.check()
             index = doubtful[:, first : first + at_once]
-            rows = self.express(source, low.new_zeros(*index.shape, size).scatter_(2, index[..., None], 1.0))
+            single = low.new_zeros(*index.shape, low.shape[1]).scatter_(2, index[..., None], 1.0)
+            rows = self.express(source, single, roundings)
             for search in (None, rough) if rough else (None,):
                 ranges = self._ranges(rows, search).within(Interval(low.gather(1, index), high.gather(1, index)))
                 low.scatter_(1, index, ranges.low)
@@ -89,18 +97,21 @@ class _Reducer:
             self._add_stage(parts, Interval(low.gather(1, index), high.gather(1, index)))
         return Interval(low, high)
 
-    def express(self, place: int, rows: Tensor) -> Affine:
-        """Write combinations [B, R, size] of a layer's values in terms of the pixels and the units. This is exact."""
+    def express(self, place: int, rows: Tensor, roundings: Roundings) -> Affine:
+        """Write combinations [B, R, size] of a layer's values in terms of the pixels and the units."""
         batch = rows.shape[:2]
         centre = self.network.region.centre
         units = rows.new_zeros(*batch, self.network.edges[-1])
         offset = rows.new_zeros(batch)
+        rounding = rows.new_zeros(batch)
         waiting = {place: rows}
         for at in range(place, 0, -1):
             if at not in waiting:
                 continue
             rows = waiting.pop(at)
             layer = self.graph.layers[at]
+            if at in roundings:
+                rounding += dot(rows.abs(), roundings[at])
             if isinstance(layer, Linear):
                 offset += rows @ layer.offset
                 rows = layer.transposed(rows.flatten(0, 1)).unflatten(0, batch)
@@ -110,7 +121,7 @@ class _Reducer:
                 rows = rows * passes[:, None]
             for source in layer.sources[-2:]:  # a `Larger` is the sum of its last two
                 waiting[source] = waiting[source] + rows if source in waiting else rows
-        return Affine(waiting[0], units, offset + (waiting[0] @ centre[..., None])[..., 0])
+        return Affine(waiting[0], units, offset + dot(waiting[0], centre), rounding)
 
     def _is_worth_optimising(self, rows: int) -> bool:
         _, units, pixels = self.network.inputs.pixels.shape
@@ -122,9 +133,9 @@ class _Reducer:
             return Interval(rows.offset, rows.offset)
         region = self.network.region
         if not self.network.edges[-1] and region.radius is None:
-            least = region.lowest(rows.pixels)
+            least = region.lowest(rows.pixels) - rows.rounding
             return Interval(rows.offset + least, rows.offset - least)
-        both = rows.map(lambda part: torch.cat([part, -part], 1))
+        both = Affine.joined([rows, rows.negated()])
         choices = None
         if rough:
             search = Relaxation(rough)
@@ -135,10 +146,10 @@ class _Reducer:
     def _add_stage(self, parts: list[Affine], ranges: Interval) -> None:
         old = self.network
         added = ranges.low.shape[1]
-        pixels, units, offset = (torch.cat(each, 1) for each in zip(old.inputs, *parts, strict=True))
+        inputs = Affine.joined([old.inputs, *parts])
         self.network = Reduced(
             old.region,
-            Affine(pixels, F.pad(units, (0, added)), offset),
+            inputs._replace(units=F.pad(inputs.units, (0, added))),
             Interval(*(torch.cat(ends, 1) for ends in zip(old.ranges, ranges, strict=True))),
             (*old.edges, old.edges[-1] + added),
         )

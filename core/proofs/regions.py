@@ -13,7 +13,7 @@ from faultlens.core.engine.balls import LpBall
 _PIXEL_ROUNDING = 2.0**-23
 _LENGTH_ROUNDING = 1e-6  # as a share
 _ROUNDS = 6  # in the search for the lowest point of a cut L2 ball
-_TINY = 1e-30
+_TINY = 1e-30  # a squared change of the pixels
 _LONGEST_STRETCH = 1e12
 
 
@@ -55,7 +55,8 @@ class Region:
             change = rows.sign().mul_(self.down[:, None])
             return self.lowest(rows), change
         down, up = self.down[:, None], self.up[:, None]
-        length = rows.norm(dim=2, keepdim=True).clamp_min(_TINY)
+        length = rows.norm(dim=2, keepdim=True)
+        length = length.where(length > 0, 1)
         against = -rows / length
         stretch = torch.full_like(length, self.radius)
         for _ in range(_ROUNDS):  # what the box cuts off one pixel is left for the others

@@ -1,23 +1,19 @@
-"""Linear bounds on a network that is cut down to its unstable ReLUs, here called units (Zhang et al., CROWN).
+"""Searches for close linear bounds on a reduced network (Zhang et al., CROWN).
 
-For any number λ, a term a·relu(z) equals (a·relu(z) − λ·z) + λ·z. The bracket is at least its least value over the
-range of z, and λ·z is passed back to the layers before. So every choice of λ gives a true bound. Slopes (Xu et al.)
-and the multipliers of branching (Wang et al.) only choose λ, and no mistake in choosing can make a false proof. Nor can
-any corner, towards which the `Envelope` of the first units leans.
+Each unit passes back some multiple λ of its input. Slopes (Xu et al.) and the multipliers of branching (Wang et al.)
+choose λ, and a corner chooses how the `Envelope` of the first units leans. `confirmation` works out what they prove.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
-from itertools import pairwise
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from faultlens.core.proofs.envelope import Envelope, Tilt
-from faultlens.core.proofs.intervals import Interval
-from faultlens.core.proofs.regions import Region
+from faultlens.core.proofs.confirmation import confirmed_bound
+from faultlens.core.proofs.envelope import Tilt
+from faultlens.core.proofs.intervals import Interval, dot
+from faultlens.core.proofs.reduced import Affine, Reduced
 
 # Adam's step for a slope, and for a multiplier as a share of the coefficients around it.
 _SLOPE_STEP = 0.3
@@ -26,54 +22,7 @@ _CORNER_STEP = 0.25
 _LAST_STEP_SHARE = 0.15
 _MOMENTUM = 0.6
 _MEMORY = 0.95
-_TINY = 1e-30
-
-
-class Affine(NamedTuple):
-    """R functions for each of B images, of the change to the pixels and of the units' outputs."""
-
-    pixels: Tensor  # [B, R, d]
-    units: Tensor  # [B, R, U]
-    offset: Tensor  # [B, R]
-
-    def map(self, change: Callable[[Tensor], Tensor]) -> "Affine":
-        return Affine(*map(change, self))
-
-    def rows(self, index: Tensor) -> "Affine":
-        """Return the rows [B, k] of each image."""
-        images = torch.arange(len(index), device=index.device)[:, None]
-        return self.map(lambda part: part[images, index])
-
-
-@dataclass(frozen=True)
-class Reduced:
-    """Equals the network throughout `region`. A unit's input depends only on units of earlier stages."""
-
-    region: Region
-    inputs: Affine  # a row for each unit
-    ranges: Interval  # of those [B, U]
-    edges: tuple[int, ...]  # where each stage starts, and the last ends
-
-    @property
-    def stages(self) -> list[slice]:
-        return [slice(start, end) for start, end in pairwise(self.edges)]
-
-    @cached_property
-    def envelope(self) -> Envelope | None:
-        """Of the first stage. It holds for a box, and is of no use in an L2 ball."""
-        if self.region.radius is not None or not self.stages:
-            return None
-        first = self.stages[0]
-        return Envelope(self.inputs.pixels[:, first], self.inputs.offset[:, first], self.region.up)
-
-    def rough(self) -> "Reduced":
-        """Return it in float32, to search in. No proof rests on that."""
-        ranges = Interval(self.ranges.low.float(), self.ranges.high.float())
-        return Reduced(self.region.rough(), self.inputs.map(Tensor.float), ranges, self.edges)
-
-    def take(self, images: slice) -> "Reduced":
-        ranges = Interval(self.ranges.low[images], self.ranges.high[images])
-        return Reduced(self.region.take(images), self.inputs.map(lambda part: part[images]), ranges, self.edges)
+_TINY = 1e-30  # under Adam's root
 
 
 class Choices(NamedTuple):
@@ -110,7 +59,7 @@ class Relaxation:
         self.high = high
         self.free = ((low < 0) & (high > 0)).to(low.dtype)
         self.settled_slope = (high > 0).to(low.dtype) * (1 - self.free)
-        self.chord = self.settled_slope + self.free * high / (high - low).clamp_min(_TINY)
+        self.chord = Interval(low, high).chord()
         self.gap = -low * self.chord * self.free  # how far the chord lies above the bend
 
     def usual_choices(self) -> Choices:
@@ -122,17 +71,18 @@ class Relaxation:
         """Return a lower bound [B, R] on each row of `goal`."""
         choices = self.usual_choices() if choices is None else choices.map(lambda part: part.to(self.low.dtype))
         weights, _, passed = self._backwards(goal, choices.units)
-        bend = torch.zeros_like(self.low).clamp(self.low, self.high)
-        at_low, at_bend, at_high = (weights * z.relu() - passed * z for z in (self.low, bend, self.high))
-        least = at_low.minimum(at_bend).minimum(at_high).sum(2)
-        pixels, _ = self._pixels(goal, weights, passed, choices.corner)
-        return goal.offset + least + _dot(passed, self.network.inputs.offset) + self.network.region.lowest(pixels)
+        return confirmed_bound(self.network, goal, self.sides, passed, self._tilt(weights, choices.corner))
 
     def guess(self, goal: Affine, choices: Choices) -> Pass:
         """Return the same by a shorter way, which holds only for choices within their limits. It serves the search."""
         weights, slopes, passed = self._backwards(goal, choices.units)
-        offset = goal.offset + (weights.clamp_max(0) * self.gap).sum(2) + _dot(passed, self.network.inputs.offset)
-        pixels, tilt = self._pixels(goal, weights, passed, choices.corner)
+        inputs = self.network.inputs
+        offset = goal.offset + (weights.clamp_max(0) * self.gap).sum(2) + dot(passed, inputs.offset)
+        offset -= goal.rounding + dot(passed.abs(), inputs.rounding)
+        pixels = goal.pixels.baddbmm(passed, inputs.pixels)
+        tilt = self._tilt(weights, choices.corner)
+        if tilt and (envelope := self.network.envelope):
+            envelope.add_to(pixels, weights[..., envelope.units], tilt)
         return Pass(offset, pixels, weights, slopes, tilt)
 
     def optimised(self, goal: Affine, start: Choices, steps: int, check: Callable[[], None]) -> tuple[Tensor, Choices]:
@@ -149,6 +99,9 @@ class Relaxation:
         mean = torch.zeros_like(best_choices.units)
         square = torch.zeros_like(mean)
         ceiling = self.free.where(self.free > 0, torch.inf)
+        # A held unit's input goes by the width of its range, or Adam's squares could overflow or vanish.
+        widths = (self.network.ranges.high - self.network.ranges.low)[:, None]
+        push = None if self.sides is None else (self.sides / widths).where(self.sides != 0, 0)
         for step in range(steps + 1):
             check()
             found = self.guess(goal, Choices(units, corner))
@@ -163,7 +116,7 @@ class Relaxation:
             if step == 0:
                 step_sizes = self._step_sizes(found.weights)
             pull = found.weights.clamp_min(0).mul_(self.free)
-            gradient = self._inputs_at(change, found).mul_(pull if self.sides is None else pull.sub_(self.sides))
+            gradient = self._inputs_at(change, found).mul_(pull if push is None else pull.sub_(push))
             mean.lerp_(gradient, 1 - _MOMENTUM)
             square.lerp_(gradient.square_(), 1 - _MEMORY)
             unbiased = (1 - _MEMORY ** (step + 1)) ** 0.5 / (1 - _MOMENTUM ** (step + 1))
@@ -174,16 +127,12 @@ class Relaxation:
                 corner = corner.add(change.sign_(), alpha=_CORNER_STEP * share).clamp_(-1, 1)
         return best, best_choices
 
-    def _pixels(self, goal: Affine, weights: Tensor, passed: Tensor, corner: Tensor) -> tuple[Tensor, Tilt | None]:
-        """Return the pixels' coefficients, and how the envelope leans."""
-        pixels = goal.pixels.baddbmm(passed, self.network.inputs.pixels)
+    def _tilt(self, weights: Tensor, corner: Tensor) -> Tilt | None:
+        """Return how the envelope leans, for the units that met their chord."""
         envelope = self.network.envelope if corner.shape[2] else None
         if envelope is None:
-            return pixels, None
-        own = weights[..., envelope.units]
-        tilt = envelope.tilt(corner, (own < 0) * self.free[..., envelope.units])  # those that met their chord
-        envelope.add_to(pixels, own, tilt)
-        return pixels, tilt
+            return None
+        return envelope.tilt(corner, (weights[..., envelope.units] < 0) * self.free[..., envelope.units])
 
     def _step_sizes(self, weights: Tensor) -> Tensor:
         sizes = self.free * _SLOPE_STEP
@@ -222,7 +171,3 @@ class Relaxation:
                 values[..., stage] += outputs[..., : stage.start] @ inputs.units[:, stage, : stage.start].mT
             outputs[..., stage].addcmul_(values[..., stage], found.slopes[..., stage])
         return values
-
-
-def _dot(rows: Tensor, vector: Tensor) -> Tensor:
-    return (rows @ vector[..., None])[..., 0]

@@ -21,6 +21,7 @@ from faultlens.core.proofs.operations import MOVES, REWRITES, Unbounded
 
 _SQUASHES = ("_softmax", "_log_softmax", "sigmoid")  # they keep the order of the scores, so may come last
 _ONLY_SHAPE = ("zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full")
+_UNWRITTEN = ("new_empty", "empty_like")  # circular padding starts with one, and copies into it
 _TESTS = "_local_scalar_dense is_nonzero equal gt ge lt le eq ne any all where nonzero isnan".split()
 _PRECISE = (torch.float32, torch.float64)
 
@@ -29,7 +30,7 @@ _PRECISE = (torch.float32, torch.float64)
 class _Memory:
     """What a tensor and all its views hold, so that a change in place reaches each."""
 
-    content: Value  # flat
+    content: Value  # flat; its index is −1 where nothing has been written yet
     squash: str = ""  # the content is what went into this operation
     unknown: str = ""  # names an operation whose result this is, and the content means nothing
 
@@ -81,7 +82,7 @@ def trace(model: Classifier) -> Graph:
 
     With gradients on, those of the graph's weights reach the model's. Proofs use `agreement.checked_graph`.
     """
-    tracer = _Tracer((1, *model.info.shape))
+    tracer = _Tracer(model)
     try:
         with torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
             scores = score_tables([model.raw(tracer.image)], 1).get(0)
@@ -96,14 +97,16 @@ def trace(model: Classifier) -> Graph:
 
 
 class _Tracer:
-    def __init__(self, shape: tuple[int, ...]) -> None:
+    def __init__(self, model: Classifier) -> None:
+        shape = (1, *model.info.shape)
+        self.layer_names = {id(layer): name for name, layer in model.network.named_modules()}
         self.build = GraphBuilder(shape)
         self.refusal = ""
         self.keeps_gradients = torch.is_grad_enabled()
         self.image = self._fresh(self.build.image, torch.zeros(shape))
 
     def refuse(self, cause: str) -> NoReturn:
-        self.refusal = self.refusal or cause + _whereabouts()
+        self.refusal = self.refusal or cause + _whereabouts(self.layer_names)
         raise Unbounded(self.refusal)
 
     def finish(self, scores: _Hidden, kind: str) -> Graph:
@@ -111,23 +114,26 @@ class _Tracer:
         is_single = scores.numel() == 1
         if kind == "probabilities" or (is_single and squash not in ("", "sigmoid")):
             raise Unbounded("probabilities whose logits cannot be recovered")
+        if squash.endswith("softmax") and len(scores.places.unique()) < len(scores.memory.content.index):
+            raise Unbounded(f"only a part of its {squash}, whose other classes could round all of these to a tie")
         logits = self._value(scores, is_last=True)
         if is_single:  # it stands for two classes
             logits = self.build.joined([torch.zeros(1, 1), logits], lambda parts: torch.cat(parts, 1))
-        return self.build.finished(logits)
+            squash = "softmax" if squash else ""  # of (0, z), which is what a sigmoid of z gives
+        return self.build.finished(logits, squash)
 
     def run(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         name = _name(func)
         changes_first = func._schema.is_mutable
         plain_name = name.removesuffix("_") if changes_first else name
-        is_known = plain_name in REWRITES or name in MOVES or name in (*_SQUASHES, *_ONLY_SHAPE)
+        is_known = plain_name in REWRITES or name in MOVES or name in (*_SQUASHES, *_ONLY_SHAPE, *_UNWRITTEN)
         if not is_known and (whole := func.decompose(*args, **kwargs)) is not NotImplemented:
             return whole
         if name == "as_strided_" and torch.equal(args[0].places.as_strided(*args[1:]), args[0].places):
             return args[0]  # global pooling does this, to axes of length 1
         is_view = (func.is_view and name != "as_strided") or name == "_unsafe_view"
         if func.namespace != "aten" or not (is_known or is_view):
-            raise Unbounded(f"a test of values ({name.strip('_')})" if name in _TESTS else name.strip("_"))
+            raise Unbounded(_in_words(name))
         if changes_first and (name == plain_name or not isinstance(args[0], _Hidden)):
             raise Unbounded(f"{name} into a tensor that was not made from the image")
 
@@ -142,6 +148,8 @@ class _Tracer:
             return self._views(args[0], func(args[0].places, *args[1:], **kwargs), result)
         if name in _SQUASHES:
             return self._squashed(name, args, result)
+        if name in _UNWRITTEN:
+            return self._fresh(Value(0, torch.full(result.shape, -1)), result.zero_())
 
         with enable_reentrant_dispatch() if self.keeps_gradients else nullcontext():
             value = self._rewritten(func, plain_name, args, kwargs).moved(lambda index: index.reshape(first.shape))
@@ -157,7 +165,8 @@ class _Tracer:
 
     def _rewritten(self, func: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Value:
         omitted = [kwargs.get(one.name, one.default_value) for one in func._schema.arguments[len(args) :]]
-        operands = tree_map_only(_Hidden, self._value, [*args, *omitted])
+        only_copies = name == "copy" and isinstance(args[1], _Hidden)
+        operands = tree_map_only(_Hidden, self._content if only_copies else self._value, [*args, *omitted])
         if name not in MOVES:
             return REWRITES[name](self.build, *operands)
         if any(isinstance(one, Value) for one in tree_leaves(operands[1:])):
@@ -166,6 +175,12 @@ class _Tracer:
         return source.moved(lambda index: func(index.double(), *operands[1:]).long())
 
     def _value(self, tensor: _Hidden, is_last: bool = False) -> Value:
+        value = self._content(tensor, is_last)
+        if (value.index < 0).any():
+            raise Unbounded("a tensor that it has not filled")
+        return value
+
+    def _content(self, tensor: _Hidden, is_last: bool = False) -> Value:
         memory = tensor.memory
         if tensor.tracer is not self:
             raise Unbounded("a value that it kept from an earlier image")
@@ -203,20 +218,29 @@ class _Tracer:
         new = value.moved(torch.flatten)
         if len(places[0].unique()) < len(places[0]):
             raise Unbounded("a change in place to entries that share their memory")
-        if len(new.index) == len(old.index):
-            target.memory.content = Value(new.layer, old.index.index_put(places, new.index))
+        index = old.index.index_put(places, new.index)
+        if old.layer == new.layer or len(new.index) == len(old.index) or (old.index < 0).all():
+            target.memory.content = Value(new.layer, index)
         else:
-            target.memory.content = self.build.joined([old, new], lambda parts: parts[0].index_put(places, parts[1]))
+            joined = self.build.joined([old, new], lambda parts: parts[0].index_put(places, parts[1]))
+            target.memory.content = joined.moved(lambda whole: whole.where(index >= 0, -1))
 
 
 def _name(func: Any) -> str:
     return str(func.overloadpacket.__name__)
 
 
-def _whereabouts() -> str:
-    """Name the innermost module that is running."""
+def _in_words(operation: str) -> str:
+    if operation in _TESTS:
+        return "a test of values"
+    return operation.strip("_").removeprefix("native_")
+
+
+def _whereabouts(layer_names: dict[int, str]) -> str:
+    """Give the kind of the innermost module that is running, and its name in the user's model."""
     for frame, _ in traceback.walk_stack(None):
         module = frame.f_locals.get("self")
-        if isinstance(module, nn.Module):
-            return "" if isinstance(module, Classifier) else f" (in {type(module).__name__})"
+        if isinstance(module, nn.Module) and not isinstance(module, Classifier):
+            name = layer_names.get(id(module))
+            return f" (in {type(module).__name__})" + (f", at its layer {name}" if name else "")
     return ""

@@ -85,6 +85,6 @@ def test_a_slow_band_keeps_to_its_share_of_the_time_and_stays_true(monkeypatch):
 
 
 def test_linear_bounds_add_to_the_band_where_intervals_fail(monkeypatch):
-    monkeypatch.setattr(prover, "interval_leads", lambda graph, bounds, labels: -torch.ones(len(labels), 2).double())
+    monkeypatch.setattr(prover, "interval_leads", lambda graph, bounds, claims: -torch.ones_like(claims.least))
     table = faultlens.certify(NETWORK, (X, Y), eps=0.03).table("band")
     assert table["proved"].tolist() == [exactly_robust(NETWORK, X, Y, eps).sum() for eps in table["eps"]]

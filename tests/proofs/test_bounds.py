@@ -4,7 +4,7 @@ from unittest.mock import patch
 
 import pytest
 import torch
-from bounded_networks import BLOCKS, SHAPE, dense_network, exact_least_lead, network_of
+from bounded_networks import BLOCKS, SHAPE, dense_network, exact_least_lead, network_of, rescaled
 from helpers import exactly_robust, linear_problem, samples_of, wrap
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -15,16 +15,28 @@ from faultlens.core.engine.balls import budget_ball
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.proofs import crown, reduction, windows
 from faultlens.core.proofs.agreement import checked_graph
+from faultlens.core.proofs.claims import Claims
+from faultlens.core.proofs.confirmation import confirmed_bound
 from faultlens.core.proofs.crown import Crown
-from faultlens.core.proofs.envelope import Envelope
-from faultlens.core.proofs.intervals import interval_leads, intervals, lead_rows
+from faultlens.core.proofs.envelope import Envelope, Tilt
+from faultlens.core.proofs.intervals import Interval, interval_leads, intervals
 from faultlens.core.proofs.prover import STEPS, Prover, prove
+from faultlens.core.proofs.reduced import Affine, Reduced
 from faultlens.core.proofs.reduction import reduce
 from faultlens.core.proofs.regions import Region
 from faultlens.core.proofs.relaxation import Choices, Relaxation
 from faultlens.core.proofs.tracing import trace
 
 SLACK = 1e-9
+
+
+def leads_of(y, classes=3):
+    return Claims.of_leads(y, classes)
+
+
+def lead_rows(y, classes):
+    each = torch.eye(classes).double()
+    return torch.stack([each[label] - each[torch.arange(classes) != label] for label in y])
 
 
 def points_in(ball, model, x, y):
@@ -41,7 +53,12 @@ def points_in(ball, model, x, y):
 
 
 def assert_sound(blocks, seed, norm, eps):
-    model = wrap(network_of(blocks, seed), SHAPE, 3)
+    assert_bounds_hold(network_of(blocks, seed), seed, norm, eps)
+
+
+def assert_bounds_hold(network, seed, norm, eps):
+    """Every bound must hold for what the model itself gives in float32."""
+    model = wrap(network, SHAPE, 3)
     rng = torch.Generator().manual_seed(seed)
     x = (1.4 * torch.rand(3, *SHAPE, generator=rng) - 0.2).clamp(0, 1)
     y = torch.arange(3)
@@ -50,34 +67,36 @@ def assert_sound(blocks, seed, norm, eps):
     points = points_in(ball, model, x, y)
     logits = graph.logits(points.flatten(0, 1))
     torch.testing.assert_close(logits.float(), model.logits(points.flatten(0, 1)), atol=1e-4, rtol=1e-4)
-    logits = logits.view(len(points), 3, 3)
+    exact_leads = torch.einsum("nrk,pnk->nrp", lead_rows(y, 3), logits.view(len(points), 3, 3))
+    logits = model.logits(points.flatten(0, 1)).double().view(len(points), 3, 3)
     leads = torch.einsum("nrk,pnk->nrp", lead_rows(y, 3), logits)
 
     region = Region.around(x, ball)
     bounds = intervals(graph, region)
-    assert (bounds[-1].low <= logits + SLACK).all() and (logits <= bounds[-1].high + SLACK).all()
-    assert (interval_leads(graph, bounds, y)[..., None] <= leads + SLACK).all()
-    assert (Crown(graph, lambda: None).leads(region, y)[..., None] <= leads + SLACK).all()
+    assert (bounds.ranges[-1].low <= logits).all() and (logits <= bounds.ranges[-1].high).all()
+    assert (interval_leads(graph, bounds, leads_of(y))[..., None] <= leads).all()
+    assert (Crown(graph, lambda: None).leads(region, leads_of(y))[..., None] <= leads).all()
 
     for steps in (0, 2):
-        network, goal = reduce(graph, region, y, steps, lambda: None)
+        network, goal = reduce(graph, region, leads_of(y), steps, lambda: None)
         changes = (points.flatten(2) - region.centre).permute(1, 2, 0)
         direct = network.inputs.pixels @ changes + network.inputs.offset[..., None]
         inputs = direct
         for _ in network.stages:
             inputs = direct + network.inputs.units @ inputs.relu()
-        torch.testing.assert_close(goal.pixels @ changes + goal.units @ inputs.relu() + goal.offset[..., None], leads)
-        assert (network.ranges.low[..., None] <= inputs + SLACK).all()
-        assert (inputs <= network.ranges.high[..., None] + SLACK).all()
-        assert (Relaxation(network).bound(goal)[..., None] <= leads + SLACK).all()
+        rebuilt = goal.pixels @ changes + goal.units @ inputs.relu() + goal.offset[..., None]
+        torch.testing.assert_close(rebuilt, exact_leads)
+        assert (network.ranges.low[..., None] <= inputs).all()
+        assert (inputs <= network.ranges.high[..., None]).all()
+        assert (Relaxation(network).bound(goal)[..., None] <= leads).all()
 
     # A branch that holds the last attacked point, with optimised choices and with senseless ones.
     sides = inputs[:, None, :, -1].sign() * torch.randint(2, goal.units.shape, generator=rng) * Relaxation(network).free
     branch = Relaxation(network, sides)
     guess, best = branch.optimised(goal, branch.usual_choices(), 5, lambda: None)
-    torch.testing.assert_close(branch.bound(goal, best), guess)
+    torch.testing.assert_close(branch.bound(goal, best), guess, atol=1e-3, rtol=1e-4)
     for choices in (best, best.map(lambda part: 3 * torch.randn(part.shape, generator=rng))):
-        assert (branch.bound(goal, choices) <= leads[..., -1] + SLACK).all()
+        assert (branch.bound(goal, choices) <= exact_leads[..., -1]).all()
 
 
 @pytest.mark.filterwarnings("ignore:Using padding")
@@ -97,6 +116,13 @@ def test_no_point_lies_outside_a_bound(block):
 )
 def test_nor_in_random_networks(blocks, seed, norm, eps):
     assert_sound(blocks, seed, norm, eps)
+
+
+@settings(max_examples=25, deadline=None, derandomize=True)
+@given(st.lists(st.integers(-15, 15), min_size=2, max_size=2), st.integers(-17, 12), st.sampled_from(["linf", "l2"]))
+def test_nor_at_any_scale_of_each_layer(exponents, common, norm):
+    network = rescaled(dense_network((60, 8, 8, 3), abs(common)), [exponent + common for exponent in exponents])
+    assert_bounds_hold(network, abs(common), norm, 0.1)
 
 
 def test_nor_when_memory_allows_few_rows_at_once(monkeypatch):
@@ -125,18 +151,18 @@ def test_windows_give_the_bounds_that_whole_rows_give(data, norm):
     whole = Crown(graph, lambda: None)
     whole.windows = dict.fromkeys(whole.windows)
     assert all(windowed.windows.values())
-    torch.testing.assert_close(windowed.leads(region, y), whole.leads(region, y))
+    torch.testing.assert_close(windowed.leads(region, leads_of(y)), whole.leads(region, leads_of(y)))
 
 
 def test_crown_on_the_whole_graph_is_crown_on_the_reduced_one(monkeypatch):
-    monkeypatch.setattr(crown, "_WARY_CHORD", 0.5)
+    monkeypatch.setattr(crown, "_FLOOR_STEPS", ())
     x = torch.rand(3, *SHAPE, generator=torch.Generator().manual_seed(0))
     graph = checked_graph(wrap(network_of(["convolution", "relu", "residual", "relu"], 0), SHAPE, 3), x)
     region = Region.around(x, budget_ball("linf", 0.05))
-    network, goal = reduce(graph, region, torch.arange(3), 0, lambda: None)
-    found = Crown(graph, lambda: None).leads(region, torch.arange(3))
+    network, goal = reduce(graph, region, leads_of(torch.arange(3)), 0, lambda: None)
+    found = Crown(graph, lambda: None).leads(region, leads_of(torch.arange(3)))
     assert len(network.stages) > 1
-    torch.testing.assert_close(found, Relaxation(network).bound(goal))
+    torch.testing.assert_close(found, Relaxation(network).bound(goal), atol=1e-3, rtol=0)
 
 
 @settings(max_examples=50, deadline=None, derandomize=True)
@@ -146,13 +172,35 @@ def test_the_envelope_is_above_the_relu_at_every_corner_of_the_box(seed, offset)
     torch.manual_seed(seed)
     weights, radii = torch.randn(1, 1, 5).double(), torch.rand(1, 5).double() * (torch.rand(1, 5) > 0.2)
     corners = torch.cartesian_prod(*[torch.tensor([-1.0, 1.0]).double()] * 5)[None]
-    envelope = Envelope(weights, torch.tensor([[offset]], dtype=torch.float64), radii)
     moved = (corners * radii) @ weights.mT
     reach = moved.max()
+    envelope = Envelope(weights, Interval(offset - reach, offset + reach).chord().view(1, 1), radii)
     chord = (offset + reach).relu() / 2 + (offset - reach).relu() / 2 + envelope.chord * moved
     for towards in (corners[:, seed % 32], 2 * torch.randn(1, 5).double()):
         tilt = envelope.tilt(towards.expand(1, 32, 5), torch.ones(1))
         assert (chord + envelope.above_chord(corners * radii, moved, tilt) >= (offset + moved).relu() - SLACK).all()
+
+
+@settings(max_examples=30, deadline=None, derandomize=True)
+@given(st.integers(0, 1000), st.integers(-32, 20))
+def test_no_mistake_of_the_search_gets_a_false_bound_confirmed(seed, exponent):
+    """One unit's least is at a corner of the box if its coefficient is negative, and all 32 corners are tried."""
+    torch.manual_seed(seed)
+    scale = 10.0**exponent
+    weights, offset = scale * torch.randn(1, 1, 5).double(), scale * torch.randn(1, 1).double() / 4
+    region = Region.around(torch.full((1, 5), 0.5), budget_ball("linf", 0.3))
+    corners = torch.cartesian_prod(*[torch.tensor([-1.0, 1.0]).double()] * 5) * region.up
+    inputs = corners @ weights[0, 0] + offset[0]
+    none = torch.zeros(1, 1).double()
+    ranges = Interval(inputs.min().view(1, 1), inputs.max().view(1, 1))
+    network = Reduced(region, Affine(weights, none[None], offset, none), ranges, (0, 1))
+    goal = Affine(torch.randn(1, 1, 5).double(), none[None] - 1 / scale, none, none)
+    least = (corners @ goal.pixels[0, 0] - inputs.relu() / scale).min()
+
+    many = goal.map(lambda part: part.repeat_interleave(500, 1))
+    passed, mean, spread = torch.randn(3, 1, 500, 1).double()
+    tilt = Tilt(2 * torch.rand(1, 500, 5).double() - 1, mean, spread)
+    assert (confirmed_bound(network, many, None, passed / scale, tilt) <= least + SLACK).all()
 
 
 def test_the_envelope_reaches_what_no_slope_can():
@@ -163,12 +211,13 @@ def test_the_envelope_reaches_what_no_slope_can():
         parameter.data = torch.tensor(value).float()
     x = torch.full((1, 1, 1, 2), 0.5)
     region = Region.around(x, budget_ball("linf", 0.5))
-    reduced, goal = reduce(checked_graph(wrap(network, (1, 1, 2), 2), x), region, torch.tensor([0]), 0, lambda: None)
+    graph = checked_graph(wrap(network, (1, 1, 2), 2), x)
+    reduced, goal = reduce(graph, region, leads_of(torch.tensor([0]), 2), 0, lambda: None)
     bounds = Relaxation(reduced)
     with_chord = linprog([1, 0, -1], A_ub=[[-0.5, -0.5, 1]], b_ub=[1], bounds=[(-1, 1), (-1, 1), (0, None)]).fun
-    assert float(bounds.bound(goal)) == pytest.approx(with_chord) == -2
+    assert float(bounds.bound(goal)) == pytest.approx(with_chord, abs=1e-4) == -2
     slopes = bounds.usual_choices().units
-    assert float(bounds.bound(goal, Choices(slopes, torch.tensor([[[-1.0, 1.0]]])))) == pytest.approx(-1)
+    assert float(bounds.bound(goal, Choices(slopes, torch.tensor([[[-1.0, 1.0]]])))) == pytest.approx(-1, abs=1e-4)
     assert float(bounds.optimised(goal, bounds.usual_choices(), 40, lambda: None)[0]) == pytest.approx(-1, abs=0.05)
 
 
@@ -203,12 +252,12 @@ def test_the_lowest_point_of_a_cut_l2_ball_is_that_of_a_general_solver(eps):
     assert expected - 1e-4 < found <= expected + 1e-7
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_branching_to_the_end_agrees_with_a_mixed_integer_program(seed):
+@pytest.mark.parametrize(("seed", "exponents"), [(0, (0, 0)), (1, (0, 0)), (0, (-31, -12)), (1, (20, -10))])
+def test_branching_to_the_end_agrees_with_a_mixed_integer_program(seed, exponents):
     network = dense_network((4, 7, 7, 3), seed)
     x = torch.rand(12, 1, 2, 2, generator=torch.Generator().manual_seed(seed))
     y = network(x).argmax(1)
-    model = wrap(network, (1, 2, 2), 3)
+    model = wrap(rescaled(dense_network((4, 7, 7, 3), seed), exponents), (1, 2, 2), 3)
     prover = Prover(model, checked_graph(model, x), samples_of(x, y), budget_ball("linf", 0.25))
     for step in STEPS:
         prover.run(step, torch.ones(len(x), dtype=torch.bool), Context())
@@ -222,7 +271,7 @@ def test_optimised_bounds_stay_below_that_programs_optimum():
     x = torch.rand(4, 1, 4, 4, generator=torch.Generator().manual_seed(0))
     y = network(x).argmax(1)
     region = Region.around(x, budget_ball("linf", 0.2))
-    reduced, goal = reduce(checked_graph(wrap(network, (1, 4, 4), 3), x), region, y, 20, lambda: None)
+    reduced, goal = reduce(checked_graph(wrap(network, (1, 4, 4), 3), x), region, leads_of(y), 20, lambda: None)
     bounds = Relaxation(reduced)
     _, choices = bounds.optimised(goal, bounds.usual_choices(), 40, lambda: None)
     exact = torch.tensor([exact_least_lead(network, *one, 0.2) for one in zip(x, y.tolist(), strict=True)])
@@ -234,7 +283,7 @@ def test_intervals_give_the_models_weights_their_gradients():
     x = torch.rand(4, *SHAPE, generator=torch.Generator().manual_seed(0))
     y = torch.tensor([0, 1, 2, 0])
     graph = trace(model)
-    bound = interval_leads(graph, intervals(graph, Region.around(x, budget_ball("linf", 0))), y).sum()
+    bound = interval_leads(graph, intervals(graph, Region.around(x, budget_ball("linf", 0))), leads_of(y)).sum()
     leads = (lead_rows(y, 3).float() @ model(x)[..., None]).sum()  # which a budget of zero must give
     weights = list(model.parameters())
     torch.testing.assert_close(

@@ -18,6 +18,7 @@ from faultlens.core.proofs.prover import is_too_large, prove
 
 NETWORK, X, Y = linear_problem()
 BALL = budget_ball("linf", 0.03)
+OWN_GENERATOR = torch.Generator()
 
 
 def proved(network, x=X, y=Y, ball=BALL):
@@ -38,6 +39,13 @@ def swaps_its_data(x):
 
 def into_a_buffer(x):
     return torch.zeros(x.shape).add_(x)
+
+
+def half_filled(x):
+    filled = torch.empty_like(x)
+    filled[:, :, :2] = x[:, :, :2]
+    filled[:, :, 2:4] = x[:, :, 2:4].relu()
+    return filled
 
 
 def in_16_bits(z):
@@ -68,6 +76,11 @@ def in_16_bits(z):
         ({"before": lambda x: x - 0.01 * x.mean(0)}, "depend on the batch"),
         ({"before": lambda x: x + 1e6 - 1e6}, "differ from those of its own graph"),
         ({"before": lambda x: F.max_pool2d(F.pad(x, (0, 1, 0, 1), value=-torch.inf), 2, 1)}, "NaN or infinite"),
+        ({"before": lambda x: x + x.new_empty(x.shape) * 0}, "has not filled"),
+        ({"before": half_filled}, "has not filled"),
+        ({"before": lambda x: x + 1e-9 * torch.randn(x.shape, generator=OWN_GENERATOR)}, "not the same on every call"),
+        ({"before": nn.Sequential(nn.Identity(), nn.Tanh())}, r"tanh \(in Tanh\), at its layer before.1"),
+        ({"after": lambda z: F.pad(z, (0, 1)).log_softmax(1)[:, :3]}, "only a part of its log_softmax"),
         ({"after": in_16_bits}, "bfloat16"),
         ({"after": lambda z: z.softmax(0)}, "something other than the classes"),
         ({"after": lambda z: z.softmax(1) * torch.tensor([1, 2, 3])}, "softmax before its last step"),
@@ -76,6 +89,12 @@ def in_16_bits(z):
 def test_what_cannot_be_bounded_is_refused_by_name(settings, named):
     with pytest.raises(UserError, match=named):
         proved(Around(NETWORK, **settings))
+
+
+def test_a_softmax_over_the_whole_batch_is_refused():
+    model = wrap(Around(NETWORK, after=lambda z: z.flatten().log_softmax(0).view_as(z)), (1, 8, 8), 3)
+    with pytest.raises(UserError, match="mixes the images"):
+        checked_graph(model, X[:1])
 
 
 def test_hooks_are_part_of_the_graph():

@@ -58,6 +58,7 @@ BLOCKS = {
     "grouped and dilated": lambda: conv(groups=2, dilation=2, padding=2),
     "same padding": lambda: conv(2, padding="same"),
     "replicated padding": lambda: conv(padding_mode="replicate"),
+    "circular padding": lambda: conv((3, 2), padding=(2, 1), padding_mode="circular"),
     "reflected padding": lambda: nn.Sequential(nn.ConstantPad2d((1, 0, 0, 1), 0.3), nn.ReflectionPad2d(1)),
     "batch norm": batch_norm,
     "max pool": lambda: nn.MaxPool2d(2, ceil_mode=True),
@@ -83,6 +84,16 @@ def network_of(blocks, seed, classes=3):
         body = nn.Sequential(*(BLOCKS[name]() for name in blocks), nn.Flatten()).eval()
         features = body(torch.zeros(1, *SHAPE)).shape[1]
         return nn.Sequential(body, nn.Linear(features, 6), nn.ReLU(), nn.Linear(6, classes)).eval()
+
+
+def rescaled(network, exponents):
+    """Multiply each hidden layer of a dense network by a power of ten, and undo that in the next. Return it."""
+    before = 1.0
+    for layer, exponent in zip(network[1::2], [*exponents, 0], strict=True):
+        layer.weight *= 10.0**exponent / before
+        layer.bias *= 10.0**exponent
+        before = 10.0**exponent
+    return network
 
 
 def dense_network(sizes, seed):

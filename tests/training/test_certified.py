@@ -69,7 +69,7 @@ def test_evaluate_never_finds_fewer_robust_than_are_proved_of_a_shipped_model(da
 
 
 def test_a_false_proof_ends_the_run_as_a_fault_of_ours(cli, monkeypatch):
-    monkeypatch.setattr(prover, "interval_leads", lambda graph, bounds, labels: torch.ones(len(labels), 1))
+    monkeypatch.setattr(prover, "interval_leads", lambda graph, bounds, claims: torch.ones_like(claims.least))
     ended = cli("harden", "--method", "certified", "--model", "lenet1", "--limit", 5)
     assert ended.status == 3 and "both proved and broken" in ended.err
 
