@@ -7,6 +7,7 @@ import sys
 import tempfile
 from collections.abc import Callable
 from functools import partial
+from unittest.mock import patch
 
 import numpy as np
 import peers
@@ -23,6 +24,7 @@ from faultlens.core.coverage.ranges import KMNC, NBC, SNAC
 from faultlens.core.coverage.top import TKNC
 from faultlens.core.engine.inspection.activations import Recorder
 from faultlens.core.engine.judge import driver
+from faultlens.core.evaluation.racing.race import Race
 
 
 def _ours(model: object, data: object, **settings: object) -> int:
@@ -45,12 +47,13 @@ def ensemble(make: Callable[[], Subject]) -> str:
     one = make()
     settings = dict(one.settings)
     ours = _ours(**settings)
-    fixed = _ours(**settings, preset="exhaustive")
+    with patch.object(Race, "run"):  # which the exhaustive preset begins with
+        fixed = _ours(**settings, preset="exhaustive")
     fresh = driver.generate(
         one.loaded.model, PGD(early_stop=True), one.loaded.samples, one.loaded.threat, one.ctx
     ).survived["count"]
     theirs = _theirs(one.plain().requires_grad_(False), one.x, one.y, one.loaded.threat.eps)
-    return f"of {len(one.x)} images: PGD-40 {fresh}, evaluate {ours}, exhaustive {fixed}, pyautoattack {theirs}"
+    return f"of {len(one.x)} images: PGD-40 {fresh}, evaluate {ours}, the fixed ensemble {fixed}, pyautoattack {theirs}"
 
 
 class _Rounded(nn.Module):

@@ -1,4 +1,4 @@
-"""What the exhaustive preset and pyautoattack leave of the panel. They are slow, so their results are kept on disk.
+"""What the fixed ensemble and pyautoattack leave of the panel. They are slow, so their results are kept on disk.
 
 Both treat each image on its own, so they are run and kept a hundred images at a time.
 """
@@ -19,6 +19,7 @@ from torch import Tensor, nn
 
 import faultlens
 from faultlens.core.engine.classifier import Classifier
+from faultlens.core.evaluation.racing.race import Race
 
 PART = 100
 _PASSES_WITHOUT_GRADIENT = 0.45
@@ -57,6 +58,11 @@ def ours(member: Member, **settings: Any) -> Left:
         return Left(run.table("images")["robust"].tolist(), time.process_time() - start, passes[0])
 
 
+def by_the_fixed_ensemble(member: Member) -> Left:
+    with patch.object(Race, "run"):  # which the exhaustive preset begins with
+        return ours(member, preset="exhaustive")
+
+
 class _Whole(nn.Sequential):
     """The model that the peer gets, as a kind of its own to count passes by."""
 
@@ -73,7 +79,7 @@ def by_pyautoattack(member: Member) -> Left:
 
 
 REFERENCES: dict[str, Callable[[Member], Left]] = {
-    "exhaustive": lambda member: ours(member, preset="exhaustive"),
+    "exhaustive": by_the_fixed_ensemble,
     "pyautoattack": by_pyautoattack,
 }
 

@@ -1,6 +1,6 @@
 """Is the default `evaluate` ever weaker? `python benchmarks/strength.py [IMAGES [NAME ...]]`
 
-It runs the default on each model of the panel, beside the exhaustive preset and pyautoattack. Times are the
+It runs the default on each model of the panel, beside the fixed ensemble and pyautoattack. Times are the
 processor's. The references' results are kept in benchmarks/.kept: delete that to time all three side by side.
 """
 

@@ -44,7 +44,7 @@ PAGE = page.Page(
 )
 _PRESETS = {
     ADAPTIVE: "Adaptive: the figure to report",
-    EXHAUSTIVE: "Exhaustive: a slow, fixed ensemble",
+    EXHAUSTIVE: "Exhaustive: that, then a slow ensemble",
     QUICK: "Quick: for exploring",
 }
 _WAY_KEY = "evaluate way"

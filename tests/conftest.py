@@ -31,6 +31,21 @@ def _seeded():
 
 
 @pytest.fixture
+def short_searches(monkeypatch):
+    """Cut the default search down to what a linear model needs, on which the long parts find nothing more."""
+    from faultlens.core.attacks.square import Square
+    from faultlens.core.evaluation import blind_spots
+    from faultlens.core.evaluation.racing import race
+
+    short = Square(queries=20)
+    monkeypatch.setitem(blind_spots._ON_ANY_PLATEAU, "square", short)
+    monkeypatch.setitem(blind_spots._IF_HIDDEN, "square-long", short)
+    monkeypatch.setattr(race, "_SQUARE", short)
+    monkeypatch.setattr(race, "_LONG_SQUARE", short)
+    monkeypatch.setattr(race, "_HEATS", race._HEATS[:1])
+
+
+@pytest.fixture
 def cli(capsys):
     """Run a command in this process."""
 

@@ -38,9 +38,9 @@ class Code(Enum):
     # Attacks and proofs
     NAN_GRADIENTS = "nan-gradients", ATTACK_MEASURES
     MASKED_GRADIENTS = "masked-gradients", ATTACK_MEASURES
+    QUICK_SEARCH = "quick-search", ATTACK_MEASURES
     CASES_FROM_TEST_IMAGES = "cases-from-test-images", EVERY_MEASURE
     SEARCH_NOTE = "search-note", NO_MEASURE
-    HARDENING_OUTCOME = "hardening-outcome", NO_MEASURE
 
     # Time budgets
     OUT_OF_TIME = "out-of-time", EVERY_MEASURE

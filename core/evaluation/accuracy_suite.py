@@ -14,15 +14,20 @@ from faultlens.core.base.rates import Rate
 from faultlens.core.base.results import Accuracies
 from faultlens.core.engine.balls import LpBall
 from faultlens.core.engine.classifier import Classifier
+from faultlens.core.engine.inspection import sanity
 from faultlens.core.engine.judge import driver
 from faultlens.core.engine.judge.outcome import Outcome
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
+from faultlens.core.evaluation.blind_spots import search_blind_spots
 from faultlens.core.evaluation.cases import as_samples, collect
+from faultlens.core.evaluation.ensemble import EnsembleResult
+from faultlens.core.evaluation.worst_case import worst_case
 from faultlens.core.store.cases import CaseSet
 
 _FRESH_ATTACK = PGD(steps=40, early_stop=True)
 _REPLAY_SHARE = 0.05  # of the progress bar
+_PGD_SHARE_IN_FULL = 0.15
 
 
 class FreshAccuracy(NamedTuple):
@@ -50,10 +55,27 @@ class AccuracySuite:
         return cls(images, as_samples(failures), threat)
 
     def measure(self, model: Classifier, ctx: Context) -> Accuracies:
-        return self.measure_each(model, ctx)[0]
+        """Return the accuracies to steer training by, for which PGD alone will do."""
+        return self._under_pgd(model, ctx)[0]
 
-    def measure_each(self, model: Classifier, ctx: Context) -> tuple[Accuracies, Outcome]:
-        """Return the accuracies, and what the fresh attack made of each image."""
+    def measure_each(self, model: Classifier, ctx: Context, *, in_full: bool) -> tuple[Accuracies, Outcome]:
+        """Return the accuracies to report, and what the fresh attack made of each image.
+
+        `in_full`, an image must also survive the whole search of `evaluate`.
+        """
+        end = _PGD_SHARE_IN_FULL if in_full else 1
+        found, outcome = self._under_pgd(model, ctx.phase(0, end))
+        ctx = ctx.phase(end, 1)
+        result = EnsembleResult.of(outcome.survivors)
+        if in_full:
+            result = worst_case(model, self.images, self.threat, ctx, None, outcome.right)
+        elif sanity.has_gradients(model, self.images, ctx):
+            search_blind_spots(model, result, self.images, self.threat, ctx)
+        outcome.broken |= result.broken
+        outcome.finished &= ~result.untested
+        return found | {"fresh": outcome.survived}, outcome
+
+    def _under_pgd(self, model: Classifier, ctx: Context) -> tuple[Accuracies, Outcome]:
         replayed = driver.accuracy(model, self.replay, ctx.phase(0, _REPLAY_SHARE))
         outcome = driver.generate(model, _FRESH_ATTACK, self.images, self.threat, ctx.phase(_REPLAY_SHARE, 1))
         return {"clean": outcome.clean, "replayed": replayed, "fresh": outcome.survived}, outcome

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -14,6 +13,7 @@ from faultlens.core.engine.judge import driver
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.evaluation import smallest_change
 from faultlens.core.evaluation.ensemble import EnsembleResult
+from faultlens.core.evaluation.worst_case import without_caveats
 from faultlens.core.proofs.prover import Prover
 
 _SCALES = (0.125, 0.25, 0.5, 0.75, 1.0, 1.5, 2.0)  # the budgets, as multiples of the run's own
@@ -79,8 +79,7 @@ class Band:
         result = EnsembleResult.of(self.right)
         result.broken = self.right & self.broken_at(own.threat.eps)
         result.gradients = sanity.has_gradients(own.model, own.samples, ctx)
-        # Its warnings are about a figure that rests on attacks alone.
-        ctx = replace(ctx, journal=replace(ctx.journal, conditions={}))
+        ctx = without_caveats(ctx)
         try:
             sizes = smallest_change.smallest_changes(own.model, result, own.samples, own.threat, ctx, sink)
         finally:  # those have been stored, even if time ran out afterwards

@@ -12,6 +12,7 @@ from faultlens.core.engine.balls import LpBall
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.inspection import sanity
 from faultlens.core.engine.judge import driver
+from faultlens.core.engine.judge.outcome import Outcome
 from faultlens.core.engine.judge.variants import Variants, judge_variants
 from faultlens.core.engine.methods.corruption import SEVERITIES, CorruptionPlan
 from faultlens.core.engine.runtime.context import Context
@@ -19,11 +20,13 @@ from faultlens.core.engine.samples import Samples
 from faultlens.core.evaluation.accuracy_suite import AccuracySuite
 from faultlens.core.evaluation.certifying import Contradiction
 from faultlens.core.evaluation.probes import probe, probe_wiring
+from faultlens.core.evaluation.worst_case import without_caveats
 from faultlens.core.proofs.prover import prove
 from faultlens.core.reports.text.hardening import FOR_PROOFS
 from faultlens.core.store.writer import RunWriter
 
 _PASSES_OF_ATTACKS = 45  # of each test image, before and after
+_PASSES_IN_FULL = 250  # if the new model holds on most
 _PASSES_OF_PROOFS = 50
 _SECONDS_FOR_LINEAR_BOUNDS = 15
 _CONTROLS = 100
@@ -40,7 +43,7 @@ _BEFORE_CUT_SHORT = Caveat(
 
 
 def _outcome(text: str) -> Caveat:
-    return Caveat(Code.HARDENING_OUTCOME, text)
+    return Caveat(Code.TRAINING_NOTE, text)
 
 
 class BeforeAndAfter:
@@ -51,7 +54,6 @@ class BeforeAndAfter:
         measures: The accuracies that a target may be for. The first is the one that shows robustness.
         no_gain: The warning for when that one did not clearly rise.
         near_chance: The warning for when the new model is no better than guessing.
-        lacks_gradients: The figures of `after` rest on gradients that the model does not give.
     """
 
     activity: ClassVar[str]
@@ -60,7 +62,6 @@ class BeforeAndAfter:
     near_chance = _outcome(
         "The hardened model is near chance on clean images. Try a smaller budget, rate, or more epochs."
     )
-    lacks_gradients = False
 
     def passes(self, images: int) -> float:
         """Return about how many forward and backward passes of one image it takes, for so many test images."""
@@ -82,18 +83,21 @@ class BeforeAndAfter:
 
 
 class UnderAttack(BeforeAndAfter):
+    """PGD alone leaves some images that can be broken, so for a gate on `fresh` the search is made `in_full`."""
+
     activity = "Attacking"
     measures: tuple[str, ...] = ("fresh", "replayed")
     no_gain = _outcome(
         "Accuracy under a fresh attack did not clearly rise, so this model is not shown to be more robust."
     )
 
-    def __init__(self, threat: LpBall, data_name: str) -> None:
+    def __init__(self, threat: LpBall, data_name: str, *, in_full: bool) -> None:
         self._threat = threat
+        self._in_full = in_full
         self._about = {"data": data_name, "split": "test"}
 
     def passes(self, images: int) -> float:
-        return _PASSES_OF_ATTACKS * images
+        return (_PASSES_IN_FULL if self._in_full else _PASSES_OF_ATTACKS) * images
 
     def before(self, model: Classifier, test: Samples, ctx: Context, out: RunWriter) -> Accuracies:
         self._suite = AccuracySuite.of(model, test, self._threat, ctx.phase(0, 0.6), out.cases_folder(), **self._about)
@@ -103,15 +107,17 @@ class UnderAttack(BeforeAndAfter):
 
     def after(self, model: Classifier, test: Samples, ctx: Context) -> Accuracies:
         self._after = self._measure(model, ctx, is_original=False)
-        self.lacks_gradients = not sanity.has_gradients(model, test, ctx)
-        ctx.warn(sanity.NO_GRADIENTS, when=self.lacks_gradients)
+        ctx.warn(sanity.NO_GRADIENTS, when=not sanity.has_gradients(model, test, ctx))
         return self._after
 
     def clearly_gained(self) -> bool:
         return clearly_above(self._after["fresh"], self._before["fresh"])
 
     def _measure(self, model: Classifier, ctx: Context, *, is_original: bool) -> Accuracies:
-        return self._suite.measure(model, ctx)
+        return self._attack(model, ctx, is_original=is_original)[0]
+
+    def _attack(self, model: Classifier, ctx: Context, *, is_original: bool) -> tuple[Accuracies, Outcome]:
+        return self._suite.measure_each(model, without_caveats(ctx) if is_original else ctx, in_full=self._in_full)
 
 
 class UnderProofs(UnderAttack):
@@ -155,7 +161,7 @@ class UnderProofs(UnderAttack):
     def _measure(self, model: Classifier, ctx: Context, *, is_original: bool) -> Accuracies:
         """Raises `Contradiction` if an image is both proved and broken."""
         images = self._suite.images
-        found, attacked = self._suite.measure_each(model, ctx.phase(0, 0.6))
+        found, attacked = self._attack(model, ctx.phase(0, 0.6), is_original=is_original)
         # Bounds are tried on some broken images too, where a fault in them would show.
         controls = attacked.broken & (attacked.broken.cumsum(0) <= _CONTROLS)
         proved = self._prove(model, attacked.survivors | controls, "intervals", ctx.phase(0.6, 0.9))

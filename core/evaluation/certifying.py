@@ -16,7 +16,7 @@ from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
 from faultlens.core.engine.threat import Threat
 from faultlens.core.evaluation.band import Band
-from faultlens.core.evaluation.worst_case import worst_case
+from faultlens.core.evaluation.worst_case import without_caveats, worst_case
 from faultlens.core.proofs.graph import Graph
 from faultlens.core.proofs.prover import Prover, is_too_large
 
@@ -113,9 +113,7 @@ class Certification:
             return among
         left = ctx.seconds_left
         seconds = None if left is None else min(left, max(least_seconds, left * _ATTACK_SHARE))
-        own = ctx.child(preset).within(seconds)
-        # Its warnings are about a figure that rests on attacks alone.
-        own = replace(own, journal=replace(own.journal, conditions={}))
+        own = without_caveats(ctx.child(preset).within(seconds))
         result = worst_case(prover.model, prover.samples, prover.threat, own, self.sink, among, preset=preset)
         self.broken |= result.broken
         return torch.zeros_like(among) if result.cut_short else among & ~result.untested

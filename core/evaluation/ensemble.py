@@ -1,6 +1,5 @@
 """The worst case per image: each attack runs on the images that all before it left unbroken."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -56,7 +55,7 @@ class EnsembleResult:
     cut_short: bool = False  # but it did run out, so those alive have not had the whole search
     stages: list[dict[str, Any]] = field(default_factory=list)
     lost_to_rounding: int = 0
-    broken_without_gradients: Counter[str] = field(default_factory=Counter)  # images, by the attack's title
+    broken_without_gradients: dict[str, Tensor] = field(default_factory=dict)  # by the attack's title
     on_standing: Callable[[int], None] = lambda count: None  # hears how many images may still be robust
     _failures_in_stage: int = 0
 
@@ -96,7 +95,8 @@ class EnsembleResult:
             outcome = driver.generate(model, attack, samples.take(places), threat, own, named, known_right=True)
             self.note(name, places, outcome, int(outcome.finished.sum()) * attack.passes(samples.shape), ctx)
             if not attack.needs_gradients:
-                self.broken_without_gradients[attack.title] += int(outcome.broken.sum())
+                broken = self.broken_without_gradients.setdefault(attack.title, torch.zeros_like(self.right))
+                broken[places[outcome.broken]] = True
 
     def note(self, stage: str, places: Tensor, outcome: Outcome, passes: float, ctx: Context) -> None:
         """Take in what a stage did to the images at `places`. `passes` counts each of its searches to the end."""
@@ -132,7 +132,8 @@ def signs_of_masking(
     """Yield what suggests that gradient attacks fail for another reason than robustness."""
     if met_nan_gradients(ctx) and result.alive.any():
         yield "some of them were NaN"
-    for title, broke in result.broken_without_gradients.items():
+    for title, broken in result.broken_without_gradients.items():
+        broke = int(broken.sum())
         if broke >= max(_BY_CHANCE + 1, _SUSPECT_BROKEN_SHARE * len(samples)):
             yield f"{title}, which uses no gradients, broke {broke:,} images that the gradient attacks could not"
     if threat.eps == 0 or not result.alive.any():  # with none left, no failure can have been missed

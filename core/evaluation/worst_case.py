@@ -16,10 +16,10 @@ from faultlens.core.engine.judge.rounding import Failures
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
 from faultlens.core.evaluation import ensemble
+from faultlens.core.evaluation.blind_spots import search_blind_spots
 from faultlens.core.evaluation.ensemble import EnsembleResult, Stages
 from faultlens.core.evaluation.racing import race
 
-CUT_SHORT = "Time ran out before the search was over, so what it left unbroken is not shown to be robust."
 _MORE_TIME = "Give it more --seconds, or none."
 _CUT_SHORT = Caveat(
     Code.OUT_OF_TIME,
@@ -54,8 +54,12 @@ def worst_case(
     result.on_standing = on_standing
     if sink is not None:
         sink = _telling(result, sink)
-    if threat.eps:
-        _search(model, samples, threat, ctx.phase(0, _FALLBACK_FROM, "Attacking"), sink, result, preset)
+    searching = ctx.phase(0, _FALLBACK_FROM, "Attacking")
+    if threat.eps and result.gradients:
+        _search(model, samples, threat, searching, sink, result, preset)
+        search_blind_spots(model, result, samples, threat, searching.phase(1, 1), sink, quick=preset == QUICK)
+    elif threat.eps:
+        _search_without_gradients(model, samples, threat, searching, sink, result, preset)
 
     signs = []
     if result.gradients and not result.cut_short:
@@ -65,17 +69,22 @@ def worst_case(
         if preset == ADAPTIVE:  # its ranking came from those gradients, so every image gets everything
             fallback |= ensemble.EXHAUSTIVE
         result.attack(model, fallback, samples, threat, ctx.phase(_FALLBACK_FROM, 1, "Attacking"), sink)
-    result.masked_gradients = bool(signs) or not result.gradients
+    result.masked_gradients |= bool(signs) or not result.gradients
     result.cut_short &= bool(result.alive.any())
     _warn(result, signs, ctx)
     return result
 
 
+def without_caveats(ctx: Context) -> Context:
+    """Return a context for a search whose caveats are not about the run's own figure."""
+    return replace(ctx, journal=replace(ctx.journal, conditions={}))
+
+
 def passes_per_survivor(model: Classifier, shape: tuple[int, ...], preset: str = ADAPTIVE) -> float:
     """Return about what an image [C, H, W] that is never broken takes."""
-    if preset == ADAPTIVE:
-        return race.passes_per_survivor(model, shape)
-    return sum(attack.passes(shape) for attack in _stages_of(preset).values())
+    racing = 0 if preset == QUICK else race.passes_per_survivor(model, shape)
+    fixed = 0 if preset == ADAPTIVE else sum(attack.passes(shape) for attack in _stages_of(preset).values())
+    return racing + fixed
 
 
 def _stages_of(preset: str) -> Stages:
@@ -91,18 +100,31 @@ def _search(
     result: EnsembleResult,
     preset: str,
 ) -> None:
-    if result.gradients and preset == ADAPTIVE:
-        race.Race(model, samples, threat, result, sink).run(ctx)
-        return
-    stages = _stages_of(preset)
-    if not result.gradients:  # the exact search first: it leaves Square less to do
-        usable = {name: attack for name, attack in stages.items() if not attack.needs_gradients}
-        stages = ensemble.gradient_free(usable, preset == QUICK) | usable
-    if preset == ADAPTIVE:
+    """The exhaustive preset begins with the very race of the default, so it never leaves more."""
+    if preset != QUICK:
+        share = passes_per_survivor(model, samples.shape) / passes_per_survivor(model, samples.shape, preset)
+        race.Race(model, samples, threat, result, sink).run(ctx.phase(0, share))
+        ctx = ctx.phase(share, 1)
+    if preset != ADAPTIVE:
+        result.attack(model, _stages_of(preset), samples, threat, ctx, sink)
+
+
+def _search_without_gradients(
+    model: Classifier,
+    samples: Samples,
+    threat: LpBall,
+    ctx: Context,
+    sink: driver.FailureSink | None,
+    result: EnsembleResult,
+    preset: str,
+) -> None:
+    if preset != QUICK:
         result.attack(model, _OPENING_WITHOUT_GRADIENTS, samples, threat, ctx.phase(0, _OPENING_SHARE), sink)
         result.is_briefly_searched = True
         ctx = ctx.phase(_OPENING_SHARE, 1)
-    result.attack(model, stages, samples, threat, ctx, sink)
+    usable = {name: attack for name, attack in _stages_of(preset).items() if not attack.needs_gradients}
+    # The exact search first: it leaves Square less to do.
+    result.attack(model, ensemble.gradient_free(usable, preset == QUICK) | usable, samples, threat, ctx, sink)
 
 
 def _telling(result: EnsembleResult, sink: driver.FailureSink) -> driver.FailureSink:

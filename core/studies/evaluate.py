@@ -30,7 +30,7 @@ from faultlens.core.evaluation import ensemble, smallest_change
 from faultlens.core.evaluation.cases import storing
 from faultlens.core.evaluation.measures import as_row, mean_clever, measure_attack
 from faultlens.core.evaluation.probes import probe
-from faultlens.core.evaluation.worst_case import passes_per_survivor, worst_case
+from faultlens.core.evaluation.worst_case import passes_per_survivor, without_caveats, worst_case
 from faultlens.core.metrics.clever import Clever
 from faultlens.core.metrics.lipschitz import lipschitz_log10
 from faultlens.core.reports.views.studies.evaluate import EvaluateResult, LastFailure, ReplayResult, standing_sentence
@@ -48,9 +48,14 @@ _SAMPLED = 32
 _PASSES_TO_CLASSIFY = 10  # each of these is for one image
 _PASSES_FOR_CLEVER = 4000
 _CLASSES_FOR_DLR = 4
-_NOT_SEARCHED = "No image was searched to the end."
-QUICK_NOTE = "This is the quick preset, for exploring. It can overstate robustness: report the default one."
-_WEAK_UNDER_L2 = "Under L2 the exhaustive preset can greatly overstate robustness: report the default one."
+_NOT_SEARCHED = Caveat(Code.OUT_OF_TIME, "No image was searched to the end.", only=("robust",))
+_QUICK_SEARCH = Caveat(
+    Code.QUICK_SEARCH,
+    "This is the quick preset, for exploring. It can overstate robustness: report the default one.",
+)
+_QUICK_IS_NO_GATE = Caveat(
+    Code.SEARCH_NOTE, "A gate needs the default search, so that ran in place of the quick preset."
+)
 
 
 class _Extras(NamedTuple):
@@ -73,7 +78,7 @@ class Evaluate(GatedStudy[SampledSubject]):
     preset: str = option(
         ADAPTIVE,
         choices=(ADAPTIVE, EXHAUSTIVE, FULL, QUICK),
-        help="Passes where they matter; a fixed ensemble on every image (exhaustive, or full); or a few steps.",
+        help="Passes where they matter; that and then a fixed ensemble (exhaustive, or full); or a few steps.",
     )
     fail_under: float | None = option(None, low=0, high=1, help="Fail unless the accuracy reaches this.")
     curve: bool = option(True, title="Budget curve", help="Also measure other budgets, and the median change.")
@@ -106,7 +111,7 @@ class Evaluate(GatedStudy[SampledSubject]):
         few = samples.split(min(_SAMPLED, ctx.batch_size), ctx.rng("estimate"))[0]
         alive = driver.generate(subject.model, PGD(steps=5, early_stop=True), few, subject.threat, ctx).survived
         each = _PASSES_TO_CLASSIFY + (share(alive) or 0) * passes_per_survivor(
-            subject.model, samples.shape, self.preset
+            subject.model, samples.shape, self._search
         )
         if self.curve:
             each += smallest_change.search_for(subject.model, samples.first(ctx.device)).passes(samples.shape)
@@ -134,7 +139,7 @@ class Evaluate(GatedStudy[SampledSubject]):
         ) as sink:
             searching = ctx.phase(0.02, 0.8)
             result = worst_case(
-                model, samples, threat, searching, sink, right, preset=self.preset, on_standing=announce
+                model, samples, threat, searching, sink, right, preset=self._search, on_standing=announce
             )
             announce(int((result.right & ~result.broken).sum()), is_settled=True)
             sizes = self._smallest_changes(result, subject, ctx.phase(0.8, 0.88, "Trying other budgets"), sink)
@@ -147,9 +152,8 @@ class Evaluate(GatedStudy[SampledSubject]):
         out.table("by_class", _by_class(images, model.info.classes))
 
         untested = int(result.untested.sum())
-        ctx.warn(QUICK_NOTE, self.preset == QUICK and result.robust["count"] > 0)
-        is_exhaustive = self.preset in (EXHAUSTIVE, FULL)
-        ctx.warn(_WEAK_UNDER_L2, is_exhaustive and threat.pixel_bound is None and result.robust["count"] > 0)
+        ctx.warn(_QUICK_SEARCH, when=self._search == QUICK and result.robust["count"] > 0)
+        ctx.warn(_QUICK_IS_NO_GATE, when=self._search != self.preset)
         summary = EvaluateResult(
             clean=clean,
             robust=result.robust,
@@ -159,19 +163,24 @@ class Evaluate(GatedStudy[SampledSubject]):
             cases=len(out.run.cases()),
             lost_to_rounding=result.lost_to_rounding,
             threat=threat.describe(),
-            preset=self.preset,
+            preset=self._search,
             masked_gradients=result.masked_gradients,
             median_change=None if sizes is None else smallest_change.median_change(sizes, right),
             passes=sum(stage["passes"] for stage in result.stages),
             last_failure=_last_failure(result),
             metrics={"lipschitz_log10": lipschitz_log10(model, samples.first(ctx.device))},
         )
-        if len(model.info.classes) < _CLASSES_FOR_DLR and is_exhaustive:
+        if len(model.info.classes) < _CLASSES_FOR_DLR and self.preset in (EXHAUSTIVE, FULL):
             summary["notes"] = ["The DLR loss needs four classes, so APGD-T used the plain margin."]
-        ctx.warn(Caveat(Code.OUT_OF_TIME, _NOT_SEARCHED, only=("robust",)), when=0 < untested == clean["count"])
+        ctx.warn(_NOT_SEARCHED, when=0 < untested == clean["count"])
         with suppress(BudgetSpent):
-            self._describe(summary, result, subject, gradients, ctx, out)
+            self._describe(summary, result, subject, gradients, without_caveats(ctx), out)
         return summary
+
+    @property
+    def _search(self) -> str:
+        """The preset that runs."""
+        return ADAPTIVE if self.preset == QUICK and self.fail_under is not None else self.preset
 
     def _smallest_changes(
         self, result: ensemble.EnsembleResult, subject: SampledSubject, ctx: Context, sink: driver.FailureSink

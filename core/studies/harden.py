@@ -153,10 +153,11 @@ class Harden(GatedStudy[TrainingSubject]):
 
     def _comparison(self, subject: TrainingSubject) -> BeforeAndAfter:
         plan = self.method.corruption_plan(subject.data.shape)
+        is_gated = self.target is not None
         if self.method.trains_for_proofs:
-            return UnderProofs(subject.threat, subject.data.name)
+            return UnderProofs(subject.threat, subject.data.name, in_full=is_gated and self.target_on == "fresh")
         if plan is None:
-            return UnderAttack(subject.threat, subject.data.name)
+            return UnderAttack(subject.threat, subject.data.name, in_full=is_gated and self.target_on != "replayed")
         if subject.cases is not None:
             plan = plan.having_seen(set(subject.cases.table["method"]))
         return UnderCorruptions(plan)

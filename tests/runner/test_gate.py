@@ -9,6 +9,8 @@ from helpers import Around, linear_problem, save_folder, save_listed, save_model
 import faultlens
 from faultlens.core.models import zoo
 
+pytestmark = pytest.mark.usefixtures("short_searches")
+
 NETWORK, X, Y = linear_problem(count=100)
 QUICK = {"preset": "quick", "options": {"curve": False, "compare": 0}}
 WORDS = ("--preset", "quick", "--set", "curve=false", "--set", "compare=0", "--limit", 10)

@@ -11,6 +11,8 @@ from helpers import Around, exactly_robust, linear_network, linear_problem, save
 import faultlens
 from faultlens.core.store.run import Run
 
+pytestmark = pytest.mark.usefixtures("short_searches")
+
 NETWORK, X, Y = linear_problem(classes=2, count=40)
 BARE = {"curve": False, "compare": 0}
 CLEAN_ONLY = {"corrupted_images": 0, "attacked_images": 0}

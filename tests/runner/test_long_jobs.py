@@ -124,7 +124,7 @@ def test_a_resumed_fuzzer_finds_the_same_cases_and_stores_none_twice():
 
 def test_a_partial_figure_says_so():
     run = faultlens.evaluate(NETWORK, (X, Y), eps=0.001, seconds=0.05, preset="exhaustive")
-    assert run.summary["untested"] > 0 and warned(run, "This result is partial")
+    assert (run.summary["untested"] > 0 or run.summary["cut_short"]) and warned(run, "This result is partial")
 
 
 @pytest.mark.parametrize("changed", ["model", "data"])

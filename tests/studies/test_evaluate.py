@@ -44,24 +44,25 @@ def test_the_exact_robust_accuracy_of_a_linear_model_is_found(classes, after):
     assert not run.summary["masked_gradients"]
 
 
+@pytest.mark.usefixtures("short_searches")
 @pytest.mark.parametrize("preset", ["exhaustive", "full"])
 def test_the_fixed_ensemble_is_exact_too_under_both_of_its_names(preset):
     network, x, y = linear_problem(3, count=12)
     run = faultlens.evaluate(network, (x, y), eps=0.02, preset=preset, options=BARE)
     assert run.table("images")["robust"].tolist() == exactly_robust(network, x, y, 0.02).tolist()
-    assert run.table("stages")["attack"].tolist() == ["apgd-ce", "apgd-margin", "apgd-t", "square"]
+    assert run.table("stages")["attack"].tolist()[-4:] == ["apgd-ce", "apgd-margin", "apgd-t", "square"]
     assert run.summary["preset"] == preset and "DLR" in str(run.summary["notes"])
 
 
-@pytest.mark.parametrize("preset", ["adaptive", "quick"])
-def test_hidden_gradients_are_warned_of_searched_without_and_fail_the_gate(preset):
+@pytest.mark.parametrize(("preset", "target"), [("adaptive", 0.01), ("quick", None)])
+def test_hidden_gradients_are_warned_of_searched_without_and_fail_the_gate(preset, target):
     network, x, y, eps = digits(10)
     x = x[:30]
     y = y[:30]
     model = Around(network, lambda images: (images * 255).round() / 255)
-    run = faultlens.evaluate(model, (x, y), eps=eps, preset=preset, fail_under=0.01, options=BARE)
+    run = faultlens.evaluate(model, (x, y), eps=eps, preset=preset, fail_under=target, options=BARE)
     assert run.summary["robust"]["count"] == exactly_robust(network, x, y, eps).sum()
-    assert warned(run, "no usable gradients") and not run.summary["gate"]["passed"]
+    assert warned(run, "no usable gradients") and (target is None or not run.summary["gate"]["passed"])
 
 
 def test_gradients_that_mislead_are_warned_of():
@@ -107,10 +108,11 @@ def test_one_image_or_none_right_is_a_normal_result(rows, shift, robust):
 
 
 def test_what_time_leaves_untested_is_not_robust():
-    run = faultlens.evaluate("lenet5-pgd", limit=60, seconds=0.5, preset="exhaustive")
+    run = faultlens.evaluate("lenet5-pgd", limit=60, seconds=1e-3, preset="exhaustive")
     assert run.summary["robust"]["count"] == 0 < run.summary["untested"] and warned(run, "partial")
 
 
+@pytest.mark.usefixtures("short_searches")
 @pytest.mark.parametrize(("model", "status"), [("lenet5", 1), ("lenet5-pgd", 0)])
 def test_fail_under_is_a_gate(cli, model, status):
     result = cli(
@@ -126,8 +128,20 @@ def test_every_metric_is_reported():
     assert all(summary["metrics"][name] > 0 for name in ("lipschitz_log10", "clever_l1", "clever_l2", "clever_linf"))
 
 
-def test_the_exhaustive_preset_warns_that_it_is_weak_under_l2():
-    network, x, y = linear_problem(count=4)
-    flags = {"norm": "l2", "eps": 0.01, "options": {"curve": False, "compare": 0, "clever": 0}}
-    assert warned(faultlens.evaluate(network, (x, y), preset="full", **flags), "Under L2")
-    assert not warned(faultlens.evaluate(network, (x, y), **flags), "Under L2")
+def test_the_exhaustive_preset_leaves_no_image_that_the_default_breaks():
+    """Its fixed ensemble alone leaves about half of these under L2."""
+    flags = {"norm": "l2", "eps": 2, "limit": 4, "options": BARE}
+    usual, longer = (
+        faultlens.evaluate("lenet1-pgd", "mnist-mini", preset=one, **flags) for one in ("adaptive", "full")
+    )
+    assert (longer.table("images")["robust"] <= usual.table("images")["robust"]).all()
+    assert longer.summary["robust"]["count"] == 0 and not longer.summary["warnings"]
+
+
+def test_a_gate_never_rests_on_the_quick_preset():
+    flags = {"norm": "l2", "eps": 2, "limit": 6, "preset": "quick", "options": BARE}
+    exploring = faultlens.evaluate("lenet1-pgd", "mnist-mini", **flags).summary
+    assert exploring["robust"]["count"] >= 2
+    assert [(one["code"], one["measures"]) for one in exploring["caveats"]] == [("quick-search", ["robust"])]
+    gated = faultlens.evaluate("lenet1-pgd", "mnist-mini", fail_under=0.3, **flags).summary
+    assert gated["robust"]["count"] == 0 and not gated["gate"]["passed"] and gated["preset"] == "adaptive"

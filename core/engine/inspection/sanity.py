@@ -1,6 +1,7 @@
 """Quick probes for a model that is wired wrongly, whose figures would mislead."""
 
 import torch
+from torch import Tensor
 
 from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.rates import Rate
@@ -21,9 +22,14 @@ NO_GRADIENTS = Caveat(
 
 def has_gradients(model: Classifier, samples: Samples, ctx: Context) -> bool:
     """Say whether most of a few images have a gradient that is not zero."""
-    batch = samples.load(torch.arange(min(len(samples), ctx.batch_size, _PROBED_IMAGES)), ctx.device)
-    _, gradient = input_gradient(model, batch.x, batch.y, ctx)
-    return bool(gradient.flatten(1).any(1).float().mean() > 0.5)
+    batches = samples.batches(ctx.batch_size, ctx.device, spread(samples))
+    found = [input_gradient(model, batch.x, batch.y, ctx)[1].flatten(1).any(1) for batch in batches]
+    return bool(torch.cat(found).float().mean() > 0.5)
+
+
+def spread(samples: Samples) -> Tensor:
+    """Return the places of a few images from all over. The first few may all be blank, or of one class."""
+    return torch.linspace(0, len(samples) - 1, min(len(samples), _PROBED_IMAGES), dtype=torch.float64).long()
 
 
 def near_chance(clean: Rate, samples: Samples) -> bool:

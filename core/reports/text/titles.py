@@ -12,6 +12,7 @@ _TITLES: dict[str, str] = {
     # The parts of `evaluate` that are no methods of their own.
     "race": "Race",
     "nearest": "Nearest failure",
+    "edge": "From the plateau's edge",
     "square-short": "Square, short",
     "square-long": "Square, long",
 }
