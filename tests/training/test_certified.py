@@ -35,7 +35,8 @@ def warned(run, words):
 def test_it_makes_images_provable_and_no_attack_or_other_command_disagrees(cli, tmp_path):
     data = left_or_right()
     network = small_problem(classes=2)[0]
-    run = certified(network, data, options={"epochs": 15}, target=0.9)
+    # The untrained network happens to have the two classes the wrong way round.
+    run = certified(network, data, options={"epochs": 15}, target=0.9, accept=["wiring"])
     before, after = run.summary["before"], run.summary["after"]
     assert share(before["proved"]) < 0.6 and 0.9 <= share(after["proved"]) <= share(after["fresh"])
     assert (run.summary["gate"]["measure"], run.summary["gate"]["passed"]) == ("proved", True)
