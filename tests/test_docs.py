@@ -10,6 +10,7 @@ from example_plugin import documented
 from helpers import save_folder
 
 import faultlens
+from faultlens.core.base.caveats import Code
 from faultlens.core.cli import flags
 from faultlens.core.engine.methods import registry
 from faultlens.core.models import zoo
@@ -106,3 +107,8 @@ def test_links_and_named_scripts_lead_somewhere(page):
 def test_every_public_name_and_method_is_in_the_manual():
     names = [*faultlens.__all__, *(kind.name for kind in registry.classes() if kind.kind != "trainer")]
     assert [name for name in names if f"`{name}" not in MANUAL] == []
+
+
+def test_the_table_of_caveats_has_just_the_codes_that_can_stop_a_rule():
+    table = (ROOT / "docs" / "shipping.md").read_text().partition("| Code | Stops |")[2].partition("\n\n")[0]
+    assert set(re.findall(r"^\| `([\w-]+)`", table, re.M)) == {code.word for code in Code if code.measures}

@@ -75,8 +75,8 @@ def study(
         name: "tour", or another study of `methods()`.
         model: Any `nn.Module`, which is left untouched; a run that made a model; or what `--model` takes, such as
             "lenet5" (the default), "timm:resnet18" or the path of an ONNX file.
-        data: `(images, labels)`, images alone, a `Dataset` or a `DataLoader`; the path of a folder, a zip, a label file
-            or an .npz; or a name, such as "fashion-mini" (the default).
+        data: `(images, labels)`, images alone, a `Dataset` or a `DataLoader`; the path of a folder, a zip, a label
+            file, Parquet or an .npz; or a name, such as "fashion-mini" (the default).
         preset: "quick" (the default), or "full" for the paper's protocol.
         cases: A run whose cases to train on. They bring their model, data and budget.
         ray: Run the parts as Ray tasks: "local", or a cluster's address.
@@ -98,7 +98,7 @@ def study(
         interpolation: How to resize. By default a hub model's own way, or else "bilinear".
         classes: The class names in the model's order, or a file of them.
         reference: Training images for coverage and surprise, given as `data` is. By default the data's own.
-        pixel_max: The value that is white in images of more than 8 bits, such as 4095.
+        pixel_max: The value that is white, such as 4095 for 12 bits or 15 for 4.
         seed: For everything random; 0 by default.
         device: "auto" (the default), "cpu", "cuda", "cuda:1" or "mps".
         batch_size: How many images are evaluated at once.

@@ -55,7 +55,7 @@ def fields(model: Source, data: Source) -> dict[str, Any]:
     with left:
         given["classes"] = _classes(model)
     with right:
-        explanation = "For images of more than 8 bits: the value that is white. It is 4095 for 12 bits."
+        explanation = "The value that is white, such as 4095 for 12 bits or 15 for 4."
         given["pixel_max"] = _typed("pixel_max", data, placeholder="auto", help=explanation)
     return {name: value for name, value in given.items() if value}
 
