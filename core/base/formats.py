@@ -5,7 +5,7 @@ from typing import Any
 
 from faultlens.core.base.errors import UserError
 
-FORMAT = 1
+FORMAT = 2
 
 
 def require_readable(record: Mapping[str, Any], what: str) -> None:

@@ -105,7 +105,7 @@ def test_a_baseline_that_is_damaged_newer_or_in_doubt_passes_nothing(tmp_path):
     for text, cause in (
         (whole[:-40], "damaged"),
         ("[]", "not a baseline"),
-        (json.dumps(record | {"format": 2}), "Upgrade"),
+        (json.dumps(record | {"format": 99}), "Upgrade"),
         (json.dumps(record | {"results": {"clean": record["results"]["clean"][1:]}}), "99 entries for 100"),
         (json.dumps(record | {"results": {"clean": ["2"] * 100}}), "damaged"),
         (json.dumps(record | {"results": {}, "predictions": None}), "damaged"),

@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from faultlens.core.base.errors import UserError
+from faultlens.core.base.formats import FORMAT
 from faultlens.core.store.archives import keep_upload, keep_uploads
 from faultlens.core.store.people.entries import Entries, Entry
 from faultlens.core.store.workspace import Workspace
@@ -48,7 +49,7 @@ def test_a_name_that_is_empty_long_or_taken_is_refused(entries, name):
         entries.rename(data("/other"), name)
 
 
-@pytest.mark.parametrize("damage", [{"format": 2}, {"kind": "other"}, {"settings": []}, {"settings": {"data": 3}}])
+@pytest.mark.parametrize("damage", [{"format": 99}, {"kind": "other"}, {"settings": []}, {"settings": {"data": 3}}])
 def test_a_damaged_or_newer_entry_hides_no_other(entries, home, damage):
     entries.keep(data("/one"))
     (path,) = home.glob("people/local/entries/*.json")
@@ -61,7 +62,7 @@ def test_an_entry_cannot_carry_trust(entries, home):
     entries.keep(Entry(kind="model", settings={"model": "/net.py:Net"}))
     (path,) = home.glob("people/local/entries/*.json")
     record = json.loads(path.read_text())
-    assert record["format"] == 1
+    assert record["format"] == FORMAT
     record["settings"]["trust_code"] = True
     path.write_text(json.dumps(record))
     assert entries.listed()[0].settings == {"model": "/net.py:Net"}

@@ -13,7 +13,6 @@ from safetensors.torch import load, save
 from torch import Tensor
 
 from faultlens.core.base.caveats import stored_caveats
-from faultlens.core.base.formats import FORMAT
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.store import files
 
@@ -24,6 +23,7 @@ _GAP_SHARE = 1 / 5
 SHORTEST_GAP = 2.0
 LONGEST_GAP = 120.0
 _JOURNAL = "journal"
+_STATE_FORMAT = 1  # a part of each file's name: raise it if an older state can no longer be restored
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Checkpoint:
     def __init__(self, folder: CheckpointFolder | None, ctx: Context, *key: object) -> None:
         self._folder = folder if ctx.deadline is None else None
         self._ctx = ctx
-        self._name = f"{ctx.derive(FORMAT, ctx.batch_size, repr(key)):x}.safetensors" if self._folder else ""
+        self._name = f"{ctx.derive(_STATE_FORMAT, ctx.batch_size, repr(key)):x}.safetensors" if self._folder else ""
         self._started = time.monotonic()
         self._saved = self._started
 
