@@ -37,8 +37,8 @@ _SUBJECT: Flags = {
     "classes": ("FILE", "class names in the model's order: a file, or the names themselves, as cat,dog"),
     "data": (
         "NAME",
-        "fashion-mini (default), mnist-mini, photos, fashion-mnist, mnist, cifar10, svhn, a folder, a zip, a label file "
-        "(.csv of file,label, or JSON), Parquet, or an .npz",
+        "fashion-mini (default), mnist-mini, photos, fashion-mnist, mnist, cifar10, svhn, a folder, a zip, a label "
+        "file (.csv of file,label, or JSON), Parquet, or an .npz",
     ),
     "reference": ("NAME", "training images for coverage and surprise (default: the data's training split)"),
     "pixel_max": ("N", "the value that is white, such as 4095 for 12 bits or 15 for 4"),

@@ -81,7 +81,7 @@ class CaseWriter:
 
     def _is_about_other_work(self, record: dict[str, Any]) -> bool:
         with suppress(UserError):  # a damaged record is no reason to throw the cases away
-            return files.read_json(self.folder / "about.json") != record
+            return files.read_json(self.folder / "about.json") | {"format": FORMAT} != record
         return False
 
     def _take_over(self) -> None:
