@@ -62,7 +62,6 @@ class Code(Enum):
     TRAINING_NOTE = "training-note", NO_MEASURE
     COVERAGE_NOTE = "coverage-note", NO_MEASURE
     RUN_NOTE = "run-note", NO_MEASURE
-    UNSORTED = "unsorted", NO_MEASURE
 
     def __init__(self, word: str, measures: Measures) -> None:
         self.word = word

@@ -25,6 +25,16 @@ def interrupted(**flags):
     return faultlens.runs()[0]
 
 
+def test_resuming_keeps_the_cases_that_an_earlier_format_stored(cli):
+    run = faultlens.generate(limit=20, method="fgsm")
+    about = run.folder / "cases" / "about.json"
+    about.write_text(json.dumps(json.loads(about.read_text()) | {"format": 1}))
+    shard = next((run.folder / "cases").glob("*.safetensors"))
+    os.utime(shard, (0, 0))
+    (run.folder / "summary.json").unlink()
+    assert cli("runs", "resume", run.id).status == 0 and shard.stat().st_mtime == 0
+
+
 def test_picks_keep_the_verdicts_of_a_deleted_run(cli, tmp_path):
     source = faultlens.generate(limit=20, method="fgsm")
     picks = faultlens.select(source, count=5)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.errors import BudgetSpent
 from faultlens.core.base.rates import Rate, rate
 from faultlens.core.engine.classifier import Classifier, answers
@@ -159,7 +160,8 @@ class _Judge:
     def rule(self, candidates: Candidates, ctx: Context) -> None:
         seeds = candidates.seeds
         finite = candidates.images.flatten(1).isfinite().all(1)
-        ctx.warn(f"{candidates.method} gave NaN for some images, which count as untested.", when=~finite.all())
+        text = f"{candidates.method} gave NaN for some images, which count as untested."
+        ctx.warn(Caveat(Code.NAN_OUTPUTS, text), when=~finite.all())
         fair = self.threat.enforce(candidates.images.detach().nan_to_num(0, 0, 0), seeds.x)
         images = without_float_dust(self.threat.render(fair, seeds.x))
 

@@ -11,7 +11,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from faultlens.core.base.caveats import Caveat, Code, Measures, texts
+from faultlens.core.base.caveats import Caveat, Measures, texts
 from faultlens.core.base.errors import BudgetSpent, Cancelled
 from faultlens.core.base.file_names import storable
 from faultlens.core.engine.resources import RunResources
@@ -122,10 +122,8 @@ class Context:
         """Show whoever waits the result as it stands. Once it `is_settled`, the rest of the run only explains it."""
         self.journal.on_headline(headline, is_settled)
 
-    def warn(self, caveat: Caveat | str, when: bool | Tensor = True) -> None:
+    def warn(self, caveat: Caveat, when: bool | Tensor = True) -> None:
         """Add a caveat to the result. A tensor as `when` is read only at the end, so the device never waits."""
-        if isinstance(caveat, str):
-            caveat = Caveat(Code.UNSORTED, caveat)
         if self.measures is not None:
             caveat = caveat.narrowed_to(self.measures)
         caveat = replace(caveat, text=storable(caveat.text))
