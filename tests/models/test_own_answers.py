@@ -111,6 +111,8 @@ def test_a_model_in_16_bits_answers_in_16_bits_and_trains_in_32():
     assert predictions(model) == said(model(X.bfloat16())) != said(copy.deepcopy(model).float()(X))
     run = faultlens.harden(copy.deepcopy(NETWORK).half(), (X, Y), eps=0.01, options={"epochs": 1, "steps": 1})
     assert run.table("training")["loss"].notna().all()
+    with pytest.raises(faultlens.UserError, match="cast the images to 16"):
+        faultlens.harden(Around(model, torch.Tensor.bfloat16), (X, Y))
 
 
 @pytest.mark.filterwarnings("ignore")

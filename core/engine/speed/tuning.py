@@ -1,6 +1,7 @@
 """A faster copy of a model for searching and training. Only the original judges."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from itertools import pairwise
 from typing import cast
 from weakref import WeakKeyDictionary
@@ -8,6 +9,7 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor, fx, nn
 
+from faultlens.core.base.errors import as_user_error, brief
 from faultlens.core.engine.classifier import Classifier, ForeignNetwork, clone
 from faultlens.core.engine.copying import kept_apart
 from faultlens.core.engine.losses import input_gradient
@@ -160,7 +162,12 @@ def _trainable(model: Classifier, x: Tensor) -> Classifier:
     """Return a copy in 32 bits, or refuse a model whose copy would train, or use, the weights of the original."""
     student = Classifier(clone(model.network).float(), model.info).to(model.device)
     student.is_for_searching = True
-    with torch.no_grad(), kept_apart(student.network, model.network):
+    problem = "The model is trained in 32 bits, and fails in those. Does its `forward` cast the images to 16?"
+    with (
+        as_user_error(lambda error: f"{problem} {brief(error)}") if model.input_type else nullcontext(),
+        torch.no_grad(),
+        kept_apart(student.network, model.network),
+    ):
         student.raw(x[[0, 0]])
     return student
 
