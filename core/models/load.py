@@ -51,7 +51,7 @@ def plan_model(
     plan = replace(plan, name=storable(plan.name))
     weights = _weights_path(request, workspace)
     if weights and (lineage := lineage_of(weights)):
-        return replace(plan, preprocessing=lineage.preprocessing, trained_on=lineage.trained_on)
+        return replace(plan, preprocessing=lineage.preprocessing, preprocessing_notes=(), trained_on=lineage.trained_on)
     return plan
 
 
