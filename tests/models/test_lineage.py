@@ -22,17 +22,17 @@ def test_downloaded_weights_bring_their_normalisation_and_name_their_training_im
     hardened = faultlens.harden("lenet1@mnist", digits, mean="0.1", std="0.9", options={"epochs": 1, "rate": 1e-5})
     flags = {"model": "lenet1", "weights": hardened.summary["weights"], "data": digits}
     run = faultlens.evaluate(**flags, **QUICK)
-    assert run.env["model"]["preprocessing"]["std"] == [0.9] and warned(run, "80 of these 100 images were used")
+    assert run.env["model"]["preprocessing"]["std"] == [0.9] and warned(run, "80 of the 100 test images are also in")
     assert faultlens.check(**flags, std="0.5").summary["preprocessing"]["std"] == [0.5]
     held_out = faultlens.evaluate(hardened, digits, **QUICK | {"options": QUICK["options"] | {"held_out": True}})
     assert list(held_out.table("images")["image"]) == list(hardened.table("images")["image"])
-    assert not warned(held_out, "were used")
+    assert not warned(held_out, "in the training set")
 
 
 def test_the_seeds_of_test_cases_count_as_trained_on():
     cases = faultlens.generate("lenet1", "mnist-mini", limit=10, method="fgsm")
     hardened = faultlens.harden(cases=cases, method="retrain", limit=40, seconds=0.1)
-    assert warned(faultlens.check(hardened), f"{cases.summary['cases']} of these 1,000 images were used")
+    assert warned(faultlens.check(hardened), f"{cases.summary['cases']} of the 1,000 test images are also in")
 
 
 def test_a_suite_notices_a_model_without_its_normalisation(digits, tmp_path):
