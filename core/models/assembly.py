@@ -21,6 +21,7 @@ from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Batch, Samples, few_enough
 from faultlens.core.models.behaviour import find_behaviour, with_noise
 from faultlens.core.models.blueprint import Blueprint
+from faultlens.core.models.saturation import saturation_notes
 
 _CPU = torch.device("cpu")
 _IMAGES_TO_CHOOSE_BY = 48
@@ -28,16 +29,6 @@ _BATCH_TO_CHOOSE_BY = 8
 _IMAGES_TO_COMPARE_ON = 4
 _NOISE_TO_COMPARE_ON = 0.2
 
-_TIED_SIGMOIDS = Caveat(
-    Code.SATURATED_OUTPUTS,
-    "The model's sigmoids reach exactly 1 while other classes score high too, and the first class wins such a tie. "
-    "Attacks follow the scores before the sigmoid, and can miss those failures. Have the model return those scores.",
-)
-_FLAT_PROBABILITIES = Caveat(
-    Code.SATURATED_OUTPUTS,
-    "For some images the model's probabilities are exactly 0 and 1, where no attack can find its way. Have it return "
-    "the scores before its softmax or sigmoid, and check that a softmax runs over two or more classes.",
-)
 _FLATTENED = Caveat(
     Code.MODEL_NOTE, "The model takes flat rows, so each image was flattened channel by channel, as torch does."
 )
@@ -60,7 +51,7 @@ def assemble(plan: Blueprint, data: Data, named_by_user: bool = False) -> Classi
     if logits.isnan().all():
         raise UserError("The model returns only NaN on these images. Are its weights sound?")
     notes += _find_gradients(model, data, x)
-    notes += _saturation_notes(model, data)
+    notes += saturation_notes(model, (images for images, _ in _some_batches(data)))
     takes_rows = model.info.flat or (isinstance(model.network, ForeignNetwork) and model.network.takes_rows)
     if takes_rows and data.shape[0] > 1:
         notes.append(_FLATTENED)
@@ -102,10 +93,10 @@ def _spread(samples: Samples, count: int) -> Batch:
 
 
 def _some_batches(data: Data) -> Iterator[tuple[Tensor, Tensor]]:
-    """Return images and labels, in batches of about one size, since some models take no batch of one."""
+    """Yield images and labels, in batches of about one size, since some models take no batch of one."""
     few = _spread(data.test, _IMAGES_TO_CHOOSE_BY)
     count = math.ceil(len(few.y) / _BATCH_TO_CHOOSE_BY)
-    return zip(few.x.tensor_split(count), few.y.tensor_split(count), strict=True)
+    yield from zip(few.x.tensor_split(count), few.y.tensor_split(count), strict=True)
 
 
 def _running(plan: Blueprint, x: Tensor, count: int) -> Classifier:
@@ -197,18 +188,6 @@ def _several_outputs_note(model: Classifier, data: Data, place: int, width: int)
             advice = "Another has as many, and gives other answers. Return only the one meant, or name it 'logits'."
             return Caveat(Code.GUESSED_OUTPUT, f"{taken} {advice}")
     return Caveat(Code.MODEL_NOTE, taken)
-
-
-def _saturation_notes(model: Classifier, data: Data) -> Iterator[Caveat]:
-    """Look for outputs that have rounded to 0 or 1, in a way that no search can see through."""
-    kind = model.info.output
-    if kind not in ("sigmoid", "probabilities"):
-        return
-    best, second = torch.cat([model.logits(images) for images, _ in _some_batches(data)]).topk(2).values.T
-    if kind == "sigmoid" and ((best.sigmoid().to(model.input_type) == 1) & (second > 0)).any():
-        yield _TIED_SIGMOIDS
-    if kind == "probabilities" and (second < math.log(2 * outputs.TINY)).any():
-        yield _FLAT_PROBABILITIES
 
 
 def _find_gradients(model: Classifier, data: Data, x: Tensor) -> Iterator[Caveat]:

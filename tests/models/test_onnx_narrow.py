@@ -132,6 +132,14 @@ def test_the_files_own_last_step_gives_the_answers(shift, after, tmp_path):
     assert faultlens.check(path, (X, Y)).table("images")["prediction"].tolist() == answers_alone(path, X) != Y.tolist()
 
 
+def test_sigmoids_that_onnxruntime_cannot_tell_apart_are_named(tmp_path):
+    low = copy.deepcopy(LINEAR).requires_grad_(False)
+    low[1].bias -= 15
+    for network in (LINEAR, low):
+        path = save_linear(tmp_path / "m.onnx", network, ["n", 3, 6, 6], after=[("Sigmoid", {})])
+        assert warned(faultlens.check(path, (X, Y)), "classes tie") == (network is low)
+
+
 def test_a_graph_that_draws_numbers_is_random_and_repeats_with_the_seed(tmp_path):
     path = save_linear(tmp_path / "m.onnx", LINEAR, ["n", 3, 6, 6], after=[("RandomNormalLike", {})])
     first, again = (faultlens.check(path, (X, Y)) for _ in range(2))

@@ -82,7 +82,7 @@ def test_logits_follow_the_output_at_any_scale_and_keep_the_gradient_of_the_scor
     assert torch.autograd.grad(logits.sum(), z)[0].eq(1).all()
 
 
-def test_stored_cases_fail_by_the_models_own_output_and_ties_stop_a_gate_on_attacks():
+def test_stored_cases_fail_by_the_models_own_output():
     model = Around(NETWORK, after=lambda z: (z + 15).sigmoid())
     for run in (
         faultlens.generate(model, (X, Y), eps=0.05),
@@ -91,7 +91,6 @@ def test_stored_cases_fail_by_the_models_own_output_and_ties_stop_a_gate_on_atta
         cases = run.cases()
         own = said(model(torch.tensor(cases.images(range(len(cases)))) / 255))
         assert own == cases.table["prediction"].tolist() and (cases.table["label"] != own).all() and own
-    assert warned(run, "first class wins such a tie")
 
 
 @pytest.mark.parametrize(
@@ -102,6 +101,25 @@ def test_a_floor_after_the_last_squash_hides_no_failure(after):
     network, x, y = linear_problem(classes=2)
     run = faultlens.generate(Around(network, after=after), (x, y), eps=0.03)
     assert run.summary["broken"]["count"] == int((~exactly_robust(network, x, y, 0.03)).sum())
+
+
+@pytest.mark.parametrize(
+    ("after", "passes"),
+    [
+        (torch.sigmoid, True),
+        (lambda z: (z - 18).sigmoid(), True),
+        (lambda z: (z + 15).sigmoid(), False),
+        (lambda z: (z - 12).sigmoid().clamp_min(1e-3), False),
+        (lambda z: F.one_hot(z.argmax(1), 4) + 0 * z, False),
+        (lambda z: z + 1e-3 * torch.randn_like(z), False),
+    ],
+)
+def test_outputs_that_can_mislead_an_attack_stop_only_the_gate_on_attacks(after, passes):
+    options = {"curve": False, "compare": 0, "clever": 0}
+    run = faultlens.evaluate(Around(NETWORK, after=after), (X[:8], Y[:8]), preset="quick", options=options)
+    caveats = run.summary["caveats"]
+    measures = [caveat["measures"] for caveat in caveats if caveat["code"] in ("saturated-outputs", "random-model")]
+    assert measures == ([] if passes else [["robust"]])
 
 
 def test_a_model_in_16_bits_answers_in_16_bits_and_trains_in_32():
