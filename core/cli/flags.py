@@ -54,8 +54,6 @@ _WORK: Flags = {
     "batch_size": ("N", "images evaluated at once; changes no result"),
     "set": ("NAME=VALUE", "an option; repeatable"),
 }
-# A script may give these to every command that makes a run. Without a model they change nothing, and get no help.
-_IDLE: Flags = dict.fromkeys(("device", "seed", "batch_size"), ("N", argparse.SUPPRESS))
 _ALWAYS: Flags = {
     "config": ("FILE", "a TOML file of flags, with paths relative to it; flags given here win"),
     "workspace": ("DIR", "where runs are kept (default: FAULTLENS_HOME, or your data folder)"),
@@ -120,7 +118,7 @@ def parse(words: list[str]) -> argparse.Namespace:
 def flags_of(command: str | None) -> Flags:
     """Return the flags of a command; without one, the dashboard's."""
     if command in STUDY_COMMANDS:
-        common = _SUBJECT | _WORK if STUDY_COMMANDS[command].loads_model else _IDLE
+        common = _SUBJECT | _WORK if STUDY_COMMANDS[command].loads_model else {}
         return STUDY_COMMANDS[command].flags | common | _ALWAYS
     return _OF_OTHER_COMMANDS[command] | _ALWAYS
 

@@ -3,8 +3,8 @@
 Every signature is written out, so that an editor can complete it. A test holds each to its command's flags.
 """
 
-from collections.abc import Mapping, Sequence
-from typing import Any, Never
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 
@@ -65,7 +65,6 @@ def study(
     workspace: PathLike | None = None,
     progress: bool | None = None,
     on_progress: OnProgress | None = None,
-    **flags: Never,
 ) -> Run:
     """Run a study by its name, such as the tour or one of the papers' experiments.
 
@@ -105,7 +104,6 @@ def study(
         workspace: Where runs are kept. By default that of a run that is given, FAULTLENS_HOME, or your data folder.
         progress: Whether to show a progress bar. By default one shows in a notebook, unless `on_progress` is given.
         on_progress: Is called with the share done, and with what is being done after any result so far.
-        **flags: Leave it out. It lets older programs pass an argument of one call to another.
 
     Returns:
         The finished run. Its `summary` is the result, and in a notebook it draws itself.
@@ -148,7 +146,6 @@ def check(
     workspace: PathLike | None = None,
     progress: bool | None = None,
     on_progress: OnProgress | None = None,
-    **flags: Never,
 ) -> Run:
     """Check that the model is wired to the data correctly: preprocessing, labels, outputs and gradients.
 
@@ -193,7 +190,6 @@ def audit(
     workspace: PathLike | None = None,
     progress: bool | None = None,
     on_progress: OnProgress | None = None,
-    **flags: Never,
 ) -> Run:
     """Make one scorecard of the model, with its weak slices, suspect labels, everyday changes and attacks.
 
@@ -242,7 +238,6 @@ def generate(
     workspace: PathLike | None = None,
     progress: bool | None = None,
     on_progress: OnProgress | None = None,
-    **flags: Never,
 ) -> Run:
     """Make test cases: changed images that the model gets wrong. `cases()` of the run has them.
 
@@ -290,7 +285,6 @@ def evaluate(
     workspace: PathLike | None = None,
     progress: bool | None = None,
     on_progress: OnProgress | None = None,
-    **flags: Never,
 ) -> Run:
     """Measure how many images stay right under the worst change that is found within the budget.
 
@@ -338,7 +332,6 @@ def certify(
     workspace: PathLike | None = None,
     progress: bool | None = None,
     on_progress: OnProgress | None = None,
-    **flags: Never,
 ) -> Run:
     """Prove images robust within the budget, and attack the others.
 
@@ -384,7 +377,6 @@ def corrupt(
     workspace: PathLike | None = None,
     progress: bool | None = None,
     on_progress: OnProgress | None = None,
-    **flags: Never,
 ) -> Run:
     """Measure accuracy under everyday changes, such as noise, blur and dim light.
 
@@ -431,7 +423,6 @@ def coverage(
     workspace: PathLike | None = None,
     progress: bool | None = None,
     on_progress: OnProgress | None = None,
-    **flags: Never,
 ) -> Run:
     """Measure how much of the model's neurons the test images cover.
 
@@ -479,7 +470,6 @@ def select(
     workspace: PathLike | None = None,
     progress: bool | None = None,
     on_progress: OnProgress | None = None,
-    **flags: Never,
 ) -> Run:
     """Pick some of a run's cases, as a new run.
 
@@ -506,7 +496,6 @@ def compare(
     workspace: PathLike | None = None,
     progress: bool | None = None,
     on_progress: OnProgress | None = None,
-    **flags: Never,
 ) -> Run:
     """Pair two runs image by image: what did the second's model fix, and what regressed?
 
@@ -556,7 +545,6 @@ def harden(
     workspace: PathLike | None = None,
     progress: bool | None = None,
     on_progress: OnProgress | None = None,
-    **flags: Never,
 ) -> Run:
     """Make a more robust copy of the model. The run's `summary["weights"]` is the path of its weights.
 
@@ -604,7 +592,6 @@ def train(
     workspace: PathLike | None = None,
     progress: bool | None = None,
     on_progress: OnProgress | None = None,
-    **flags: Never,
 ) -> Run:
     """Train a built-in architecture from random weights. The run's `summary["weights"]` is the path of the new ones.
 
@@ -664,8 +651,7 @@ def open_dashboard(
     return start_dashboard(**locals())
 
 
-def _run(study_name: str, /, flags: Mapping[str, Any], **named: Any) -> Run:
-    given = {**named, **flags}
+def _run(study_name: str, /, **given: Any) -> Run:
     options = given.pop("options", None) or {}
     on_progress = given.pop("on_progress")
     wants_bar = given.pop("progress")

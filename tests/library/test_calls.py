@@ -11,21 +11,16 @@ import faultlens
 from faultlens.core.base.request import INTERPOLATIONS, Request
 from faultlens.core.base.study_commands import STUDY_COMMANDS
 from faultlens.core.cli import flags
-from faultlens.core.service import api
 from faultlens.core.service.library import arguments
 
 NETWORK, X, Y = small_problem()
 CALLS = [name for name in faultlens.__all__ if inspect.isfunction(getattr(faultlens, name))]
 CALLS = [name for name in CALLS if name not in ("option", "register")]
-ONLY_IN_PYTHON = {"progress", "on_progress", "flags"}
+ONLY_IN_PYTHON = {"progress", "on_progress"}
 # Flags that the library spells otherwise or has no use for, and its names for what a command takes without a flag.
 SPELT = {"set": "options", "config": None, "json": None, "no_browser": "browser", "host": None, "no_images": "images"}
 BESIDE_FLAGS = {"study": {"name"}, "select": {"run"}, "compare": {"first", "second", "data"}}
 BESIDE_FLAGS |= {"export": {"run"}, "report": {"run"}}
-# Every keyword of the first release, each of whose calls took them all.
-FIRST_CALLS = ("check", "generate", "evaluate", "coverage", "select", "harden", "train", "study")
-FIRST_FLAGS = "weights mean std bgr resize crop classes reference suite split limit norm eps seconds seed device "
-FIRST_FLAGS += "batch_size method count target preset fail_under model data cases"
 
 
 def parameters(name):
@@ -34,7 +29,7 @@ def parameters(name):
 
 @pytest.mark.parametrize("command", [*STUDY_COMMANDS, "study", "export", "report", None])
 def test_a_call_takes_what_its_command_does(command):
-    offered = {flag for flag, (_, text) in flags.flags_of(command).items() if text != "==SUPPRESS=="}
+    offered = set(flags.flags_of(command))
     wanted = {SPELT.get(flag, flag) for flag in offered} - {None} | BESIDE_FLAGS.get(command, set())
     assert set(parameters(command or "open_dashboard")) - ONLY_IN_PYTHON == wanted
 
@@ -42,7 +37,7 @@ def test_a_call_takes_what_its_command_does(command):
 @pytest.mark.parametrize("name", CALLS)
 def test_every_argument_has_a_type_and_is_explained(name):
     function = getattr(faultlens, name)
-    explained = re.findall(r"^    \*{0,2}(\w+): \S", inspect.getdoc(function).partition("Returns:")[0], re.M)
+    explained = re.findall(r"^    (\w+): \S", inspect.getdoc(function).partition("Returns:")[0], re.M)
     assert explained == list(parameters(name))
     assert set(typing.get_type_hints(function)) == {*parameters(name), "return"}
 
@@ -54,34 +49,22 @@ def test_the_choices_that_an_editor_offers_are_those_that_are_taken():
             assert getattr(Request(study="", **{name: choice}).checked(), name) == choice
 
 
-@pytest.mark.parametrize("name", FIRST_CALLS)
-def test_every_keyword_of_the_first_release_still_reaches_its_study(name, monkeypatch, tmp_path):
-    seen = {}
-
-    def run_study(study, given, options, **others):
-        seen.update(study=study, given=given, options=options, **others)
-        return faultlens.Run(tmp_path)
-
-    monkeypatch.setattr(api, "run_study", run_study)
-    given = {flag: f"the {flag}" for flag in FIRST_FLAGS.split()}
-    first = {"select": [given["cases"]], "study": ["growth"]}.get(name, [])
-    keywords = {flag: value for flag, value in given.items() if (name, flag) != ("select", "cases")}
-    getattr(faultlens, name)(*first, **keywords, options={"a": 1}, workspace="w", trust_code=1, ray="local")
-    assert {flag: value for flag, value in seen["given"].items() if value is not None} == given
-    assert seen["study"] == ("growth" if name == "study" else name)
-    assert [seen[key] for key in ("options", "workspace", "trust_code", "ray")] == [{"a": 1}, "w", True, "local"]
-
-
-def test_a_program_of_the_first_release_runs_and_prints_nothing(tmp_path, capsys):
+def test_a_call_takes_values_as_text_and_prints_nothing(tmp_path, capsys):
     shares = []
-    common = {"eps": "51/255", "norm": "LINF", "limit": "30", "method": None, "cases": None, "ray": None, "bgr": 0}
+    common = {"eps": "51/255", "norm": "LINF", "limit": "30", "bgr": 0}
     run = faultlens.generate(NETWORK, (X, Y), on_progress=lambda share, stage: shares.append(share), **common)
     assert isinstance(run, faultlens.Run) and run.request.eps == 0.2 and shares == sorted(shares) != []
     assert faultlens.check(NETWORK, (X, Y), **common).summary["clean"]["count"] == 30
-    picks = faultlens.study("select", cases=run.id, method="random", count=2)
+    picks = faultlens.study("select", cases=run.id, options={"method": "random", "count": 2})
     assert faultlens.open_run(picks.id).cases().images([0, 1]).shape == (2, 1, 8, 8)
     assert faultlens.export(picks, tmp_path / "suite", images=False)["cases"] == 2
     assert capsys.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize(("call", "idle"), [("check", "ray"), ("generate", "fail_under"), ("compare", "seed")])
+def test_an_argument_that_only_another_call_has_a_use_for_is_refused(call, idle):
+    with pytest.raises(faultlens.UserError, match=f"Unknown argument '{idle}' of faultlens.{call}"):
+        getattr(faultlens, call)(**{idle: 1})
 
 
 @pytest.mark.parametrize(

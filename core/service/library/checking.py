@@ -8,19 +8,16 @@ from functools import wraps
 from typing import ParamSpec, TypeVar, cast
 
 from faultlens.core.base.errors import UserError, naming_refusals
-from faultlens.core.base.request import OPTION_FLAGS, SETTINGS
 from faultlens.core.service.library.run import described_methods
 from faultlens.core.store.workspace import PathLike, Workspace
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
-# The first release let every call that makes a run take all of these, so `**flags` still does.
-_TAKEN_BY_ANY = (*SETTINGS, *OPTION_FLAGS, "options", "workspace", "on_progress", "progress", "trust_code", "ray")
 _RENAMED = {"set": "options", "epsilon": "eps", "attack": "method", "dataset": "data", "no_images": "images"}
 _NEAR = 0.6
 _VERY_NEAR = 0.8  # so that `steps` is not taken for `eps`
-_ENTRY = re.compile(r"^    \*{0,2}(\w+): .*(?:\n        .*)*", re.MULTILINE)
+_ENTRY = re.compile(r"^    (\w+): .*(?:\n        .*)*", re.MULTILINE)
 _POINTER = "\n\nThe other arguments are as for `study`."
 
 
@@ -30,15 +27,13 @@ class UnknownArgument(UserError, TypeError):
 
 def library_call(function: Callable[P, T]) -> Callable[P, T]:
     """Refuse an unknown argument with the nearest name, and the computer's refusals as a UserError."""
-    parameters = inspect.signature(function).parameters
-    named = [name for name, parameter in parameters.items() if parameter.kind is not parameter.VAR_KEYWORD]
-    makes_run = len(named) < len(parameters)
-    taken = {*named, *_TAKEN_BY_ANY} if makes_run else set(named)
+    named = list(inspect.signature(function).parameters)
+    makes_run = "on_progress" in named
 
     @wraps(function)
     def checked(*args: P.args, **keywords: P.kwargs) -> T:
         for name in keywords:
-            if name not in taken:
+            if name not in named:
                 hint = _hint(name, named, makes_run)
                 refusal = UnknownArgument(f"Unknown argument {name!r} of faultlens.{function.__name__}. {hint}")
                 if makes_run:
