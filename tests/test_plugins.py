@@ -100,7 +100,6 @@ def test_an_attack_and_a_selector_registered_in_a_script_are_held_to_the_rules(o
 @pytest.mark.parametrize(
     ("members", "complaint"),
     [
-        ({"name": "nc"}, "another method has that name"),
         ({"name": "My Criterion"}, "small letters"),
         ({}, "needs a `name`"),
         ({"name": "mine", "__annotations__": {"k": int}, "k": 3}, "with faultlens.option"),
@@ -124,19 +123,30 @@ def test_a_criterion_that_answers_wrongly_is_told_how(own_registry, hits):
         faultlens.coverage(NETWORK, (X, Y), options={"criteria": "mine"})
 
 
-@pytest.mark.parametrize("taken", ["rotation", "patch", "augment", "audit"])
-def test_an_attack_written_for_the_first_release_keeps_a_name_that_was_free_then(own_registry, taken):
+@pytest.mark.parametrize(
+    ("taken", "displaces"), [("pgd", True), ("dlfuzz", True), ("rotation", False), ("audit", False)]
+)
+def test_a_plugin_wins_a_built_in_name_of_its_kind_and_the_result_says_so(own_registry, taken, displaces):
     @faultlens.register
-    class Older(faultlens.Attack):
+    class Idle(faultlens.Attack):
         name = taken
 
         def perturb(self, model, x, y, threat, ctx):
             return x
 
-    assert faultlens.generate(NETWORK, (X, Y), method=taken).summary["broken"]["count"] == 0
-    assert faultlens.corrupt(NETWORK, (X, Y), options={"corruptions": "rotation"}).summary["cases"]
-    with pytest.raises(faultlens.UserError, match="another method has that name"):
-        faultlens.register(type("Fog", (faultlens.Corruption,), {"name": "fog"}))
+    run = faultlens.generate(NETWORK, (X, Y), method=taken, eps=1)
+    assert run.summary["broken"]["count"] == 0 and warned(run, "Idle here, and not the built-in method") == displaces
+    other = faultlens.corrupt(NETWORK, (X, Y), options={"corruptions": "rotation"})
+    assert other.summary["cases"] and not warned(other, "plug-in")
+    with pytest.raises(faultlens.UserError, match="another plug-in has that name"):
+        faultlens.register(type("Second", (faultlens.Attack,), {"name": taken}))
+
+
+def test_a_plugin_that_takes_a_default_corruptions_name_is_named_in_the_result(own_registry):
+    members = {"name": "fog", "apply": lambda self, x, severity, ctx: x}
+    faultlens.register(type("ClearDay", (faultlens.Corruption,), members))
+    run = faultlens.corrupt(NETWORK, (X, Y), limit=5, options={"severities": 5})
+    assert run.summary["by_corruption"]["fog"][4]["count"] == 5 and warned(run, "fog is the plug-in ClearDay")
 
 
 def attack_named_mine(perturb):

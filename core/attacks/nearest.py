@@ -33,7 +33,6 @@ class Nearest(Attack):
 
     name = "nearest"
     title = "Nearest failure"
-    since = 2
     steps: int = 20
     rivals: int = 9  # the likeliest wrong classes, of which the one that looks nearest is pursued
 

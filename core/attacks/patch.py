@@ -46,7 +46,6 @@ class Patch(ParametricAttack):
 
     name = "patch"
     title = "Patch"
-    since = 2
     paper = "Brown et al., Adversarial Patch"
     caveat = "What it left unbroken is not shown to be robust: more steps or places may break more."
     universal: bool = option(

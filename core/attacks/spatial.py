@@ -27,7 +27,6 @@ class Spatial(ParametricAttack):
 
     name = "spatial"
     title = "Spatial"
-    since = 2
     paper = "Engstrom et al., Exploring the Landscape of Spatial Robustness"
     needs_gradients = False
     caveat = "Only a grid of turns and shifts was tried. A finer one (more angles and offsets) may break more."

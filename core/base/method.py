@@ -9,6 +9,7 @@ from faultlens.core.base.presets import PaperSettings
 
 T = TypeVar("T")
 STUDY_KIND = "study"
+GENERATOR_KINDS = ("attack", "fuzzer")
 
 # The type of an option that takes what `--model` does. It may be a path, so a shared dashboard guards it.
 ModelName = NewType("ModelName", str)
@@ -49,7 +50,6 @@ class Method:
     name: ClassVar[str]
     title: ClassVar[str]
     paper: ClassVar[str] = ""
-    since: ClassVar[int] = 1  # the release that added it. A plug-in from before may have its name, and keeps it
 
     @classmethod
     def traits(cls) -> Traits:

@@ -74,8 +74,8 @@ def _opening_caveats(study: Study[Any], subject: Subject) -> Iterator[Caveat]:
     if isinstance(subject, TrainingSubject):
         yield from case_notes(subject)
         yield from training_leak_caveats(subject)
-    for problem in registry.plugin_problems():
-        yield Caveat(Code.PLUG_IN, problem, only=NO_MEASURE)
+    for text in (*registry.plugin_problems(), *registry.displacements(study)):
+        yield Caveat(Code.PLUG_IN, text, only=NO_MEASURE)
 
 
 def _leaks(

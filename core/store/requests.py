@@ -9,7 +9,7 @@ from typing import Any
 
 from faultlens.core.base.errors import UserError, unknown
 from faultlens.core.base.file_names import has_image_suffix, suffix_of
-from faultlens.core.base.method import STUDY_KIND
+from faultlens.core.base.method import GENERATOR_KINDS, STUDY_KIND
 from faultlens.core.base.model_names import (
     ADAPTER_CONFIG,
     adapter_file,
@@ -48,7 +48,6 @@ VISITOR_COOKIE = "faultlens_visitor"
 PROXY_TOKEN_VARIABLE = "FAULTLENS_PROXY_TOKEN"
 PROXY_TOKEN_PARAMETER = "access"
 _CLASS_LIST_SUFFIXES = ("txt", "csv", "tsv", "json", "names")
-_GENERATOR_KINDS = ("attack", "fuzzer")
 
 
 def build_request(
@@ -111,7 +110,7 @@ def has_paper_preset(request: Request, methods: Sequence[MethodSchema]) -> bool:
 def preset_of(request: Request, methods: Sequence[MethodSchema]) -> tuple[float | None, dict[str, Any]]:
     """Return the budget and the options that a request to generate takes from its paper."""
     named = NAMED_SETS.get(request.data) or NAMED_SETS.get(request.model.partition("@")[2])
-    method = find(methods, _GENERATOR_KINDS, request.options["method"])
+    method = find(methods, GENERATOR_KINDS, request.options["method"])
     declared = method["traits"].get("presets", [])
     settings = preset_for(request.options["preset"], method["name"], declared, named.family if named else None)
     return settings["eps"], {f"method.{name}": value for name, value in settings["options"].items()}

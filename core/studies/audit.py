@@ -70,7 +70,6 @@ class Audit(GatedStudy[AuditSubject]):
 
     name = "audit"
     title = "Audit"
-    since = 2
     takes_suite = True
     checks_set_up = True
 

@@ -39,7 +39,6 @@ class Certify(GatedStudy[BoundedSubject]):
 
     name = "certify"
     title = "Certify"
-    since = 2
     gate_option = "fail_under"
 
     fail_under: float | None = option(None, low=0, high=1, help="Fail unless this share of the images is proved.")

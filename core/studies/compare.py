@@ -45,7 +45,6 @@ class Compare(Study[CompareSubject]):
 
     name = "compare"
     title = "Compare"
-    since = 2
 
     def prepare(self, loader: Loader) -> CompareSubject:
         request = loader.request

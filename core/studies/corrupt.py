@@ -33,7 +33,6 @@ class Corrupt(GatedStudy[SampledSubject]):
 
     name = "corrupt"
     title = "Everyday changes"
-    since = 2
     gate_option = "fail_under"
 
     corruptions: tuple[Corruption, ...] = option(BUILT_IN, help="The changes to try.")

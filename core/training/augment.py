@@ -37,7 +37,6 @@ class Augment(RecipeTrainer):
 
     name = "augment"
     title = "Training on everyday changes"
-    since = 2
     result_title = "Augmented"
     takes_budget = False
     corruptions: tuple[Corruption, ...] = option(

@@ -43,7 +43,6 @@ class Certified(RecipeTrainer):
     name = "certified"
     title = "Certified training"
     paper = "Gowal et al., On the Effectiveness of Interval Bound Propagation"
-    since = 2
     result_title = "Certified"
     trains_for_proofs = True
     ramp: float = option(

@@ -29,7 +29,6 @@ class Corruption(Method):
     """
 
     kind = "corruption"
-    since = 2
 
     def apply(self, x: Tensor, severity: int, ctx: Context) -> Tensor:
         """Change a batch of images. An image's result should not depend on the others in its batch.

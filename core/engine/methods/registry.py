@@ -2,7 +2,7 @@
 
 import pkgutil
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields
 from functools import cache
 from importlib import import_module
@@ -10,7 +10,7 @@ from typing import Any, TypeVar, dataclass_transform
 
 from faultlens.core.base import plugins
 from faultlens.core.base.errors import UserError, brief
-from faultlens.core.base.method import Method
+from faultlens.core.base.method import GENERATOR_KINDS, Method
 from faultlens.core.base.options import used_by
 from faultlens.core.base.schema import MethodSchema, describe, find, is_built_in
 from faultlens.core.reports.text import titles
@@ -19,6 +19,7 @@ MethodT = TypeVar("MethodT", bound=Method)
 
 _PACKAGES = "attacks corruptions coverage fuzzers selection training evaluation studies experiments".split()
 _CLASSES: dict[tuple[str, str], type[Method]] = {}
+_BUILT_IN: set[tuple[str, str]] = set()  # their keys, also where a plug-in has taken one
 
 
 @dataclass_transform(kw_only_default=True, frozen_default=True)
@@ -35,12 +36,16 @@ def register(cls: type[MethodT]) -> type[MethodT]:
         notebook does, replaces it.
 
     Raises:
-        UserError: It is of no known kind, its name is unfit or taken, or an option is not one that a form can show.
+        UserError: It is of no known kind, its name is unfit or another plug-in's, or an option is not one that a form
+            can show.
     """
     cls.__doc__ = cls.__doc__ or " "  # or `dataclass` would make one of its signature
     cls = dataclass(frozen=True, kw_only=True)(cls)
-    if not is_built_in(cls):
+    if is_built_in(cls):
+        _BUILT_IN.add((cls.kind, cls.name))
+    else:
         _admit(cls)
+        _displace_built_in(cls)
     _CLASSES[cls.kind, cls.name] = cls
     schemas.cache_clear()
     return cls
@@ -54,19 +59,42 @@ def _admit(cls: type[Method]) -> None:
         raise UserError(f"{what} must be a subclass of faultlens.Attack, Corruption, Criterion or Selector.")
     if not re.fullmatch(r"[a-z][a-z0-9-]*", str(getattr(cls, "name", ""))):
         raise UserError(f"{what} needs a `name` of small letters, digits and hyphens.")
-    rivals = [other for other in _CLASSES.values() if other.name == cls.name and other.since <= cls.since]
+    rivals = [other for other in _CLASSES.values() if other.name == cls.name and not is_built_in(other)]
     for other in rivals:
         if (other.__module__, other.__qualname__) != (cls.__module__, what):
             is_neighbour = other.__module__ == cls.__module__  # as after renaming the class in a notebook
             hint = f" It is the class {other.__qualname__}, which only a class of that name replaces."
             raise UserError(
-                f"{what} cannot be named {cls.name!r}: another method has that name.{hint if is_neighbour else ''}"
+                f"{what} cannot be named {cls.name!r}: another plug-in has that name.{hint if is_neighbour else ''}"
             )
     for entry in fields(cls):
         if "help" not in entry.metadata:
             raise UserError(f"Declare {what}.{entry.name} with faultlens.option, or as a ClassVar.")
     cls.title = vars(cls).get("title", cls.name)
     describe([cls])
+
+
+def _displace_built_in(plug_in: type[Method]) -> None:
+    """A plug-in wins its name, so that a new built-in method never breaks one."""
+    for key in _namesakes(plug_in):
+        _CLASSES.pop(key, None)
+
+
+def _namesakes(cls: type[Method]) -> list[tuple[str, str]]:
+    """Return the keys of the methods that its name could also mean. Attacks and fuzzers share their names."""
+    return [(kind, cls.name) for kind in (GENERATOR_KINDS if cls.kind in GENERATOR_KINDS else (cls.kind,))]
+
+
+def displacements(method: Method) -> Iterator[str]:
+    """Say of each plug-in among `method` and its options that it stands in the place of a built-in method."""
+    cls = type(method)
+    if not is_built_in(cls) and _BUILT_IN.intersection(_namesakes(cls)):
+        yield f"{cls.name} is the plug-in {cls.__qualname__} here, and not the built-in method of that name."
+    for entry in fields(method):
+        value = getattr(method, entry.name)
+        for inner in value if isinstance(value, tuple) else (value,):
+            if isinstance(inner, Method):
+                yield from displacements(inner)
 
 
 @cache
