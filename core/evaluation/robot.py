@@ -42,13 +42,6 @@ class RobOT(Trainer):
     rounds: int = option(5, low=1, help="The most rounds to run.")
     seeds: int = option(2000, low=1, title="Seed images", help="Training images to attack in each round.")
     share: float = option(0.1, low=0, high=1, help="The share of each round's cases to add to the training set.")
-    max_clean_drop: float | None = option(
-        None,
-        low=0,
-        high=1,
-        title="Stop at a clean drop of",
-        help="Stop the loop if clean accuracy falls by more. Auto: harden's own limit, or else 0.02 for retraining.",
-    )
     generator: Generator = option(FGSMAndPGD(), help="What makes each round's cases.")
     selector: Selector = option(BothEnds(), help="What picks among them.")
     trainer: Trainer = option(Retrain(), choices=("retrain", "adversarial"), help="How each round trains.")
@@ -100,8 +93,7 @@ class RobOT(Trainer):
         reached = share(latest[data.target_on]) or 0.0
         figures = f"{data.target_on} accuracy on held-out images is {reached:.1%}, and the target {target:.1%}"
         drop = (share(first["clean"]) or 0.0) - (share(latest["clean"]) or 0.0)
-        limits = (self.max_clean_drop, data.max_clean_drop, self.trainer.usual_clean_drop)
-        limit = next(one for one in limits if one is not None)
+        limit = self.trainer.usual_clean_drop if data.max_clean_drop is None else data.max_clean_drop
         if reached >= target:
             return _Stop("target", f"The target was met: {figures}.")
         if drop > limit + FLOAT_SLACK:

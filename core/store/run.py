@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from faultlens.core.base.errors import UserError, unknown
 from faultlens.core.base.request import Request
 from faultlens.core.store import files, locks
+from faultlens.core.store.migrations import upgraded_request
 from faultlens.core.store.status import State, Status
 from faultlens.core.store.stored_study import StoredStudy, view_class
 
@@ -52,7 +53,7 @@ class Run:
 
     @cached_property
     def request(self) -> Request:
-        return Request.from_json(files.read_json(self.folder / "request.json"), f"Run {self.id}")
+        return upgraded_request(Request.from_json(files.read_json(self.folder / "request.json"), f"Run {self.id}"))
 
     @property
     def study(self) -> str:

@@ -1,6 +1,6 @@
 """`max_clean_drop`, and what is said of hardening that did harm."""
 
-from dataclasses import replace
+import json
 
 import pytest
 import torch
@@ -114,14 +114,16 @@ def test_a_reported_drop_past_the_limit_is_said(right, is_over):
     assert any("fell by 2.1 points, which is more than" in one.text for one in found) == is_over
 
 
-def test_the_loops_own_key_still_only_stops_it_also_in_a_request_of_the_first_release():
-    options = {"rounds": 2, "rate": 5, "method.max_clean_drop": 0.07}
+def test_the_limit_also_stops_robots_loop_and_a_stored_limit_of_the_loops_own_is_read_as_it():
+    options = {"rounds": 2, "rate": 5, "max_clean_drop": 0.07}
     run = faultlens.harden(NETWORK, DATA, method="robot", eps=0.2, target=1, options=options)
-    assert "past the limit of 7" in run.summary["stopped"]["why"] and "blend" not in run.summary
-    stored = {key: value for key, value in run.request.options.items() if key != "max_clean_drop"}
-    request = replace(run.request, options=stored | {"target_on": "fresh"})
-    again = execute.execute(request, Workspace(), CallerInputs(model=NETWORK, data=DATA))
-    assert (again.summary["stopped"], again.summary["after"]) == (run.summary["stopped"], run.summary["after"])
+    assert "past the limit of 7" in run.summary["stopped"]["why"] and run.summary["blend"]["limit"] == 0.07
+    stored = json.loads((run.folder / "request.json").read_text())
+    stored["options"] |= {"max_clean_drop": None, "method.max_clean_drop": 0.07}
+    (run.folder / "request.json").write_text(json.dumps(stored))
+    assert faultlens.open_run(run.id).request == run.request
+    with pytest.raises(faultlens.UserError, match=r"method\.max_clean_drop"):
+        faultlens.harden(NETWORK, DATA, method="robot", options={"method.max_clean_drop": 0.07})
 
 
 def test_too_few_images_to_choose_by_are_refused_before_any_work():
