@@ -12,7 +12,6 @@ from faultlens.core.base.errors import UserError
 ADAPTIVE = "adaptive"
 EXHAUSTIVE = "exhaustive"
 QUICK = "quick"
-FULL = "full"  # the first name of the exhaustive one
 
 DRTEST_LEVELS = ("drtest-low", "drtest", "drtest-high")
 PRESETS = ("robot", "covtesting", "drtest", "drtest-low", "drtest-high")

@@ -41,7 +41,7 @@ STUDY_COMMANDS = {
     "evaluate": Command(
         "worst-case accuracy within the budget",
         {
-            "preset": ("NAME", "adaptive (default); exhaustive (or full): a fixed ensemble; or quick for exploring"),
+            "preset": ("NAME", "adaptive (default); exhaustive: that and a fixed ensemble; or quick for exploring"),
             "suite": ("DIR", "replay an export instead of attacking"),
             "fail_under": ("SHARE", "exit with status 1 unless the accuracy reaches this, such as 0.6"),
             "accept": _ACCEPT,

@@ -10,7 +10,7 @@ import pandas as pd
 from faultlens.core.base.caveats import CODES, Code, stored_caveats, texts
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.norms import threat_text
-from faultlens.core.base.presets import ADAPTIVE, EXHAUSTIVE, FULL
+from faultlens.core.base.presets import ADAPTIVE
 from faultlens.core.shipping.changes import MAIN_MEASURES
 from faultlens.core.shipping.rules import REGRESSED
 from faultlens.core.store import files
@@ -116,7 +116,7 @@ def read_scoresheet(run: Run, result: Mapping[str, Any], model: str) -> Scoreshe
         seed=run.request.seed,
         variants=variants,
         budget=threat_text(run.request.norm, run.request.budget) if is_attacked else None,
-        attacks=_attacks_of(run) if is_attacked else None,
+        attacks=run.request.options.get("preset", ADAPTIVE) if is_attacked else None,
     )
     return Scoresheet(
         run=run.id,
@@ -149,8 +149,3 @@ def _resizing(steps: Mapping[str, Any]) -> str | None:
 
 def _marks(values: Iterable[Any]) -> list[str]:
     return ["" if pd.isna(value) else str(int(value)) for value in values]
-
-
-def _attacks_of(run: Run) -> str:
-    preset: str = run.request.options.get("preset", ADAPTIVE)  # which a study that offers no choice uses
-    return EXHAUSTIVE if preset == FULL else preset

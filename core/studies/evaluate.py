@@ -18,7 +18,7 @@ from faultlens.core.attacks.square import Square
 from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.errors import BudgetSpent
 from faultlens.core.base.method import option
-from faultlens.core.base.presets import ADAPTIVE, EXHAUSTIVE, FULL, QUICK
+from faultlens.core.base.presets import ADAPTIVE, EXHAUSTIVE, QUICK
 from faultlens.core.base.rates import rate, share
 from faultlens.core.engine.inspection import cost
 from faultlens.core.engine.judge import driver
@@ -77,8 +77,8 @@ class Evaluate(GatedStudy[SampledSubject]):
 
     preset: str = option(
         ADAPTIVE,
-        choices=(ADAPTIVE, EXHAUSTIVE, FULL, QUICK),
-        help="Passes where they matter; that and then a fixed ensemble (exhaustive, or full); or a few steps.",
+        choices=(ADAPTIVE, EXHAUSTIVE, QUICK),
+        help="Passes where they matter; that and then a fixed ensemble (exhaustive); or a few steps.",
     )
     fail_under: float | None = option(None, low=0, high=1, help="Fail unless the accuracy reaches this.")
     curve: bool = option(True, title="Budget curve", help="Also measure other budgets, and the median change.")
@@ -170,7 +170,7 @@ class Evaluate(GatedStudy[SampledSubject]):
             last_failure=_last_failure(result),
             metrics={"lipschitz_log10": lipschitz_log10(model, samples.first(ctx.device))},
         )
-        if len(model.info.classes) < _CLASSES_FOR_DLR and self.preset in (EXHAUSTIVE, FULL):
+        if len(model.info.classes) < _CLASSES_FOR_DLR and self.preset == EXHAUSTIVE:
             summary["notes"] = ["The DLR loss needs four classes, so APGD-T used the plain margin."]
         ctx.warn(_NOT_SEARCHED, when=0 < untested == clean["count"])
         with suppress(BudgetSpent):

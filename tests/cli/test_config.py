@@ -44,11 +44,11 @@ def test_a_file_gives_the_run_that_its_flags_would_with_paths_from_its_own_folde
 
 def test_the_command_line_wins_and_options_are_overruled_one_by_one(config):
     file = config('limit = 9\nseed = 4\npreset = "quick"\n[set]\ncurve = false\nclever = 1\nfail-under = 0.1\n')
-    typed = ["--limit", "3", "--set", "clever=2", "--set", "preset=full", "--fail-under", "0.5"]
+    typed = ["--limit", "3", "--set", "clever=2", "--set", "preset=exhaustive", "--fail-under", "0.5"]
     for words in (["evaluate", "--config", file, *typed], ["--config", file, "evaluate", *typed]):
         arguments = flags.parse(words)
         assert flags.given(arguments) == {"limit": "3", "seed": "4", "fail_under": "0.5"}
-        assert flags.options(arguments) == {"curve": "false", "clever": "2", "preset": "full"}
+        assert flags.options(arguments) == {"curve": "false", "clever": "2", "preset": "exhaustive"}
 
 
 def test_names_stay_names_and_every_command_takes_a_file(config, capsys):

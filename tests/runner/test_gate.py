@@ -134,7 +134,7 @@ def test_a_size_that_would_overflow_is_refused(flags):
         faultlens.generate(NETWORK, (X, Y), **flags)
 
 
-@pytest.mark.parametrize("preset", ["quick", "full"])
+@pytest.mark.parametrize("preset", ["quick", "exhaustive"])
 def test_the_largest_budget_breaks_every_image(preset):
     run = faultlens.evaluate(NETWORK, (X, Y), norm="l2", eps=10_000, preset=preset, options=QUICK["options"])
     assert (run.summary["robust"]["count"], run.summary["untested"]) == (0, 0)

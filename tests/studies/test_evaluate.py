@@ -45,13 +45,22 @@ def test_the_exact_robust_accuracy_of_a_linear_model_is_found(classes, after):
 
 
 @pytest.mark.usefixtures("short_searches")
-@pytest.mark.parametrize("preset", ["exhaustive", "full"])
-def test_the_fixed_ensemble_is_exact_too_under_both_of_its_names(preset):
+def test_the_fixed_ensemble_is_exact_too():
     network, x, y = linear_problem(3, count=12)
-    run = faultlens.evaluate(network, (x, y), eps=0.02, preset=preset, options=BARE)
+    run = faultlens.evaluate(network, (x, y), eps=0.02, preset="exhaustive", options=BARE)
     assert run.table("images")["robust"].tolist() == exactly_robust(network, x, y, 0.02).tolist()
     assert run.table("stages")["attack"].tolist()[-4:] == ["apgd-ce", "apgd-margin", "apgd-t", "square"]
-    assert run.summary["preset"] == preset and "DLR" in str(run.summary["notes"])
+    assert run.summary["preset"] == "exhaustive" and "DLR" in str(run.summary["notes"])
+
+
+def test_the_preset_full_is_refused_and_a_stored_run_of_it_reads_as_exhaustive():
+    network, x, y = linear_problem(3, count=4)
+    with pytest.raises(faultlens.UserError, match="exhaustive"):
+        faultlens.evaluate(network, (x, y), preset="full")
+    run = faultlens.evaluate(network, (x, y), eps=1, preset="exhaustive", options=BARE)
+    stored = run.folder / "request.json"
+    stored.write_text(stored.read_text().replace('"exhaustive"', '"full"'))
+    assert faultlens.open_run(run.id).request == run.request
 
 
 @pytest.mark.parametrize(("preset", "target"), [("adaptive", 0.01), ("quick", None)])
@@ -132,7 +141,7 @@ def test_the_exhaustive_preset_leaves_no_image_that_the_default_breaks():
     """Its fixed ensemble alone leaves about half of these under L2."""
     flags = {"norm": "l2", "eps": 2, "limit": 4, "options": BARE}
     usual, longer = (
-        faultlens.evaluate("lenet1-pgd", "mnist-mini", preset=one, **flags) for one in ("adaptive", "full")
+        faultlens.evaluate("lenet1-pgd", "mnist-mini", preset=one, **flags) for one in ("adaptive", "exhaustive")
     )
     assert (longer.table("images")["robust"] <= usual.table("images")["robust"]).all()
     assert longer.summary["robust"]["count"] == 0 and not longer.summary["warnings"]
