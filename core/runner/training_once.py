@@ -8,7 +8,7 @@ from typing import Any
 from safetensors.torch import load
 from torch import Tensor
 
-from faultlens.core.base.caveats import Caveat, Code, stored_caveats
+from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.errors import UserError
 from faultlens.core.engine.methods.kinds import Trained
 from faultlens.core.engine.runtime.context import Context
@@ -16,6 +16,7 @@ from faultlens.core.models.load import model_record, weights_file
 from faultlens.core.runner.leakage import training_digests
 from faultlens.core.runner.subject import TrainingSubject
 from faultlens.core.store import files
+from faultlens.core.store.migrations import stored_caveats
 from faultlens.core.store.run import WEIGHTS_FILE, Run
 from faultlens.core.store.writer import RunWriter
 from faultlens.core.training.loop import with_weights

@@ -7,13 +7,14 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from faultlens.core.base.caveats import CODES, Code, stored_caveats, texts
+from faultlens.core.base.caveats import CODES, Code, texts
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.norms import threat_text
 from faultlens.core.base.presets import ADAPTIVE
 from faultlens.core.shipping.changes import MAIN_MEASURES
 from faultlens.core.shipping.rules import REGRESSED
 from faultlens.core.store import files
+from faultlens.core.store.migrations import stored_caveats
 from faultlens.core.store.run import Run
 
 CONTENTS = "contents"  # the table that says which images a run had

@@ -1,9 +1,32 @@
 """Reads what earlier releases stored as today's records. The stored files stay as they are."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
+from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.presets import EXHAUSTIVE
 from faultlens.core.base.request import Request
+
+# How the warnings begin that release 0.2 stored without a code, and that a later run cannot find again for itself.
+_CODES_OF_SENTENCES = {
+    "The normalisation looks": Code.WIRING,
+    "The labels look permuted": Code.WIRING,
+    "Some of the model's gradients were NaN": Code.NAN_GRADIENTS,
+    "Gradients look masked": Code.MASKED_GRADIENTS,
+    "Gradients are masked": Code.NO_GRADIENTS,
+}
+
+
+def stored_caveats(record: Mapping[str, Any]) -> list[Caveat]:
+    """Return the `caveats` of a stored record. One from before there were any has only sentences, as `warnings`."""
+    if "caveats" in record:
+        return [Caveat.of_record(one) for one in record["caveats"]]
+    return [Caveat(_code_of_sentence(text), text) for text in record.get("warnings", ())]
+
+
+def _code_of_sentence(text: str) -> Code:
+    return next((code for start, code in _CODES_OF_SENTENCES.items() if text.startswith(start)), Code.RUN_NOTE)
 
 
 def upgraded_request(request: Request) -> Request:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from faultlens.core.base.caveats import Caveat, Code, stored_caveats
+from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.method import option
 from faultlens.core.base.request import Request
@@ -16,6 +16,7 @@ from faultlens.core.runner.execute import run_part
 from faultlens.core.runner.loader import Loader
 from faultlens.core.runner.study import Study
 from faultlens.core.runner.subject import ModelSubject, TrainingSubject
+from faultlens.core.store.migrations import stored_caveats
 from faultlens.core.store.run import WEIGHTS_FILE, Run
 from faultlens.core.store.writer import RunWriter
 

@@ -12,9 +12,9 @@ from safetensors import SafetensorError
 from safetensors.torch import load, save
 from torch import Tensor
 
-from faultlens.core.base.caveats import stored_caveats
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.store import files
+from faultlens.core.store.migrations import stored_caveats
 
 State = dict[str, Tensor]
 

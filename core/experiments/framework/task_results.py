@@ -8,10 +8,10 @@ from typing import Any
 from safetensors.torch import load, save
 
 from faultlens.core.base import plugins
-from faultlens.core.base.caveats import stored_caveats
 from faultlens.core.base.errors import UserError, brief
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.experiments.framework.task import Row, Task, TaskResult, Tensors
+from faultlens.core.store.migrations import stored_caveats
 from faultlens.core.store.writer import RunWriter
 
 
