@@ -1,6 +1,6 @@
 """Add what is new to tests/promises: lines of the public surface and, with --release N, that release's fixture.
 
-It never removes a line or replaces a fixture, since those are what earlier releases promised.
+It never replaces a fixture. Nor does it remove a line: do that by hand, with an upgrade step in CHANGELOG.md.
 """
 
 import argparse

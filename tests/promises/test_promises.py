@@ -18,8 +18,8 @@ FIXTURES = sorted(FOLDER.glob("format-*.zip"))
 def test_the_public_surface_is_the_pinned_one(home, tmp_path):
     now = set(surface(one_run_of_each(home, tmp_path / "suite"), tmp_path / "suite", home))
     pinned = set((FOLDER / "surface.txt").read_text().splitlines())
-    assert sorted(pinned - now) == [], "These were promised, and are gone."
-    assert sorted(now - pinned) == [], "These are new. To promise them, run scripts/pin_promises.py."
+    assert sorted(pinned - now) == [], "These are gone. If that is meant, unpin them and say so in CHANGELOG.md."
+    assert sorted(now - pinned) == [], "These are new. To pin them, run scripts/pin_promises.py."
 
 
 def test_every_earlier_format_has_a_fixture():
