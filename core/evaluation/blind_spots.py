@@ -20,7 +20,7 @@ from faultlens.core.engine.balls import LpBall
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.inspection import sanity
 from faultlens.core.engine.judge import driver
-from faultlens.core.engine.losses import input_gradient, log_odds, tolerance
+from faultlens.core.engine.losses import input_gradient, log_odds, margin, tolerance
 from faultlens.core.engine.methods.kinds import Attack
 from faultlens.core.engine.pixels import per_image
 from faultlens.core.engine.runtime.context import Context
@@ -58,7 +58,7 @@ class _FromTheEdge(Attack):
 
     def perturb(self, model: Classifier, x: Tensor, y: Tensor, threat: LpBall, ctx: Context) -> Tensor:
         edge = _edge(model, x, y, threat, self.others, ctx)
-        return threat.step(x, input_gradient(model, edge.outside, y, ctx)[1], threat.eps, around=x)
+        return threat.step(x, input_gradient(model, edge.outside, y, ctx, margin)[1], threat.eps, around=x)
 
 
 def search_blind_spots(
@@ -114,20 +114,19 @@ def _where(test: Callable[[Tensor, Tensor, Context], Tensor], samples: Samples, 
 def _is_blind(model: Classifier, threat: LpBall, x: Tensor, y: Tensor, ctx: Context) -> Tensor:
     """Say where the gradient is next to nothing, or far too small for what a random change does."""
     logits, gradient = input_gradient(model, x, y, ctx)
-    lead = log_odds(logits, y)
     slope = dot(gradient, threat.direction(gradient))
-    change = (log_odds(model.logits(_corner(x, threat, ctx)), y) - lead).abs() - tolerance(logits)
-    is_negligible = slope * threat.diameter(x.shape[1:]) <= _NEGLIGIBLE * lead.abs()
+    change = (log_odds(model.logits(_corner(x, threat, ctx)), y) - log_odds(logits, y)).abs() - tolerance(logits)
+    is_negligible = slope * threat.diameter(x.shape[1:]) <= _NEGLIGIBLE * margin(logits, y).abs()
     return is_negligible | (change > _UNEXPLAINED * slope * threat.eps)
 
 
 def _hides_its_slope(model: Classifier, threat: LpBall, others: Tensor, x: Tensor, y: Tensor, ctx: Context) -> Tensor:
     edge = _edge(model, x, y, threat, others, ctx)
     step = edge.outside - edge.inside
-    before, gradient_before = input_gradient(model, edge.inside, y, ctx)
-    after, gradient_after = input_gradient(model, edge.outside, y, ctx)
+    before, gradient_before = input_gradient(model, edge.inside, y, ctx, margin)
+    after, gradient_after = input_gradient(model, edge.outside, y, ctx, margin)
     explained = dot(gradient_before, step).abs() + dot(gradient_after, step).abs()
-    return edge.is_found & ((log_odds(after, y) - log_odds(before, y)).abs() > _UNEXPLAINED * explained)
+    return edge.is_found & ((margin(after, y) - margin(before, y)).abs() > _UNEXPLAINED * explained)
 
 
 def _edge(model: Classifier, x: Tensor, y: Tensor, threat: LpBall, others: Tensor, ctx: Context) -> _Edge:
@@ -135,7 +134,7 @@ def _edge(model: Classifier, x: Tensor, y: Tensor, threat: LpBall, others: Tenso
     logits = model.logits(x)
 
     def change_to(scores: Tensor) -> Tensor:
-        return (log_odds(scores, y) - log_odds(logits, y)).abs().nan_to_num(0, 0, 0)
+        return (margin(scores, y) - margin(logits, y)).abs().nan_to_num(0, 0, 0)
 
     least = _CLEAR_CHANGE * tolerance(logits)
     corner = _corner(x, threat, ctx)

@@ -9,6 +9,8 @@ from faultlens.core.engine.balls import LinfBall
 from faultlens.core.engine.inspection.sanity import has_gradients
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.evaluation.accuracy_suite import AccuracySuite
+from faultlens.core.evaluation.blind_spots import search_blind_spots
+from faultlens.core.evaluation.ensemble import EnsembleResult
 from faultlens.core.evaluation.worst_case import worst_case
 
 pytestmark = pytest.mark.usefixtures("short_searches")
@@ -82,6 +84,15 @@ def test_images_behind_dead_relus_raise_no_alarm():
     assert has_gradients(wrap(network, X.shape[1:], 2), samples_of(X, y), Context(batch_size=1))
     alive, codes = searched(network, X, y)
     assert alive[:DARK].all() and codes == []
+
+
+@pytest.mark.parametrize("scale", [1e-20, 1e-6, 1e20])
+def test_the_scale_of_the_scores_makes_no_image_blind(scale):
+    network, x, y = linear_problem(count=20)
+    result = EnsembleResult.of(torch.ones(20, dtype=torch.bool))
+    model = wrap(Around(network, after=lambda scores: scale * scores), x.shape[1:], 3)
+    search_blind_spots(model, result, samples_of(x, y), LinfBall(EPS), Context())
+    assert result.stages == [] and not result.masked_gradients
 
 
 def test_a_cliff_in_one_corner_of_a_plateau_is_found_from_its_edge():
