@@ -16,7 +16,6 @@ from faultlens.core.engine.classifier import SIXTEEN_BITS, Classifier, ForeignNe
 from faultlens.core.engine.copying import kept_apart
 from faultlens.core.engine.data import Data
 from faultlens.core.engine.losses import input_gradient
-from faultlens.core.engine.randomness import random_states as random_states
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Batch, Samples, few_enough
 from faultlens.core.models.behaviour import find_behaviour, with_noise

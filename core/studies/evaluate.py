@@ -51,7 +51,7 @@ _CLASSES_FOR_DLR = 4
 _NOT_SEARCHED = Caveat(Code.OUT_OF_TIME, "No image was searched to the end.", only=("robust",))
 _QUICK_SEARCH = Caveat(
     Code.QUICK_SEARCH,
-    "This is the quick preset, for exploring. It can overstate robustness: report the default one.",
+    "The quick preset takes only a few steps of attack, so this upper bound is looser than the default preset's.",
 )
 _QUICK_IS_NO_GATE = Caveat(
     Code.SEARCH_NOTE, "A gate needs the default search, so that ran in place of the quick preset."
