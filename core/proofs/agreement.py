@@ -8,8 +8,8 @@ from faultlens.core.engine.balls import LpBall
 from faultlens.core.engine.classifier import Classifier, ForeignNetwork, clone
 from faultlens.core.engine.losses import tolerance
 from faultlens.core.engine.outputs import score_tables
-from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.randomness import random_states
+from faultlens.core.engine.runtime.context import Context
 from faultlens.core.models.extras import import_extra
 from faultlens.core.models.onnx.network import OnnxNetwork
 from faultlens.core.proofs.graph import Graph
