@@ -16,15 +16,15 @@ from subjects import Subject, resnet, subject
 from torch import Tensor, nn
 
 import faultlens
-from faultlens.core.attacks.pgd import PGD
-from faultlens.core.coverage.meter import Meter
-from faultlens.core.coverage.nc import NC
-from faultlens.core.coverage.profile import profile_of
-from faultlens.core.coverage.ranges import KMNC, NBC, SNAC
-from faultlens.core.coverage.top import TKNC
 from faultlens.core.engine.inspection.activations import Recorder
 from faultlens.core.engine.judge import driver
 from faultlens.core.evaluation.racing.race import Race
+from faultlens.core.methods.attacks.pgd import PGD
+from faultlens.core.methods.coverage.meter import Meter
+from faultlens.core.methods.coverage.nc import NC
+from faultlens.core.methods.coverage.profile import profile_of
+from faultlens.core.methods.coverage.ranges import KMNC, NBC, SNAC
+from faultlens.core.methods.coverage.top import TKNC
 
 
 def _ours(model: object, data: object, **settings: object) -> int:

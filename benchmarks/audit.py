@@ -11,8 +11,8 @@ from scale import measured, photographs, small_images
 from subjects import DATA
 
 import faultlens
-from faultlens.core.auditing.groupings import Grouping
-from faultlens.core.auditing.slices import find_slices
+from faultlens.core.checks.groupings import Grouping
+from faultlens.core.checks.slices import find_slices
 from faultlens.core.reports.views.audit_records import SliceKind
 
 CLEAN_ONLY = {"corrupted_images": 0, "attacked_images": 0}

@@ -17,11 +17,11 @@ from subjects import DATA, resnet
 
 import faultlens
 from faultlens.core.base.memory import manage_memory
-from faultlens.core.corruptions.sets import BUILT_IN
-from faultlens.core.engine.methods.corruption import SEVERITIES
+from faultlens.core.engine.kinds.corruption import SEVERITIES
 from faultlens.core.engine.pixels import to_bytes, to_unit
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.runtime.devices import default_batch_size
+from faultlens.core.methods.corruptions.sets import BUILT_IN
 
 sys.path.append(str(Path(__file__).parents[1] / "tests" / "support"))
 import peer_corruptions

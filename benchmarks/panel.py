@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from subjects import DATA, Normalise, resnet, subject
 from torch import Tensor, nn
 
-from faultlens.core.models import lenet
+from faultlens.core.inputs.models import lenet
 
 KEPT = Path(__file__).with_name(".kept")  # trained weights and the references' results
 _MOST_IMAGES = 1000

@@ -15,11 +15,11 @@ from faultlens.core.base.errors import BudgetSpent
 from faultlens.core.base.request import PYTHON_OBJECT, Request
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.evaluation.worst_case import worst_case
-from faultlens.core.proofs.agreement import checked_graph
-from faultlens.core.proofs.prover import STEPS, Prover
-from faultlens.core.runner.loader import CallerInputs, Loader
-from faultlens.core.runner.subject import ModelSubject
+from faultlens.core.methods.proofs.agreement import checked_graph
+from faultlens.core.methods.proofs.prover import STEPS, Prover
 from faultlens.core.store.workspace import Workspace
+from faultlens.core.studies.runner.loader import CallerInputs, Loader
+from faultlens.core.studies.runner.subject import ModelSubject
 
 CIFAR = {"mean": [125.3 / 255, 123.0 / 255, 113.9 / 255], "std": [63.0 / 255, 62.1 / 255, 66.7 / 255], "eps": 2 / 255}
 # Each one's data, settings, and how many of the first 100 test images auto_LiRPA's CROWN proves.

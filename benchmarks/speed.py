@@ -31,31 +31,31 @@ from race import Lap, best_of, race
 from subjects import Subject, resnet, subject
 from torch import Tensor
 
-from faultlens.core.attacks.apgd import APGD
-from faultlens.core.attacks.cw import CarliniWagner
-from faultlens.core.attacks.jsma import JSMA
-from faultlens.core.attacks.minimal import Minimal
-from faultlens.core.attacks.pgd import PGD
 from faultlens.core.base.memory import manage_memory
-from faultlens.core.coverage.meter import Meter
-from faultlens.core.coverage.profile import profile_of
 from faultlens.core.engine.balls import (
     LpBall,
 )
 from faultlens.core.engine.inspection.activations import Recorder
 from faultlens.core.engine.judge import driver
 from faultlens.core.engine.judge.outcome import Outcome
-from faultlens.core.engine.methods.kinds import Attack
+from faultlens.core.engine.kinds.kinds import Attack
 from faultlens.core.engine.pixels import to_bytes
 from faultlens.core.engine.runtime.devices import run_conditions
 from faultlens.core.engine.speed.mixed import has_bfloat16
 from faultlens.core.engine.speed.tuning import tuned_copy
 from faultlens.core.evaluation.ensemble import EnsembleResult
-from faultlens.core.fuzzers.fol_fuzz import FOLFuzz
-from faultlens.core.metrics.clever import Clever
-from faultlens.core.metrics.ssim import ssim
-from faultlens.core.scores.surprise import DistanceSurprise
-from faultlens.core.studies.coverage import EVERY_CRITERION
+from faultlens.core.methods.attacks.apgd import APGD
+from faultlens.core.methods.attacks.cw import CarliniWagner
+from faultlens.core.methods.attacks.jsma import JSMA
+from faultlens.core.methods.attacks.minimal import Minimal
+from faultlens.core.methods.attacks.pgd import PGD
+from faultlens.core.methods.coverage.meter import Meter
+from faultlens.core.methods.coverage.profile import profile_of
+from faultlens.core.methods.fuzzers.fol_fuzz import FOLFuzz
+from faultlens.core.methods.metrics.clever import Clever
+from faultlens.core.methods.metrics.ssim import ssim
+from faultlens.core.methods.metrics.surprise import DistanceSurprise
+from faultlens.core.studies.commands.coverage import EVERY_CRITERION
 
 Peer = Callable[[Tensor, Tensor], Tensor]  # images and labels -> attacked images
 

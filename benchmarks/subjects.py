@@ -13,9 +13,9 @@ from faultlens.core.base.request import Request
 from faultlens.core.engine.classifier import clone
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import InMemory, Samples
-from faultlens.core.runner.loader import CallerInputs, Loader
-from faultlens.core.runner.subject import ModelSubject, SampledSubject
 from faultlens.core.store.workspace import Workspace
+from faultlens.core.studies.runner.loader import CallerInputs, Loader
+from faultlens.core.studies.runner.subject import ModelSubject, SampledSubject
 
 DATA = Path(os.environ["FAULTLENS_TEST_DATA"]) if "FAULTLENS_TEST_DATA" in os.environ else None
 

@@ -7,8 +7,8 @@ import streamlit as st
 from faultlens.core.base.errors import UserError, naming_refusals
 from faultlens.core.reports.markup import blocks
 from faultlens.dashboard import page, sidebar
-from faultlens.dashboard.behind import marks
 from faultlens.dashboard.controls import actions, in_view, show
+from faultlens.dashboard.drilldown import marks
 from faultlens.dashboard.reviewing import courier
 from faultlens.dashboard.server import state, tabs
 

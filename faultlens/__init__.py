@@ -40,10 +40,10 @@ __all__ = [
 if TYPE_CHECKING:
     from faultlens.core.base.errors import UserError
     from faultlens.core.base.method import option
-    from faultlens.core.coverage.criterion import Criterion
-    from faultlens.core.engine.methods.corruption import Corruption
-    from faultlens.core.engine.methods.kinds import Attack, Selector
-    from faultlens.core.engine.methods.registry import register
+    from faultlens.core.engine.kinds.corruption import Corruption
+    from faultlens.core.engine.kinds.kinds import Attack, Selector
+    from faultlens.core.engine.kinds.registry import register
+    from faultlens.core.methods.coverage.criterion import Criterion
     from faultlens.core.service.api import (
         audit,
         certify,
@@ -67,11 +67,11 @@ else:
     _HOMES = {
         "UserError": "faultlens.core.base.errors",
         "option": "faultlens.core.base.method",
-        "register": "faultlens.core.engine.methods.registry",
-        "Attack": "faultlens.core.engine.methods.kinds",
-        "Selector": "faultlens.core.engine.methods.kinds",
-        "Corruption": "faultlens.core.engine.methods.corruption",
-        "Criterion": "faultlens.core.coverage.criterion",
+        "register": "faultlens.core.engine.kinds.registry",
+        "Attack": "faultlens.core.engine.kinds.kinds",
+        "Selector": "faultlens.core.engine.kinds.kinds",
+        "Corruption": "faultlens.core.engine.kinds.corruption",
+        "Criterion": "faultlens.core.methods.coverage.criterion",
         "Run": "faultlens.core.service.library.run",
         "Cases": "faultlens.core.service.library.cases",
         "Dashboard": "faultlens.core.service.hosting.dashboard",

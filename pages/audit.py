@@ -11,8 +11,8 @@ from faultlens.core.reports.views.audit_findings import AuditFinding
 from faultlens.core.reports.views.studies.audit import HOW_TO_READ, SLICES_EXPLAINED, AuditView
 from faultlens.core.store.run import Run
 from faultlens.dashboard import page, sidebar
-from faultlens.dashboard.behind import audit_subset, corruption_cell, marks
 from faultlens.dashboard.controls import downloads, forms, history, in_view, progress, rules, show, starting
+from faultlens.dashboard.drilldown import audit_subset, corruption_cell, marks
 from faultlens.dashboard.server import render_cache, state
 
 PAGE = page.Page(

@@ -9,8 +9,8 @@ from faultlens.core.reports.text.labels import data_label
 from faultlens.core.reports.views.lookup import view_of
 from faultlens.core.reports.views.scoresheets import scoresheet_of
 from faultlens.core.reports.views.studies.compare import CompareView
-from faultlens.core.shipping import comparing
-from faultlens.core.shipping.scoresheet import has_scoresheet
+from faultlens.core.results import comparing
+from faultlens.core.results.scoresheet import has_scoresheet
 from faultlens.core.store.run import Run
 from faultlens.dashboard import page
 from faultlens.dashboard.controls import downloads, history, in_view, progress, regressions, show, starting, widgets

@@ -12,8 +12,8 @@ from faultlens.core.reports.views.lookup import view_of
 from faultlens.core.reports.views.studies.coverage import CoverageView
 from faultlens.core.store.run import Run
 from faultlens.dashboard import page
-from faultlens.dashboard.behind import growth_point, marks
 from faultlens.dashboard.controls import downloads, forms, history, in_view, progress, show, starting, widgets
+from faultlens.dashboard.drilldown import growth_point, marks
 from faultlens.dashboard.server import render_cache, state
 
 PAGE = page.Page(

@@ -17,7 +17,6 @@ from faultlens.core.reports.views.studies.certify import CertifyView
 from faultlens.core.reports.views.studies.evaluate import EvaluateView
 from faultlens.core.store.run import Run
 from faultlens.dashboard import page, sidebar
-from faultlens.dashboard.behind import proof_statuses, weak_class
 from faultlens.dashboard.controls import (
     downloads,
     forms,
@@ -30,6 +29,7 @@ from faultlens.dashboard.controls import (
     starting,
     widgets,
 )
+from faultlens.dashboard.drilldown import proof_statuses, weak_class
 from faultlens.dashboard.server import render_cache, state
 
 PAGE = page.Page(

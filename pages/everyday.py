@@ -13,7 +13,6 @@ from faultlens.core.reports.text.titles import method_summary, method_title
 from faultlens.core.reports.views.studies.corrupt import CorruptView
 from faultlens.core.store.run import Run
 from faultlens.dashboard import page, sidebar
-from faultlens.dashboard.behind import corruption_cell
 from faultlens.dashboard.controls import (
     downloads,
     forms,
@@ -25,6 +24,7 @@ from faultlens.dashboard.controls import (
     starting,
     widgets,
 )
+from faultlens.dashboard.drilldown import corruption_cell
 from faultlens.dashboard.server import engine_client, render_cache, state
 
 PAGE = page.Page(

@@ -18,8 +18,8 @@ from faultlens.core.reports.views.studies.select import SelectView
 from faultlens.core.store.cases import CaseSet
 from faultlens.core.store.run import Run
 from faultlens.dashboard import page
-from faultlens.dashboard.behind import fol_bar, growth_point, marks
 from faultlens.dashboard.controls import gallery, history, in_view, own_entries, progress, reviewed, show, starting
+from faultlens.dashboard.drilldown import fol_bar, growth_point, marks
 from faultlens.dashboard.server import engine_client, render_cache, state
 
 PAGE = page.Page(

@@ -11,8 +11,8 @@ from faultlens.core.reports.markup import blocks
 from faultlens.core.reports.views.studies.select import SelectView
 from faultlens.core.store.run import Run
 from faultlens.dashboard import page
-from faultlens.dashboard.behind import fol_bar, marks
 from faultlens.dashboard.controls import forms, gallery, history, in_view, progress, reviewed, show, starting, widgets
+from faultlens.dashboard.drilldown import fol_bar, marks
 from faultlens.dashboard.server import render_cache, state
 
 PAGE = page.Page(

@@ -12,10 +12,10 @@ from faultlens.core.reports.views.studies.check import CheckView
 from faultlens.core.store.people.entries import SETTINGS_OF, part_of
 from faultlens.core.store.run import Run
 from faultlens.dashboard import page, sidebar
-from faultlens.dashboard.behind import confusion_cell
 from faultlens.dashboard.controls import actions, forms, history, own_entries, progress, show, starting, widgets
+from faultlens.dashboard.drilldown import confusion_cell
 from faultlens.dashboard.server import engine_client, state
-from faultlens.dashboard.setting_up import adjusting, entry_list, sources
+from faultlens.dashboard.setup import adjusting, entry_list, sources
 
 PAGE = page.Page(
     title="Set-up",

@@ -15,8 +15,8 @@ from faultlens.core.reports.views.lookup import experiment_views
 from faultlens.core.reports.views.recorded import Recorded, recorded
 from faultlens.core.store.run import Run
 from faultlens.dashboard import page
-from faultlens.dashboard.behind import correlation_cell, marks
 from faultlens.dashboard.controls import downloads, forms, history, progress, show, starting, widgets
+from faultlens.dashboard.drilldown import correlation_cell, marks
 from faultlens.dashboard.server import render_cache, state
 
 PAGE = page.Page(

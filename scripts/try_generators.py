@@ -18,14 +18,14 @@ from faultlens.core.base.request import Request
 from faultlens.core.engine.pixels import to_bytes, to_levels, to_unit
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import InMemory, Samples
-from faultlens.core.fuzzers.cagfuzz import CAGFuzz
-from faultlens.core.fuzzers.cyclegans import load_cyclegan
-from faultlens.core.fuzzers.quick_cyclegan import quick_copy
-from faultlens.core.models.cyclegan import CycleGAN
-from faultlens.core.runner.loader import CallerInputs, Loader
-from faultlens.core.runner.subject import ModelSubject
+from faultlens.core.inputs.models.cyclegan import CycleGAN
+from faultlens.core.methods.fuzzers.cagfuzz import CAGFuzz
+from faultlens.core.methods.fuzzers.cyclegans import load_cyclegan
+from faultlens.core.methods.fuzzers.quick_cyclegan import quick_copy
+from faultlens.core.methods.training.cyclegan import train_cyclegan
 from faultlens.core.store.workspace import Workspace
-from faultlens.core.training.cyclegan import train_cyclegan
+from faultlens.core.studies.runner.loader import CallerInputs, Loader
+from faultlens.core.studies.runner.subject import ModelSubject
 
 SEEDS = 2000
 SHOWN = 30

@@ -33,9 +33,9 @@ def _seeded():
 @pytest.fixture
 def short_searches(monkeypatch):
     """Cut the default search down to what a linear model needs, on which the long parts find nothing more."""
-    from faultlens.core.attacks.square import Square
     from faultlens.core.evaluation import blind_spots
     from faultlens.core.evaluation.racing import race
+    from faultlens.core.methods.attacks.square import Square
 
     short = Square(queries=20)
     monkeypatch.setitem(blind_spots._ON_ANY_PLATEAU, "square", short)
@@ -82,7 +82,7 @@ def browser(_chromium):
 @pytest.fixture
 def own_registry(monkeypatch):
     """Forget, after the test, the methods that it registers."""
-    from faultlens.core.engine.methods import registry
+    from faultlens.core.engine.kinds import registry
 
     registry.classes()
     monkeypatch.setattr(registry, "_CLASSES", dict(registry._CLASSES))

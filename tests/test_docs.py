@@ -12,8 +12,8 @@ from helpers import save_folder
 import faultlens
 from faultlens.core.base.caveats import Code
 from faultlens.core.cli import flags
-from faultlens.core.engine.methods import registry
-from faultlens.core.models import zoo
+from faultlens.core.engine.kinds import registry
+from faultlens.core.inputs.models import zoo
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -55,7 +55,7 @@ def named_files(tmp_path_factory):
     for name in ("model.pt", "best.pt", "resnet20-cifar10/resnet20-12fca82f.th"):
         (folder / name).parent.mkdir(exist_ok=True)
         torch.save(zoo.build("resnet20", (3, 32, 32), 10).state_dict(), folder / name)
-    source = "from faultlens.core.models import zoo\nNet = lambda: zoo.build('resnet20', (3, 32, 32), 10)\n"
+    source = "from faultlens.core.inputs.models import zoo\nNet = lambda: zoo.build('resnet20', (3, 32, 32), 10)\n"
     (folder / "net.py").write_text(source)
     return folder
 

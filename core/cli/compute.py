@@ -8,14 +8,14 @@ from faultlens.core.cli import flags
 from faultlens.core.cli.output import Result, describe
 from faultlens.core.cli.results import named_run
 from faultlens.core.reports.text import titles
-from faultlens.core.runner import execute
-from faultlens.core.runner.loader import CallerInputs
 from faultlens.core.service.catalog import catalog
 from faultlens.core.service.library import stored
 from faultlens.core.service.progress_bars import terminal_bar
 from faultlens.core.service.running import run_study
 from faultlens.core.store.catalog import cached_methods
 from faultlens.core.store.workspace import Workspace
+from faultlens.core.studies.runner import execute
+from faultlens.core.studies.runner.loader import CallerInputs
 
 _LINE_WIDTH = 110
 _HEADINGS = {

@@ -12,7 +12,7 @@ from faultlens.core.base.errors import UserError, unknown
 from faultlens.core.base.model_names import HUB_PREFIXES, holds_pretrained, is_model_path, split_model_path
 from faultlens.core.base.named_sets import NAMED_SETS
 from faultlens.core.base.study_commands import LAST_RUN, REPEATED_FLAGS, Flags
-from faultlens.core.data.text import read_text
+from faultlens.core.inputs.data.text import read_text
 from faultlens.core.store.requests import holds_images, lists_classes
 from faultlens.core.store.workspace import names_a_run
 

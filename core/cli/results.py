@@ -48,7 +48,7 @@ def named_run(arguments: argparse.Namespace, workspace: Workspace) -> Run:
 
 
 def _described_methods() -> list[MethodSchema]:
-    from faultlens.core.engine.methods import registry  # only if no command has cached them: it loads torch
+    from faultlens.core.engine.kinds import registry  # only if no command has cached them: it loads torch
 
     return registry.schemas()
 

@@ -6,8 +6,6 @@ from typing import Any, NamedTuple, Self
 
 import torch
 
-from faultlens.core.attacks.fgsm_pgd import FGSMAndPGD
-from faultlens.core.attacks.pgd import PGD
 from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.rates import Rate
@@ -23,6 +21,8 @@ from faultlens.core.evaluation.blind_spots import search_blind_spots
 from faultlens.core.evaluation.cases import as_samples, collect
 from faultlens.core.evaluation.ensemble import EnsembleResult
 from faultlens.core.evaluation.worst_case import worst_case
+from faultlens.core.methods.attacks.fgsm_pgd import FGSMAndPGD
+from faultlens.core.methods.attacks.pgd import PGD
 from faultlens.core.store.cases import CaseSet
 
 _FRESH_ATTACK = PGD(steps=40, early_stop=True)

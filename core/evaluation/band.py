@@ -14,7 +14,7 @@ from faultlens.core.engine.runtime.context import Context
 from faultlens.core.evaluation import smallest_change
 from faultlens.core.evaluation.ensemble import EnsembleResult
 from faultlens.core.evaluation.worst_case import without_caveats
-from faultlens.core.proofs.prover import Prover
+from faultlens.core.methods.proofs.prover import Prover
 
 _SCALES = (0.125, 0.25, 0.5, 0.75, 1.0, 1.5, 2.0)  # the budgets, as multiples of the run's own
 _MOST_HALVINGS = 6  # below the first of those

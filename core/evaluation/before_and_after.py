@@ -14,14 +14,14 @@ from faultlens.core.engine.inspection import sanity
 from faultlens.core.engine.judge import driver
 from faultlens.core.engine.judge.outcome import Outcome
 from faultlens.core.engine.judge.variants import Variants, judge_variants
-from faultlens.core.engine.methods.corruption import SEVERITIES, CorruptionPlan
+from faultlens.core.engine.kinds.corruption import SEVERITIES, CorruptionPlan
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
 from faultlens.core.evaluation.accuracy_suite import AccuracySuite
 from faultlens.core.evaluation.certifying import Contradiction
 from faultlens.core.evaluation.probes import probe, probe_wiring
 from faultlens.core.evaluation.worst_case import without_caveats
-from faultlens.core.proofs.prover import prove
+from faultlens.core.methods.proofs.prover import prove
 from faultlens.core.reports.text.hardening import FOR_PROOFS
 from faultlens.core.store.writer import RunWriter
 

@@ -13,23 +13,23 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from faultlens.core.coverage.meter import Meter
-from faultlens.core.coverage.surprise import DSC, LSC, Buckets
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.judge import driver
 from faultlens.core.engine.judge.outcome import Outcome
 from faultlens.core.engine.judge.rounding import Failures
-from faultlens.core.engine.methods.kinds import Generator, Selector
+from faultlens.core.engine.kinds.kinds import Generator, Selector
 from faultlens.core.engine.pixels import to_bytes
 from faultlens.core.engine.runtime.checkpoints import CheckpointFolder
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
 from faultlens.core.engine.speed.tuning import tuned_copy
 from faultlens.core.engine.threat import Threat
-from faultlens.core.metrics.lp import distances
-from faultlens.core.metrics.ssim import ssim, window_size
-from faultlens.core.scores.deepgini import deepgini
-from faultlens.core.scores.fol import loss_scores
+from faultlens.core.methods.coverage.meter import Meter
+from faultlens.core.methods.coverage.surprise import DSC, LSC, Buckets
+from faultlens.core.methods.metrics.deepgini import deepgini
+from faultlens.core.methods.metrics.fol import loss_scores
+from faultlens.core.methods.metrics.lp import distances
+from faultlens.core.methods.metrics.ssim import ssim, window_size
 from faultlens.core.store.case_writer import CaseWriter
 from faultlens.core.store.cases import CaseSet
 

@@ -11,14 +11,14 @@ from faultlens.core.base.presets import ADAPTIVE, QUICK
 from faultlens.core.engine.balls import LpBall
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.judge import driver
-from faultlens.core.engine.methods.kinds import Candidates, Generator
+from faultlens.core.engine.kinds.kinds import Candidates, Generator
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
 from faultlens.core.engine.threat import Threat
 from faultlens.core.evaluation.band import Band
 from faultlens.core.evaluation.worst_case import without_caveats, worst_case
-from faultlens.core.proofs.graph import Graph
-from faultlens.core.proofs.prover import Prover, is_too_large
+from faultlens.core.methods.proofs.graph import Graph
+from faultlens.core.methods.proofs.prover import Prover, is_too_large
 
 USUAL_SECONDS = 60  # for slopes and branching, if no time is given
 _ATTACK_SHARE = 0.25  # of the time that is left, for each search

@@ -12,7 +12,7 @@ from faultlens.core.base.rates import Rate, clustered_rate, rate, share
 from faultlens.core.engine.balls import Unbounded
 from faultlens.core.engine.classifier import Classifier, answers
 from faultlens.core.engine.judge.variants import Variants, judge_variants
-from faultlens.core.engine.methods.corruption import SEVERITIES, Corruption
+from faultlens.core.engine.kinds.corruption import SEVERITIES, Corruption
 from faultlens.core.engine.pixels import to_bytes
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples

@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from faultlens.core.data.identity import are_files, same_content
 from faultlens.core.engine.samples import Samples
+from faultlens.core.inputs.data.identity import are_files, same_content
 
 _MAX_VALUES_DECODED = 1 << 28
 

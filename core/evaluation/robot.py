@@ -3,19 +3,19 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from faultlens.core.attacks.fgsm_pgd import FGSMAndPGD
 from faultlens.core.base.method import option
 from faultlens.core.base.rates import FLOAT_SLACK, share
 from faultlens.core.base.results import Accuracies
 from faultlens.core.engine.classifier import Classifier
-from faultlens.core.engine.methods.kinds import Generator, Selector, Trained, Trainer, TrainingData
-from faultlens.core.engine.methods.registry import register
+from faultlens.core.engine.kinds.kinds import Generator, Selector, Trained, Trainer, TrainingData
+from faultlens.core.engine.kinds.registry import register
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
 from faultlens.core.evaluation.accuracy_suite import AccuracySuite, as_rows
 from faultlens.core.evaluation.cases import collect, count_for, for_training, pick, scored_for
-from faultlens.core.selection.be_st import BothEnds
-from faultlens.core.training.retrain import Retrain
+from faultlens.core.methods.attacks.fgsm_pgd import FGSMAndPGD
+from faultlens.core.methods.selection.be_st import BothEnds
+from faultlens.core.methods.training.retrain import Retrain
 
 _USUAL_TARGET = 0.6
 _MAKING_SHARE = 0.3  # of a round's progress bar

@@ -7,19 +7,19 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from faultlens.core.attacks.apgd import APGD
-from faultlens.core.attacks.nearest import Nearest
-from faultlens.core.attacks.secant import Secant
 from faultlens.core.base.rates import rate
 from faultlens.core.engine.balls import LpBall
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.inspection import cost
 from faultlens.core.engine.judge import driver
-from faultlens.core.engine.methods.kinds import Candidates, Generator
+from faultlens.core.engine.kinds.kinds import Candidates, Generator
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
 from faultlens.core.engine.threat import Threat
 from faultlens.core.evaluation.ensemble import EnsembleResult, Stages
+from faultlens.core.methods.attacks.apgd import APGD
+from faultlens.core.methods.attacks.nearest import Nearest
+from faultlens.core.methods.attacks.secant import Secant
 
 # The curve's budgets, as multiples of the given one.
 _BELOW = (0.75, 0.5, 0.25, 0.125)

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from torch import Tensor
 
-from faultlens.core.attacks.square import Square
 from faultlens.core.base.caveats import ATTACK_MEASURES, Caveat, Code
 from faultlens.core.base.presets import ADAPTIVE, QUICK
 from faultlens.core.engine.balls import LpBall
@@ -19,6 +18,7 @@ from faultlens.core.evaluation import ensemble
 from faultlens.core.evaluation.blind_spots import search_blind_spots
 from faultlens.core.evaluation.ensemble import EnsembleResult, Stages
 from faultlens.core.evaluation.racing import race
+from faultlens.core.methods.attacks.square import Square
 
 _MORE_TIME = "Give it more --seconds, or none."
 _CUT_SHORT = Caveat(

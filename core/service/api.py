@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 
-from faultlens.core.runner.progress import Progress
 from faultlens.core.service.hosting.dashboard import Dashboard, start_dashboard
 from faultlens.core.service.library.arguments import (
     Classes,
@@ -29,6 +28,7 @@ from faultlens.core.service.library.run import Run
 from faultlens.core.service.progress_bars import library_bar
 from faultlens.core.service.running import run_study
 from faultlens.core.store.workspace import PathLike
+from faultlens.core.studies.runner.progress import Progress
 
 
 @library_call

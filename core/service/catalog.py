@@ -1,8 +1,8 @@
 """What this installation offers."""
 
-from faultlens.core.engine.methods import registry
+from faultlens.core.engine.kinds import registry
 from faultlens.core.engine.runtime.devices import available_devices
-from faultlens.core.models import zoo
+from faultlens.core.inputs.models import zoo
 from faultlens.core.store.catalog import Catalog
 
 

@@ -9,8 +9,8 @@ from tqdm import tqdm
 
 from faultlens.core.reports.markup import notebook
 from faultlens.core.reports.text.terminal import printable
-from faultlens.core.runner.progress import Listener, Progress
 from faultlens.core.service import kernel
+from faultlens.core.studies.runner.progress import Listener, Progress
 
 _LOG_EVERY = 5  # seconds
 _MOMENT = 1.0  # seconds, for which a run shows nothing

@@ -11,12 +11,12 @@ from faultlens.core.base.errors import Cancelled
 from faultlens.core.base.request import DATA_SETTINGS, MODEL_SETTINGS, Request
 from faultlens.core.engine.runtime.context import Journal
 from faultlens.core.engine.runtime.devices import run_conditions
-from faultlens.core.interactive import changes, clean_images, close_up, faults, lessons, playground, proving
-from faultlens.core.runner.estimate import Estimate, estimate
-from faultlens.core.runner.execute import context_for, prepare
-from faultlens.core.runner.loader import CallerInputs, Loader
-from faultlens.core.runner.subject import ModelSubject
+from faultlens.core.service.interactive import changes, clean_images, close_up, faults, lessons, playground, proving
 from faultlens.core.store.workspace import Workspace
+from faultlens.core.studies.runner.estimate import Estimate, estimate
+from faultlens.core.studies.runner.execute import context_for, prepare
+from faultlens.core.studies.runner.loader import CallerInputs, Loader
+from faultlens.core.studies.runner.subject import ModelSubject
 
 _ON_A_SUBJECT: dict[str, Callable[..., Any]] = {
     "clean_images": clean_images.clean_images,

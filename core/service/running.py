@@ -12,13 +12,13 @@ from faultlens.core.base.method import STUDY_KIND
 from faultlens.core.base.numbers import parse_number
 from faultlens.core.base.request import OPTION_FLAGS, PYTHON_OBJECT
 from faultlens.core.base.schema import find
-from faultlens.core.engine.methods import registry
-from faultlens.core.runner.execute import execute
-from faultlens.core.runner.loader import CallerInputs
-from faultlens.core.runner.progress import Listener
+from faultlens.core.engine.kinds import registry
 from faultlens.core.store.requests import build_request, keep_classes, with_own_files
 from faultlens.core.store.run import Run
 from faultlens.core.store.workspace import PathLike, Workspace
+from faultlens.core.studies.runner.execute import execute
+from faultlens.core.studies.runner.loader import CallerInputs
+from faultlens.core.studies.runner.progress import Listener
 
 
 def run_study(

@@ -22,9 +22,9 @@ def main(root: str) -> None:
     listener = threading.Thread(target=_take_job, args=(workspace, held), daemon=True)
     listener.start()
     manage_memory()
-    from faultlens.core.runner.execute import work
-    from faultlens.core.runner.loader import CallerInputs
     from faultlens.core.service.catalog import catalog
+    from faultlens.core.studies.runner.execute import work
+    from faultlens.core.studies.runner.loader import CallerInputs
 
     write_catalog(workspace, catalog())
     if not held:

@@ -1,1 +1,1 @@
-"""A study for each command."""
+"""The commands and the papers' experiments, and the runner that executes them."""

@@ -8,7 +8,7 @@ from faultlens.core.reports.export import labels
 from faultlens.core.reports.export.suite import zipped
 from faultlens.core.reports.views.html import report
 from faultlens.core.reports.views.report_files import report_file
-from faultlens.core.shipping.scoresheet import has_scoresheet
+from faultlens.core.results.scoresheet import has_scoresheet
 from faultlens.core.store.run import Run
 from faultlens.dashboard.server import state
 

@@ -4,7 +4,7 @@ import streamlit as st
 
 from faultlens.core.reports.markup import blocks, sign_off
 from faultlens.core.reports.text import changes as words
-from faultlens.core.shipping.changes import CHANGES, MAIN_MEASURES, Comparison
+from faultlens.core.results.changes import CHANGES, MAIN_MEASURES, Comparison
 from faultlens.core.store.run import Run
 from faultlens.dashboard.controls import gallery, show, widgets
 from faultlens.dashboard.server import render_cache

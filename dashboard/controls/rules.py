@@ -7,8 +7,8 @@ import streamlit as st
 from faultlens.core.reports.markup import sign_off
 from faultlens.core.reports.views import against_baseline
 from faultlens.core.reports.views.lookup import view_of
-from faultlens.core.shipping.rules import split_rules
-from faultlens.core.shipping.scoresheet import has_scoresheet
+from faultlens.core.results.rules import split_rules
+from faultlens.core.results.scoresheet import has_scoresheet
 from faultlens.core.store.run import Run
 from faultlens.dashboard.controls import history, owners, regressions, show, widgets
 from faultlens.dashboard.server import state

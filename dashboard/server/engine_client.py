@@ -12,7 +12,7 @@ from faultlens.core.base.model_names import HUB_PREFIXES, is_model_path, is_onnx
 from faultlens.core.base.named_sets import NAMED_SETS
 from faultlens.core.base.options import possible_models
 from faultlens.core.base.request import Request
-from faultlens.core.shipping.rules import measure_names, parse_rules
+from faultlens.core.results.rules import measure_names, parse_rules
 from faultlens.core.store.requests import build_request
 from faultlens.core.store.workspace import is_run_id
 from faultlens.dashboard.server import state

@@ -7,16 +7,16 @@ import torch
 from helpers import Around, exactly_robust, linear_network, linear_problem, small_problem, warned, wrap
 
 import faultlens
-from faultlens.core.attacks.apgd import APGD, checkpoints, targeted_loss
-from faultlens.core.attacks.cw import CarliniWagner
-from faultlens.core.attacks.ddn import DDN
-from faultlens.core.attacks.fgsm import FGSM
-from faultlens.core.attacks.jsma import JSMA
-from faultlens.core.attacks.pgd import PGD
-from faultlens.core.attacks.secant import Secant
-from faultlens.core.attacks.square import Square
 from faultlens.core.engine.balls import L0Ball, L2Ball, LinfBall, Unbounded
 from faultlens.core.engine.runtime.context import Context
+from faultlens.core.methods.attacks.apgd import APGD, checkpoints, targeted_loss
+from faultlens.core.methods.attacks.cw import CarliniWagner
+from faultlens.core.methods.attacks.ddn import DDN
+from faultlens.core.methods.attacks.fgsm import FGSM
+from faultlens.core.methods.attacks.jsma import JSMA
+from faultlens.core.methods.attacks.pgd import PGD
+from faultlens.core.methods.attacks.secant import Secant
+from faultlens.core.methods.attacks.square import Square
 
 FEW = {
     "fgsm": {},

@@ -12,15 +12,15 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import faultlens
-from faultlens.core.attacks.patch import optimise_patch
 from faultlens.core.base.errors import UserError
-from faultlens.core.engine.methods.goal import Goal
+from faultlens.core.engine.kinds.goal import Goal
 from faultlens.core.engine.patches import AnyPatch, cut, paste
 from faultlens.core.engine.runtime import checkpoints
 from faultlens.core.engine.runtime.context import Context
-from faultlens.core.runner import execute
-from faultlens.core.runner.loader import CallerInputs
+from faultlens.core.methods.attacks.patch import optimise_patch
 from faultlens.core.store.workspace import Workspace
+from faultlens.core.studies.runner import execute
+from faultlens.core.studies.runner.loader import CallerInputs
 
 NETWORK, X, Y = small_problem(count=80)
 ONE_FOR_ALL = {"universal": True, "steps": 12, "side": 3}

@@ -7,9 +7,9 @@ from dashboards import click, fill, go_to, new_tab, pick, served, settle
 from helpers import linear_problem, save_folder
 from safetensors.torch import save_file
 
-from faultlens.core.data.named import read_named
 from faultlens.core.engine.data import Wanted
-from faultlens.core.models import zoo
+from faultlens.core.inputs.data.named import read_named
+from faultlens.core.inputs.models import zoo
 
 pytestmark = pytest.mark.browser
 NAMES = [f"![{number}](x) <b>{number}" for number in range(10)]

@@ -8,7 +8,7 @@ from torch.autograd.function import once_differentiable
 import faultlens
 from faultlens.core.engine.inspection.activations import Recorder
 from faultlens.core.engine.runtime.context import Context
-from faultlens.core.fuzzers.fol_objective import FOLObjective
+from faultlens.core.methods.fuzzers.fol_objective import FOLObjective
 
 GENERATORS = {method["name"]: method for method in faultlens.methods() if method["kind"] in ("attack", "fuzzer")}
 SHORT = {"steps": 5, "queries": 40, "iterations": 2, "searches": 2, "features": "lenet4@mnist"}

@@ -14,24 +14,24 @@ from helpers import samples_of, save_folder, small_problem, wrap
 from tiny_studies import TINY
 
 import faultlens
-from faultlens.core.attacks.apgd import APGD
-from faultlens.core.attacks.ddn import DDN
-from faultlens.core.attacks.jsma import JSMA
-from faultlens.core.attacks.pgd import PGD
 from faultlens.core.base.errors import UserError
-from faultlens.core.data.load import load_data
-from faultlens.core.data.pictures import Files
 from faultlens.core.engine.balls import LinfBall, budget_ball
 from faultlens.core.engine.classifier import clone
 from faultlens.core.engine.data import Wanted
 from faultlens.core.engine.inspection import cost
-from faultlens.core.engine.methods import registry
+from faultlens.core.engine.kinds import registry
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.transfers import STEPS_BETWEEN_WAITS
-from faultlens.core.fuzzers import fuzzer
-from faultlens.core.proofs.prover import prove
-from faultlens.core.runner import subject as run_subject
+from faultlens.core.inputs.data.load import load_data
+from faultlens.core.inputs.data.pictures import Files
+from faultlens.core.methods.attacks.apgd import APGD
+from faultlens.core.methods.attacks.ddn import DDN
+from faultlens.core.methods.attacks.jsma import JSMA
+from faultlens.core.methods.attacks.pgd import PGD
+from faultlens.core.methods.fuzzers import fuzzer
+from faultlens.core.methods.proofs.prover import prove
 from faultlens.core.store.workspace import Workspace
+from faultlens.core.studies.runner import subject as run_subject
 
 NETWORK, X, Y = small_problem(count=600)
 FEW = {"steps": 3, "queries": 12, "iterations": 1, "searches": 1, "mutants": 3, "cells": 4, "epochs": 1, "rounds": 1}

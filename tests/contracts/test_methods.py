@@ -13,8 +13,8 @@ from faultlens.core.engine.balls import (
     L2Ball,
     LinfBall,
 )
-from faultlens.core.engine.methods import registry
-from faultlens.core.engine.methods.kinds import BatchSearch, Generator
+from faultlens.core.engine.kinds import registry
+from faultlens.core.engine.kinds.kinds import BatchSearch, Generator
 from faultlens.core.engine.runtime.context import Context, Journal
 
 EVERY = pytest.mark.parametrize("kind", registry.classes(), ids=lambda kind: f"{kind.kind}-{kind.name}")

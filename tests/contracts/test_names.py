@@ -11,7 +11,7 @@ import pytest
 
 from faultlens.core.base.method import STUDY_KIND
 from faultlens.core.base.schema import is_built_in
-from faultlens.core.engine.methods import registry
+from faultlens.core.engine.kinds import registry
 from faultlens.core.reports.views.lookup import view_class
 
 ROOT = Path(__file__).resolve().parents[2]

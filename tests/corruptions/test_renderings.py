@@ -10,10 +10,10 @@ from scipy import ndimage, stats
 from skimage import data
 
 from faultlens.core.base.errors import UserError
-from faultlens.core.corruptions.sets import BUILT_IN
-from faultlens.core.engine.methods.corruption import SEVERITIES, Corruption
+from faultlens.core.engine.kinds.corruption import SEVERITIES, Corruption
 from faultlens.core.engine.pixels import to_bytes, to_unit
 from faultlens.core.engine.runtime.context import Context
+from faultlens.core.methods.corruptions.sets import BUILT_IN
 
 OURS = {one.name: one for one in BUILT_IN}
 PHOTO = data.astronaut()

@@ -6,15 +6,15 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 from scipy.stats import gaussian_kde
 
-from faultlens.core.coverage.criterion import Criterion, Tracker
-from faultlens.core.coverage.nc import NC
-from faultlens.core.coverage.profile import Profile
-from faultlens.core.coverage.ranges import KMNC, NBC, SNAC
-from faultlens.core.coverage.surprise import Buckets
-from faultlens.core.coverage.top import TKNC, TKNP
 from faultlens.core.engine.inspection.activations import Trace
-from faultlens.core.engine.methods import registry
-from faultlens.core.scores.surprise import DistanceSurprise, LikelihoodSurprise
+from faultlens.core.engine.kinds import registry
+from faultlens.core.methods.coverage.criterion import Criterion, Tracker
+from faultlens.core.methods.coverage.nc import NC
+from faultlens.core.methods.coverage.profile import Profile
+from faultlens.core.methods.coverage.ranges import KMNC, NBC, SNAC
+from faultlens.core.methods.coverage.surprise import Buckets
+from faultlens.core.methods.coverage.top import TKNC, TKNP
+from faultlens.core.methods.metrics.surprise import DistanceSurprise, LikelihoodSurprise
 
 TRAIN = torch.tensor([[0.0, 0, 1, 0, 1], [4, 2, 3, 2, 5]])
 TESTS = torch.tensor([[1, 3, 2, 1, 4], [4, 0.5, 0, 2.5, 2], [3, 1, 2.5, 0.5, 6]])

@@ -6,9 +6,9 @@ from own_resnet import Net
 from torch import nn
 
 import faultlens
-from faultlens.core.coverage import profile
-from faultlens.core.coverage.nc import NC
 from faultlens.core.engine.inspection.activations import Recorder
+from faultlens.core.methods.coverage import profile
+from faultlens.core.methods.coverage.nc import NC
 
 
 class Written(nn.Module):

@@ -14,10 +14,10 @@ from torchvision import datasets
 import faultlens
 from faultlens.core.base.caveats import Code
 from faultlens.core.base.request import INTERPOLATIONS
-from faultlens.core.data import npz
-from faultlens.core.data.array_sets import from_arrays, read_npz
-from faultlens.core.data.named import read_named
 from faultlens.core.engine.data import Wanted
+from faultlens.core.inputs.data import npz
+from faultlens.core.inputs.data.array_sets import from_arrays, read_npz
+from faultlens.core.inputs.data.named import read_named
 
 NETWORK, X, Y = small_problem(shape=(3, 8, 12))
 

@@ -11,8 +11,8 @@ from torchvision.datasets import ImageFolder
 
 import faultlens
 from faultlens.core.base.caveats import Code
-from faultlens.core.data.class_lists import read_class_list
-from faultlens.core.data.class_names import class_map
+from faultlens.core.inputs.data.class_lists import read_class_list
+from faultlens.core.inputs.data.class_names import class_map
 
 NETWORK, X, Y = linear_problem()
 NAMES = ("ant", "café", "sea lion")

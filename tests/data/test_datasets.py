@@ -80,7 +80,7 @@ def test_a_normalised_dataset_is_undone_as_a_whole(mean, std):
 
 
 def test_an_item_outside_the_range_of_those_surveyed_is_refused(monkeypatch):
-    monkeypatch.setattr("faultlens.core.data.datasets._SURVEYED", 2)
+    monkeypatch.setattr("faultlens.core.inputs.data.datasets._SURVEYED", 2)
     x = X.clone()
     x[7] -= 0.5
     with pytest.raises(faultlens.UserError, match=r"Item 7 .* looks normalised"):

@@ -12,10 +12,10 @@ from torchvision import transforms
 
 import faultlens
 from faultlens.core.base import limits
-from faultlens.core.data import pictures
-from faultlens.core.data.load import load_data
 from faultlens.core.engine.data import Wanted
 from faultlens.core.engine.preprocessing import Preprocessing
+from faultlens.core.inputs.data import pictures
+from faultlens.core.inputs.data.load import load_data
 from faultlens.core.store.workspace import Workspace
 
 

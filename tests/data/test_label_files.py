@@ -5,10 +5,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import faultlens
-from faultlens.core.data.class_names import class_map
-from faultlens.core.data.listings.label_files import list_table
-from faultlens.core.data.listings.label_tables import read_table
-from faultlens.core.data.text import read_text
+from faultlens.core.inputs.data.class_names import class_map
+from faultlens.core.inputs.data.listings.label_files import list_table
+from faultlens.core.inputs.data.listings.label_tables import read_table
+from faultlens.core.inputs.data.text import read_text
 
 NETWORK, X, Y = linear_problem()
 CLEAN = "file,label\nimg/a.png,2\nimg/b.png,0\n"

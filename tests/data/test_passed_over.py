@@ -4,8 +4,8 @@ import pytest
 from helpers import linear_problem, save_folder, save_listed
 
 from faultlens.core.base.caveats import Code
-from faultlens.core.data.load import load_data
 from faultlens.core.engine.data import Wanted
+from faultlens.core.inputs.data.load import load_data
 from faultlens.core.store.workspace import Workspace
 
 _, X, Y = linear_problem(count=24)

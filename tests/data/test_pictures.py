@@ -9,8 +9,8 @@ from PIL import Image, PngImagePlugin
 
 import faultlens
 from faultlens.core.base.caveats import Code
-from faultlens.core.data.load import load_data
 from faultlens.core.engine.data import Wanted
+from faultlens.core.inputs.data.load import load_data
 from faultlens.core.store.workspace import Workspace
 
 TRUE = np.random.default_rng(0).integers(256, size=(2, 6, 10), dtype=np.uint8)

@@ -8,7 +8,7 @@ from helpers import exactly_robust, linear_problem, save_folder, save_model_file
 
 import faultlens
 from faultlens.core.evaluation import band, certifying
-from faultlens.core.proofs import prover
+from faultlens.core.methods.proofs import prover
 
 NETWORK, X, Y = linear_problem(count=24)
 

@@ -2,12 +2,12 @@ import torch
 from helpers import exactly_robust, linear_problem, samples_of, wrap
 
 import faultlens
-from faultlens.core.coverage.meter import Meter
-from faultlens.core.coverage.top import TKNC
 from faultlens.core.engine.balls import LinfBall
 from faultlens.core.engine.runtime.context import Context
-from faultlens.core.experiments.framework.coverage_limited import CoverageLimitedPGD, CoveredSet
+from faultlens.core.methods.coverage.meter import Meter
+from faultlens.core.methods.coverage.top import TKNC
 from faultlens.core.reports.views.experiments.growth import GrowthView
+from faultlens.core.studies.experiments.framework.coverage_limited import CoverageLimitedPGD, CoveredSet
 
 
 def test_limiting_coverage_loses_no_failure_of_a_linear_model():

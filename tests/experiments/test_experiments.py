@@ -8,9 +8,7 @@ from tiny_studies import TINY
 
 import faultlens
 from faultlens.core.base.request import Request
-from faultlens.core.engine.methods import registry
-from faultlens.core.experiments import selection
-from faultlens.core.experiments.framework import fanout, ray_connection
+from faultlens.core.engine.kinds import registry
 from faultlens.core.reports.charts import correlations
 from faultlens.core.reports.charts.figure_charts import pooled
 from faultlens.core.reports.text import titles
@@ -20,6 +18,8 @@ from faultlens.core.reports.views.experiments.selection import BY_SHARE
 from faultlens.core.reports.views.lookup import experiment_views
 from faultlens.core.reports.views.recorded import recorded
 from faultlens.core.store.workspace import Workspace
+from faultlens.core.studies.experiments import selection
+from faultlens.core.studies.experiments.framework import fanout, ray_connection
 
 NETWORK, X, Y = small_problem(count=150)
 SMALL = {"eps": 0.1, "options": {"shares": "0.1,0.3", "repeats": 1, "threads": 1}}

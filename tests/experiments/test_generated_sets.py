@@ -6,9 +6,9 @@ from helpers import exactly_robust, linear_problem, small_problem, warned
 
 import faultlens
 from faultlens.core.engine.runtime.context import Context
-from faultlens.core.experiments import augmentation, transfer
-from faultlens.core.experiments.framework.generated_set import GeneratedSet
 from faultlens.core.reports.views.experiments.augmentation import AugmentationView
+from faultlens.core.studies.experiments import augmentation, transfer
+from faultlens.core.studies.experiments.framework.generated_set import GeneratedSet
 
 CHEAP = {"features": "lenet4@mnist", "mutants": 1}
 

@@ -5,9 +5,9 @@ import pytest
 
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.request import Request
-from faultlens.core.experiments.framework import fanout, ray_connection
-from faultlens.core.runner.loader import CallerInputs, Loader
 from faultlens.core.store.workspace import Workspace
+from faultlens.core.studies.experiments.framework import fanout, ray_connection
+from faultlens.core.studies.runner.loader import CallerInputs, Loader
 
 
 @pytest.mark.parametrize(

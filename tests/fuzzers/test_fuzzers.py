@@ -8,11 +8,11 @@ from scipy import ndimage
 import faultlens
 from faultlens.core.engine.losses import cross_entropy
 from faultlens.core.engine.runtime.context import Context
-from faultlens.core.fuzzers import mutations, quick_cyclegan
-from faultlens.core.fuzzers.adapt import fittest
-from faultlens.core.fuzzers.cyclegans import load_cyclegan
-from faultlens.core.fuzzers.fol_objective import FOLObjective
-from faultlens.core.models import zoo
+from faultlens.core.inputs.models import zoo
+from faultlens.core.methods.fuzzers import mutations, quick_cyclegan
+from faultlens.core.methods.fuzzers.adapt import fittest
+from faultlens.core.methods.fuzzers.cyclegans import load_cyclegan
+from faultlens.core.methods.fuzzers.fol_objective import FOLObjective
 from faultlens.core.store.workspace import Workspace
 
 FUZZERS = {

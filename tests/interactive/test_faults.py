@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 
-from faultlens.core.interactive.faults import grouped
+from faultlens.core.service.interactive.faults import grouped
 
 
 def test_five_thousand_failures_make_about_twenty_groups_largest_first():

@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from skimage.metrics import structural_similarity
 
-from faultlens.core.metrics.lp import distances
-from faultlens.core.metrics.ssim import ssim, window_size
+from faultlens.core.methods.metrics.lp import distances
+from faultlens.core.methods.metrics.ssim import ssim, window_size
 
 
 @given(st.sampled_from([1, 3]), st.integers(3, 40), st.integers(3, 40), st.floats(0, 0.5), st.booleans())

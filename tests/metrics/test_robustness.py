@@ -10,11 +10,11 @@ from scipy.stats import weibull_max
 from torch import nn
 
 from faultlens.core.engine.runtime.context import Context
-from faultlens.core.metrics.attack import attack_metrics, psd
-from faultlens.core.metrics.clever import DUAL, Clever, upper_end
-from faultlens.core.metrics.defence import defence_metrics
-from faultlens.core.metrics.lipschitz import lipschitz_log10
-from faultlens.core.models import zoo
+from faultlens.core.inputs.models import zoo
+from faultlens.core.methods.metrics.attack import attack_metrics, psd
+from faultlens.core.methods.metrics.clever import DUAL, Clever, upper_end
+from faultlens.core.methods.metrics.defence import defence_metrics
+from faultlens.core.methods.metrics.lipschitz import lipschitz_log10
 
 FIRST = linear_network([[1, -2], [0.5, 0.5]])
 SECOND = linear_network([[2, 1], [-1, 0]])

@@ -21,7 +21,7 @@ from torch import nn
 from torch.utils.data import TensorDataset
 
 import faultlens
-from faultlens.core.models import zoo
+from faultlens.core.inputs.models import zoo
 
 
 def broken(network, data, **flags):

@@ -15,9 +15,9 @@ from safetensors.torch import load_file, save_file
 import faultlens
 from faultlens.core.base.caveats import Code
 from faultlens.core.base.model_names import constructor_arguments
-from faultlens.core.models import zoo
-from faultlens.core.models.checkpoint import read_weights
-from faultlens.core.models.state_keys import load_into
+from faultlens.core.inputs.models import zoo
+from faultlens.core.inputs.models.checkpoint import read_weights
+from faultlens.core.inputs.models.state_keys import load_into
 
 OWN = f"{Path(sys.modules[Net.__module__].__file__)}:Net"
 IMAGENET = {"mean": "0.485,0.456,0.406", "std": "0.229,0.224,0.225"}

@@ -5,9 +5,9 @@ import torch
 from helpers import warned
 
 import faultlens
-from faultlens.core.data.named import read_named
 from faultlens.core.engine.data import Wanted
-from faultlens.core.models import zoo
+from faultlens.core.inputs.data.named import read_named
+from faultlens.core.inputs.models import zoo
 
 QUICK = {"preset": "quick", "eps": 0.01, "options": {"compare": 0, "curve": False}}
 

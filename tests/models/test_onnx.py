@@ -7,7 +7,7 @@ import torch
 from helpers import TinyTransformer, clean_count, exactly_robust, linear_problem, outside_data, small_problem, warned
 
 import faultlens
-from faultlens.core.models.onnx import conversion
+from faultlens.core.inputs.models.onnx import conversion
 
 onnx = pytest.importorskip("onnx")
 from onnx_files import save_linear  # noqa: E402
@@ -70,13 +70,13 @@ def test_without_a_conversion_that_agrees_only_queries_are_used_and_the_result_s
 
 def test_the_answers_are_onnxruntimes_even_where_the_conversion_differs(tmp_path, monkeypatch):
     """This conversion passes the trial, and is then wrong about every image."""
-    outputs, trial = conversion.Conversion.outputs, faultlens.core.models.onnx.network._require_agreement
+    outputs, trial = conversion.Conversion.outputs, faultlens.core.inputs.models.onnx.network._require_agreement
 
     def agreed_then_negated(*given):
         trial(*given)
         monkeypatch.setattr(conversion.Conversion, "outputs", lambda self, x: [-outputs(self, x)[0]])
 
-    monkeypatch.setattr("faultlens.core.models.onnx.network._require_agreement", agreed_then_negated)
+    monkeypatch.setattr("faultlens.core.inputs.models.onnx.network._require_agreement", agreed_then_negated)
     run = faultlens.generate(save_linear(tmp_path / "m.onnx", NETWORK, ["n", 3, 4, 5]), (X, Y), method="fgsm", eps=0.01)
     assert clean_count(run) == (60, 60) and run.summary["broken"]["count"] < 10
 

@@ -13,9 +13,9 @@ import faultlens
 from faultlens.core.engine.losses import input_gradient
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.speed.tuning import tuned_copy
-from faultlens.core.runner.loader import CallerInputs
 from faultlens.core.service.hosting.handover import load
 from faultlens.core.store.workspace import Workspace
+from faultlens.core.studies.runner.loader import CallerInputs
 
 onnx = pytest.importorskip("onnx")
 import onnxruntime  # noqa: E402

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import faultlens
-from faultlens.core.models import zoo
+from faultlens.core.inputs.models import zoo
 
 
 def size(name, shape):

@@ -4,8 +4,8 @@ from contextlib import suppress
 import pytest
 
 from faultlens.core.base.errors import UserError
-from faultlens.core.interactive import proving
 from faultlens.core.service.catalog import catalog
+from faultlens.core.service.interactive import proving
 from faultlens.core.service.questions import answer
 from faultlens.core.store.catalog import write_catalog
 from faultlens.core.store.workspace import Workspace
@@ -22,9 +22,9 @@ class InProcess:
         write_catalog(workspace, catalog())
 
     def start(self, run):
-        from faultlens.core.runner.execute import work
-        from faultlens.core.runner.loader import CallerInputs
         from faultlens.core.store.writer import RunWriter
+        from faultlens.core.studies.runner.execute import work
+        from faultlens.core.studies.runner.loader import CallerInputs
 
         with RunWriter(run) as out, suppress(UserError):
             work(out, self.workspace, CallerInputs.from_launcher())

@@ -8,8 +8,8 @@ from helpers import exactly_robust, linear_problem, save_folder, save_model_file
 
 import faultlens
 from faultlens.core.base.request import Request
-from faultlens.core.interactive import proving
-from faultlens.core.proofs import prover
+from faultlens.core.methods.proofs import prover
+from faultlens.core.service.interactive import proving
 from faultlens.core.store.requests import SUBJECT_VARIABLE, TRUSTED_VARIABLE
 from faultlens.dashboard.server import state
 from faultlens.dashboard.teaching import attacked_image

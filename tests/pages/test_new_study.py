@@ -15,9 +15,9 @@ import pandas as pd
 
 from faultlens.core.base.method import option
 from faultlens.core.base.rates import rate
-from faultlens.core.engine.methods.registry import register
-from faultlens.core.runner.study import Study
-from faultlens.core.runner.subject import ModelSubject
+from faultlens.core.engine.kinds.registry import register
+from faultlens.core.studies.runner.study import Study
+from faultlens.core.studies.runner.subject import ModelSubject
 
 
 @register
@@ -62,13 +62,13 @@ VIEW = ClassShareView
 
 @pytest.fixture
 def added(own_registry, tmp_path, monkeypatch):
-    sources = {"faultlens.core.studies": STUDY, "faultlens.core.reports.views.studies": VIEW}
+    sources = {"faultlens.core.studies.commands": STUDY, "faultlens.core.reports.views.studies": VIEW}
     for name, source in sources.items():
         (tmp_path / name).mkdir()
         (tmp_path / name / "class_share.py").write_text(source)
         package = importlib.import_module(name)
         monkeypatch.setattr(package, "__path__", [*package.__path__, str(tmp_path / name)])
-    from faultlens.core.engine.methods import registry
+    from faultlens.core.engine.kinds import registry
 
     registry._load_built_in.cache_clear()
     registry.schemas.cache_clear()

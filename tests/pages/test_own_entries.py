@@ -9,12 +9,12 @@ from safetensors.torch import save_file
 from torch import nn
 
 import faultlens
-from faultlens.core.models import zoo
+from faultlens.core.inputs.models import zoo
 from faultlens.core.store.deleting import delete_run
 from faultlens.core.store.requests import SUBJECT_VARIABLE, TOKEN_VARIABLE
 from faultlens.core.store.workspace import Workspace
 from faultlens.dashboard.server import state
-from faultlens.dashboard.setting_up import adjusting
+from faultlens.dashboard.setup import adjusting
 
 TITLE = "lenet1 (mine.safetensors)"
 BINARY = "application/octet-stream"

@@ -3,7 +3,7 @@ import torch
 from dashboards import field, markup, open_page, press, redraw, words
 
 import faultlens
-from faultlens.core.models import zoo
+from faultlens.core.inputs.models import zoo
 from faultlens.dashboard.page import pages
 
 

@@ -2,7 +2,7 @@ import torch
 from dashboards import field, markup, open_page, press, redraw, scroll_through, words
 
 import faultlens
-from faultlens.core.models import zoo
+from faultlens.core.inputs.models import zoo
 
 
 def checked(folder, name, bias):

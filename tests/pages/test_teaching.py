@@ -5,7 +5,7 @@ from dashboards import markup, open_page, press, redraw, words
 
 import faultlens
 from faultlens.core.base.numbers import parse_number
-from faultlens.core.training import adversarial
+from faultlens.core.methods.training import adversarial
 from faultlens.dashboard.teaching.guided_lessons import LESSONS
 
 

@@ -13,19 +13,19 @@ from torch import nn
 
 from faultlens.core.engine.balls import budget_ball
 from faultlens.core.engine.runtime.context import Context
-from faultlens.core.proofs import crown, reduction, windows
-from faultlens.core.proofs.agreement import checked_graph
-from faultlens.core.proofs.claims import Claims
-from faultlens.core.proofs.confirmation import confirmed_bound
-from faultlens.core.proofs.crown import Crown
-from faultlens.core.proofs.envelope import Envelope, Tilt
-from faultlens.core.proofs.intervals import Interval, interval_leads, intervals
-from faultlens.core.proofs.prover import STEPS, Prover, prove
-from faultlens.core.proofs.reduced import Affine, Reduced
-from faultlens.core.proofs.reduction import reduce
-from faultlens.core.proofs.regions import Region
-from faultlens.core.proofs.relaxation import Choices, Relaxation
-from faultlens.core.proofs.tracing import trace
+from faultlens.core.methods.proofs import crown, reduction, windows
+from faultlens.core.methods.proofs.agreement import checked_graph
+from faultlens.core.methods.proofs.claims import Claims
+from faultlens.core.methods.proofs.confirmation import confirmed_bound
+from faultlens.core.methods.proofs.crown import Crown
+from faultlens.core.methods.proofs.envelope import Envelope, Tilt
+from faultlens.core.methods.proofs.intervals import Interval, interval_leads, intervals
+from faultlens.core.methods.proofs.prover import STEPS, Prover, prove
+from faultlens.core.methods.proofs.reduced import Affine, Reduced
+from faultlens.core.methods.proofs.reduction import reduce
+from faultlens.core.methods.proofs.regions import Region
+from faultlens.core.methods.proofs.relaxation import Choices, Relaxation
+from faultlens.core.methods.proofs.tracing import trace
 
 SLACK = 1e-9
 

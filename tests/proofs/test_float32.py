@@ -9,10 +9,10 @@ from torch import nn
 
 from faultlens.core.engine.balls import budget_ball
 from faultlens.core.engine.runtime.context import Context
-from faultlens.core.proofs import intervals
-from faultlens.core.proofs.claims import Claims
-from faultlens.core.proofs.prover import Prover, prove
-from faultlens.core.proofs.tracing import trace
+from faultlens.core.methods.proofs import intervals
+from faultlens.core.methods.proofs.claims import Claims
+from faultlens.core.methods.proofs.prover import Prover, prove
+from faultlens.core.methods.proofs.tracing import trace
 
 EPS = 0.1
 GREY = torch.full((1, 1, 4, 4), 0.5)

@@ -12,9 +12,9 @@ from torch import nn
 from faultlens.core.base.errors import UserError
 from faultlens.core.engine.balls import budget_ball
 from faultlens.core.engine.runtime.context import Context
-from faultlens.core.models import zoo
-from faultlens.core.proofs.agreement import checked_graph
-from faultlens.core.proofs.prover import is_too_large, prove
+from faultlens.core.inputs.models import zoo
+from faultlens.core.methods.proofs.agreement import checked_graph
+from faultlens.core.methods.proofs.prover import is_too_large, prove
 
 NETWORK, X, Y = linear_problem()
 BALL = budget_ball("linf", 0.03)

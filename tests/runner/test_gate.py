@@ -7,7 +7,7 @@ import torch
 from helpers import Around, linear_problem, save_folder, save_listed, save_model_file, warned
 
 import faultlens
-from faultlens.core.models import zoo
+from faultlens.core.inputs.models import zoo
 
 pytestmark = pytest.mark.usefixtures("short_searches")
 

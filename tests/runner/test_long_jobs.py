@@ -10,13 +10,13 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import faultlens
-from faultlens.core.attacks.jsma import JSMA
 from faultlens.core.engine.runtime import checkpoints
 from faultlens.core.engine.runtime.context import Context
-from faultlens.core.runner import execute
-from faultlens.core.runner.loader import CallerInputs
-from faultlens.core.scores.surprise import DistanceSurprise, LikelihoodSurprise
+from faultlens.core.methods.attacks.jsma import JSMA
+from faultlens.core.methods.metrics.surprise import DistanceSurprise, LikelihoodSurprise
 from faultlens.core.store.workspace import Workspace
+from faultlens.core.studies.runner import execute
+from faultlens.core.studies.runner.loader import CallerInputs
 
 NETWORK, X, Y = small_problem(count=200)
 

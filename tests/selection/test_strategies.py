@@ -3,11 +3,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from faultlens.core.engine.methods import registry
-from faultlens.core.engine.methods.kinds import Selector
-from faultlens.core.selection.be_st import BothEnds
-from faultlens.core.selection.highest import DeepGini
-from faultlens.core.selection.km_st import Sections
+from faultlens.core.engine.kinds import registry
+from faultlens.core.engine.kinds.kinds import Selector
+from faultlens.core.methods.selection.be_st import BothEnds
+from faultlens.core.methods.selection.highest import DeepGini
+from faultlens.core.methods.selection.km_st import Sections
 
 
 def picks(selector, scores, count):

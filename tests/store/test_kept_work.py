@@ -9,8 +9,8 @@ import pytest
 from helpers import linear_problem, save_model_file, warned
 
 import faultlens
+from faultlens.core.methods.training import loop
 from faultlens.core.store.reviews import Reviews
-from faultlens.core.training import loop
 
 SHORT = {"limit": 20, "options": {"epochs": 1, "effort": 0.02, "steps": 1}}
 

@@ -9,11 +9,11 @@ import pytest
 from helpers import small_problem
 
 import faultlens
+from faultlens.core.methods.training import retrain
 from faultlens.core.store.act_log import id_of
 from faultlens.core.store.deleting import delete_run
 from faultlens.core.store.reviews import Reviews, Tally
 from faultlens.core.store.workspace import Workspace
-from faultlens.core.training import retrain
 
 NETWORK, X, Y = small_problem(count=60)
 

@@ -20,7 +20,7 @@ import faultlens
 from faultlens.core.engine.balls import budget_ball
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.evaluation import certifying
-from faultlens.core.proofs import prover
+from faultlens.core.methods.proofs import prover
 
 NETWORK, X, Y = linear_problem(count=24)
 ROBUST = exactly_robust(NETWORK, X, Y, 0.03)

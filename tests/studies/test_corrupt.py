@@ -7,10 +7,10 @@ from helpers import Around, linear_network, samples_of, small_network, small_pro
 
 import faultlens
 from faultlens.core.base.errors import Cancelled, UserError
-from faultlens.core.corruptions.sets import BUILT_IN
 from faultlens.core.engine.judge import variants
 from faultlens.core.engine.runtime import checkpoints
 from faultlens.core.engine.runtime.context import Context
+from faultlens.core.methods.corruptions.sets import BUILT_IN
 from faultlens.core.reports.views.lookup import findings_of, view_of
 from faultlens.core.store.reviews import Reviews
 

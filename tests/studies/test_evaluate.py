@@ -8,8 +8,8 @@ from sklearn.linear_model import LogisticRegression
 from torch import nn
 
 import faultlens
-from faultlens.core.data.named import read_named
 from faultlens.core.engine.data import Wanted
+from faultlens.core.inputs.data.named import read_named
 
 BARE = {"curve": False, "compare": 0, "clever": 0}
 

@@ -8,7 +8,7 @@ from safetensors.torch import load_file
 
 import faultlens
 from faultlens.core.base.rates import share
-from faultlens.core.models import zoo
+from faultlens.core.inputs.models import zoo
 
 
 def test_every_stored_case_fails_in_a_separately_built_model_and_is_within_budget():

@@ -11,15 +11,15 @@ from unittest import mock
 
 import torch
 
-from faultlens.core.engine.methods import registry
+from faultlens.core.engine.kinds import registry
 from faultlens.core.engine.runtime import checkpoints
-from faultlens.core.runner.execute import resume, work
-from faultlens.core.runner.loader import CallerInputs
 from faultlens.core.store import files
 from faultlens.core.store.requests import build_request
 from faultlens.core.store.reviews import Reviews
 from faultlens.core.store.workspace import Workspace
 from faultlens.core.store.writer import RunWriter
+from faultlens.core.studies.runner.execute import resume, work
+from faultlens.core.studies.runner.loader import CallerInputs
 
 _SMALL = {"model": "lenet1", "data": "mnist-mini", "device": "cpu"}
 JOBS = {

@@ -11,13 +11,13 @@ from scipy import stats
 
 import faultlens
 from faultlens.core.base.rates import share
-from faultlens.core.corruptions.light import Darkness
-from faultlens.core.corruptions.sets import BUILT_IN, ONE_OF_EACH_FAMILY
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.evaluation.before_and_after import paired_gain
+from faultlens.core.methods.corruptions.light import Darkness
+from faultlens.core.methods.corruptions.sets import BUILT_IN, ONE_OF_EACH_FAMILY
+from faultlens.core.methods.training.augment import Augment
+from faultlens.core.methods.training.learner import distillation_loss
 from faultlens.core.reports.views.lookup import view_of
-from faultlens.core.training.augment import Augment
-from faultlens.core.training.learner import distillation_loss
 
 NETWORK, X, Y = small_problem(count=40)
 

@@ -11,9 +11,9 @@ from torch import nn
 import faultlens
 from faultlens.core.base.rates import share
 from faultlens.core.engine.balls import budget_ball
-from faultlens.core.engine.methods.kinds import TrainingData
-from faultlens.core.training import batch_norm
-from faultlens.core.training.retrain import Retrain
+from faultlens.core.engine.kinds.kinds import TrainingData
+from faultlens.core.methods.training import batch_norm
+from faultlens.core.methods.training.retrain import Retrain
 
 
 @given(st.integers(0, 1000))

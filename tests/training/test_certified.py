@@ -9,7 +9,7 @@ from torch import nn
 import faultlens
 from faultlens.core.base.rates import share
 from faultlens.core.evaluation import before_and_after
-from faultlens.core.proofs import prover
+from faultlens.core.methods.proofs import prover
 from faultlens.core.reports.views.lookup import view_of
 
 NETWORK, X, Y = small_problem(count=40)

@@ -11,15 +11,15 @@ from safetensors.torch import load_file
 
 import faultlens
 from faultlens.core.base.rates import rate
-from faultlens.core.engine.methods import registry
+from faultlens.core.engine.kinds import registry
 from faultlens.core.engine.runtime.context import Context
+from faultlens.core.methods.training.blend import blended, within_clean_drop
 from faultlens.core.reports.text.hardening import blend_findings
 from faultlens.core.reports.views.lookup import view_of
-from faultlens.core.runner import execute
-from faultlens.core.runner.loader import CallerInputs
 from faultlens.core.store.workspace import Workspace
-from faultlens.core.studies import harden
-from faultlens.core.training.blend import blended, within_clean_drop
+from faultlens.core.studies.commands import harden
+from faultlens.core.studies.runner import execute
+from faultlens.core.studies.runner.loader import CallerInputs
 
 NETWORK, X, Y = linear_problem(count=400)
 DATA = {"x_train": X[200:], "y_train": Y[200:], "x_test": X[:200], "y_test": Y[:200]}

@@ -13,13 +13,13 @@ from faultlens.core.engine.balls import LinfBall
 from faultlens.core.engine.classifier import clone
 from faultlens.core.engine.speed.narrow_conv import PooledConv
 from faultlens.core.engine.speed.tuning import SAME_WEIGHTS, tuned_copy
-from faultlens.core.models import zoo
-from faultlens.core.proofs.claims import Claims
-from faultlens.core.proofs.intervals import interval_leads, intervals
-from faultlens.core.proofs.regions import Region
-from faultlens.core.proofs.tracing import trace
-from faultlens.core.training.centring import Centring
-from faultlens.core.training.interval_pass import IntervalPass
+from faultlens.core.inputs.models import zoo
+from faultlens.core.methods.proofs.claims import Claims
+from faultlens.core.methods.proofs.intervals import interval_leads, intervals
+from faultlens.core.methods.proofs.regions import Region
+from faultlens.core.methods.proofs.tracing import trace
+from faultlens.core.methods.training.centring import Centring
+from faultlens.core.methods.training.interval_pass import IntervalPass
 
 EPS = 0.02
 

@@ -14,7 +14,7 @@ from faultlens.core.base.rates import Rate, rate
 from faultlens.core.engine.classifier import Classifier, answers
 from faultlens.core.engine.judge.outcome import Outcome
 from faultlens.core.engine.judge.rounding import Failures, Seen, round_to_8_bits, without_float_dust
-from faultlens.core.engine.methods.kinds import Candidates, Generator
+from faultlens.core.engine.kinds.kinds import Candidates, Generator
 from faultlens.core.engine.runtime.checkpoints import Checkpoint, CheckpointFolder
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from faultlens.core.engine.classifier import Classifier, answers
+from faultlens.core.engine.kinds.kinds import Candidates
 from faultlens.core.engine.losses import firmly_wrong, input_gradient
-from faultlens.core.engine.methods.kinds import Candidates
 from faultlens.core.engine.pixels import per_image, to_bytes, to_levels, to_unit
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.threat import Threat

@@ -11,8 +11,8 @@ from faultlens.core.base.rates import Rate, clustered_rate, rate
 from faultlens.core.engine.classifier import Classifier, answers
 from faultlens.core.engine.judge.driver import FailureSink
 from faultlens.core.engine.judge.rounding import Failures
+from faultlens.core.engine.kinds.corruption import Corruption
 from faultlens.core.engine.losses import firmly_wrong
-from faultlens.core.engine.methods.corruption import Corruption
 from faultlens.core.engine.pixels import per_image, to_levels
 from faultlens.core.engine.runtime.checkpoints import Checkpoint
 from faultlens.core.engine.runtime.context import Context

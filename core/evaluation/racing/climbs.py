@@ -10,9 +10,9 @@ from torch import Tensor
 from faultlens.core.base.errors import BudgetSpent
 from faultlens.core.engine.balls import LpBall
 from faultlens.core.engine.classifier import Classifier
+from faultlens.core.engine.kinds.goal import worth_keeping
+from faultlens.core.engine.kinds.kinds import Candidates, Generator
 from faultlens.core.engine.losses import input_gradient, lead_of, log_odds, margin, rival_logits, tolerance
-from faultlens.core.engine.methods.goal import worth_keeping
-from faultlens.core.engine.methods.kinds import Candidates, Generator
 from faultlens.core.engine.pixels import keep_where
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Batch, Samples

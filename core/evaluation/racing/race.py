@@ -10,9 +10,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from faultlens.core.attacks.fgsm import FGSM
-from faultlens.core.attacks.pgd import PGD
-from faultlens.core.attacks.square import Square
 from faultlens.core.engine.balls import LpBall
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.inspection import cost
@@ -24,6 +21,9 @@ from faultlens.core.engine.samples import Samples
 from faultlens.core.evaluation.ensemble import EnsembleResult, Stages
 from faultlens.core.evaluation.racing.climbs import METHOD, Climbs, passes_of_climb, rivals_raced
 from faultlens.core.evaluation.racing.styles import DIRECT, HOMING, LEAPING, NEARBY, RESTART, SHRINKING, SMOOTH, Style
+from faultlens.core.methods.attacks.fgsm import FGSM
+from faultlens.core.methods.attacks.pgd import PGD
+from faultlens.core.methods.attacks.square import Square
 from faultlens.core.reports.text.sentences import plural
 
 

@@ -9,7 +9,7 @@ from faultlens.core.reports.markup import blocks
 from faultlens.core.reports.text import changes as words
 from faultlens.core.reports.text.facts import Table
 from faultlens.core.reports.text.requirements import RuleOutcome, gate_headline
-from faultlens.core.shipping.changes import CHANGES, MAIN_MEASURES, NO_PICTURE, Comparison, pictures_name
+from faultlens.core.results.changes import CHANGES, MAIN_MEASURES, NO_PICTURE, Comparison, pictures_name
 from faultlens.core.store.run import Run
 
 if TYPE_CHECKING:

@@ -7,8 +7,8 @@ from faultlens.core.reports.text.facts import Table
 from faultlens.core.reports.text.findings import Finding
 from faultlens.core.reports.text.sentences import percent, plural
 from faultlens.core.reports.text.titles import method_title
-from faultlens.core.shipping.changes import MAIN_MEASURES, NO_ANSWER, Change, Comparison
-from faultlens.core.shipping.significance import LEVEL
+from faultlens.core.results.changes import MAIN_MEASURES, NO_ANSWER, Change, Comparison
+from faultlens.core.results.significance import LEVEL
 
 if TYPE_CHECKING:
     import pandas as pd

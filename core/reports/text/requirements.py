@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from faultlens.core.base.rates import Rate
 from faultlens.core.reports.text.sentences import counts, interval, percent, plural
-from faultlens.core.shipping.requirements import Requirement, requirements_of
-from faultlens.core.shipping.rules import REGRESSED
+from faultlens.core.results.requirements import Requirement, requirements_of
+from faultlens.core.results.rules import REGRESSED
 
 _MOST_DECIMALS = 8
 _TWO_FIGURES = 100  # a larger guess is rounded up to two figures

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from faultlens.core.reports.markup import blocks, sign_off
 from faultlens.core.reports.text import changes
 from faultlens.core.reports.text.facts import Table
-from faultlens.core.shipping.changes import CHANGES, Comparison
+from faultlens.core.results.changes import CHANGES, Comparison
 from faultlens.core.store.run import Run
 
 HEADING = "What changed since the baseline"

@@ -6,7 +6,7 @@ from typing import NotRequired, TypedDict
 from faultlens.core.base.caveats import CaveatRecord
 from faultlens.core.base.norms import ThreatRecord
 from faultlens.core.base.rates import Rate
-from faultlens.core.shipping.changes import Comparison
+from faultlens.core.results.changes import Comparison
 
 FEWEST_TESTED = 5  # images of a slice; a smaller one would only weaken the tests of the others
 FEWEST_SCORED = 10  # images of one that counts for `worst_slice` without being weak

@@ -7,7 +7,7 @@ from faultlens.core.base.file_names import storable, suffix_of
 from faultlens.core.base.schema import MethodSchema
 from faultlens.core.reports.views import junit, markdown
 from faultlens.core.reports.views.scoresheets import scoresheet_of
-from faultlens.core.shipping.baseline_file import baseline_text
+from faultlens.core.results.baseline_file import baseline_text
 from faultlens.core.store.run import Run
 
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from faultlens.core.base.errors import UserError
 from faultlens.core.reports.text.labels import model_label_of
-from faultlens.core.shipping.baseline_file import read_baseline
-from faultlens.core.shipping.scoresheet import Scoresheet, read_scoresheet
+from faultlens.core.results.baseline_file import read_baseline
+from faultlens.core.results.scoresheet import Scoresheet, read_scoresheet
 from faultlens.core.store.run import Run
 from faultlens.core.store.workspace import Workspace, is_run_id
 

@@ -15,9 +15,9 @@ from faultlens.core.base.file_names import storable
 from faultlens.core.base.rates import Rate
 from faultlens.core.reports.text.labels import model_label_of
 from faultlens.core.reports.views.scoresheets import scoresheet_of
-from faultlens.core.shipping import comparing
-from faultlens.core.shipping.changes import MAIN_MEASURES, Comparison
-from faultlens.core.shipping.scoresheet import CONTENTS, Scoresheet, has_scoresheet
+from faultlens.core.results import comparing
+from faultlens.core.results.changes import MAIN_MEASURES, Comparison
+from faultlens.core.results.scoresheet import CONTENTS, Scoresheet, has_scoresheet
 from faultlens.core.store import files
 from faultlens.core.store.run import Run
 from faultlens.core.store.workspace import Workspace

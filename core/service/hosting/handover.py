@@ -22,18 +22,18 @@ from faultlens.core.base.caveats import texts
 from faultlens.core.base.errors import UserError, as_user_error, brief
 from faultlens.core.base.request import Request
 from faultlens.core.base.schema import is_built_in
-from faultlens.core.data.load import load_data
 from faultlens.core.engine.data import Data
-from faultlens.core.engine.methods import registry
+from faultlens.core.engine.kinds import registry
 from faultlens.core.engine.runtime.devices import run_conditions
 from faultlens.core.engine.samples import Samples, few_enough
-from faultlens.core.runner.loader import CallerInputs, Loader
-from faultlens.core.runner.provenance import some_answers
-from faultlens.core.runner.subject import ModelSubject
+from faultlens.core.inputs.data.load import load_data
 from faultlens.core.service.running import as_settings
 from faultlens.core.store import files
 from faultlens.core.store.requests import check_subject
 from faultlens.core.store.workspace import PathLike, Workspace
+from faultlens.core.studies.runner.loader import CallerInputs, Loader
+from faultlens.core.studies.runner.provenance import some_answers
+from faultlens.core.studies.runner.subject import ModelSubject
 
 _GIGABYTE = 1 << 30
 _MOST_BYTES = 2 * _GIGABYTE  # of one split's images

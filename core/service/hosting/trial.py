@@ -10,10 +10,10 @@ import sys
 from collections.abc import Mapping
 
 from faultlens.core.base.errors import UserError, brief
-from faultlens.core.runner.loader import CallerInputs
-from faultlens.core.runner.provenance import same_answers, some_answers
 from faultlens.core.service.hosting.handover import Handover, load
 from faultlens.core.store.workspace import Workspace
+from faultlens.core.studies.runner.loader import CallerInputs
+from faultlens.core.studies.runner.provenance import same_answers, some_answers
 
 _ADVICE = 'Put its class in a file, and give model="FILE.py:NAME", its weights, and trust_code=True.'
 

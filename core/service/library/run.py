@@ -20,7 +20,7 @@ _TABLES_OF_IMAGES = ("images", "suspects")
 
 
 def described_methods() -> list[MethodSchema]:
-    from faultlens.core.engine.methods import registry  # only here, so that an export needs no torch
+    from faultlens.core.engine.kinds import registry  # only here, so that an export needs no torch
 
     return list(registry.schemas())
 

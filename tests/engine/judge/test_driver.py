@@ -4,11 +4,11 @@ import pytest
 import torch
 from helpers import Around, exactly_robust, linear_problem, samples_of, wrap
 
-from faultlens.core.attacks.pgd import PGD
 from faultlens.core.engine.balls import LinfBall
 from faultlens.core.engine.judge import driver
-from faultlens.core.engine.methods.kinds import Attack
+from faultlens.core.engine.kinds.kinds import Attack
 from faultlens.core.engine.runtime.context import Context
+from faultlens.core.methods.attacks.pgd import PGD
 
 
 def attack_that(perturb):

@@ -6,13 +6,13 @@ from helpers import Around, exactly_robust, linear_problem, samples_of, small_pr
 from torch import nn
 
 import faultlens
-from faultlens.core.attacks.pgd import PGD
 from faultlens.core.engine.balls import L2Ball, LinfBall
 from faultlens.core.engine.judge import driver
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.speed import mixed
 from faultlens.core.engine.speed.fused_conv import FusedConv
-from faultlens.core.models import zoo
+from faultlens.core.inputs.models import zoo
+from faultlens.core.methods.attacks.pgd import PGD
 
 
 @pytest.fixture(autouse=True)

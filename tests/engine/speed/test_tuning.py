@@ -14,7 +14,7 @@ from faultlens.core.engine.speed import pool_winners
 from faultlens.core.engine.speed.fused_conv import FusedConv
 from faultlens.core.engine.speed.narrow_conv import NarrowConv, NarrowPooled, PooledConv
 from faultlens.core.engine.speed.tuning import SAME_WEIGHTS, tuned_copy
-from faultlens.core.models import zoo
+from faultlens.core.inputs.models import zoo
 
 
 def kinds(model):

@@ -9,8 +9,8 @@ from helpers import warned
 from torchvision import models
 
 import faultlens
-from faultlens.core.models.checkpoint import Weights
-from faultlens.core.models.hubs.from_torchvision import from_torchvision
+from faultlens.core.inputs.models.checkpoint import Weights
+from faultlens.core.inputs.models.hubs.from_torchvision import from_torchvision
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

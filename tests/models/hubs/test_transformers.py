@@ -8,9 +8,9 @@ from PIL import Image
 from skimage import data as samples
 
 import faultlens
-from faultlens.core.data.arrays import resized
-from faultlens.core.models.hubs.from_timm import timm_preprocessing
-from faultlens.core.models.hubs.from_transformers import processor_steps
+from faultlens.core.inputs.data.arrays import resized
+from faultlens.core.inputs.models.hubs.from_timm import timm_preprocessing
+from faultlens.core.inputs.models.hubs.from_transformers import processor_steps
 
 transformers, timm = pytest.importorskip("transformers"), pytest.importorskip("timm")
 PHOTO = Image.fromarray(samples.chelsea())

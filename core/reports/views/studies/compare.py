@@ -7,7 +7,7 @@ from faultlens.core.reports.text import changes
 from faultlens.core.reports.text.facts import Table
 from faultlens.core.reports.text.findings import Finding
 from faultlens.core.reports.views.study_view import Drawers, StudyView
-from faultlens.core.shipping.changes import CHANGES, Comparison
+from faultlens.core.results.changes import CHANGES, Comparison
 
 
 class CompareView(StudyView[Comparison]):

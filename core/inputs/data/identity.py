@@ -1,0 +1,50 @@
+"""Knows an image by its content, whatever its name and whatever size a model takes it at."""
+
+import hashlib
+import os
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from faultlens.core.engine.samples import DIGEST_BYTES, Samples, Source
+from faultlens.core.inputs.data.pictures import Files
+
+
+def content_digests(samples: Samples) -> list[str]:
+    """Return a hash of each image's file, or else of its pixels, in hex."""
+    source = _as_stored(samples)
+    if not isinstance(source, Files):
+        return [digest.hex() for digest in replace(samples, source=source).digests()]
+    found = []
+    for row in samples.rows.tolist():
+        with open(source.root / source.names[row], "rb") as file:
+            found.append(hashlib.file_digest(file, "sha256").digest()[:DIGEST_BYTES].hex())
+    return found
+
+
+def same_content(images: Samples, others: Samples) -> Tensor:
+    """Say which of `images` [N] have the very file, or array, of one of `others`."""
+    if are_files(images) and are_files(others):  # only files of equal size need to be read
+        others = others.take(torch.isin(_file_sizes(others), _file_sizes(images)))
+    known = set(content_digests(others))
+    if not known:
+        return torch.zeros(len(images), dtype=torch.bool)
+    return torch.tensor([digest in known for digest in content_digests(images)], dtype=torch.bool)
+
+
+def are_files(samples: Samples) -> bool:
+    return isinstance(_as_stored(samples), Files)
+
+
+def _as_stored(samples: Samples) -> Source:
+    source = samples.source
+    while original := getattr(source, "original", None):  # which this one resizes, or makes grey
+        source = original
+    return source
+
+
+def _file_sizes(samples: Samples) -> Tensor:
+    source = _as_stored(samples)
+    assert isinstance(source, Files)
+    return torch.tensor([os.path.getsize(f"{source.root}/{source.names[row]}") for row in samples.rows.tolist()])

@@ -1,0 +1,210 @@
+"""Turns what `--model` names into a Blueprint."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from safetensors.torch import save
+from torch import nn
+
+from faultlens.core.base import model_names
+from faultlens.core.base.caveats import Caveat
+from faultlens.core.base.errors import UserError, unknown
+from faultlens.core.base.file_names import storable
+from faultlens.core.base.formats import require_readable
+from faultlens.core.base.named_sets import NAMED_SETS
+from faultlens.core.base.request import PYTHON_OBJECT, Request
+from faultlens.core.engine.classifier import Classifier, clone
+from faultlens.core.inputs.models import zoo
+from faultlens.core.inputs.models.adapters import with_adapter
+from faultlens.core.inputs.models.blueprint import Blueprint, of_network
+from faultlens.core.inputs.models.checkpoint import Weights, read_weights
+from faultlens.core.inputs.models.hubs.from_torchvision import RESCALING
+from faultlens.core.inputs.models.hubs.load import from_folder, from_hub
+from faultlens.core.inputs.models.lineage import as_metadata, lineage_of, preprocessing_from
+from faultlens.core.inputs.models.onnx.network import from_onnx
+from faultlens.core.inputs.models.state_keys import class_count, load_into
+from faultlens.core.inputs.models.user_code import load_code
+from faultlens.core.store import files
+from faultlens.core.store.run import WEIGHTS_FILE, Run
+from faultlens.core.store.workspace import Workspace, is_run_id
+
+Trusts = Callable[[str], bool]  # whether this model or file may run code
+
+_KEYS_SHOWN = 3
+
+
+def plan_model(
+    request: Request, workspace: Workspace, trusts: Trusts, python_object: nn.Module | None = None
+) -> Blueprint:
+    if adapter := _adapter_given(request):
+        base = _planned(replace(request, weights=None, weights_key=None), workspace, trusts, python_object)
+        plan = with_adapter(base, adapter)
+    else:
+        plan = _planned(request, workspace, trusts, python_object)
+    if plan.untrained:
+        examples = ", ".join(plan.untrained[:_KEYS_SHOWN])
+        raise UserError(f"{plan.name} has no weights for {examples}. Give a model trained to classify.")
+    if request.model_arg and not plan.arguments:
+        raise UserError(f"--model-arg is for FILE.py:NAME and for hub models. {plan.name} takes none.")
+    plan = replace(plan, name=storable(plan.name))
+    weights = _weights_path(request, workspace)
+    if weights and (lineage := lineage_of(weights)):
+        return replace(plan, preprocessing=lineage.preprocessing, preprocessing_notes=(), trained_on=lineage.trained_on)
+    return plan
+
+
+def plan_untrained(name: str) -> Blueprint:
+    return Blueprint(name=name, source=name, build=lambda shape, count: zoo.build(name, shape, count))
+
+
+def weights_file(model: Classifier, trained_on: Iterable[bytes]) -> bytes:
+    return save(model.weights(), as_metadata(model.info.preprocessing, trained_on))
+
+
+def model_record(model: Classifier) -> dict[str, Any]:
+    """Return the record from which a run's model is loaded again."""
+    return asdict(replace(model.info, notes=()))
+
+
+def _adapter_given(request: Request) -> Path | None:
+    """Return the folder of the PEFT adapter that `--weights` names, if it names one."""
+    if not request.weights or model_names.is_onnx(request.model):
+        return None
+    folder = Path(request.weights).parent
+    is_adapter = (folder / model_names.ADAPTER_CONFIG).is_file()
+    return folder if is_adapter and Path(request.weights) == model_names.adapter_file(folder) else None
+
+
+def _weights_path(request: Request, workspace: Workspace) -> Path | None:
+    if request.weights:
+        return Path(request.weights)
+    if is_run_id(request.model):
+        return workspace.find(request.model).folder / WEIGHTS_FILE
+    return None
+
+
+def _planned(request: Request, workspace: Workspace, trusts: Trusts, python_object: nn.Module | None) -> Blueprint:
+    name = request.model
+    arguments = tuple(request.model_arg or ())
+    weights = None
+    if request.weights:
+        weights = read_weights(Path(request.weights), trusts(request.weights), request.weights_key)
+    if is_run_id(name):
+        return _from_run(workspace.find(name), weights, arguments, trusts)
+    if python_object is not None:
+        original = getattr(python_object, "_orig_mod", python_object)  # what torch.compile wrapped
+        plan = _with_weights(clone(original), type(original).__name__, PYTHON_OBJECT, weights)
+        return replace(plan, original=original)
+    if name == PYTHON_OBJECT:
+        raise UserError("This run's model was a Python object. Hand it to the library again, as `model`.")
+    if weights is None and not name.startswith(model_names.HUB_PREFIXES) and not model_names.is_model_path(name):
+        return _shipped(name.lower(), request.data)
+    return _from_source(name, weights, arguments, trusts)
+
+
+def _from_source(source: str, weights: Weights | None, arguments: tuple[str, ...], trusts: Trusts) -> Blueprint:
+    if source.startswith(model_names.HUB_PREFIXES):
+        return from_hub(source, weights, arguments)
+    if model_names.is_onnx(source):
+        if weights:
+            raise UserError(f"{Path(source).name} holds its own weights, so it takes no --weights.")
+        return from_onnx(Path(source))
+    if model_names.is_pretrained_folder(source):
+        return from_folder(Path(source), weights, arguments)
+    if model_names.is_model_path(source):
+        return _from_code(source, weights, arguments, trusts)
+    assert weights is not None
+    architecture = source.lower().partition("@")[0].removesuffix("-pgd").removesuffix(model_names.TRAINED_FOR_PROOFS)
+    return _built_in(architecture, weights)
+
+
+def _from_code(source: str, weights: Weights | None, arguments: tuple[str, ...], trusts: Trusts) -> Blueprint:
+    file, maker = model_names.split_model_path(source)
+    if not Path(file).is_file():
+        raise UserError(f"The model {file} is no longer there.")
+    if not trusts(source):
+        raise UserError(
+            f"Loading {Path(source).name} runs its code. If you trust it, name it on the command line with "
+            "--trust-code. A plain checkpoint goes in --weights, with its architecture as --model."
+        )
+    network = load_code(source, model_names.constructor_arguments(arguments))
+    return replace(_with_weights(network, Path(source).name, source, weights), arguments=arguments if maker else ())
+
+
+def _built_in(architecture: str, weights: Weights) -> Blueprint:
+    notes: list[Caveat] = []
+
+    def build(shape: tuple[int, ...], count: int) -> nn.Module:
+        network = zoo.build(architecture, shape, count)
+        if (stored := class_count(network, weights)) and stored != count:
+            network = zoo.build(architecture, shape, stored)
+        notes[:] = load_into(network, weights)
+        return network
+
+    inputs = [weight.shape[1] for weight in weights.state.values() if weight.ndim == 4]
+    channels = min(inputs) if inputs and min(inputs) in (1, 3) else None
+    return Blueprint(name=architecture, source=architecture, build=build, channels=channels, notes=notes)
+
+
+def _with_weights(network: nn.Module, name: str, source: str, weights: Weights | None) -> Blueprint:
+    notes = load_into(network, weights) if weights else ()
+    return replace(of_network(network, name, source), notes=notes)
+
+
+def _from_run(run: Run, weights: Weights | None, arguments: tuple[str, ...], trusts: Trusts) -> Blueprint:
+    if not run.has_model:
+        raise UserError(f"Run {run.id} made no model. Give a finished run of `train` or `harden`.")
+    record = files.read_json(run.folder / "model.json")
+    require_readable(record, f"The model of run {run.id}")
+    if record["source"] == PYTHON_OBJECT:
+        raise UserError(
+            f"Run {run.id} trained a Python object. Load {run.folder / WEIGHTS_FILE} into its class, or give the "
+            'object as the model, with weights=run.summary["weights"].'
+        )
+    if not arguments:
+        arguments = tuple(record["arguments"] if "arguments" in record else _unrecorded_arguments(run, record))
+    if weights is None:
+        files.require_whole(run.folder / WEIGHTS_FILE)
+        weights = read_weights(run.folder / WEIGHTS_FILE)
+    return _as_recorded(_from_source(record["source"], weights, arguments, trusts), run.id, record)
+
+
+def _unrecorded_arguments(run: Run, record: dict[str, Any]) -> list[str]:
+    """Say how the first release built the network that it trained: it rescaled only with torchvision's own weights."""
+    if record["source"] not in [f"torchvision:{name}" for name in RESCALING]:
+        return []
+    had_torchvisions_weights = run.request.model == record["source"] and not run.request.weights
+    return [f"transform_input={had_torchvisions_weights}"]
+
+
+def _shipped(name: str, data: str) -> Blueprint:
+    base, _, trained_on = name.partition("@")
+    families = [family for family, names in zoo.names_by_family().items() if base in names]
+    if not families and zoo.parse(base)[0] in zoo.ARCHITECTURES:
+        raise UserError(f"No weights ship for {base}. Give --weights, or make some: `faultlens train --model {base}`.")
+    if not families:
+        raise unknown("model", base, {*zoo.ARCHITECTURES, *(entry.partition("@")[0] for entry in zoo.entries())})
+    wanted = trained_on or Path(data).name
+    family = NAMED_SETS[wanted].family if wanted in NAMED_SETS else wanted
+    if family not in families:
+        choices = " or ".join(f"{base}@{known}" for known in families)
+        raise UserError(f"{base} has no weights for {wanted}. Give --model {choices}, --weights, or train one.")
+    entry = f"{base}@{family}"
+    record = zoo.entries()[entry]
+    return _as_recorded(_built_in(record["source"], Weights(zoo.weights(entry))), name, record)
+
+
+def _as_recorded(plan: Blueprint, name: str, record: dict[str, Any]) -> Blueprint:
+    shape = tuple(record["shape"])
+    return replace(
+        plan,
+        name=name,
+        preprocessing=preprocessing_from(record.get("preprocessing", {})),
+        preprocessing_notes=(),
+        classes=tuple(record["classes"]),
+        shape=shape,
+        channels=shape[0],
+        channels_guessed=False,
+    )

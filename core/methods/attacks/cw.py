@@ -1,0 +1,116 @@
+"""Carlini and Wagner's L2 attack."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from faultlens.core.base.method import option
+from faultlens.core.base.presets import DRTEST_LEVELS, PaperSettings, paper_settings
+from faultlens.core.engine.balls import LpBall
+from faultlens.core.engine.classifier import Classifier
+from faultlens.core.engine.kinds.goal import Goal
+from faultlens.core.engine.kinds.registry import register
+from faultlens.core.engine.losses import input_gradient, tolerance
+from faultlens.core.engine.pixels import per_image
+from faultlens.core.engine.runtime.context import Context
+from faultlens.core.methods.attacks.minimal import ClosestSuccesses, Minimal
+
+_BISECTIONS = 10
+_CONSTANT_GROWTH = 10  # until a search succeeds
+_INSIDE_TANH = 0.999999  # keeps black and white pixels finite in tanh space
+# Adam's weights of the newest gradient and of its square, and its guard against dividing by zero.
+_MEAN_WEIGHT = 0.1
+_SQUARE_WEIGHT = 0.001
+_ADAM_EPSILON = 1e-8
+_DRTEST_CONSTANTS = {"mnist": (9.0, 10.0, 11.0), "cifar10": (0.1, 0.2, 0.3)}  # at each level
+
+
+@register
+class CarliniWagner(Minimal):
+    """Seeks the smallest L2 change by optimisation, with no fixed budget. Slow, and thorough.
+
+    It minimises ‖δ‖² + c·max(κ - lead, 0) in tanh space. At the end the best change is shortened by bisection, which
+    the paper does not do.
+    """
+
+    name = "cw"
+    title = "C&W"
+    paper = "Carlini and Wagner, Towards Evaluating the Robustness of Neural Networks"
+    searches: int = option(5, low=1, help="Tries per image, each with a better constant.")
+    steps: int = option(100, low=1, help="Adam steps per search.")
+    rate: float = option(0.05, low=0, title="Learning rate", help="Adam's learning rate.")
+    constant: float = option(1.0, low=0, help="The first weight of being wrong, against staying close.")
+    confidence: float = option(0.0, low=0, help="By how much of a logit the wrong class must lead.")
+
+    @classmethod
+    def presets(cls) -> list[PaperSettings]:
+        covtesting = paper_settings("covtesting", constant=10.0, searches=1, steps=50, rate=0.1)
+        drtest = [
+            paper_settings(level, family, constant=constant, searches=1, steps=1000, rate=0.1, spread=True)
+            for family, constants in _DRTEST_CONSTANTS.items()
+            for level, constant in zip(DRTEST_LEVELS, constants, strict=True)
+        ]
+        return [covtesting, *drtest]
+
+    def passes(self, shape: tuple[int, ...]) -> float:
+        return self.searches * self.steps
+
+    def perturb(self, model: Classifier, x: Tensor, y: Tensor, threat: LpBall, ctx: Context) -> Tensor:
+        goal = self.goal(model, y, ctx)
+        closest = ClosestSuccesses(x)
+        constant = torch.full((len(x),), float(self.constant), device=x.device)
+        low = torch.zeros_like(constant)
+        high = torch.full_like(constant, torch.inf)
+        for _ in range(self.searches):
+            succeeded = self._search(model, closest, goal, constant, ctx)
+            low = torch.where(succeeded, low, constant)
+            high = torch.where(succeeded, constant, high)
+            constant = torch.where(high.isinf(), _CONSTANT_GROWTH * constant, (low + high) / 2)
+        return threat.project(self._shortened(model, x, closest.images - x, goal), x)
+
+    def _search(
+        self, model: Classifier, closest: ClosestSuccesses, goal: Goal, constant: Tensor, ctx: Context
+    ) -> Tensor:
+        """Run Adam once from the seeds, offer `closest` each iterate, and say where any succeeded."""
+
+        def shortfall(logits: Tensor, _: Tensor) -> Tensor:
+            wanted_lead = self.confidence + 2 * tolerance(logits.detach())
+            return constant * (wanted_lead - goal.lead(logits)).clamp_min(0)
+
+        x = closest.seeds
+        w = torch.atanh((2 * x - 1) * _INSIDE_TANH)
+        mean = torch.zeros_like(x)
+        square = torch.zeros_like(x)
+        ever_succeeded = torch.zeros_like(constant, dtype=torch.bool)
+        for step in range(1, self.steps + 1):
+            ctx.check()
+            images = torch.sigmoid(2 * w)  # which is (tanh w + 1) / 2
+            logits, gradient = input_gradient(model, images, goal.classes, ctx, shortfall)
+            succeeded = self._succeeds(logits, goal)
+            closest.offer(images, succeeded)
+            ever_succeeded |= succeeded
+
+            gradient = gradient.add(images - x, alpha=2)  # with that of ‖δ‖²
+            gradient.mul_(images.addcmul(images, images, value=-1)).mul_(2)  # through the sigmoid, to w
+            mean.lerp_(gradient, _MEAN_WEIGHT)
+            square.lerp_(gradient.square_(), _SQUARE_WEIGHT)
+            mean_correction = 1 - (1 - _MEAN_WEIGHT) ** step
+            root_correction = math.sqrt(1 - (1 - _SQUARE_WEIGHT) ** step)
+            root = square.sqrt().add_(_ADAM_EPSILON * root_correction)
+            w.addcdiv_(mean, root, value=-self.rate * root_correction / mean_correction)
+        return ever_succeeded
+
+    def _shortened(self, model: Classifier, x: Tensor, change: Tensor, goal: Goal) -> Tensor:
+        """Return `x` with the least share of `change` that still succeeds."""
+        low = torch.zeros(len(x), device=x.device)
+        high = torch.ones_like(low)
+        for _ in range(_BISECTIONS):
+            middle = (low + high) / 2
+            succeeded = self._succeeds(model.logits(x + per_image(middle) * change), goal)
+            low = torch.where(succeeded, low, middle)
+            high = torch.where(succeeded, middle, high)
+        return x + per_image(high) * change
+
+    def _succeeds(self, logits: Tensor, goal: Goal) -> Tensor:
+        return goal.lead(logits) > self.confidence + tolerance(logits)

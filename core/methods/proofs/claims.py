@@ -1,0 +1,85 @@
+"""What a proof must show of the scores, so that the model's own output has the true class strictly first.
+
+A last softmax or sigmoid keeps the order of real numbers, but in float32 it ties scores that are close. A sigmoid also
+ties all that are large: beyond 17 it gives 1.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from faultlens.core.methods.proofs.graph import Graph
+
+_RESOLUTION = 2.0**-20  # values of a softmax or sigmoid that differ by this share stay in order in float32
+_SATURATED = 13.0  # a sigmoid is then about twice that from 1
+_USUAL_CEILING = 8.0
+_UNDERFLOW = -80.0  # torch's sigmoid keeps its precision down to here
+
+
+class Claims(NamedTuple):
+    """R claims for each of B images: score `above` less score `below` exceeds `least`. Score number K stands for 0."""
+
+    above: Tensor  # [B, R], as are the others
+    below: Tensor
+    least: Tensor
+
+    @staticmethod
+    def of_leads(labels: Tensor, classes: int) -> "Claims":
+        """Claim that each true class leads each rival."""
+        own = labels[:, None]
+        others = torch.arange(classes - 1, device=labels.device)
+        rivals = others + (others >= own)
+        return Claims(own.expand_as(rivals), rivals, torch.zeros_like(rivals, dtype=torch.float64))
+
+    def rows(self, classes: int, at_once: int) -> Iterator[Tensor]:
+        """Yield the coefficients [B, at_once, K] of the scores. All of them together would take K² for each image."""
+        for above, below in zip(self.above.split(at_once, 1), self.below.split(at_once, 1), strict=True):
+            rows = self.least.new_zeros(*above.shape, classes + 1)
+            yield rows.scatter_(2, above[..., None], 1.0).scatter_(2, below[..., None], -1.0)[..., :classes]
+
+    def bounded(self, lowest: Callable[[Tensor], Tensor], classes: int, at_once: int) -> Tensor:
+        """Return lower bounds [B, R] on how far each is met, given those on rows of coefficients."""
+        # One tensor for all: a small one for each part pins the freed rows in the heap.
+        found = -self.least
+        for number, rows in enumerate(self.rows(classes, at_once)):
+            found[:, number * at_once : (number + 1) * at_once] += lowest(rows)
+        return found
+
+
+def claims_for(graph: Graph, x: Tensor, labels: Tensor, margins: Tensor, *, is_foreign: bool) -> Claims:
+    """Return claims that make the answer right near images `x`, with leads of at least `margins` [B].
+
+    A foreign runtime's sigmoid may be no more precise near 0 than near 1.
+    """
+    classes = graph.layers[-1].size
+    leads = Claims.of_leads(labels, classes)
+    least = margins[:, None].expand_as(leads.least)
+    if graph.squash:
+        least = least.clamp_min(_RESOLUTION * (1 + math.log(classes)))  # a log-softmax subtracts up to log K
+    if graph.squash != "sigmoid":
+        return leads._replace(least=least)
+
+    scores = graph.logits(x)
+    own = labels[:, None]
+    ceilings = _ceiling_over(scores.gather(1, leads.below))
+    least = least.maximum(_lead_that_shows(ceilings))
+    floor = torch.full_like(ceilings[:, :1], _UNDERFLOW)
+    if is_foreign:
+        floor = -_ceiling_over(-scores.gather(1, own))
+        least = least.maximum(_lead_that_shows(-floor))
+    zero = torch.full_like(leads.below, classes)
+    kinds = (leads._replace(least=least), Claims(zero, leads.below, -ceilings), Claims(own, zero[:, :1], floor))
+    return Claims(*(torch.cat(parts, 1) for parts in zip(*kinds, strict=True)))
+
+
+def _ceiling_over(scores: Tensor) -> Tensor:
+    """Choose what each score must stay under. A higher ceiling is easier to show, but needs a greater lead."""
+    return ((scores + _SATURATED) / 2).clamp(_USUAL_CEILING, _SATURATED)
+
+
+def _lead_that_shows(ceilings: Tensor) -> Tensor:
+    """Return the lead that a sigmoid's output shows over any score up to a ceiling, where the sigmoid is flattest."""
+    return (ceilings.sigmoid() + _RESOLUTION).logit() - ceilings

@@ -1,0 +1,108 @@
+"""A scoresheet as one small file, which a team commits and a CI machine reads without any workspace."""
+
+import json
+import re
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, get_args
+
+from faultlens.core.base.errors import UserError, brief
+from faultlens.core.base.formats import FORMAT, require_readable
+from faultlens.core.results.scoresheet import Conditions, Images, Kind, Scoresheet
+
+_KIND = "faultlens baseline"
+_AGAIN = "`faultlens report RUN --to baseline.json` writes one."
+_MARKS = re.compile("[01]*")
+
+
+def baseline_text(sheet: Scoresheet) -> str:
+    """Return JSON with a line for each key, so that a change of baseline is a short diff."""
+    record = asdict(sheet)
+    conditions = record.pop("conditions")
+    flat = {"format": FORMAT, "kind": _KIND, "run": sheet.run, "model": sheet.model, **conditions, **record}
+    lines = [f' "{key}": {json.dumps(value, separators=(",", ":"))}' for key, value in flat.items()]
+    return "{\n" + ",\n".join(lines) + "\n}\n"
+
+
+def read_baseline(path: Path) -> Scoresheet:
+    try:
+        record = json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{path} is not a baseline, or is damaged ({brief(error, 80)}). {_AGAIN}") from error
+    if not isinstance(record, dict) or record.get("kind") != _KIND:
+        raise UserError(f"{path} is not a baseline. {_AGAIN}")
+    require_readable(record, str(path))
+    try:
+        return _scoresheet(record)
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        raise UserError(f"The baseline {path} is damaged ({brief(error, 80)}). {_AGAIN}") from error
+
+
+def _scoresheet(record: dict[str, Any]) -> Scoresheet:
+    """A gate rests on this, so whatever does not add up is refused."""
+    conditions = Conditions(
+        classes=_list(record, "classes", _is_text),
+        shape=_list(record, "shape", _is_whole),
+        images=_images(record["images"]),
+        seed=int(record["seed"]),
+        variants=_list(record, "variants", _is_text),
+        budget=record["budget"],
+        attacks=record["attacks"],
+    )
+    suite = _images(record["suite"])
+    results: dict[Kind, list[str]] = {}
+    for kind in get_args(Kind):
+        if kind in record["results"]:
+            about = suite if kind == "replayed" else conditions.images
+            results[kind] = _list(record["results"], kind, _MARKS.fullmatch, len(about.ids) if about else 0)
+            each = len(conditions.variants) if kind == "variants" else 1
+            if {len(marks) for marks in results[kind]} - {0, each}:
+                raise ValueError(f"{kind} must have {each} for each image")
+    if (conditions.images is None) == ("clean" in results) or (suite is None) == ("replayed" in results):
+        raise ValueError("its results are not those of its images")
+    if "robust" in results and not conditions.budget:
+        raise ValueError("it has no budget")
+    predictions = None
+    if record["predictions"] is not None:
+        known = range(-1, len(conditions.classes))
+        predictions = _list(record, "predictions", known.__contains__, len(results["clean"]))
+    suite_seeds = None
+    if suite and record.get("suite_seeds") is not None:
+        suite_seeds = _list(record, "suite_seeds", _is_whole, len(suite.ids))
+    return Scoresheet(
+        run=str(record["run"]),
+        model=str(record["model"]),
+        conditions=conditions,
+        suite=suite,
+        results=results,
+        predictions=predictions,
+        doubts={measure: _list(record["doubts"], measure, _is_text) for measure in record["doubts"]},
+        resizing=str(record["resizing"]) if record.get("resizing") else None,
+        suite_seeds=suite_seeds,
+    )
+
+
+def _images(record: dict[str, Any] | None) -> Images | None:
+    if record is None:
+        return None
+    ids = _list(record, "ids", _is_text)
+    digests = _list(record, "digests", _is_text, len(ids))
+    return Images(ids=ids, labels=_list(record, "labels", _is_whole, len(ids)), digests=digests)
+
+
+def _list(record: dict[str, Any], key: str, fits: Callable[[Any], object], length: int | None = None) -> list[Any]:
+    values = record[key]
+    if not isinstance(values, list) or not all(map(fits, values)):
+        raise ValueError(f"{key} holds what it should not")
+    if length is not None and len(values) != length:
+        raise ValueError(f"{key} has {len(values):,} entries for {length:,} images")
+    return values
+
+
+def _is_text(value: object) -> bool:
+    return isinstance(value, str)
+
+
+def _is_whole(value: object) -> bool:
+    return type(value) is int

@@ -1,1 +1,0 @@
-"""Scores that say how suspicious or valuable each case is."""

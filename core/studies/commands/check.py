@@ -1,0 +1,70 @@
+"""`faultlens check`."""
+
+from dataclasses import asdict
+
+import pandas as pd
+import torch
+
+from faultlens.core.base.rates import rate
+from faultlens.core.checks.clean_pass import classify
+from faultlens.core.checks.tables import class_table, confusion_table, image_table
+from faultlens.core.engine.classifier import answers
+from faultlens.core.engine.kinds.registry import register
+from faultlens.core.engine.pixels import to_bytes
+from faultlens.core.engine.runtime.context import Context
+from faultlens.core.engine.samples import few_enough
+from faultlens.core.evaluation.probes import probe
+from faultlens.core.reports.views.studies.check import CheckResult, InputRange
+from faultlens.core.store.writer import RunWriter
+from faultlens.core.studies.runner.loader import Loader
+from faultlens.core.studies.runner.study import Study
+from faultlens.core.studies.runner.subject import ModelSubject, SampledSubject
+
+_SHOWN = 20
+
+
+@register
+class Check(Study[SampledSubject]):
+    """Is this model wired to this data correctly?"""
+
+    name = "check"
+    title = "Check"
+    checks_set_up = True
+
+    def prepare(self, loader: Loader) -> SampledSubject:
+        return ModelSubject.load(loader).sampled()
+
+    def run(self, subject: SampledSubject, ctx: Context, out: RunWriter) -> CheckResult:
+        model = subject.model
+        samples = subject.samples
+        data = subject.data
+        seen = _store_examples(subject, ctx, out)
+
+        images = image_table(classify(model, samples, ctx.phase(0, 0.7, "Classifying")), samples, data)
+        clean = rate(int(images["clean"].sum()), len(samples))
+        ctx.phase(0.7, 1, "Looking for wiring faults").progress(0, 1)
+        gradients = probe(model, samples, clean, ctx, thorough=True).gradients
+
+        out.table("images", images)
+        out.table("confusion", confusion_table(images))
+        out.table("classes", class_table(images, model.info.classes, data.written_labels))
+        return CheckResult(
+            clean=clean,
+            classes=model.info.classes,
+            skipped=data.skipped,
+            output=model.info.output,
+            gradients=gradients,
+            input=seen,
+            preprocessing=asdict(model.info.preprocessing),
+        )
+
+
+def _store_examples(subject: SampledSubject, ctx: Context, out: RunWriter) -> InputRange:
+    """Store a few images with the model's answers, and return the range of their pixels."""
+    shown = subject.samples.split(few_enough(_SHOWN, subject.samples.shape), ctx.rng("shown"))[0]
+    batch = shown.load(torch.arange(len(shown)), ctx.device)
+    logits = torch.cat([subject.model.logits(x) for x in batch.x.split(ctx.batch_size)]).cpu()
+    out.pictures("samples", to_bytes(batch.x).cpu().numpy())
+    answered = {"prediction": answers(logits).numpy(), "confidence": logits.softmax(1).amax(1).numpy()}
+    out.table("samples", pd.DataFrame({"image": batch.ids, "label": shown.labels.numpy(), **answered}))
+    return InputRange(shape=subject.model.info.shape, low=float(batch.x.min()), high=float(batch.x.max()))

@@ -1,0 +1,90 @@
+"""`faultlens compare`."""
+
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import pandas as pd
+
+from faultlens.core.base.errors import UserError
+from faultlens.core.base.request import PYTHON_OBJECT
+from faultlens.core.engine.data import Wanted
+from faultlens.core.engine.kinds.registry import register
+from faultlens.core.engine.preprocessing import Preprocessing
+from faultlens.core.engine.runtime.context import Context
+from faultlens.core.engine.samples import Samples
+from faultlens.core.inputs.data.channels import with_channels
+from faultlens.core.inputs.data.load import load_data
+from faultlens.core.inputs.data.suite import read_suite
+from faultlens.core.reports.views.scoresheets import scoresheet_named, scoresheet_of
+from faultlens.core.reports.views.versions import versions_table
+from faultlens.core.results import comparing
+from faultlens.core.results.changes import Comparison
+from faultlens.core.results.scoresheet import Scoresheet
+from faultlens.core.store.archives import suite_folder
+from faultlens.core.store.run import Run
+from faultlens.core.store.writer import RunWriter
+from faultlens.core.studies.runner.loader import Loader
+from faultlens.core.studies.runner.regressions import store_changes, warn_of_gaps
+from faultlens.core.studies.runner.study import Study
+from faultlens.core.studies.runner.subject import Subject
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompareSubject(Subject):
+    first: Scoresheet
+    second: Scoresheet
+    second_run: Run
+    comparison: Comparison
+    changes: pd.DataFrame
+
+
+@register
+class Compare(Study[CompareSubject]):
+    """What did a new model fix, what did it break, and is that more than chance?"""
+
+    name = "compare"
+    title = "Compare"
+
+    def prepare(self, loader: Loader) -> CompareSubject:
+        request = loader.request
+        if request.baseline is None or request.candidate is None:
+            raise UserError("compare needs two runs: the earlier model's, and then the new one's.")
+        first = scoresheet_named(request.baseline, loader.workspace)
+        second_run = loader.workspace.find(request.candidate)
+        second = scoresheet_of(second_run)
+        comparison, changes = comparing.compare(first, second, ("the first run", "the second run"))
+        return CompareSubject(
+            loader=loader, first=first, second=second, second_run=second_run, comparison=comparison, changes=changes
+        )
+
+    def run(self, subject: CompareSubject, ctx: Context, out: RunWriter) -> Comparison:
+        @cache
+        def read(of_suite: bool) -> Samples:
+            return _read_again(subject.second_run, subject.loader, of_suite)
+
+        comparison = subject.comparison.copy()
+        store_changes(comparison, subject.changes, lambda measure: read(measure == "replayed"), out)
+        out.table("versions", versions_table(comparison, subject.second, subject.loader.workspace))
+        warn_of_gaps(comparison, subject.first, subject.second, ctx)
+        return comparison
+
+
+def _read_again(run: Run, loader: Loader, of_suite: bool) -> Samples:
+    """Return a run's images as its model saw them. The model itself is not needed, so none of its code runs."""
+    request = run.request
+    info = run.env["model"]
+    classes = tuple(info["classes"])
+    wanted = Wanted(
+        preprocessing=Preprocessing(**info["preprocessing"]),
+        channels=info["shape"][0],
+        classes=None if classes[0].isdigit() else classes,
+        pixel_max=request.pixel_max,
+        count_outputs=lambda shape, count: len(classes),
+    )
+    if of_suite:
+        return read_suite(suite_folder(Path(str(request.suite)), loader.workspace), wanted).test
+    if request.data == PYTHON_OBJECT and loader.caller.data is None:
+        raise UserError("The images were a Python object. To see them, hand it to `compare` again, as `data`.")
+    data = with_channels(load_data(request.data, loader.workspace, wanted, loader.caller.data), info["shape"][0])
+    return data.train if request.split == "train" and data.train is not None else data.test

@@ -1,0 +1,91 @@
+"""`faultlens evaluate --suite`: which exported cases does a model now get right?"""
+
+from dataclasses import replace
+
+import pandas as pd
+
+from faultlens.core.base.caveats import Caveat, Code
+from faultlens.core.base.errors import UserError
+from faultlens.core.base.rates import share
+from faultlens.core.engine.judge import driver
+from faultlens.core.engine.runtime.context import Context
+from faultlens.core.evaluation.probes import probe_wiring
+from faultlens.core.inputs.data.channels import with_channels
+from faultlens.core.inputs.data.identity import content_digests
+from faultlens.core.inputs.data.suite import read_originals, read_suite, seed_files
+from faultlens.core.reports.views.studies.evaluate import ReplayResult
+from faultlens.core.results.comparing import accuracy
+from faultlens.core.store.suites import about_suite
+from faultlens.core.store.writer import RunWriter
+from faultlens.core.studies.runner.resources import Resources
+from faultlens.core.studies.runner.subject import SampledSubject
+
+_ORIGINALS = 500
+_USUALLY_RIGHT = 0.6
+_MOST_LISTED = 1000
+_SEEDS_LOST = (
+    "Unchanged images are missing from the suite's seeds/ folder, so the model's wiring could not be checked on them, "
+    "and a wrongly wired model fixes cases by chance. Restore that folder, or export the suite again."
+)
+_NO_SEEDS = (
+    "The suite names no unchanged images that its model had right, so the model's wiring could not be checked, and a "
+    "wrongly wired model fixes cases by chance. Replay it with `faultlens audit --suite`, beside labelled images."
+)
+
+
+def with_suite(subject: SampledSubject) -> SampledSubject:
+    """Return the same model with the whole of `--suite` as its images, for a study that has other images too."""
+    info = subject.model.info
+    wanted = subject.resources.wanted
+    if not info.classes[0].isdigit():
+        wanted = replace(wanted, classes=info.classes)
+    data = with_channels(read_suite(subject.loader.suite_folder(), wanted), info.shape[0])
+    if data.shape != info.shape or data.labels_needed > len(info.classes):
+        raise UserError(
+            f"The suite {data.name} does not fit the model: its images have the shape {data.shape} and labels up to "
+            f"{data.labels_needed - 1}, and the model takes {info.shape} and has {len(info.classes)} classes."
+        )
+    return replace(subject, data=data, samples=data.test, resources=Resources(subject.loader, data, wanted))
+
+
+def replay_suite(
+    subject: SampledSubject, ctx: Context, out: RunWriter, *, is_wiring_checked: bool = False
+) -> ReplayResult:
+    """If `is_wiring_checked`, the model has been seen to work on other images than the suite's."""
+    ctx = replace(ctx, measures=("replayed",))
+    samples = subject.samples
+    folder = subject.loader.suite_folder()
+    names = (*subject.model.info.classes, "NaN")
+    said = driver.predict(subject.model, samples, ctx.phase(0, 0.9, "Replaying"))
+    table = pd.DataFrame({"file": samples.ids, "label": samples.labels.numpy(), "prediction": said.numpy()})
+    named = {f"{side}_name": [names[index] for index in table[side]] for side in ("label", "prediction")}
+    table = table.assign(fixed=table["label"] == table["prediction"], **named)
+    seeds = seed_files(folder)
+    table["seed"] = pd.factorize(pd.Series([seeds.get(case, case) for case in samples.ids]))[0]
+    out.table("replay", table.assign(digest=content_digests(samples)))
+
+    if seeds or not is_wiring_checked:
+        _check_on_the_seeds(subject, ctx, has_seeds=bool(seeds))
+    every = max(len(subject.data.test), about_suite(folder).get("cases", 0))
+    partial = Caveat(Code.PARTIAL_SUITE, f"Only {len(samples):,} of the suite's {every:,} cases were replayed.")
+    ctx.warn(partial, when=len(samples) < every)
+    replayed = accuracy(table[["fixed"]].to_numpy(), table["seed"].tolist())
+    still_failing = table.loc[~table["fixed"], "file"].head(_MOST_LISTED).tolist()
+    return ReplayResult(replayed=replayed, still_failing=still_failing)
+
+
+def _check_on_the_seeds(subject: SampledSubject, ctx: Context, *, has_seeds: bool) -> None:
+    """A wrongly wired model "fixes" cases by chance, since they were made for the right wiring. Its seeds show it."""
+    originals = read_originals(subject.loader.suite_folder(), subject.resources.wanted) if has_seeds else None
+    if originals is None or originals.skipped:
+        ctx.warn(Caveat(Code.SUITE_SEEDS, _SEEDS_LOST if has_seeds else _NO_SEEDS))
+        return
+    few = with_channels(originals, subject.data.shape[0]).test.split(_ORIGINALS, ctx.rng("originals"))[0]
+    clean = driver.accuracy(subject.model, few, ctx.quiet())
+    probe_wiring(subject.model, few, clean, ctx, thorough=True)
+    text = (
+        f"The model gets only {clean['count']:,} of {clean['total']:,} of the suite's unchanged images right, where "
+        "the model that it was made from got all. A wrongly wired model fixes cases by chance: check --mean, --std and "
+        "the weights."
+    )
+    ctx.warn(Caveat(Code.WIRING, text), when=(share(clean) or 0) < _USUALLY_RIGHT)

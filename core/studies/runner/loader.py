@@ -1,0 +1,111 @@
+"""Loads the model, images and cases that a request names. It keeps nothing: what a study loads is its `Subject`."""
+
+import json
+import os
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from torch import nn
+
+from faultlens.core.base.errors import UserError
+from faultlens.core.base.request import PREPROCESSING_SETTINGS, Request
+from faultlens.core.engine.data import Data, Wanted
+from faultlens.core.engine.runtime.devices import pick_device
+from faultlens.core.inputs.data.channels import with_channels
+from faultlens.core.inputs.data.class_lists import read_class_list
+from faultlens.core.inputs.data.load import load_data
+from faultlens.core.inputs.data.suite import read_suite
+from faultlens.core.inputs.models.assembly import channels_taken, count_outputs
+from faultlens.core.inputs.models.blueprint import Blueprint
+from faultlens.core.inputs.models.load import plan_model
+from faultlens.core.store.archives import suite_folder
+from faultlens.core.store.cases import CaseSet
+from faultlens.core.store.requests import TRUSTED_VARIABLE
+from faultlens.core.store.reviews import Reviews
+from faultlens.core.store.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class CallerInputs:
+    """What the caller hands over beside the request, and no stored request can bring back."""
+
+    model: nn.Module | None = None
+    data: Any = None
+    reference: Any = None
+    ray: str | None = None  # local, or a cluster's address
+    trusted: bool | tuple[str, ...] = False  # whether all files may run code, or those that may
+
+    @classmethod
+    def from_launcher(cls) -> Self:
+        return cls(trusted=tuple(json.loads(os.environ.get(TRUSTED_VARIABLE, "[]"))))
+
+    def trusts(self, name: str) -> bool:
+        return self.trusted if isinstance(self.trusted, bool) else name in self.trusted
+
+
+@dataclass(frozen=True)
+class Loader:
+    request: Request
+    workspace: Workspace
+    caller: CallerInputs
+    device: torch.device
+
+    @classmethod
+    def of(cls, request: Request, workspace: Workspace, caller: CallerInputs) -> Self:
+        # A cluster's head often has no GPU, and `cuda` then asks for those of its workers.
+        is_for_cluster = request.device == "cuda" and caller.ray not in (None, "", "local")
+        return cls(request, workspace, caller, pick_device("auto" if is_for_cluster else request.device))
+
+    def blueprint(self) -> Blueprint:
+        return self.with_flags(plan_model(self.request, self.workspace, self.caller.trusts, self.caller.model))
+
+    def with_flags(self, blueprint: Blueprint) -> Blueprint:
+        """Return `blueprint` with the request's preprocessing and class names in place of its own."""
+        given: dict[str, Any] = {}
+        for name in PREPROCESSING_SETTINGS:
+            if value := getattr(self.request, name):
+                given[name] = tuple(value) if isinstance(value, list) else value
+        if "resize" in given or "crop" in given:
+            given = {"resize": None, "crop": None, "pad": False, **given}
+        if "mean" in given or "std" in given:
+            blueprint = replace(blueprint, preprocessing_notes=())
+        if self.request.classes:
+            classes, notes = read_class_list(Path(self.request.classes))
+            blueprint = replace(blueprint, classes=classes, class_notes=tuple(notes))
+        return replace(blueprint, preprocessing=replace(blueprint.preprocessing, **given))
+
+    def wanted_by(self, blueprint: Blueprint) -> Wanted:
+        return Wanted(
+            preprocessing=blueprint.preprocessing,
+            channels=blueprint.channels,
+            classes=blueprint.classes,
+            pixel_max=self.request.pixel_max,
+            count_outputs=partial(count_outputs, blueprint),
+        )
+
+    def data_for(self, blueprint: Blueprint) -> Data:
+        """Return the images of `--data` or `--suite`, as that model takes them."""
+        wanted = self.wanted_by(blueprint)
+        if self.request.suite_is_data:
+            data = read_suite(self.suite_folder(), wanted)
+        else:
+            data = load_data(self.request.data, self.workspace, wanted, self.caller.data)
+        return with_channels(data, channels_taken(blueprint, data.shape))
+
+    def suite_folder(self) -> Path:
+        return suite_folder(Path(str(self.request.suite)), self.workspace)
+
+    def cases_of(self, run_id: str) -> CaseSet:
+        """Return a run's cases as its reviewers left them."""
+        run = self.workspace.find(run_id)
+        cases = Reviews(run).failures()
+        if len(cases):
+            return cases
+        if run.has_cases:
+            raise UserError(
+                f"Every case of run {run.id} was judged not valid or relabelled as the model's answer, so none is left."
+            )
+        raise UserError(f"Run {run.id} stored no failures. Generate some with a larger budget or more images.")

@@ -1,0 +1,65 @@
+"""Compares a run with an earlier one, and stores the images that changed."""
+
+from collections.abc import Callable
+
+import pandas as pd
+import torch
+
+from faultlens.core.base.caveats import Caveat, Code
+from faultlens.core.base.errors import UserError
+from faultlens.core.engine.pixels import to_bytes
+from faultlens.core.engine.runtime.context import Context
+from faultlens.core.engine.samples import Samples, few_enough
+from faultlens.core.inputs.data.identity import content_digests
+from faultlens.core.reports.text.changes import measure_title
+from faultlens.core.results.changes import CHANGES, NO_PICTURE, Comparison, pictures_name
+from faultlens.core.results.scoresheet import Scoresheet
+from faultlens.core.store.writer import RunWriter
+
+ImagesOf = Callable[[str], Samples]  # the images behind a measure; it raises UserError if they cannot be had
+
+_MOST_THUMBNAILS = 240  # for each measure
+_MEASURES_AT_MOST = 4
+
+
+def store_changes(comparison: Comparison, changes: pd.DataFrame, images_of: ImagesOf, out: RunWriter) -> None:
+    """Store the table, and pictures of the worst regressions, so that a report needs neither run nor the data."""
+    changes = changes.assign(picture=NO_PICTURE)
+    for measure, rows in changes[changes["after"] < changes["before"]].groupby("measure", sort=False):
+        try:
+            samples = images_of(str(measure))
+            channels, height, width = samples.shape
+            shown = rows.head(few_enough(_MOST_THUMBNAILS, (_MEASURES_AT_MOST * channels, height, width)))
+            pixels = _pixels(samples, shown)
+        except UserError as error:
+            comparison["no_pictures"] = str(error)
+            continue
+        out.pictures(pictures_name(str(measure)), pixels.numpy())
+        changes.loc[shown.index, "picture"] = range(len(shown))
+    out.table(CHANGES, changes.drop(columns="digest"))
+
+
+def warn_of_gaps(comparison: Comparison, first: Scoresheet, second: Scoresheet, ctx: Context) -> None:
+    for measure, reason in comparison["not_compared"].items():
+        ctx.warn(Caveat(Code.COMPARISON_NOTE, f"{measure_title(measure)} was not compared. {reason}"))
+    is_same_size = first.conditions.shape == second.conditions.shape
+    if is_same_size and first.resizing and second.resizing and first.resizing != second.resizing:
+        ctx.warn(
+            Caveat(
+                Code.COMPARISON_NOTE,
+                f"The two models did not see quite the same pixels: the earlier had {first.resizing}, and the later "
+                f"{second.resizing}. That alone can change answers. If it is not meant, give both the same.",
+            )
+        )
+    for sheet in (first, second):
+        for measure in comparison["measures"]:
+            for doubt in sheet.doubts.get(measure, ()):
+                ctx.warn(Caveat(Code.COMPARISON_NOTE, f"Of {sheet.model}, in run {sheet.run[-6:]}: {doubt}"))
+
+
+def _pixels(samples: Samples, rows: pd.DataFrame) -> torch.Tensor:
+    places = {image: place for place, image in enumerate(samples.ids)}
+    chosen = samples.take(torch.tensor([places[image] for image in rows["image"] if image in places], dtype=torch.long))
+    if content_digests(chosen) != rows["digest"].tolist():
+        raise UserError("The images have changed since the run was made.")
+    return to_bytes(chosen.load(torch.arange(len(chosen)), torch.device("cpu")).x)

@@ -1,0 +1,196 @@
+"""What a study works on, loaded in full before its run exists.
+
+Each class adds to the one before it, so a study loads just what it needs, as in
+`ModelSubject.load(loader).sampled()`. The run records whatever its subject holds.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import torch
+
+from faultlens.core.base.errors import UserError
+from faultlens.core.base.request import Request
+from faultlens.core.engine.balls import LpBall, budget_ball
+from faultlens.core.engine.classifier import Classifier
+from faultlens.core.engine.data import Data
+from faultlens.core.engine.inspection import cost
+from faultlens.core.engine.judge.driver import predict
+from faultlens.core.engine.kinds.kinds import TrainingData
+from faultlens.core.engine.runtime.context import Context
+from faultlens.core.engine.runtime.devices import default_batch_size, free_memory, run_conditions
+from faultlens.core.engine.samples import Samples
+from faultlens.core.evaluation.cases import for_training
+from faultlens.core.evaluation.leaks import among, copies_of
+from faultlens.core.inputs.models.assembly import assemble
+from faultlens.core.inputs.models.blueprint import Blueprint
+from faultlens.core.store.cases import CaseSet
+from faultlens.core.studies.runner.loader import Loader
+from faultlens.core.studies.runner.resources import Resources
+
+_BATCH_WITHOUT_DATA = 32
+
+
+@dataclass(frozen=True, kw_only=True)
+class Subject:
+    loader: Loader
+
+    @property
+    def request(self) -> Request:
+        return self.loader.request
+
+    @property
+    def device(self) -> torch.device:
+        return self.loader.device
+
+    @property
+    def threat(self) -> LpBall:
+        return budget_ball(self.request.norm, self.request.budget)
+
+    def batch_size(self) -> int:
+        return self.request.batch_size or _BATCH_WITHOUT_DATA
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataSubject(Subject):
+    """Images, read as the model of `blueprint` takes them."""
+
+    blueprint: Blueprint
+    data: Data
+    resources: Resources
+
+    @staticmethod
+    def read(loader: Loader, blueprint: Blueprint) -> "DataSubject":
+        data = loader.data_for(blueprint)
+        resources = Resources(loader, data, loader.wanted_by(blueprint))
+        return DataSubject(loader=loader, blueprint=blueprint, data=data, resources=resources)
+
+    def with_data(self, data: Data) -> Self:
+        return replace(self, data=data, resources=Resources(self.loader, data, self.resources.wanted))
+
+    def with_model(self) -> "ModelSubject":
+        model = assemble(self.blueprint, self.data, named_by_user=bool(self.request.classes))
+        return ModelSubject(**vars(self), model=model.to(self.device))
+
+    def batch_size(self) -> int:
+        return self.request.batch_size or default_batch_size(self.data.shape, self.device)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelSubject(DataSubject):
+    """A model and its images."""
+
+    model: Classifier
+
+    @staticmethod
+    def load(loader: Loader) -> "ModelSubject":
+        return DataSubject.read(loader, loader.blueprint()).with_model()
+
+    @property
+    def reported(self) -> Samples | None:
+        """The images that the run's figures are about."""
+        return None
+
+    def whole_split(self) -> Samples:
+        """Return the images of `--split`, before `--limit`."""
+        return self._training_splits()[0] if self.request.split == "train" else self.data.test
+
+    def sampled(self) -> "SampledSubject":
+        samples = self._limited(self.whole_split(), self.request.split)
+        if not self.data.labelled:
+            answers = predict(self.model, samples, Context(device=self.device, batch_size=self.batch_size()))
+            samples = replace(samples, labels=answers.clamp_min(0))
+        return SampledSubject(**vars(self), samples=samples)
+
+    def split_for_training(self) -> "TrainingSubject":
+        train, all_test = self._training_splits()
+        test = self._limited(all_test, "test")
+        leaked = self.leaked_among(all_test, train, decode=True)
+        unseen = test.without(leaked)
+        cases = case_samples = None
+        if self.request.cases is not None:
+            cases = self.loader.cases_of(self.request.cases)
+            case_samples = self.fitting(cases, self.request.cases)
+        return TrainingSubject(
+            **vars(self),
+            train=self._limited(train, "train"),
+            test=unseen or test,
+            all_test=all_test.without(leaked) if unseen else all_test,
+            leaked=leaked.intersection(test.ids),
+            cases=cases,
+            case_samples=case_samples,
+        )
+
+    def leaked_among(self, images: Samples, train: Samples | None, *, decode: bool) -> frozenset[str]:
+        """Return the ids of those that are in `train`, or that the model's weights record as having trained it."""
+        leaked = torch.zeros(len(images), dtype=torch.bool)
+        if self.blueprint.trained_on:
+            leaked |= among(images.digests(), self.blueprint.trained_on)
+        if train is not None:
+            leaked |= copies_of(train, images, self._rng("overlap"), decode=decode)
+        return frozenset(images.take(leaked).ids)
+
+    def fitting(self, cases: CaseSet, run_id: str) -> Samples:
+        """Return a run's cases as samples, if the model can take them."""
+        samples = for_training(cases)
+        info = self.model.info
+        if samples.shape != info.shape or int(samples.labels.max()) >= len(info.classes):
+            raise UserError(f"The cases of run {run_id} have another shape or other classes than the model.")
+        return samples
+
+    def batch_size(self) -> int:
+        """Return the size that was given or the usual one, halved until it fits the device's memory."""
+        given = self.request.batch_size
+        usual = default_batch_size(self.data.shape, self.device)
+        if given and given <= usual:
+            return given
+        with run_conditions(self.device, self.request.seed):
+            x = self.data.test.first(self.device)
+            return cost.batch_that_fits(self.model, x, free_memory(self.device), given or usual)
+
+    def _training_splits(self) -> tuple[Samples, Samples]:
+        return self.data.for_training(self._rng("hold out"))
+
+    def _limited(self, samples: Samples, split: str) -> Samples:
+        if self.request.limit is None or split != self.request.split:
+            return samples
+        return samples.split(self.request.limit, self._rng("limit"))[0]
+
+    def _rng(self, key: str) -> torch.Generator:
+        return Context(seed=self.request.seed).rng(key)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SampledSubject(ModelSubject):
+    """For a study that measures. Without labels, the model's own answers stand in for them."""
+
+    samples: Samples  # of `--split`, cut down to `--limit`
+    leaked: frozenset[str] = frozenset()  # the ids of those that are training images too; known once the run begins
+
+    @property
+    def reported(self) -> Samples:
+        return self.samples
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingSubject(ModelSubject):
+    """For a study that trains. No image is in both `train` and `test`."""
+
+    train: Samples
+    test: Samples
+    all_test: Samples  # before `--limit`
+    leaked: frozenset[str]  # the ids of the test images that are training images too: left out, unless all are
+    cases: CaseSet | None  # of `--cases`
+    case_samples: Samples | None  # the same, known to fit the model
+    reports_on_test: bool = True
+
+    @property
+    def reported(self) -> Samples | None:
+        return self.test if self.reports_on_test else None
+
+    def spare_test(self) -> Samples:
+        """Return the test images that `--limit` left out of `test`."""
+        return self.all_test.without(set(self.test.ids))
+
+    def training_data(self) -> TrainingData:
+        return TrainingData(images=self.train, threat=self.threat, mirror_safe=self.data.mirror_safe)
