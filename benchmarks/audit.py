@@ -13,7 +13,7 @@ from subjects import DATA
 import faultlens
 from faultlens.core.checks.groupings import Grouping
 from faultlens.core.checks.slices import find_slices
-from faultlens.core.reports.views.audit_records import SliceKind
+from faultlens.core.results.audit import SliceKind
 
 CLEAN_ONLY = {"corrupted_images": 0, "attacked_images": 0}
 IMAGES, CHANGED = 4000, 120

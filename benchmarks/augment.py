@@ -11,8 +11,8 @@ import time
 
 from subjects import DATA
 
-LEAST_GAIN = 0.10
-MOST_CLEAN_LOSS = 0.02
+MIN_GAIN = 0.10
+MAX_CLEAN_LOSS = 0.02
 
 
 def percent(rate: dict) -> str:
@@ -49,5 +49,5 @@ if __name__ == "__main__":
                 print(row(f"`{one['name']}`", one["before"], one["after"], one["gain"]))
     print(f"\nClean: {percent(before['clean'])} to {percent(after['clean'])} of {after['clean']['total']:,}.")
     print(f"Blend: {result['blend']}. The whole command took {seconds:.0f} s.")
-    if result["gain"]["unseen"]["mean"] < LEAST_GAIN or -result["defence"]["cav"] > MOST_CLEAN_LOSS:
-        sys.exit(f"Missed: a gain of {LEAST_GAIN:.0%} on unseen corruptions, for a loss of {MOST_CLEAN_LOSS:.0%}.")
+    if result["gain"]["unseen"]["mean"] < MIN_GAIN or -result["defence"]["cav"] > MAX_CLEAN_LOSS:
+        sys.exit(f"Missed: a gain of {MIN_GAIN:.0%} on unseen corruptions, for a loss of {MAX_CLEAN_LOSS:.0%}.")

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from faultlens.core.inputs.models import lenet
 
 KEPT = Path(__file__).with_name(".kept")  # trained weights and the references' results
-_MOST_IMAGES = 1000
+_MAX_IMAGES = 1000
 _CIFAR_MEAN = torch.tensor([125.3, 123.0, 113.9]).view(3, 1, 1) / 255
 _CIFAR_STD = torch.tensor([63.0, 62.1, 66.7]).view(3, 1, 1) / 255
 _CPU = torch.device("cpu")
@@ -39,19 +39,19 @@ def _member(model: nn.Module, x: Tensor, y: Tensor, eps: float, norm: str) -> Me
 
 
 def twin(model: str, data: str, eps: float, norm: str = "linf") -> Member:
-    found = subject(_MOST_IMAGES, model=model, data=data, device="cpu")
+    found = subject(_MAX_IMAGES, model=model, data=data, device="cpu")
     return _member(found.plain(), found.x, found.y, eps, norm)
 
 
 def published_resnet() -> Member:
-    found = resnet(_MOST_IMAGES, device="cpu")
+    found = resnet(_MAX_IMAGES, device="cpu")
     return _member(found.plain(), found.x, found.y, 1 / 255, "linf")
 
 
 def checkpoint(name: str, eps: float, norm: str = "linf") -> Member:
     """Return one of the α,β-CROWN team's robustly trained networks."""
     is_grey = name.startswith("mnist")
-    found = subject(_MOST_IMAGES, model="lenet1", data="mnist-mini", device="cpu") if is_grey else resnet(_MOST_IMAGES)
+    found = subject(_MAX_IMAGES, model="lenet1", data="mnist-mini", device="cpu") if is_grey else resnet(_MAX_IMAGES)
     channels, side, _ = found.x.shape[1:]
     convolutions = [nn.Conv2d(channels, 16, 4, 2, 1), nn.ReLU(), nn.Conv2d(16, 32, 4, 2, 1), nn.ReLU()]
     dense = [nn.Linear(32 * (side // 4) ** 2, 100), nn.ReLU(), nn.Linear(100, 10)]
@@ -63,7 +63,7 @@ def checkpoint(name: str, eps: float, norm: str = "linf") -> Member:
 
 def one_step(data: str, eps: float, random_start: bool) -> Member:
     """Return a LeNet-4 trained against single gradient steps, which tends to bend its gradients near the images."""
-    found = subject(_MOST_IMAGES, model="lenet1", data=data, device="cpu")
+    found = subject(_MAX_IMAGES, model="lenet1", data=data, device="cpu")
     torch.manual_seed(0)
     network = lenet.build("lenet4", (1, 28, 28), 10, 1.0)
     file = KEPT / f"one-step-{data}.pt"
@@ -93,7 +93,7 @@ def _train_on_single_steps(network: nn.Module, x: Tensor, y: Tensor, eps: float,
 def linear(data: str, eps: float, norm: str = "linf") -> Member:
     from sklearn.linear_model import LogisticRegression
 
-    found = subject(_MOST_IMAGES, model="lenet1", data=data, device="cpu")
+    found = subject(_MAX_IMAGES, model="lenet1", data=data, device="cpu")
     train = found.loaded.data.train.load(torch.arange(4000), _CPU)
     fit = LogisticRegression(C=0.05, max_iter=300).fit(train.x.flatten(1), train.y)
     layer = nn.Linear(784, 10)

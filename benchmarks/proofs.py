@@ -28,7 +28,7 @@ CHECKPOINTS = {
     "cifar_cnn_a_adv": ("cifar10-20k.npz", CIFAR, 33),
     "cifar_cnn_a_mix": ("cifar10-20k.npz", CIFAR, 19),
 }
-LEAST_OF_MNISTFC = 38
+MIN_OF_MNISTFC = 38
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,7 +78,7 @@ def mnistfc(seconds, seconds_if_broken):
     print(*(f"{truth}, {outcome}: {count}" for (truth, outcome), count in sorted(outcomes.items())), sep="\n")
     proved = {truth: sum(outcomes[truth, step] for step in STEPS) for truth in ("robust", "broken")}
     print(f"Proved {proved['robust']} of the 49 robust, and {proved['broken']} of the 22 broken.")
-    return proved["robust"] >= LEAST_OF_MNISTFC and not proved["broken"]
+    return proved["robust"] >= MIN_OF_MNISTFC and not proved["broken"]
 
 
 def checkpoint(name, seconds):

@@ -38,7 +38,7 @@ from faultlens.core.engine.balls import (
 from faultlens.core.engine.inspection.activations import Recorder
 from faultlens.core.engine.judge import driver
 from faultlens.core.engine.judge.outcome import Outcome
-from faultlens.core.engine.kinds.kinds import Attack
+from faultlens.core.engine.kinds.generators import Attack
 from faultlens.core.engine.pixels import to_bytes
 from faultlens.core.engine.runtime.devices import run_conditions
 from faultlens.core.engine.speed.mixed import has_bfloat16

@@ -6,7 +6,7 @@ from pathlib import Path
 import streamlit as st
 from starlette.middleware import Middleware
 
-from faultlens.core.store.requests import PROXY_TOKEN_VARIABLE, TOKEN_VARIABLE
+from faultlens.core.base.launch_variables import PROXY_TOKEN_VARIABLE, TOKEN_VARIABLE
 from faultlens.dashboard.server.gate import Gate
 from faultlens.dashboard.server.known_hosts import KnownHosts
 

@@ -8,10 +8,15 @@ from typing import TYPE_CHECKING
 
 __all__ = [
     "Attack",
+    "AuditCheck",
+    "AuditInput",
     "Cases",
+    "CheckOutput",
     "Corruption",
     "Criterion",
     "Dashboard",
+    "Finding",
+    "Measure",
     "Run",
     "Selector",
     "UserError",
@@ -40,10 +45,14 @@ __all__ = [
 if TYPE_CHECKING:
     from faultlens.core.base.errors import UserError
     from faultlens.core.base.method import option
+    from faultlens.core.checks.check import AuditCheck, AuditInput, CheckOutput
     from faultlens.core.engine.kinds.corruption import Corruption
-    from faultlens.core.engine.kinds.kinds import Attack, Selector
+    from faultlens.core.engine.kinds.generators import Attack
     from faultlens.core.engine.kinds.registry import register
+    from faultlens.core.engine.kinds.selector import Selector
     from faultlens.core.methods.coverage.criterion import Criterion
+    from faultlens.core.results.audit import Finding
+    from faultlens.core.results.measures import Measure
     from faultlens.core.service.api import (
         audit,
         certify,
@@ -68,13 +77,16 @@ else:
         "UserError": "faultlens.core.base.errors",
         "option": "faultlens.core.base.method",
         "register": "faultlens.core.engine.kinds.registry",
-        "Attack": "faultlens.core.engine.kinds.kinds",
-        "Selector": "faultlens.core.engine.kinds.kinds",
+        "Attack": "faultlens.core.engine.kinds.generators",
+        "Selector": "faultlens.core.engine.kinds.selector",
         "Corruption": "faultlens.core.engine.kinds.corruption",
         "Criterion": "faultlens.core.methods.coverage.criterion",
         "Run": "faultlens.core.service.library.run",
         "Cases": "faultlens.core.service.library.cases",
         "Dashboard": "faultlens.core.service.hosting.dashboard",
+        "Finding": "faultlens.core.results.audit",
+        "Measure": "faultlens.core.results.measures",
+        **dict.fromkeys(("AuditCheck", "AuditInput", "CheckOutput"), "faultlens.core.checks.check"),
         **dict.fromkeys(("export", "methods", "open_run", "report", "runs"), "faultlens.core.service.library.stored"),
     }
 

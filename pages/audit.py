@@ -4,15 +4,15 @@ from functools import partial
 
 import streamlit as st
 
+from faultlens.core.base.phrases import plural
 from faultlens.core.base.request import PYTHON_OBJECT, Request
-from faultlens.core.reports.markup import blocks
-from faultlens.core.reports.text.sentences import plural
-from faultlens.core.reports.views.audit_findings import AuditFinding
+from faultlens.core.reports.markup import blocks, cards, gating
 from faultlens.core.reports.views.studies.audit import HOW_TO_READ, SLICES_EXPLAINED, AuditView
+from faultlens.core.results.audit import EXAMPLES, FindingRecord
 from faultlens.core.store.run import Run
 from faultlens.dashboard import page, sidebar
 from faultlens.dashboard.controls import downloads, forms, history, in_view, progress, rules, show, starting
-from faultlens.dashboard.drilldown import audit_subset, corruption_cell, marks
+from faultlens.dashboard.drilldown import audit_subset, clean_images, corruption_cell, marks
 from faultlens.dashboard.server import render_cache, state
 
 PAGE = page.Page(
@@ -65,24 +65,42 @@ def _form() -> Request | None:
 
 
 def _findings(view: AuditView) -> None:
-    def draw() -> list[tuple[str, AuditFinding, int]]:
-        cards = []
+    def draw() -> list[tuple[str, FindingRecord, int]]:
+        drawn = []
         for number, finding in enumerate(view.leading, 1):
-            found = view.subset(finding.subset, view.cases.table)
-            cards.append((view.finding_html(number, finding), finding, len(found.rows) if found else 0))
-        return cards
+            found = view.subset(finding["subset"], view.cases.table)
+            drawn.append((view.finding_html(number, finding), finding, len(found.rows) if found else 0))
+        return drawn
 
-    cards = render_cache.once("audit findings", draw, view.run)
-    if cards:
+    findings = render_cache.once("audit findings", draw, view.run)
+    if findings:
         show.text(HOW_TO_READ, "note")
-    for html, finding, count in cards:
+    for html, finding, count in findings:
         with st.container(border=True, gap="xsmall"):
             st.html(html)
             with st.container(horizontal=True, vertical_alignment="center"):
                 if count:
-                    _review_link(view.run, finding.subset, count)
-                if finding.hardening:
-                    _harden_button(view.run, finding.hardening)
+                    _review_link(view.run, finding["subset"], count)
+                if finding["hardening"]:
+                    _harden_button(view.run, finding["hardening"])
+            _every_image(view, finding["subset"])
+    for table in view.check_tables():
+        st.html(gating.table(table))
+
+
+def _every_image(view: AuditView, key: str) -> None:
+    """The run has pictures of a finding's first images, so the engine is asked for the rest only on demand."""
+    named = view.named_images(key)
+    if len(named) > EXAMPLES and st.toggle(f"Show all {len(named):,} images", key=f"all {key} {view.run.id}"):
+        rows = view.run.table("images").set_index("image").loc[named].to_dict("records")
+        names = (*view.result["classes"], "NaN")
+        entries = [
+            clean_images.Entry(
+                image, names[row["label"]], *cards.answer(names[row["prediction"]], row["confidence"], row["clean"])
+            )
+            for image, row in zip(named, rows, strict=True)
+        ]
+        clean_images.strip(view.run, entries, key)
 
 
 def _harden_button(run: Run, options: dict[str, str]) -> None:

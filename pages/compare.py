@@ -5,12 +5,11 @@ import streamlit as st
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.request import Request
 from faultlens.core.reports.markup import blocks
-from faultlens.core.reports.text.labels import data_label
 from faultlens.core.reports.views.lookup import view_of
-from faultlens.core.reports.views.scoresheets import scoresheet_of
 from faultlens.core.reports.views.studies.compare import CompareView
 from faultlens.core.results import comparing
-from faultlens.core.results.scoresheet import has_scoresheet
+from faultlens.core.results.labels import data_label
+from faultlens.core.results.per_image import has_per_image_results, per_image_results
 from faultlens.core.store.run import Run
 from faultlens.dashboard import page
 from faultlens.dashboard.controls import downloads, history, in_view, progress, regressions, show, starting, widgets
@@ -25,11 +24,11 @@ PAGE = page.Page(
     lead="Two runs, image by image: what was fixed, what regressed, and whether that is more than chance.",
     studies=("compare",),
 )
-_MOST_TRIED = 8  # earlier runs, in looking for one to start with
+_MAX_TRIED = 8  # earlier runs, in looking for one to start with
 
 
 def render() -> None:
-    measured = history.runs(has_scoresheet)
+    measured = history.runs(has_per_image_results)
     run = history.current("compare")
     form = None
     if len(measured) > 1:
@@ -80,13 +79,13 @@ def _likeliest_before(after: Run, measured: list[Run]) -> Run:
         return run.id != after.request.baseline, is_other_data, run.study != after.study, run.created > after.created
 
     others = sorted((run for run in measured if run.id != after.id), key=unlikeliness)
-    return next((run for run in others[:_MOST_TRIED] if not _obstacle(run, after)), others[0])
+    return next((run for run in others[:_MAX_TRIED] if not _obstacle(run, after)), others[0])
 
 
 def _obstacle(before: Run, after: Run) -> str:
     def find() -> str:
         try:
-            comparing.compare(scoresheet_of(before), scoresheet_of(after), ("the earlier run", "the new run"))
+            comparing.compare(per_image_results(before), per_image_results(after), ("the earlier run", "the new run"))
         except UserError as error:
             return str(error)
         return ""

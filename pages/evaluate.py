@@ -6,15 +6,15 @@ import pandas as pd
 import streamlit as st
 
 from faultlens.core.base.errors import UserError
+from faultlens.core.base.phrases import number_text, rate_text
 from faultlens.core.base.presets import ADAPTIVE, EXHAUSTIVE, QUICK
 from faultlens.core.base.request import Request
 from faultlens.core.reports.charts import result_charts
 from faultlens.core.reports.markup import blocks, tables
-from faultlens.core.reports.text.proofs import TOO_LARGE
-from faultlens.core.reports.text.sentences import number_text, rate_text
 from faultlens.core.reports.views.lookup import view_of
 from faultlens.core.reports.views.studies.certify import CertifyView
 from faultlens.core.reports.views.studies.evaluate import EvaluateView
+from faultlens.core.results.studies import TOO_LARGE
 from faultlens.core.store.run import Run
 from faultlens.dashboard import page, sidebar
 from faultlens.dashboard.controls import (

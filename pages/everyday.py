@@ -4,13 +4,14 @@ import pandas as pd
 import streamlit as st
 
 from faultlens.core.base.errors import UserError
+from faultlens.core.base.phrases import rate_text
 from faultlens.core.base.request import PYTHON_OBJECT, Request
+from faultlens.core.base.titles import method_summary, method_title
 from faultlens.core.reports.charts import corruption_charts
 from faultlens.core.reports.markup import blocks, ladders
-from faultlens.core.reports.text.corruptions import variant_column, worst_first
-from faultlens.core.reports.text.sentences import rate_text
-from faultlens.core.reports.text.titles import method_summary, method_title
+from faultlens.core.reports.text.corruptions import worst_first
 from faultlens.core.reports.views.studies.corrupt import CorruptView
+from faultlens.core.results.per_image import variant_column
 from faultlens.core.store.run import Run
 from faultlens.dashboard import page, sidebar
 from faultlens.dashboard.controls import (
@@ -37,7 +38,7 @@ PAGE = page.Page(
     studies=("corrupt",),
     asks_engine=True,
 )
-_MOST_OFFERED = 200
+_MAX_OFFERED = 200
 _LADDER_HEIGHT = 330
 _CHARTS_HEIGHT = 480
 _SAME_IMAGES = ("data", "split", "limit", "seed")
@@ -119,7 +120,7 @@ def _one_image(view: CorruptView) -> None:
 def _offered(run: Run) -> dict[str, int]:
     """Return the labels of some images that the model has right, the run's own example first."""
     images = run.table("images")
-    some = pd.concat([run.table("ladders").head(1), images[images["clean"]].head(_MOST_OFFERED)])
+    some = pd.concat([run.table("ladders").head(1), images[images["clean"]].head(_MAX_OFFERED)])
     return dict(zip(some["image"], map(int, some["label"]), strict=True))
 
 

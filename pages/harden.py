@@ -5,9 +5,9 @@ import streamlit as st
 from faultlens.core.base.norms import Norm
 from faultlens.core.base.request import Request
 from faultlens.core.reports.markup import blocks, cards, tables
-from faultlens.core.reports.text.hardening import TOO_LARGE_TO_TRAIN
-from faultlens.core.reports.text.labels import subject_label
 from faultlens.core.reports.views.lookup import view_of
+from faultlens.core.results.labels import subject_label
+from faultlens.core.results.studies import TOO_LARGE_TO_TRAIN
 from faultlens.core.store.run import WEIGHTS_FILE, Run
 from faultlens.dashboard import page, sidebar
 from faultlens.dashboard.controls import downloads, forms, history, obstacles, owners, progress, show, starting, widgets

@@ -6,15 +6,15 @@ from functools import partial
 import pandas as pd
 import streamlit as st
 
+from faultlens.core.base.phrases import coverage_text
 from faultlens.core.reports.charts import result_charts, score_charts
 from faultlens.core.reports.charts.chart import Chart
 from faultlens.core.reports.markup import blocks, cards
 from faultlens.core.reports.text.findings import Finding
-from faultlens.core.reports.text.labels import model_label
-from faultlens.core.reports.text.sentences import coverage_text
 from faultlens.core.reports.views.lookup import view_of
 from faultlens.core.reports.views.studies.coverage import CoverageView
 from faultlens.core.reports.views.studies.select import SelectView
+from faultlens.core.results.labels import model_label
 from faultlens.core.store.cases import CaseSet
 from faultlens.core.store.run import Run
 from faultlens.dashboard import page

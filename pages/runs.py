@@ -7,11 +7,11 @@ from typing import Any
 import streamlit as st
 
 from faultlens.core.base.errors import UserError
+from faultlens.core.base.phrases import plural
 from faultlens.core.reports.markup import blocks
 from faultlens.core.reports.text.command import repeat_command
-from faultlens.core.reports.text.labels import time_label
-from faultlens.core.reports.text.sentences import plural
 from faultlens.core.reports.views.lookup import view_of
+from faultlens.core.results.labels import time_label
 from faultlens.core.store.deleting import delete_run, require_deletable
 from faultlens.core.store.reviews import Reviews
 from faultlens.core.store.run import Run
@@ -140,7 +140,7 @@ def _in_full(run: Run) -> str:
 
 
 def _contents(run: Run) -> list[str]:
-    own_parts = [part for part in run.parts().values() if not part.stored_study.shares_verdicts]
+    own_parts = [part for part in run.parts().values() if not part.shares_verdicts]
     holders = [one for one in (run, *own_parts) if one.has_cases]
     cases = 0
     verdicts = 0

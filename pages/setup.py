@@ -5,7 +5,7 @@ from typing import Literal
 
 import streamlit as st
 
-from faultlens.core.base.model_names import is_onnx
+from faultlens.core.base.model_names import ModelSource
 from faultlens.core.base.request import Request
 from faultlens.core.reports.markup import blocks
 from faultlens.core.reports.views.studies.check import CheckView
@@ -54,7 +54,7 @@ def _form() -> tuple[Request | None, list[adjusting.Source]]:
             model = sources.model(data)
         with right:
             limit = forms.limit("setup", _USUAL_LIMIT, "Images to check")
-        is_bare = bool(model.settings.get("weights")) or is_onnx(model.settings["model"])
+        is_bare = bool(model.settings.get("weights")) or ModelSource.of(model.settings["model"]).is_external
         with st.expander("Preprocessing and class names", expanded=is_bare):
             if not model.is_given:
                 show.text("Give the files first: these settings are kept with them.", "note")

@@ -8,11 +8,11 @@ from faultlens.core.base.request import Request
 from faultlens.core.reports.charts import correlations
 from faultlens.core.reports.markup import blocks, cards
 from faultlens.core.reports.markup.tables import attacks as attacks_table
-from faultlens.core.reports.text.figures import Heatmap
 from faultlens.core.reports.text.findings import Finding
 from faultlens.core.reports.views.experiment_view import ExperimentView, Tables
 from faultlens.core.reports.views.lookup import experiment_views
 from faultlens.core.reports.views.recorded import Recorded, recorded
+from faultlens.core.results.experiments import Heatmap
 from faultlens.core.store.run import Run
 from faultlens.dashboard import page
 from faultlens.dashboard.controls import downloads, forms, history, progress, show, starting, widgets

@@ -44,7 +44,7 @@ TINY = {
 
 @pytest.fixture(scope="module")
 def named_files(tmp_path_factory):
-    """A folder with small stand-ins for the files that the manual's commands name."""
+    """A folder with small surrogates for the files that the manual's commands name."""
     folder, rng = tmp_path_factory.mktemp("manual"), np.random.default_rng(0)
     with np.load(ROOT / "assets" / "data" / "mnist-mini.npz") as digits:
         np.savez(folder / "mnist.npz", **{name: values[:: len(values) // 40] for name, values in digits.items()})

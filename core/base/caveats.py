@@ -56,6 +56,7 @@ class Code(Enum):
     PARTIAL_SUITE = "partial-suite", ("replayed",)
     SUITE_SEEDS = "suite-seeds", ("replayed",)
     PLUG_IN = "plug-in", EVERY_MEASURE
+    CHECK_FAILED = "check-failed", NO_MEASURE  # its measures have no value, so their rules fail as it is
     NAN_OUTPUTS = "nan-outputs", NO_MEASURE
     RULE_NOTE = "rule-note", NO_MEASURE
     COMPARISON_NOTE = "comparison-note", NO_MEASURE

@@ -20,8 +20,8 @@ _M_MMAP_THRESHOLD = -3
 _TRIM_ABOVE = 256 << 20  # bytes
 _MMAP_ABOVE = 32 << 20
 _LOOK_EVERY = 0.4  # seconds
-_MOST_LOOKS = 12  # between two tidyings, so that an idle worker shrinks too
-_MOST_CREEP = 8 << 20
+_MAX_LOOKS = 12  # between two tidyings, so that an idle worker shrinks too
+_MAX_CREEP = 8 << 20
 
 
 def total_memory() -> int:
@@ -65,7 +65,7 @@ def _tidy(libc: ctypes.CDLL) -> None:
         libc.malloc_trim(0)
         time.sleep(_LOOK_EVERY)
         steady = process.memory_info().rss
-        for _ in range(_MOST_LOOKS):
+        for _ in range(_MAX_LOOKS):
             time.sleep(_LOOK_EVERY)
-            if process.memory_info().rss > steady + _MOST_CREEP:
+            if process.memory_info().rss > steady + _MAX_CREEP:
                 break

@@ -13,6 +13,7 @@ GENERATOR_KINDS = ("attack", "fuzzer")
 
 # The type of an option that takes what `--model` does. It may be a path, so a shared dashboard guards it.
 ModelName = NewType("ModelName", str)
+UNCHANGED = "clean"  # the `method` of a case that is a mistake on an untouched image
 
 
 class Traits(TypedDict, total=False):
@@ -25,6 +26,8 @@ class Traits(TypedDict, total=False):
     variant_titles: dict[str, str]
     helper_model: str
     presets: list[PaperSettings]
+    # Checks of the audit
+    measures: list[dict[str, Any]]  # the fields of each `Measure`
     # Criteria
     is_count: bool
     # Trainers
@@ -56,6 +59,10 @@ class Method:
         """Return what else a front end should know of it, so that none has to test for its name."""
         return {}
 
+    @classmethod
+    def require_well_declared(cls) -> None:
+        """Raise UserError if a plug-in's class attributes do not fit its kind."""
+
 
 def option(
     default: T,
@@ -70,7 +77,7 @@ def option(
 
     Its annotation may be bool, int, float, str, a tuple of one of these, or a kind of Method; with `| None`,
     None stands for "auto". `low` and `high` bound a number, and `choices` a text. `title` is the widget's label, where
-    the option's name would not do.
+    the option's name would not do. A tuple of methods whose default is empty takes every method of that kind.
     """
     about: dict[str, Any] = {"help": help, "low": low, "high": high, "choices": choices, "title": title}
     return field(default=default, metadata=about)

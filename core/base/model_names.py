@@ -4,8 +4,9 @@ import ast
 import os
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, Self
 
 from faultlens.core.base.errors import UserError
 
@@ -18,29 +19,46 @@ _PATH = re.compile(r"[/\\]|\.(py|pt|pth|pt2|th|pkl|ckpt|bin|jit|ts|safetensors|o
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 
 
-def split_model_path(model: str) -> tuple[str, str]:
-    """Return the file and the name of `FILE.py:NAME`; the name is empty for any other path."""
-    file, _, name = model.rpartition(":")
-    return (file, name) if file.endswith(".py") else (model, "")
+@dataclass(frozen=True)
+class ModelSource:
+    """What the text of `--model` names."""
 
+    kind: Literal["hub", "onnx", "folder", "code", "name"]  # a name is that of a built-in model or of a run
+    path: str  # the text, without the `maker`
+    maker: str = ""  # the NAME of FILE.py:NAME
 
-def is_model_path(model: str) -> bool:
-    return not model.startswith(HUB_PREFIXES) and bool(_PATH.search(model))
+    @classmethod
+    def of(cls, model: str) -> Self:
+        if model.startswith(HUB_PREFIXES):
+            return cls("hub", model)
+        if not _PATH.search(model):
+            return cls("name", model)
+        if model.lower().endswith(".onnx"):
+            return cls("onnx", model)
+        if holds_pretrained(model):
+            return cls("folder", model)
+        file, _, maker = model.rpartition(":")
+        return cls("code", file, maker) if file.endswith(".py") else cls("code", model)
 
+    @property
+    def is_path(self) -> bool:
+        return self.kind in ("onnx", "folder", "code")
 
-def is_onnx(model: str) -> bool:
-    return is_model_path(model) and model.lower().endswith(".onnx")
+    @property
+    def runs_code(self) -> bool:
+        """Whether loading it needs --trust-code."""
+        return self.kind == "code"
+
+    @property
+    def is_external(self) -> bool:
+        """Whether another runtime runs it, so that it neither takes `--weights` nor can be trained."""
+        return self.kind == "onnx"
 
 
 def untrainable(name: str) -> UserError:
     return UserError(
         f"{name} is an ONNX file, which cannot be trained. Harden the PyTorch model that it came from, and export that."
     )
-
-
-def is_pretrained_folder(model: str) -> bool:
-    """Say whether it is a folder that `save_pretrained` wrote."""
-    return is_model_path(model) and holds_pretrained(model)
 
 
 def holds_pretrained(folder: str | Path) -> bool:
@@ -51,11 +69,6 @@ def adapter_file(folder: Path) -> Path:
     """Return the weights of a PEFT adapter: the file that peft reads."""
     newer = folder / "adapter_model.safetensors"
     return newer if newer.is_file() else folder / "adapter_model.bin"
-
-
-def runs_code(model: str) -> bool:
-    """Say whether loading it needs --trust-code."""
-    return is_model_path(model) and not is_onnx(model) and not is_pretrained_folder(model)
 
 
 def hardened_twin(model: str) -> str:

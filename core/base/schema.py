@@ -83,7 +83,7 @@ def _describe_option(field: Field[Any], hint: Any, classes: Sequence[type[Method
         fitting = [cls for cls in classes if issubclass(cls, hint) and (not choices or cls.name in choices)]
         choices = choices or [cls.name for cls in fitting]
         kinds = sorted({cls.kind for cls in fitting})
-        default = [method.name for method in default] if many else default.name
+        default = ([method.name for method in default] or choices) if many else default.name
     return OptionSchema(
         name=field.name,
         title=field.metadata["title"] or field.name.replace("_", " ").capitalize(),

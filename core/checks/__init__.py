@@ -1,1 +1,1 @@
-"""The parts of an audit: one clean pass, and what follows from it."""
+"""The checks of the audit, a module for each, and the clean pass that feeds them all."""

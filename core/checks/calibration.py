@@ -1,14 +1,44 @@
-"""Is the model right as often as it is sure?"""
+"""The check of calibration."""
 
 import numpy as np
 import pandas as pd
 
 from faultlens.core.base.rates import rate
-from faultlens.core.reports.views.audit_records import Calibration
+from faultlens.core.checks.check import AuditCheck, AuditInput, CheckOutput
+from faultlens.core.engine.kinds.registry import register
+from faultlens.core.engine.runtime.context import Context
+from faultlens.core.results import audit_findings
+from faultlens.core.results.audit import Calibration
+from faultlens.core.results.measures import (
+    CALIBRATION,
+)
 
 _BINS = 15
 _SIMULATIONS = 1000
 _BEYOND_CHANCE = 0.95
+
+
+@register
+class CalibrationCheck(AuditCheck):
+    """The expected calibration error (ECE): is the model correct as often as its confidence says?"""
+
+    name = "calibration"
+    title = "Calibration"
+    measures = (CALIBRATION,)
+    needs = ("labels",)
+    order = 70
+
+    def run(self, audit: AuditInput, ctx: Context) -> CheckOutput:
+        calibrated = calibrate(audit.images, ctx.derive("calibration"))
+        if calibrated is None:
+            return CheckOutput(not_measured={CALIBRATION.name: "The model gave only NaN."})
+        bins, calibration = calibrated
+        audit.out.table("calibration", bins)
+        return CheckOutput(
+            scores={CALIBRATION.name: calibration["error"]},
+            findings=list(audit_findings.of_calibration(calibration, audit.accuracy)),
+            details={"calibration": calibration},
+        )
 
 
 def calibrate(images: pd.DataFrame, seed: int) -> tuple[pd.DataFrame, Calibration] | None:

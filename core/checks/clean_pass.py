@@ -1,18 +1,23 @@
 """The one pass over the untouched images. It keeps a few numbers of each, and no pixels."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from faultlens.core.engine.classifier import Classifier, answers
+from faultlens.core.checks.label_file import other_columns
+from faultlens.core.engine.classifier import Classifier
+from faultlens.core.engine.data import Data
+from faultlens.core.engine.decision import predicted
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
+from faultlens.core.inputs.data.identity import content_digests
 
 QUALITIES = ("brightness", "contrast", "sharpness")
 _FEATURES = 32
@@ -27,26 +32,31 @@ class CleanPass:
     label_probability: NDArray[np.float64]
     qualities: NDArray[np.float32]  # [N, 3], in the order of `QUALITIES`
     features: NDArray[np.float32]  # [N, 32]: what the model's last layer takes, at length 1
+    scores: NDArray[np.float32] | None  # the logits [N, K], if asked for: with many classes they are large
 
 
-def classify(model: Classifier, samples: Samples, ctx: Context) -> CleanPass:
+def classify(model: Classifier, samples: Samples, ctx: Context, *, keep_scores: bool = False) -> CleanPass:
     # One tensor for all, as in the driver: a small one for each batch would pin the freed batches in the heap.
     count = len(samples)
     predictions = torch.empty(count, dtype=torch.long, device=ctx.device)
     log_probabilities = torch.empty(count, 2, device=ctx.device)
     qualities = torch.empty(count, len(QUALITIES), device=ctx.device)
     features = torch.empty(count, _FEATURES, device=ctx.device)
+    kept = torch.empty(count if keep_scores else 0, len(model.info.classes))
     done = 0
     with _last_layers_input(model) as latest:
         for batch in samples.batches(ctx.batch_size, ctx.device):
             ctx.check()
             logits = model.logits(batch.x)
             rows = slice(done, done + len(logits))
-            scores = logits.log_softmax(1)
-            predictions[rows] = answers(logits)
-            log_probabilities[rows] = torch.stack([scores.amax(1), scores.gather(1, batch.y[:, None])[:, 0]], 1)
+            scores = model.rule.scores(logits)
+            predictions[rows] = predicted(logits)
+            predicted_and_label = torch.stack([predictions[rows].clamp_min(0), batch.y], 1)
+            log_probabilities[rows] = scores.log_softmax(1).gather(1, predicted_and_label)
             qualities[rows] = _qualities(batch.x)
-            features[rows] = _projected(_hidden(latest, logits), ctx)
+            features[rows] = _projected(_hidden(latest, scores), ctx)
+            if keep_scores:
+                kept[rows] = scores
             done += len(logits)
             ctx.progress(done, count)
     confidence, label_probability = np.exp(log_probabilities.cpu().numpy().astype(np.float64)).T  # tiny ones stay apart
@@ -56,6 +66,7 @@ def classify(model: Classifier, samples: Samples, ctx: Context) -> CleanPass:
         label_probability=label_probability,
         qualities=qualities.cpu().numpy(),
         features=features.cpu().numpy(),
+        scores=kept.numpy() if keep_scores else None,
     )
 
 
@@ -97,3 +108,32 @@ def _projected(hidden: Tensor, ctx: Context) -> Tensor:
     """A random projection keeps distances, and the memory small."""
     projection = torch.randn(hidden.shape[1], _FEATURES, generator=ctx.rng("projection")).to(hidden.device)
     return nn.functional.normalize(hidden.nan_to_num(0, 0, 0) @ projection)
+
+
+def image_table(seen: CleanPass, samples: Samples, data: Data) -> pd.DataFrame:
+    labels = samples.labels.numpy()
+    own = {
+        "image": samples.ids,
+        "digest": content_digests(samples),
+        "label": labels,
+        "prediction": seen.predictions,
+        "confidence": seen.confidence,
+        "label_probability": seen.label_probability,
+        "clean": seen.predictions == labels,
+    }
+    return pd.DataFrame(own).join(other_columns(data, samples))
+
+
+def confusion_table(images: pd.DataFrame) -> pd.DataFrame:
+    return images[["label", "prediction"]].value_counts().sort_index().reset_index()
+
+
+def class_table(images: pd.DataFrame, names: Sequence[str], written: Mapping[str, int]) -> pd.DataFrame:
+    as_written = {index: label for label, index in written.items()}
+    right = images.groupby("label")["clean"].agg(["sum", "size"])
+    table = pd.DataFrame({"index": range(len(names)), "name": names})
+    return table.assign(
+        label_in_data=[as_written.get(index, "" if written else str(index)) for index in range(len(names))],
+        images=right["size"].reindex(table.index, fill_value=0),
+        right=right["sum"].reindex(table.index, fill_value=0),
+    )

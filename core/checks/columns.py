@@ -17,16 +17,16 @@ from faultlens.core.checks import dates, numbers
 from faultlens.core.checks.groupings import BINS, Grouping, binned
 from faultlens.core.inputs.data.listings.listing import part_named
 from faultlens.core.inputs.data.text import folded
-from faultlens.core.reports.views.audit_records import FEWEST_TESTED, SliceKind
+from faultlens.core.results.audit import MIN_TESTED, SliceKind
 
-_MOST_UNBINNED = 50  # different numbers or dates that need no ranges
+_MAX_UNBINNED = 50  # different numbers or dates that need no ranges
 _IMAGES_PER_UNBINNED = 10
 # One of many ages or days counts for `worst_slice` from this many images, or if it is weak. The least of a hundred
 # slices of 10 images would be low by chance alone.
-_FEWEST_SCORED_OF_MANY = 30
+_MIN_SCORED_OF_MANY = 30
 _ID_HEADER = re.compile(r"(.*[ .])?(id|no\.?|nr\.?|number|code|site|camera|device|station|batch|lot|patient)")
 _LONGEST_VALUE = 60  # characters
-_MOST_UNREAD = 0.05  # of a column's values that have digits
+_MAX_UNREAD = 0.05  # of a column's values that have digits
 _LEADING_ZERO = re.compile(r"0\d+")
 _ONLY_A_NUMBER = re.compile(r"-?(\d{1,3}([.,]\d{3})+|\d+)([.,]\d+)?")
 _MARKS = {".": "with a decimal point", ",": "with a decimal comma"}
@@ -91,7 +91,7 @@ def _by_column(written: "pd.Series[str]", decimal_mark: str) -> list[Grouping]:
     if len(by_value.names) > 1 and cells.nunique() < written.nunique():
         note = f"Values of the column {name} that differ only in case or Unicode form count as one. {by_value.note}"
         by_value = replace(by_value, note=note.strip())
-    are_many = renamed.nunique() > max(BINS, min(_MOST_UNBINNED, len(cells) // _IMAGES_PER_UNBINNED))
+    are_many = renamed.nunique() > max(BINS, min(_MAX_UNBINNED, len(cells) // _IMAGES_PER_UNBINNED))
     doubt = _unread(name, with_digits, readings, are_many)
     if not readings or not are_many:
         return [replace(by_value, caveat=doubt)]
@@ -104,7 +104,7 @@ def _by_column(written: "pd.Series[str]", decimal_mark: str) -> list[Grouping]:
         singles.append(_by_value(name, days))
     for grouping in singles:
         if len(grouping.names) > 1:
-            fewest = grouping.fewest_scored if _ID_HEADER.fullmatch(folded(name)) else _FEWEST_SCORED_OF_MANY
+            fewest = grouping.fewest_scored if _ID_HEADER.fullmatch(folded(name)) else _MIN_SCORED_OF_MANY
             found.append(replace(grouping, note="", fewest_scored=fewest))
     return found
 
@@ -118,7 +118,7 @@ def _readings(texts: Mapping[str, str], decimal_mark: str) -> list[_Reading]:
     plain = set(texts.values())
     found = []
     for order, read in dates.read_dates(plain).items():
-        if read and len(read) >= (1 - _MOST_UNREAD) * len(plain):
+        if read and len(read) >= (1 - _MAX_UNREAD) * len(plain):
             days = {text: read[form] for text, form in texts.items() if form in read}
             found.append(_Reading(order, days, dates.in_iso_form(days)))
     if found:
@@ -153,7 +153,7 @@ def _unread(name: str, texts: Mapping[str, str], readings: list[_Reading], are_m
     unread = sorted(texts.keys() - (readings[0].values if readings else ()))
     meant = [text for text in unread if dates.looks_like_a_date(texts[text]) or _ONLY_A_NUMBER.fullmatch(texts[text])]
     is_ordered = bool(readings) or (2 * len(meant) > len(texts))
-    if not are_many or not is_ordered or len(meant) <= _MOST_UNREAD * len(texts):
+    if not are_many or not is_ordered or len(meant) <= _MAX_UNREAD * len(texts):
         return None
     text = (
         f"The column {name} has dates or numbers that cannot be put in order, such as {_short(meant[0])}, so a weak "
@@ -185,7 +185,7 @@ def _by_range(name: str, cells: "pd.Series[str]", reading: _Reading, *, is_sure:
 def _by_value(name: str, cells: "pd.Series[str]") -> Grouping:
     sizes = cells.value_counts()
     distinct = len(sizes)
-    own = sorted(sizes[sizes >= FEWEST_TESTED].index)
+    own = sorted(sizes[sizes >= MIN_TESTED].index)
     names = [f"{name} = {_short(value)}" if value else f"{name} not given" for value in own]
     codes = pd.Index(own, dtype=object).get_indexer(pd.Index(cells, dtype=object)).astype(np.int64)
     note = ""
@@ -197,7 +197,7 @@ def _by_value(name: str, cells: "pd.Series[str]") -> Grouping:
                 f"The {distinct - len(own):,} rarest of the {distinct:,} values of the column {name} share one slice."
             )
     if not own:
-        note = f"The column {name} gives no slices: none of its {distinct:,} values has {FEWEST_TESTED} images, "
+        note = f"The column {name} gives no slices: none of its {distinct:,} values has {MIN_TESTED} images, "
         note += "and they are not numbers or dates."
     elif distinct == 1:
         note = f"The column {name} gives no slices: it is the same for all these images."

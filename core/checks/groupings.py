@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 
 from faultlens.core.base.caveats import Caveat
 from faultlens.core.checks.clean_pass import QUALITIES, CleanPass
-from faultlens.core.reports.views.audit_records import FEWEST_SCORED, SliceKind
+from faultlens.core.results.audit import MIN_SCORED, SliceKind
 
 BINS = 5
-_MOST_CLUSTERS = 12
+_MAX_CLUSTERS = 12
 _IMAGES_PER_CLUSTER = 50
-_MOST_FITTED = 5000
+_MAX_FITTED = 5000
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Grouping:
     names: list[str]
     note: str = ""  # what was done to make it fit
     caveat: Caveat | None = None
-    fewest_scored: int = FEWEST_SCORED  # images with which a slice counts for `worst_slice` without being weak
+    fewest_scored: int = MIN_SCORED  # images with which a slice counts for `worst_slice` without being weak
 
 
 def by_class(labels: NDArray[np.int64], classes: Sequence[str]) -> Grouping:
@@ -49,9 +49,9 @@ def by_features(features: NDArray[np.float32], seed: int) -> Iterator[Grouping]:
     from scipy.cluster.vq import kmeans2, vq
 
     rng = np.random.default_rng(seed)
-    fitted = features[rng.permutation(len(features))[:_MOST_FITTED]].astype(np.float64)
+    fitted = features[rng.permutation(len(features))[:_MAX_FITTED]].astype(np.float64)
     distinct = len(np.unique(fitted.round(4), axis=0))
-    count = min(_MOST_CLUSTERS, len(features) // _IMAGES_PER_CLUSTER, distinct)
+    count = min(_MAX_CLUSTERS, len(features) // _IMAGES_PER_CLUSTER, distinct)
     if count < 2:
         return
     with warnings.catch_warnings(action="ignore"):  # of a cluster that ends up empty, and so is no slice

@@ -7,7 +7,7 @@ import pandas as pd
 from faultlens.core.base.file_names import storable
 from faultlens.core.engine.data import Data, LabelFile
 from faultlens.core.engine.samples import Samples
-from faultlens.core.reports.views.audit_records import LabelLayout
+from faultlens.core.results.audit import LabelLayout
 
 # The columns that the table `images` has of its own.
 OWN_COLUMNS = ("image", "digest", "label", "prediction", "confidence", "label_probability", "clean", "robust")

@@ -1,7 +1,7 @@
 """Which slices are weak: worse than the other images by Fisher's exact test, after Holm's weighted correction."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,13 +9,71 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from faultlens.core.base.rates import rate
-from faultlens.core.checks.groupings import Grouping
-from faultlens.core.reports.views.audit_records import FEWEST_TESTED, Slice, SliceKind
+from faultlens.core.checks.check import AuditCheck, AuditInput, CheckOutput
+from faultlens.core.checks.groupings import Grouping, by_class, by_features, by_qualities
+from faultlens.core.engine.kinds.registry import register
+from faultlens.core.engine.runtime.context import Context
+from faultlens.core.results import audit_findings
+from faultlens.core.results.audit import MIN_SCORED, MIN_TESTED, Slice, SliceKind
+from faultlens.core.results.measures import (
+    WORST_SLICE,
+)
 
 _ALPHA = 0.05
 _COLUMNS = ["name", "kind", "source", "grouping", "code", "count", "total", "low", "high"]
 
 Mask = NDArray[np.bool_]
+
+
+@register
+class WeakSlices(AuditCheck):
+    """Groups of images with significantly lower accuracy, by column, class, image quality or cluster."""
+
+    name = "slices"
+    title = "Weak slices"
+    measures = (WORST_SLICE,)
+    needs = ("labels",)
+    order = 30
+
+    def run(self, audit: AuditInput, ctx: Context) -> CheckOutput:
+        correct = audit.images["clean"].to_numpy()
+        every = [
+            *audit.setup.columns,
+            by_class(audit.images["label"].to_numpy(dtype=np.int64), audit.classes),
+            *by_qualities(audit.clean_pass),
+            *by_features(audit.features, ctx.derive("clusters")),
+        ]
+        for grouping in every:
+            if grouping.caveat:
+                ctx.warn(grouping.caveat)
+        slices = find_slices(every, correct)
+        audit.out.table("slices", slices.table)
+        audit.out.table("slice_members", slices.members)
+
+        details: dict[str, Any] = {"weak_slices": slices.weak, "slices_tested": len(slices.table)}
+        if slices.worst:
+            details["worst"] = {"worst_slice": slices.worst["name"]}
+        if worst := _worst_without_leaks(every, audit):
+            details["without_leaks"] = {"worst_slice": worst["clean"]}
+        findings = list(audit_findings.of_slices(slices.weak))
+        if not slices.weak and not audit.has_mismatch:
+            findings += audit_findings.of_mistakes(audit.accuracy, len(slices.table))
+        return CheckOutput(
+            scores={"worst_slice": slices.worst["clean"]} if slices.worst else {},
+            not_measured={} if slices.worst else {"worst_slice": f"No slice has {MIN_SCORED} images."},
+            findings=findings,
+            notes=[grouping.note for grouping in every if grouping.note],
+            details=details,
+        )
+
+
+def _worst_without_leaks(groupings: Sequence[Grouping], audit: AuditInput) -> Slice | None:
+    """The other scores can be counted again from the tables, but which slices count cannot."""
+    kept = ~audit.images["image"].isin(audit.leaked).to_numpy()
+    if kept.all() or not kept.any():
+        return None
+    thinned = [replace(grouping, codes=grouping.codes[kept]) for grouping in groupings]
+    return find_slices(thinned, audit.images["clean"].to_numpy()[kept]).worst
 
 
 @dataclass(frozen=True)
@@ -79,7 +137,7 @@ def _rows(grouping: Grouping, number: int, right: Mask) -> list[dict[str, Any]]:
     return [
         {"name": name, **about, "code": code, **rate(int(counts[code]), int(sizes[code]))}
         for code, name in enumerate(grouping.names)
-        if FEWEST_TESTED <= sizes[code] < len(right)
+        if MIN_TESTED <= sizes[code] < len(right)
     ]
 
 

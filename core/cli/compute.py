@@ -7,7 +7,6 @@ from faultlens.core.base.schema import MethodSchema, OptionSchema
 from faultlens.core.cli import flags
 from faultlens.core.cli.output import Result, describe
 from faultlens.core.cli.results import named_run
-from faultlens.core.reports.text import titles
 from faultlens.core.service.catalog import catalog
 from faultlens.core.service.library import stored
 from faultlens.core.service.progress_bars import terminal_bar
@@ -22,6 +21,7 @@ _HEADINGS = {
     "attack": "Attacks",
     "fuzzer": "Fuzzers",
     "corruption": "Everyday changes",
+    "check": "Checks of the audit",
     "criterion": "Coverage criteria",
     "selector": "Selection strategies",
     "trainer": "Trainers",
@@ -47,7 +47,7 @@ def study(arguments: argparse.Namespace) -> Result:
 
 def resume(arguments: argparse.Namespace) -> Result:
     workspace = Workspace(flags.workspace_of(arguments))
-    titles.learn(stored.methods())  # a run that is whole is described without its study being built
+    stored.methods()  # for their titles: a run that is whole is described without its study being built
     with terminal_bar() as show:
         run = execute.resume(
             named_run(arguments, workspace),

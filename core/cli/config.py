@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.model_names import (
     TRAINED_FOR_PROOFS,
-    is_model_path,
-    is_pretrained_folder,
-    split_model_path,
+    ModelSource,
+    holds_pretrained,
 )
 from faultlens.core.base.numbers import parse_number
 from faultlens.core.base.study_commands import LAST_RUN, REPEATED_FLAGS, STUDY_COMMANDS, Flags
@@ -115,14 +114,14 @@ def _is_same_model(one: str, other: str | None) -> bool:
 
 
 def _located(model: str) -> tuple[str, str]:
-    file, maker = split_model_path(model)
-    return os.path.realpath(os.path.expanduser(file)), maker
+    source = ModelSource.of(model)
+    return os.path.realpath(os.path.expanduser(source.path)), source.maker
 
 
 def _has_own_weights(model: str, *, replaces_a_model: bool) -> bool:
-    if split_model_path(model)[1]:  # FILE.py:NAME may build an architecture, or load weights too
+    if ModelSource.of(model).maker:  # FILE.py:NAME may build an architecture, or load weights too
         return replaces_a_model
-    if is_model_path(model) or is_pretrained_folder(f"./{model}") or names_a_run(model) or model == LAST_RUN:
+    if ModelSource.of(model).is_path or holds_pretrained(model) or names_a_run(model) or model == LAST_RUN:
         return True
     # A hub's or a built-in model's name is also its architecture's, which a file with weights and no model leaves open.
     return replaces_a_model or model.partition("@")[0].endswith(("-pgd", TRAINED_FOR_PROOFS))

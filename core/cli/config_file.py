@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 
 from faultlens.core.base.caveats import texts
 from faultlens.core.base.errors import UserError, unknown
-from faultlens.core.base.model_names import HUB_PREFIXES, holds_pretrained, is_model_path, split_model_path
+from faultlens.core.base.model_names import HUB_PREFIXES, ModelSource, holds_pretrained
 from faultlens.core.base.named_sets import NAMED_SETS
+from faultlens.core.base.request import SETTINGS
 from faultlens.core.base.study_commands import LAST_RUN, REPEATED_FLAGS, Flags
 from faultlens.core.inputs.data.text import read_text
-from faultlens.core.store.requests import holds_images, lists_classes
+from faultlens.core.store.locating import holds_images, lists_classes
 from faultlens.core.store.workspace import names_a_run
 
 Values = dict[str, Any]  # as the parser leaves them: text, a switch, or a list of texts
@@ -22,8 +23,8 @@ THRESHOLDS = ("fail_under", "target")
 GATES = (*THRESHOLDS, "require")
 PAIRS = ("set", "model_arg")  # lists of NAME=VALUE, which are overruled name by name
 _ONLY_GATES = ("fail_under", "require")  # `target` is also the class that an attack aims at
-_NUMBER_LISTS = ("mean", "std", "resize", "crop")
-_PATHS = ("weights", "classes", "suite", "workspace", "to")
+_NUMBER_LISTS = [name for name, declared in SETTINGS.items() if declared.is_list]
+_PATHS = [*(name for name, declared in SETTINGS.items() if declared.placeholder in ("FILE", "DIR")), "workspace", "to"]
 _BACKSLASHES = "Put a Windows path in single quotes, or write it with /."
 _SLIPS = {"\\": _BACKSLASHES, "\xa0“”": "Type its no-break spaces or curly quotes again as plain ones."}
 _FORM = 'Write NAME = VALUE, with text and fractions quoted: eps = "8/255".'
@@ -162,7 +163,7 @@ def _located(flag: str, text: str, folder: Path) -> str:
     beside = os.path.join(folder, os.path.expanduser(text))
     if flag == "model":
         is_saved_folder = not text.startswith(HUB_PREFIXES) and holds_pretrained(beside)
-        is_path = is_model_path(text) or is_saved_folder
+        is_path = ModelSource.of(text).is_path or is_saved_folder
     elif flag in ("data", "reference"):
         is_path = text not in NAMED_SETS or holds_images(beside)
     elif flag == "classes":
@@ -176,7 +177,7 @@ def _located(flag: str, text: str, folder: Path) -> str:
 
 def _model_beside(text: str, folder: Path) -> str:
     """An option may name a model's file. Which options do is not known here, so the file must be there."""
-    is_there = is_model_path(text) and os.path.exists(os.path.join(folder, split_model_path(text)[0]))
+    is_there = ModelSource.of(text).is_path and os.path.exists(os.path.join(folder, ModelSource.of(text).path))
     return os.path.join(folder, text) if is_there else text
 
 

@@ -6,7 +6,7 @@ import sys
 from typing import Any, NoReturn
 
 from faultlens.core.base.errors import UserError, unknown
-from faultlens.core.base.request import OPTION_FLAGS, SETTINGS
+from faultlens.core.base.request import OPTION_FLAGS, SETTINGS, Group, settings_of
 from faultlens.core.base.study_commands import CASES_TO_TRAIN_ON, REPEATED_FLAGS, STUDY_COMMANDS, Flags
 
 COMMANDS = {
@@ -18,42 +18,13 @@ COMMANDS = {
     "methods": "list every method and study with its options",
 }
 
-_SUBJECT: Flags = {
-    "model": (
-        "NAME",
-        "lenet5 (default) or another built-in, torchvision:NAME, timm:NAME, hf:NAME, a run's id, FILE.onnx, a "
-        "save_pretrained folder, FILE.py:NAME, or a saved module",
-    ),
-    "model_arg": ("NAME=VALUE", "a literal for the model's constructor; repeatable"),
-    "weights": ("FILE", "a checkpoint for that architecture"),
-    "weights_key": ("KEY", "the entry of that checkpoint to load, such as model_ema"),
-    "trust_code": (None, "let the model's files run code"),
-    "mean": ("R,G,B", "what the model subtracts from pixels in [0, 1]"),
-    "std": ("R,G,B", "what it then divides by; 1/255 for a model that takes 0 to 255"),
-    "bgr": (None, "the model takes blue first"),
-    "resize": ("SIZE", "256 for the shorter side, or 256x256"),
-    "crop": ("SIZE", "the centre to keep after resizing, such as 224"),
-    "interpolation": ("NAME", "for resizing: bilinear, bicubic, nearest or lanczos (default: the model's own)"),
-    "classes": ("FILE", "class names in the model's order: a file, or the names themselves, as cat,dog"),
-    "data": (
-        "NAME",
-        "fashion-mini (default), mnist-mini, photos, fashion-mnist, mnist, cifar10, svhn, a folder, a zip, a label "
-        "file (.csv of file,label, or JSON), Parquet, or an .npz",
-    ),
-    "reference": ("NAME", "training images for coverage and surprise (default: the data's training split)"),
-    "pixel_max": ("N", "the value that is white, such as 4095 for 12 bits or 15 for 4"),
-    "device": ("NAME", "auto (default), cpu, cuda, cuda:1 or mps"),
-}
-_WORK: Flags = {
-    "split": ("NAME", "test (default) or train"),
-    "limit": ("N", "a seeded sample of N images of that split, spread over the classes"),
-    "norm": ("NAME", "linf (default) or l2"),
-    "eps": ("SIZE", "the budget, for pixels from 0 to 1: 0.03 or 8/255 (default: by data set)"),
-    "seconds": ("S", "a time budget for the search or the training"),
-    "seed": ("N", "for everything random (default 0)"),
-    "batch_size": ("N", "images evaluated at once; changes no result"),
-    "set": ("NAME=VALUE", "an option; repeatable"),
-}
+
+def _flags(*groups: Group) -> Flags:
+    return {name: (SETTINGS[name].placeholder, SETTINGS[name].help) for name in settings_of(*groups)}
+
+
+_SUBJECT = _flags("model", "preprocessing", "data", "device") | {"trust_code": (None, "let the model's files run code")}
+_WORK = _flags("work") | {"set": ("NAME=VALUE", "an option; repeatable")}
 _ALWAYS: Flags = {
     "config": ("FILE", "a TOML file of flags, with paths relative to it; flags given here win"),
     "workspace": ("DIR", "where runs are kept (default: FAULTLENS_HOME, or your data folder)"),

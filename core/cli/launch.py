@@ -12,22 +12,21 @@ from typing import Any
 
 from faultlens.core.base.commands import HOME_VARIABLE
 from faultlens.core.base.errors import UserError
-from faultlens.core.base.model_names import runs_code
+from faultlens.core.base.launch_variables import (
+    PROXY_TOKEN_VARIABLE,
+    SUBJECT_VARIABLE,
+    TOKEN_VARIABLE,
+    TRUSTED_VARIABLE,
+)
+from faultlens.core.base.model_names import ModelSource
 from faultlens.core.base.numbers import parse_whole
 from faultlens.core.base.request import SETTINGS, Request
 from faultlens.core.cli import flags
 from faultlens.core.service.hosting.ports import LOOPBACK, free_port
 from faultlens.core.service.hosting.proxy import Proxy, new_token
 from faultlens.core.store import files
-from faultlens.core.store.jobs import MOST_RUNNING, MOST_WAITING
-from faultlens.core.store.requests import (
-    PROXY_TOKEN_VARIABLE,
-    SUBJECT_VARIABLE,
-    TOKEN_VARIABLE,
-    TRUSTED_VARIABLE,
-    check_subject,
-    with_own_files,
-)
+from faultlens.core.store.jobs import MAX_RUNNING, MAX_WAITING
+from faultlens.core.store.locating import check_subject, with_own_files
 from faultlens.core.store.workspace import Workspace, is_run_id
 
 
@@ -38,7 +37,7 @@ def launch(arguments: argparse.Namespace, saved_model: str | None = None) -> Non
     """
     workspace = Workspace(flags.workspace_of(arguments))
     os.environ[HOME_VARIABLE] = str(workspace.root)
-    given = check_subject(workspace, with_own_files(flags.given(arguments, SETTINGS)))
+    given = check_subject(workspace, with_own_files(flags.given(arguments, tuple(SETTINGS))))
     checked = Request(study="check", **given).checked().settings
     os.environ[SUBJECT_VARIABLE] = json.dumps({name: checked[name] for name in given})
     os.environ[TRUSTED_VARIABLE] = json.dumps(_trusted_files(arguments, given, workspace, saved_model))
@@ -79,9 +78,7 @@ def _open_to_others(arguments: argparse.Namespace, host: str, port: int) -> list
     if hasattr(arguments, "host"):
         os.environ[TOKEN_VARIABLE] = token
         print(f"Shared mode. Give visitors this link: {link}", flush=True)
-        print(
-            f"{MOST_RUNNING} jobs run at a time, and up to {MOST_WAITING} wait. Traffic is not encrypted.", flush=True
-        )
+        print(f"{MAX_RUNNING} jobs run at a time, and up to {MAX_WAITING} wait. Traffic is not encrypted.", flush=True)
     else:
         os.environ[PROXY_TOKEN_VARIABLE] = token
         print(f"The dashboard is at {link}\nKeep that link to yourself: it opens this machine's files.", flush=True)
@@ -95,7 +92,7 @@ def _trusted_files(
     trusted = [saved_model] if saved_model else []
     if hasattr(arguments, "trust_code"):
         trusted = [given[name] for name in ("model", "weights") if name in given]
-    if runs_code(given.get("model", "")) and not trusted:
+    if ModelSource.of(given.get("model", "")).runs_code and not trusted:
         raise UserError(f"Loading {given['model']} runs its code. Add --trust-code if you trust it.")
     if trusted and is_run_id(trusted[0]):
         run = workspace.find(trusted[0])

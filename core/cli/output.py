@@ -6,10 +6,7 @@ from typing import Any
 from faultlens.core.base.commands import command_line
 from faultlens.core.reports.text.facts import columns, table_lines
 from faultlens.core.reports.text.requirements import gate_headline
-from faultlens.core.reports.text.sentences import (
-    metric_texts,
-)
-from faultlens.core.reports.text.terms import TERMS
+from faultlens.core.reports.text.terms import TERMS, metric_texts
 from faultlens.core.reports.views.lookup import view_of
 from faultlens.core.store.run import Run
 from faultlens.core.store.status import Status

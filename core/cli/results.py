@@ -7,9 +7,8 @@ from faultlens.core.base.errors import UserError
 from faultlens.core.base.schema import MethodSchema
 from faultlens.core.cli.flags import workspace_of
 from faultlens.core.cli.output import Result, describe
-from faultlens.core.reports.text import titles
 from faultlens.core.reports.text.facts import columns
-from faultlens.core.reports.text.labels import data_label, model_label_of
+from faultlens.core.results.labels import data_label, model_label_of
 from faultlens.core.store import files
 from faultlens.core.store.catalog import cached_methods
 from faultlens.core.store.deleting import delete_run
@@ -31,7 +30,7 @@ def manage_runs(arguments: argparse.Namespace) -> Result:
     if arguments.action == "delete":
         delete_run(workspace, run)
         return Result({"run": run.id, "deleted": True}, [f"Deleted {run.id}."])
-    titles.learn(cached_methods(workspace, _described_methods))
+    cached_methods(workspace, _described_methods)  # for the titles of the methods
     result = describe(run)
     if run.is_done and (missing := run.missing()):
         warning = f"This run has lost {', '.join(missing[:_LOSSES_NAMED])}.{files.remedy(run.folder / 'summary.json')}"

@@ -17,7 +17,9 @@ from faultlens.core.base.caveats import Caveat
 from faultlens.core.base.errors import UserError, brief
 from faultlens.core.base.model_names import untrainable
 from faultlens.core.engine.copying import independent_copy
+from faultlens.core.engine.decision import DecisionRule, predicted
 from faultlens.core.engine.outputs import answering_logits, logits_of
+from faultlens.core.engine.predictor import Capabilities
 from faultlens.core.engine.preprocessing import Preprocessing
 from faultlens.core.engine.randomness import SEEDS, drawing_from
 
@@ -33,6 +35,7 @@ class ModelInfo:
     shape: tuple[int, ...]  # channels, height and width of an input
     classes: tuple[str, ...]
     preprocessing: Preprocessing = field(default_factory=Preprocessing)
+    rule: DecisionRule = field(default_factory=DecisionRule)
     output: str = "logits"  # one of the kinds in `outputs`
     passes: int = 1  # above 1 for a model that stays random in eval mode, whose logits a search averages
     one_at_a_time: bool = False  # its answer for an image depends on the rest of the batch
@@ -44,21 +47,26 @@ class ModelInfo:
     notes: tuple[Caveat, ...] = ()  # about how it was loaded
 
 
-class ForeignNetwork(nn.Module):
+class ExternalRuntime(nn.Module):
     """A network that another runtime runs. Its answers come from there, and it cannot be trained."""
 
-    stand_in: nn.Module | None  # a torch network that was seen to agree with it, for gradients and neurons
-    is_rough = False  # it computes in 16 bits or fewer, so that its stand-in agrees only roughly
+    surrogate: nn.Module | None  # a torch network that was seen to agree with it, for gradients and neurons
+    is_rough = False  # it computes in 16 bits or fewer, so that its surrogate agrees only roughly
     is_random = False  # it is known to draw random numbers
     mixes_images = False  # its answer for an image is known to depend on the rest of the batch
+
+    @property
+    def capabilities(self) -> Capabilities:
+        has_surrogate = self.surrogate is not None
+        return Capabilities(gradients=has_surrogate, layers=has_surrogate, trainable=False)
 
     @property
     def takes_rows(self) -> bool:
         """Whether it lays each image out as one row."""
         return False
 
-    def find_stand_in(self, x: Tensor) -> str | None:
-        """Set `stand_in` if one agrees on these inputs. Otherwise say why there is none."""
+    def find_surrogate(self, x: Tensor) -> str | None:
+        """Set `surrogate` if one agrees on these inputs. Otherwise say why there is none."""
         raise NotImplementedError
 
 
@@ -84,6 +92,15 @@ class Classifier(nn.Module):
     def device(self) -> torch.device:
         return self.mean.device
 
+    @property
+    def rule(self) -> DecisionRule:
+        return self.info.rule
+
+    @property
+    def capabilities(self) -> Capabilities:
+        own = self.network.capabilities if isinstance(self.network, ExternalRuntime) else Capabilities()
+        return replace(own, gradients=own.gradients and not self.info.detached)
+
     def prepared(self, x: Tensor) -> Tensor:
         """Return what the network takes for images [N, C, H, W]."""
         steps = self.info.preprocessing
@@ -107,13 +124,13 @@ class Classifier(nn.Module):
         return output
 
     def in_torch(self) -> "Classifier":
-        """Return the model to search on and to look inside: this one, or a foreign network's stand-in."""
-        if isinstance(self.network, ForeignNetwork) and self.network.stand_in is not None:
-            return Classifier(self.network.stand_in, replace(self.info, one_at_a_time=False)).to(self.device)
+        """Return the model to search on and to look inside: this one, or an external runtime's surrogate."""
+        if isinstance(self.network, ExternalRuntime) and self.network.surrogate is not None:
+            return Classifier(self.network.surrogate, replace(self.info, one_at_a_time=False)).to(self.device)
         return self
 
     def require_trainable(self) -> None:
-        if isinstance(self.network, ForeignNetwork):
+        if not self.capabilities.trainable:
             raise untrainable(self.info.name)
 
     def scores(self, x: Tensor) -> Tensor:
@@ -121,10 +138,10 @@ class Classifier(nn.Module):
         return logits_of(self.raw, x, self.info.output)
 
     def in_one_call(self, x: Tensor) -> Tensor:
-        """Return logits [N, K] whose argmax is that of the network's output for the batch `x`."""
+        """Return logits [N, K] for the batch `x`: the network's output, with the rule applied."""
         if self.info.lone_image == "doubled" and len(x) == 1:
             return self.in_one_call(torch.cat([x, x]))[:1]
-        return answering_logits(self.raw, x, self.info.output)
+        return self.rule.applied(answering_logits(self.raw, x, self.info.output))
 
     def forward(self, x: Tensor) -> Tensor:
         """Return logits [N, K] for images [N, C, H, W]. A random model's are a mean, which is for searching only."""
@@ -149,6 +166,10 @@ class Classifier(nn.Module):
                 found.append(self.in_one_call(image))
         return torch.cat(found)
 
+    def predict(self, x: Tensor) -> Tensor:
+        """Return the classes [N] of images [N, C, H, W] with pixels in [0, 1]; -1 where the model gives NaN."""
+        return predicted(self.logits(x))
+
     def _one_pass(self, x: Tensor) -> Tensor:
         if self.info.one_at_a_time:
             return torch.cat([self.in_one_call(image) for image in x.split(1)])
@@ -162,9 +183,12 @@ class Classifier(nn.Module):
             if isinstance(value, Tensor) and not value.is_quantized
         }
 
-    def weights_hash(self) -> str:
+    def fingerprint(self) -> str:
         digest = hashlib.sha256()
-        for key, value in sorted(self.weights().items()):
+        weights = self.weights()
+        if isinstance(self.network, ExternalRuntime):  # stored runs know such a model by a hash of these keys
+            weights = {key.replace("surrogate.", "stand_in.", 1): value for key, value in weights.items()}
+        for key, value in sorted(weights.items()):
             digest.update(key.encode() + value.flatten().view(torch.uint8).numpy().tobytes())
         return digest.hexdigest()
 
@@ -176,11 +200,6 @@ class _KeepingTheBatchAxis(TorchFunctionMode):
         if func in (torch.squeeze, Tensor.squeeze) and len(args) == 1 and not kwargs and args[0].shape[:1] == (1,):
             return args[0].squeeze().unsqueeze(0)
         return func(*args, **(kwargs or {}))
-
-
-def answers(logits: Tensor) -> Tensor:
-    """Return the predicted classes [N], with -1 where the model gave NaN: that is never a right answer."""
-    return logits.argmax(1).masked_fill(logits.isnan().any(1), -1)
 
 
 def blame_network(error: BaseException) -> str | None:

@@ -164,8 +164,8 @@ def kept_apart(duplicate: nn.Module, original: nn.Module) -> Iterator[None]:
 
     def before_a_layer(layer: nn.Module, _: object) -> None:
         learns_from_calls = layer.training and any(True for _ in layer.buffers(recurse=False))
-        is_foreign = id(layer) in theirs or (learns_from_calls and id(layer) not in ours)
-        if is_foreign and threading.get_ident() == thread:
+        is_external = id(layer) in theirs or (learns_from_calls and id(layer) not in ours)
+        if is_external and threading.get_ident() == thread:
             raise UserError(_NOT_INDEPENDENT.format(what=f"the original's {type(layer).__name__}"))
 
     with nn.modules.module.register_module_forward_pre_hook(before_a_layer), _WithoutWeightsOf(original):

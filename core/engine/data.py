@@ -13,7 +13,7 @@ from faultlens.core.engine.samples import Samples
 
 
 @dataclass(frozen=True, kw_only=True)
-class Wanted:
+class DataRequirements:
     """What the model asks of the data."""
 
     preprocessing: Preprocessing = field(default_factory=Preprocessing)

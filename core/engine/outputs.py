@@ -27,13 +27,13 @@ _LOG_SUM_TOLERANCE = 1e-3
 _NEAR_THE_SQUASH = 0.25  # how far a floor or rounding may move a probability
 _ORDER_TOLERANCE = 1e-6  # onnxruntime's sigmoid is an approximation, and dips by less
 # The lead that a class gets when it wins a tie, as shares of the largest logit. The greater one is a firm lead.
-_LEAST_LEAD = 1e-6
-_MOST_LEAD = 1e-3
+_MIN_LEAD = 1e-6
+_MAX_LEAD = 1e-3
 _FAR_SCALES = (1000, -1000)
 _SCORE_KEYS = ("logits", "out", "output", "scores")
 
 
-class _LastSquash(TorchFunctionMode):
+class _FinalActivation(TorchFunctionMode):
     """Notes what went into the last softmax or sigmoid. Its result rounds to 0 and 1, where no gradient is left."""
 
     name = ""
@@ -69,13 +69,13 @@ def _with_winners(logits: Tensor, winners: Tensor) -> Tensor:
     best, leaders = values.max(1, keepdim=True)
     behind = best - values.gather(1, winners)
     largest = values.nan_to_num(0, 0, 0).abs().amax(1, keepdim=True).clamp_min(1)
-    lead = behind.clamp(_LEAST_LEAD * largest, _MOST_LEAD * largest)
+    lead = behind.clamp(_MIN_LEAD * largest, _MAX_LEAD * largest)
     return logits.scatter_add(1, winners, (behind + lead).masked_fill(leaders == winners, 0))
 
 
 def logits_and_output(network: Network, x: Tensor, kind: str) -> tuple[Tensor, Tensor]:
     """Return the logits of a network whose output is of this kind, and that output. One value means two classes."""
-    last = _LastSquash()
+    last = _FinalActivation()
     with last if kind in _SQUASHED else nullcontext():
         output = network(x)
     own = _own_table(output, len(x))
@@ -110,7 +110,7 @@ def kind_of(network: Network, x: Tensor) -> str:
 
 def _squash_and_output(network: Network, x: Tensor) -> tuple[str, Tensor]:
     """Return the name of the last squash if the output is that of each image's scores, rounded or floored at most."""
-    with _LastSquash() as last:
+    with _FinalActivation() as last:
         output = network(x)
     values = _table(output, len(x))
     is_single = values.shape[1] == 1

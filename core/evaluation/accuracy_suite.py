@@ -9,7 +9,6 @@ import torch
 from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.rates import Rate
-from faultlens.core.base.results import Accuracies
 from faultlens.core.engine.balls import LpBall
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.inspection import sanity
@@ -23,6 +22,7 @@ from faultlens.core.evaluation.ensemble import EnsembleResult
 from faultlens.core.evaluation.worst_case import worst_case
 from faultlens.core.methods.attacks.fgsm_pgd import FGSMAndPGD
 from faultlens.core.methods.attacks.pgd import PGD
+from faultlens.core.results.studies import Accuracies
 from faultlens.core.store.cases import CaseSet
 
 _FRESH_ATTACK = PGD(steps=40, early_stop=True)

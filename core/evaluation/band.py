@@ -17,7 +17,7 @@ from faultlens.core.evaluation.worst_case import without_caveats
 from faultlens.core.methods.proofs.prover import Prover
 
 _SCALES = (0.125, 0.25, 0.5, 0.75, 1.0, 1.5, 2.0)  # the budgets, as multiples of the run's own
-_MOST_HALVINGS = 6  # below the first of those
+_MAX_HALVINGS = 6  # below the first of those
 _ENOUGH_PROVED = 0.5  # of the right images, by intervals: no smaller budget is then tried
 
 
@@ -57,7 +57,7 @@ class Band:
         with suppress(BudgetSpent):
             ctx.check()
             self._attack(ctx.phase(0, 0.2), sink)
-            provers = self._prove_by_intervals(ctx.quiet())
+            provers = self._prove_by_intervals(ctx.without_progress())
             self._prove_by_crown(provers, ctx.phase(0.2, 1))
         self.cut_short = ctx.is_out_of_time
 
@@ -108,7 +108,7 @@ class Band:
             if scale != 1 and scale * threat.eps <= widest:
                 yield scale * threat.eps
         eps = _SCALES[0] * threat.eps
-        for _ in range(_MOST_HALVINGS):
+        for _ in range(_MAX_HALVINGS):
             if int(self.proved_at(eps).sum()) >= math.ceil(_ENOUGH_PROVED * int(self.right.sum())):
                 return
             eps /= 2

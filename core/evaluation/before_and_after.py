@@ -7,7 +7,6 @@ from torch import Tensor
 
 from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.rates import clearly_above, rate
-from faultlens.core.base.results import Accuracies, CorruptionChange, Gain
 from faultlens.core.engine.balls import LpBall
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.inspection import sanity
@@ -22,7 +21,7 @@ from faultlens.core.evaluation.certifying import Contradiction
 from faultlens.core.evaluation.probes import probe, probe_wiring
 from faultlens.core.evaluation.worst_case import without_caveats
 from faultlens.core.methods.proofs.prover import prove
-from faultlens.core.reports.text.hardening import FOR_PROOFS
+from faultlens.core.results.studies import FOR_PROOFS, Accuracies, CorruptionChange, Gain
 from faultlens.core.store.writer import RunWriter
 
 _PASSES_OF_ATTACKS = 45  # of each test image, before and after

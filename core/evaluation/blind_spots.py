@@ -13,11 +13,12 @@ import torch
 from torch import Tensor
 
 from faultlens.core.base.caveats import Caveat, Code
+from faultlens.core.base.phrases import plural
 from faultlens.core.engine.balls import LpBall
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.inspection import sanity
 from faultlens.core.engine.judge import driver
-from faultlens.core.engine.kinds.kinds import Attack
+from faultlens.core.engine.kinds.generators import Attack
 from faultlens.core.engine.losses import input_gradient, log_odds, margin, tolerance
 from faultlens.core.engine.pixels import per_image
 from faultlens.core.engine.runtime.context import Context
@@ -26,7 +27,6 @@ from faultlens.core.evaluation.ensemble import EnsembleResult, Stages
 from faultlens.core.methods.attacks.rays import dot
 from faultlens.core.methods.attacks.secant import Secant
 from faultlens.core.methods.attacks.square import Square
-from faultlens.core.reports.text.sentences import plural
 
 _NEGLIGIBLE = 0.02  # of an image's lead: what its gradient promises to gain with no limit on the change
 _UNEXPLAINED = 10  # a change in the lead that is so many times what the gradient allows

@@ -1,11 +1,11 @@
-"""Making, scoring, storing and picking cases: the steps that several studies share."""
+"""Stores failures as cases with their scores, and reads them back as images."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,21 +14,18 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from faultlens.core.engine.classifier import Classifier
+from faultlens.core.engine.decision import predicted
 from faultlens.core.engine.judge import driver
 from faultlens.core.engine.judge.outcome import Outcome
 from faultlens.core.engine.judge.rounding import Failures
-from faultlens.core.engine.kinds.kinds import Generator, Selector
+from faultlens.core.engine.kinds.generators import Generator
 from faultlens.core.engine.pixels import to_bytes
 from faultlens.core.engine.runtime.checkpoints import CheckpointFolder
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
 from faultlens.core.engine.speed.tuning import tuned_copy
 from faultlens.core.engine.threat import Threat
-from faultlens.core.methods.coverage.meter import Meter
-from faultlens.core.methods.coverage.surprise import DSC, LSC, Buckets
-from faultlens.core.methods.metrics.deepgini import deepgini
-from faultlens.core.methods.metrics.fol import loss_scores
-from faultlens.core.methods.metrics.lp import distances
+from faultlens.core.methods.metrics.case_scores import deepgini, distances, loss_scores
 from faultlens.core.methods.metrics.ssim import ssim, window_size
 from faultlens.core.store.case_writer import CaseWriter
 from faultlens.core.store.cases import CaseSet
@@ -57,7 +54,7 @@ def storing(
     """Yield what the driver hands its failures to."""
     info = model.info
     about = {"model": info.name, "classes": info.classes, "shape": info.shape, "threat": threat.describe(), **about}
-    about |= {"weights_sha256": model.weights_hash(), "ssim_window": window_size(*info.shape[1:])}
+    about |= {"weights_sha256": model.fingerprint(), "ssim_window": window_size(*info.shape[1:])}
     tuned = None
     with CaseWriter(folder, about, go_on=True) as writer:
 
@@ -69,40 +66,6 @@ def storing(
             writer.add(images, seeds, _describe(tuned, failures, threat, ctx))
 
         yield driver.FailureSink(keep, CheckpointFolder(writer.checkpoints, writer.before_checkpoint))
-
-
-def surprise_of(model: Classifier, cases: CaseSet, ctx: Context) -> pd.DataFrame:
-    """Return `lsa` and `dsa` for each row of the case table."""
-    samples = as_samples(cases)
-    found = list[Tensor]()
-    meter = Meter(model, [LSC(), DSC()], samples.first(ctx.device), ctx.phase(0, 0.5))
-    for _ in meter.stream(samples, ctx.phase(0.5, 1)):
-        scores = [cast(Tensor, cast(Buckets, marker).latest) for marker in meter.markers.values()]
-        found.append(torch.stack(scores, 1))
-    return pd.DataFrame(torch.cat(found).cpu().numpy(), columns=["lsa", "dsa"])
-
-
-def pick(selector: Selector, pool: pd.DataFrame, count: int, ctx: Context) -> NDArray[np.int64]:
-    """Return the rows of `pool` that `selector` picks, in order."""
-    # By id, so that ties and random draws do not depend on the batch size that made the pool.
-    by_id = np.argsort(pool["case"].to_numpy(dtype=str), kind="stable")
-    scores = pool[selector.score].fillna(-np.inf).to_numpy(dtype=np.float64)[by_id]
-    rng = np.random.default_rng(ctx.derive("select", selector.name))
-    picked = selector.select(scores, min(count, len(pool)), rng)
-    return np.sort(by_id[picked])
-
-
-def scored_for(
-    selectors: Iterable[Selector], model: Callable[[], Classifier], cases: CaseSet, ctx: Context
-) -> pd.DataFrame:
-    """Return the case table, with the surprise scores if one of `selectors` ranks by them."""
-    if all(selector.score in cases.table for selector in selectors):
-        return cases.table
-    return cases.table.join(surprise_of(model(), cases, ctx))
-
-
-def count_for(share: float, pool_size: int) -> int:
-    return max(1, round(share * pool_size))
 
 
 def as_samples(cases: CaseSet, *, seeds: bool = False) -> Samples:
@@ -139,13 +102,13 @@ def _describe(tuned: Classifier, failures: Failures, threat: Threat, ctx: Contex
     seeds = failures.seeds
     columns = {
         "label": failures.labels,
-        "prediction": failures.logits.argmax(1),
-        "confidence": failures.logits.softmax(1).amax(1),
-        "seed_confidence": failures.seed_logits.softmax(1).amax(1),
+        "prediction": predicted(failures.logits),
+        "confidence": tuned.rule.confidence(failures.logits),
+        "seed_confidence": tuned.rule.confidence(failures.seed_logits),
         **distances(images, seeds),
         "ssim": ssim(images, seeds),
         **loss_scores(tuned, images, seeds, failures.labels, threat, ctx),
-        "deepgini": deepgini(failures.logits),
+        "deepgini": deepgini(tuned.rule.scores(failures.logits)),
         "repaired": failures.repaired,
     }
     names = {"case": failures.names, "seed": failures.seed_ids, "chain": failures.chains or ""}

@@ -11,7 +11,7 @@ from faultlens.core.base.presets import ADAPTIVE, QUICK
 from faultlens.core.engine.balls import LpBall
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.judge import driver
-from faultlens.core.engine.kinds.kinds import Candidates, Generator
+from faultlens.core.engine.kinds.generators import Candidates, Generator
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
 from faultlens.core.engine.threat import Threat
@@ -25,7 +25,7 @@ _ATTACK_SHARE = 0.25  # of the time that is left, for each search
 # CROWN leaves these shares of all the time to the steps after it.
 _FULL_ATTACK_SHARE = 0.15
 _BAND_SHARE = 0.25
-_LEAST_BAND_SECONDS = 20  # if no time is given
+_MIN_BAND_SECONDS = 20  # if no time is given
 _CONTROLS = 4  # broken images that CROWN is tried on too
 
 
@@ -96,7 +96,7 @@ class Certification:
             self.searched = self._attack(ADAPTIVE, self.open, ctx.phase(0.3, 0.4, "Attacking"), for_attacks)
             self._note("full attacks")
             if other_budgets:
-                seconds = max(_LEAST_BAND_SECONDS, time.monotonic() - started)
+                seconds = max(_MIN_BAND_SECONDS, time.monotonic() - started)
                 if ctx.seconds_left is not None:
                     seconds = min(for_band, ctx.seconds_left)
                 self._explore(ctx.within(seconds).phase(0.4, 0.5, "Trying other budgets"))
@@ -125,7 +125,7 @@ class Certification:
             places = torch.tensor(sorted(found))
             generator = _Counterexamples(images={prover.samples.ids[place]: image for place, image in found.items()})
             seeds = prover.samples.take(places)
-            untimed = ctx.quiet().within(None)
+            untimed = ctx.without_progress().within(None)
             sink = self.sink and replace(self.sink, checkpoints=None)
             outcome = driver.generate(prover.model, generator, seeds, prover.threat, untimed, sink, known_right=True)
             self.broken[places[outcome.broken]] = True

@@ -10,7 +10,7 @@ import torch
 from faultlens.core.base.rates import rate
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.judge.outcome import Outcome
-from faultlens.core.engine.kinds.kinds import Generator
+from faultlens.core.engine.kinds.generators import Generator
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
 from faultlens.core.engine.speed.tuning import tuned_copy
@@ -20,7 +20,7 @@ from faultlens.core.methods.metrics.attack import attack_metrics
 from faultlens.core.methods.metrics.clever import DUAL, Clever
 from faultlens.core.store.cases import CaseSet
 
-_MOST_CASES = 1000
+_MAX_CASES = 1000
 _CLEVER_AT_ONCE = 16
 _CLEVER_RADII = {"l1": 30.0, "l2": 3.0, "linf": 0.1}
 
@@ -43,7 +43,7 @@ def _case_means(model: Classifier, cases: CaseSet, ctx: Context) -> dict[str, An
     images = as_samples(cases)
     seeds = as_samples(cases, seeds=True)
     shuffled = sorted(range(len(cases)), key=lambda row: ctx.derive(images.ids[row]))
-    rows = torch.tensor(shuffled[:_MOST_CASES])
+    rows = torch.tensor(shuffled[:_MAX_CASES])
     tuned = tuned_copy(model, seeds.first(ctx.device))
     parts = []
     for batch in images.batches(ctx.batch_size, ctx.device, rows):

@@ -9,7 +9,7 @@ from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.inspection import sanity
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import InMemory, Samples, few_enough, is_small
-from faultlens.core.evaluation.rewiring import try_label_orders, try_normalisations
+from faultlens.core.evaluation.mismatches import try_label_orders, try_normalisations
 
 # Below these accuracies, other wirings are tried.
 _SUSPECT_IF_THOROUGH = 0.99
@@ -18,8 +18,8 @@ _SUSPECT_ON_PHOTOGRAPHS = 0.7
 # They are tried on a sample of about so many pixel values, within these numbers of images.
 _SAMPLED_VALUES = 1 << 19
 _THOROUGH_VALUES = 3 * _SAMPLED_VALUES
-_FEWEST_SAMPLED = 32
-_MOST_SAMPLED = 1000
+_MIN_SAMPLED = 32
+_MAX_SAMPLED = 1000
 
 
 class Probed(NamedTuple):
@@ -39,7 +39,7 @@ def probe_wiring(model: Classifier, samples: Samples, clean: Rate, ctx: Context,
     """Warn of a wrong normalisation or order of labels, and say whether there is one."""
     if (share(clean) or 0.0) >= _suspect_below(samples, thorough):
         return False
-    ctx = ctx.quiet().within(None)
+    ctx = ctx.without_progress().within(None)
     few = _sample(samples, ctx, thorough)
     explained = try_normalisations(model, few, ctx, record=thorough) or try_label_orders(model, few, ctx)
     ctx.warn(
@@ -63,7 +63,7 @@ def _suspect_below(samples: Samples, thorough: bool) -> float:
 def _sample(samples: Samples, ctx: Context, thorough: bool) -> Samples:
     """Return a few of the images, read once into memory."""
     values = _THOROUGH_VALUES if thorough else _SAMPLED_VALUES
-    affordable = min(_MOST_SAMPLED, values // math.prod(samples.shape))
-    count = max(few_enough(_FEWEST_SAMPLED, samples.shape), affordable)
+    affordable = min(_MAX_SAMPLED, values // math.prod(samples.shape))
+    count = max(few_enough(_MIN_SAMPLED, samples.shape), affordable)
     chosen, _ = samples.split(count, ctx.rng("probe"))
     return Samples.of(InMemory(chosen.source.read(chosen.rows)), chosen.labels, "probe")

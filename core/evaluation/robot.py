@@ -5,17 +5,20 @@ from typing import NamedTuple
 
 from faultlens.core.base.method import option
 from faultlens.core.base.rates import FLOAT_SLACK, share
-from faultlens.core.base.results import Accuracies
 from faultlens.core.engine.classifier import Classifier
-from faultlens.core.engine.kinds.kinds import Generator, Selector, Trained, Trainer, TrainingData
+from faultlens.core.engine.kinds.generators import Generator
 from faultlens.core.engine.kinds.registry import register
+from faultlens.core.engine.kinds.selector import Selector
+from faultlens.core.engine.kinds.trainer import Trained, Trainer, TrainingData
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
 from faultlens.core.evaluation.accuracy_suite import AccuracySuite, as_rows
-from faultlens.core.evaluation.cases import collect, count_for, for_training, pick, scored_for
+from faultlens.core.evaluation.cases import collect, for_training
+from faultlens.core.evaluation.picking import count_for, pick, scored_for
 from faultlens.core.methods.attacks.fgsm_pgd import FGSMAndPGD
-from faultlens.core.methods.selection.be_st import BothEnds
+from faultlens.core.methods.selection.strategies import BothEnds
 from faultlens.core.methods.training.retrain import Retrain
+from faultlens.core.results.studies import Accuracies
 
 _USUAL_TARGET = 0.6
 _MAKING_SHARE = 0.3  # of a round's progress bar
@@ -52,7 +55,7 @@ class RobOT(Trainer):
 
     def fit(self, model: Classifier, data: TrainingData, ctx: Context) -> Trained:
         assert data.validation is not None and data.scratch is not None
-        steering = ctx.within(None).quiet()
+        steering = ctx.within(None).without_progress()
         accuracy_suite = AccuracySuite.of(model, data.validation, data.threat, steering, data.scratch("validation"))
         first = accuracy_suite.measure(model, steering)
         ctx.record("rounds", *as_rows(first, round=0, cases=0))
@@ -78,11 +81,11 @@ class RobOT(Trainer):
         assert data.scratch is not None
         seeds, _ = data.images.split(self.seeds, ctx.rng("seeds"))
         threat = self.generator.threat_for(seeds.shape, data.threat)
-        threat = self.generator.learnt_threat(model, seeds, threat, ctx.quiet())
-        _, pool = collect(model, self.generator, seeds, threat, ctx.aside(), data.scratch(f"round-{number}"))
+        threat = self.generator.learnt_threat(model, seeds, threat, ctx.without_progress())
+        _, pool = collect(model, self.generator, seeds, threat, ctx.without_tables(), data.scratch(f"round-{number}"))
         if not pool:
             return None
-        scored = scored_for([self.selector], lambda: model, pool, ctx.quiet())
+        scored = scored_for([self.selector], lambda: model, pool, ctx.without_progress())
         rows = pick(self.selector, scored, count_for(self.share, len(pool)), ctx)
         return for_training(pool, rows)
 

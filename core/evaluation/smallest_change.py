@@ -12,7 +12,7 @@ from faultlens.core.engine.balls import LpBall
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.inspection import cost
 from faultlens.core.engine.judge import driver
-from faultlens.core.engine.kinds.kinds import Candidates, Generator
+from faultlens.core.engine.kinds.generators import Candidates, Generator
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
 from faultlens.core.engine.threat import Threat
@@ -24,7 +24,7 @@ from faultlens.core.methods.attacks.secant import Secant
 # The curve's budgets, as multiples of the given one.
 _BELOW = (0.75, 0.5, 0.25, 0.125)
 _ABOVE = (1.5, 2.0)
-_MOST_HALVINGS = 16
+_MAX_HALVINGS = 16
 _HOLDS = 0.9  # the curve goes on down until this share of the right images stay right
 _BISECTIONS = 4  # of the two budgets between which the median lies
 _WITH_GRADIENTS: Stages = {"apgd-ce": APGD(steps=10), "apgd-margin": APGD(loss="margin", steps=3, rivals=2)}
@@ -58,14 +58,16 @@ def smallest_changes(
         nearest = search_for(model, samples.first(ctx.device))
         sizes[result.right] = _sizes_found(model, nearest, samples.take(result.right), threat, ctx)
         if (missed := result.alive & (sizes <= threat.eps)).any():
-            result.attack(model, {nearest.name: nearest}, samples, threat, ctx.quiet().within(None), sink, missed)
+            result.attack(
+                model, {nearest.name: nearest}, samples, threat, ctx.without_progress().within(None), sink, missed
+            )
     unplaced = result.broken & (sizes > threat.eps)
     sizes[unplaced] = threat.eps
     sizes[result.alive] = sizes[result.alive].clamp_min(math.nextafter(threat.eps, math.inf))
     sizes[~result.right] = 0
 
     stages = _WITH_GRADIENTS if result.gradients else _WITHOUT_GRADIENTS
-    ladder = _Ladder(model, samples, threat, ctx.quiet(), stages, sizes, result.right)
+    ladder = _Ladder(model, samples, threat, ctx.without_progress(), stages, sizes, result.right)
     ladder.descend(unplaced)
     if not result.gradients:
         ladder.climb(result.alive)
@@ -83,7 +85,7 @@ def budget_curve(sizes: Tensor, right: Tensor, threat: LpBall) -> list[dict[str,
     """Return accuracy at other budgets, down to where the model holds."""
     budgets = {0.0, *(scale * threat.eps for scale in (*_BELOW, 1)), *_larger_budgets(threat)}
     eps = _BELOW[-1] * threat.eps
-    for _ in range(_MOST_HALVINGS):
+    for _ in range(_MAX_HALVINGS):
         if _holds(sizes, right, eps):
             break
         eps /= 2
@@ -144,7 +146,7 @@ class _Ladder:
         for scale in _BELOW:
             failing = self._broken_at(scale * self.threat.eps, failing)
         eps = _BELOW[-1] * self.threat.eps
-        for _ in range(_MOST_HALVINGS):
+        for _ in range(_MAX_HALVINGS):
             if _holds(self.sizes, self.right, eps):
                 break
             eps /= 2

@@ -63,7 +63,7 @@ def worst_case(
 
     signs = []
     if result.gradients and not result.cut_short:
-        signs = list(ensemble.signs_of_masking(model, result, samples, threat, ctx.quiet().within(None)))
+        signs = list(ensemble.signs_of_masking(model, result, samples, threat, ctx.without_progress().within(None)))
     if signs:
         fallback = ensemble.gradient_free(_stages_of(preset), preset == QUICK)
         if preset == ADAPTIVE:  # its ranking came from those gradients, so every image gets everything

@@ -1,1 +1,1 @@
-"""Deciding whether a model may ship: rules, baselines, and two runs paired image by image."""
+"""Results as they are stored, and what judges them: measures, rules, the gate and comparisons. No torch."""

@@ -1,4 +1,4 @@
-"""A scoresheet as one small file, which a team commits and a CI machine reads without any workspace."""
+"""Per-image results as one small file, which a team commits and a CI machine reads without any workspace."""
 
 import json
 import re
@@ -9,14 +9,16 @@ from typing import Any, get_args
 
 from faultlens.core.base.errors import UserError, brief
 from faultlens.core.base.formats import FORMAT, require_readable
-from faultlens.core.results.scoresheet import Conditions, Images, Kind, Scoresheet
+from faultlens.core.results.per_image import Conditions, Images, Kind, PerImageResults, per_image_results
+from faultlens.core.store.run import Run
+from faultlens.core.store.workspace import Workspace, is_run_id
 
 _KIND = "faultlens baseline"
 _AGAIN = "`faultlens report RUN --to baseline.json` writes one."
 _MARKS = re.compile("[01]*")
 
 
-def baseline_text(sheet: Scoresheet) -> str:
+def baseline_text(sheet: PerImageResults) -> str:
     """Return JSON with a line for each key, so that a change of baseline is a short diff."""
     record = asdict(sheet)
     conditions = record.pop("conditions")
@@ -25,7 +27,7 @@ def baseline_text(sheet: Scoresheet) -> str:
     return "{\n" + ",\n".join(lines) + "\n}\n"
 
 
-def read_baseline(path: Path) -> Scoresheet:
+def read_baseline(path: Path) -> PerImageResults:
     try:
         record = json.loads(path.read_bytes())
     except (ValueError, RecursionError) as error:
@@ -34,12 +36,12 @@ def read_baseline(path: Path) -> Scoresheet:
         raise UserError(f"{path} is not a baseline. {_AGAIN}")
     require_readable(record, str(path))
     try:
-        return _scoresheet(record)
+        return _per_image_results(record)
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise UserError(f"The baseline {path} is damaged ({brief(error, 80)}). {_AGAIN}") from error
 
 
-def _scoresheet(record: dict[str, Any]) -> Scoresheet:
+def _per_image_results(record: dict[str, Any]) -> PerImageResults:
     """A gate rests on this, so whatever does not add up is refused."""
     conditions = Conditions(
         classes=_list(record, "classes", _is_text),
@@ -70,7 +72,7 @@ def _scoresheet(record: dict[str, Any]) -> Scoresheet:
     suite_seeds = None
     if suite and record.get("suite_seeds") is not None:
         suite_seeds = _list(record, "suite_seeds", _is_whole, len(suite.ids))
-    return Scoresheet(
+    return PerImageResults(
         run=str(record["run"]),
         model=str(record["model"]),
         conditions=conditions,
@@ -106,3 +108,11 @@ def _is_text(value: object) -> bool:
 
 def _is_whole(value: object) -> bool:
     return type(value) is int
+
+
+def baseline_named(name: str, workspace: Workspace) -> PerImageResults:
+    """`name` is a run's id, a run's folder, or a baseline file."""
+    if is_run_id(name):
+        return per_image_results(workspace.find(name))
+    path = Path(name)
+    return per_image_results(Run(path)) if (path / "request.json").is_file() else read_baseline(path)

@@ -1,4 +1,4 @@
-"""Two scoresheets, image by image."""
+"""The results of two runs, image by image."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 
 from faultlens.core.base.rates import Rate, clustered_rate
 from faultlens.core.results import pairing
-from faultlens.core.results.changes import MAIN_MEASURES, NO_ANSWER, Change, Comparison, Side
-from faultlens.core.results.scoresheet import Images, Kind, Scoresheet
+from faultlens.core.results.comparison import NO_ANSWER, Change, Comparison, Side
+from faultlens.core.results.measures import PAIRED_MEASURES
+from faultlens.core.results.per_image import Images, Kind, PerImageResults
 from faultlens.core.results.significance import LEVEL, holm, paired_p_value
 
 _MEASURE_OF: dict[Kind, str] = {"clean": "clean", "variants": "corrupted", "robust": "robust", "replayed": "replayed"}
@@ -40,7 +41,7 @@ class _Pairs:
         )
 
 
-def compare(first: Scoresheet, second: Scoresheet, names: pairing.Names) -> tuple[Comparison, pd.DataFrame]:
+def compare(first: PerImageResults, second: PerImageResults, names: pairing.Names) -> tuple[Comparison, pd.DataFrame]:
     """Return what changed for each measure, and the table of the images that did."""
     pairing.require_comparable(first.conditions, second.conditions, names)
     measures = {}
@@ -59,8 +60,8 @@ def compare(first: Scoresheet, second: Scoresheet, names: pairing.Names) -> tupl
             measures |= dict(_by_corruption(pairs, second.conditions.variants))
     if not measures:
         raise pairing.incomparable(names, [f"{measure.capitalize()}: {why}" for measure, why in not_compared.items()])
-    _mark_beyond_chance([change for name, change in measures.items() if name in MAIN_MEASURES])
-    _mark_beyond_chance([change for name, change in measures.items() if name not in MAIN_MEASURES])
+    _mark_beyond_chance([change for name, change in measures.items() if name in PAIRED_MEASURES])
+    _mark_beyond_chance([change for name, change in measures.items() if name not in PAIRED_MEASURES])
     comparison = Comparison(
         first=Side(run=first.run, model=first.model),
         second=Side(run=second.run, model=second.model),
@@ -87,7 +88,7 @@ def as_array(marks: Sequence[str]) -> NDArray[np.bool_]:
     return np.equal(letters, ord("1")).reshape(len(marks), -1)
 
 
-def _pairs(kind: Kind, first: Scoresheet, second: Scoresheet, names: pairing.Names) -> _Pairs | str:
+def _pairs(kind: Kind, first: PerImageResults, second: PerImageResults, names: pairing.Names) -> _Pairs | str:
     """Return the pairs, or why there are none."""
     for sheet, name in zip((first, second), names, strict=True):
         if kind not in sheet.results:
@@ -115,7 +116,7 @@ def _pairs(kind: Kind, first: Scoresheet, second: Scoresheet, names: pairing.Nam
     return _Pairs(later, first_rows, rows, before, after, seeds)
 
 
-def _seeds(sheet: Scoresheet, rows: list[int]) -> list[int] | None:
+def _seeds(sheet: PerImageResults, rows: list[int]) -> list[int] | None:
     return None if sheet.suite_seeds is None else [sheet.suite_seeds[row] for row in rows]
 
 
@@ -132,7 +133,7 @@ def _mark_beyond_chance(family: list[Change]) -> None:
 
 
 def _changed_images(
-    measure: str, pairs: _Pairs, first: Scoresheet, second: Scoresheet, *, with_answers: bool
+    measure: str, pairs: _Pairs, first: PerImageResults, second: PerImageResults, *, with_answers: bool
 ) -> pd.DataFrame:
     """`before` and `after` count the right ones `of` an image's variants. The greatest loss comes first."""
     table = pd.DataFrame(

@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterator, Mapping
 import pandas as pd
 
 from faultlens.core.base.rates import Rate, rate
-from faultlens.core.results.changes import CHANGES
 from faultlens.core.results.comparing import accuracy
-from faultlens.core.results.rules import REGRESSED
+from faultlens.core.results.comparison import CHANGES
+from faultlens.core.results.measures import REGRESSED
 from faultlens.core.store.run import Run
 
 

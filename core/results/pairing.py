@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from faultlens.core.base.errors import UserError
-from faultlens.core.results.scoresheet import Conditions, Images
+from faultlens.core.results.per_image import Conditions, Images
 
 Names = tuple[str, str]  # of the two sides, for a message
-_MOST_NAMED = 3
+_MAX_NAMED = 3
 
 
 class _Entry(NamedTuple):
@@ -81,5 +81,5 @@ def _differences(first: Conditions, second: Conditions, names: Names) -> Iterato
             yield f"The corruptions' draws differ: {between(f'--seed {first.seed}', second.seed)}."
         for name, own, other in ((names[0], first, second), (names[1], second, first)):
             if extra := [variant for variant in own.variants if variant not in other.variants]:
-                more = f" and {len(extra) - _MOST_NAMED:,} more" if len(extra) > _MOST_NAMED else ""
-                yield f"The corruptions or severities differ: only {name} has {', '.join(extra[:_MOST_NAMED])}{more}."
+                more = f" and {len(extra) - _MAX_NAMED:,} more" if len(extra) > _MAX_NAMED else ""
+                yield f"The corruptions or severities differ: only {name} has {', '.join(extra[:_MAX_NAMED])}{more}."

@@ -9,7 +9,8 @@ from typing import Any, NotRequired, Self, TypedDict
 
 from faultlens.core.base.caveats import Caveat, Code, texts
 from faultlens.core.base.rates import Rate, rate
-from faultlens.core.results.rules import REGRESSED, Rule, target_rules
+from faultlens.core.results.measures import REGRESSED
+from faultlens.core.results.rules import Rule
 
 _Z_SQUARED = NormalDist().inv_cdf(0.975) ** 2
 
@@ -30,6 +31,7 @@ class Requirement(TypedDict):
     stopped_by: NotRequired[list[str]]  # the codes of the caveats that stop it
     accepted: NotRequired[list[str]]  # and of those that would, had they not been accepted
     without_leaks: NotRequired[Rate | None]  # its figure without the leaked images, if there are such
+    number: NotRequired[float | None]  # in place of `value`, for a measure that is no rate of images
 
 
 class Gate(TypedDict):
@@ -48,10 +50,11 @@ class GateResult(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class Figure:
-    """What a run has for a rule: a rate, or the reason why it has none."""
+    """What a run has for a rule: a rate, another number, or the reason why it has neither."""
 
     value: Rate | None = None
     images: int = 0  # behind the value; fewer than its total where each has many variants
+    number: float | None = None
     not_measured: str | None = None
 
     @classmethod
@@ -98,7 +101,9 @@ def judge(
     stopping = [caveat for caveat in bearing if caveat.code.word not in accepted]
     value = figure.value
     met = value is not None and _meets(rule, value)
-    straddles = value is not None and rule.measure != REGRESSED and _straddles(rule, value)
+    if figure.number is not None:
+        met = rule.holds_for(Fraction(str(figure.number)))  # as it is printed, so that 0.1 meets <=0.1
+    straddles = value is not None and rule.about.unit == "share" and _straddles(rule, value)
     return Requirement(
         rule=rule.text,
         measure=rule.measure,
@@ -114,18 +119,8 @@ def judge(
         stopped_by=sorted({caveat.code.word for caveat in stopping}),
         accepted=sorted({caveat.code.word for caveat in bearing if caveat not in stopping}),
         without_leaks=without_leaks,
+        number=figure.number,
     )
-
-
-def requirements_of(result: Mapping[str, Any]) -> list[Requirement]:
-    """Return what became of a stored result's rules. One with a single target once stored only its `gate`."""
-    if "requirements" in result or "gate" not in result:
-        return list(result.get("requirements", ()))
-    gate = result["gate"]
-    (rule,) = target_rules(gate["measure"], gate["target"])
-    requirement = judge(rule, Figure.of(figures_of(result)[rule.measure]))
-    requirement.update({"passed": gate["passed"], "doubts": gate.get("doubts", [])})
-    return [requirement]
 
 
 def bearing_on(measure: str, caveats: Sequence[Caveat], *, leaks_aside: bool) -> list[Caveat]:
@@ -134,7 +129,7 @@ def bearing_on(measure: str, caveats: Sequence[Caveat], *, leaks_aside: bool) ->
 
 
 def _meets(rule: Rule, value: Rate) -> bool:
-    return rule.holds_for(value["count"] if rule.measure == REGRESSED else Fraction(value["count"], value["total"]))
+    return rule.holds_for(Fraction(value["count"], 1 if rule.about.unit == "count" else value["total"]))
 
 
 def images_to_settle(value: Rate, limit: Fraction, images: int) -> int | None:

@@ -1,15 +1,13 @@
 """The rules of `--require`, as people type them."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 
 from faultlens.core.base.errors import UserError, unknown
-from faultlens.core.base.schema import MethodSchema
+from faultlens.core.results.measures import Measure
 
-REGRESSED = "regressed"  # a count of images; every other measure is a share
-_SHARES = ("clean", "worst_class", "worst_slice", "corrupted", "robust", "replayed")
 _FORM = re.compile(r"(?P<measure>[\w-]+)\s*(?P<sign>[<>=!]+)\s*(?P<limit>.*)", re.DOTALL)
 _LIMIT = re.compile(r"(?P<number>\d{1,18}(\.\d{0,18})?|\.\d{1,18})\s*(?P<percent>%)?", re.ASCII)
 _NEXT_RULE = re.compile(r",(?=\s*[A-Za-z])")  # not the comma of 0,9
@@ -21,16 +19,20 @@ _MAX_DENOMINATOR = 10**12
 @dataclass(frozen=True)
 class Rule:
     text: str  # as it was typed
-    measure: str
+    about: Measure
     is_floor: bool  # >=, and otherwise <=
     limit: Fraction  # exact, so that 9 of 10 meets 0.9
+
+    @property
+    def measure(self) -> str:
+        return self.about.name
 
     def holds_for(self, value: Fraction | int) -> bool:
         return value >= self.limit if self.is_floor else value <= self.limit
 
     @property
     def favours_worse(self) -> bool:
-        return self.is_floor == (self.measure == REGRESSED)
+        return self.is_floor != self.about.higher_is_better
 
 
 def target_rules(measure: str, target: float | None) -> list[Rule]:
@@ -38,15 +40,13 @@ def target_rules(measure: str, target: float | None) -> list[Rule]:
     if target is None:
         return []
     limit = Fraction(target).limit_denominator(_MAX_DENOMINATOR)  # so that 5 of 6 meets the float 5 / 6
-    return [Rule(f"{measure}>={target:g}", measure, is_floor=True, limit=limit)]
+    return [Rule(f"{measure}>={target:g}", Measure(measure, measure), is_floor=True, limit=limit)]
 
 
-def measure_names(methods: Iterable[MethodSchema]) -> list[str]:
-    return [*_SHARES, REGRESSED, *(method["name"] for method in methods if method["kind"] == "corruption")]
-
-
-def parse_rules(texts: Iterable[str], measures: Sequence[str]) -> list[Rule]:
-    return [_parse(text, measures) for text in split_rules(texts)]
+def parse_rules(texts: Iterable[str], measures: Iterable[Measure]) -> list[Rule]:
+    """Of two measures with one name, the later counts."""
+    known = {folded(measure.name): measure for measure in measures}
+    return [_parse(text, known) for text in split_rules(texts)]
 
 
 def split_rules(texts: Iterable[str]) -> list[str]:
@@ -54,18 +54,17 @@ def split_rules(texts: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(rule.strip() for text in texts for rule in _NEXT_RULE.split(text)))
 
 
-def _parse(text: str, measures: Sequence[str]) -> Rule:
+def _parse(text: str, known: Mapping[str, Measure]) -> Rule:
     form = _FORM.fullmatch(text.replace("≥", ">=").replace("≤", "<="))
     if form is None:
-        hint = " In a shell, put it in quotes, or > starts a file." if _folded(text) in map(_folded, measures) else ""
+        hint = " In a shell, put it in quotes, or > starts a file." if folded(text) in known else ""
         raise UserError(f"{text!r} is not a rule. Write MEASURE>=SHARE or MEASURE<=COUNT, {_EXAMPLES}.{hint}")
-    known = {_folded(name): name for name in measures}
-    if _folded(form["measure"]) not in known:
-        raise unknown("measure", form["measure"], measures)
-    measure = known[_folded(form["measure"])]
+    if folded(form["measure"]) not in known:
+        raise unknown("measure", form["measure"], [one.name for one in known.values()])
+    measure = known[folded(form["measure"])]
     if form["sign"] not in (">=", "<="):
         raise UserError(f"The rule {text!r} has {form['sign']}, but a rule takes >= or <=, {_EXAMPLES}.")
-    read_limit = _count if measure == REGRESSED else _share
+    read_limit = {"share": _share, "count": _count, "number": _number}[measure.unit]
     return Rule(text, measure, form["sign"] == ">=", read_limit(form["limit"], text))
 
 
@@ -83,9 +82,15 @@ def _share(written: str, rule: str) -> Fraction:
 
 def _count(written: str, rule: str) -> Fraction:
     if not re.fullmatch(r"\d{1,18}", written, re.ASCII):
-        raise UserError(f"The rule {rule!r} must end in a whole number: {REGRESSED} counts images, as in regressed<=5.")
+        raise UserError(f"The rule {rule!r} must end in a whole number, as in regressed<=5.")
     return Fraction(written)
 
 
-def _folded(name: str) -> str:
+def _number(written: str, rule: str) -> Fraction:
+    if not re.fullmatch(r"[-+]?(\d{1,18}\.?\d{0,18}|\.\d{1,18})(e[-+]?\d{1,2})?", written, re.ASCII | re.IGNORECASE):
+        raise UserError(f"The rule {rule!r} must end in a number, such as 1.5.")
+    return Fraction(written)
+
+
+def folded(name: str) -> str:
     return name.lower().replace("-", "_")

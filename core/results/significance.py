@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 LEVEL = 0.05
-_LEAST_RESOLVED = 1e-12  # a Fourier transform's rounding hides anything smaller
+_MIN_RESOLVED = 1e-12  # a Fourier transform's rounding hides anything smaller
 
 
 def mcnemar(fixed: int, regressed: int) -> float:
@@ -33,7 +33,7 @@ def paired_p_value(gains: NDArray[np.int64]) -> float:
     for size, count in zip(sizes, counts, strict=True):
         transform *= ((1 + np.exp(angles * size)) / 2) ** count
     tail = np.fft.irfft(transform, outcomes)[: min(gained, lost) + 1].sum()
-    return float(np.clip(2 * tail, _LEAST_RESOLVED, 1))
+    return float(np.clip(2 * tail, _MIN_RESOLVED, 1))
 
 
 def holm(p_values: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -11,7 +11,7 @@ from faultlens.core.base.errors import Cancelled
 from faultlens.core.base.request import DATA_SETTINGS, MODEL_SETTINGS, Request
 from faultlens.core.engine.runtime.context import Journal
 from faultlens.core.engine.runtime.devices import run_conditions
-from faultlens.core.service.interactive import changes, clean_images, close_up, faults, lessons, playground, proving
+from faultlens.core.service.interactive import clean_images, close_up, faults, lessons, playground, proving, transformed
 from faultlens.core.store.workspace import Workspace
 from faultlens.core.studies.runner.estimate import Estimate, estimate
 from faultlens.core.studies.runner.execute import context_for, prepare
@@ -23,11 +23,11 @@ _ON_A_SUBJECT: dict[str, Callable[..., Any]] = {
     "close_up": close_up.close_up,
     "faults": faults.faults,
     "surprise": faults.surprise,
-    "severities": changes.severities,
-    "severities_in_run": changes.severities_in_run,
-    "turned": changes.turned,
-    "right_by_angle": changes.right_by_angle,
-    "patched": changes.patched,
+    "severities": transformed.severities,
+    "severities_in_run": transformed.severities_in_run,
+    "turned": transformed.turned,
+    "right_by_angle": transformed.right_by_angle,
+    "patched": transformed.patched,
     "shelf": playground.shelf,
     "uploaded": playground.uploaded,
     "attacked": playground.attacked,

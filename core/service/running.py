@@ -13,7 +13,8 @@ from faultlens.core.base.numbers import parse_number
 from faultlens.core.base.request import OPTION_FLAGS, PYTHON_OBJECT
 from faultlens.core.base.schema import find
 from faultlens.core.engine.kinds import registry
-from faultlens.core.store.requests import build_request, keep_classes, with_own_files
+from faultlens.core.store.locating import keep_classes, with_own_files
+from faultlens.core.store.requests import build_request
 from faultlens.core.store.run import Run
 from faultlens.core.store.workspace import PathLike, Workspace
 from faultlens.core.studies.runner.execute import execute

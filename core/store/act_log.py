@@ -75,7 +75,7 @@ class ActLog:
     def lineage(self) -> list[Run]:
         """Return the run, the one that it picked from, and so on. Some of them may have been deleted."""
         found = [self.run]
-        while found[-1].stored_study.shares_verdicts:
+        while found[-1].shares_verdicts:
             picks = found[-1]
             if (picks.folder / _SOURCES).exists():
                 return found + [self._beside(run_id) for run_id in files.read_json(picks.folder / _SOURCES)["runs"]]

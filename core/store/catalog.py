@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import TypedDict, cast
 
-from faultlens.core.base import plugins
+from faultlens.core.base import plugins, titles
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.schema import MethodSchema
 from faultlens.core.store import files
@@ -26,9 +26,11 @@ class Catalog(TypedDict):
 def read_catalog(workspace: Workspace) -> Catalog | None:
     """Return the catalog, or None until a worker has written it."""
     try:
-        return cast(Catalog, files.read_json(_path(workspace)))
+        catalog = cast(Catalog, files.read_json(_path(workspace)))
     except UserError:
         return None
+    titles.learn(catalog["methods"])
+    return catalog
 
 
 def write_catalog(workspace: Workspace, catalog: Catalog) -> None:
@@ -39,7 +41,9 @@ def cached_methods(workspace: Workspace, describe: Callable[[], list[MethodSchem
     """Return the methods alone, which unlike the devices are the same for every process. `describe` loads torch."""
     path = workspace.cache / f"methods-{_installation_hash()}.json"
     with suppress(UserError):
-        return cast(list[MethodSchema], files.read_json(path)["methods"])
+        methods: list[MethodSchema] = files.read_json(path)["methods"]
+        titles.learn(methods)
+        return methods
     methods = describe()
     with suppress(OSError):  # a workspace that is only read
         files.write_json(path, {"methods": methods})

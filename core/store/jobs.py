@@ -18,8 +18,8 @@ from faultlens.core.store.status import Status
 from faultlens.core.store.workspace import Workspace
 from faultlens.core.store.writer import RunWriter, requeue
 
-MOST_RUNNING = 2
-MOST_WAITING = 20
+MAX_RUNNING = 2
+MAX_WAITING = 20
 # Loading torch in the next worker would slow a short job by half, so it waits for the job, but no longer than this.
 _HEAD_START = 6.0  # seconds
 _POLL = 0.2
@@ -56,10 +56,8 @@ class Workers:
         threading.Thread(target=self._tend, daemon=True).start()
 
     def require_room(self) -> None:
-        if len(self._waiting) >= MOST_WAITING:
-            raise UserError(
-                f"{MOST_WAITING} jobs are already waiting, which is the most. Try again when some have run."
-            )
+        if len(self._waiting) >= MAX_WAITING:
+            raise UserError(f"{MAX_WAITING} jobs are already waiting, which is the most. Try again when some have run.")
 
     def start(self, run: Run) -> None:
         """Hand a queued run to the warm worker, as soon as there is a place for it."""
@@ -103,7 +101,7 @@ class Workers:
         self._busy = [worker for worker in self._busy if worker.poll() is None]
         for run, lock in list(self._waiting):
             cancelled = run.cancel_requested
-            if cancelled or len(self._busy) < MOST_RUNNING:
+            if cancelled or len(self._busy) < MAX_RUNNING:
                 self._waiting.remove((run, lock))
                 try:
                     self._hand_over(run, lock, cancelled)

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from faultlens.core.base.errors import UserError, unknown
+from faultlens.core.base.model_names import CYCLEGAN
 from faultlens.core.base.request import Request
 from faultlens.core.store import files, locks
 from faultlens.core.store.migrations import upgraded_request
 from faultlens.core.store.status import State, Status
-from faultlens.core.store.stored_study import StoredStudy, view_class
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -86,9 +86,10 @@ class Run:
     def is_active(self) -> bool:
         return self.state.status.is_active
 
-    @cached_property
-    def stored_study(self) -> type[StoredStudy]:
-        return view_class(self.study).variant_for(self.request) if self.study else StoredStudy
+    @property
+    def shares_verdicts(self) -> bool:
+        """Whether its cases are those of the run in `--cases`, and so are the verdicts on them."""
+        return self.study == "select"
 
     @property
     def state(self) -> State:
@@ -155,8 +156,11 @@ class Run:
             return ["summary.json"]
         needed = ["env.json", *stored.get("tables", {}).values()]
         needed += [stored[key] for key in _FILE_KEYS if stored.get(key)]
-        needed += self.stored_study.files
-        if self.stored_study.cases_stored(stored) is not None:
+        if self.study == "check":
+            needed.append("pictures/samples.safetensors")
+        if self.study in ("harden", "train") and self.request.model != CYCLEGAN:
+            needed.append("model.json")
+        if _cases_stored(self.study, stored) is not None:
             needed.append("cases/about.json")
         needed += [f"parts/{key}/request.json" for key in stored.get("parts", ())]
         needed += [f"cases/{table.stem}.safetensors" for table in (self.folder / "cases").glob("[!.]*.parquet")]
@@ -202,7 +206,7 @@ class Run:
         made = None
         with suppress(UserError):
             if self.is_done:
-                made = self.stored_study.cases_stored(files.read_json(self.folder / "summary.json"))
+                made = _cases_stored(self.study, files.read_json(self.folder / "summary.json"))
         if made is None and not (self.folder / "cases" / "about.json").exists():
             raise UserError(f"Run {self.id} holds no test cases. Give a run of `generate` or `select`.")
         return CaseSet(self.folder / "cases", made)
@@ -242,3 +246,10 @@ def runs_in(folder: Path) -> list[Run]:
 @lru_cache(maxsize=20_000)
 def _known(folder: str, name: str, *_stamp: int) -> Run:
     return Run(Path(folder, name))
+
+
+def _cases_stored(study: str, result: dict[str, Any]) -> int | None:
+    """Return how many cases a finished run has stored, or None if its study stores none."""
+    if study == "harden":
+        return None if "corruptions" in result else int(result["before"]["replayed"]["total"])
+    return result.get("selected" if study == "select" else "cases")

@@ -7,17 +7,16 @@ from typing import Any
 from faultlens.core.base.norms import NORM_TITLES, threat_text
 from faultlens.core.base.numbers import eps_text
 from faultlens.core.base.options import used_by
-from faultlens.core.base.request import SETTINGS, Request
+from faultlens.core.base.request import SETTINGS, Request, title_of
 from faultlens.core.base.schema import MethodSchema, OptionSchema, find
-from faultlens.core.reports.text.labels import model_label
-from faultlens.core.reports.text.titles import method_title
+from faultlens.core.base.titles import method_title
+from faultlens.core.results.labels import model_label
 from faultlens.core.store.people.same_files import same_value
 from faultlens.core.store.workspace import is_run_id
 from faultlens.dashboard.server import state
 
 _SAID_OTHERWISE = ("device", "norm", "eps")
 _FILES = ("weights", "classes", "data", "reference", "suite", "baseline")
-_TITLES = {"limit": "Images", "seed": "Random seed", "seconds": "Time budget", "classes": "Class names", "bgr": "BGR"}
 _UNSET = {"limit": "all"}
 
 
@@ -45,8 +44,7 @@ def _settings(made: Request, form: Request) -> Iterator[str]:
         then = getattr(made, name)
         now = getattr(form, name)
         if name not in _SAID_OTHERWISE and not same_value(name, then, now, state.workspace()):
-            title = _TITLES.get(name, name.replace("_", " ").capitalize())
-            yield _phrase(title, _setting_text(name, then), _setting_text(name, now))
+            yield _phrase(title_of(name), _setting_text(name, then), _setting_text(name, now))
     same_choice = made.norm == form.norm and made.eps == form.eps
     same_budget = made.norm == form.norm and made.budget == form.budget
     if not same_choice and not same_budget:

@@ -8,7 +8,7 @@ from faultlens.core.reports.export import labels
 from faultlens.core.reports.export.suite import zipped
 from faultlens.core.reports.views.html import report
 from faultlens.core.reports.views.report_files import report_file
-from faultlens.core.results.scoresheet import has_scoresheet
+from faultlens.core.results.per_image import has_per_image_results
 from faultlens.core.store.run import Run
 from faultlens.dashboard.server import state
 
@@ -25,7 +25,7 @@ def report_button(run: Run) -> None:
 
 def other_reports(run: Run) -> None:
     kinds = {"Markdown, for a pull request": f"{run.id}.md", "JUnit XML": f"{run.id}.xml"}
-    if has_scoresheet(run):
+    if has_per_image_results(run):
         kinds["Baseline, to gate the next model"] = "baseline.json"
     with st.popover("For CI", icon=_ICON):
         for label, name in kinds.items():

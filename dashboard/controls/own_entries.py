@@ -7,10 +7,10 @@ from typing import Any
 from faultlens.core.base.file_names import storable
 from faultlens.core.base.model_names import TRAINED_FOR_PROOFS
 from faultlens.core.base.named_sets import NAMED_SETS
-from faultlens.core.base.request import PYTHON_OBJECT, Request
-from faultlens.core.reports.text.labels import model_label, preprocessing_label
+from faultlens.core.base.request import ADJUSTMENTS, PYTHON_OBJECT, Request
 from faultlens.core.reports.views.lookup import view_of
-from faultlens.core.store.people.entries import ADJUSTMENTS, SETTINGS_OF, Entries, Entry, part_of
+from faultlens.core.results.labels import model_label, preprocessing_label
+from faultlens.core.store.people.entries import SETTINGS_OF, Entries, Entry, part_of
 from faultlens.core.store.workspace import is_run_id
 from faultlens.dashboard.controls import differences, history
 from faultlens.dashboard.server import engine_client, state

@@ -9,11 +9,11 @@ from typing import Any
 import streamlit as st
 
 from faultlens.core.base.errors import UserError
+from faultlens.core.base.phrases import duration_text
 from faultlens.core.base.request import Request
 from faultlens.core.reports.markup import blocks
-from faultlens.core.reports.text.labels import subject_label, time_label
-from faultlens.core.reports.text.sentences import duration_text
-from faultlens.core.store.jobs import MOST_RUNNING
+from faultlens.core.results.labels import subject_label, time_label
+from faultlens.core.store.jobs import MAX_RUNNING
 from faultlens.core.store.run import Run
 from faultlens.core.store.status import Status
 from faultlens.core.store.writer import requeue
@@ -82,7 +82,7 @@ def _bar(run: Run, shown: tuple[Any, ...], shown_at: float) -> None:
         st.rerun()
     ahead = state.server().workers.ahead_of(run)
     if ahead is not None:
-        words = f"Waiting for a free place, with {ahead} ahead. {MOST_RUNNING} jobs run at a time."
+        words = f"Waiting for a free place, with {ahead} ahead. {MAX_RUNNING} jobs run at a time."
     elif (run.parent or run).cancel_requested:
         words = "Stopping…"
     else:

@@ -2,9 +2,10 @@
 
 import streamlit as st
 
-from faultlens.core.reports.markup import blocks, sign_off
+from faultlens.core.reports.markup import blocks, gating
 from faultlens.core.reports.text import changes as words
-from faultlens.core.results.changes import CHANGES, MAIN_MEASURES, Comparison
+from faultlens.core.results.comparison import CHANGES, Comparison
+from faultlens.core.results.measures import PAIRED_MEASURES, paired_measure
 from faultlens.core.store.run import Run
 from faultlens.dashboard.controls import gallery, show, widgets
 from faultlens.dashboard.server import render_cache
@@ -13,18 +14,22 @@ _ON_A_PAGE = 16
 
 
 def draw(run: Run, comparison: Comparison) -> None:
-    st.html(sign_off.change_tiles(comparison))
+    st.html(gating.change_tiles(comparison))
     _images(run, comparison)
     for table in words.measures_table(comparison, "", main=False):
         with st.expander("Each everyday change"):
-            st.html(sign_off.table(table))
+            st.html(gating.table(table))
     show.text(words.tests_explained(comparison), "note")
 
 
 def _images(run: Run, comparison: Comparison) -> None:
     changes = render_cache.once(CHANGES, lambda: run.table(CHANGES), run)
-    found = {measure: words.regressed_rows(changes, measure) for measure in MAIN_MEASURES}
-    titles = {name: f"{words.where(name).capitalize()} ({len(rows):,})" for name, rows in found.items() if len(rows)}
+    found = {measure: words.regressed_rows(changes, measure) for measure in PAIRED_MEASURES}
+    titles = {
+        name: f"{paired_measure(name).paired_where.capitalize()} ({len(rows):,})"
+        for name, rows in found.items()
+        if len(rows)
+    }
     if not titles:
         show.text("No image regressed.", "note")
         return
@@ -34,4 +39,4 @@ def _images(run: Run, comparison: Comparison) -> None:
     place = st.container()
     rows = found[measure]
     shown = rows.iloc[gallery.page_of(len(rows), _ON_A_PAGE, f"regressed {run.id} {measure}")]
-    place.html(sign_off.regressed_images(run, comparison, shown))
+    place.html(gating.regressed_images(run, comparison, shown))

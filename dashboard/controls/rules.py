@@ -4,11 +4,11 @@ from typing import Any
 
 import streamlit as st
 
-from faultlens.core.reports.markup import sign_off
+from faultlens.core.reports.markup import gating
 from faultlens.core.reports.views import against_baseline
 from faultlens.core.reports.views.lookup import view_of
+from faultlens.core.results.per_image import has_per_image_results
 from faultlens.core.results.rules import split_rules
-from faultlens.core.results.scoresheet import has_scoresheet
 from faultlens.core.store.run import Run
 from faultlens.dashboard.controls import history, owners, regressions, show, widgets
 from faultlens.dashboard.server import state
@@ -32,13 +32,13 @@ def chosen_baseline(key: str) -> dict[str, Any]:
     """Draw the choice, and return the setting."""
     data = state.visitor().subject["data"]
     found = history.offered(lambda run: run.request.data == data and not run.request.suite_is_data)
-    titles = {"": "None"} | history.titles(list(filter(has_scoresheet, found)))
+    titles = {"": "None"} | history.titles(list(filter(has_per_image_results, found)))
     chosen = widgets.choose("Baseline", _for_the_data(f"{key} baseline"), titles, help=_BASELINE_HELP)
     return {"baseline": chosen or None}
 
 
 def gate(run: Run) -> None:
-    if html := sign_off.gate(view_of(run).rule_outcomes()):
+    if html := gating.gate(view_of(run).rule_outcomes()):
         st.html(html)
 
 

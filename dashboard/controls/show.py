@@ -6,7 +6,7 @@ from typing import Any
 import streamlit as st
 
 from faultlens.core.reports.charts.chart import Chart
-from faultlens.core.reports.markup import blocks, sign_off
+from faultlens.core.reports.markup import blocks, gating
 from faultlens.core.reports.text.requirements import rule_outcomes, warning_texts
 from faultlens.core.store.run import Run
 from faultlens.dashboard.server import render_cache
@@ -21,7 +21,7 @@ def text(words: str, kind: str = "text") -> None:
 def result(run: Run) -> None:
     """Show what a finished run found, with its gate and its warnings."""
     summary = run.summary
-    gate = sign_off.gate(rule_outcomes(summary))
+    gate = gating.gate(rule_outcomes(summary))
     for html in filter(None, (gate, blocks.findings(render_cache.findings(run), warning_texts(summary)))):
         st.html(html)
 

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import streamlit as st
 
-from faultlens.core.reports.text.labels import model_label
+from faultlens.core.results.labels import model_label
 from faultlens.core.store.run import Run
 from faultlens.dashboard.controls import history, progress, show, widgets
 

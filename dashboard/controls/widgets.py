@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import streamlit as st
 
-from faultlens.core.reports.text.sentences import plural
+from faultlens.core.base.phrases import plural
 from faultlens.dashboard.server import state, tabs
 
 T = TypeVar("T")

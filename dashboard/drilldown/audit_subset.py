@@ -5,10 +5,10 @@ from functools import partial
 
 import streamlit as st
 
+from faultlens.core.base.phrases import plural
 from faultlens.core.reports.charts.chart import Chart
 from faultlens.core.reports.charts.marks import ConfusionCell, Mark
 from faultlens.core.reports.markup import strips
-from faultlens.core.reports.text.sentences import plural
 from faultlens.core.reports.views.studies.audit import HOW_TO_READ, AuditView
 from faultlens.core.store.run import Run
 from faultlens.dashboard.controls import gallery, reviewed, show

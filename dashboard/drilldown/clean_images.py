@@ -6,9 +6,9 @@ from typing import NamedTuple
 import streamlit as st
 
 from faultlens.core.base.errors import UserError
+from faultlens.core.base.pictures import Picture
 from faultlens.core.base.request import PYTHON_OBJECT
 from faultlens.core.reports.markup import blocks, cards
-from faultlens.core.reports.markup.pictures import Picture
 from faultlens.core.store.run import Run
 from faultlens.dashboard.controls import gallery, show
 from faultlens.dashboard.server import engine_client

@@ -2,9 +2,9 @@
 
 from functools import partial
 
+from faultlens.core.base.phrases import plural
 from faultlens.core.reports.charts.chart import Chart
 from faultlens.core.reports.charts.marks import ConfusionCell
-from faultlens.core.reports.text.sentences import plural
 from faultlens.core.reports.views.studies.check import CheckView
 from faultlens.core.store.run import Run
 from faultlens.dashboard.controls import show

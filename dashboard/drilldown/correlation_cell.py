@@ -7,7 +7,7 @@ import pandas as pd
 
 from faultlens.core.reports.charts import correlations
 from faultlens.core.reports.charts.marks import CorrelationCell
-from faultlens.core.reports.text.figures import Heatmap
+from faultlens.core.results.experiments import Heatmap
 from faultlens.dashboard.controls import show
 from faultlens.dashboard.drilldown import marks
 

@@ -5,11 +5,11 @@ from functools import partial
 
 import pandas as pd
 
+from faultlens.core.base.phrases import plural
+from faultlens.core.base.titles import method_title
 from faultlens.core.reports.charts.chart import Chart
 from faultlens.core.reports.charts.marks import CorruptionCell, WeakClass
-from faultlens.core.reports.text.corruptions import variant_column
-from faultlens.core.reports.text.sentences import plural
-from faultlens.core.reports.text.titles import method_title
+from faultlens.core.results.per_image import variant_column
 from faultlens.core.store.run import Run
 from faultlens.dashboard.controls import gallery, reviewed, show
 from faultlens.dashboard.drilldown import marks

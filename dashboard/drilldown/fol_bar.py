@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from faultlens.core.base.phrases import plural
 from faultlens.core.reports.charts import score_charts
 from faultlens.core.reports.charts.chart import name_of
 from faultlens.core.reports.charts.marks import FolBar
-from faultlens.core.reports.text.sentences import plural
 from faultlens.core.store.run import Run
 from faultlens.dashboard.controls import gallery, history, reviewed, show
 from faultlens.dashboard.drilldown import marks

@@ -6,10 +6,10 @@ import pandas as pd
 import streamlit as st
 
 from faultlens.core.base.errors import UserError
+from faultlens.core.base.phrases import plural
+from faultlens.core.base.titles import method_title, traits_of
 from faultlens.core.reports.charts.chart import Chart, name_of
 from faultlens.core.reports.charts.marks import GrowthPoint
-from faultlens.core.reports.text.sentences import plural
-from faultlens.core.reports.text.titles import method_title, traits_of
 from faultlens.core.reports.views.studies.coverage import CoverageView
 from faultlens.core.store.run import Run
 from faultlens.dashboard.controls import gallery, history, show

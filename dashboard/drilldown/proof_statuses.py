@@ -5,8 +5,8 @@ from typing import Any
 
 import pandas as pd
 
-from faultlens.core.reports.text.proofs import STATUSES, step_title
-from faultlens.core.reports.text.sentences import change_text
+from faultlens.core.base.phrases import change_text
+from faultlens.core.reports.text.terms import STATUSES, step_title
 from faultlens.core.store.run import Run
 from faultlens.dashboard.controls import gallery, reviewed, show, widgets
 from faultlens.dashboard.drilldown import clean_images

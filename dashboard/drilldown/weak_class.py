@@ -5,9 +5,9 @@ from functools import partial
 
 import pandas as pd
 
+from faultlens.core.base.phrases import plural
 from faultlens.core.reports.charts.chart import Chart
 from faultlens.core.reports.charts.marks import WeakClass
-from faultlens.core.reports.text.sentences import plural
 from faultlens.core.store.run import Run
 from faultlens.dashboard.controls import gallery, reviewed, show
 from faultlens.dashboard.drilldown import clean_images, marks

@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.file_names import storable
-from faultlens.core.base.results import UNCHANGED
+from faultlens.core.base.method import UNCHANGED
+from faultlens.core.base.phrases import number_text
+from faultlens.core.base.pictures import Picture, data_uri, difference
+from faultlens.core.base.titles import method_title
 from faultlens.core.reports.charts import image_charts
 from faultlens.core.reports.markup import blocks, cards
-from faultlens.core.reports.markup.pictures import Picture, data_uri, difference
-from faultlens.core.reports.text.sentences import number_text
 from faultlens.core.reports.text.terms import TERMS
-from faultlens.core.reports.text.titles import method_title
 from faultlens.dashboard.reviewing.session import ReviewSession
 from faultlens.dashboard.server import engine_client
 

@@ -8,9 +8,9 @@ import pandas as pd
 import streamlit as st
 from numpy.typing import NDArray
 
+from faultlens.core.base.titles import method_title
 from faultlens.core.reports.markup import blocks
 from faultlens.core.reports.text.terms import TERMS
-from faultlens.core.reports.text.titles import method_title
 from faultlens.core.reports.views.audit_subsets import Subset
 from faultlens.core.reports.views.lookup import view_of
 from faultlens.core.store.reviews import VERDICTS
@@ -24,7 +24,7 @@ ONLY = "only"  # in the URL: the key of some cases, such as those of an audit's 
 _RANGED = ("confidence", "fol", "ssim", "linf", "l2")
 _SCORES = (*_RANGED, "lsa", "dsa")
 _BY_NAME = {"label": "Class", "pair": "Confusion pair", "method": "Method", "review": "Review state"}
-_MOST_PAIRS = 200
+_MAX_PAIRS = 200
 _SLIDER_STEPS = 100
 _ALL = "all"
 _DISPUTED = "disputed"
@@ -89,7 +89,7 @@ def _offers(session: ReviewSession) -> dict[str, dict[Any, str]]:
     names = session.classes
     labels = sorted({*table["seed_label"].unique(), *table["label"].unique()})
     pairs = [
-        pair for label in ("seed_label", "label") for pair in _pairs(session, label).value_counts().index[:_MOST_PAIRS]
+        pair for label in ("seed_label", "label") for pair in _pairs(session, label).value_counts().index[:_MAX_PAIRS]
     ]
     return {
         "label": {int(label): names[label] for label in labels},

@@ -6,7 +6,7 @@ from typing import Any, TypedDict
 import numpy as np
 import streamlit as st
 
-from faultlens.core.base.results import UNCHANGED
+from faultlens.core.base.method import UNCHANGED
 from faultlens.core.store.act_log import id_of
 from faultlens.core.store.reviews import VERDICTS
 from faultlens.core.store.run import Run
@@ -17,7 +17,7 @@ from faultlens.dashboard.server import state, tabs
 
 _KEY = "desk"  # the same for every run and view, so that the browser keeps the one desk
 _VALUES_PER_ANSWER = 1_000_000  # pixel values, which bound the time that one takes
-_MOST_PER_ANSWER = 48
+_MAX_PER_ANSWER = 48
 _AHEAD = 150  # cases that the browser holds beyond the one on screen
 _PHOTOS_AHEAD = 60
 _PER_PAGE = 48
@@ -70,8 +70,8 @@ def _latest(key: str) -> Message | None:
 
 def _answer(session: ReviewSession, queue: Queue, message: Message | None, *, is_gallery: bool) -> dict[str, Any]:
     total = len(queue.rows)
-    at_once = max(1, min(_MOST_PER_ANSWER, _VALUES_PER_ANSWER // math.prod(session.cases.about["shape"])))
-    are_small = at_once == _MOST_PER_ANSWER
+    at_once = max(1, min(_MAX_PER_ANSWER, _VALUES_PER_ANSWER // math.prod(session.cases.about["shape"])))
+    are_small = at_once == _MAX_PER_ANSWER
     per_page = _PER_PAGE if are_small else _PHOTOS_PER_PAGE
     close_up = None
     sought = None

@@ -7,9 +7,9 @@ import pandas as pd
 import streamlit as st
 
 from faultlens.core.base.errors import UserError
-from faultlens.core.base.results import UNCHANGED
+from faultlens.core.base.method import UNCHANGED
+from faultlens.core.base.phrases import plural
 from faultlens.core.reports.markup import blocks, cards, tables
-from faultlens.core.reports.text.sentences import plural
 from faultlens.core.store.act_log import id_of
 from faultlens.core.store.reviews import VERDICTS, Verdict, counts_as_failure
 from faultlens.dashboard.controls import gallery, history, show, widgets
@@ -19,7 +19,7 @@ from faultlens.dashboard.server import engine_client, state
 _BUTTONS = {Verdict.FAILURE: "Real failure", Verdict.INVALID: "Not valid", Verdict.UNSURE: "Unsure"}
 _PER_PAGE = 5
 _EXAMPLES = 8
-_MOST_TYPICAL = 2000  # cases among which the examples are sought
+_MAX_TYPICAL = 2000  # cases among which the examples are sought
 _PROBLEM = "review problem"
 _DONE = "review done"
 
@@ -87,7 +87,7 @@ def _describe(session: ReviewSession, number: int, rows: pd.DataFrame) -> None:
         about.append(f"{VERDICTS[str(verdict)].lower()}: {count:,}")
     st.html(blocks.text(f"{number + 1}. {title}", "chart-title") + blocks.text(" · ".join(about), "note"))
 
-    typical = named.nsmallest(_MOST_TYPICAL, "oddness").drop_duplicates("seed").head(_EXAMPLES)
+    typical = named.nsmallest(_MAX_TYPICAL, "oddness").drop_duplicates("seed").head(_EXAMPLES)
     figures = []
     for pixels, case in zip(session.cases.images(typical.index), typical.to_dict("records"), strict=True):
         caption = f"{names[case['label']]} → {names[case['prediction']]}" if len(pairs) > 1 else ""

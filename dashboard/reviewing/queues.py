@@ -15,7 +15,7 @@ from faultlens.dashboard.server import state
 
 _IN_USE = "review queue"
 _REMEMBERED = "review queues"
-_MOST_REMEMBERED = 8
+_MAX_REMEMBERED = 8
 
 
 @dataclass
@@ -48,7 +48,7 @@ def queue_for(session: ReviewSession, view: str, filters: Hashable, choose: Call
         queue.go_to(session, values.get(CURRENT, ""))
     st.session_state[_IN_USE] = (filters, circumstances, queue)
     remembered = [*values.get(_REMEMBERED, []), (session.run.id, queue)]
-    values[_REMEMBERED] = remembered[-_MOST_REMEMBERED:]
+    values[_REMEMBERED] = remembered[-_MAX_REMEMBERED:]
     return queue
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 import streamlit as st
 from numpy.typing import NDArray
 
-from faultlens.core.reports.text.sentences import plural
+from faultlens.core.base.phrases import plural
 from faultlens.core.store.cases import CaseSet
 from faultlens.core.store.reviews import Reviews, counts_as_failure
 from faultlens.core.store.run import Run

@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from faultlens.core.base.errors import UserError
-from faultlens.core.base.model_names import HUB_PREFIXES, is_model_path, is_onnx
+from faultlens.core.base.model_names import ModelSource
 from faultlens.core.base.named_sets import NAMED_SETS
 from faultlens.core.base.options import possible_models
 from faultlens.core.base.request import Request
-from faultlens.core.results.rules import measure_names, parse_rules
+from faultlens.core.results.measures import known_measures
+from faultlens.core.results.rules import parse_rules
 from faultlens.core.store.requests import build_request
 from faultlens.core.store.workspace import is_run_id
 from faultlens.dashboard.server import state
@@ -27,7 +28,7 @@ def request_for(study: str, settings: Mapping[str, Any], options: Mapping[str, A
     if state.is_shared():
         _refuse_paths(settings, possible_models(methods, study, options or {}))
     request = build_request(state.workspace(), methods, study, settings, options or {})
-    parse_rules(request.options.get("require", ()), measure_names(methods))  # so that a slip shows beside the form
+    parse_rules(request.options.get("require", ()), known_measures(methods))  # so that a slip shows beside the form
     return request
 
 
@@ -70,7 +71,7 @@ def _refuse_paths(settings: Mapping[str, Any], other_models: Iterable[str]) -> N
         typed.append(settings["baseline"])
     typed = [path for path in typed if not Path(path).resolve().is_relative_to(uploads)]
     model = settings.get("model", "")
-    if is_onnx(model) and Path(model).resolve().is_relative_to(uploads):
+    if ModelSource.of(model).kind == "onnx" and Path(model).resolve().is_relative_to(uploads):
         model = ""
     for text in (model, *other_models):
         typed += filter(_is_path_or_hub, map(str.strip, text.split(",")))
@@ -81,4 +82,4 @@ def _refuse_paths(settings: Mapping[str, Any], other_models: Iterable[str]) -> N
 
 
 def _is_path_or_hub(model: str) -> bool:
-    return model.startswith((*HUB_PREFIXES, "~", ".")) or is_model_path(model)
+    return model.startswith(("~", ".")) or ModelSource.of(model).kind != "name"

@@ -8,7 +8,7 @@ from starlette.requests import HTTPConnection
 from starlette.responses import HTMLResponse, RedirectResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from faultlens.core.store.requests import PROXY_TOKEN_PARAMETER, VISITOR_COOKIE
+from faultlens.core.base.launch_variables import PROXY_TOKEN_PARAMETER, VISITOR_COOKIE
 
 _ASK = f"""<!doctype html><title>faultlens</title><body style="font:16px system-ui;max-width:26rem;margin:20vh auto">
 <h1>faultlens</h1><form><p>Enter the access token that the host's terminal shows.</p>

@@ -12,12 +12,11 @@ from typing import Any
 import streamlit as st
 
 from faultlens.core.base.errors import UserError
-from faultlens.core.reports.text import titles
+from faultlens.core.base.launch_variables import SUBJECT_VARIABLE, TOKEN_VARIABLE, VISITOR_COOKIE
 from faultlens.core.store.answers import Answers
 from faultlens.core.store.catalog import Catalog, read_catalog
 from faultlens.core.store.jobs import Workers
 from faultlens.core.store.people.started import note_started, started_by
-from faultlens.core.store.requests import SUBJECT_VARIABLE, TOKEN_VARIABLE, VISITOR_COOKIE
 from faultlens.core.store.workspace import Workspace
 from faultlens.dashboard.server import tabs
 from faultlens.dashboard.server.recent import Recent
@@ -130,6 +129,5 @@ def catalog() -> Catalog:
                 if shared.workers.broken:
                     raise UserError(f"The engine did not start. The cause is in {shared.workspace.worker_log}.")
                 time.sleep(0.1)
-    titles.learn(found["methods"])
     shared.catalog = found
     return found

@@ -8,19 +8,13 @@ from typing import Any
 import streamlit as st
 
 from faultlens.core.base.errors import UserError
-from faultlens.core.base.request import INTERPOLATIONS
+from faultlens.core.base.request import ADJUSTMENTS, DATA_SETTINGS, SETTINGS, sentence_of, title_of
 from faultlens.core.inputs.data.text import read_text
 from faultlens.core.store.archives import keep_upload
-from faultlens.core.store.people.entries import ADJUSTMENTS
 from faultlens.dashboard.controls import differences, widgets
 from faultlens.dashboard.server import state
 
-_TYPED = {
-    "mean": ("0.485,0.456,0.406", "What the model subtracts from pixels that run from 0 to 1."),
-    "std": ("0.229,0.224,0.225", "What it then divides by. For a model that takes 0 to 255, give 1/255."),
-    "resize": ("256", "256 scales the shorter side; 256x256 sets height and width."),
-    "crop": ("224", "The centre to keep, after resizing."),
-}
+_ACROSS = 4
 _NAMES_HEIGHT = 68
 
 
@@ -37,26 +31,12 @@ class Source:
 def fields(model: Source, data: Source) -> dict[str, Any]:
     """Draw the fields, and return the settings that are not empty."""
     given: dict[str, Any] = {}
-    *columns, method, last = st.columns([3, 3, 1.7, 1.7, 2.4, 1.6], vertical_alignment="bottom")
-    for column, (name, (example, explanation)) in zip(columns, _TYPED.items(), strict=True):
-        with column:
-            given[name] = _typed(name, model, placeholder=f"e.g. {example}", help=explanation)
-    with method:
-        titles = {"": "usual", **{name: name for name in INTERPOLATIONS}}
-        explanation = "How images are resized. The usual one is a hub model's own, and otherwise bilinear."
-        common = _of(model, model.known.get("interpolation"))
-        given["interpolation"] = widgets.choose(
-            "Interpolation", "setup interpolation", titles, help=explanation, **common
-        )
-    with last:
-        common = _of(model, model.known.get("bgr"))
-        given["bgr"] = widgets.kept(st.toggle, "BGR", "setup bgr", False, help="The model takes blue first.", **common)
-    left, right = st.columns([11.4, 2])
-    with left:
-        given["classes"] = _classes(model)
-    with right:
-        explanation = "The value that is white, such as 4095 for 12 bits or 15 for 4."
-        given["pixel_max"] = _typed("pixel_max", data, placeholder="auto", help=explanation)
+    names = [name for name in ADJUSTMENTS if name != "classes"]
+    for first in range(0, len(names), _ACROSS):
+        for column, name in zip(st.columns(_ACROSS, vertical_alignment="bottom"), names[first:], strict=False):
+            with column:
+                given[name] = _field(name, data if name in DATA_SETTINGS else model)
+    given["classes"] = _classes(model)
     return {name: value for name, value in given.items() if value}
 
 
@@ -71,9 +51,16 @@ def _of(source: Source, initial: Any) -> dict[str, Any]:
     return {"owner": source.owner, "initial": initial, "disabled": not source.is_given}
 
 
-def _typed(name: str, source: Source, **settings: Any) -> str | None:
-    initial = differences.value_text(source.known.get(name), "")
-    return widgets.typed(name.replace("_", " ").capitalize(), f"setup {name}", **settings, **_of(source, initial))
+def _field(name: str, source: Source) -> Any:
+    declared = SETTINGS[name]
+    label, key, known = title_of(name), f"setup {name}", source.known.get(name)
+    if declared.placeholder is None:
+        return widgets.kept(st.toggle, label, key, False, help=sentence_of(name), **_of(source, known))
+    if declared.choices:
+        titles = {"": str(declared.example), **{choice: choice for choice in declared.choices}}
+        return widgets.choose(label, key, titles, help=sentence_of(name), **_of(source, known))
+    common = _of(source, differences.value_text(known, ""))
+    return widgets.typed(label, key, placeholder=f"e.g. {declared.example}", help=sentence_of(name), **common)
 
 
 def _classes(model: Source) -> str | None:
@@ -81,10 +68,10 @@ def _classes(model: Source) -> str | None:
     initial = _text_of(Path(known)) if known else ""
     names = widgets.kept(
         st.text_area,
-        "Class names",
+        title_of("classes"),
         "setup classes",
         "",
-        placeholder="One on each line, in the model's order",
+        placeholder=SETTINGS["classes"].example,
         height=_NAMES_HEIGHT,
         **_of(model, initial),
     )

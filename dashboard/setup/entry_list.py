@@ -7,7 +7,7 @@ from pathlib import Path
 import streamlit as st
 
 from faultlens.core.base.errors import UserError
-from faultlens.core.base.model_names import is_model_path, split_model_path
+from faultlens.core.base.model_names import ModelSource
 from faultlens.core.reports.markup import blocks
 from faultlens.core.store.people.entries import LONGEST_NAME, SETTINGS_OF, Entry
 from faultlens.dashboard.controls import actions, own_entries, show
@@ -50,9 +50,9 @@ def _about(entry: Entry) -> str:
 
 def _whereabouts(entry: Entry) -> str:
     named = entry.settings.get("weights") or entry.settings[entry.kind]
-    if not is_model_path(named):
+    if not ModelSource.of(named).is_path:
         return ""
-    file, _ = split_model_path(named)
+    file = ModelSource.of(named).path
     if not os.path.exists(file):
         return "its file is gone"
     if Path(file).is_relative_to(state.workspace().uploads):

@@ -8,8 +8,9 @@ from typing import Any
 import streamlit as st
 
 from faultlens.core.base import limits
-from faultlens.core.base.model_names import is_model_path
-from faultlens.core.store.people.entries import ADJUSTMENTS, part_of
+from faultlens.core.base.model_names import ModelSource
+from faultlens.core.base.request import ADJUSTMENTS
+from faultlens.core.store.people.entries import part_of
 from faultlens.dashboard.controls import own_entries, owners, show, widgets
 from faultlens.dashboard.server import state
 from faultlens.dashboard.setup import file_fields
@@ -69,7 +70,7 @@ def _hub() -> Source:
         "its own size, normalisation and class names."
     )
     settings = {"model": _hub_name("timm:resnet18.a1_in1k", explanation)}
-    is_refused_path = state.is_shared() and is_model_path(settings["model"])
+    is_refused_path = state.is_shared() and ModelSource.of(settings["model"]).is_path
     known = {} if is_refused_path else own_entries.adjustments_of(settings, "model")
     return Source(settings, known, owners.of(settings), bool(settings["model"]))
 

@@ -8,7 +8,7 @@ from faultlens.core.base.norms import threat_text
 from faultlens.core.base.request import Request
 from faultlens.core.reports.charts import image_charts
 from faultlens.core.reports.markup import blocks, cards
-from faultlens.core.reports.text.labels import model_label
+from faultlens.core.results.labels import model_label
 from faultlens.dashboard.controls import show
 from faultlens.dashboard.teaching import budget_scale
 from faultlens.dashboard.teaching.choices import Attack
@@ -42,14 +42,13 @@ def result(stage: Stage, attack: Attack) -> None:
 def steps(stage: Stage, attack: Attack) -> None:
     path = stage.ask("path", **attack.given)
     images = path["images"]
-    chances = path["probabilities"]
     last = len(images) - 1
     left, right = st.columns(2, gap="medium")
     with left:
         at = st.slider("Step", 0, last, last, key=f"playground step {last}")
         figures = (
-            stage.figure("Original", images[0], chances[0]),
-            stage.figure(f"Step {at}", images[at], chances[at]),
+            stage.figure("Original", path, 0),
+            stage.figure(f"Step {at}", path, at),
             cards.difference_figure(images[at], images[0]),
         )
         st.html(blocks.grid(figures, "quartet"))
@@ -62,7 +61,7 @@ def _broken_from(stage: Stage, request: Request, attack: Attack, found: dict[str
     """Return the place of the least budget known to flip the answer: the search's, or the one on show."""
     search = {"attack": attack.name, "norm": attack.norm, "budgets": attack.budgets, "target": attack.target}
     places = [stage.ask("smallest_budget", request, **search)]
-    before, *changed = found["probabilities"].argmax(1)
+    before, *changed = found["predictions"]
     if before != stage.label:
         return 0
     if any(answer != stage.label for answer in changed):
@@ -71,7 +70,7 @@ def _broken_from(stage: Stage, request: Request, attack: Attack, found: dict[str
 
 
 def _headline(stage: Stage, attack: Attack, found: dict[str, Any]) -> str:
-    before, after, _ = found["probabilities"].argmax(1)
+    before, after, _ = found["predictions"]
     sentence = stage.headline(f"Within {threat_text(attack.norm, attack.eps)}", before, after)
     if attack.target is None or before != stage.label or after in (stage.label, attack.target):
         return sentence

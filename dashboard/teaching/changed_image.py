@@ -7,15 +7,15 @@ from typing import Any
 import streamlit as st
 
 from faultlens.core.base.request import Request
+from faultlens.core.base.titles import method_summary, method_title
 from faultlens.core.reports.charts import image_charts
 from faultlens.core.reports.markup import blocks, ladders
-from faultlens.core.reports.text.labels import model_label
-from faultlens.core.reports.text.titles import method_summary, method_title
+from faultlens.core.results.labels import model_label
 from faultlens.dashboard.controls import forms, show, widgets
 from faultlens.dashboard.teaching import placer
 from faultlens.dashboard.teaching.stage import Stage
 
-_MOST_DEGREES = 45
+_MAX_DEGREES = 45
 _FIRST_CHANGE = "contrast"
 _FIRST_DEGREES = 30
 _LARGEST_SHARE = 25  # percent of the image
@@ -30,7 +30,7 @@ def corruption_choice() -> str:
 
 def degrees_choice() -> int:
     explanation = "Positive is anticlockwise. The corners become black."
-    limits = (-_MOST_DEGREES, _MOST_DEGREES)
+    limits = (-_MAX_DEGREES, _MAX_DEGREES)
     return widgets.kept(st.slider, "Turn", "playground turn", _FIRST_DEGREES, *limits, format="%d°", help=explanation)
 
 
@@ -57,11 +57,11 @@ def severities(stage: Stage, corruption: str) -> None:
 def turned(stage: Stage, degrees: int) -> None:
     with st.spinner("Turning the image"):
         answers = [stage.ask("turned", request, degrees=degrees) for request in stage.requests]
-    show.text(stage.headline(f"Turned by {degrees}°", *answers[0]["probabilities"].argmax(1)), "headline")
+    show.text(stage.headline(f"Turned by {degrees}°", *answers[0]["predictions"]), "headline")
     for request, found in _in_columns(stage, answers):
         _figures(stage, found, ("Original", "Turned"))
         with st.spinner("Trying every angle"):
-            right = stage.ask("right_by_angle", request, most=_MOST_DEGREES)
+            right = stage.ask("right_by_angle", request, most=_MAX_DEGREES)
         st.html(_angles(right, degrees))
         _probabilities(stage, found, ("Original", "Turned"))
 
@@ -82,7 +82,7 @@ def patched(stage: Stage, percent: int) -> None:
         for _, found in _in_columns(stage, answers):
             _figures(stage, found, titles)
             _probabilities(stage, found, titles)
-    before, _, after = answers[0]["probabilities"].argmax(1)
+    before, _, after = answers[0]["predictions"]
     when = f"With a {side}×{side} patch at row {top}, column {left}"
     headline.html(blocks.text(stage.headline(when, before, after), "headline"))
 
@@ -96,7 +96,7 @@ def _in_columns(stage: Stage, answers: list[dict[str, Any]]) -> Iterator[tuple[R
 
 
 def _figures(stage: Stage, found: dict[str, Any], titles: tuple[str, ...]) -> None:
-    figures = [stage.figure(*one) for one in zip(titles, found["images"], found["probabilities"], strict=True)]
+    figures = [stage.figure(title, found, place) for place, title in enumerate(titles)]
     st.html(blocks.grid(figures, "few"))
 
 
@@ -108,6 +108,6 @@ def _probabilities(stage: Stage, found: dict[str, Any], titles: tuple[str, ...])
 def _angles(right: dict[int, bool], degrees: int) -> str:
     """Return a bar that is green at the angles where the answer is right, with a tick at the chosen one."""
     parts = "".join(f'<i class="{"" if is_right else "fl-lost"}"></i>' for is_right in right.values())
-    now = (degrees + _MOST_DEGREES) / (2 * _MOST_DEGREES)
-    words = f"Right at {sum(right.values())} of {len(right)} angles from −{_MOST_DEGREES}° to {_MOST_DEGREES}° (green)."
+    now = (degrees + _MAX_DEGREES) / (2 * _MAX_DEGREES)
+    words = f"Right at {sum(right.values())} of {len(right)} angles from −{_MAX_DEGREES}° to {_MAX_DEGREES}° (green)."
     return blocks.text(words, "note") + f'<div class="fl-scale fl-angles">{parts}<b style="left:{now:.1%}"></b></div>'

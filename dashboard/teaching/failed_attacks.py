@@ -5,10 +5,10 @@ from typing import Any
 
 import streamlit as st
 
+from faultlens.core.base.phrases import change_text, plural
 from faultlens.core.base.request import MODEL_SETTINGS, Request
 from faultlens.core.reports.markup import blocks, cards
-from faultlens.core.reports.text.labels import model_label
-from faultlens.core.reports.text.sentences import change_text, plural
+from faultlens.core.results.labels import model_label
 from faultlens.dashboard.controls import own_entries, show, widgets
 from faultlens.dashboard.server import engine_client
 from faultlens.dashboard.teaching.stage import Stage

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import streamlit as st
 
 from faultlens.core.base.norms import threat_text
+from faultlens.core.base.phrases import counts, percent
 from faultlens.core.reports.charts import image_charts
 from faultlens.core.reports.markup import blocks, cards
-from faultlens.core.reports.text.labels import model_label
-from faultlens.core.reports.text.sentences import counts, percent
 from faultlens.core.reports.views.lookup import view_of
+from faultlens.core.results.labels import model_label
 from faultlens.dashboard.controls import history, progress, show, starting
 from faultlens.dashboard.server import engine_client, render_cache
 from faultlens.dashboard.teaching import failed_attacks

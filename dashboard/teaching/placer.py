@@ -6,7 +6,7 @@ from typing import Any
 
 import streamlit as st
 
-from faultlens.core.reports.markup.pictures import Picture, data_uri
+from faultlens.core.base.pictures import Picture, data_uri
 
 _BOARD = (
     '<div class="fl-placer" tabindex="0" role="application" aria-label="Place the patch by a click or the arrow keys">'

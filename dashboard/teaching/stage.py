@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from faultlens.core.base.pictures import Picture
 from faultlens.core.base.request import Request
 from faultlens.core.reports.markup import cards
-from faultlens.core.reports.markup.pictures import Picture
-from faultlens.core.reports.text.labels import model_label
+from faultlens.core.results.labels import model_label
 from faultlens.dashboard.server import engine_client
 
 
@@ -36,17 +36,18 @@ class Stage:
             return f"{when}, {model} still says “{truth}”."
         return f"{when}, {model} takes “{truth}” for “{self.classes[after]}”."
 
-    def figure(self, title: str, pixels: Picture, probabilities: Any) -> str:
-        said = int(probabilities.argmax())
-        return cards.figure(pixels, title, *cards.answer(self.classes[said], probabilities[said], said == self.label))
+    def figure(self, title: str, found: dict[str, Any], place: int) -> str:
+        """Return one of the images in the engine's reply, with the model's prediction for it."""
+        said = found["predictions"][place]
+        caption = cards.answer(self.classes[said], found["probabilities"][place][said], said == self.label)
+        return cards.figure(found["images"][place], title, *caption)
 
     def quartet(self, attacked: dict[str, Any], noise_title: str) -> Sequence[str]:
         """Return the original, the attacked image, their difference and the noisy one, from the answer `attacked`."""
-        original, changed, noisy = attacked["images"]
-        before, after, with_noise = attacked["probabilities"]
+        original, changed, _ = attacked["images"]
         return (
-            self.figure("Original", original, before),
-            self.figure("Attacked", changed, after),
+            self.figure("Original", attacked, 0),
+            self.figure("Attacked", attacked, 1),
             cards.difference_figure(changed, original),
-            self.figure(noise_title, noisy, with_noise),
+            self.figure(noise_title, attacked, 2),
         )

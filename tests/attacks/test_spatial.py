@@ -14,7 +14,7 @@ from scipy import ndimage
 import faultlens
 from faultlens.core.base.errors import UserError
 from faultlens.core.engine.judge import driver
-from faultlens.core.engine.kinds.kinds import Candidates, Generator
+from faultlens.core.engine.kinds.generators import Candidates, Generator
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.turns import TurnsAndShifts, turn_and_shift
 from faultlens.core.methods.attacks.spatial import Spatial

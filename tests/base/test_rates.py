@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest
 
 from faultlens.core.base.numbers import eps_text, parse_number
+from faultlens.core.base.phrases import percent
 from faultlens.core.base.rates import clustered_rate, rate, share
-from faultlens.core.reports.text.sentences import percent
 
 
 @given(st.integers(1, 5000), st.floats(0, 1))

@@ -7,7 +7,7 @@ from dashboards import click, fill, go_to, new_tab, pick, served, settle
 from helpers import linear_problem, save_folder
 from safetensors.torch import save_file
 
-from faultlens.core.engine.data import Wanted
+from faultlens.core.engine.data import DataRequirements
 from faultlens.core.inputs.data.named import read_named
 from faultlens.core.inputs.models import zoo
 
@@ -28,7 +28,7 @@ def upload(tab, place, file):
 def test_uploaded_weights_and_images_are_checked_and_attacked_and_no_page_can_run_code(browser, home, tmp_path):
     from playwright.sync_api import expect
 
-    batch = read_named("mnist-mini", tmp_path, Wanted()).test.load(torch.arange(60), torch.device("cpu"))
+    batch = read_named("mnist-mini", tmp_path, DataRequirements()).test.load(torch.arange(60), torch.device("cpu"))
     images = shutil.make_archive(tmp_path / "digits", "zip", save_folder(tmp_path / "digits", batch.x, batch.y))
     save_file(zoo.weights("lenet1@mnist"), tmp_path / "mine.safetensors")
     (tmp_path / "other.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")

@@ -12,7 +12,7 @@ from faultlens.core.checks.groupings import Grouping
 from faultlens.core.checks.sampling import sample_places
 from faultlens.core.checks.slices import find_slices, weighted_holm, worse_than_the_rest
 from faultlens.core.engine.runtime.context import Context
-from faultlens.core.reports.views.audit_records import SliceKind
+from faultlens.core.results.audit import SliceKind
 from faultlens.core.results.significance import holm
 
 

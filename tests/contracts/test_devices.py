@@ -17,7 +17,7 @@ import faultlens
 from faultlens.core.base.errors import UserError
 from faultlens.core.engine.balls import LinfBall, budget_ball
 from faultlens.core.engine.classifier import clone
-from faultlens.core.engine.data import Wanted
+from faultlens.core.engine.data import DataRequirements
 from faultlens.core.engine.inspection import cost
 from faultlens.core.engine.kinds import registry
 from faultlens.core.engine.runtime.context import Context
@@ -51,7 +51,7 @@ def data(count):
 
 
 def far(study, count, eps=0.1, **flags):
-    """Return a run on the stand-in, and its traffic."""
+    """Return a run on the surrogate, and its traffic."""
     with far_device() as traffic:
         run = faultlens.study(study, NETWORK, data(count), eps=eps, batch_size=16384, **flags)
     assert run.env["device"] == "Far" and not run.summary.get("failed_parts")
@@ -78,7 +78,7 @@ def test_the_stand_in_refuses_what_a_gpu_would_and_counts_its_waits():
 
 @pytest.mark.parametrize("kind", named("attack", "fuzzer"))
 def test_attacks_and_fuzzers(kind, monkeypatch):
-    monkeypatch.setattr(fuzzer, "_MOST_ON_A_CPU", 10**6)  # for the same draws on both
+    monkeypatch.setattr(fuzzer, "_MAX_ON_A_CPU", 10**6)  # for the same draws on both
     flags = {"method": kind.name, "options": few(kind), "eps": 0.1 if kind.takes_budget else None}
     run = assert_no_wait_per_image("generate", **flags)
     here = faultlens.generate(NETWORK, data(300), batch_size=16384, device="cpu", **flags)
@@ -116,7 +116,7 @@ def test_batches_and_random_numbers_reach_the_device_without_a_wait():
 
 
 def test_files_are_decoded_while_the_model_works_on_the_batch_before(tmp_path, monkeypatch):
-    samples = load_data(str(save_folder(tmp_path / "images", X[:9], Y[:9])), Workspace(), Wanted(), None).test
+    samples = load_data(str(save_folder(tmp_path / "images", X[:9], Y[:9])), Workspace(), DataRequirements(), None).test
     expected = samples.load(torch.arange(9), torch.device("cpu"))
     reads = threading.Semaphore(0)
     read = Files.read

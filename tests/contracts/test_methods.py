@@ -14,7 +14,7 @@ from faultlens.core.engine.balls import (
     LinfBall,
 )
 from faultlens.core.engine.kinds import registry
-from faultlens.core.engine.kinds.kinds import BatchSearch, Generator
+from faultlens.core.engine.kinds.generators import BatchSearch, Generator
 from faultlens.core.engine.runtime.context import Context, Journal
 
 EVERY = pytest.mark.parametrize("kind", registry.classes(), ids=lambda kind: f"{kind.kind}-{kind.name}")
@@ -40,11 +40,11 @@ def proposals(kind, threat, **settings):
     network, x, y = small_problem(count=10)
     model, before = wrap(network, x.shape[1:], 3), x.clone()
     resources = SimpleNamespace(data=SimpleNamespace(family=None, name=""), other_model=lambda *_, **__: model)
-    weights = model.weights_hash()
+    weights = model.fingerprint()
     if not kind.takes_budget:
         threat = quick(kind).threat_for(x.shape[1:], threat)
     found = list(quick(kind).propose(model, samples_of(x, y), threat, Context(resources=resources, **settings)))
-    assert model.weights_hash() == weights and torch.equal(x, before)
+    assert model.fingerprint() == weights and torch.equal(x, before)
     proposed, seeds = torch.cat([part.images for part in found]), torch.cat([part.seeds.x for part in found])
     assert kind.takes_budget or threat.contains(proposed, seeds).all()
     return threat.render(proposed, seeds), seeds

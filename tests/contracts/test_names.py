@@ -20,14 +20,14 @@ SOURCE_FOLDERS = ("core", "dashboard", "pages")
 # Words that only look like a method's name, and the files or folders in which they mean something else.
 PLAIN_WORDS = {
     "train": (
-        "core/data/",
+        "core/inputs/data/",
         "core/engine/data.py",
-        "core/runner/subject.py",
-        "core/interactive/",
-        "core/studies/compare.py",
+        "core/studies/runner/subject.py",
+        "core/service/interactive/",
+        "core/studies/commands/compare.py",
         "pages/select.py",
     ),  # the split
-    "occlusion": ("core/fuzzers/deepxplore.py",),  # one of its own constraints
+    "occlusion": ("core/methods/fuzzers/deepxplore.py",),  # one of its own constraints
     "coverage": ("core/reports/charts/correlations.py",),  # a group of a table's columns
 }
 
@@ -109,7 +109,7 @@ def test_every_exception_is_still_needed():
 )
 def test_a_test_for_a_name_is_found_everywhere_but_in_the_methods_file(source):
     assert [name.value for name in foreign_names(source, "pages/generate.py")] == ["pgd"]
-    assert foreign_names(source, "core/attacks/pgd.py") == []
+    assert foreign_names(source, "core/methods/attacks/pgd.py") == []
 
 
 def test_using_a_name_is_not_testing_for_it():

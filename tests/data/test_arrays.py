@@ -14,7 +14,7 @@ from torchvision import datasets
 import faultlens
 from faultlens.core.base.caveats import Code
 from faultlens.core.base.request import INTERPOLATIONS
-from faultlens.core.engine.data import Wanted
+from faultlens.core.engine.data import DataRequirements
 from faultlens.core.inputs.data import npz
 from faultlens.core.inputs.data.array_sets import from_arrays, read_npz
 from faultlens.core.inputs.data.named import read_named
@@ -57,7 +57,7 @@ def test_svhn_is_read_in_its_published_format(tmp_path, monkeypatch):
         savemat(tmp_path / f"{split}_32x32.mat", {"X": images, "y": np.array([[10], [1], [9], [3]])})
     monkeypatch.setattr(datasets.SVHN, "download", lambda self: None)
     monkeypatch.setattr(datasets.SVHN, "_check_integrity", lambda self: True)
-    test = read_named("svhn", tmp_path, Wanted()).test
+    test = read_named("svhn", tmp_path, DataRequirements()).test
     assert test.labels.tolist() == [0, 1, 9, 3]
     assert np.array_equal(test.source.read(test.rows).numpy(), images.transpose(3, 2, 0, 1))
 
@@ -69,7 +69,7 @@ def test_mnist_is_read_from_the_cache_without_a_download(tmp_path, monkeypatch):
         (raw / f"{split}-images-idx3-ubyte").write_bytes(np.array([2051, 2, 28, 28], ">i4").tobytes() + bytes(1568))
         (raw / f"{split}-labels-idx1-ubyte").write_bytes(np.array([2049, 2], ">i4").tobytes() + bytes([7, 1]))
     monkeypatch.setattr(datasets.mnist, "download_and_extract_archive", None)
-    assert read_named("mnist", tmp_path, Wanted()).train.labels.tolist() == [7, 1]
+    assert read_named("mnist", tmp_path, DataRequirements()).train.labels.tolist() == [7, 1]
 
 
 @pytest.mark.parametrize(("name", "reader"), [("cifar10", "CIFAR10"), ("fashion-mnist", "FashionMNIST")])
@@ -79,7 +79,7 @@ def test_offline_the_message_says_where_to_put_the_files(name, reader, tmp_path,
 
     monkeypatch.setattr(getattr(datasets, reader), "download", offline)
     with pytest.raises(faultlens.UserError, match=f"put .*gz.* in {tmp_path}"):
-        read_named(name, tmp_path, Wanted())
+        read_named(name, tmp_path, DataRequirements())
 
 
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
@@ -89,7 +89,7 @@ def test_a_large_npz_stays_on_disk_and_reads_as_a_small_one_does(save, shape, mo
     save(file, x=np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8), y=np.arange(9) % 2)
 
     def read():
-        return read_npz(io.BytesIO(file.getvalue()), "images", Wanted())
+        return read_npz(io.BytesIO(file.getvalue()), "images", DataRequirements())
 
     small = read()
     monkeypatch.setattr(npz, "_IN_MEMORY", 0)
@@ -139,7 +139,7 @@ HELD_OUT = ROWS % 4 == 3
 def test_indices_masks_and_words_divide_an_npz(dividers, tmp_path):
     np.savez(tmp_path / "d.npz", x=X.numpy(), y=Y.numpy(), **dividers)
     with (tmp_path / "d.npz").open("rb") as file:
-        data = read_npz(file, "d.npz", Wanted())
+        data = read_npz(file, "d.npz", DataRequirements())
     for samples, mask in ((data.test, HELD_OUT), (data.train, ~HELD_OUT)):
         assert torch.equal(samples.source.read(samples.rows), X[mask]) and torch.equal(samples.labels, Y[mask])
     assert data.notes == () and data.test.ids[0] == "test/3"
@@ -147,7 +147,7 @@ def test_indices_masks_and_words_divide_an_npz(dividers, tmp_path):
 
 def test_test_rows_come_before_val_rows_and_another_split_is_other_data():
     def read(**dividers):
-        return from_arrays({"x": X, "y": Y, **dividers}, "d", Wanted())
+        return from_arrays({"x": X, "y": Y, **dividers}, "d", DataRequirements())
 
     data = read(val_idx=[0, 1], test_idx=[2, 3])
     assert (data.test.ids, len(data.train)) == (("test/2", "test/3"), 36)
@@ -169,7 +169,7 @@ def test_test_rows_come_before_val_rows_and_another_split_is_other_data():
     ids=range(7),
 )
 def test_a_split_that_cannot_be_followed_bears_on_every_figure(dividers):
-    (note,) = from_arrays({"x": X, "y": Y, **dividers}, "d", Wanted()).notes
+    (note,) = from_arrays({"x": X, "y": Y, **dividers}, "d", DataRequirements()).notes
     assert note.code is Code.GUESSED_SPLIT and list(dividers)[-1] in note.text
 
 
@@ -183,7 +183,7 @@ def test_a_split_that_cannot_be_followed_bears_on_every_figure(dividers):
     ids=range(3),
 )
 def test_arrays_that_divide_nothing_raise_no_alarm(arrays):
-    data = from_arrays(arrays, "d", Wanted())
+    data = from_arrays(arrays, "d", DataRequirements())
     assert len(data.test) == 40 and data.notes == ()
 
 
@@ -191,7 +191,7 @@ def test_pixel_max_holds_for_an_array_that_stays_on_disk(monkeypatch):
     monkeypatch.setattr(npz, "_IN_MEMORY", 0)
     levels = (X * 15).round()
     np.savez(file := io.BytesIO(), x=levels.byte().numpy(), y=Y.numpy())
-    test = read_npz(io.BytesIO(file.getvalue()), "d", Wanted(pixel_max=15)).test
+    test = read_npz(io.BytesIO(file.getvalue()), "d", DataRequirements(pixel_max=15)).test
     assert torch.equal(test.source.read(test.rows), levels / 15)
 
 
@@ -232,5 +232,5 @@ def test_deep_arrays_take_the_value_of_white():
 
 @pytest.mark.parametrize(("family", "safe"), [("svhn", False), ("cifar10", True), (None, True)])
 def test_house_numbers_are_not_to_be_mirrored(family, safe):
-    data = from_arrays({"x": X, "y": Y}, "arrays", Wanted())
+    data = from_arrays({"x": X, "y": Y}, "arrays", DataRequirements())
     assert replace(data, family=family).mirror_safe is safe

@@ -12,7 +12,7 @@ from torchvision import transforms
 
 import faultlens
 from faultlens.core.base import limits
-from faultlens.core.engine.data import Wanted
+from faultlens.core.engine.data import DataRequirements
 from faultlens.core.engine.preprocessing import Preprocessing
 from faultlens.core.inputs.data import pictures
 from faultlens.core.inputs.data.load import load_data
@@ -20,7 +20,7 @@ from faultlens.core.store.workspace import Workspace
 
 
 def read(path, classes=None, **steps):
-    return load_data(str(path), Workspace(), Wanted(preprocessing=Preprocessing(**steps), classes=classes))
+    return load_data(str(path), Workspace(), DataRequirements(preprocessing=Preprocessing(**steps), classes=classes))
 
 
 def pixels(data):

@@ -116,10 +116,10 @@ def test_one_folder_that_names_no_class_has_no_labels(name, tmp_path):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp437"])
 def test_a_zips_names_are_read_without_the_flag_for_utf_8(encoding, tmp_path):
-    stand_in = "caf" + "Q" * len("é".encode(encoding))
+    surrogate = "caf" + "Q" * len("é".encode(encoding))
     path = tmp_path / "data-zipped.zip"
-    zip_of(save_folder(tmp_path / "data", X, Y, ["zebra", stand_in, "ant"]))
-    path.write_bytes(path.read_bytes().replace(stand_in.encode(), "café".encode(encoding)))
+    zip_of(save_folder(tmp_path / "data", X, Y, ["zebra", surrogate, "ant"]))
+    path.write_bytes(path.read_bytes().replace(surrogate.encode(), "café".encode(encoding)))
     run = check(path, classes=["zebra", "café", "ant"])
     assert clean_count(run) == (60, 60) and warned(run, "are not UTF-8") == (encoding != "utf-8")
 

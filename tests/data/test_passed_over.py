@@ -4,7 +4,7 @@ import pytest
 from helpers import linear_problem, save_folder, save_listed
 
 from faultlens.core.base.caveats import Code
-from faultlens.core.engine.data import Wanted
+from faultlens.core.engine.data import DataRequirements
 from faultlens.core.inputs.data.load import load_data
 from faultlens.core.store.workspace import Workspace
 
@@ -13,7 +13,7 @@ NAMES = ["ant", "bee", "cat"]
 
 
 def doubts(data):
-    notes = load_data(str(data), Workspace(), Wanted()).notes
+    notes = load_data(str(data), Workspace(), DataRequirements()).notes
     assert all(note.code is Code.OTHER_LABELS for note in notes if note.measures)
     return [note.text for note in notes if note.measures]
 

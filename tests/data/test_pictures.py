@@ -9,7 +9,7 @@ from PIL import Image, PngImagePlugin
 
 import faultlens
 from faultlens.core.base.caveats import Code
-from faultlens.core.engine.data import Wanted
+from faultlens.core.engine.data import DataRequirements
 from faultlens.core.inputs.data.load import load_data
 from faultlens.core.store.workspace import Workspace
 
@@ -19,7 +19,7 @@ XMP = '<x:xmpmeta><rdf:Description tiff:Orientation="6"/></x:xmpmeta>'
 
 
 def read(folder, **wanted):
-    data = load_data(str(folder), Workspace(), Wanted(**wanted))
+    data = load_data(str(folder), Workspace(), DataRequirements(**wanted))
     return data.test.source.read(data.test.rows).numpy()[:, 0], " ".join(note.text for note in data.notes)
 
 
@@ -64,7 +64,7 @@ def test_a_range_that_cannot_be_known_is_refused(values, tmp_path):
 
 
 def read_colours(folder, **wanted):
-    data = load_data(str(folder), Workspace(), Wanted(**wanted))
+    data = load_data(str(folder), Workspace(), DataRequirements(**wanted))
     return data.test.source.read(data.test.rows)[0].permute(1, 2, 0).numpy(), [note.code for note in data.notes]
 
 

@@ -36,7 +36,7 @@ def search(network, x, y, threat, on_standing=lambda count: None, **settings):
 
 @pytest.fixture
 def short_rounds(monkeypatch):
-    monkeypatch.setattr(race, "_LEAST_IF_SMALL", 100)
+    monkeypatch.setattr(race, "_MIN_IF_SMALL", 100)
 
 
 @cache

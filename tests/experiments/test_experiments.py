@@ -7,16 +7,16 @@ from helpers import small_problem, warned
 from tiny_studies import TINY
 
 import faultlens
+from faultlens.core.base import titles
 from faultlens.core.base.request import Request
 from faultlens.core.engine.kinds import registry
 from faultlens.core.reports.charts import correlations
 from faultlens.core.reports.charts.figure_charts import pooled
-from faultlens.core.reports.text import titles
 from faultlens.core.reports.views import comparisons
 from faultlens.core.reports.views.experiments.correlation import AGAINST_ROBUSTNESS
-from faultlens.core.reports.views.experiments.selection import BY_SHARE
 from faultlens.core.reports.views.lookup import experiment_views
 from faultlens.core.reports.views.recorded import recorded
+from faultlens.core.results.experiments import BY_SHARE
 from faultlens.core.store.workspace import Workspace
 from faultlens.core.studies.experiments import selection
 from faultlens.core.studies.experiments.framework import fanout, ray_connection

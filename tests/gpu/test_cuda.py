@@ -8,7 +8,7 @@ from helpers import clean_count, save_folder, small_problem
 
 import faultlens
 from faultlens.core.engine.kinds import registry
-from faultlens.core.engine.kinds.kinds import Generator
+from faultlens.core.engine.kinds.generators import Generator
 from faultlens.core.engine.runtime.context import Context
 
 DEVICE = os.environ.get("FAULTLENS_DEVICE", "cuda")  # `benchmarks/gpu.py --rehearse` gives cpu

@@ -62,7 +62,7 @@ def test_what_cannot_be_handed_over_is_refused_and_leaves_no_file(home, monkeypa
     held = threading.Lock()
     with pytest.raises(faultlens.UserError, match=r"cannot be saved.*lock"):
         faultlens.open_dashboard(Around(NETWORK, before=lambda x: (held, x)[1]), (X, Y))
-    monkeypatch.setattr(handover, "_MOST_BYTES", 10 * 64 * 4)
+    monkeypatch.setattr(handover, "_MAX_BYTES", 10 * 64 * 4)
     with pytest.raises(faultlens.UserError, match=r"a Subset of up to 10\."):
         faultlens.open_dashboard(NETWORK, (X, Y))
     assert not list(home.rglob("*.tmp"))

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from skimage.metrics import structural_similarity
 
-from faultlens.core.methods.metrics.lp import distances
+from faultlens.core.methods.metrics.case_scores import distances
 from faultlens.core.methods.metrics.ssim import ssim, window_size
 
 

@@ -6,8 +6,7 @@ from helpers import linear_network, small_problem
 
 from faultlens.core.engine.balls import LinfBall, budget_ball
 from faultlens.core.engine.runtime.context import Context
-from faultlens.core.methods.metrics.deepgini import deepgini
-from faultlens.core.methods.metrics.fol import loss_scores
+from faultlens.core.methods.metrics.case_scores import deepgini, loss_scores
 
 NETWORK = linear_network([[1, 0], [0, 2]])
 

@@ -5,7 +5,7 @@ import torch
 from helpers import warned
 
 import faultlens
-from faultlens.core.engine.data import Wanted
+from faultlens.core.engine.data import DataRequirements
 from faultlens.core.inputs.data.named import read_named
 from faultlens.core.inputs.models import zoo
 
@@ -14,7 +14,7 @@ QUICK = {"preset": "quick", "eps": 0.01, "options": {"compare": 0, "curve": Fals
 
 @pytest.fixture(scope="module")
 def digits(tmp_path_factory):
-    test = read_named("mnist-mini", tmp_path_factory.mktemp("data"), Wanted()).test
+    test = read_named("mnist-mini", tmp_path_factory.mktemp("data"), DataRequirements()).test
     return test.load(torch.arange(0, 1000, 10), torch.device("cpu"))[:2]
 
 

@@ -7,10 +7,10 @@ from dashboards import markup, open_page, press, redraw, scroll_through, words
 from helpers import exactly_robust, linear_problem, save_folder, save_model_file
 
 import faultlens
+from faultlens.core.base.launch_variables import SUBJECT_VARIABLE, TRUSTED_VARIABLE
 from faultlens.core.base.request import Request
 from faultlens.core.methods.proofs import prover
 from faultlens.core.service.interactive import proving
-from faultlens.core.store.requests import SUBJECT_VARIABLE, TRUSTED_VARIABLE
 from faultlens.dashboard.server import state
 from faultlens.dashboard.teaching import attacked_image
 from faultlens.dashboard.teaching.budget_scale import rising_proofs

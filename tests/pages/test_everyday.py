@@ -5,7 +5,7 @@ import re
 from dashboards import all_words, field, markup, open_page, press, redraw, scroll_through, words
 
 import faultlens
-from faultlens.core.reports.markup.pictures import data_uri
+from faultlens.core.base.pictures import data_uri
 from faultlens.core.reports.views.lookup import view_of
 from faultlens.core.store.reviews import Reviews
 

@@ -8,7 +8,7 @@ from dashboards import open_page, words
 
 import faultlens
 from faultlens.core.base.rates import rate
-from faultlens.core.store.stored_study import view_modules
+from faultlens.core.reports.views.lookup import view_modules
 
 STUDY = '''
 import pandas as pd
@@ -39,13 +39,11 @@ class ClassShare(Study):
 VIEW = """
 from faultlens.core.reports.charts.chart import Chart, bars
 from faultlens.core.reports.text.findings import Finding
-from faultlens.core.reports.text.sentences import counts
+from faultlens.core.base.phrases import counts
 from faultlens.core.reports.views.study_view import StudyView
 
 
 class ClassShareView(StudyView):
-    files = ("tables/labels.parquet",)
-
     def title(self):
         return f"Class share for {self.model_name}"
 

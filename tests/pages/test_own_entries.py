@@ -9,9 +9,9 @@ from safetensors.torch import save_file
 from torch import nn
 
 import faultlens
+from faultlens.core.base.launch_variables import SUBJECT_VARIABLE, TOKEN_VARIABLE
 from faultlens.core.inputs.models import zoo
 from faultlens.core.store.deleting import delete_run
-from faultlens.core.store.requests import SUBJECT_VARIABLE, TOKEN_VARIABLE
 from faultlens.core.store.workspace import Workspace
 from faultlens.dashboard.server import state
 from faultlens.dashboard.setup import adjusting

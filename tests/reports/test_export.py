@@ -15,9 +15,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import faultlens
+from faultlens.core.base.pictures import difference
 from faultlens.core.inputs.models import zoo
 from faultlens.core.reports.export.suite import safe_csv, zipped
-from faultlens.core.reports.markup.pictures import difference
 from faultlens.core.store.reviews import Reviews
 
 HOSTILE = ["=1+1", "<script>alert(1)</script>", "![x](y)", *"abcdefg"]

@@ -9,8 +9,9 @@ import faultlens
 from faultlens.core.base.rates import rate
 from faultlens.core.reports.text.command import repeat_command
 from faultlens.core.reports.text.requirements import rule_outcomes
+from faultlens.core.results.measures import known_measures
 from faultlens.core.results.requirements import Figure, judge
-from faultlens.core.results.rules import measure_names, parse_rules
+from faultlens.core.results.rules import parse_rules
 
 X, Y = planted()  # 94 are right for the first model, and 90 for the second
 
@@ -20,7 +21,7 @@ def passed(run):
 
 
 def why(rule, count, total):
-    (parsed,) = parse_rules([rule], measure_names([]))
+    (parsed,) = parse_rules([rule], known_measures([]))
     return rule_outcomes({"requirements": [judge(parsed, Figure.of(rate(count, total)))]})[0].why
 
 

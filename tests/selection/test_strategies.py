@@ -4,10 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from faultlens.core.engine.kinds import registry
-from faultlens.core.engine.kinds.kinds import Selector
-from faultlens.core.methods.selection.be_st import BothEnds
-from faultlens.core.methods.selection.highest import DeepGini
-from faultlens.core.methods.selection.km_st import Sections
+from faultlens.core.engine.kinds.selector import Selector
+from faultlens.core.methods.selection.strategies import BothEnds, DeepGini, Sections
 
 
 def picks(selector, scores, count):

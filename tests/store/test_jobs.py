@@ -8,8 +8,8 @@ from faultlens.core.store.workspace import Workspace
 
 
 def test_jobs_wait_for_a_place_up_to_a_cap_and_can_be_cancelled_there(monkeypatch):
-    monkeypatch.setattr(jobs, "MOST_RUNNING", 0)
-    monkeypatch.setattr(jobs, "MOST_WAITING", 2)
+    monkeypatch.setattr(jobs, "MAX_RUNNING", 0)
+    monkeypatch.setattr(jobs, "MAX_WAITING", 2)
     workspace = Workspace()
     workers = jobs.Workers(workspace)
     request = build_request(workspace, faultlens.methods(), "check", {"limit": 5}, {})
@@ -22,6 +22,6 @@ def test_jobs_wait_for_a_place_up_to_a_cap_and_can_be_cancelled_there(monkeypatc
         workers.require_room()
     workspace.cancel(first)
     wait_until(lambda: first.status == "cancelled")
-    monkeypatch.setattr(jobs, "MOST_RUNNING", 1)
+    monkeypatch.setattr(jobs, "MAX_RUNNING", 1)
     wait_until(lambda: second.status == "done")
     workers.close()

@@ -93,7 +93,7 @@ def test_a_refusal_leaves_no_run():
 
 
 def test_a_network_that_is_too_large_is_told_so_first(monkeypatch):
-    monkeypatch.setattr(prover, "_MOST_PRODUCTS", 0)
+    monkeypatch.setattr(prover, "_MAX_PRODUCTS", 0)
     stages = []
     run = faultlens.certify(NETWORK, (X, Y), eps=0.03, on_progress=lambda share, stage: stages.append(stage))
     assert "too large" in stages[0] and warned(run, "too large")

@@ -8,7 +8,7 @@ from sklearn.linear_model import LogisticRegression
 from torch import nn
 
 import faultlens
-from faultlens.core.engine.data import Wanted
+from faultlens.core.engine.data import DataRequirements
 from faultlens.core.inputs.data.named import read_named
 
 BARE = {"curve": False, "compare": 0, "clever": 0}
@@ -17,7 +17,7 @@ BARE = {"curve": False, "compare": 0, "clever": 0}
 @cache
 def digits(classes):
     """Return a linear model trained on MNIST, test images, and a budget at which about half are robust."""
-    data = read_named("mnist-mini", None, Wanted())
+    data = read_named("mnist-mini", None, DataRequirements())
     cpu = torch.device("cpu")
     train, test = (part.load((part.labels < classes).nonzero()[:, 0], cpu) for part in (data.train, data.test))
     fit = LogisticRegression(C=0.1, max_iter=200).fit(train.x.flatten(1), train.y)

@@ -27,7 +27,7 @@ STEPS = (
     "change_page",
 )
 _LONG_ENOUGH_TO_CANCEL = 2000  # steps of an attack
-_MOST_TABS = 2
+_MAX_TABS = 2
 _FEW_IMAGES = 10
 _MANY_IMAGES = 2000
 
@@ -128,7 +128,7 @@ class Walk:
 
     def other_tab(self) -> None:
         context = self.tab.context
-        if len(context.pages) < _MOST_TABS:
+        if len(context.pages) < _MAX_TABS:
             address = self.tab.url
             self.tab = context.new_page()
             self.tab.set_default_timeout(PATIENCE)

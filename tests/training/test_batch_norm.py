@@ -11,7 +11,7 @@ from torch import nn
 import faultlens
 from faultlens.core.base.rates import share
 from faultlens.core.engine.balls import budget_ball
-from faultlens.core.engine.kinds.kinds import TrainingData
+from faultlens.core.engine.kinds.trainer import TrainingData
 from faultlens.core.methods.training import batch_norm
 from faultlens.core.methods.training.retrain import Retrain
 

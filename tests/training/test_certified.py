@@ -100,7 +100,7 @@ def test_a_collapse_is_a_failure_however_much_is_proved():
 
 def test_it_warns_of_few_proofs_of_proofs_cut_short_and_of_a_large_network(monkeypatch):
     monkeypatch.setattr(before_and_after, "_SECONDS_FOR_LINEAR_BOUNDS", 0)
-    monkeypatch.setattr(prover, "_MOST_PRODUCTS", 0)
+    monkeypatch.setattr(prover, "_MAX_PRODUCTS", 0)
     run = certified(
         data=left_or_right(), eps=0.45, options={"epochs": 15, "clean_weight": 1}, network=small_problem(classes=2)[0]
     )

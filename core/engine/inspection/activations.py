@@ -11,6 +11,7 @@ from torch import Tensor
 
 from faultlens.core.base.errors import UserError
 from faultlens.core.engine.classifier import Classifier
+from faultlens.core.engine.decision import predicted
 from faultlens.core.engine.inspection.operations import (
     LAYER_KINDS,
     Recording,
@@ -52,7 +53,7 @@ class Trace:
 
     @property
     def predictions(self) -> Tensor:
-        return self.logits.argmax(1)
+        return predicted(self.logits).clamp_min(0)
 
     def detach(self) -> "Trace":
         return replace(self, values=self.values.detach(), logits=self.logits.detach())

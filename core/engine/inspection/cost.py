@@ -12,7 +12,7 @@ from faultlens.core.engine.runtime.context import Context
 
 SMALL = 2e7  # the most operations of a LeNet
 MEDIUM = 5e8  # and of a ResNet for 32x32 images
-_MOST_TIMINGS = 3
+_MAX_TIMINGS = 3
 _TIMING_SECONDS = 1
 _FEW_IMAGES = 16
 _MOSTLY_WORK = 0.01  # seconds for a pass, of which Python's share is then small
@@ -35,7 +35,7 @@ def seconds_per_pass(model: Classifier, x: Tensor) -> float:
             return each
     times = list[float]()
     y = torch.zeros(len(x), dtype=torch.long, device=x.device)
-    while len(times) < _MOST_TIMINGS and sum(times) < _TIMING_SECONDS:
+    while len(times) < _MAX_TIMINGS and sum(times) < _TIMING_SECONDS:
         start = time.perf_counter()
         _, gradient = input_gradient(model, x, y, Context())
         float(gradient.sum())  # reading the result waits for the device

@@ -22,6 +22,8 @@ NO_GRADIENTS = Caveat(
 
 def has_gradients(model: Classifier, samples: Samples, ctx: Context) -> bool:
     """Say whether most of a few images have a gradient that is not zero."""
+    if not model.capabilities.gradients:
+        return False
     batches = samples.batches(ctx.batch_size, ctx.device, spread(samples))
     found = [input_gradient(model, batch.x, batch.y, ctx)[1].flatten(1).any(1) for batch in batches]
     return bool(torch.cat(found).float().mean() > 0.5)

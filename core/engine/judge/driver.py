@@ -11,10 +11,12 @@ from torch import Tensor
 from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.errors import BudgetSpent
 from faultlens.core.base.rates import Rate, rate
-from faultlens.core.engine.classifier import Classifier, answers
+from faultlens.core.engine.classifier import Classifier
+from faultlens.core.engine.decision import predicted
 from faultlens.core.engine.judge.outcome import Outcome
 from faultlens.core.engine.judge.rounding import Failures, Seen, round_to_8_bits, without_float_dust
-from faultlens.core.engine.kinds.kinds import Candidates, Generator
+from faultlens.core.engine.kinds.generators import Candidates, Generator
+from faultlens.core.engine.predictor import Predictor
 from faultlens.core.engine.runtime.checkpoints import Checkpoint, CheckpointFolder
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
@@ -22,7 +24,7 @@ from faultlens.core.engine.threat import Threat
 from faultlens.core.engine.transfers import to_device
 
 _CLASSIFYING_SHARE = 0.05  # of the progress bar
-_MOST_LOGITS_KEPT = 1 << 21  # of clean images, which saves a pass for each case
+_MAX_LOGITS_KEPT = 1 << 21  # of clean images, which saves a pass for each case
 # A fuzzer's curves get a point after this many seconds, or after this share of the time so far if that is longer.
 _SHORTEST_CURVE_GAP = 0.5
 _CURVE_GAP_SHARE = 1 / 30
@@ -40,7 +42,7 @@ class FailureSink:
         return replace(self, add=lambda failures: self.add(replace(failures, method=method)))
 
 
-def predict(model: Classifier, samples: Samples, ctx: Context, into: Tensor | None = None) -> Tensor:
+def predict(model: Predictor, samples: Samples, ctx: Context, into: Tensor | None = None) -> Tensor:
     """Return the model's class [N] for every image, on the CPU. Their logits are written `into` [N, K], if given."""
     # One tensor for all: a small one for each batch pins the freed batches in the heap, and memory then grows.
     found = torch.empty(len(samples), dtype=torch.long, device=ctx.device)
@@ -49,7 +51,7 @@ def predict(model: Classifier, samples: Samples, ctx: Context, into: Tensor | No
         ctx.check()
         rows = slice(done, done + len(batch.y))
         logits = model.logits(batch.x)
-        found[rows] = answers(logits)
+        found[rows] = predicted(logits)
         if into is not None:
             into[rows] = logits
         done += len(batch.y)
@@ -57,7 +59,7 @@ def predict(model: Classifier, samples: Samples, ctx: Context, into: Tensor | No
     return found.cpu()
 
 
-def accuracy(model: Classifier, samples: Samples, ctx: Context) -> Rate:
+def accuracy(model: Predictor, samples: Samples, ctx: Context) -> Rate:
     right = predict(model, samples, ctx) == samples.labels
     return rate(int(right.sum()), len(samples))
 
@@ -83,7 +85,7 @@ def generate(
         right = torch.ones_like(unfit)
     else:
         classifying = ctx.within(None).phase(0, _CLASSIFYING_SHARE)
-        if sink is not None and len(samples) * len(model.info.classes) <= _MOST_LOGITS_KEPT:
+        if sink is not None and len(samples) * len(model.info.classes) <= _MAX_LOGITS_KEPT:
             clean_logits = torch.empty(len(samples), len(model.info.classes), device=ctx.device)
         right = predict(model, samples, classifying, clean_logits) == samples.labels
     outcome = Outcome.before_attack(right, unfit)
@@ -166,9 +168,9 @@ class _Judge:
         images = without_float_dust(self.threat.render(fair, seeds.x))
 
         logits = torch.cat([self.model.logits(part) for part in images.split(ctx.batch_size)])
-        predicted = answers(logits)
-        wrong = finite & (predicted != seeds.y)
-        reached = torch.zeros_like(wrong) if candidates.targets is None else finite & (predicted == candidates.targets)
+        classes = predicted(logits)
+        wrong = finite & (classes != seeds.y)
+        reached = torch.zeros_like(wrong) if candidates.targets is None else finite & (classes == candidates.targets)
         wrong_on_cpu, reached_on_cpu, finite_on_cpu = torch.stack([wrong, reached, finite]).cpu()  # in one transfer
 
         places = self.places[seeds.places]
@@ -193,9 +195,8 @@ class _Judge:
             failures = self._without_duplicates(failures)
         if len(failures.labels) == 0:
             return
-        predicted = failures.logits.argmax(1)
         self.outcome.stored += len(failures.labels)
-        self.outcome.pairs.update(zip(failures.labels.tolist(), predicted.tolist(), strict=True))
+        self.outcome.pairs.update(zip(failures.labels.tolist(), predicted(failures.logits).tolist(), strict=True))
         sink.add(failures)
 
     def _without_duplicates(self, failures: Failures) -> Failures:

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from faultlens.core.engine.classifier import Classifier, answers
-from faultlens.core.engine.kinds.kinds import Candidates
+from faultlens.core.engine.classifier import Classifier
+from faultlens.core.engine.decision import predicted
+from faultlens.core.engine.kinds.generators import Candidates
 from faultlens.core.engine.losses import firmly_wrong, input_gradient
 from faultlens.core.engine.pixels import per_image, to_bytes, to_levels, to_unit
 from faultlens.core.engine.runtime.context import Context
@@ -118,5 +119,5 @@ def round_to_8_bits(
         rounded, seeds, labels, logits, seed_logits, repaired, batch.ids, candidates.method, chains, details
     )
     # A seed that came as floats is stored rounded too, and must still be right.
-    verified = failing & (answers(seed_logits) == labels)
+    verified = failing & (predicted(seed_logits) == labels)
     return found.take(verified.nonzero()[:, 0].tolist())

@@ -8,17 +8,18 @@ from torch import Tensor
 
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.rates import Rate, clustered_rate, rate
-from faultlens.core.engine.classifier import Classifier, answers
+from faultlens.core.engine.decision import predicted
 from faultlens.core.engine.judge.driver import FailureSink
 from faultlens.core.engine.judge.rounding import Failures
 from faultlens.core.engine.kinds.corruption import Corruption
 from faultlens.core.engine.losses import firmly_wrong
 from faultlens.core.engine.pixels import per_image, to_levels
+from faultlens.core.engine.predictor import Predictor
 from faultlens.core.engine.runtime.checkpoints import Checkpoint
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Batch, Samples
 
-_FEWEST_AT_ONCE = 4
+_MIN_AT_ONCE = 4
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class Variants:
 
 
 def judge_variants(
-    model: Classifier,
+    model: Predictor,
     samples: Samples,
     corruptions: Sequence[Corruption],
     severities: Sequence[int],
@@ -88,10 +89,10 @@ def _batch_size(ctx: Context) -> int:
     """A smaller batch stays in a processor's cache. It also ends sooner, and the clock is read only between two."""
     if ctx.device.type != "cpu" and ctx.deadline is None:
         return ctx.batch_size
-    return max(ctx.batch_size // 3, min(ctx.batch_size, _FEWEST_AT_ONCE))
+    return max(ctx.batch_size // 3, min(ctx.batch_size, _MIN_AT_ONCE))
 
 
-def _judge_batch(model: Classifier, batch: Batch, variants: Variants, ctx: Context, sink: FailureSink | None) -> None:
+def _judge_batch(model: Predictor, batch: Batch, variants: Variants, ctx: Context, sink: FailureSink | None) -> None:
     clean_logits = model.logits(batch.x)
     seeds = batch._replace(x=to_levels(batch.x))
     seed_logits = clean_logits if seeds.x.equal(batch.x) else model.logits(seeds.x)  # floats are stored rounded
@@ -102,14 +103,14 @@ def _judge_batch(model: Classifier, batch: Batch, variants: Variants, ctx: Conte
             ctx.check()
             images = corruption.render(seeds.x, severity, ctx)
             logits = model.logits(images)
-            right[:, place, column] = answers(logits) == batch.y
+            right[:, place, column] = predicted(logits) == batch.y
             mildest.consider(images, logits, severity)
         if not mildest.all_finite:
             raise UserError(f"The corruption {corruption.name} gave NaN, so the model cannot be measured under it.")
         if sink is not None and (failures := mildest.failures(corruption.name)):
             sink.add(failures)
         ctx.progress(place + 1, len(variants.corruptions))
-    variants.clean[batch.places] = (answers(clean_logits) == batch.y).cpu()
+    variants.clean[batch.places] = (predicted(clean_logits) == batch.y).cpu()
     variants.right[batch.places] = right.cpu()
     variants.tested[batch.places] = True
 
@@ -120,7 +121,7 @@ class _MildestFailures:
     def __init__(self, seeds: Batch, seed_logits: Tensor) -> None:
         self._seeds = seeds
         self._seed_logits = seed_logits
-        self._open = answers(seed_logits) == seeds.y
+        self._open = predicted(seed_logits) == seeds.y
         self._images = seeds.x
         self._logits = seed_logits
         self._severities = torch.zeros_like(seeds.y)  # 0 where none has failed

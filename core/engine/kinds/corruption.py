@@ -13,6 +13,7 @@ from faultlens.core.base.schema import is_built_in
 from faultlens.core.engine.kinds.outside import described
 from faultlens.core.engine.pixels import LEVELS, to_levels
 from faultlens.core.engine.runtime.context import Context
+from faultlens.core.results import measures
 
 T = TypeVar("T")
 
@@ -29,6 +30,14 @@ class Corruption(Method):
     """
 
     kind = "corruption"
+
+    @classmethod
+    def require_well_declared(cls) -> None:
+        if cls.name.replace("-", "_") in measures.BUILT_IN:
+            raise UserError(
+                f"A corruption cannot be named {cls.name!r}. The accuracy under it is reported under its name, which "
+                "is already that of another measure."
+            )
 
     def apply(self, x: Tensor, severity: int, ctx: Context) -> Tensor:
         """Change a batch of images. An image's result should not depend on the others in its batch.

@@ -9,7 +9,7 @@ from faultlens.core.engine.losses import Model, input_gradient, largest_logit, l
 from faultlens.core.engine.runtime.context import Context
 
 _SIZE_BITS = 4  # the leading bits of a batch size that may be set
-_MOST_KEPT = 15 / 16  # of the rows
+_MAX_KEPT = 15 / 16  # of the rows
 
 
 def worth_keeping(done: Tensor) -> Tensor | None:
@@ -20,7 +20,7 @@ def worth_keeping(done: Tensor) -> Tensor | None:
     going = int((~done).sum())
     multiple = 1 << max(0, going.bit_length() - _SIZE_BITS)
     size = math.ceil(going / multiple) * multiple
-    if size > len(done) * _MOST_KEPT:
+    if size > len(done) * _MAX_KEPT:
         return None
     unfinished_first = done.byte().argsort(stable=True)
     return unfinished_first[:size]

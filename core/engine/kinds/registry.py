@@ -8,17 +8,17 @@ from functools import cache
 from importlib import import_module
 from typing import Any, TypeVar, dataclass_transform
 
-from faultlens.core.base import plugins
+from faultlens.core.base import plugins, titles
 from faultlens.core.base.errors import UserError, brief
 from faultlens.core.base.method import GENERATOR_KINDS, Method
 from faultlens.core.base.options import used_by
 from faultlens.core.base.schema import MethodSchema, describe, find, is_built_in
-from faultlens.core.reports.text import titles
 
 MethodT = TypeVar("MethodT", bound=Method)
 
 _METHOD_PACKAGES = ("attacks", "corruptions", "coverage", "fuzzers", "selection", "training")
-_PACKAGES = (*(f"methods.{name}" for name in _METHOD_PACKAGES), "evaluation", "studies.commands", "studies.experiments")
+_OTHER_PACKAGES = ("evaluation", "checks", "studies.commands", "studies.experiments")
+_PACKAGES = (*(f"methods.{name}" for name in _METHOD_PACKAGES), *_OTHER_PACKAGES)
 _CLASSES: dict[tuple[str, str], type[Method]] = {}
 _BUILT_IN: set[tuple[str, str]] = set()  # their keys, also where a plug-in has taken one
 
@@ -57,7 +57,7 @@ def _admit(cls: type[Method]) -> None:
     _load_built_in()
     what = cls.__qualname__
     if not issubclass(cls, Method) or not hasattr(cls, "kind"):
-        raise UserError(f"{what} must be a subclass of faultlens.Attack, Corruption, Criterion or Selector.")
+        raise UserError(f"{what} must be a subclass of Attack, AuditCheck, Corruption, Criterion or Selector.")
     if not re.fullmatch(r"[a-z][a-z0-9-]*", str(getattr(cls, "name", ""))):
         raise UserError(f"{what} needs a `name` of small letters, digits and hyphens.")
     rivals = [other for other in _CLASSES.values() if other.name == cls.name and not is_built_in(other)]
@@ -72,6 +72,7 @@ def _admit(cls: type[Method]) -> None:
         if "help" not in entry.metadata:
             raise UserError(f"Declare {what}.{entry.name} with faultlens.option, or as a ClassVar.")
     cls.title = vars(cls).get("title", cls.name)
+    cls.require_well_declared()
     describe([cls])
 
 

@@ -66,17 +66,22 @@ class Context:
         low, high = self.span
         return replace(self, span=(low + start * (high - low), low + end * (high - low)), stage=stage or self.stage)
 
-    def quiet(self) -> Self:
+    def without_progress(self) -> Self:
         """Return a context for a side task, which leaves the progress bar alone."""
         return replace(self, journal=replace(self.journal, on_progress=lambda fraction, stage: None))
 
-    def aside(self) -> Self:
+    def without_tables(self) -> Self:
         """Return a context for a step of a study, whose own tables are not the run's."""
         return replace(self, journal=replace(self.journal, on_table=lambda name, table: None, rows={}))
 
     def within(self, seconds: float | None) -> Self:
         """Return a context whose time budget starts now. None lifts any budget."""
         return replace(self, deadline=None if seconds is None else time.monotonic() + seconds)
+
+    def with_share_of_time(self, share: float) -> Self:
+        """Return a context that has this share of the time that is left."""
+        left = self.seconds_left
+        return self if left is None else self.within(share * left)
 
     @property
     def seconds_left(self) -> float | None:

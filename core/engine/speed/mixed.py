@@ -14,11 +14,11 @@ from faultlens.core.engine.speed.narrow_conv import NarrowConv, NarrowPooled, Po
 
 # As shares of the largest logit:
 BLUR = 0.02  # by how much 16 bits may move a lead
-_MOST_BLUR = 0.05  # a model whose logits they move further is searched in 32
+_MAX_BLUR = 0.05  # a model whose logits they move further is searched in 32
 _CHANCE = 0.01  # how far apart two climbs end that differ only in rounding
-_LEAST_KEPT = 0.8  # of the gain along the exact gradient
+_MIN_KEPT = 0.8  # of the gain along the exact gradient
 _CONVOLUTIONS = (nn.Conv2d, FusedConv, NarrowConv, NarrowPooled, PooledConv)
-_FEWEST_CONVOLVED = 100_000  # weights. LeNet-5 has 2,500 in its convolutions, and ResNet-20 has 270,000
+_MIN_CONVOLVED = 100_000  # weights. LeNet-5 has 2,500 in its convolutions, and ResNet-20 has 270,000
 UNSUITED = "16 bits do not suit this model or this device, so the attack ran in 32."
 
 Slope = Callable[[Model, Tensor, Context], tuple[Tensor, Tensor]]  # gives the logits, and the gradient to climb
@@ -53,7 +53,7 @@ class Mixed(Classifier):
         gain, rough_gain = (
             threat.eps * (gradient * threat.direction(one)).flatten(1).sum(1) for one in (gradient, rough_gradient)
         )
-        lost = (gain - rough_gain).masked_fill(rough_gain < _LEAST_KEPT * gain, torch.inf)
+        lost = (gain - rough_gain).masked_fill(rough_gain < _MIN_KEPT * gain, torch.inf)
         errors = logits - rough_logits
         blur = errors.amax(1) - errors.amin(1)  # at least that of any lead, so a search that stopped too soon is redone
         return lost + blur + _CHANCE * largest_logit(logits)
@@ -80,7 +80,7 @@ def _first_convolution(model: Classifier) -> str | None:
 def gains_from_16_bits(model: Classifier) -> bool:
     """Say whether its convolutions are large enough to repay the conversions. A linear model has none."""
     weights = (layer.weight.numel() for layer in model.modules() if isinstance(layer, _CONVOLUTIONS))
-    return sum(weights) >= _FEWEST_CONVOLVED
+    return sum(weights) >= _MIN_CONVOLVED
 
 
 def in_mixed_precision(model: Classifier, x: Tensor) -> Mixed | None:
@@ -96,7 +96,7 @@ def in_mixed_precision(model: Classifier, x: Tensor) -> Mixed | None:
     except (RuntimeError, AttributeError, TypeError):  # an operation without 16 bits, or a model that resists edits
         return None
     error = (logits.detach() - expected).abs().amax(1)
-    return mixed if (error <= _MOST_BLUR * largest_logit(expected)).all() else None
+    return mixed if (error <= _MAX_BLUR * largest_logit(expected)).all() else None
 
 
 def has_bfloat16(device: torch.device) -> bool:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, fx, nn
 
 from faultlens.core.base.errors import as_user_error, brief
-from faultlens.core.engine.classifier import Classifier, ForeignNetwork, clone
+from faultlens.core.engine.classifier import Classifier, ExternalRuntime, clone
 from faultlens.core.engine.copying import kept_apart
 from faultlens.core.engine.losses import input_gradient
 from faultlens.core.engine.runtime.context import Context
@@ -24,7 +24,7 @@ _CHECK_NOISE = 0.01
 _LOGIT_TOLERANCE = 1e-4
 # Looser, since rounding may switch a ReLU. It catches a rewrite that drops a user's own backward pass.
 _GRADIENT_TOLERANCE = 0.05
-_FEWEST_SAFE_CHANNELS = 16
+_MIN_SAFE_CHANNELS = 16
 _COPIES: WeakKeyDictionary[Classifier, dict[object, Classifier]] = WeakKeyDictionary()
 
 
@@ -49,7 +49,7 @@ def _channels_last_if_safe(model: Classifier) -> None:
 
 def _crashes_in_channels_last(layer: nn.Conv2d) -> bool:
     """In that layout oneDNN crashes the process on the weight gradient of a narrow, strided 1x1 convolution."""
-    return layer.kernel_size == (1, 1) and layer.stride != (1, 1) and layer.in_channels < _FEWEST_SAFE_CHANNELS
+    return layer.kernel_size == (1, 1) and layer.stride != (1, 1) and layer.in_channels < _MIN_SAFE_CHANNELS
 
 
 def _pool_first(model: Classifier) -> None:
@@ -148,8 +148,8 @@ def tuned_copy(model: Classifier, x: Tensor, rewrites: Sequence[Rewrite] = SAME_
     copies = _COPIES.setdefault(model, {})
     key = (tuple(rewrites), x.device, x.shape[1:], *(weight._version for weight in model.parameters()))
     if key not in copies:
-        # A search on a rough stand-in would stop at failures that the model does not have.
-        needs_own_answers = isinstance(model.network, ForeignNetwork) and model.network.is_rough
+        # A search on a rough surrogate would stop at failures that the model does not have.
+        needs_own_answers = isinstance(model.network, ExternalRuntime) and model.network.is_rough
         if needs_own_answers and rewrites is not SAME_LAYERS:
             copies[key] = clone(model)
         else:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from faultlens.core.base.phrases import plural
 from faultlens.core.engine.balls import LpBall
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.inspection import cost
@@ -19,18 +20,26 @@ from faultlens.core.engine.runtime.checkpoints import Checkpoint
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
 from faultlens.core.evaluation.ensemble import EnsembleResult, Stages
-from faultlens.core.evaluation.racing.climbs import METHOD, Climbs, passes_of_climb, rivals_raced
-from faultlens.core.evaluation.racing.styles import DIRECT, HOMING, LEAPING, NEARBY, RESTART, SHRINKING, SMOOTH, Style
+from faultlens.core.evaluation.racing.initialisations import (
+    DIRECT,
+    HOMING,
+    LEAPING,
+    NEARBY,
+    RESTART,
+    SHRINKING,
+    SMOOTH,
+    Initialisation,
+)
+from faultlens.core.evaluation.racing.restarts import METHOD, Restarts, passes_of_climb, rivals_raced
 from faultlens.core.methods.attacks.fgsm import FGSM
 from faultlens.core.methods.attacks.pgd import PGD
 from faultlens.core.methods.attacks.square import Square
-from faultlens.core.reports.text.sentences import plural
 
 
-class _Heat(NamedTuple):
+class _Rung(NamedTuple):
     """Rounds of one kind of climb."""
 
-    style: Style
+    initialisation: Initialisation
     steps: int
     climbs: float  # in one round, for each image that is alive
 
@@ -41,23 +50,23 @@ class _Heat(NamedTuple):
 
 OPENING: Stages = {"fgsm": FGSM(), "pgd": PGD(steps=8, reach=3.0, random_start=False, early_stop=True)}
 _FIRST_STEPS = 3  # that every pair gets
-_HEATS = (
-    _Heat(SHRINKING, steps=20, climbs=1.0),
-    _Heat(LEAPING, steps=20, climbs=0.2),
-    _Heat(NEARBY, steps=20, climbs=0.3),
-    _Heat(LEAPING, steps=20, climbs=0.2),
-    _Heat(HOMING, steps=50, climbs=0.3),
-    _Heat(SMOOTH, steps=50, climbs=0.25),
-    _Heat(RESTART, steps=50, climbs=0.25),
-    _Heat(HOMING, steps=100, climbs=0.08),
-    _Heat(SHRINKING, steps=100, climbs=0.08),
-    _Heat(RESTART, steps=100, climbs=0.05),
-    _Heat(NEARBY, steps=100, climbs=0.05),
+_RUNGS = (
+    _Rung(SHRINKING, steps=20, climbs=1.0),
+    _Rung(LEAPING, steps=20, climbs=0.2),
+    _Rung(NEARBY, steps=20, climbs=0.3),
+    _Rung(LEAPING, steps=20, climbs=0.2),
+    _Rung(HOMING, steps=50, climbs=0.3),
+    _Rung(SMOOTH, steps=50, climbs=0.25),
+    _Rung(RESTART, steps=50, climbs=0.25),
+    _Rung(HOMING, steps=100, climbs=0.08),
+    _Rung(SHRINKING, steps=100, climbs=0.08),
+    _Rung(RESTART, steps=100, climbs=0.05),
+    _Rung(NEARBY, steps=100, climbs=0.05),
 )
-_LEAST_IF_SMALL = 3000  # passes in a round, by the model's size
-_LEAST_IF_MEDIUM = 400
-_LEAST_IF_LARGE = 100
-_MOST_STARTS = 4  # of one pair in one round
+_MIN_IF_SMALL = 3000  # passes in a round, by the model's size
+_MIN_IF_MEDIUM = 400
+_MIN_IF_LARGE = 100
+_MAX_STARTS = 4  # of one pair in one round
 _IMAGES_PER_FAILURE = 1000  # a round is repeated if it breaks one in so many, or one of fewer
 _RICH = 0.05  # and it is doubled if this share of its climbs broke an image
 _BATCHES_PER_SAVE = 4
@@ -76,7 +85,7 @@ _SQUARE_FROM = 0.85
 def passes_per_survivor(model: Classifier, shape: tuple[int, ...]) -> float:
     """Return about what an image that is never broken takes, if each round is made once."""
     opening = sum(attack.passes(shape) for attack in OPENING.values())
-    heats = sum(heat.passes for heat in _HEATS)
+    heats = sum(rung.passes for rung in _RUNGS)
     square = (_NEAREST_SHARE + _RANDOM_SHARE) * _SQUARE.passes(shape)
     return opening + rivals_raced(model) * passes_of_climb(_FIRST_STEPS) + heats + square
 
@@ -110,28 +119,28 @@ class Race:
         self._round(DIRECT, _FIRST_STEPS, every_pair, ctx.phase(_EVERY_PAIR_FROM, _HEATS_FROM))
         least = self._least_passes(ctx)
         racing = ctx.phase(_HEATS_FROM, _SQUARE_FROM)
-        ends = list(accumulate((heat.passes for heat in _HEATS), initial=0.0))
-        for heat, (start, end) in zip(_HEATS, pairwise(ends), strict=True):
-            self._while_it_pays(heat, least // heat.steps, racing.phase(start / ends[-1], end / ends[-1]))
+        ends = list(accumulate((rung.passes for rung in _RUNGS), initial=0.0))
+        for rung, (start, end) in zip(_RUNGS, pairwise(ends), strict=True):
+            self._while_it_pays(rung, least // rung.steps, racing.phase(start / ends[-1], end / ends[-1]))
         self._square(math.ceil(least / _SQUARE.queries), ctx.phase(_SQUARE_FROM, 1))
 
     def _least_passes(self, ctx: Context) -> int:
         """Return what a round takes however few images are alive. A small model can afford more."""
         size = cost.operations(self._model, self._samples.first(ctx.device))
         if size < cost.SMALL:
-            return _LEAST_IF_SMALL
-        return _LEAST_IF_MEDIUM if size < cost.MEDIUM else _LEAST_IF_LARGE
+            return _MIN_IF_SMALL
+        return _MIN_IF_MEDIUM if size < cost.MEDIUM else _MIN_IF_LARGE
 
     def _pays(self, broke: int) -> bool:
         return broke >= max(1, int(self._result.alive.sum()) // _IMAGES_PER_FAILURE)
 
-    def _while_it_pays(self, heat: _Heat, fewest: int, ctx: Context) -> None:
+    def _while_it_pays(self, rung: _Rung, fewest: int, ctx: Context) -> None:
         tries = torch.zeros_like(self._leads, dtype=torch.long)
         widening = 1
         while self._result.goes_on:
-            count = widening * max(fewest, math.ceil(heat.climbs * int(self._result.alive.sum())))
+            count = widening * max(fewest, math.ceil(rung.climbs * int(self._result.alive.sum())))
             starts = self._most_promising(count, tries)
-            broke = self._round(heat.style, heat.steps, starts, ctx)
+            broke = self._round(rung.initialisation, rung.steps, starts, ctx)
             if not self._pays(broke):
                 break
             tries += starts
@@ -143,12 +152,12 @@ class Race:
         """Share out `count` climbs [N, R]. The second try of the tenth nearest pair is worth the first of the 40th."""
         alive = self._result.alive[:, None].expand_as(tries).flatten().nonzero()[:, 0]
         pairs = alive[self._leads.flatten()[alive].argsort(descending=True, stable=True)]
-        next_tries = tries.flatten()[pairs, None] + torch.arange(1, _MOST_STARTS + 1)
+        next_tries = tries.flatten()[pairs, None] + torch.arange(1, _MAX_STARTS + 1)
         costs = torch.arange(1, len(pairs) + 1)[:, None] * next_tries**2
-        chosen = costs.flatten().argsort(stable=True)[:count] // _MOST_STARTS
+        chosen = costs.flatten().argsort(stable=True)[:count] // _MAX_STARTS
         return pairs[chosen].bincount(minlength=tries.numel()).view_as(tries)
 
-    def _round(self, style: Style, steps: int, starts: Tensor, ctx: Context) -> int:
+    def _round(self, initialisation: Initialisation, steps: int, starts: Tensor, ctx: Context) -> int:
         """Make so many climbs [N, R] of each pair, and return the number of images that they broke."""
         self._rounds += 1
         places = starts.any(1).nonzero()[:, 0]
@@ -156,7 +165,7 @@ class Race:
         ctx = ctx.phase(0, 1, stage).child("race", self._rounds)
         outcome = Outcome.before_attack(torch.ones_like(places, dtype=torch.bool), torch.zeros_like(places).bool())
         folder = None if self._sink is None else self._sink.checkpoints
-        checkpoint = Checkpoint(folder, ctx, self._threat, style.name, steps, places.tolist())
+        checkpoint = Checkpoint(folder, ctx, self._threat, initialisation.name, steps, places.tolist())
         if saved := checkpoint.restore():
             outcome.restore(saved)
             self._leads[places] = saved["leads"]
@@ -164,7 +173,7 @@ class Race:
         while outcome.seeds_done < len(places) and not ctx.is_out_of_time:
             part = slice(outcome.seeds_done, outcome.seeds_done + _BATCHES_PER_SAVE * ctx.batch_size)
             own = ctx.phase(part.start / len(places), min(1, part.stop / len(places)))
-            found = self._climb(style, steps, places[part], starts, own)
+            found = self._climb(initialisation, steps, places[part], starts, own)
             outcome.broken[part] = found.broken
             outcome.finished[part] = found.finished
             outcome.lost_to_rounding += found.lost_to_rounding
@@ -176,13 +185,15 @@ class Race:
         self._result.note(f"{METHOD}-{steps}", places, outcome, made * passes_of_climb(steps), ctx)
         return int(outcome.broken.sum())
 
-    def _climb(self, style: Style, steps: int, places: Tensor, starts: Tensor, ctx: Context) -> Outcome:
+    def _climb(
+        self, initialisation: Initialisation, steps: int, places: Tensor, starts: Tensor, ctx: Context
+    ) -> Outcome:
         samples = self._samples.take(places)
         ranks = {
             image: [rank for rank, count in enumerate(counts) for _ in range(count)]
             for image, counts in zip(samples.ids, starts[places].tolist(), strict=True)
         }
-        climbs = Climbs(style, steps, ranks)
+        climbs = Restarts(initialisation, steps, ranks)
         sink = None if self._sink is None else driver.FailureSink(self._sink.add)  # the round saves its own work
         outcome = driver.generate(self._model, climbs, samples, self._threat, ctx, sink, known_right=True)
         best = self._leads[places].tolist()

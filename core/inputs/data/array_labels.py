@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from faultlens.core.base.errors import UserError
-from faultlens.core.engine.data import Wanted
+from faultlens.core.engine.data import DataRequirements
 from faultlens.core.inputs.data.arrays import NUMBER_KINDS, as_array
 from faultlens.core.inputs.data.class_names import ClassMap, class_map, indexed_class_map, whole_numbers
 
@@ -39,7 +39,11 @@ def _is_one_hot(array: NDArray[Any]) -> bool:
 
 
 def matched(
-    labels: Sequence[str], own_classes: Sequence[str] | None, wanted: Wanted, shape: tuple[int, ...], what: str
+    labels: Sequence[str],
+    own_classes: Sequence[str] | None,
+    wanted: DataRequirements,
+    shape: tuple[int, ...],
+    what: str,
 ) -> tuple[Tensor, ClassMap]:
     """Return each image's class in the model. `own_classes` are the names that the data gives its indices."""
     count_outputs = partial(wanted.count_outputs, shape)

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.errors import UserError
-from faultlens.core.engine.data import Data, Wanted
+from faultlens.core.engine.data import Data, DataRequirements
 from faultlens.core.engine.preprocessing import Preprocessing
 from faultlens.core.engine.samples import InMemory, Samples, Source
 from faultlens.core.inputs.data.array_labels import as_written, matched
@@ -51,12 +51,12 @@ class _Split:
             digest.update(self.original.read(rows).numpy().data)
 
 
-def read_npz(file: BinaryIO, name: str, wanted: Wanted) -> Data:
+def read_npz(file: BinaryIO, name: str, wanted: DataRequirements) -> Data:
     with arrays_in(file, name) as arrays:
         return from_arrays(arrays, name, wanted)
 
 
-def from_arrays(arrays: Mapping[str, Any], name: str, wanted: Wanted) -> Data:
+def from_arrays(arrays: Mapping[str, Any], name: str, wanted: DataRequirements) -> Data:
     """Read `x` and `y`, or such a pair for each split: `x_train`, `val_images`. Images alone have no labels."""
     keys, notes = _keys_by_split(arrays, name)
     what = {split: f"{pair.images} of {name}" if len(arrays) > 2 else name for split, pair in keys.items()}
@@ -78,7 +78,9 @@ def from_arrays(arrays: Mapping[str, Any], name: str, wanted: Wanted) -> Data:
     labelled = all(pair.labels for pair in keys.values())
     own_classes = _own_classes(arrays, name)
     all_labels = [label for images in splits.values() for label in images.labels]
-    indices, class_map = matched(all_labels, own_classes, wanted if labelled else Wanted(), shapes.pop(), name)
+    indices, class_map = matched(
+        all_labels, own_classes, wanted if labelled else DataRequirements(), shapes.pop(), name
+    )
     indices_by_split = indices.split([len(images.labels) for images in splits.values()])
 
     samples = {}
@@ -193,7 +195,7 @@ def _meaning(key: str) -> tuple[str, str] | None:
 
 
 def _sources(
-    images: dict[str, Any], what: dict[str, str], wanted: Wanted, notes: list[Caveat]
+    images: dict[str, Any], what: dict[str, str], wanted: DataRequirements, notes: list[Caveat]
 ) -> dict[str, tuple[Source, int]]:
     """Return each split's images and their number, all on one scale."""
     sources: dict[str, tuple[Source, int]] = {}

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.errors import UserError, brief
-from faultlens.core.engine.data import Wanted
+from faultlens.core.engine.data import DataRequirements
 from faultlens.core.engine.pixels import LEVELS
 from faultlens.core.engine.preprocessing import Preprocessing
 from faultlens.core.inputs.data.depth import ROUNDING
@@ -50,7 +50,7 @@ class Values:
             whole=self.whole and other.whole,
         )
 
-    def scale(self, wanted: Wanted) -> "Scale":
+    def scale(self, wanted: DataRequirements) -> "Scale":
         if wanted.pixel_max not in (None, LEVELS) or (wanted.pixel_max and not self.whole):
             return Scale(white=wanted.pixel_max)
         are_levels = self.integer_type or (self.whole and self.high > _TOO_LOW_FOR_BYTES)
@@ -59,7 +59,7 @@ class Values:
         is_unit = self.low >= -ROUNDING and self.high <= 1 + ROUNDING
         return Scale(normalised_by=None if is_unit else wanted.preprocessing)
 
-    def notes(self, what: str, wanted: Wanted) -> list[Caveat]:
+    def notes(self, what: str, wanted: DataRequirements) -> list[Caveat]:
         if self.integer_type and self.high == 1 and wanted.pixel_max is None:
             text = f"{what} holds only 0 and 1, which is black on a range of 0 to 255. Give white as --pixel-max."
             return [Caveat(Code.GUESSED_WHITE, text)]

@@ -35,7 +35,7 @@ _INDEX_LAST = re.compile(r"(?P<name>.*?\S)(?:\s*[:=]\s*|\s+)(?P<index>\d+(?:\.0+
 _NOT_CONTENT = re.compile(r"^\s*(```|//).*", re.MULTILINE)  # a code fence or a remark
 _NOT_A_ROW = re.compile(r"sep=|# [^,;\t|]*$")  # Excel's hint at the delimiter, or a remark
 _LINES_ABOVE = 3  # a title, a remark and a header
-_LEAST_DISTINCT_SHARE = 0.9  # of names without their numbers; with more repeats, the numbers tell them apart
+_MIN_DISTINCT_SHARE = 0.9  # of names without their numbers; with more repeats, the numbers tell them apart
 _BULLET = "- "
 
 
@@ -183,7 +183,7 @@ def _from_numbered_lines(lines: list[str], pattern: re.Pattern[str], file: str) 
     numbered = [(int(float(match["index"])), _unquoted(match["name"])) for match in matches[start:] if match]
     if len(numbered) < max(2, len(lines) - start):
         return None
-    if len({name for _, name in numbered}) < _LEAST_DISTINCT_SHARE * len(numbered):
+    if len({name for _, name in numbered}) < _MIN_DISTINCT_SHARE * len(numbered):
         return None
     indices = [index for index, _ in numbered]
     if min(indices) > 1 or (pattern is _INDEX_LAST and not _are_indices(indices)):

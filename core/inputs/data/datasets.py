@@ -17,7 +17,7 @@ from torch.utils import data as torch_data
 
 from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.errors import UserError, as_user_error, brief
-from faultlens.core.engine.data import Data, Wanted
+from faultlens.core.engine.data import Data, DataRequirements
 from faultlens.core.engine.preprocessing import Preprocessing
 from faultlens.core.engine.samples import Samples
 from faultlens.core.inputs.data.array_labels import as_written, matched
@@ -32,7 +32,7 @@ _LABEL_KEYS = ("label", "labels", "y", "target")
 _TRIES_FOR_RANDOMNESS = 24
 
 
-def read_loader(loader: "torch_data.DataLoader[Any]", wanted: Wanted) -> Data:
+def read_loader(loader: "torch_data.DataLoader[Any]", wanted: DataRequirements) -> Data:
     notes = []
     is_iterable = isinstance(loader.dataset, torch_data.IterableDataset)
     dataset: Any = list(loader.dataset) if is_iterable else loader.dataset  # type: ignore[call-overload]
@@ -63,7 +63,9 @@ def _has_label(item: Any) -> bool:
     return isinstance(item, Mapping) or (isinstance(item, tuple | list) and len(item) > 1)
 
 
-def read_dataset(dataset: Any, wanted: Wanted, rows: list[int] | None = None, notes: Sequence[Caveat] = ()) -> Data:
+def read_dataset(
+    dataset: Any, wanted: DataRequirements, rows: list[int] | None = None, notes: Sequence[Caveat] = ()
+) -> Data:
     """Read the items at `rows`, or all."""
     if isinstance(dataset, torch_data.IterableDataset):
         dataset = list(dataset)
@@ -78,7 +80,7 @@ def read_dataset(dataset: Any, wanted: Wanted, rows: list[int] | None = None, no
     labelled = _has_label(_item(dataset, rows[0]))
     written = as_written(_labels(dataset, rows), _NAME) if labelled else ["0"] * len(rows)
     written, own_classes = _in_one_vocabulary(dataset, rows, written)
-    labels, class_map = matched(written, own_classes, wanted if labelled else Wanted(), source.shape, _NAME)
+    labels, class_map = matched(written, own_classes, wanted if labelled else DataRequirements(), source.shape, _NAME)
     return Data(
         name=_NAME,
         test=Samples(source, torch.tensor(rows), labels, tuple(f"test/{row}" for row in rows)),
@@ -197,7 +199,7 @@ def _batch_of_one(image: Any) -> NDArray[Any]:
     return channels_first(as_array(image)[None], _NAME)
 
 
-def _source(dataset: Any, rows: list[int], wanted: Wanted) -> tuple["_Items", list[Caveat]]:
+def _source(dataset: Any, rows: list[int], wanted: DataRequirements) -> tuple["_Items", list[Caveat]]:
     first = _image(dataset, rows[0])
     survey = DepthSurvey(wanted.pixel_max)
     if isinstance(first, Image.Image):

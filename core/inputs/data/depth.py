@@ -16,7 +16,7 @@ ROUNDING = 1e-5  # how far outside [0, 1] float arithmetic may have left a pixel
 _TYPE_WHITES = {"float": 1.0, "integer": 65535.0, "byte": 255.0}
 _KIND_NAMES = {"float": "float", "integer": "16- or 32-bit"}
 _SENSOR_WHITES = (255.0, 1023.0, 4095.0, 16383.0, 65535.0)  # 8, 10, 12, 14 and 16 bits
-_LEAST_BYTE_FLOAT = 2.0  # floats that end below this may as well be 0 to 1 with some overshoot
+_MIN_BYTE_FLOAT = 2.0  # floats that end below this may as well be 0 to 1 with some overshoot
 _TWELVE_BITS = 4095
 _SCALED_BY_PILLOW = ("PPM", "JPEG2000", "AVIF")  # whose deeper colours arrive as 8 bits
 
@@ -179,7 +179,7 @@ class DepthSurvey:
             return self.pixel_max
         choices: tuple[float, ...] = _SENSOR_WHITES
         if kind == "float":
-            choices = (1.0, 255.0) if high >= _LEAST_BYTE_FLOAT else (1.0,)
+            choices = (1.0, 255.0) if high >= _MIN_BYTE_FLOAT else (1.0,)
         for white in choices:
             if high <= white * (1 + ROUNDING):
                 return white

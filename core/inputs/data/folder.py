@@ -10,7 +10,7 @@ from PIL import UnidentifiedImageError
 from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.errors import UserError, is_out_of_memory
 from faultlens.core.base.file_names import storable, suffix_of
-from faultlens.core.engine.data import Data, Wanted
+from faultlens.core.engine.data import Data, DataRequirements
 from faultlens.core.engine.preprocessing import Size
 from faultlens.core.engine.samples import Samples
 from faultlens.core.inputs.data.class_names import class_map, indexed_class_map, matching_note, names_a_class
@@ -32,7 +32,7 @@ class _Readable:
     digest: "hashlib._Hash" = field(default_factory=hashlib.sha256)
 
 
-def read_listing(listing: Listing, name: str, wanted: Wanted) -> Data:
+def read_listing(listing: Listing, name: str, wanted: DataRequirements) -> Data:
     found = _look_at_files(listing, wanted)
     entries = found.entries
     notes = listing.notes + found.survey.notes(name)
@@ -99,7 +99,7 @@ def _nothing_usable(name: str, kind: str, lost: list[Skipped]) -> UserError:
 
 
 def _false_classes(
-    listing: Listing, entries: list[Entry], wanted: Wanted, shape: tuple[int, ...], notes: list[Caveat]
+    listing: Listing, entries: list[Entry], wanted: DataRequirements, shape: tuple[int, ...], notes: list[Caveat]
 ) -> set[str]:
     """Return the folders such as `annotations` that would shift every class after them. An empty one is a class."""
     doubtful = (listing.imageless & listing.labels) - {entry.label for entry in entries}
@@ -116,7 +116,7 @@ def _false_classes(
     return false
 
 
-def _look_at_files(listing: Listing, wanted: Wanted) -> _Readable:
+def _look_at_files(listing: Listing, wanted: DataRequirements) -> _Readable:
     found = _Readable(DepthSurvey(wanted.pixel_max), list(listing.skipped))
     with without_size_warnings():
         for entry in listing.entries:

@@ -13,7 +13,7 @@ from faultlens.core.base.errors import UserError
 from faultlens.core.base.file_names import storable
 from faultlens.core.base.named_sets import NAMED_SETS
 from faultlens.core.base.request import PYTHON_OBJECT
-from faultlens.core.engine.data import Data, Wanted
+from faultlens.core.engine.data import Data, DataRequirements
 from faultlens.core.inputs.data.array_sets import from_arrays, read_npz
 from faultlens.core.inputs.data.datasets import read_dataset, read_loader
 from faultlens.core.inputs.data.folder import read_listing
@@ -27,7 +27,7 @@ from faultlens.core.store.archives import name_notes, unpacked
 from faultlens.core.store.workspace import Workspace
 
 
-def load_data(name: str, workspace: Workspace, wanted: Wanted, python_object: Any = None) -> Data:
+def load_data(name: str, workspace: Workspace, wanted: DataRequirements, python_object: Any = None) -> Data:
     if python_object is not None:
         return _from_object(python_object, wanted)
     if name == PYTHON_OBJECT:
@@ -54,7 +54,9 @@ def load_data(name: str, workspace: Workspace, wanted: Wanted, python_object: An
     raise UserError(f"{path.name} is not a folder, a .zip, a label file (CSV or JSON), Parquet or an .npz.")
 
 
-def _list_folder(folder: Path, name: str, workspace: Workspace, wanted: Wanted, confined: bool = False) -> Listing:
+def _list_folder(
+    folder: Path, name: str, workspace: Workspace, wanted: DataRequirements, confined: bool = False
+) -> Listing:
     """Read its image files or its Parquet files, whichever hold more images: a data set's card may have a few."""
     listing = list_folder(folder, wanted.classes, confined)
     shards = shards_in(folder)
@@ -63,7 +65,7 @@ def _list_folder(folder: Path, name: str, workspace: Workspace, wanted: Wanted, 
     return listing
 
 
-def _from_object(python_object: Any, wanted: Wanted) -> Data:
+def _from_object(python_object: Any, wanted: DataRequirements) -> Data:
     name = "the given data"
     if isinstance(python_object, Mapping):
         return from_arrays(python_object, name, wanted)

@@ -9,7 +9,7 @@ from filelock import FileLock
 
 from faultlens.core.base.errors import UserError, brief
 from faultlens.core.base.named_sets import NAMED_SETS
-from faultlens.core.engine.data import Data, Wanted
+from faultlens.core.engine.data import Data, DataRequirements
 from faultlens.core.inputs.data.array_sets import from_arrays, read_npz
 from faultlens.core.inputs.data.folder import read_listing
 from faultlens.core.inputs.data.listings.listing import Entry, Listing
@@ -34,11 +34,11 @@ _DOWNLOADED = {
 }
 
 
-def read_named(name: str, folder: Path, wanted: Wanted) -> Data:
+def read_named(name: str, folder: Path, wanted: DataRequirements) -> Data:
     if name == "photos":
         bundled = Path(str(files("skimage"))) / "data"
         return read_listing(Listing(bundled, [Entry(photo, None, "test") for photo in _PHOTOS]), name, wanted)
-    wanted = Wanted(preprocessing=wanted.preprocessing)  # their labels are indices, and their pixels bytes
+    wanted = DataRequirements(preprocessing=wanted.preprocessing)  # their labels are indices, and their pixels bytes
     if name in _DOWNLOADED:
         data = from_arrays(_downloaded(name, folder), name, wanted)
     else:

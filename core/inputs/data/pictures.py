@@ -25,7 +25,7 @@ _GREY = ("1", "L", "LA", "I", "I;16", "I;16B", "I;16L", "F")
 _SIDEWAYS = (5, 6, 7, 8)  # the EXIF orientations that swap width and height
 _PNG_ORIENTATIONS = (b"eXIf", b"XML:com.adobe.xmp", b"Raw profile type exif")
 _JPEG_END = b"\xff\xd9"
-_MOST_THREADS = 8
+_MAX_THREADS = 8
 
 
 class Inspection(NamedTuple):
@@ -105,7 +105,7 @@ class Files:
         return self.most_pixels <= (Image.MAX_IMAGE_PIXELS or limits.PIXELS)
 
     def read(self, rows: Tensor) -> Tensor:
-        threads = min(_MOST_THREADS, torch.get_num_threads(), limits.PIXELS // self.most_pixels)
+        threads = min(_MAX_THREADS, torch.get_num_threads(), limits.PIXELS // self.most_pixels)
         with nullcontext() if self.reads_ahead else without_size_warnings():
             if is_small(self.shape) or threads < 2:
                 return torch.stack([self._decode(row) for row in rows.tolist()])

@@ -9,7 +9,7 @@ import torch
 
 from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.errors import UserError
-from faultlens.core.engine.data import Data, Wanted
+from faultlens.core.engine.data import Data, DataRequirements
 from faultlens.core.inputs.data.class_names import are_placeholders, by_name, matching_note
 from faultlens.core.inputs.data.folder import read_listing
 from faultlens.core.inputs.data.listings.label_files import list_table
@@ -18,7 +18,7 @@ from faultlens.core.inputs.data.text import whole_number
 from faultlens.core.store.suites import ABOUT, TABLE, about_suite
 
 
-def read_suite(folder: Path, wanted: Wanted) -> Data:
+def read_suite(folder: Path, wanted: DataRequirements) -> Data:
     """Return every case, or refuse: a gate must not pass because the hard ones went missing."""
     about = about_suite(folder)
     table = read_table(folder / TABLE)
@@ -55,7 +55,7 @@ def seed_files(folder: Path) -> dict[str, str]:
     return {case: seed for case, seed in pairs if seed}
 
 
-def read_originals(folder: Path, wanted: Wanted) -> Data | None:
+def read_originals(folder: Path, wanted: DataRequirements) -> Data | None:
     """Return the seeds under their own labels; None for a suite that has none."""
     try:
         table = read_table(folder / TABLE, columns=("seed_file", "seed_label"))
@@ -65,7 +65,7 @@ def read_originals(folder: Path, wanted: Wanted) -> Data | None:
         return None
 
 
-def _read(table: LabelTable, about: dict[str, Any], wanted: Wanted) -> Data:
+def _read(table: LabelTable, about: dict[str, Any], wanted: DataRequirements) -> Data:
     """The images are at the model's size and scale already, and the labels are indices among the suite's classes."""
     folder = table.path.parent
     listing = list_table(table, confined=True)
@@ -76,7 +76,7 @@ def _read(table: LabelTable, about: dict[str, Any], wanted: Wanted) -> Data:
     if any(whole_number(label) is None for label in listing.labels):  # a spreadsheet's user corrected one by its name
         known = classes or wanted.classes
     steps = replace(wanted.preprocessing, resize=None, crop=None)
-    as_stored = Wanted(preprocessing=steps, channels=wanted.channels, classes=known)
+    as_stored = DataRequirements(preprocessing=steps, channels=wanted.channels, classes=known)
     data = replace(read_listing(listing, folder.name, as_stored), written_labels={})
     if not classes:
         return data

@@ -16,7 +16,7 @@ from faultlens.core.base.errors import UserError
 
 DELIMITERS = ",;\t|"
 # How garbled a reading may look. Bytes that are valid Unicode are so by design, however odd the text.
-_MOST_CHAOS = {"utf_8": math.inf, "utf_16": math.inf, "cp1252": 0.5}
+_MAX_CHAOS = {"utf_8": math.inf, "utf_16": math.inf, "cp1252": 0.5}
 _WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # a zip such as .xlsx, and the older .xls
 _NON_ASCII_WORD = re.compile(r"\w{0,15}[^\x00-\x7f][^\s,;]{0,15}")
 _INVISIBLE = re.compile("[\ufeff\u200b\x1a]")
@@ -39,9 +39,9 @@ def read_text(path: Path) -> Text:
     content = path.read_bytes()
     if content.startswith(_WORKBOOK_STARTS):
         raise UserError(f"{path.name} is a workbook or an archive, not text. Save it as CSV.")
-    readings = from_bytes(content, cp_isolation=list(_MOST_CHAOS), threshold=math.inf)
-    plausible = [reading for reading in readings if reading.chaos <= _MOST_CHAOS.get(reading.encoding, -math.inf)]
-    decoded = max(plausible, key=lambda reading: _MOST_CHAOS[reading.encoding], default=None)
+    readings = from_bytes(content, cp_isolation=list(_MAX_CHAOS), threshold=math.inf)
+    plausible = [reading for reading in readings if reading.chaos <= _MAX_CHAOS.get(reading.encoding, -math.inf)]
+    decoded = max(plausible, key=lambda reading: _MAX_CHAOS[reading.encoding], default=None)
     if decoded is None or "\0" in (text := str(decoded)):
         raise UserError(
             f"{path.name} is not text in an encoding that faultlens reads (UTF-8, UTF-16 or Windows-1252). Save it as "

@@ -12,8 +12,8 @@ from torch import Tensor, nn
 
 from faultlens.core.base.errors import UserError, as_user_error, brief
 from faultlens.core.base.model_names import ADAPTER_CONFIG, adapter_file
-from faultlens.core.inputs.models.blueprint import Blueprint
 from faultlens.core.inputs.models.checkpoint import State, read_weights
+from faultlens.core.inputs.models.spec import ModelSpec
 
 HOW_TO_MERGE = (
     "merge it yourself, with `PeftModel.from_pretrained(base, folder).merge_and_unload()`, and give the merged model"
@@ -37,7 +37,7 @@ def base_of(folder: Path) -> str:
     return str(local[0].resolve()) if local else f"hf:{base}"
 
 
-def with_adapter(base: Blueprint, folder: Path) -> Blueprint:
+def with_adapter(base: ModelSpec, folder: Path) -> ModelSpec:
     """Return the base model with the adapter merged in. Every tensor of the adapter is used, or it is refused."""
     what = f"{folder.name} is a PEFT adapter"
     try:

@@ -1,4 +1,4 @@
-"""Makes a Blueprint into a Classifier, and finds by trial what the network takes, returns and does."""
+"""Makes a ModelSpec into a Classifier, and finds by trial what the network takes, returns and does."""
 
 import math
 from collections.abc import Iterator
@@ -12,15 +12,16 @@ from faultlens.core.base import limits
 from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.errors import UserError, brief, is_out_of_memory
 from faultlens.core.engine import outputs
-from faultlens.core.engine.classifier import SIXTEEN_BITS, Classifier, ForeignNetwork, ModelInfo, clone
+from faultlens.core.engine.classifier import SIXTEEN_BITS, Classifier, ExternalRuntime, ModelInfo, clone
 from faultlens.core.engine.copying import kept_apart
 from faultlens.core.engine.data import Data
+from faultlens.core.engine.decision import predicted
 from faultlens.core.engine.losses import input_gradient
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Batch, Samples, few_enough
 from faultlens.core.inputs.models.behaviour import find_behaviour, with_noise
-from faultlens.core.inputs.models.blueprint import Blueprint
 from faultlens.core.inputs.models.saturation import saturation_notes
+from faultlens.core.inputs.models.spec import ModelSpec
 
 _CPU = torch.device("cpu")
 _IMAGES_TO_CHOOSE_BY = 48
@@ -33,7 +34,7 @@ _FLATTENED = Caveat(
 )
 
 
-def assemble(plan: Blueprint, data: Data, named_by_user: bool = False) -> Classifier:
+def assemble(plan: ModelSpec, data: Data, named_by_user: bool = False) -> Classifier:
     """Return the model, on the CPU and known to fit `data`."""
     if plan.shape and plan.shape != data.shape:
         hint = f" Give --resize {plan.shape[1]}x{plan.shape[2]}." if plan.shape[0] == data.shape[0] else ""
@@ -51,7 +52,7 @@ def assemble(plan: Blueprint, data: Data, named_by_user: bool = False) -> Classi
         raise UserError("The model returns only NaN on these images. Are its weights sound?")
     notes += _find_gradients(model, data, x)
     notes += saturation_notes(model, (images for images, _ in _some_batches(data)))
-    takes_rows = model.info.flat or (isinstance(model.network, ForeignNetwork) and model.network.takes_rows)
+    takes_rows = model.info.flat or (isinstance(model.network, ExternalRuntime) and model.network.takes_rows)
     if takes_rows and data.shape[0] > 1:
         notes.append(_FLATTENED)
     classes = _class_names(plan, data, logits.shape[1], named_by_user)
@@ -59,7 +60,7 @@ def assemble(plan: Blueprint, data: Data, named_by_user: bool = False) -> Classi
     return model
 
 
-def channels_taken(plan: Blueprint, shape: tuple[int, ...]) -> int:
+def channels_taken(plan: ModelSpec, shape: tuple[int, ...]) -> int:
     """Return the data's own number of channels, unless the model takes only the other of grey and colour."""
     own = shape[0]
     if own not in (1, 3):
@@ -74,7 +75,7 @@ def channels_taken(plan: Blueprint, shape: tuple[int, ...]) -> int:
     return own
 
 
-def count_outputs(plan: Blueprint, shape: tuple[int, ...], count: int) -> int:
+def count_outputs(plan: ModelSpec, shape: tuple[int, ...], count: int) -> int:
     """Return the model's number of classes, for data of this shape that has `count`."""
     x = torch.zeros(2, channels_taken(plan, shape), *shape[1:])
     model = _running(plan, x, count)
@@ -98,7 +99,7 @@ def _some_batches(data: Data) -> Iterator[tuple[Tensor, Tensor]]:
     yield from zip(few.x.tensor_split(count), few.y.tensor_split(count), strict=True)
 
 
-def _running(plan: Blueprint, x: Tensor, count: int) -> Classifier:
+def _running(plan: ModelSpec, x: Tensor, count: int) -> Classifier:
     """Return the model in the first form that gives scores for `x`."""
     shape = tuple(x.shape[1:])
     plan.preprocessing.require_channels(shape[0])
@@ -133,7 +134,7 @@ def _forms(network: nn.Module) -> Iterator[tuple[nn.Module, bool]]:
         yield from ((network, False), (network, True))
         network = clone(network)
     yield network.float(), False
-    if not isinstance(network, ForeignNetwork):
+    if not isinstance(network, ExternalRuntime):
         yield network, True
 
 
@@ -153,7 +154,7 @@ def _failure(error: Exception, shape: tuple[int, ...]) -> Exception:
 
 
 @torch.no_grad()
-def _choose_output(model: Classifier, plan: Blueprint, data: Data, x: Tensor) -> Iterator[Caveat]:
+def _choose_output(model: Classifier, plan: ModelSpec, data: Data, x: Tensor) -> Iterator[Caveat]:
     """Of several outputs, take the one that scores the classes. Of two alike, the first: never the luckier."""
     tables = outputs.score_tables(model.raw(x), len(x))
     by_width = {max(2, table.shape[1]): place for place, table in reversed(tables.items())}
@@ -163,7 +164,7 @@ def _choose_output(model: Classifier, plan: Blueprint, data: Data, x: Tensor) ->
             output = model.raw(images)
             for width, place in by_width.items():
                 logits = _as_logits(output[place], images)
-                right[width] += int((logits.argmax(1) == labels).sum())
+                right[width] += int((predicted(logits) == labels).sum())
 
     def likelihood(width: int) -> tuple[bool, int, bool, int]:
         return width == len(plan.classes or ()), right[width], width == len(data.classes), -by_width[width]
@@ -183,7 +184,7 @@ def _several_outputs_note(model: Classifier, data: Data, place: int, width: int)
         alike = [_as_logits(table, images) for table in tables.values() if max(2, table.shape[1]) == width]
         if len(alike) == 1:
             break
-        if any(not torch.equal(other.argmax(1), alike[0].argmax(1)) for other in alike):
+        if any(not torch.equal(predicted(other), predicted(alike[0])) for other in alike):
             advice = "Another has as many, and gives other answers. Return only the one meant, or name it 'logits'."
             return Caveat(Code.GUESSED_OUTPUT, f"{taken} {advice}")
     return Caveat(Code.MODEL_NOTE, taken)
@@ -191,10 +192,10 @@ def _several_outputs_note(model: Classifier, data: Data, place: int, width: int)
 
 def _find_gradients(model: Classifier, data: Data, x: Tensor) -> Iterator[Caveat]:
     """Make sure that asking for a gradient does no harm, and say where gradients come from if not from the model."""
-    if isinstance(model.network, ForeignNetwork):
+    if isinstance(model.network, ExternalRuntime):
         few = _spread(data.test, _IMAGES_TO_COMPARE_ON).x
         trial_images = torch.cat([few, with_noise(few, _NOISE_TO_COMPARE_ON)])
-        if cause := model.network.find_stand_in(model.prepared(trial_images)):
+        if cause := model.network.find_surrogate(model.prepared(trial_images)):
             yield Caveat(
                 Code.NO_GRADIENTS,
                 f"{model.info.name} gives no gradients: {cause}. Only the attacks that need none (square, secant) "
@@ -210,7 +211,7 @@ def _find_gradients(model: Classifier, data: Data, x: Tensor) -> Iterator[Caveat
         yield Caveat(Code.NO_GRADIENTS, note)
 
 
-def _class_names(plan: Blueprint, data: Data, count: int, named_by_user: bool) -> tuple[str, ...]:
+def _class_names(plan: ModelSpec, data: Data, count: int, named_by_user: bool) -> tuple[str, ...]:
     if count > limits.CLASSES:
         raise UserError(f"The model has {count:,} outputs, and the limit is {limits.CLASSES:,} classes.")
     names = plan.classes or data.classes

@@ -10,7 +10,7 @@ from torch import Tensor
 from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.errors import is_out_of_memory
 from faultlens.core.engine import outputs
-from faultlens.core.engine.classifier import Classifier, ForeignNetwork
+from faultlens.core.engine.classifier import Classifier, ExternalRuntime
 from faultlens.core.engine.randomness import draws_privately, random_states
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import is_small
@@ -77,7 +77,7 @@ def _differ(first: Seen, second: Seen, effect: float, row: int | slice = slice(N
 
 def _is_random(model: Classifier, x: Tensor, first: Seen) -> bool:
     """Look for answers that differ. Some models draw a global number that only their training uses."""
-    if isinstance(model.network, ForeignNetwork) and model.network.is_random:
+    if isinstance(model.network, ExternalRuntime) and model.network.is_random:
         return True
     before = random_states()
     started = time.monotonic()
@@ -97,7 +97,7 @@ def _depends_on_its_batch(model: Classifier, x: Tensor, together: Seen) -> bool:
     """Compare each of two images beside the other and beside itself, and the first also alone."""
     twice = [_seen(model, x[[row, row]]) for row in (0, 1)]
     is_same_alone = _find_way_to_show_one(model, x[:1], twice[0])
-    if not is_same_alone or (isinstance(model.network, ForeignNetwork) and model.network.mixes_images):
+    if not is_same_alone or (isinstance(model.network, ExternalRuntime) and model.network.mixes_images):
         return True
     return any(_differ(together, twice[row], _SAME_SIZE_EFFECT, row) for row in (0, 1))
 

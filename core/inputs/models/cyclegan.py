@@ -8,7 +8,7 @@ from faultlens.core.engine.transfers import random_on, to_device
 
 _FILTERS = (32, 64, 128)
 _SHRINKAGE = 8  # of a side, over the three levels
-_LEAST_SIDE = 16
+_MIN_SIDE = 16
 _PIXELS_AT_ONCE = 1 << 15  # on a CPU, for its cache
 
 
@@ -51,7 +51,7 @@ def discriminator(channels: int) -> nn.Module:
 
 def padded(x: Tensor) -> Tensor:
     """Return images in [0, 1] as the networks take them: from -1 to 1, with sides that are multiples of 8."""
-    down, across = (max(-side % _SHRINKAGE, _LEAST_SIDE - side) for side in x.shape[2:])
+    down, across = (max(-side % _SHRINKAGE, _MIN_SIDE - side) for side in x.shape[2:])
     return F.pad(2 * x - 1, (0, across, 0, down), mode="replicate").contiguous(memory_format=torch.channels_last)
 
 

@@ -1,4 +1,4 @@
-"""Turns what `--model` names into a Blueprint."""
+"""Turns what `--model` names into a ModelSpec."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, replace
@@ -13,17 +13,18 @@ from faultlens.core.base.caveats import Caveat
 from faultlens.core.base.errors import UserError, unknown
 from faultlens.core.base.file_names import storable
 from faultlens.core.base.formats import require_readable
+from faultlens.core.base.model_names import ModelSource
 from faultlens.core.base.named_sets import NAMED_SETS
 from faultlens.core.base.request import PYTHON_OBJECT, Request
 from faultlens.core.engine.classifier import Classifier, clone
 from faultlens.core.inputs.models import zoo
 from faultlens.core.inputs.models.adapters import with_adapter
-from faultlens.core.inputs.models.blueprint import Blueprint, of_network
 from faultlens.core.inputs.models.checkpoint import Weights, read_weights
 from faultlens.core.inputs.models.hubs.from_torchvision import RESCALING
 from faultlens.core.inputs.models.hubs.load import from_folder, from_hub
 from faultlens.core.inputs.models.lineage import as_metadata, lineage_of, preprocessing_from
 from faultlens.core.inputs.models.onnx.network import from_onnx
+from faultlens.core.inputs.models.spec import ModelSpec, of_network
 from faultlens.core.inputs.models.state_keys import class_count, load_into
 from faultlens.core.inputs.models.user_code import load_code
 from faultlens.core.store import files
@@ -37,7 +38,7 @@ _KEYS_SHOWN = 3
 
 def plan_model(
     request: Request, workspace: Workspace, trusts: Trusts, python_object: nn.Module | None = None
-) -> Blueprint:
+) -> ModelSpec:
     if adapter := _adapter_given(request):
         base = _planned(replace(request, weights=None, weights_key=None), workspace, trusts, python_object)
         plan = with_adapter(base, adapter)
@@ -55,8 +56,8 @@ def plan_model(
     return plan
 
 
-def plan_untrained(name: str) -> Blueprint:
-    return Blueprint(name=name, source=name, build=lambda shape, count: zoo.build(name, shape, count))
+def plan_untrained(name: str) -> ModelSpec:
+    return ModelSpec(name=name, source=name, build=lambda shape, count: zoo.build(name, shape, count))
 
 
 def weights_file(model: Classifier, trained_on: Iterable[bytes]) -> bytes:
@@ -70,7 +71,7 @@ def model_record(model: Classifier) -> dict[str, Any]:
 
 def _adapter_given(request: Request) -> Path | None:
     """Return the folder of the PEFT adapter that `--weights` names, if it names one."""
-    if not request.weights or model_names.is_onnx(request.model):
+    if not request.weights or ModelSource.of(request.model).is_external:
         return None
     folder = Path(request.weights).parent
     is_adapter = (folder / model_names.ADAPTER_CONFIG).is_file()
@@ -85,7 +86,7 @@ def _weights_path(request: Request, workspace: Workspace) -> Path | None:
     return None
 
 
-def _planned(request: Request, workspace: Workspace, trusts: Trusts, python_object: nn.Module | None) -> Blueprint:
+def _planned(request: Request, workspace: Workspace, trusts: Trusts, python_object: nn.Module | None) -> ModelSpec:
     name = request.model
     arguments = tuple(request.model_arg or ())
     weights = None
@@ -99,29 +100,31 @@ def _planned(request: Request, workspace: Workspace, trusts: Trusts, python_obje
         return replace(plan, original=original)
     if name == PYTHON_OBJECT:
         raise UserError("This run's model was a Python object. Hand it to the library again, as `model`.")
-    if weights is None and not name.startswith(model_names.HUB_PREFIXES) and not model_names.is_model_path(name):
+    if weights is None and ModelSource.of(name).kind == "name":
         return _shipped(name.lower(), request.data)
     return _from_source(name, weights, arguments, trusts)
 
 
-def _from_source(source: str, weights: Weights | None, arguments: tuple[str, ...], trusts: Trusts) -> Blueprint:
-    if source.startswith(model_names.HUB_PREFIXES):
+def _from_source(source: str, weights: Weights | None, arguments: tuple[str, ...], trusts: Trusts) -> ModelSpec:
+    kind = ModelSource.of(source).kind
+    if kind == "hub":
         return from_hub(source, weights, arguments)
-    if model_names.is_onnx(source):
+    if kind == "onnx":
         if weights:
             raise UserError(f"{Path(source).name} holds its own weights, so it takes no --weights.")
         return from_onnx(Path(source))
-    if model_names.is_pretrained_folder(source):
+    if kind == "folder":
         return from_folder(Path(source), weights, arguments)
-    if model_names.is_model_path(source):
+    if kind == "code":
         return _from_code(source, weights, arguments, trusts)
     assert weights is not None
     architecture = source.lower().partition("@")[0].removesuffix("-pgd").removesuffix(model_names.TRAINED_FOR_PROOFS)
     return _built_in(architecture, weights)
 
 
-def _from_code(source: str, weights: Weights | None, arguments: tuple[str, ...], trusts: Trusts) -> Blueprint:
-    file, maker = model_names.split_model_path(source)
+def _from_code(source: str, weights: Weights | None, arguments: tuple[str, ...], trusts: Trusts) -> ModelSpec:
+    parsed = ModelSource.of(source)
+    file, maker = parsed.path, parsed.maker
     if not Path(file).is_file():
         raise UserError(f"The model {file} is no longer there.")
     if not trusts(source):
@@ -133,7 +136,7 @@ def _from_code(source: str, weights: Weights | None, arguments: tuple[str, ...],
     return replace(_with_weights(network, Path(source).name, source, weights), arguments=arguments if maker else ())
 
 
-def _built_in(architecture: str, weights: Weights) -> Blueprint:
+def _built_in(architecture: str, weights: Weights) -> ModelSpec:
     notes: list[Caveat] = []
 
     def build(shape: tuple[int, ...], count: int) -> nn.Module:
@@ -145,15 +148,15 @@ def _built_in(architecture: str, weights: Weights) -> Blueprint:
 
     inputs = [weight.shape[1] for weight in weights.state.values() if weight.ndim == 4]
     channels = min(inputs) if inputs and min(inputs) in (1, 3) else None
-    return Blueprint(name=architecture, source=architecture, build=build, channels=channels, notes=notes)
+    return ModelSpec(name=architecture, source=architecture, build=build, channels=channels, notes=notes)
 
 
-def _with_weights(network: nn.Module, name: str, source: str, weights: Weights | None) -> Blueprint:
+def _with_weights(network: nn.Module, name: str, source: str, weights: Weights | None) -> ModelSpec:
     notes = load_into(network, weights) if weights else ()
     return replace(of_network(network, name, source), notes=notes)
 
 
-def _from_run(run: Run, weights: Weights | None, arguments: tuple[str, ...], trusts: Trusts) -> Blueprint:
+def _from_run(run: Run, weights: Weights | None, arguments: tuple[str, ...], trusts: Trusts) -> ModelSpec:
     if not run.has_model:
         raise UserError(f"Run {run.id} made no model. Give a finished run of `train` or `harden`.")
     record = files.read_json(run.folder / "model.json")
@@ -179,7 +182,7 @@ def _unrecorded_arguments(run: Run, record: dict[str, Any]) -> list[str]:
     return [f"transform_input={had_torchvisions_weights}"]
 
 
-def _shipped(name: str, data: str) -> Blueprint:
+def _shipped(name: str, data: str) -> ModelSpec:
     base, _, trained_on = name.partition("@")
     families = [family for family, names in zoo.names_by_family().items() if base in names]
     if not families and zoo.parse(base)[0] in zoo.ARCHITECTURES:
@@ -196,7 +199,7 @@ def _shipped(name: str, data: str) -> Blueprint:
     return _as_recorded(_built_in(record["source"], Weights(zoo.weights(entry))), name, record)
 
 
-def _as_recorded(plan: Blueprint, name: str, record: dict[str, Any]) -> Blueprint:
+def _as_recorded(plan: ModelSpec, name: str, record: dict[str, Any]) -> ModelSpec:
     shape = tuple(record["shape"])
     return replace(
         plan,

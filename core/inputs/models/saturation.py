@@ -8,10 +8,12 @@ from torch import Tensor
 
 from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.engine import outputs
-from faultlens.core.engine.classifier import Classifier, ForeignNetwork
+from faultlens.core.engine.classifier import Classifier, ExternalRuntime
 
 _FAR_APART = 1.0  # scores that no mere rounding makes equal
-_FOREIGN_FLOOR = -12.0  # onnxruntime's sigmoid moves in steps of 6e-8, so little below this it cannot tell scores apart
+_EXTERNAL_FLOOR = (
+    -12.0
+)  # onnxruntime's sigmoid moves in steps of 6e-8, so little below this it cannot tell scores apart
 
 _TIED_SIGMOIDS = Caveat(
     Code.SATURATED_OUTPUTS,
@@ -41,7 +43,7 @@ def _may_tie(model: Classifier, x: Tensor) -> bool:
     best, second = top_two.values.T
     highest, next_highest = own.gather(1, top_two.indices).T
     at_the_ceiling = (highest == 1) & (second > 0)
-    at_the_floor = (best < _FOREIGN_FLOOR) & isinstance(model.network, ForeignNetwork)
+    at_the_floor = (best < _EXTERNAL_FLOOR) & isinstance(model.network, ExternalRuntime)
     tied = (highest == next_highest) & (best - second > _FAR_APART)
     return bool((at_the_ceiling | at_the_floor | tied).any())
 

@@ -14,12 +14,13 @@ import torch
 from torch import nn
 
 from faultlens.core.base.errors import UserError, brief, unknown
-from faultlens.core.base.model_names import split_model_path
+from faultlens.core.base.model_names import ModelSource
 from faultlens.core.inputs.models.exported import load_exported
 
 
 def load_code(source: str, arguments: dict[str, Any]) -> nn.Module:
-    file, name = split_model_path(source)
+    parsed = ModelSource.of(source)
+    file, name = parsed.path, parsed.maker
     path = Path(file)
     try:
         with _as_if_run_from(path):

@@ -6,7 +6,7 @@ from faultlens.core.base.method import option
 from faultlens.core.base.presets import DRTEST_LEVELS, ROBOT_EPS, PaperSettings, paper_settings
 from faultlens.core.engine.balls import LpBall
 from faultlens.core.engine.classifier import Classifier
-from faultlens.core.engine.kinds.kinds import Attack
+from faultlens.core.engine.kinds.generators import Attack
 from faultlens.core.engine.kinds.registry import register
 from faultlens.core.engine.runtime.context import Context
 

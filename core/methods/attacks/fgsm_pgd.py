@@ -6,7 +6,7 @@ from dataclasses import replace
 from faultlens.core.base.method import option
 from faultlens.core.base.presets import ROBOT_EPS, PaperSettings, paper_settings
 from faultlens.core.engine.classifier import Classifier
-from faultlens.core.engine.kinds.kinds import Candidates, Generator
+from faultlens.core.engine.kinds.generators import Candidates, Generator
 from faultlens.core.engine.kinds.registry import register
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples

@@ -8,8 +8,8 @@ from torch import Tensor
 from faultlens.core.base.method import option
 from faultlens.core.engine.balls import LpBall, Unbounded
 from faultlens.core.engine.classifier import Classifier
+from faultlens.core.engine.kinds.generators import Attack
 from faultlens.core.engine.kinds.goal import Goal
-from faultlens.core.engine.kinds.kinds import Attack
 from faultlens.core.engine.pixels import keep_where
 from faultlens.core.engine.runtime.context import Context
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from faultlens.core.engine.balls import LpBall
 from faultlens.core.engine.classifier import Classifier
-from faultlens.core.engine.kinds.kinds import Attack
+from faultlens.core.engine.kinds.generators import Attack
 from faultlens.core.engine.losses import input_gradient, lead_of, margin, rival_logits, tolerance
 from faultlens.core.engine.pixels import keep_where
 from faultlens.core.engine.runtime.context import Context

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from faultlens.core.engine.classifier import Classifier, answers
+from faultlens.core.engine.classifier import Classifier
+from faultlens.core.engine.decision import predicted
+from faultlens.core.engine.kinds.generators import BatchSearch, Candidates
 from faultlens.core.engine.kinds.goal import Goal, worth_keeping
-from faultlens.core.engine.kinds.kinds import BatchSearch, Candidates
 from faultlens.core.engine.losses import firmly_wrong
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
@@ -45,7 +46,7 @@ class BestTries:
         rows = self.rows
         y = self._y[rows]
         grades = torch.full_like(y, _RIGHT)
-        grades.masked_fill_(answers(logits) != y, _WRONG)
+        grades.masked_fill_(predicted(logits) != y, _WRONG)
         grades.masked_fill_(firmly_wrong(logits, y), _FIRMLY_WRONG)
         grades.masked_fill_(self._goal[rows].met(logits), _MET)
         better = grades > self._grades[rows]

@@ -105,7 +105,7 @@ class Patch(ParametricAttack):
             return threat
         assert isinstance(threat, PatchThreat)
         # The patch is to change the model's answers, so these images need no labels.
-        images = replace(images, labels=predict(model, images, ctx.quiet().within(None)).clamp_min(0))
+        images = replace(images, labels=predict(model, images, ctx.without_progress().within(None)).clamp_min(0))
         tuned = self.searched(model, images.first(ctx.device), ctx)
         content = self._learn(tuned, images, threat, ctx.child(self.name, "learning"))
         return FixedPatch.of(content, threat.shape, self._places)
@@ -136,7 +136,7 @@ class Patch(ParametricAttack):
         content = torch.full((threat.shape[0], threat.side, threat.side), 0.5, device=ctx.device)
         state = {"content": content, "heading": torch.zeros_like(content), "steps": torch.tensor(0)}
         folder = CheckpointFolder(ctx.checkpoints) if ctx.checkpoints else None
-        checkpoint = Checkpoint(folder, ctx, self, threat, images.ids, model.weights_hash())
+        checkpoint = Checkpoint(folder, ctx, self, threat, images.ids, model.fingerprint())
         for name, saved in (checkpoint.restore() or {}).items():
             state[name].copy_(saved)
         seconds = ctx.seconds_left

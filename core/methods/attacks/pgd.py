@@ -10,8 +10,8 @@ from faultlens.core.base.method import option
 from faultlens.core.base.presets import ROBOT_EPS, PaperSettings, paper_settings
 from faultlens.core.engine.balls import CentredBall, LpBall
 from faultlens.core.engine.classifier import Classifier
+from faultlens.core.engine.kinds.generators import Attack
 from faultlens.core.engine.kinds.goal import Goal, worth_keeping
-from faultlens.core.engine.kinds.kinds import Attack
 from faultlens.core.engine.kinds.registry import register
 from faultlens.core.engine.losses import Model
 from faultlens.core.engine.pixels import keep_where, per_image

@@ -6,7 +6,7 @@ from torch import Tensor
 from faultlens.core.engine.pixels import per_image
 
 _NEWTON_STEPS = 3
-_LEAST_SLOPE = 1e-30
+_MIN_SLOPE = 1e-30
 _LONGEST = 1e4
 
 
@@ -18,7 +18,7 @@ def slope_on_ray(x: Tensor, direction: Tensor, length: Tensor, gradient: Tensor)
     """Return how fast a function with this gradient grows along the ray [N]."""
     reached = x.addcmul(per_image(length), direction)
     free = (reached >= 0) & (reached <= 1)
-    return dot(gradient, direction * free).clamp_min(_LEAST_SLOPE)
+    return dot(gradient, direction * free).clamp_min(_MIN_SLOPE)
 
 
 def length_to_gain(x: Tensor, direction: Tensor, gradient: Tensor, gain: Tensor) -> Tensor:

@@ -8,15 +8,15 @@ from torch import Tensor
 from faultlens.core.base.method import option
 from faultlens.core.engine.balls import LpBall
 from faultlens.core.engine.classifier import Classifier
+from faultlens.core.engine.kinds.generators import Attack
 from faultlens.core.engine.kinds.goal import Goal
-from faultlens.core.engine.kinds.kinds import Attack
 from faultlens.core.engine.kinds.registry import register
 from faultlens.core.engine.losses import rival_logits
 from faultlens.core.engine.pixels import per_image
 from faultlens.core.engine.runtime.context import Context
 
 _RIVALS = 9
-_LEAST_PROBE = 8 / 255
+_MIN_PROBE = 8 / 255
 _PASSES_PER_CELL = 0.9  # two queries, without a backward pass
 # Step lengths in units of the budget: across the whole ball, and a short one that shrinks with each round.
 _LONG_STEP = 2.0
@@ -77,7 +77,7 @@ class Secant(Attack):
 
 def _slopes(model: Classifier, x: Tensor, cell: Tensor, classes: Tensor, threat: LpBall, ctx: Context) -> Tensor:
     """Return [N, rivals, cells]: what raising each cell adds to each rival's lead over the first of `classes`."""
-    probe = max(_LEAST_PROBE, threat.pixel_bound or 0.0)
+    probe = max(_MIN_PROBE, threat.pixel_bound or 0.0)
     count = int(cell.max()) + 1
     found = []
     for pairs in torch.arange(len(x) * count, device=x.device).split(ctx.batch_size):

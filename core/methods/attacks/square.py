@@ -9,7 +9,7 @@ from torch import Tensor
 from faultlens.core.base.method import option
 from faultlens.core.engine.balls import LpBall
 from faultlens.core.engine.classifier import Classifier
-from faultlens.core.engine.kinds.kinds import Attack
+from faultlens.core.engine.kinds.generators import Attack
 from faultlens.core.engine.kinds.registry import register
 from faultlens.core.engine.pixels import per_image
 from faultlens.core.engine.runtime.context import Context
@@ -22,7 +22,7 @@ _SCHEDULED_QUERIES = 5000
 _DRAWN_AT_ONCE = 500  # queries
 _SWEEP = 10  # queries, after which the broken images are left
 _PASSES_PER_QUERY = 0.45
-_LEAST_L2_SHARE = 0.15  # of the budget, that one square adds
+_MIN_L2_SHARE = 0.15  # of the budget, that one square adds
 _NO_CHANGE = 1e-6
 
 
@@ -93,7 +93,7 @@ def _with_square(images: Tensor, seeds: Tensor, draw: Tensor, side: int, threat:
     inside = ((down >= 0) & (down < side)) & ((across >= 0) & (across < side))
     signs = torch.where(draw[:, 2:, None, None] < 0.5, -threat.eps, threat.eps)
     if threat.pixel_bound is None:
-        height_of_square = max(_LEAST_L2_SHARE, side / math.sqrt(height * width)) / (side * math.sqrt(channels))
+        height_of_square = max(_MIN_L2_SHARE, side / math.sqrt(height * width)) / (side * math.sqrt(channels))
         change = images - seeds + inside * signs * height_of_square
         return threat.project(seeds + threat.eps * threat.direction(change), seeds)
     tried = torch.where(inside, (seeds + signs).clamp_(0, 1), images)

@@ -13,7 +13,7 @@ from faultlens.core.engine.samples import Samples
 TRACES = 5000
 _HELD_OUT = 500
 _RELATIVE_SLACK = 1e-5
-_LEAST_SLACK = 1e-7
+_MIN_SLACK = 1e-7
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Profile:
     @property
     def slack(self) -> Tensor:
         """How far float rounding alone may carry a training image past its own range."""
-        return _RELATIVE_SLACK * torch.maximum(self.low.abs(), self.high.abs()) + _LEAST_SLACK
+        return _RELATIVE_SLACK * torch.maximum(self.low.abs(), self.high.abs()) + _MIN_SLACK
 
 
 def profile_of(recorder: Recorder, reference: Samples, ctx: Context, count: int = TRACES) -> Profile:

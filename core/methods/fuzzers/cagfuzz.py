@@ -23,7 +23,7 @@ from faultlens.core.methods.fuzzers.fuzzer import UNGUIDED_KEEP_SHARE, Campaign,
 from faultlens.core.methods.fuzzers.quick_cyclegan import quick_copy
 from faultlens.core.methods.fuzzers.semantic_features import SemanticFeatures
 
-_MOST_DRAWS = 3  # of one entry
+_MAX_DRAWS = 3  # of one entry
 _BINS = 50
 _PASSES_PER_MUTANT = 8
 # What makes a mutant worth judging, from the least to the most.
@@ -246,6 +246,6 @@ def _draw(pool: list[_Entry], rng: torch.Generator) -> _Entry:
     place = int(torch.multinomial(weights, 1, generator=rng))
     entry = pool[place]
     entry.draws += 1
-    if entry.draws == _MOST_DRAWS:
+    if entry.draws == _MAX_DRAWS:
         del pool[place]
     return entry

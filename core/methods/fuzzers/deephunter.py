@@ -26,7 +26,7 @@ _UNGUIDED_SHARE = 0.05  # of the passing mutants, that the control keeps
 # An entry's weight in the draw falls by 1 over this many picks, from the first weight to the least.
 _PICKS_PER_WEIGHT = 5
 _FIRST_WEIGHT = 0.8
-_LEAST_WEIGHT = 0.3
+_MIN_WEIGHT = 0.3
 
 
 @dataclass
@@ -151,7 +151,7 @@ class DeepHunter(Fuzzer):
 
 def _pick(queue: list[_Entry], rng: torch.Generator) -> _Entry:
     """Draw an entry, favouring those picked least."""
-    weights = torch.tensor([max(_LEAST_WEIGHT, _FIRST_WEIGHT - entry.picked / _PICKS_PER_WEIGHT) for entry in queue])
+    weights = torch.tensor([max(_MIN_WEIGHT, _FIRST_WEIGHT - entry.picked / _PICKS_PER_WEIGHT) for entry in queue])
     entry = queue[int(torch.multinomial(weights, 1, generator=rng))]
     entry.picked += 1
     return entry

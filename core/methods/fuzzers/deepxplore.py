@@ -26,7 +26,7 @@ from faultlens.core.methods.fuzzers.neuron_loop import (
 )
 
 _STEP_LENGTH = 10 / 255
-_MOST_STEPS = 20
+_MAX_STEPS = 20
 _NEURON_WEIGHT = 0.1
 _PATCHES = {"occlusion": 10, "blackout": 6}  # sides, in pixels
 
@@ -105,7 +105,7 @@ class DeepXplore(NeuronFuzzer):
         corner = random_on(ctx.device, torch.rand, (len(rows), 2), rng)
         neuron_weight = _NEURON_WEIGHT if self.guided else 0.0
         found = []
-        for step in range(_MOST_STEPS + 1):
+        for step in range(_MAX_STEPS + 1):
             ctx.check()
             y = seeds.y[rows]
             x = x.detach().requires_grad_()

@@ -10,6 +10,7 @@ from faultlens.core.base.method import option
 from faultlens.core.base.presets import PaperSettings, paper_settings
 from faultlens.core.engine.balls import L2Ball, LpBall, RelativeL2Ball
 from faultlens.core.engine.classifier import Classifier
+from faultlens.core.engine.decision import predicted
 from faultlens.core.engine.kinds.registry import register
 from faultlens.core.engine.pixels import per_image
 from faultlens.core.engine.runtime.context import Context
@@ -44,7 +45,7 @@ class _FOLCampaign(Campaign):
 
 @register
 class FOLFuzz(Fuzzer):
-    """Climbs towards the runner-up classes and a higher FOL, and keeps the mutants that set a new FOL record.
+    """Restarts towards the runner-up classes and a higher FOL, and keeps the mutants that set a new FOL record.
 
     Distance is measured from the original seed. A step is never shorter than `least_step`: on a confident model the
     paper's steps are too short to change an 8-bit pixel.
@@ -109,7 +110,7 @@ class FOLFuzz(Fuzzer):
                 for place in (inside & promising).nonzero()[:, 0].tolist():
                     queues[active[place]].append((QueueEntry(x[place], chains[place]), gradient[place]))
 
-                wrong = logits.argmax(1) != seeds.y[rows]
+                wrong = predicted(logits) != seeds.y[rows]
                 found.append(Mutants(rows, x, inside & wrong, chains.__getitem__, inside))
             _, hits = campaign.observe(x, ctx)
             campaign.tracker.add(hits)

@@ -11,14 +11,14 @@ from torch import Tensor
 from faultlens.core.base.method import option
 from faultlens.core.engine.balls import LpBall
 from faultlens.core.engine.classifier import Classifier
-from faultlens.core.engine.kinds.kinds import Candidates, Generator
+from faultlens.core.engine.kinds.generators import Candidates, Generator
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Batch, Samples
 from faultlens.core.engine.threat import Threat
 from faultlens.core.methods.coverage.criterion import Criterion
 from faultlens.core.methods.coverage.meter import Meter
 
-_MOST_ON_A_CPU = 256  # images; with more, one round would outlast a short time budget
+_MAX_ON_A_CPU = 256  # images; with more, one round would outlast a short time budget
 RELATIVE_BOUND = 0.5  # the gradient fuzzers' longest change in L2, as a share of the seed's own length
 UNGUIDED_KEEP_SHARE = 0.5  # of mutants that join the queue when a coin decides in place of the guidance
 
@@ -53,7 +53,7 @@ class Campaign:
         self.model = model
         self.threat = threat
         self.criterion = criterion
-        self.meter = Meter(model, [criterion], x, ctx.quiet())
+        self.meter = Meter(model, [criterion], x, ctx.without_progress())
         self.tracker = criterion.tracker()
         self.tried = 0
 
@@ -157,7 +157,7 @@ class Fuzzer(Generator):
         return range(1)
 
     def _batch_size(self, ctx: Context) -> int:
-        images = min(ctx.batch_size, _MOST_ON_A_CPU) if ctx.device.type == "cpu" else ctx.batch_size
+        images = min(ctx.batch_size, _MAX_ON_A_CPU) if ctx.device.type == "cpu" else ctx.batch_size
         return max(1, int(images * self.seeds_at_once))
 
     def _suspects(self, campaign: Campaign, seeds: Batch, found: list[Mutants]) -> Candidates:

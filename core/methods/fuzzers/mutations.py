@@ -13,11 +13,11 @@ from faultlens.core.engine.transfers import random_on
 
 AFFINE = ("shift", "scale", "shear", "rotation")
 
-_MOST_SHIFT = 3  # pixels
+_MAX_SHIFT = 3  # pixels
 _CONTRASTS = (0.5, 1.2)
-_MOST_BRIGHTENING = 20 / 255
+_MAX_BRIGHTENING = 20 / 255
 _SPECKLED_SHARE = 0.004  # of the values: half become white, and half black
-_MOST_REPLACED = 9  # values
+_MAX_REPLACED = 9  # values
 # A pixel mutant is valid if fewer than this share of its values changed, or none by this much.
 _FEW_VALUES = 0.02
 _LARGE_CHANGE = 0.2
@@ -63,8 +63,8 @@ def affine(name: str, x: Tensor, draws: MutationDraws) -> tuple[Callable[[Tensor
     count, _, height, width = x.shape
     matrix = torch.eye(2, 3, device=x.device).repeat(count, 1, 1)  # from the output's pixels to the input's
     if name == "shift":
-        reach = _MOST_SHIFT + 0.5  # so that each whole number is equally likely
-        matrix[:, :, 2] = -draws.uniform(-reach, reach, count, 2).round().clamp(-_MOST_SHIFT, _MOST_SHIFT)
+        reach = _MAX_SHIFT + 0.5  # so that each whole number is equally likely
+        matrix[:, :, 2] = -draws.uniform(-reach, reach, count, 2).round().clamp(-_MAX_SHIFT, _MAX_SHIFT)
         amount = matrix[:, :, 2].abs().amax(1)
     elif name == "scale":
         amount = draws.uniform(*draws.ranges.scale, count)
@@ -94,7 +94,7 @@ def _contrast(x: Tensor, draws: MutationDraws) -> Tensor:
 
 
 def _brightness(x: Tensor, draws: MutationDraws) -> Tensor:
-    return x + per_image(draws.uniform(-_MOST_BRIGHTENING, _MOST_BRIGHTENING, len(x)))
+    return x + per_image(draws.uniform(-_MAX_BRIGHTENING, _MAX_BRIGHTENING, len(x)))
 
 
 def _box_blur(x: Tensor, draws: MutationDraws) -> Tensor:
@@ -131,10 +131,10 @@ def _multiplicative_noise(x: Tensor, draws: MutationDraws) -> Tensor:
 def _replace_values(x: Tensor, draws: MutationDraws) -> Tensor:
     flat = x.flatten(1)
     hair = 0.001  # keeps each draw off the end of its range
-    places = draws.uniform(0, flat.shape[1] - hair, len(x), _MOST_REPLACED).long()
-    how_many = draws.uniform(hair, _MOST_REPLACED, len(x), 1)
-    used = torch.arange(_MOST_REPLACED, device=x.device) < how_many
-    values = draws.uniform(0, 1, len(x), _MOST_REPLACED)
+    places = draws.uniform(0, flat.shape[1] - hair, len(x), _MAX_REPLACED).long()
+    how_many = draws.uniform(hair, _MAX_REPLACED, len(x), 1)
+    used = torch.arange(_MAX_REPLACED, device=x.device) < how_many
+    values = draws.uniform(0, 1, len(x), _MAX_REPLACED)
     # By adding, because two draws may hit one place, and which write wins would then be left to the device.
     change = torch.zeros_like(flat).scatter_add(1, places, used * (values - flat.gather(1, places)))
     return x + change.view(x.shape)

@@ -17,11 +17,11 @@ from faultlens.core.methods.fuzzers.cyclegans import family_of
 _USUAL_MODEL = "timm:resnet18.a1_in1k"
 _PAPERS_MODEL = "vgg19"
 _PAPERS_THRESHOLD = 0.9
-_LEAST_SIDE = 64
-_MOST_AT_ONCE = 32
+_MIN_SIDE = 64
+_MAX_AT_ONCE = 32
 # A threshold is calibrated on so many images, to let through this quantile's share of unrelated pairs at most.
-_FEWEST_TO_CALIBRATE = 12
-_MOST_TO_CALIBRATE = 60
+_MIN_TO_CALIBRATE = 12
+_MAX_TO_CALIBRATE = 60
 _UNRELATED_QUANTILE = 0.95
 
 
@@ -33,10 +33,10 @@ class SemanticFeatures:
         model = _feature_model(tested, asked, ctx)
         self.name = model.info.name
         self._asked = asked
-        self._at_once = min(_MOST_AT_ONCE, ctx.batch_size)
+        self._at_once = min(_MAX_AT_ONCE, ctx.batch_size)
         self._channels, *self._size = model.info.shape
         if model.info.source == _USUAL_MODEL:  # it pools over any size, and small images gain little from 224
-            self._size = [min(self._size[0], max(_LEAST_SIDE, side)) for side in example.shape[2:]]
+            self._size = [min(self._size[0], max(_MIN_SIDE, side)) for side in example.shape[2:]]
             self._read = _quick_reader(model, layer, self._fitted(example))
         else:
             self._read = _recording_reader(model, layer, self._fitted(example))
@@ -53,7 +53,7 @@ class SemanticFeatures:
         if self._asked == _PAPERS_MODEL or ctx.resources is None:
             return _PAPERS_THRESHOLD
         data = ctx.resources.data
-        count = min(_MOST_TO_CALIBRATE, max(_FEWEST_TO_CALIBRATE, ctx.batch_size))
+        count = min(_MAX_TO_CALIBRATE, max(_MIN_TO_CALIBRATE, ctx.batch_size))
         few, _ = data.test.split(count, ctx.rng("calibration"))
         batch = few.load(torch.arange(len(few)), ctx.device)
         features = self(batch.x)
@@ -104,7 +104,7 @@ def _feature_model(tested: Classifier, asked: str | None, ctx: Context) -> Class
         except UserError:
             cause = "needs timm and, once, a network"
             continue
-        if model.weights_hash() != tested.weights_hash():
+        if model.fingerprint() != tested.fingerprint():
             text = f"CAGFuzz judged meaning with {name}: {_USUAL_MODEL} {cause}."
             ctx.warn(Caveat(Code.SEARCH_NOTE, text), when=name != _USUAL_MODEL)
             return model

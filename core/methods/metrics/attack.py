@@ -5,10 +5,10 @@ import torch.nn.functional as F
 from PIL import Image, ImageFilter
 from torch import Tensor
 
-from faultlens.core.engine.classifier import Classifier, answers
+from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.pillow import after_jpeg, through_pillow
 from faultlens.core.engine.pixels import LEVELS
-from faultlens.core.methods.metrics.lp import distances
+from faultlens.core.methods.metrics.case_scores import distances
 from faultlens.core.methods.metrics.ssim import ssim
 
 _BLUR_RADIUS = 0.5
@@ -17,8 +17,9 @@ _JPEG_QUALITY = 90
 
 def attack_metrics(model: Classifier, x: Tensor, seeds: Tensor, y: Tensor) -> dict[str, Tensor]:
     """Return each measure [N] of the failures `x`."""
-    p = model.logits(x).softmax(1)
-    top = p.topk(2).values
+    logits = model.logits(x)
+    p = model.rule.probabilities(logits)
+    top = p.gather(1, logits.topk(2).indices)  # of the predicted class, and of the next
     sizes = distances(x, seeds)
     return {
         "acac": top[:, 0],
@@ -30,8 +31,8 @@ def attack_metrics(model: Classifier, x: Tensor, seeds: Tensor, y: Tensor) -> di
         "psd": psd(x, seeds),
         "psd_inverse": psd(x, seeds, inverse=True),
         "nte": top[:, 0] - top[:, 1],
-        "rgb": (answers(model.logits(through_pillow(_blurred, x))) != y).float(),
-        "ric": (answers(model.logits(after_jpeg(x, _JPEG_QUALITY))) != y).float(),
+        "rgb": (model.predict(through_pillow(_blurred, x)) != y).float(),
+        "ric": (model.predict(after_jpeg(x, _JPEG_QUALITY)) != y).float(),
     }
 
 

@@ -15,12 +15,12 @@ from faultlens.core.engine.transfers import to_device
 
 DUAL = {"l1": math.inf, "l2": 2.0, "linf": 1.0}
 
-_LEAST_SPREAD = 1e-6  # of the maxima, as a share of the largest
+_MIN_SPREAD = 1e-6  # of the maxima, as a share of the largest
 _FARTHEST_END = 2  # as a multiple of the largest maximum
 _LOG_SHAPES = (0, 12)  # below a shape of 1 the likelihood has no maximum
 _SHAPE_TOLERANCE = 1e-3
 _GAP_TOLERANCE = 1e-2
-_LEAST_GAP = 1e-6  # between the largest maximum and the end point, as a share of the spread
+_MIN_GAP = 1e-6  # between the largest maximum and the end point, as a share of the spread
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,7 +74,7 @@ def upper_end(maxima: NDArray[np.float64]) -> float | None:
 
     top = maxima.max()
     spread = np.ptp(maxima)
-    if not np.isfinite(top) or spread <= _LEAST_SPREAD * top:
+    if not np.isfinite(top) or spread <= _MIN_SPREAD * top:
         return None
 
     def misfit(log_gap: float) -> float:
@@ -89,7 +89,7 @@ def upper_end(maxima: NDArray[np.float64]) -> float | None:
         return float(best.fun)
 
     with warnings.catch_warnings(action="ignore"):
-        bounds = math.log(_LEAST_GAP * spread), math.log(_FARTHEST_END * top)
+        bounds = math.log(_MIN_GAP * spread), math.log(_FARTHEST_END * top)
         fit = minimize_scalar(misfit, bounds=bounds, method="bounded", options={"xatol": _GAP_TOLERANCE})
     end = float(top + math.exp(fit.x))
     return end if fit.success and end <= _FARTHEST_END * top else None

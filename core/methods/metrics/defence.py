@@ -7,8 +7,9 @@ from torch import Tensor
 
 from faultlens.core.base.rates import rate
 from faultlens.core.engine.classifier import Classifier
+from faultlens.core.engine.decision import predicted
 from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.samples import Samples
+from faultlens.core.engine.samples import Batch, Samples
 
 _TINY = 1e-37
 
@@ -17,7 +18,7 @@ def defence_metrics(before: Classifier, after: Classifier, samples: Samples, ctx
     sums = torch.zeros(5, dtype=torch.float64)
     for batch in samples.batches(ctx.batch_size, ctx.device):
         ctx.check()
-        sums += _sums(before.logits(batch.x).softmax(1), after.logits(batch.x).softmax(1), batch.y).cpu()
+        sums += _sums(_outcome(before, batch), _outcome(after, batch), batch.y).cpu()
     rectified, sacrificed, both, moved, diverged = sums.tolist()
     return {
         "cav": (rectified - sacrificed) / len(samples),
@@ -29,10 +30,10 @@ def defence_metrics(before: Classifier, after: Classifier, samples: Samples, ctx
     }
 
 
-def _sums(p: Tensor, q: Tensor, y: Tensor) -> Tensor:
-    """Return a batch's share of the five sums, from its probabilities before and after."""
-    was_right = _is_right(p, y)
-    is_right = _is_right(q, y)
+def _sums(before: tuple[Tensor, Tensor], after: tuple[Tensor, Tensor], y: Tensor) -> Tensor:
+    """Return a batch's share of the five sums."""
+    p, was_right = before
+    q, is_right = after
     both = was_right & is_right
     moved = (p - q).gather(1, y[:, None])[:, 0].abs()
     middle = ((p + q) / 2).clamp_min(_TINY)
@@ -41,5 +42,8 @@ def _sums(p: Tensor, q: Tensor, y: Tensor) -> Tensor:
     return torch.stack([column.float().sum() for column in columns])
 
 
-def _is_right(probabilities: Tensor, y: Tensor) -> Tensor:
-    return (probabilities.argmax(1) == y) & probabilities.isfinite().all(1)
+def _outcome(model: Classifier, batch: Batch) -> tuple[Tensor, Tensor]:
+    """Return the probabilities [N, K], and where the model is correct [N]."""
+    logits = model.logits(batch.x)
+    probabilities = model.rule.probabilities(logits)
+    return probabilities, (predicted(logits) == batch.y) & probabilities.isfinite().all(1)

@@ -10,10 +10,10 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
-_LEAST_VARIANCE = 1e-5
+_MIN_VARIANCE = 1e-5
 _BLOCK = 1 << 22  # distances held at once
 _NEAREST_BLOCK = _BLOCK // 8
-_FEWEST_COMPARED = 256  # traces at once
+_MIN_COMPARED = 256  # traces at once
 _SINGULAR = 1e-10  # the least variance, as a share of the greatest
 _RIDGE = 1e-4  # of the mean variance
 
@@ -73,7 +73,7 @@ class LikelihoodSurprise:
         traces, classes = _precise(traces, classes)
         by_class = {label: traces[classes == label] for label in classes.unique().tolist()}
         groups = {label: rows for label, rows in by_class.items() if len(rows) > 1}
-        self._kept = {label: rows.var(0) >= _LEAST_VARIANCE for label, rows in groups.items()}
+        self._kept = {label: rows.var(0) >= _MIN_VARIANCE for label, rows in groups.items()}
         if groups:
             varying_in_all = torch.stack(list(self._kept.values())).all(0)
             if varying_in_all.any():
@@ -128,7 +128,7 @@ class DistanceSurprise:
         """Return the trace that is nearest to each point, among these spans of rows."""
         least = torch.full((len(points),), torch.inf, device=points.device)
         nearest = torch.zeros_like(least, dtype=torch.long)
-        at_once = max(_FEWEST_COMPARED, _NEAREST_BLOCK // len(points))
+        at_once = max(_MIN_COMPARED, _NEAREST_BLOCK // len(points))
         for first, last in spans:
             for start in range(first, last, at_once):
                 block = slice(start, min(start + at_once, last))

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from faultlens.core.base.errors import UserError, brief, is_out_of_memory
 from faultlens.core.engine.balls import LpBall
-from faultlens.core.engine.classifier import Classifier, ForeignNetwork, clone
+from faultlens.core.engine.classifier import Classifier, clone
 from faultlens.core.engine.losses import tolerance
 from faultlens.core.engine.outputs import score_tables
 from faultlens.core.engine.randomness import random_states
@@ -106,7 +106,7 @@ def _traced(model: Classifier) -> Graph:
         others = {node.op_type for node in nodes if node.op_type not in _ONNX_OPERATIONS or node.domain}
         if others:
             raise Unbounded(", ".join(sorted(others)))
-    if isinstance(model.network, ForeignNetwork) and model.network.stand_in is None:
+    if not model.capabilities.layers:
         raise _refusal(model, "it has no conversion to torch that agrees with onnxruntime")
     copy = clone(model.in_torch()).cpu()
     before = random_states()

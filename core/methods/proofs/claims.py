@@ -49,7 +49,7 @@ class Claims(NamedTuple):
         return found
 
 
-def claims_for(graph: Graph, x: Tensor, labels: Tensor, margins: Tensor, *, is_foreign: bool) -> Claims:
+def claims_for(graph: Graph, x: Tensor, labels: Tensor, margins: Tensor, *, is_external: bool) -> Claims:
     """Return claims that make the answer right near images `x`, with leads of at least `margins` [B].
 
     A foreign runtime's sigmoid may be no more precise near 0 than near 1.
@@ -67,7 +67,7 @@ def claims_for(graph: Graph, x: Tensor, labels: Tensor, margins: Tensor, *, is_f
     ceilings = _ceiling_over(scores.gather(1, leads.below))
     least = least.maximum(_lead_that_shows(ceilings))
     floor = torch.full_like(ceilings[:, :1], _UNDERFLOW)
-    if is_foreign:
+    if is_external:
         floor = -_ceiling_over(-scores.gather(1, own))
         least = least.maximum(_lead_that_shows(-floor))
     zero = torch.full_like(leads.below, classes)

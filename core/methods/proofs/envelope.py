@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-_LEAST_SHARE = 1e-30  # it guards a division of two shares, so no scale of the weights matters to it
+_MIN_SHARE = 1e-30  # it guards a division of two shares, so no scale of the weights matters to it
 
 
 class Tilt(NamedTuple):
@@ -40,8 +40,8 @@ class Envelope:
         """Lean the ceilings of the units `among` [B, R, H], and leave the others their chord."""
         corner = corner.clamp(-1, 1)
         mean = corner @ self.portions.mT
-        room_above = (1 - self.chord) / (1 + mean).clamp_min(_LEAST_SHARE)
-        room_below = self.chord / (1 - mean).clamp_min(_LEAST_SHARE)
+        room_above = (1 - self.chord) / (1 + mean).clamp_min(_MIN_SHARE)
+        room_below = self.chord / (1 - mean).clamp_min(_MIN_SHARE)
         return Tilt(corner, mean, torch.minimum(room_above, room_below).clamp_max(1 / 2) * among)
 
     def add_to(self, pixels: Tensor, coefficients: Tensor, tilt: Tilt) -> None:

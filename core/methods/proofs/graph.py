@@ -22,7 +22,7 @@ from faultlens.core.methods.proofs.layers import (
 )
 
 _ROUNDINGS_TO_SCALE = 8  # batch norm takes most: it works out its factor and its shift first
-_MOST_TO_MERGE = 1e6  # a larger factor or shift keeps a layer of its own, whose range shows whether it can overflow
+_MAX_TO_MERGE = 1e6  # a larger factor or shift keeps a layer of its own, whose range shows whether it can overflow
 
 
 @dataclass(frozen=True)
@@ -193,7 +193,7 @@ def _errors_of_scaling(weight: Tensor, offset: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _is_moderate(layer: Pick) -> bool:
-    return bool(layer.weight.abs().max() <= _MOST_TO_MERGE and layer.offset.abs().max() <= _MOST_TO_MERGE)
+    return bool(layer.weight.abs().max() <= _MAX_TO_MERGE and layer.offset.abs().max() <= _MAX_TO_MERGE)
 
 
 def _errors_after(

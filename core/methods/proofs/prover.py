@@ -11,7 +11,7 @@ from torch import Tensor
 
 from faultlens.core.base.errors import BudgetSpent
 from faultlens.core.engine.balls import LpBall
-from faultlens.core.engine.classifier import Classifier, ForeignNetwork
+from faultlens.core.engine.classifier import Classifier, ExternalRuntime
 from faultlens.core.engine.losses import firmly_wrong
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Batch, Samples
@@ -29,7 +29,7 @@ from faultlens.core.methods.proofs.relaxation import Relaxation
 
 STEPS = ("intervals", "crown", "slopes", "branching")
 
-_MOST_PRODUCTS = 5e11  # in CROWN on one image, if every ReLU were unstable
+_MAX_PRODUCTS = 5e11  # in CROWN on one image, if every ReLU were unstable
 _LARGEST_VALUE = 1e30  # beyond that, float32 may overflow where real numbers do not
 _INTERVAL_BATCHES = 8  # intervals hold this many times `values_at_once`, over all layers
 _ROWS_AT_LEAST = 64  # of each image in a pass, where images are taken together
@@ -48,7 +48,7 @@ def is_too_large(graph: Graph) -> bool:
         before += layer.products
         if isinstance(layer, Relu):
             products += layer.size * before
-    return products + graph.layers[-1].size * before > _MOST_PRODUCTS
+    return products + graph.layers[-1].size * before > _MAX_PRODUCTS
 
 
 class Prover:
@@ -149,7 +149,7 @@ class Prover:
         return True
 
     def _new_search(self, place: int, ctx: Context) -> Search | None:
-        for batch, network, leads in self._reduced(torch.tensor([place]), _RANGE_STEPS, ctx.quiet()):
+        for batch, network, leads in self._reduced(torch.tensor([place]), _RANGE_STEPS, ctx.without_progress()):
             for _, search in self._optimise(batch, network, leads, ctx):
                 return search
         return None
@@ -196,7 +196,7 @@ class Prover:
 
     def _claims(self, batch: Batch) -> Claims:
         x, labels, margins = (part.to(self.device) for part in (batch.x, batch.y, self._margins[batch.places]))
-        return claims_for(self.graph, x, labels, margins, is_foreign=isinstance(self.model.network, ForeignNetwork))
+        return claims_for(self.graph, x, labels, margins, is_external=isinstance(self.model.network, ExternalRuntime))
 
     def _note(self, batch: Batch, leads: Tensor, step: int) -> Tensor:
         """Take bounds [B, R] on how far each claim is met, and say which are proofs. NaN and infinity are none."""

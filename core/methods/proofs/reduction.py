@@ -15,8 +15,8 @@ from faultlens.core.methods.proofs.reduced import Affine, Reduced
 from faultlens.core.methods.proofs.regions import Region
 from faultlens.core.methods.proofs.relaxation import Relaxation
 
-_MOST_COEFFICIENTS = 1 << 25  # of one image's reduced network: 256 MB
-_MOST_PRODUCTS_A_STEP = 1 << 31  # beyond that, a layer's ranges keep CROWN's slopes
+_MAX_COEFFICIENTS = 1 << 25  # of one image's reduced network: 256 MB
+_MAX_PRODUCTS_A_STEP = 1 << 31  # beyond that, a layer's ranges keep CROWN's slopes
 
 
 class TooLoose(Exception):
@@ -89,7 +89,7 @@ class _Reducer:
             kept.append(index)
             parts.append(rows)
             units = start + sum(one.shape[1] for one in kept)
-            if units * (units + rows.pixels.shape[2]) > _MOST_COEFFICIENTS:
+            if units * (units + rows.pixels.shape[2]) > _MAX_COEFFICIENTS:
                 raise TooLoose
         index = torch.cat(kept, 1)
         self.gates[place] = _Gate((low >= 0).to(low.dtype).scatter_(1, index, 0.0), index, start)
@@ -125,7 +125,7 @@ class _Reducer:
 
     def _is_worth_optimising(self, rows: int) -> bool:
         _, units, pixels = self.network.inputs.pixels.shape
-        return 0 < rows * units * (units + pixels) <= _MOST_PRODUCTS_A_STEP
+        return 0 < rows * units * (units + pixels) <= _MAX_PRODUCTS_A_STEP
 
     def _ranges(self, rows: Affine, rough: Reduced | None) -> Interval:
         """Bound rows from both sides. With `rough`, slopes are optimised on that first."""

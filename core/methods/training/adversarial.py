@@ -11,24 +11,24 @@ from faultlens.core.base.rates import share
 from faultlens.core.engine.balls import LpBall
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.judge import driver
-from faultlens.core.engine.kinds.kinds import Trained, TrainingData
 from faultlens.core.engine.kinds.registry import register
+from faultlens.core.engine.kinds.trainer import Trained, TrainingData
 from faultlens.core.engine.losses import input_gradient
 from faultlens.core.engine.runtime.checkpoints import State, prefixed, under
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
 from faultlens.core.methods.attacks.pgd import PGD
-from faultlens.core.methods.metrics.fol import loss_scores
+from faultlens.core.methods.metrics.case_scores import loss_scores
 from faultlens.core.methods.training.loop import Recipe, fit, with_weights
 from faultlens.core.methods.training.recipes import COLOUR, GREY, RecipeTrainer, is_grey
 
 # Passes per attacked image: a training step costs about 1.7, and FOL one more.
 _AFTER_ATTACK = {"all": 1.7, "random": 0.85, "fol": 1.85}
-_MOST_MONITORED = 200  # images
+_MAX_MONITORED = 200  # images
 _MONITOR_ONE_IN = 10
 _COLLAPSE = 0.2  # a fall in monitored accuracy that means the model has learnt to beat one-step attacks only
 _MONITORING_ATTACK = PGD(steps=10, early_stop=True)
-_FEWEST_TO_CHOOSE_FROM = 4
+_MIN_TO_CHOOSE_FROM = 4
 
 # Step lengths, in units of the budget.
 _SINGLE_STEP = 1.25
@@ -39,8 +39,8 @@ _SHORT_ATTACK_STEPS = 2
 _SHORT_ATTACK_BOUND = 0.1
 _LONG_ATTACK_STEPS = 7
 _IMAGES_TO_SEE = 60_000  # in all epochs together
-_FEWEST_EPOCHS = 6
-_MOST_EPOCHS = 15
+_MIN_EPOCHS = 6
+_MAX_EPOCHS = 15
 
 
 @register
@@ -81,7 +81,7 @@ class Adversarial(RecipeTrainer):
         self, student: Classifier, images: Tensor, x: Tensor, y: Tensor, threat: LpBall, ctx: Context
     ) -> tuple[Tensor, Tensor]:
         """Return those of the attacked `images` to learn from, and their labels. `x` holds their seeds."""
-        if self.choose == "all" or len(x) < _FEWEST_TO_CHOOSE_FROM:
+        if self.choose == "all" or len(x) < _MIN_TO_CHOOSE_FROM:
             return images, y
         count = len(x) // 2
         if self.choose == "fol":
@@ -94,7 +94,7 @@ class Adversarial(RecipeTrainer):
         return images[rows], y[rows]
 
     def fit(self, model: Classifier, data: TrainingData, ctx: Context) -> Trained:
-        monitored = min(_MOST_MONITORED, len(data.images) // _MONITOR_ONE_IN)
+        monitored = min(_MAX_MONITORED, len(data.images) // _MONITOR_ONE_IN)
         held_out, images = data.images.split(monitored, ctx.rng("watch"))
         steps = self._steps(data)
         length = _SINGLE_STEP if steps == 1 else max(_SHORTEST_STEP, _ALL_STEPS / steps)
@@ -121,7 +121,7 @@ class Adversarial(RecipeTrainer):
 
 def _usual_epochs(data: TrainingData) -> int:
     """Return enough for about 600 steps, within reason."""
-    return min(_MOST_EPOCHS, max(_FEWEST_EPOCHS, round(_IMAGES_TO_SEE / len(data.images))))
+    return min(_MAX_EPOCHS, max(_MIN_EPOCHS, round(_IMAGES_TO_SEE / len(data.images))))
 
 
 def _usual_steps(data: TrainingData) -> int:
@@ -150,7 +150,7 @@ class _EpochMonitor:
         """Record the accuracies after this epoch, and say whether training should go on."""
         if not self.images:
             return True
-        outcome = driver.generate(model, _MONITORING_ATTACK, self.images, self.threat, self.ctx.quiet())
+        outcome = driver.generate(model, _MONITORING_ATTACK, self.images, self.threat, self.ctx.without_progress())
         rates = {"clean": outcome.clean, "fresh": outcome.survived}
         self.ctx.record("epochs", *({"epoch": epoch, "measure": name, **rate} for name, rate in rates.items()))
         robust = share(outcome.survived) or 0.0

@@ -8,8 +8,8 @@ from torch import Tensor
 from faultlens.core.base.method import option
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.kinds.corruption import SEVERITIES, Corruption, CorruptionPlan
-from faultlens.core.engine.kinds.kinds import Trained, TrainingData
 from faultlens.core.engine.kinds.registry import register
+from faultlens.core.engine.kinds.trainer import Trained, TrainingData
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import is_small
 from faultlens.core.methods.corruptions.sets import BUILT_IN, ONE_OF_EACH_FAMILY
@@ -21,7 +21,7 @@ _COLOUR = Recipe(epochs=1, batch=64, optimiser="sgd", rate=0.005, peak=0.2, shif
 _FEW_COLOUR = replace(_COLOUR, batch=32, optimiser="adam", rate=2e-4)  # SGD made such models worse in every way
 _CHANGED_TWICE = 0.6  # of the changed images; pairs are more varied, and carry over better to unseen changes
 _IMAGES_TO_SEE = 40_000  # in all epochs together
-_MOST_EPOCHS = 10
+_MAX_EPOCHS = 10
 _PASSES_OF_TEACHER = 0.5
 # Each image that is measured passes through two models in 70 variants.
 _THUMBNAILS_MEASURED = 500
@@ -89,7 +89,7 @@ class Augment(RecipeTrainer):
         return changed
 
     def _recipe(self, data: TrainingData) -> Recipe:
-        epochs = min(_MOST_EPOCHS, max(1, round(_IMAGES_TO_SEE / len(data.images))))
+        epochs = min(_MAX_EPOCHS, max(1, round(_IMAGES_TO_SEE / len(data.images))))
         colour = _FEW_COLOUR if has_few_images(data) else _COLOUR
         usual = _GREY if is_grey(data) else colour
         return self.recipe(replace(usual, epochs=epochs, distils=True, adapts=True), data)

@@ -4,12 +4,12 @@ import torch
 from torch import Tensor
 
 from faultlens.core.base.rates import FLOAT_SLACK
-from faultlens.core.base.results import Blend
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.judge import driver
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
 from faultlens.core.methods.training.loop import with_weights
+from faultlens.core.results.studies import Blend
 
 _SHARES = tuple(tenths / 10 for tenths in range(10, 0, -1))  # of the trained weights, in the order of trying
 
@@ -35,7 +35,7 @@ def within_clean_drop(
 
 
 def _right(model: Classifier, share: float, images: Samples, ctx: Context) -> int:
-    clean = driver.accuracy(model, images, ctx.quiet())
+    clean = driver.accuracy(model, images, ctx.without_progress())
     ctx.record("blends", {"share": share, **clean})
     return clean["count"]
 

@@ -12,8 +12,8 @@ from faultlens.core.base.errors import UserError
 from faultlens.core.base.method import option
 from faultlens.core.engine.balls import LpBall
 from faultlens.core.engine.classifier import Classifier
-from faultlens.core.engine.kinds.kinds import Trained, TrainingData
 from faultlens.core.engine.kinds.registry import register
+from faultlens.core.engine.kinds.trainer import Trained, TrainingData
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.methods.proofs.agreement import checked_graph
 from faultlens.core.methods.training.centring import Centring
@@ -24,8 +24,8 @@ from faultlens.core.methods.training.recipes import PASSES_PER_STEP, RecipeTrain
 
 _USUAL = Recipe(epochs=1, batch=50, optimiser="adam", rate=1.2e-2, peak=0.1)
 _IMAGES_TO_SEE = 150_000  # in all epochs together
-_FEWEST_EPOCHS = 6
-_MOST_EPOCHS = 50
+_MIN_EPOCHS = 6
+_MAX_EPOCHS = 50
 _STEPS_PER_IMAGE = 3  # the clean image, and the middle and the width of its intervals
 _USUAL_INPUTS = 100  # of a unit that learns at the full rate
 _ADAM_BETAS = (0.9, 0.99)
@@ -65,7 +65,7 @@ class Certified(RecipeTrainer):
         return Trained(fit(_scaled_down(model), images, self._recipe(data), ctx, make_learner=learner))
 
     def _recipe(self, data: TrainingData) -> Recipe:
-        epochs = min(_MOST_EPOCHS, max(_FEWEST_EPOCHS, round(_IMAGES_TO_SEE / len(data.images))))
+        epochs = min(_MAX_EPOCHS, max(_MIN_EPOCHS, round(_IMAGES_TO_SEE / len(data.images))))
         # Too little of the old weights is left to be gentle with.
         return self.recipe(replace(_USUAL, epochs=epochs), replace(data, pretrained=False))
 
@@ -85,7 +85,7 @@ def starts_too_wide(model: Classifier, x: Tensor, eps: float) -> bool:
     """Say whether intervals grow so much through the layers that narrowing them will cost much of the accuracy."""
     with torch.no_grad():
         start = _scaled_down(model)
-        worst = IntervalPass(start).worst_logits(x, start.logits(x).argmax(1), eps)
+        worst = IntervalPass(start).worst_logits(x, start.predict(x).clamp_min(0), eps)
     return not worst.amax(1).median() <= _WIDEST_START  # NaN too
 
 

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from faultlens.core.base.errors import UserError
 from faultlens.core.engine.classifier import Classifier
+from faultlens.core.engine.decision import predicted
 
 _TEMPERATURE = 4
 _SGD_MOMENTUM = 0.9
@@ -34,7 +35,7 @@ class Learner:
         self.optimiser.zero_grad()
         loss.backward()
         self._step(rate)
-        accuracy = (logits.argmax(1) == y).float().mean()
+        accuracy = (predicted(self.student.rule.applied(logits.detach())) == y).float().mean()
         return torch.stack([torch.ones_like(loss), loss.detach(), accuracy]) * len(y)
 
     def _optimiser(self, name: str) -> torch.optim.Optimizer:
@@ -58,5 +59,5 @@ def distillation_loss(logits: Tensor, y: Tensor, taught: Tensor) -> Tensor:
     lowest = torch.finfo(logits.dtype).min  # for a class that the model rules out with -inf
     own = (logits / _TEMPERATURE).log_softmax(1).clamp_min(lowest)
     divergence = F.kl_div(own, (taught / _TEMPERATURE).softmax(1), reduction="none").sum(1)
-    followed = divergence.where(taught.argmax(1) == y, 0).mean()
+    followed = divergence.where(predicted(taught) == y, 0).mean()
     return (F.cross_entropy(logits, y) + _TEMPERATURE**2 * followed) / 2

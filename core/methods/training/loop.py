@@ -6,11 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.errors import UserError
 from faultlens.core.engine.classifier import Classifier, clone, load_state
+from faultlens.core.engine.pixels import per_image
 from faultlens.core.engine.runtime.checkpoints import Checkpoint, CheckpointFolder, State
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
@@ -18,7 +20,6 @@ from faultlens.core.engine.speed.tuning import SAME_WEIGHTS, tuned_copy
 from faultlens.core.methods.training import batch_norm
 from faultlens.core.methods.training.clock import TrainingClock
 from faultlens.core.methods.training.learner import Learner
-from faultlens.core.methods.training.shifts import shifted_and_mirrored
 from faultlens.core.methods.training.state import TrainingState
 
 # (model in eval mode, images, labels, share of training done, context) -> the images and labels to learn from
@@ -129,7 +130,7 @@ def _last_batches(
 def _checkpoint_for(model: Classifier, images: Samples, recipe: Recipe, ctx: Context) -> Checkpoint:
     if ctx.checkpoints is None:
         return Checkpoint(None, ctx)
-    key = (model.weights_hash(), recipe, images.ids, images.labels.tolist())
+    key = (model.fingerprint(), recipe, images.ids, images.labels.tolist())
     return Checkpoint(CheckpointFolder(ctx.checkpoints), ctx, key)
 
 
@@ -153,3 +154,23 @@ def with_weights(model: Classifier, weights: dict[str, Tensor]) -> Classifier:
 def _batch_size(count: int, wanted: int) -> int:
     """Return the nearest size that leaves no last batch of one image, which batch norm cannot train on."""
     return next(size for size in range(wanted, wanted + count + 1) if count % size != 1 or count == 1)
+
+
+_SHIFTS_PER_SIDE = 8
+
+
+def shifted_and_mirrored(x: Tensor, shift: bool, mirror: bool, ctx: Context) -> Tensor:
+    """Return images [N, C, H, W] moved by up to an eighth of their shorter side, and half of them mirrored."""
+    if mirror:
+        mirrored = ctx.noise(torch.rand, (len(x),), "mirror") < 0.5
+        x = torch.where(per_image(mirrored), x.flip(3), x)
+    count, channels, height, width = x.shape
+    reach = min(height, width) // _SHIFTS_PER_SIDE
+    if not shift or reach == 0:
+        return x
+    top, left = (ctx.noise(torch.rand, (count, 2), "shift") * (2 * reach + 1)).long().unbind(1)
+    rows = per_image(top) + torch.arange(height, device=x.device)[:, None]
+    columns = per_image(left) + torch.arange(width, device=x.device)
+    padded = F.pad(x, (reach,) * 4, mode="reflect")
+    moved_down = padded.gather(2, rows.expand(-1, channels, -1, padded.shape[3]))
+    return moved_down.gather(3, columns.expand(x.shape))

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from faultlens.core.engine.classifier import Classifier
-from faultlens.core.engine.kinds.kinds import Trained, TrainingData
 from faultlens.core.engine.kinds.registry import register
+from faultlens.core.engine.kinds.trainer import Trained, TrainingData
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.methods.training.loop import Recipe, fit
 from faultlens.core.methods.training.recipes import RecipeTrainer, is_grey

@@ -8,14 +8,14 @@ import plotly.graph_objects as go
 from faultlens.core.reports.charts.chart import BLUE, GREY, RED, Chart, finish, label, with_share
 from faultlens.core.reports.charts.marks import UNSEEN, Mark, SliceBar, WeakClass, by_key
 
-_MOST_BARS = 10
+_MAX_BARS = 10
 _NAME_LENGTH = 34
 _HEIGHT = 340
 
 
 def slices(table: pd.DataFrame, overall: float) -> Chart:
     weak = int(table["weak"].sum())
-    shown = table.sort_values(["weak", "high"], ascending=[False, True], kind="stable").head(_MOST_BARS)
+    shown = table.sort_values(["weak", "high"], ascending=[False, True], kind="stable").head(_MAX_BARS)
     shown = with_share(shown).sort_values(["weak", "value"], ascending=[False, True], kind="stable")
     remarks = [
         f"{'Weak' if is_weak else 'Could be chance'}, p = {p_value:.2g}" + (f"; explained by {cause}" if cause else "")
@@ -30,7 +30,7 @@ def slices(table: pd.DataFrame, overall: float) -> Chart:
 
 
 def classes(table: pd.DataFrame, overall: float) -> Chart:
-    shown = with_share(table).sort_values(["value", "total"], ascending=[True, False], kind="stable").head(_MOST_BARS)
+    shown = with_share(table).sort_values(["value", "total"], ascending=[True, False], kind="stable").head(_MAX_BARS)
     marks = [WeakClass(index, name) for index, name in zip(shown["label"].tolist(), shown["name"], strict=True)]
     figure = _rate_bars(shown, [BLUE] * len(shown), marks, [""] * len(shown), overall)
     note = "Whiskers are 95% intervals, and the dotted line is all images."

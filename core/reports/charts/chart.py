@@ -12,9 +12,9 @@ import plotly.graph_objects as go
 from plotly.colors import hex_to_rgb
 from plotly.subplots import make_subplots
 
+from faultlens.core.base.titles import method_title
 from faultlens.core.reports.charts.marks import Mark
 from faultlens.core.reports.text.terms import TERMS
-from faultlens.core.reports.text.titles import method_title
 
 # Okabe and Ito's colours, which people with any common colour blindness tell apart, on light and on dark.
 BLUE = "#0072B2"

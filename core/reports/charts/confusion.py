@@ -9,10 +9,10 @@ import plotly.graph_objects as go
 from faultlens.core.reports.charts.chart import BLUE, Chart, finish, label
 from faultlens.core.reports.charts.marks import UNSEEN, ConfusionCell, by_key
 
-_MOST_CLASSES = 20
+_MAX_CLASSES = 20
 _NAME_LENGTH = 18
 _HEIGHT = 420
-_MOST_FAULTS = 8
+_MAX_FAULTS = 8
 _BAR_HEIGHT = 24
 _AXIS_HEIGHT = 70
 _CELL_REACH = 8  # pixels; any more, and an empty cell would answer for its neighbour
@@ -22,7 +22,7 @@ _CELLS_HEIGHT = 320  # what the axes leave of it
 def confusion(table: pd.DataFrame, names: Sequence[str]) -> Chart:
     wrong = table[table["label"] != table["prediction"]].sort_values("count", ascending=False)
     ranked = dict.fromkeys([*wrong[["label", "prediction"]].to_numpy().flatten(), *table["label"]])
-    shown = sorted(list(ranked)[:_MOST_CLASSES])
+    shown = sorted(list(ranked)[:_MAX_CLASSES])
     counts = (
         table.pivot_table("count", "label", "prediction", "sum")
         .reindex(index=shown, columns=shown)
@@ -57,14 +57,14 @@ def confusion(table: pd.DataFrame, names: Sequence[str]) -> Chart:
     figure.update_xaxes(type="category", showgrid=False, range=[-0.5, len(shown) - 0.5])
     figure.update_yaxes(type="category", showgrid=False, range=[len(shown) - 0.5, -0.5])
     note = "A well-wired model fills the diagonal."
-    if len(ranked) > _MOST_CLASSES:
-        note += f" Only the {_MOST_CLASSES} most confused classes are drawn."
+    if len(ranked) > _MAX_CLASSES:
+        note += f" Only the {_MAX_CLASSES} most confused classes are drawn."
     return Chart("Confusion matrix", note, figure, table, marks=by_key(cells))
 
 
 def commonest_faults(cases: pd.DataFrame, names: Sequence[str]) -> Chart:
     pairs = cases[["label", "prediction"]].value_counts().reset_index()
-    shown = pairs.head(_MOST_FAULTS)
+    shown = pairs.head(_MAX_FAULTS)
     faults = [f"{names[true]} → {names[said]}" for true, said in shown[["label", "prediction"]].to_numpy()]
     bars = go.Bar(x=shown["count"], text=shown["count"], orientation="h", marker_color=BLUE, hoverinfo="skip")
     figure = finish(go.Figure(bars), "Cases", None, _AXIS_HEIGHT + _BAR_HEIGHT * len(shown))

@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
+from faultlens.core.base.titles import traits_of
 from faultlens.core.reports.charts.chart import BLUE, RED, Chart, colours, finish, label, name_of
 from faultlens.core.reports.charts.marks import UNSEEN, CorrelationCell, by_key
-from faultlens.core.reports.text.figures import Heatmap
-from faultlens.core.reports.text.titles import traits_of
+from faultlens.core.results.experiments import Heatmap
 
 COEFFICIENTS = {"kendall": "Kendall's τ", "spearman": "Spearman", "pearson": "Pearson"}
-LEAST_ROWS = 5
+MIN_ROWS = 5
 _NAMED = 12  # points; of more, the names would overlap
 _SIZES = {"low": 0.4, "moderate": 0.7, "high": 0.9, "very high": np.inf}
 _SIGNIFICANCE = 0.05
@@ -33,7 +33,7 @@ def correlate(x: Any, y: Any, coefficient: str) -> tuple[float, float]:
     """Return the coefficient and its two-sided p-value; NaN where a variable is constant or there are too few rows."""
     from scipy import stats  # only here: it takes a second to load
 
-    if len(x) < LEAST_ROWS or np.ptp(x) == 0 or np.ptp(y) == 0:
+    if len(x) < MIN_ROWS or np.ptp(x) == 0 or np.ptp(y) == 0:
         return np.nan, np.nan
     tests: dict[str, Any] = {"kendall": stats.kendalltau, "spearman": stats.spearmanr, "pearson": stats.pearsonr}
     with warnings.catch_warnings(action="ignore"):
@@ -110,7 +110,7 @@ def heatmap(table: pd.DataFrame, about: Heatmap, coefficient: str, scope: str = 
     figure.update_yaxes(showgrid=False, range=[len(set(y)) - 0.5, -0.5])
     note = (
         f"{COEFFICIENTS[coefficient]}, n = {len(table)}. X: not significant (p > 0.05). ?: constant, or under "
-        f"{LEAST_ROWS} rows. One cell in twenty passes by chance."
+        f"{MIN_ROWS} rows. One cell in twenty passes by chance."
     )
     if any("lipschitz" in name for name in found["row"]):
         note += " For Lipschitz, unlike the others, lower is more robust."
@@ -139,7 +139,7 @@ def scatter(table: pd.DataFrame, about: Heatmap, row: str, column: str, coeffici
             marker=marker,
         )
     value = correlate(x, y, coefficient)[0]
-    note = f"Not defined: a variable is constant, or there are under {LEAST_ROWS} rows."
+    note = f"Not defined: a variable is constant, or there are under {MIN_ROWS} rows."
     if np.isfinite(value):
         draws = np.random.default_rng(0).integers(len(x), size=(_RESAMPLES, len(x)))
         resampled = [correlate(x[draw], y[draw], coefficient)[0] for draw in draws]

@@ -5,10 +5,10 @@ from dataclasses import replace
 import pandas as pd
 import plotly.graph_objects as go
 
+from faultlens.core.base.titles import method_title
 from faultlens.core.reports.charts import result_charts
 from faultlens.core.reports.charts.chart import Chart, colours, finish, label, with_share
 from faultlens.core.reports.charts.marks import UNSEEN, CorruptionCell, by_key
-from faultlens.core.reports.text.titles import method_title
 
 _ENOUGH_IMAGES = 5
 _ROW_HEIGHT = 25

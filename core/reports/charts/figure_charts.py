@@ -8,7 +8,7 @@ import plotly.graph_objects as go
 
 from faultlens.core.base.rates import rate
 from faultlens.core.reports.charts.chart import Chart, as_percent, bars, lines, name_of
-from faultlens.core.reports.text.figures import Figure
+from faultlens.core.results.experiments import Figure
 
 _PANELS_ACROSS = 4
 

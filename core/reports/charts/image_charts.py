@@ -10,9 +10,9 @@ import plotly.graph_objects as go
 from numpy.typing import NDArray
 from plotly.colors import sample_colorscale, unlabel_rgb
 
+from faultlens.core.base.pictures import Picture
 from faultlens.core.reports.charts.chart import GREY, RED, Chart, colours, finish, label, lines
 from faultlens.core.reports.markup.cards import sureness
-from faultlens.core.reports.markup.pictures import Picture
 
 Floats = NDArray[np.floating[Any]]
 _SHADES = 64

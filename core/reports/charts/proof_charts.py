@@ -3,9 +3,9 @@
 import pandas as pd
 import plotly.graph_objects as go
 
+from faultlens.core.base.phrases import change_text
 from faultlens.core.reports.charts.chart import GREEN, GREY, RED, Chart, as_percent, finish
-from faultlens.core.reports.text.proofs import step_title
-from faultlens.core.reports.text.sentences import change_text
+from faultlens.core.reports.text.terms import step_title
 
 _OPEN_FILL = "rgba(230, 159, 0, 0.3)"
 _STATUS_COLOURS = {"proved": GREEN, "open": _OPEN_FILL, "broken": RED, "wrong": GREY}

@@ -6,6 +6,8 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from faultlens.core.base.norms import NORM_TITLES
+from faultlens.core.base.phrases import change_text
+from faultlens.core.base.titles import method_title, traits_of
 from faultlens.core.reports.charts.chart import (
     BLUE,
     GREY,
@@ -22,12 +24,10 @@ from faultlens.core.reports.charts.chart import (
 )
 from faultlens.core.reports.charts.marks import GrowthPoint, WeakClass, add_columns, by_key
 from faultlens.core.reports.charts.training_charts import WHISKERS
-from faultlens.core.reports.text.sentences import change_text
-from faultlens.core.reports.text.titles import method_title, traits_of
 
 _WIDEST_PLAIN_AXIS = 20  # the budget over the least one tried
 _LOG_TICK = 4  # the factor from one to the next
-_MOST_NARROW_STAGES = 4
+_MAX_NARROW_STAGES = 4
 _WEAKEST = 10
 _NAME_LENGTH = 16
 _BARS_PER_CLASS = 2  # clean and robust
@@ -92,7 +92,7 @@ def stages(table: pd.DataFrame) -> Chart:
         names = [f"{name}<br>{share:.0%} of passes" for name, share in zip(names, shares, strict=True)]
     figure = bars(with_share(shown.reset_index()), "attack", "value", None, ("After this attack", "Accuracy"))
     figure.update_xaxes(tickvals=list(range(len(names))), ticktext=names, tickangle=0, tickfont_size=11)
-    return Chart("What each attack added", note, as_percent(figure), table, wide=len(names) > _MOST_NARROW_STAGES)
+    return Chart("What each attack added", note, as_percent(figure), table, wide=len(names) > _MAX_NARROW_STAGES)
 
 
 def _stage_name(stage: str) -> str:

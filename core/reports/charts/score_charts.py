@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
+from faultlens.core.base.phrases import plural
+from faultlens.core.base.titles import method_title
 from faultlens.core.reports.charts.chart import (
     BLUE,
     GREY,
@@ -21,13 +23,11 @@ from faultlens.core.reports.charts.chart import (
 from faultlens.core.reports.charts.image_charts import heat
 from faultlens.core.reports.charts.marks import FolBar, add_columns, by_key
 from faultlens.core.reports.markup import blocks, cards
-from faultlens.core.reports.text.sentences import plural
-from faultlens.core.reports.text.titles import method_title
 
 _PICKED = "picked_by_"
 FEW_POINTS = 1000  # up to here, plain drawing is faster than starting WebGL
-_MOST_POINTS = 20_000
-_MOST_CELLS = 1600
+_MAX_POINTS = 20_000
+_MAX_CELLS = 1600
 _ABOVE_ZERO = 1e-30
 _MAPS_TITLE = "What does each strategy pick?"
 _NO_CELL = 128
@@ -91,19 +91,19 @@ def _picks_by_strategy(pool: pd.DataFrame) -> dict[str, pd.DataFrame]:
 def _cells(picked: pd.DataFrame) -> np.ndarray:
     """Return the losses in rising order, as a square that NaN fills up."""
     losses = np.sort(picked["zol"].to_numpy())
-    losses = losses[np.linspace(0, len(losses) - 1, min(len(losses), _MOST_CELLS)).astype(int)]
+    losses = losses[np.linspace(0, len(losses) - 1, min(len(losses), _MAX_CELLS)).astype(int)]
     side = math.ceil(math.sqrt(len(losses)))
     return np.pad(losses, (0, side**2 - len(losses)), constant_values=np.nan).reshape(side, side)
 
 
 def _maps_note(by_strategy: Mapping[str, pd.DataFrame]) -> str:
     note = "One cell for each picked case, sorted by loss, all on one colour scale. Random is the control."
-    if any(len(rows) > _MOST_CELLS for rows in by_strategy.values()):
-        note += f" An even sample of {_MOST_CELLS:,} picks is drawn."
+    if any(len(rows) > _MAX_CELLS for rows in by_strategy.values()):
+        note += f" An even sample of {_MAX_CELLS:,} picks is drawn."
     return note
 
 
-def fol_against_loss(pool: pd.DataFrame, strategy: str | None = None, most: int = _MOST_POINTS) -> Chart:
+def fol_against_loss(pool: pd.DataFrame, strategy: str | None = None, most: int = _MAX_POINTS) -> Chart:
     """Draw the pool with one strategy's picks marked. Each point carries its row of the pool."""
     strategy = strategy or next(name for name in pool.columns if name.startswith(_PICKED)).removeprefix(_PICKED)
     shown = pool.sample(most, random_state=0) if len(pool) > most else pool

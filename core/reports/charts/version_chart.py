@@ -3,7 +3,7 @@
 import pandas as pd
 
 from faultlens.core.reports.charts.chart import Chart, label, lines, with_share
-from faultlens.core.reports.text.changes import measure_title
+from faultlens.core.results.measures import paired_measure
 
 _LONGEST_NAME = 24
 _NOTE = (
@@ -14,7 +14,7 @@ _NOTE = (
 
 def versions(table: pd.DataFrame) -> Chart:
     ticks = [_tick(name, run) for name, run in zip(table["version"], table["run"], strict=True)]
-    shown = with_share(table).assign(tick=ticks, title=table["measure"].map(measure_title))
+    shown = with_share(table).assign(tick=ticks, title=table["measure"].map(lambda name: paired_measure(name).title))
     figure = lines(shown, "tick", "value", None, ("", ""), panel="title", across=_across(shown), shared=False)
     figure.update_xaxes(type="category", categoryorder="array", categoryarray=list(dict.fromkeys(ticks)))
     figure.update_yaxes(tickformat=".1~%")

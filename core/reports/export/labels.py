@@ -7,13 +7,12 @@ from importlib.resources import files as package_files
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-import pandas as pd
-
 from faultlens.core.base.errors import UserError
+from faultlens.core.base.method import UNCHANGED
 from faultlens.core.base.named_sets import NAMED_SETS
-from faultlens.core.base.results import UNCHANGED
 from faultlens.core.reports.export import label_arrays, label_text
 from faultlens.core.reports.export.suite import defused
+from faultlens.core.results.audit import written_labels
 from faultlens.core.store import files
 from faultlens.core.store.reviews import Reviews, Verdict
 from faultlens.core.store.run import Run
@@ -27,14 +26,6 @@ class CorrectedLabels(NamedTuple):
     content: bytes
     corrected: int  # images
     warnings: list[str]
-
-
-def written_labels(classes: pd.DataFrame) -> list[str]:
-    """Return each class as the data writes it, or would: by its index if the others are, and else by its name."""
-    written = classes["label_in_data"]
-    known = classes[written != ""]
-    are_indices = (known["label_in_data"] == known["index"].astype(str)).all()
-    return written.where(written != "", classes["index"].astype(str) if are_indices else classes["name"]).tolist()
 
 
 def file_name(run: Run) -> str:

@@ -13,9 +13,9 @@ import pandas as pd
 
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.formats import FORMAT
+from faultlens.core.base.method import UNCHANGED
 from faultlens.core.base.named_sets import NAMED_SETS
-from faultlens.core.base.results import UNCHANGED
-from faultlens.core.reports.markup.pictures import png
+from faultlens.core.base.pictures import png
 from faultlens.core.store import files
 from faultlens.core.store.cases import CaseSet, Pixels
 from faultlens.core.store.reviews import Reviews

@@ -8,11 +8,11 @@ from html import escape
 from importlib.resources import files
 
 from faultlens.core.base.file_names import storable
+from faultlens.core.base.phrases import counts, interval, percent
 from faultlens.core.base.rates import Rate
-from faultlens.core.base.results import Accuracies
 from faultlens.core.reports.text.findings import Finding
-from faultlens.core.reports.text.sentences import MEASURES, counts, interval, percent
-from faultlens.core.reports.text.terms import TERMS
+from faultlens.core.reports.text.terms import MEASURES, TERMS
+from faultlens.core.results.studies import Accuracies
 
 _COMMAND = re.compile(r"`((?:faultlens|pip) [^`]*|check|harden|train|generate|select)`")
 

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from faultlens.core.base.results import UNCHANGED
+from faultlens.core.base.method import UNCHANGED
+from faultlens.core.base.pictures import Picture, data_uri, difference
+from faultlens.core.base.titles import method_title
 from faultlens.core.reports.markup.blocks import grid, text
-from faultlens.core.reports.markup.pictures import Picture, data_uri, difference
 from faultlens.core.reports.text.terms import TERMS
-from faultlens.core.reports.text.titles import method_title
 from faultlens.core.store.cases import CaseSet
 from faultlens.core.store.reviews import VERDICTS, Verdict
 

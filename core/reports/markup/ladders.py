@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from faultlens.core.base.pictures import Picture
+from faultlens.core.base.titles import method_title
 from faultlens.core.reports.markup import blocks, cards
-from faultlens.core.reports.markup.pictures import Picture
-from faultlens.core.reports.text.titles import method_title
 from faultlens.core.store.run import Run
 
 

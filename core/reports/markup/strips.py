@@ -24,6 +24,18 @@ def case_strip(cases: CaseSet, rows: Sequence[int]) -> str:
     return blocks.grid(figures, "eight")
 
 
+def image_strip(pictures: Pixels, images: pd.DataFrame, classes: Sequence[str]) -> str:
+    """Return clean images between label and prediction. `images` has their rows of a run's table of that name."""
+    names = (*classes, "NaN")
+    figures = [
+        cards.figure(
+            pixels, names[row["label"]], *cards.answer(names[row["prediction"]], row["confidence"], row["clean"])
+        )
+        for pixels, row in zip(pictures, images.to_dict("records"), strict=True)
+    ]
+    return blocks.grid(figures, "eight")
+
+
 def suite_strip(pictures: Pixels, replay: pd.DataFrame) -> str:
     """`pictures` are those of the first cases that the table `replay` has as not fixed."""
     failing = replay[~replay["fixed"]].head(len(pictures)).to_dict("records")

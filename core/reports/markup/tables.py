@@ -2,12 +2,12 @@
 
 import pandas as pd
 
+from faultlens.core.base.phrases import number_text, rate_text
 from faultlens.core.base.rates import rate
-from faultlens.core.base.results import Metrics
+from faultlens.core.base.titles import method_title
 from faultlens.core.reports.markup import blocks
-from faultlens.core.reports.text.sentences import metric_texts, number_text, rate_text
-from faultlens.core.reports.text.terms import TERMS
-from faultlens.core.reports.text.titles import method_title
+from faultlens.core.reports.text.terms import TERMS, metric_texts
+from faultlens.core.results.studies import Metrics
 from faultlens.core.store.cases import CaseSet
 from faultlens.core.store.reviews import Verdict
 

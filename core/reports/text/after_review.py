@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
+from faultlens.core.base.phrases import counts, percent, plural
 from faultlens.core.base.rates import Rate, rate
-from faultlens.core.reports.text.sentences import counts, percent, plural
 
 if TYPE_CHECKING:
     from faultlens.core.store.reviews import Tally

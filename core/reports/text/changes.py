@@ -3,41 +3,19 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from faultlens.core.base.phrases import percent, plural
 from faultlens.core.reports.text.facts import Table
 from faultlens.core.reports.text.findings import Finding
-from faultlens.core.reports.text.sentences import percent, plural
-from faultlens.core.reports.text.titles import method_title
-from faultlens.core.results.changes import MAIN_MEASURES, NO_ANSWER, Change, Comparison
+from faultlens.core.results.comparison import NO_ANSWER, Change, Comparison
+from faultlens.core.results.measures import PAIRED_MEASURES, paired_measure
 from faultlens.core.results.significance import LEVEL
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_TITLES = {
-    "clean": "Clean accuracy",
-    "corrupted": "Accuracy under everyday changes",
-    "robust": "Robust accuracy",
-    "replayed": "The suite's replay",
-    "worst_class": "The worst class",
-    "worst_slice": "The worst slice",
-}
-_WHERE = {
-    "clean": "on clean images",
-    "corrupted": "under everyday changes",
-    "robust": "under attack",
-    "replayed": "on the suite",
-}
-_LEAST_P_SHOWN = 0.001
-_MOST_LISTED = 10
+_MIN_P_SHOWN = 0.001
+_MAX_LISTED = 10
 IMAGE_COLUMNS = ("Image", "Class", "Now")
-
-
-def measure_title(measure: str) -> str:
-    return _TITLES.get(measure) or method_title(measure)
-
-
-def where(measure: str) -> str:
-    return _WHERE.get(measure) or f"under {method_title(measure)}"
 
 
 def side_names(comparison: Comparison) -> tuple[str, str]:
@@ -58,7 +36,7 @@ def tests_explained(comparison: Comparison) -> str:
 
 
 def p_text(p_value: float) -> str:
-    return f"< {_LEAST_P_SHOWN}" if p_value < _LEAST_P_SHOWN else f"{p_value:#.2g}"
+    return f"< {_MIN_P_SHOWN}" if p_value < _MIN_P_SHOWN else f"{p_value:#.2g}"
 
 
 def outcome(change: Change) -> str:
@@ -68,7 +46,7 @@ def outcome(change: Change) -> str:
 
 
 def outcome_with_p(change: Change) -> str:
-    sign = "" if change["p_value"] < _LEAST_P_SHOWN else "= "
+    sign = "" if change["p_value"] < _MIN_P_SHOWN else "= "
     is_lost_by_correction = change["p_value"] < LEVEL and not change["beyond_chance"]
     remark = ", but one of several tests" if is_lost_by_correction else ""
     return f"{outcome(change).capitalize()} (p {sign}{p_text(change['p_value'])}{remark})"
@@ -82,9 +60,9 @@ def headline(comparison: Comparison, earlier: str, later: str) -> Finding:
     for word in ("worse", "better"):
         names = [name for name, change in measures.items() if outcome(change) == word]
         if "corrupted" in names:
-            names = [name for name in names if name in MAIN_MEASURES]
+            names = [name for name in names if name in PAIRED_MEASURES]
         if names:
-            sides.append(f"{word} {_listed([where(name) for name in names])}")
+            sides.append(f"{word} {_listed([paired_measure(name).paired_where for name in names])}")
     if not sides:
         return Finding(
             f"Compared with {earlier}, {later} is not shown to be better or worse: what changed could be chance."
@@ -94,9 +72,9 @@ def headline(comparison: Comparison, earlier: str, later: str) -> Finding:
 
 def measure_findings(comparison: Comparison) -> Iterator[Finding]:
     for name, change in comparison["measures"].items():
-        if name in MAIN_MEASURES and (change["fixed"] or change["regressed"]):
+        if name in PAIRED_MEASURES and (change["fixed"] or change["regressed"]):
             counted = f"{change['regressed']:,} regressed and {change['fixed']:,} fixed, of {out_of(name, change)}"
-            yield Finding(f"{measure_title(name)} went from {moved(change, ' to ')}: {counted}.", measure=name)
+            yield Finding(f"{paired_measure(name).title} went from {moved(change, ' to ')}: {counted}.", measure=name)
 
 
 def moved(change: Change, between: str = " → ") -> str:
@@ -111,12 +89,12 @@ def out_of(measure: str, change: Change) -> str:
 
 def measures_table(comparison: Comparison, title: str, *, main: bool) -> Iterator[Table]:
     """Yield the table of the main measures, or that of the single corruptions with the greatest loss first."""
-    chosen = [(name, change) for name, change in comparison["measures"].items() if (name in MAIN_MEASURES) == main]
+    chosen = [(name, change) for name, change in comparison["measures"].items() if (name in PAIRED_MEASURES) == main]
     if not main:
         chosen.sort(key=lambda entry: entry[1]["fixed"] - entry[1]["regressed"])
     rows = [
         (
-            measure_title(name),
+            paired_measure(name).title,
             percent(change["before"]),
             percent(change["after"]),
             *(f"{count:,}" for count in (change["regressed"], change["fixed"], change["total"])),
@@ -136,13 +114,13 @@ def regressed_rows(changes: "pd.DataFrame", measure: str) -> "pd.DataFrame":
 
 def regressed_table(comparison: Comparison, changes: "pd.DataFrame") -> Iterator[Table]:
     """Name the first few images that regressed, for the first measure that has any."""
-    for measure in MAIN_MEASURES:
+    for measure in PAIRED_MEASURES:
         rows = regressed_rows(changes, measure)
         if len(rows):
             classes = comparison["classes"]
             listed = [
                 (row["image"], classes[row["label"]], what_happened(row, classes))
-                for row in rows.head(_MOST_LISTED).to_dict("records")
+                for row in rows.head(_MAX_LISTED).to_dict("records")
             ]
             yield Table(regressed_title(measure, len(listed), len(rows)), IMAGE_COLUMNS, listed, is_detail=True)
             return
@@ -150,7 +128,7 @@ def regressed_table(comparison: Comparison, changes: "pd.DataFrame") -> Iterator
 
 def regressed_title(measure: str, shown: int, count: int) -> str:
     some = f"{shown} of {count:,}" if shown < count else f"{count:,}"
-    return f"Regressed {where(measure)} ({some})"
+    return f"Regressed {paired_measure(measure).paired_where} ({some})"
 
 
 def what_happened(row: dict[Any, Any], classes: list[str]) -> str:

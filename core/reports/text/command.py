@@ -6,7 +6,7 @@ from typing import Any
 
 from faultlens.core.base.commands import command_line
 from faultlens.core.base.errors import UserError
-from faultlens.core.base.model_names import runs_code
+from faultlens.core.base.model_names import ModelSource
 from faultlens.core.base.numbers import eps_text
 from faultlens.core.base.options import changed
 from faultlens.core.base.request import DATA_SETTINGS, MODEL_SETTINGS, OPTION_FLAGS, PYTHON_OBJECT, Request
@@ -51,7 +51,7 @@ def _flags(options: Mapping[str, Any], settings: Mapping[str, Any]) -> list[str]
             words.append(f"--{name}")
         else:
             words += _flag(name, eps_text(float(value)) if name == "eps" else _text(value))
-    if runs_code(settings.get("model", "")):
+    if ModelSource.of(settings.get("model", "")).runs_code:
         words.append("--trust-code")
     return words
 

@@ -2,19 +2,14 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from faultlens.core.base.phrases import percent
 from faultlens.core.base.rates import Rate, rate, share
+from faultlens.core.base.titles import method_title
 from faultlens.core.reports.text.facts import columns
 from faultlens.core.reports.text.findings import Finding
-from faultlens.core.reports.text.sentences import percent
-from faultlens.core.reports.text.titles import method_title
 
 ByCorruption = Mapping[str, Sequence[Rate]]  # a rate for each of the five severities
 _WORST_NAMED = 3
-
-
-def variant_column(corruption: str, severity: int) -> str:
-    """Return the column of the table `variants` that says which images are right under this."""
-    return f"{corruption}/{severity}"
 
 
 def pooled(rates: Sequence[Rate]) -> Rate:

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from faultlens.core.base.phrases import counts, interval, percent, rate_text
 from faultlens.core.base.rates import Rate
-from faultlens.core.base.results import Accuracies
-from faultlens.core.reports.text.sentences import MEASURES, counts, interval, percent, rate_text
-from faultlens.core.reports.text.terms import TERMS
+from faultlens.core.reports.text.terms import MEASURES, TERMS
+from faultlens.core.results.studies import Accuracies
 
 Fact = tuple[str, str]  # a title and a value
 

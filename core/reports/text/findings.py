@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from faultlens.core.base.phrases import counts, percent
 from faultlens.core.base.rates import Rate
-from faultlens.core.reports.text.sentences import counts, percent
 
 
 @dataclass(frozen=True)

@@ -2,26 +2,20 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from faultlens.core.base.rates import FLOAT_SLACK, share
-from faultlens.core.base.results import Accuracies, Blend, CorruptionChange, Gain
+from faultlens.core.base.phrases import percent, plural
+from faultlens.core.base.rates import FLOAT_SLACK
+from faultlens.core.base.titles import method_title
 from faultlens.core.reports.text.facts import columns
 from faultlens.core.reports.text.findings import Finding
-from faultlens.core.reports.text.sentences import percent, plural
-from faultlens.core.reports.text.titles import method_title
+from faultlens.core.results.studies import (
+    Accuracies,
+    Blend,
+    CorruptionChange,
+    Gain,
+    clean_drop,
+)
 
 _ENOUGH_TO_CHOOSE_BY = 200  # images
-TOO_LARGE_TO_TRAIN = (
-    "This network is far larger than those that are known to train for proofs, so expect it to lose most of its "
-    "accuracy. Only intervals will be tried on it."
-)
-FOR_PROOFS = (
-    "Try a smaller budget (--eps), more epochs, or a shallower network. --method adversarial suits any network, but "
-    "proves little."
-)
-
-
-def clean_drop(before: Accuracies, after: Accuracies) -> float:
-    return (share(before["clean"]) or 0.0) - (share(after["clean"]) or 0.0)
 
 
 def points(value: float) -> str:

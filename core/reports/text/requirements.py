@@ -4,12 +4,13 @@ from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from typing import Any, NamedTuple
 
+from faultlens.core.base.phrases import counts, interval, percent, plural
 from faultlens.core.base.rates import Rate
-from faultlens.core.reports.text.sentences import counts, interval, percent, plural
-from faultlens.core.results.requirements import Requirement, requirements_of
-from faultlens.core.results.rules import REGRESSED
+from faultlens.core.results.measures import REGRESSED
+from faultlens.core.results.migrations import requirements_of
+from faultlens.core.results.requirements import Requirement
 
-_MOST_DECIMALS = 8
+_MAX_DECIMALS = 8
 _TWO_FIGURES = 100  # a larger guess is rounded up to two figures
 _WHOSE = {"worst_class": " of that class", "worst_slice": " of that slice"}
 
@@ -57,6 +58,9 @@ def warning_texts(result: Mapping[str, Any]) -> list[str]:
 
 def _standing(requirement: Requirement, name: str | None) -> list[str]:
     value = requirement["value"]
+    if (number := requirement.get("number")) is not None:
+        stands = "meets" if requirement["met"] else "is below" if requirement["is_floor"] else "is above"
+        return [f"It is {number:.6g}, which {stands} {requirement['limit']:g}."]
     if value is None:
         return [f"Not measured. {requirement['not_measured']}"]
     if requirement["measure"] == REGRESSED:
@@ -91,7 +95,7 @@ def _beside(value: Rate, limit: float) -> str:
     """Write a share with enough decimals to show on which side of the limit it is: 89.96% is not 90.0%."""
     share = 100 * Fraction(value["count"], value["total"])
     bound = 100 * Fraction(str(limit))
-    for decimals in range(1, _MOST_DECIMALS):
+    for decimals in range(1, _MAX_DECIMALS):
         shown = round(share, decimals)
         if (shown < bound, shown > bound) == (share < bound, share > bound):
             break

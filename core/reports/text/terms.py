@@ -2,6 +2,11 @@
 
 from typing import NamedTuple
 
+from faultlens.core.base.phrases import number_text
+from faultlens.core.results.studies import Metrics
+
+MEASURES = {"clean": "Clean", "replayed": "Replayed", "fresh": "Fresh attack"}
+
 
 class Term(NamedTuple):
     title: str
@@ -76,3 +81,16 @@ TERMS = {
     "lsc": Term("LSC", "The share of buckets of likelihood-based surprise that hold an image."),
     "dsc": Term("DSC", "The share of buckets of distance-based surprise that hold an image."),
 }
+
+
+def metric_texts(metrics: Metrics) -> dict[str, str]:
+    """Return each metric that has an explanation, as text."""
+    return {name: number_text(value) for name, value in metrics.items() if name in TERMS}
+
+
+STATUSES = ("proved", "open", "broken", "wrong")
+_STEP_TITLES = {"crown": "linear bounds", "slopes": "optimised slopes"}
+
+
+def step_title(step: str) -> str:
+    return _STEP_TITLES.get(step, step)

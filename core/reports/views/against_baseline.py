@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from faultlens.core.reports.markup import blocks, sign_off
+from faultlens.core.reports.markup import blocks, gating
 from faultlens.core.reports.text import changes
 from faultlens.core.reports.text.facts import Table
-from faultlens.core.results.changes import CHANGES, Comparison
+from faultlens.core.results.comparison import CHANGES, Comparison
 from faultlens.core.store.run import Run
 
 HEADING = "What changed since the baseline"
@@ -26,5 +26,5 @@ def report_section(run: Run, comparison: Comparison | None) -> Iterator[str]:
     if comparison:
         yield blocks.heading(HEADING)
         yield blocks.text(headline(comparison))
-        yield sign_off.change_tiles(comparison)
-        yield from sign_off.report_section(run, comparison)
+        yield gating.change_tiles(comparison)
+        yield from gating.report_section(run, comparison)

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from faultlens.core.base.method import UNCHANGED
+from faultlens.core.base.phrases import plural
 from faultlens.core.base.rates import Rate, rate
-from faultlens.core.base.results import UNCHANGED
-from faultlens.core.reports.text.sentences import plural
 from faultlens.core.store.reviews import Verdict
 
 

@@ -1,16 +1,16 @@
 """An audit's scorecard, as rows for a terminal and as HTML."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from html import escape
 
 from faultlens.core.base.norms import threat_text
+from faultlens.core.base.phrases import counts, interval, percent, plural
 from faultlens.core.base.rates import Rate, share
 from faultlens.core.reports.text.facts import Fact
-from faultlens.core.reports.text.sentences import counts, interval, percent, plural
-from faultlens.core.reports.text.titles import method_title
-from faultlens.core.reports.views.audit_findings import worst_change
-from faultlens.core.reports.views.audit_records import FEWEST_SCORED, AuditResult
+from faultlens.core.results.audit import MIN_SCORED, AuditResult
+from faultlens.core.results.audit_findings import worst_first
+from faultlens.core.results.measures import BUILT_IN, CALIBRATION, Measure
 
 _NOT_MEASURED = "not measured"
 
@@ -32,33 +32,41 @@ class Score:
 
 def scorecard(result: AuditResult, reviewed: Rate | None = None) -> Iterator[Score]:
     """`reviewed` is the clean accuracy once verdicts are counted."""
-    worst = result["worst"]
-    yield _score(result, "clean", "Clean accuracy")
-    if reviewed:
-        detail = f"{counts(reviewed)}; only mistakes are reviewed, so it errs high"
-        yield Score("After review", percent(reviewed), detail, reviewed)
-    yield _score(result, "worst_class", "Worst class", worst.get("worst_class"))
-    yield _score(result, "worst_slice", "Worst slice", worst.get("worst_slice"))
-    yield _score(result, "corrupted", "Everyday changes")
-    if change := worst_change(result):
-        yield _score(result, change, "Worst change", method_title(change))
-    yield _score(result, "robust", "Under attack", threat_text(**result["threat"]))
-    yield _score(result, "replayed", "Stored suite")
-    yield _calibration(result)
+    declared = {name: Measure(**fields) for name, fields in result["measures"].items()}
+    corruptions = {name: value for name, value in result["scores"].items() if declared[name].part_of}
+    for name in dict.fromkeys([*BUILT_IN, *declared]):
+        if name not in declared or declared[name].part_of:
+            continue
+        which = threat_text(**result["threat"]) if name == "robust" else result["worst"].get(name)
+        yield _score(result, declared[name], which)
+        if name == "clean" and reviewed:
+            detail = f"{counts(reviewed)}; only mistakes are reviewed, so it errs high"
+            yield Score("After review", percent(reviewed), detail, reviewed)
+        if name == "corrupted" and corruptions:
+            worst = declared[worst_first(corruptions)[0]]
+            yield _score(result, replace(worst, title="Worst corruption"), worst.title)
 
 
 def scorecard_html(scores: Iterator[Score]) -> str:
     return f'<div class="fl-scorecard">{"".join(map(_row_html, scores))}</div>'
 
 
-def _score(result: AuditResult, measure: str, title: str, which: str | None = None) -> Score:
-    if measure not in result["scores"]:
+def _score(result: AuditResult, about: Measure, which: str | None) -> Score:
+    measure, title = about.name, about.title
+    if measure in result["not_measured"]:
         return Score(title, _NOT_MEASURED, _as_clause(result["not_measured"][measure]))
     value = result["scores"][measure]
+    if "value" in value:
+        detail = f"{'higher' if about.higher_is_better else 'lower'} is better"
+        if about == CALIBRATION and (calibration := result["calibration"]):
+            detail += f"; chance alone gives up to {calibration['by_chance']:.1%} on so many images"
+        return Score(title, about.text(value["value"]), detail, doubts=_doubts(result, measure))
     details = [counts(value), f"95% interval {interval(value)}"]
+    if not about.higher_is_better:
+        details.append("lower is better")
     if measure in result["sampled"]:
         details.append(f"a sample of {plural(result['sampled'][measure], 'image')}")
-    if measure in result["worst"] and value["total"] < FEWEST_SCORED:
+    if measure in result["worst"] and value["total"] < MIN_SCORED:
         details.append("too few images to say much")
     if measure == "worst_slice" and any(_is_below(weak["clean"], value) for weak in result["weak_slices"]):
         details.append("clusters aside, as they move with the model")
@@ -69,22 +77,13 @@ def _score(result: AuditResult, measure: str, title: str, which: str | None = No
 
 def _doubts(result: AuditResult, measure: str) -> tuple[str, ...]:
     """The warnings have each caveat in full, so a score only names them."""
-    doubts = result["doubts"][measure]
+    doubts = result["doubts"].get(measure, [])
     codes = dict.fromkeys(one["code"] for one in result.get("caveats", ()) if one["text"] in doubts)
     return (f"In doubt: {', '.join(codes)}. See the warnings.",) if codes else tuple(doubts)
 
 
 def _is_below(first: Rate, second: Rate) -> bool:
     return (share(first) or 0) < (share(second) or 0)
-
-
-def _calibration(result: AuditResult) -> Score:
-    calibration = result["calibration"]
-    if calibration is None:
-        reason = result["not_measured"].get("clean", "The model gave only NaN.")
-        return Score("Calibration error", _NOT_MEASURED, _as_clause(reason))
-    detail = f"lower is better; chance alone gives up to {calibration['by_chance']:.1%} on so many images"
-    return Score("Calibration error", f"{calibration['error']:.1%}", detail)
 
 
 def _as_clause(sentence: str) -> str:

@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from faultlens.core.base.results import UNCHANGED
-from faultlens.core.reports.text.titles import method_title
+from faultlens.core.base.method import UNCHANGED
+from faultlens.core.base.titles import method_title
+from faultlens.core.results.audit import FINDING_IMAGES
 from faultlens.core.store.run import Run
 
 _NUMBERED = re.compile(r"(slice|class|cell)_(\d{1,9})(?:_(-?\d{1,9}))?", re.ASCII)
@@ -43,7 +44,10 @@ def _untouched(run: Run, key: str, names: tuple[str, ...]) -> tuple[str, pd.Data
     images = run.table("images")
     if key in ("mistakes", "sure"):
         return "Clean mistakes" if key == "mistakes" else "Clean mistakes, the surest first", images
-    if key == "suspects":
+    if key.startswith("finding_") and FINDING_IMAGES in run.table_names():
+        named = run.table(FINDING_IMAGES).query("subset == @key")["image"]
+        return f"Mistakes behind {key.replace('_', ' ')}", images[images["image"].isin(named)]
+    if key == "suspects" and "suspects" in run.table_names():
         suspects = run.table("suspects")
         return "Suspect labels", images[images["image"].isin(suspects.loc[suspects["likely"], "image"])]
     match = _NUMBERED.fullmatch(key)
@@ -51,6 +55,8 @@ def _untouched(run: Run, key: str, names: tuple[str, ...]) -> tuple[str, pd.Data
         return None
     kind, number, answer = match[1], int(match[2]), match[3]
     if kind == "slice":
+        if "slices" not in run.table_names():
+            return None
         slices = run.table("slices")
         if number >= len(slices):
             return None

@@ -6,11 +6,11 @@ from typing import Any
 import pandas as pd
 
 from faultlens.core.reports.charts.chart import name_of
-from faultlens.core.reports.text.figures import Figure
 from faultlens.core.reports.text.findings import Finding
+from faultlens.core.results.experiments import Figure
 
 Point = Mapping[Any, Any]  # a row of a pooled table
-_MOST_LINES = 4  # more measures than this make one paragraph
+_MAX_LINES = 4  # more measures than this make one paragraph
 _WHOLE_FROM = 100
 
 
@@ -20,7 +20,7 @@ def findings(about: Figure, table: pd.DataFrame) -> list[Finding]:
         last = format(table["x"].max(), ".0%" if about.x_is_share else "g")
         heading += f" ({about.short_x or about.x.lower()}: {last})"
     by_measure = list(compared(about, table))
-    if len(by_measure) <= _MOST_LINES:
+    if len(by_measure) <= _MAX_LINES:
         return [Finding(f"{heading}."), *by_measure]
     return [Finding(f"{heading}. {' '.join(finding.text for finding in by_measure)}", is_detail=True)]
 

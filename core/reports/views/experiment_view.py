@@ -1,13 +1,12 @@
 """The base of an experiment's view. Ours is worded from the numbers, whatever the paper found."""
 
 from collections.abc import Collection, Iterator, Mapping
-from typing import TYPE_CHECKING, ClassVar, TypeAlias, TypedDict
+from typing import TYPE_CHECKING, ClassVar, TypeAlias
 
-from faultlens.core.base.norms import ThreatRecord
 from faultlens.core.reports.markup import blocks
-from faultlens.core.reports.text.figures import Figure, Heatmap
 from faultlens.core.reports.text.findings import Finding
 from faultlens.core.reports.views.study_view import Drawers, StudyView, draw
+from faultlens.core.results.experiments import ExperimentResult, Figure, Heatmap
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -15,15 +14,6 @@ if TYPE_CHECKING:
     from faultlens.core.reports.charts.chart import Chart
 
 Tables: TypeAlias = "Mapping[str, pd.DataFrame]"
-
-
-class ExperimentResult(TypedDict):
-    preset: str
-    threat: ThreatRecord
-    train_images: int
-    test_images: int
-    parts_done: int
-    failed_parts: dict[str, str]  # the cause, by task
 
 
 class ExperimentView(StudyView[ExperimentResult]):

@@ -13,12 +13,12 @@ from faultlens.core.base.numbers import eps_text
 from faultlens.core.base.schema import MethodSchema
 from faultlens.core.reports.charts.chart import Chart
 from faultlens.core.reports.export.suite import safe_csv
-from faultlens.core.reports.markup import blocks, sign_off, tables
+from faultlens.core.reports.markup import blocks, gating, tables
 from faultlens.core.reports.text.command import repeat_command
-from faultlens.core.reports.text.labels import about_text
 from faultlens.core.reports.views import against_baseline
 from faultlens.core.reports.views.lookup import view_of
 from faultlens.core.reports.views.study_view import StudyView
+from faultlens.core.results.labels import about_text
 from faultlens.core.store.requests import takes_budget
 from faultlens.core.store.run import Run
 
@@ -45,7 +45,7 @@ def _results(view: StudyView[Any]) -> Iterator[str]:
     run = view.run
     is_done = run.is_done
     if is_done:
-        yield sign_off.gate(view.rule_outcomes())
+        yield gating.gate(view.rule_outcomes())
         yield blocks.findings(list(view.findings()), view.warnings())
         yield view.tiles()
     else:

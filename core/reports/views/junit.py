@@ -6,10 +6,10 @@ from xml.etree import ElementTree
 
 from faultlens.core.base.file_names import storable
 from faultlens.core.reports.text.facts import columns, table_lines
-from faultlens.core.reports.text.labels import about_text
 from faultlens.core.reports.text.requirements import RuleOutcome
 from faultlens.core.reports.views.lookup import view_of
 from faultlens.core.reports.views.study_view import StudyView
+from faultlens.core.results.labels import about_text
 from faultlens.core.store.run import Run
 
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")  # not even as references

@@ -1,17 +1,36 @@
 """From a run to its view."""
 
+import pkgutil
+from functools import cache
+from importlib import import_module
 from typing import Any
 
 from faultlens.core.reports.text.findings import Finding
 from faultlens.core.reports.views.experiment_view import ExperimentView
 from faultlens.core.reports.views.study_view import StudyView
 from faultlens.core.store.run import Run
-from faultlens.core.store.stored_study import view_class, view_modules
+
+# A view is the `VIEW` of the module that has its study's name, so there is no list to edit.
+_VIEW_PACKAGES = ("faultlens.core.reports.views.studies", "faultlens.core.reports.views.experiments")
+
+
+@cache
+def view_modules() -> dict[str, str]:
+    """Return the module of each study's view, under the study's name."""
+    modules = {}
+    for package in _VIEW_PACKAGES:
+        for module in pkgutil.iter_modules(import_module(package).__path__):
+            modules[module.name.replace("_", "-")] = f"{package}.{module.name}"
+    return modules
+
+
+def view_class(study: str) -> type[StudyView[Any]]:
+    """Return a study's view, or the base class for a study that this version does not know."""
+    return import_module(view_modules()[study]).VIEW if study in view_modules() else StudyView
 
 
 def view_of(run: Run) -> StudyView[Any]:
-    stored = run.stored_study
-    return stored(run) if issubclass(stored, StudyView) else StudyView(run)
+    return view_class(run.study).variant_for(run.request)(run) if run.study else StudyView(run)
 
 
 def findings_of(run: Run) -> list[Finding]:

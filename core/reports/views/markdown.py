@@ -7,10 +7,10 @@ from faultlens.core.base.schema import MethodSchema
 from faultlens.core.reports.markup import markdown
 from faultlens.core.reports.text.command import repeat_command
 from faultlens.core.reports.text.facts import Table
-from faultlens.core.reports.text.labels import about_text
 from faultlens.core.reports.text.requirements import gate_headline
 from faultlens.core.reports.views.lookup import view_of
 from faultlens.core.reports.views.study_view import StudyView
+from faultlens.core.results.labels import about_text
 from faultlens.core.store.run import Run
 
 _MARKS = {True: "✅", False: "❌"}

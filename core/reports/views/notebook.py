@@ -4,13 +4,13 @@ import json
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from faultlens.core.reports.markup import blocks, cards, sign_off
+from faultlens.core.base.phrases import plural
+from faultlens.core.reports.markup import blocks, cards, gating
 from faultlens.core.reports.markup.notebook import framed
 from faultlens.core.reports.text.after_review import dismissed_text
-from faultlens.core.reports.text.labels import data_label
-from faultlens.core.reports.text.sentences import plural
 from faultlens.core.reports.views.experiment_view import ExperimentView
 from faultlens.core.reports.views.study_view import StudyView
+from faultlens.core.results.labels import data_label
 from faultlens.core.store.cases import CaseSet
 from faultlens.core.store.reviews import Reviews
 
@@ -36,7 +36,7 @@ def findings(view: StudyView[Any]) -> str:
     pieces = [blocks.text(f"{view.title()} · {data_label(run)} · run {run.id}", "note")]
     if run.is_done:
         said = blocks.findings(list(view.findings()), view.warnings())
-        pieces += [sign_off.gate(view.rule_outcomes()), f"<div>{said}</div>", view.tiles()]
+        pieces += [gating.gate(view.rule_outcomes()), f"<div>{said}</div>", view.tiles()]
     else:
         status = f"This run's status is {run.status}, so it has no result. {view.summary.get('cause', '')}"
         pieces.append(blocks.text(status.strip(), "warning"))

@@ -6,8 +6,8 @@ from faultlens.core.base.errors import UserError
 from faultlens.core.base.file_names import storable, suffix_of
 from faultlens.core.base.schema import MethodSchema
 from faultlens.core.reports.views import junit, markdown
-from faultlens.core.reports.views.scoresheets import scoresheet_of
 from faultlens.core.results.baseline_file import baseline_text
+from faultlens.core.results.per_image import per_image_results
 from faultlens.core.store.run import Run
 
 
@@ -22,7 +22,7 @@ def report_file(run: Run, name: str, methods: Sequence[MethodSchema]) -> bytes:
         case "xml":
             content = junit.report(run)
         case "json":
-            content = baseline_text(scoresheet_of(run))
+            content = baseline_text(per_image_results(run))
         case _:
             raise UserError(
                 f"A report's name must end in .html, .md for Markdown, .xml for JUnit or .json for a baseline, not "

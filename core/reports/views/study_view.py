@@ -4,15 +4,15 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeAlias, TypeVar, cast
 
-from faultlens.core.base.results import Metrics
+from faultlens.core.base.request import Request
 from faultlens.core.reports.text.facts import Fact, Table
 from faultlens.core.reports.text.findings import Finding
-from faultlens.core.reports.text.labels import model_label_of
 from faultlens.core.reports.text.requirements import RuleOutcome, rule_outcomes, warning_texts
 from faultlens.core.reports.views import against_baseline
+from faultlens.core.results.labels import model_label_of
+from faultlens.core.results.studies import Metrics
 from faultlens.core.store.act_log import ActLog
 from faultlens.core.store.run import Run
-from faultlens.core.store.stored_study import StoredStudy
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -26,7 +26,7 @@ Drawer: TypeAlias = "Callable[[pd.DataFrame], Chart | list[Chart]]"
 Drawers: TypeAlias = "Mapping[str, Drawer]"  # by the table that each draws
 
 
-class StudyView(StoredStudy, Generic[ResultT]):
+class StudyView(Generic[ResultT]):
     """Words, tiles and charts for one run. Override what the study has; the rest stays empty.
 
     `title` and `charts` are asked of any run, and whatever reads `result` only of a finished one. A view never imports
@@ -41,11 +41,16 @@ class StudyView(StoredStudy, Generic[ResultT]):
     def __init__(self, run: Run) -> None:
         self.run = run
 
+    @classmethod
+    def variant_for(cls, request: Request) -> "type[StudyView[Any]]":
+        """Return the view for this request, where a study gives more than one kind of result."""
+        return cls
+
     @cached_property
     def summary(self) -> dict[str, Any]:
         return self.run.summary
 
-    @property
+    @cached_property
     def result(self) -> ResultT:
         return cast(ResultT, self.summary)
 

@@ -12,13 +12,13 @@ from pathlib import Path
 from typing import Any, Self
 
 from faultlens.core.base.errors import UserError
+from faultlens.core.base.launch_variables import PROXY_TOKEN_VARIABLE
 from faultlens.core.base.numbers import parse_whole
 from faultlens.core.reports.markup import blocks, notebook
 from faultlens.core.service.hosting.handover import Handover, hand_over
 from faultlens.core.service.hosting.ports import LOOPBACK, free_port
 from faultlens.core.service.hosting.proxy import Proxy, new_token
 from faultlens.core.service.hosting.trial import require_same_model
-from faultlens.core.store.requests import PROXY_TOKEN_VARIABLE
 from faultlens.core.store.workspace import PathLike
 
 _TIME_TO_START = 120  # seconds
@@ -90,7 +90,13 @@ class Dashboard:
 
 
 def start_dashboard(
-    *, port: int | None, browser: bool, proxy: str | None, workspace: PathLike | None, trust_code: bool, **flags: Any
+    *,
+    port: int | None,
+    browser: bool,
+    proxy: str | None,
+    workspace: PathLike | None = None,
+    trust_code: bool = False,
+    **flags: Any,
 ) -> Dashboard:
     global _latest
     wanted_port = None if port is None else parse_whole(port, "port")

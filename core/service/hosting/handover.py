@@ -29,14 +29,14 @@ from faultlens.core.engine.samples import Samples, few_enough
 from faultlens.core.inputs.data.load import load_data
 from faultlens.core.service.running import as_settings
 from faultlens.core.store import files
-from faultlens.core.store.requests import check_subject
+from faultlens.core.store.locating import check_subject
 from faultlens.core.store.workspace import PathLike, Workspace
 from faultlens.core.studies.runner.loader import CallerInputs, Loader
 from faultlens.core.studies.runner.provenance import some_answers
 from faultlens.core.studies.runner.subject import ModelSubject
 
 _GIGABYTE = 1 << 30
-_MOST_BYTES = 2 * _GIGABYTE  # of one split's images
+_MAX_BYTES = 2 * _GIGABYTE  # of one split's images
 _HASH_DIGITS = 16
 _IMAGES_AT_ONCE = 256
 _IMAGES_COMPARED = 16
@@ -161,10 +161,10 @@ def _write_images(samples: Samples, file: IO[bytes]) -> None:
     kind = samples.source.read(samples.rows[:1]).numpy().dtype
     shape = (len(samples), *samples.shape)
     size = math.prod(shape) * kind.itemsize
-    if size > _MOST_BYTES:
+    if size > _MAX_BYTES:
         raise UserError(
             f"The dashboard needs a copy of these {len(samples):,} images, which would take {size / _GIGABYTE:.1f} GB. "
-            f"Give the path of their folder, or a Subset of up to {_MOST_BYTES * len(samples) // size:,}."
+            f"Give the path of their folder, or a Subset of up to {_MAX_BYTES * len(samples) // size:,}."
         )
     npy.write_array_header_1_0(file, {"descr": npy.dtype_to_descr(kind), "fortran_order": False, "shape": shape})
     for rows in samples.rows.split(few_enough(_IMAGES_AT_ONCE, samples.shape)):

@@ -8,7 +8,7 @@ from typing import Self
 from urllib.parse import urlsplit
 
 from faultlens.core.base.errors import UserError
-from faultlens.core.store.requests import PROXY_TOKEN_PARAMETER
+from faultlens.core.base.launch_variables import PROXY_TOKEN_PARAMETER
 
 _ADDRESS = re.compile(r"https?://(\w[\w.-]*|\[[0-9a-f:]+\])(:\d{1,5})?(/[^\s?#]*)?", re.IGNORECASE)
 _TOKEN_BYTES = 8

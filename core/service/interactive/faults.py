@@ -13,7 +13,8 @@ from torch import Tensor
 from faultlens.core.engine.inspection.activations import Recorder
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
-from faultlens.core.evaluation.cases import as_samples, surprise_of
+from faultlens.core.evaluation.cases import as_samples
+from faultlens.core.evaluation.picking import surprise_of
 from faultlens.core.store.cases import CaseSet
 from faultlens.core.studies.runner.subject import ModelSubject
 
@@ -23,11 +24,11 @@ Group = tuple[Rows, NDArray[np.floating]]  # its cases, and the oddness of each
 
 _GROUPS = 20
 _FOR_THE_REST = 5
-_MOST_PER_PAIR = 4
-_LEAST_TO_SPLIT = 20  # cases
+_MAX_PER_PAIR = 4
+_MIN_TO_SPLIT = 20  # cases
 _EXAMINED = 200  # cases of a group that is not split, among which its typical ones are found
-_MOST_CLUSTERED = 5000  # cases of the rarer pairs; past that, each pair stays whole and a sample speaks for it
-_MOST_FEATURES = 64
+_MAX_CLUSTERED = 5000  # cases of the rarer pairs; past that, each pair stays whole and a sample speaks for it
+_MAX_FEATURES = 64
 
 
 def faults(subject: ModelSubject, ctx: Context, run: str) -> pd.DataFrame:
@@ -46,11 +47,11 @@ def grouped(table: pd.DataFrame, features_of: Callable[[Rows], Features]) -> pd.
     former come first, and each kind largest first. The model sees every case only where that decides its group.
     """
     pairs = sorted(map(np.asarray, table.groupby(["label", "prediction"]).indices.values()), key=len, reverse=True)
-    usual_size = max(_LEAST_TO_SPLIT, 2 * len(table) / _GROUPS)
+    usual_size = max(_MIN_TO_SPLIT, 2 * len(table) / _GROUPS)
     own: list[Group] = []
     while pairs and len(own) < (_GROUPS if len(pairs) <= _FOR_THE_REST else _GROUPS - _FOR_THE_REST):
         rows = pairs.pop(0)
-        own += _split(rows, min(_MOST_PER_PAIR, math.ceil(len(rows) / usual_size)), features_of)
+        own += _split(rows, min(_MAX_PER_PAIR, math.ceil(len(rows) / usual_size)), features_of)
     rest = list(_rarer_pairs(pairs, features_of))
     group = np.zeros(len(table), dtype=int)
     oddness = np.zeros(len(table))
@@ -78,10 +79,10 @@ def _rarer_pairs(pairs: list[Rows], features_of: Callable[[Rows], Features]) -> 
     if not pairs:
         return
     count = min(_FOR_THE_REST, len(pairs))
-    if sum(map(len, pairs)) <= _MOST_CLUSTERED:
+    if sum(map(len, pairs)) <= _MAX_CLUSTERED:
         yield from _split(np.concatenate(pairs), count, features_of)
         return
-    samples = [_sample(rows, math.ceil(_MOST_CLUSTERED / len(pairs))) for rows in pairs]
+    samples = [_sample(rows, math.ceil(_MAX_CLUSTERED / len(pairs))) for rows in pairs]
     features = np.split(features_of(np.concatenate(samples)), np.cumsum([len(rows) for rows in samples])[:-1])
     for members in _clusters(np.stack([of_pair.mean(0) for of_pair in features]), count):
         rows, examined, found = (
@@ -134,7 +135,7 @@ def _hidden(recorder: Recorder, samples: Samples, rows: Rows, ctx: Context) -> T
     for batch in samples.batches(ctx.batch_size, ctx.device, torch.tensor(rows)):
         trace = recorder(batch.x)
         hidden = trace.layers[trace.hidden].cpu()
-        if hidden.shape[1] > _MOST_FEATURES:  # a random projection keeps distances, and the memory small
-            hidden = hidden @ torch.randn(hidden.shape[1], _MOST_FEATURES, generator=ctx.rng("projection"))
+        if hidden.shape[1] > _MAX_FEATURES:  # a random projection keeps distances, and the memory small
+            hidden = hidden @ torch.randn(hidden.shape[1], _MAX_FEATURES, generator=ctx.rng("projection"))
         found.append(torch.nn.functional.normalize(hidden.nan_to_num()))
     return torch.cat(found)

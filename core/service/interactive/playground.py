@@ -18,6 +18,7 @@ from faultlens.core.engine.balls import (
     budget_ball,
 )
 from faultlens.core.engine.classifier import Classifier
+from faultlens.core.engine.decision import predicted
 from faultlens.core.engine.inspection import cost
 from faultlens.core.engine.losses import cross_entropy
 from faultlens.core.engine.pixels import to_bytes, to_unit
@@ -30,8 +31,7 @@ from faultlens.core.methods.attacks.apgd import APGD
 from faultlens.core.methods.attacks.fgsm import FGSM
 from faultlens.core.methods.attacks.pgd import PGD
 from faultlens.core.methods.attacks.square import Square
-from faultlens.core.methods.metrics.fol import loss_scores
-from faultlens.core.methods.metrics.lp import distances
+from faultlens.core.methods.metrics.case_scores import distances, loss_scores
 from faultlens.core.methods.metrics.ssim import ssim
 from faultlens.core.studies.runner.subject import ModelSubject
 
@@ -39,13 +39,13 @@ Picture = NDArray[np.uint8]
 _ATTACKS = {"pgd": PGD(steps=20), "fgsm": FGSM(), "apgd": APGD(steps=20), "square": Square(queries=150)}
 _ONE_STEP = _ATTACKS[FGSM.name]
 _ON_THE_SHELF = 60
-_MOST_STEPS = 40
+_MAX_STEPS = 40
 _FIRM = 0.9  # the probability of an answer that convinces
-_LEAST_PROBABILITY = 1e-12
+_MIN_PROBABILITY = 1e-12
 # The plane through the image. Its extents are in units of the path's reach.
 _ALONG_EXTENT = (-0.4, 1.4)
 _ACROSS_EXTENT = (-1, 1)
-_LEAST_REACH = 1e-3
+_MIN_REACH = 1e-3
 _JITTER = 1e-4  # gives a straight path a direction across it
 _FINE_GRID = 41
 _COARSE_GRID = 11
@@ -56,7 +56,7 @@ def shelf(subject: ModelSubject, ctx: Context) -> dict[str, Any]:
     few = subject.data.test.split(_ON_THE_SHELF, ctx.rng("shelf"))[0]
     batch = few.load(torch.arange(len(few)), ctx.device)
     logits = torch.cat([subject.model.logits(x) for x in batch.x.split(ctx.batch_size)])
-    said = logits.argmax(1)
+    said = predicted(logits).clamp_min(0)
     labels = batch.y if subject.data.labelled else said
     order = (said != labels).long().argsort(stable=True)  # those that the model has right come first
     if cost.operations(subject.model, batch.x) < cost.SMALL:
@@ -77,16 +77,17 @@ def _most_striking(subject: ModelSubject, x: Tensor, y: Tensor, before: Tensor, 
     """
     threat = LinfBall(subject.request.budget / 2)
     after = subject.model.logits(_ATTACKS["pgd"].perturb(tuned_for(subject), x, y, threat, ctx))
+    rule = subject.model.rule
     same_class = (y[:, None] == y).float()
     among_its_class = (
-        same_class @ before.softmax(1).clamp_min(_LEAST_PROBABILITY).log() / same_class.sum(1, keepdim=True)
+        same_class @ rule.probabilities(before).clamp_min(_MIN_PROBABILITY).log() / same_class.sum(1, keepdim=True)
     )
-    surprise = -among_its_class.gather(1, after.argmax(1, keepdim=True))[:, 0]
-    firmly = (before.argmax(1) == y) & (after.argmax(1) != y) & (after.softmax(1).amax(1) > _FIRM)
+    surprise = -among_its_class.gather(1, predicted(after).clamp_min(0)[:, None])[:, 0]
+    firmly = (predicted(before) == y) & (predicted(after) != y) & (rule.confidence(after) > _FIRM)
     name = hardened_twin(subject.request.model)
     if name.partition("@")[0] in zoo.names_by_family().get(subject.data.family or "", ()):
         twin = subject.resources.other_model(name)  # which the page shows beside it, and should have the image right
-        firmly &= twin.logits(x).softmax(1).gather(1, y[:, None])[:, 0] > _FIRM
+        firmly &= twin.rule.probabilities(twin.logits(x)).gather(1, y[:, None])[:, 0] > _FIRM
     return (surprise * firmly).argmax()[None]
 
 
@@ -102,7 +103,7 @@ def uploaded(subject: ModelSubject, ctx: Context, content: bytes) -> tuple[Pictu
             pixels = to_pixels(image, channels, steps, survey.whites())
     except Exception as error:
         raise UserError(f"That file is not an image that can be read. {brief(error, 80)}") from error
-    return pixels.numpy(), int(subject.model.logits(to_unit(pixels[None]).to(ctx.device)).argmax())
+    return pixels.numpy(), int(subject.model.predict(to_unit(pixels[None]).to(ctx.device)).clamp_min(0))
 
 
 def attacked(
@@ -126,7 +127,7 @@ def attacked(
     facts = [{name: float(values[place]) for name, values in sizes.items()} for place in range(3)]
     return {
         "images": as_pictures(three),
-        "probabilities": subject.model.logits(three).softmax(1).cpu().numpy(),
+        **outputs_of(subject.model, subject.model.logits(three)),
         "facts": facts,
     }
 
@@ -146,7 +147,7 @@ def smallest_budget(
 
     def flips(place: int) -> bool:
         changed = _attack(tuned_for(subject), x, label, attack, budget_ball(norm, budgets[place]), ctx, target)
-        return int(subject.model.logits(changed).argmax()) != label
+        return int(subject.model.predict(changed)) != label
 
     low = -1
     high = len(budgets)
@@ -173,7 +174,7 @@ def path(
 
     changes = (steps - x).flatten(1).cpu()
     along, across = _plane_through(changes, ctx)
-    reach = max(float(changes.norm(dim=1).max()), _LEAST_REACH)
+    reach = max(float(changes.norm(dim=1).max()), _MIN_REACH)
     side = _FINE_GRID if cost.operations(model, x) < cost.SMALL else _COARSE_GRID
     us = torch.linspace(*_ALONG_EXTENT, side) * reach
     vs = torch.linspace(*_ACROSS_EXTENT, side) * reach
@@ -182,13 +183,13 @@ def path(
     on_path = torch.cat([model.logits(batch) for batch in batches])
     return {
         "images": as_pictures(steps),
-        "probabilities": on_path.softmax(1).cpu().numpy(),
+        **outputs_of(model, on_path),
         **{name: torch.cat([batch[name] for batch in scores]).cpu().numpy() for name in ("zol", "fol")},
         "along": (changes @ along).numpy(),
         "across": (changes @ across).numpy(),
         "axes": (us.numpy(), vs.numpy()),
         "loss_map": cross_entropy(on_grid, y[:1].expand(len(on_grid))).view(side, side).cpu().numpy(),
-        "answer_map": on_grid.argmax(1).view(side, side).cpu().numpy(),
+        "answer_map": predicted(on_grid).clamp_min(0).view(side, side).cpu().numpy(),
     }
 
 
@@ -198,7 +199,7 @@ def _steps_of_attack(subject: ModelSubject, x: Tensor, label: int, attack: str, 
     last = _attack(watching, x, label, attack, threat, ctx)
     first = 1 if _ATTACKS[attack] is _ONE_STEP else 0  # it starts by asking about the image itself
     steps = torch.cat([x, *watching.seen[first:-1], last])
-    places = np.linspace(0, len(steps) - 1, _MOST_STEPS).round().astype(int)
+    places = np.linspace(0, len(steps) - 1, _MAX_STEPS).round().astype(int)
     return steps[np.unique(places).tolist()]
 
 
@@ -230,6 +231,12 @@ def _attack(
     y = torch.tensor([label], device=x.device)
     aimed = replace(_ATTACKS[attack], target=target)
     return threat.quantize(aimed.perturb(model, x, y, threat, ctx), x)
+
+
+def outputs_of(model: Classifier, logits: Tensor) -> dict[str, Any]:
+    """Return what a page shows of each image: all probabilities, and the class that the model's rule picks."""
+    probabilities = model.rule.probabilities(logits).cpu().numpy()
+    return {"probabilities": probabilities, "predictions": predicted(logits).clamp_min(0).tolist()}
 
 
 def as_tensor(image: Picture, ctx: Context) -> Tensor:

@@ -6,9 +6,9 @@ from functools import cached_property
 import pandas as pd
 from PIL import Image
 
+from faultlens.core.base.phrases import plural
+from faultlens.core.base.pictures import as_image
 from faultlens.core.reports.markup import notebook
-from faultlens.core.reports.markup.pictures import as_image
-from faultlens.core.reports.text.sentences import plural
 from faultlens.core.store.cases import CaseSet
 
 _NO_ANSWER = "NaN"  # of a model that gave one, which is stored as the prediction -1

@@ -1,7 +1,6 @@
 """The decorators that check a library call's arguments, and complete its docstring."""
 
 import inspect
-import re
 from collections.abc import Callable, Sequence
 from difflib import get_close_matches
 from functools import wraps
@@ -17,8 +16,6 @@ T = TypeVar("T")
 _RENAMED = {"set": "options", "epsilon": "eps", "attack": "method", "dataset": "data", "no_images": "images"}
 _NEAR = 0.6
 _VERY_NEAR = 0.8  # so that `steps` is not taken for `eps`
-_ENTRY = re.compile(r"^    (\w+): .*(?:\n        .*)*", re.MULTILINE)
-_POINTER = "\n\nThe other arguments are as for `study`."
 
 
 class UnknownArgument(UserError, TypeError):
@@ -57,24 +54,3 @@ def _hint(name: str, named: Sequence[str], makes_run: bool) -> str:
     if is_option:
         hints.append(f"An option is given as options={{{name!r}: ...}}.")
     return " ".join(hints) or f"It takes: {', '.join(named)}."
-
-
-def explained_by(source: Callable[..., object]) -> Callable[[Callable[P, T]], Callable[P, T]]:
-    """Complete a docstring with what that of `source` says of their common arguments, so that `help` has them all."""
-    common = inspect.getdoc(source) or ""
-
-    def explain(function: Callable[P, T]) -> Callable[P, T]:
-        own = (inspect.getdoc(function) or "").replace(_POINTER, "")
-        if own:  # `python -OO` has none
-            entries = _entries(common) | _entries(own)
-            listed = "\n".join(entries[name] for name in inspect.signature(function).parameters)
-            ending = own if "\n\nReturns:" in own else common
-            opening = re.split(r"\n\n(?:Args|Returns):", own)[0]
-            function.__doc__ = f"{opening}\n\nArgs:\n{listed}\n\nReturns:{ending.partition('Returns:')[2]}"
-        return function
-
-    return explain
-
-
-def _entries(docstring: str) -> dict[str, str]:
-    return {match[1]: match[0] for match in _ENTRY.finditer(docstring)}

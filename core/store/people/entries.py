@@ -14,14 +14,12 @@ from typing import Any
 
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.formats import FORMAT, require_readable
-from faultlens.core.base.request import DATA_SETTINGS, MODEL_SETTINGS, PREPROCESSING_SETTINGS
+from faultlens.core.base.request import ADJUSTMENTS, DATA_SETTINGS, MODEL_SETTINGS
 from faultlens.core.store import files
 from faultlens.core.store.people.same_files import same_value
 from faultlens.core.store.workspace import Workspace
 
 SETTINGS_OF = {"model": MODEL_SETTINGS, "data": DATA_SETTINGS}
-# The settings that say how a model or data set is read, and not which one it is.
-ADJUSTMENTS = (*PREPROCESSING_SETTINGS, "classes", "pixel_max")
 LONGEST_NAME = 60
 _ID_DIGITS = 16
 

@@ -6,7 +6,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from faultlens.core.base.model_names import is_onnx
+from faultlens.core.base.model_names import ModelSource
 from faultlens.core.store.workspace import Workspace
 
 _MAY_BE_UPLOADED = ("model", "weights", "classes", "data", "reference")
@@ -29,8 +29,8 @@ def _is_copy(upload: Path, other: Path) -> bool:
         return False
     try:
         pairs = [(upload, other)]
-        if is_onnx(str(upload)):  # its weights may be in the files that came with it
-            beside = [path for path in upload.parent.iterdir() if not is_onnx(str(path))]
+        if ModelSource.of(str(upload)).kind == "onnx":  # its weights may be in the files that came with it
+            beside = [path for path in upload.parent.iterdir() if ModelSource.of(str(path)).kind != "onnx"]
             pairs += [(path, other.with_name(path.name)) for path in beside]
         return all(_same_content(first, second, _stamp(first), _stamp(second)) for first, second in pairs)
     except OSError:

@@ -1,43 +1,41 @@
 """`faultlens audit`."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import asdict, dataclass
+from typing import Any, cast
 
 import pandas as pd
 import torch
 
 from faultlens.core.base.caveats import Caveat, Code, texts
+from faultlens.core.base.errors import UserError
 from faultlens.core.base.method import option
-from faultlens.core.base.rates import rate
-from faultlens.core.checks import accuracy
-from faultlens.core.checks.clean_pass import classify
+from faultlens.core.base.rates import Rate, rate
+from faultlens.core.checks.check import AuditCheck, AuditInput, AuditSetup
+from faultlens.core.checks.clean_pass import class_table, classify, confusion_table, image_table
 from faultlens.core.checks.columns import by_columns
-from faultlens.core.checks.costly_parts import CostlyParts
-from faultlens.core.checks.groupings import Grouping
 from faultlens.core.checks.label_file import decimal_mark, label_rows, other_columns
+from faultlens.core.checks.label_noise import rank_suspects
 from faultlens.core.checks.scorecard import Scorecard
-from faultlens.core.checks.tables import class_table, image_table
-from faultlens.core.engine.inspection.sanity import near_chance
+from faultlens.core.engine.judge.unchanged import judge_unchanged
 from faultlens.core.engine.kinds import registry
 from faultlens.core.engine.kinds.corruption import SEVERITIES, Corruption
 from faultlens.core.engine.kinds.registry import register
-from faultlens.core.engine.pixels import to_bytes
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import is_small
 from faultlens.core.evaluation.cases import storing
 from faultlens.core.evaluation.probes import probe
+from faultlens.core.evaluation.replay import load_suite
 from faultlens.core.methods.corruptions.sets import BUILT_IN
-from faultlens.core.reports.export.labels import written_labels
-from faultlens.core.reports.text.corruptions import variant_column
-from faultlens.core.reports.views.audit_records import AuditResult
-from faultlens.core.reports.views.scoresheets import scoresheet_named
-from faultlens.core.reports.views.studies.audit import EXAMPLES, STILL_FAILING
+from faultlens.core.results.audit import AuditResult, written_labels
+from faultlens.core.results.audit_findings import MISMATCH
+from faultlens.core.results.baseline_file import baseline_named
+from faultlens.core.results.measures import CLEAN, CORRUPTED, REGRESSED, ROBUST, known_measures
+from faultlens.core.results.per_image import PerImageResults, variant_column
 from faultlens.core.results.requirements import Figure, bearing_on, figures_of
-from faultlens.core.results.rules import REGRESSED, Rule, measure_names, parse_rules
-from faultlens.core.results.scoresheet import Scoresheet
+from faultlens.core.results.rules import Rule, folded, parse_rules
 from faultlens.core.store.writer import RunWriter
-from faultlens.core.studies.commands.replay import replay_suite, with_suite
 from faultlens.core.studies.runner.baseline import compare_with, require_comparable
 from faultlens.core.studies.runner.gate import GatedStudy, require_labels
 from faultlens.core.studies.runner.loader import Loader
@@ -51,17 +49,21 @@ _ATTACKED_PHOTOGRAPHS = 50
 _PASSES_TO_CLASSIFY = 0.5  # each of these is for one image
 _PASSES_PER_VARIANT = 0.6
 _PASSES_TO_ATTACK = 10
+_MAX_VALUES_STORED = 1 << 27  # of clean mistakes: 891 photographs, or 43,690 of CIFAR-10's
+_TIME_FOR_MISTAKES = 0.2  # as a share of the time budget
 
-_NO_LABELS = "The images have no labels."
-_TRAINED_ON = "Suspect labels mean little on images that the model was trained on: it has learnt the wrong ones too."
+_REASONS = {
+    "labels": "The images have no labels.",
+    "gradients": "The model gives no usable gradients. `faultlens evaluate` searches without.",
+    "training_images": "The data has no training images. Give some with --reference.",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
 class AuditSubject(SampledSubject):
-    columns: list[Grouping]  # of the label file
-    suite: SampledSubject | None
+    setup: AuditSetup
     rules: list[Rule]
-    baseline: Scoresheet | None
+    baseline: PerImageResults | None
 
 
 @register
@@ -92,23 +94,22 @@ class Audit(GatedStudy[AuditSubject]):
         help=f"Auto: {_ATTACKED_THUMBNAILS} small images or {_ATTACKED_PHOTOGRAPHS} large ones. 0 leaves this out.",
     )
     corruptions: tuple[Corruption, ...] = option(BUILT_IN, help="The everyday changes to try.")
+    checks: tuple[AuditCheck, ...] = option((), help="The checks to run. Clean accuracy is always measured.")
 
     def prepare(self, loader: Loader) -> AuditSubject:
-        rules = parse_rules(self.require, measure_names(registry.schemas()))
+        rules = parse_rules(self.require, known_measures(registry.schemas()))
         named = loader.request.baseline
-        baseline = None if named is None else scoresheet_named(named, loader.workspace)
+        baseline = None if named is None else baseline_named(named, loader.workspace)
         subject = ModelSubject.load(loader).sampled()
         if rules:
             require_labels(subject.data, "--require")
-        samples = subject.samples
-        cells = other_columns(subject.data, samples)
-        columns = by_columns(cells, samples.labels.numpy(), self.slice_by, decimal_mark(subject.data))
-        suite = with_suite(subject) if loader.request.suite else None
-        corrupted, attacked = self._sample_sizes(subject)
-        variants = [variant_column(one.name, severity) for one in self.corruptions for severity in SEVERITIES]
+        setup = self._setup(subject)
+        _require_distinct_measures(self.checks, setup)
         if baseline:
-            require_comparable(baseline, subject, variants if corrupted else [], attacks=attacked > 0)
-        return AuditSubject(**vars(subject), columns=columns, suite=suite, rules=rules, baseline=baseline)
+            tried = self.corruptions if setup.corrupted_images else ()
+            variants = [variant_column(one.name, severity) for one in tried for severity in SEVERITIES]
+            require_comparable(baseline, subject, variants, attacks=setup.attacked_images > 0)
+        return AuditSubject(**vars(subject), setup=setup, rules=rules, baseline=baseline)
 
     def rules(self, subject: AuditSubject) -> list[Rule]:
         return subject.rules
@@ -117,6 +118,8 @@ class Audit(GatedStudy[AuditSubject]):
         if value := figures_of(result).get(measure):
             images = None if measure == "replayed" else result["sampled"].get(measure, result["images"])
             return Figure.of(value, images)
+        if measure in result["scores"]:
+            return Figure(number=result["scores"][measure]["value"])
         if measure != REGRESSED:
             return Figure(not_measured=result["not_measured"].get(measure, "This run does not measure it."))
         if "comparison" in result:
@@ -133,84 +136,71 @@ class Audit(GatedStudy[AuditSubject]):
         return {"doubts": doubts, "requirements": [], **super().gate(subject, result, caveats)}
 
     def passes(self, subject: AuditSubject, ctx: Context) -> float:
-        classified = len(subject.samples) + (len(subject.suite.samples) if subject.suite else 0)
-        corrupted, attacked = self._sample_sizes(subject)
-        variants = corrupted * len(self.corruptions) * len(SEVERITIES)
-        return classified * _PASSES_TO_CLASSIFY + variants * _PASSES_PER_VARIANT + attacked * _PASSES_TO_ATTACK
+        setup = subject.setup
+        classified = len(subject.samples) + (len(setup.suite.samples) if setup.suite else 0)
+        variants = setup.corrupted_images * len(self.corruptions) * len(SEVERITIES)
+        attacking = setup.attacked_images * _PASSES_TO_ATTACK
+        return classified * _PASSES_TO_CLASSIFY + variants * _PASSES_PER_VARIANT + attacking
 
     def run(self, subject: AuditSubject, ctx: Context, out: RunWriter) -> AuditResult:
         model = subject.model
         samples = subject.samples
         data = subject.data
-        request = subject.request
-        card = Scorecard(images=len(samples))
+        needs = {need for check in self.checks for need in check.needs}
 
-        seen = classify(model, samples, ctx.phase(0, 0.1, "Classifying"))
-        images = image_table(seen, samples, data)
-        robust = pd.Series(pd.NA, index=images.index, dtype="boolean")
-        images.insert(images.columns.tolist().index("clean") + 1, "robust", robust)
+        clean_pass = classify(model, samples, ctx.phase(0, 0.1, "Classifying"), keep_scores="scores" in needs)
+        images = image_table(clean_pass, samples, data)
+        untested = pd.Series(pd.NA, index=images.index, dtype="boolean")
+        images.insert(images.columns.tolist().index("clean") + 1, "robust", untested)
+        clean = rate(int(images["clean"].sum()), len(images))
+        _warn_of_gaps(subject, images, ctx)
+        ctx.phase(0.1, 0.15, "Checking the preprocessing").progress(0, 1)
+        has_mismatch, has_gradients = probe(model, samples, clean, ctx, thorough=True)
+        training = subject.resources.reference if "training_images" in needs else None
+        available = {"labels": data.labelled, "gradients": has_gradients, "training_images": training is not None}
+        unmet = {need: reason for need, reason in _REASONS.items() if not available[need]}
+
+        result = self._before_the_checks(subject, clean, has_mismatch)
+        about = {"data": data.name, "split": subject.request.split}
+        with storing(model, subject.threat, ctx, out.cases_folder(), **about) as sink:
+            audit = AuditInput(
+                model=model,
+                images=images,
+                samples=samples,
+                training=training,
+                clean_pass=clean_pass,
+                is_labelled=data.labelled,
+                has_mismatch=has_mismatch,
+                leaked=subject.leaked,
+                setup=subject.setup,
+                sink=sink,
+                out=out,
+            )
+            card = Scorecard(audit, unmet, cast(dict[str, Any], result))
+            card.run([check for check in self.checks if not check.searches], ctx.phase(0.15, 0.2))
+            timed = ctx.within(subject.request.seconds)
+            result["notes"] += _store_mistakes(audit, timed.phase(0.2, 0.25, "Storing the mistakes"))
+            card.run([check for check in self.checks if check.searches], timed.phase(0.25, 1))
+        result["findings"] = card.findings()
+        result["cases"] = len(out.run.cases())
+
         classes = class_table(images, model.info.classes, data.written_labels)
         out.table("classes", classes)
-        unanswered = int((images["prediction"] < 0).sum())
-        text = f"The model gave NaN for {unanswered:,} images, which count as wrong."
-        ctx.warn(Caveat(Code.NAN_OUTPUTS, text), when=unanswered > 0)
-        found = accuracy.Accuracy()
-        if data.labelled:
-            _warn_of_classes_left_out(subject, ctx)
-            found = accuracy.analyse(images, seen, model.info.classes, subject.columns, subject.leaked, card, ctx, out)
-        else:
-            card.leave_out(accuracy.MEASURES, _NO_LABELS)
-
-        ctx.phase(0.1, 0.15, "Looking for wiring faults").progress(0, 1)
-        clean = rate(int(images["clean"].sum()), len(images))
-        wrongly_wired, gradients = probe(model, samples, clean, ctx, thorough=True)
-        is_wiring_checked = data.labelled and not near_chance(clean, samples)
-        _replay(subject, card, ctx.phase(0.15, 0.2), out, is_wiring_checked=is_wiring_checked)
-
-        corrupted, attacked = self._sample_sizes(subject)
-        timed = ctx.within(request.seconds)
-        with storing(model, subject.threat, ctx, out.cases_folder(), data=data.name, split=request.split) as sink:
-            parts = CostlyParts(model, samples, images, card, sink)
-            parts.store_mistakes(found.mistakes, timed.phase(0.2, 0.25, "Storing the mistakes"))
-            untested = parts.attack(subject.threat, attacked, gradients, timed.phase(0.25, 0.4, "Attacking"))
-            parts.corrupt(self.corruptions, corrupted, timed.phase(0.4, 1, "Trying everyday changes"), out)
         out.table("images", images)
-
-        if data.labelled and (request.split != "test" or data.only_training or subject.leaked):
-            card.notes.append(_TRAINED_ON)
-        result = AuditResult(
-            scores=card.scores,
-            not_measured=card.not_measured,
-            sampled=card.sampled,
-            sample_clean=card.sample_clean,
-            images=card.images,
-            classes=model.info.classes,
-            wrongly_wired=wrongly_wired,
-            weak_slices=found.weak_slices,
-            slices_tested=found.slices_tested,
-            worst=card.worst,
-            calibration=found.calibration,
-            suspects=found.suspects,
-            threat=subject.threat.describe(),
-            untested=untested,
-            cases=len(out.run.cases()),
-            notes=card.notes,
-        )
         if data.labelled:
+            out.table("confusion", confusion_table(images))
             rows, result["label_file"] = label_rows(data, samples, written_labels(classes))
             out.table("label_file", rows)
-        if card.without_leaks:
-            result["without_leaks"] = card.without_leaks
         if subject.baseline:
-            suite = subject.suite.samples if subject.suite else None
+            suite = subject.setup.suite.samples if subject.setup.suite else None
             result["comparison"] = compare_with(subject.baseline, result, samples, suite, ctx, out)
-        for text in _notes_on_rules(subject.rules, card):
+        for text in _notes_on_rules(subject.rules, result):
             ctx.warn(Caveat(Code.RULE_NOTE, text))
         return result
 
-    def _sample_sizes(self, subject: SampledSubject) -> tuple[int, int]:
-        """Return how many images get the everyday changes, and how many the attacks."""
+    def _setup(self, subject: SampledSubject) -> AuditSetup:
         samples = subject.samples
+        request = subject.request
         corrupted, attacked = _CORRUPTED_PHOTOGRAPHS, _ATTACKED_PHOTOGRAPHS
         if is_small(samples.shape):
             corrupted, attacked = _CORRUPTED_THUMBNAILS, _ATTACKED_THUMBNAILS
@@ -218,12 +208,85 @@ class Audit(GatedStudy[AuditSubject]):
             corrupted = self.corrupted_images
         if self.attacked_images is not None:
             attacked = self.attacked_images
-        return min(corrupted, len(samples)), min(attacked, len(samples))
+        measured = [measure for check in self.checks for measure in check.measures]
+        cells = other_columns(subject.data, samples)
+        suite = None
+        if request.suite:
+            suite = load_suite(subject.loader.suite_folder(), subject.model.info, subject.resources.wanted)
+        return AuditSetup(
+            columns=by_columns(cells, samples.labels.numpy(), self.slice_by, decimal_mark(subject.data)),
+            threat=subject.threat,
+            attacked_images=min(attacked, len(samples)) if ROBUST in measured else 0,
+            corruptions=self.corruptions,
+            corrupted_images=min(corrupted, len(samples)) if CORRUPTED in measured else 0,
+            suite=suite,
+            is_test_split=request.split == "test" and not subject.data.only_training,
+        )
+
+    def _before_the_checks(self, subject: AuditSubject, clean: Rate, has_mismatch: bool) -> AuditResult:
+        """Return the result of the clean pass alone. The checks then add to it."""
+        chosen = [measure.name for check in self.checks for measure in check.measures_in(subject.setup)]
+        not_measured = {
+            measure.name: f"No {'corruption' if measure.part_of else 'check'} that measures it was chosen."
+            for measure in known_measures(registry.schemas())
+            if measure.name not in (*chosen, CLEAN.name, REGRESSED)
+        }
+        is_labelled = subject.data.labelled
+        return AuditResult(
+            measures={CLEAN.name: asdict(CLEAN)},
+            scores={CLEAN.name: clean} if is_labelled else {},
+            not_measured=not_measured if is_labelled else not_measured | {CLEAN.name: _REASONS["labels"]},
+            findings=[MISMATCH.record(self.name)] if has_mismatch else [],
+            check_tables={},
+            sampled={},
+            sample_clean={},
+            images=len(subject.samples),
+            classes=subject.model.info.classes,
+            wrongly_wired=has_mismatch,
+            weak_slices=[],
+            slices_tested=0,
+            worst={},
+            calibration=None,
+            suspects=0,
+            threat=subject.threat.describe(),
+            untested=0,
+            cases=0,
+            notes=[],
+        )
 
 
-def _warn_of_classes_left_out(subject: AuditSubject, ctx: Context) -> None:
+def _require_distinct_measures(checks: Sequence[AuditCheck], setup: AuditSetup) -> None:
+    """A rule on a name that two measures share would be judged on whichever came last."""
+    owners = dict.fromkeys((CLEAN.name, REGRESSED), "the audit itself")
+    for check in checks:
+        for measure in check.measures_in(setup):
+            name = folded(measure.name)
+            if name in owners:
+                raise UserError(
+                    f"The check {check.name} and {owners[name]} both have a measure named {measure.name}. Rename one, "
+                    "or leave one out with --set checks."
+                )
+            owners[name] = f"the check {check.name}"
+
+
+def _store_mistakes(audit: AuditInput, ctx: Context) -> list[str]:
+    """Store the misclassified images as cases, so that findings lead to Review. Return a note if some were left."""
+    mistakes = rank_suspects(audit.images, len(audit.classes)).index.tolist() if audit.is_labelled else []
+    most = _MAX_VALUES_STORED // math.prod(audit.samples.shape)
+    chosen = audit.samples.take(torch.tensor(mistakes[:most], dtype=torch.long))
+    stored = judge_unchanged(audit.model, chosen, ctx.with_share_of_time(_TIME_FOR_MISTAKES), audit.sink)
+    note = (
+        f"{stored:,} of the {len(mistakes):,} clean mistakes are stored as cases, the most suspect first. The others "
+        "were left for want of time or room, or are too near a tie to fail again for sure."
+    )
+    return [note] if stored < len(mistakes) else []
+
+
+def _warn_of_gaps(subject: AuditSubject, images: pd.DataFrame, ctx: Context) -> None:
+    if unanswered := int((images["prediction"] < 0).sum()):
+        ctx.warn(Caveat(Code.NAN_OUTPUTS, f"The model gave NaN for {unanswered:,} images, which count as wrong."))
     lacking = sorted(set(subject.whole_split().labels.tolist()) - set(subject.samples.labels.tolist()))
-    if lacking:
+    if lacking and subject.data.labelled:
         text = (
             f"The sample of --limit has no image of {len(lacking):,} of the data's classes, such as "
             f"{subject.model.info.classes[lacking[0]]}, so the worst class is not known. Give a larger limit, or none."
@@ -231,26 +294,13 @@ def _warn_of_classes_left_out(subject: AuditSubject, ctx: Context) -> None:
         ctx.warn(Caveat(Code.CLASSES_LEFT_OUT, text))
 
 
-def _notes_on_rules(rules: list[Rule], card: Scorecard) -> Iterator[str]:
+def _notes_on_rules(rules: list[Rule], result: AuditResult) -> Iterator[str]:
     for rule in rules:
         if rule.favours_worse:
             yield f"The rule {rule.text} is met by worse models. Is its sign the wrong way?"
-        if sample := card.sampled.get(rule.measure):
+        if sample := result["sampled"].get(rule.measure):
             option_name = "attacked_images" if rule.measure == "robust" else "corrupted_images"
             yield (
-                f"The rule {rule.text} was judged on a sample of {sample:,} of the {card.images:,} images. For all of "
-                f"them, give --set {option_name}={card.images}."
+                f"The rule {rule.text} was judged on a sample of {sample:,} of the {result['images']:,} images. For "
+                f"all of them, give --set {option_name}={result['images']}."
             )
-
-
-def _replay(subject: AuditSubject, card: Scorecard, ctx: Context, out: RunWriter, *, is_wiring_checked: bool) -> None:
-    suite = subject.suite
-    if suite is None:
-        card.leave_out(["replayed"], "No suite was given.")
-        return
-    for note in suite.data.notes:
-        replace(ctx, measures=("replayed",)).warn(note)
-    card.score("replayed", replay_suite(suite, ctx, out, is_wiring_checked=is_wiring_checked)["replayed"])
-    failing = torch.tensor(~out.run.table("replay")["fixed"].to_numpy()).nonzero()[:EXAMPLES, 0]
-    if len(failing):
-        out.pictures(STILL_FAILING, to_bytes(suite.samples.load(failing, torch.device("cpu")).x).numpy())

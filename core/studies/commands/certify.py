@@ -19,9 +19,8 @@ from faultlens.core.evaluation.probes import probe_wiring
 from faultlens.core.methods.proofs.agreement import checked_graph
 from faultlens.core.methods.proofs.graph import Graph
 from faultlens.core.methods.proofs.prover import STEPS, is_too_large
-from faultlens.core.reports.text.proofs import TOO_LARGE
-from faultlens.core.reports.views.studies.certify import CertifyResult
 from faultlens.core.results.rules import Rule, target_rules
+from faultlens.core.results.studies import TOO_LARGE, CertifyResult
 from faultlens.core.store.writer import RunWriter
 from faultlens.core.studies.runner.gate import GatedStudy, require_labels
 from faultlens.core.studies.runner.loader import Loader
@@ -45,7 +44,7 @@ class Certify(GatedStudy[BoundedSubject]):
     curve: bool = option(True, title="Budget curve", help="Also prove and attack at other budgets.")
 
     def prepare(self, loader: Loader) -> BoundedSubject:
-        given = DataSubject.read(loader, loader.blueprint())
+        given = DataSubject.read(loader, loader.spec())
         if self.fail_under is not None:
             require_labels(given.data)
         subject = given.with_model()

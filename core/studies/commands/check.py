@@ -6,15 +6,14 @@ import pandas as pd
 import torch
 
 from faultlens.core.base.rates import rate
-from faultlens.core.checks.clean_pass import classify
-from faultlens.core.checks.tables import class_table, confusion_table, image_table
-from faultlens.core.engine.classifier import answers
+from faultlens.core.checks.clean_pass import class_table, classify, confusion_table, image_table
+from faultlens.core.engine.decision import predicted
 from faultlens.core.engine.kinds.registry import register
 from faultlens.core.engine.pixels import to_bytes
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import few_enough
 from faultlens.core.evaluation.probes import probe
-from faultlens.core.reports.views.studies.check import CheckResult, InputRange
+from faultlens.core.results.studies import CheckResult, InputRange
 from faultlens.core.store.writer import RunWriter
 from faultlens.core.studies.runner.loader import Loader
 from faultlens.core.studies.runner.study import Study
@@ -65,6 +64,6 @@ def _store_examples(subject: SampledSubject, ctx: Context, out: RunWriter) -> In
     batch = shown.load(torch.arange(len(shown)), ctx.device)
     logits = torch.cat([subject.model.logits(x) for x in batch.x.split(ctx.batch_size)]).cpu()
     out.pictures("samples", to_bytes(batch.x).cpu().numpy())
-    answered = {"prediction": answers(logits).numpy(), "confidence": logits.softmax(1).amax(1).numpy()}
+    answered = {"prediction": predicted(logits).numpy(), "confidence": subject.model.rule.confidence(logits).numpy()}
     out.table("samples", pd.DataFrame({"image": batch.ids, "label": shown.labels.numpy(), **answered}))
     return InputRange(shape=subject.model.info.shape, low=float(batch.x.min()), high=float(batch.x.max()))

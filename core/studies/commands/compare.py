@@ -8,7 +8,7 @@ import pandas as pd
 
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.request import PYTHON_OBJECT
-from faultlens.core.engine.data import Wanted
+from faultlens.core.engine.data import DataRequirements
 from faultlens.core.engine.kinds.registry import register
 from faultlens.core.engine.preprocessing import Preprocessing
 from faultlens.core.engine.runtime.context import Context
@@ -16,11 +16,11 @@ from faultlens.core.engine.samples import Samples
 from faultlens.core.inputs.data.channels import with_channels
 from faultlens.core.inputs.data.load import load_data
 from faultlens.core.inputs.data.suite import read_suite
-from faultlens.core.reports.views.scoresheets import scoresheet_named, scoresheet_of
-from faultlens.core.reports.views.versions import versions_table
 from faultlens.core.results import comparing
-from faultlens.core.results.changes import Comparison
-from faultlens.core.results.scoresheet import Scoresheet
+from faultlens.core.results.baseline_file import baseline_named
+from faultlens.core.results.comparison import Comparison
+from faultlens.core.results.per_image import PerImageResults, per_image_results
+from faultlens.core.results.versions import versions_table
 from faultlens.core.store.archives import suite_folder
 from faultlens.core.store.run import Run
 from faultlens.core.store.writer import RunWriter
@@ -32,8 +32,8 @@ from faultlens.core.studies.runner.subject import Subject
 
 @dataclass(frozen=True, kw_only=True)
 class CompareSubject(Subject):
-    first: Scoresheet
-    second: Scoresheet
+    first: PerImageResults
+    second: PerImageResults
     second_run: Run
     comparison: Comparison
     changes: pd.DataFrame
@@ -50,9 +50,9 @@ class Compare(Study[CompareSubject]):
         request = loader.request
         if request.baseline is None or request.candidate is None:
             raise UserError("compare needs two runs: the earlier model's, and then the new one's.")
-        first = scoresheet_named(request.baseline, loader.workspace)
+        first = baseline_named(request.baseline, loader.workspace)
         second_run = loader.workspace.find(request.candidate)
-        second = scoresheet_of(second_run)
+        second = per_image_results(second_run)
         comparison, changes = comparing.compare(first, second, ("the first run", "the second run"))
         return CompareSubject(
             loader=loader, first=first, second=second, second_run=second_run, comparison=comparison, changes=changes
@@ -75,7 +75,7 @@ def _read_again(run: Run, loader: Loader, of_suite: bool) -> Samples:
     request = run.request
     info = run.env["model"]
     classes = tuple(info["classes"])
-    wanted = Wanted(
+    wanted = DataRequirements(
         preprocessing=Preprocessing(**info["preprocessing"]),
         channels=info["shape"][0],
         classes=None if classes[0].isdigit() else classes,

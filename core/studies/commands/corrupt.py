@@ -12,12 +12,12 @@ from faultlens.core.engine.kinds.corruption import SEVERITIES, Corruption
 from faultlens.core.engine.kinds.registry import register
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
-from faultlens.core.evaluation import everyday
+from faultlens.core.evaluation import corrupting
 from faultlens.core.evaluation.probes import probe_wiring
 from faultlens.core.methods.corruptions.sets import BUILT_IN
-from faultlens.core.reports.views.studies.corrupt import CorruptResult
 from faultlens.core.results.requirements import Figure
 from faultlens.core.results.rules import Rule, target_rules
+from faultlens.core.results.studies import CorruptResult
 from faultlens.core.store.writer import RunWriter
 from faultlens.core.studies.runner.gate import GatedStudy, require_labels
 from faultlens.core.studies.runner.loader import Loader
@@ -42,7 +42,7 @@ class Corrupt(GatedStudy[SampledSubject]):
     fail_under: float | None = option(None, low=0, high=1, help="Fail unless the accuracy under them reaches this.")
 
     def prepare(self, loader: Loader) -> SampledSubject:
-        subject = DataSubject.read(loader, loader.blueprint())
+        subject = DataSubject.read(loader, loader.spec())
         if self.fail_under is not None:
             require_labels(subject.data)
         return subject.with_model().sampled()
@@ -66,12 +66,12 @@ class Corrupt(GatedStudy[SampledSubject]):
         )
         work = ctx.phase(0, 0.98, "Changing the images").within(request.seconds)
         about = {"data": subject.data.name, "split": request.split}
-        variants = everyday.measure_corruptions(
+        variants = corrupting.measure_corruptions(
             model, samples, self.corruptions, self.severities, work, out.cases_folder(), **about
         )
         tested = samples.take(variants.tested)
         out.table("images", _images(variants, tested))
-        everyday.store_tables(variants, model, samples, ctx, out)
+        corrupting.store_tables(variants, model, samples, ctx, out)
         probe_wiring(model, tested, variants.clean_rate, ctx, thorough=True)
 
         untested = len(samples) - len(tested)
@@ -84,7 +84,7 @@ class Corrupt(GatedStudy[SampledSubject]):
         return CorruptResult(
             clean=variants.clean_rate,
             corrupted=variants.rate(),
-            by_corruption=everyday.by_corruption(variants),
+            by_corruption=corrupting.by_corruption(variants),
             severities=list(variants.severities),
             cases=len(out.run.cases()),
             untested=untested,

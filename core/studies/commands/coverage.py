@@ -11,6 +11,7 @@ import torch
 from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.errors import BudgetSpent, UserError
 from faultlens.core.base.method import option
+from faultlens.core.base.titles import method_title
 from faultlens.core.engine.judge import driver
 from faultlens.core.engine.kinds import registry
 from faultlens.core.engine.kinds.registry import register
@@ -24,8 +25,7 @@ from faultlens.core.methods.coverage.profile import TRACES
 from faultlens.core.methods.coverage.ranges import KMNC, NBC, SNAC
 from faultlens.core.methods.coverage.surprise import DSC, LSC, Buckets, SurpriseCoverage
 from faultlens.core.methods.coverage.top import TKNC, TKNP
-from faultlens.core.reports.text.titles import method_title
-from faultlens.core.reports.views.studies.coverage import CoverageResult, LayerRecord, SurpriseRecord
+from faultlens.core.results.studies import CoverageResult, LayerRecord, SurpriseRecord
 from faultlens.core.store.writer import RunWriter
 from faultlens.core.studies.commands.neuron_map import NeuronMap
 from faultlens.core.studies.runner.loader import Loader
@@ -90,7 +90,7 @@ class Coverage(Study[CoverageSubject]):
                 )
             )
         few = samples.split(ctx.batch_size, ctx.rng("probe"))[0]
-        probe(model, few, driver.accuracy(model, few, ctx.quiet()), ctx)
+        probe(model, few, driver.accuracy(model, few, ctx.without_progress()), ctx)
         profiling = ctx.phase(0, 0.5, "Profiling the training images")
         meter = Meter(model, criteria, samples.first(ctx.device), profiling, layers=self.layers, traces=self.traces)
         layers = meter.recorder.layers

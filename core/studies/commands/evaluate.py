@@ -16,13 +16,14 @@ from faultlens.core.base.rates import rate, share
 from faultlens.core.engine.inspection import cost
 from faultlens.core.engine.judge import driver
 from faultlens.core.engine.judge.outcome import success_rate
-from faultlens.core.engine.kinds.kinds import Attack
+from faultlens.core.engine.kinds.generators import Attack
 from faultlens.core.engine.kinds.registry import register
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.evaluation import ensemble, smallest_change
 from faultlens.core.evaluation.cases import storing
 from faultlens.core.evaluation.measures import as_row, mean_clever, measure_attack
 from faultlens.core.evaluation.probes import probe
+from faultlens.core.evaluation.replay import Suite, replay_suite
 from faultlens.core.evaluation.worst_case import passes_per_survivor, without_caveats, worst_case
 from faultlens.core.methods.attacks.apgd import APGD
 from faultlens.core.methods.attacks.cw import CarliniWagner
@@ -33,10 +34,9 @@ from faultlens.core.methods.attacks.pgd import PGD
 from faultlens.core.methods.attacks.square import Square
 from faultlens.core.methods.metrics.clever import Clever
 from faultlens.core.methods.metrics.lipschitz import lipschitz_log10
-from faultlens.core.reports.views.studies.evaluate import EvaluateResult, LastFailure, ReplayResult, standing_sentence
 from faultlens.core.results.rules import Rule, target_rules
+from faultlens.core.results.studies import EvaluateResult, LastFailure, ReplayResult, standing_sentence
 from faultlens.core.store.writer import RunWriter
-from faultlens.core.studies.commands.replay import replay_suite
 from faultlens.core.studies.runner.gate import GatedStudy, require_labels
 from faultlens.core.studies.runner.leakage import without_training_images
 from faultlens.core.studies.runner.loader import Loader
@@ -94,7 +94,7 @@ class Evaluate(GatedStudy[SampledSubject]):
     held_out: bool = option(False, title="Held-out images only", help="Leave out the images that `harden` trained on.")
 
     def prepare(self, loader: Loader) -> SampledSubject:
-        subject = DataSubject.read(loader, loader.blueprint())
+        subject = DataSubject.read(loader, loader.spec())
         if self.fail_under is not None:
             require_labels(subject.data)
         if self.held_out:
@@ -121,7 +121,8 @@ class Evaluate(GatedStudy[SampledSubject]):
 
     def run(self, subject: SampledSubject, ctx: Context, out: RunWriter) -> EvaluateResult | ReplayResult:
         if subject.request.suite:
-            return replay_suite(subject, ctx, out)
+            suite = Suite(subject.loader.suite_folder(), subject.resources.wanted, subject.data, subject.samples)
+            return replay_suite(subject.model, suite, ctx, out)
         model = subject.model
         samples = subject.samples
         threat = subject.threat

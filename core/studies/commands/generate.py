@@ -8,10 +8,11 @@ import pandas as pd
 from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.method import option
+from faultlens.core.base.pictures import png
 from faultlens.core.base.presets import PRESETS
 from faultlens.core.base.rates import rate
 from faultlens.core.engine.judge.outcome import Outcome
-from faultlens.core.engine.kinds.kinds import Generator
+from faultlens.core.engine.kinds.generators import Generator
 from faultlens.core.engine.kinds.registry import register
 from faultlens.core.engine.pixels import to_bytes
 from faultlens.core.engine.runtime.context import Context
@@ -19,8 +20,7 @@ from faultlens.core.engine.threat import Threat
 from faultlens.core.evaluation.measures import measure_attack
 from faultlens.core.evaluation.probes import probe, probe_wiring
 from faultlens.core.methods.attacks.pgd import PGD
-from faultlens.core.reports.markup.pictures import png
-from faultlens.core.reports.views.studies.generate import GenerateResult, LearntOn
+from faultlens.core.results.studies import GenerateResult, LearntOn
 from faultlens.core.store.run import PATCH_FILE
 from faultlens.core.store.writer import RunWriter
 from faultlens.core.studies.runner.learning_images import LearningImages, set_aside
@@ -30,7 +30,7 @@ from faultlens.core.studies.runner.subject import ModelSubject, SampledSubject
 
 _PASSES_TO_JUDGE = 4  # for each image, with the scoring of its cases
 _FEW_LOST_ONE_IN = 10
-_MOST_TIME_TO_LEARN = 0.7  # of a time budget
+_MAX_TIME_TO_LEARN = 0.7  # of a time budget
 _PROBED_AT_ONCE = 4
 
 
@@ -80,7 +80,7 @@ class Generate(Study[GenerateSubject]):
         about = {"data": subject.data.name, "split": request.split}
         if subject.learning:
             share = self.method.learning_passes(subject.data.shape) / self.passes(subject, ctx)
-            seconds = request.seconds and request.seconds * min(share, _MOST_TIME_TO_LEARN)
+            seconds = request.seconds and request.seconds * min(share, _MAX_TIME_TO_LEARN)
             learning = ctx.phase(0, share, f"Learning on {len(subject.learning.images):,} other images")
             threat = self.method.learnt_threat(model, subject.learning.images, threat, learning.within(seconds))
             work = work.phase(share, 1).within(request.seconds and request.seconds - (seconds or 0))

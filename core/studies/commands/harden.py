@@ -11,8 +11,8 @@ from faultlens.core.base.errors import UserError
 from faultlens.core.base.method import option
 from faultlens.core.base.rates import FLOAT_SLACK
 from faultlens.core.engine.inspection import sanity
-from faultlens.core.engine.kinds.kinds import Trained, Trainer
 from faultlens.core.engine.kinds.registry import register
+from faultlens.core.engine.kinds.trainer import Trained, Trainer
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
 from faultlens.core.evaluation.accuracy_suite import as_rows, without_seeds_of
@@ -25,10 +25,9 @@ from faultlens.core.methods.proofs.prover import is_too_large
 from faultlens.core.methods.training.adversarial import Adversarial
 from faultlens.core.methods.training.blend import within_clean_drop
 from faultlens.core.methods.training.certified import require_boundable, starts_too_wide
-from faultlens.core.reports.text.hardening import FOR_PROOFS, TOO_LARGE_TO_TRAIN, clean_drop
-from faultlens.core.reports.views.studies.harden import HardenResult
 from faultlens.core.results.requirements import Figure
 from faultlens.core.results.rules import Rule, target_rules
+from faultlens.core.results.studies import FOR_PROOFS, TOO_LARGE_TO_TRAIN, HardenResult, clean_drop
 from faultlens.core.store.run import WEIGHTS_FILE
 from faultlens.core.store.writer import RunWriter
 from faultlens.core.studies.runner.gate import GatedStudy

@@ -13,16 +13,16 @@ from faultlens.core.methods.coverage.nc import NC
 from faultlens.core.store.writer import RunWriter
 
 _FAVOURITES = 6  # images for each neuron
-_FEWEST_PER_LAYER = 8
-_MOST_PER_LAYER = 128
-_MOST_IN_ALL = 2048
+_MIN_PER_LAYER = 8
+_MAX_PER_LAYER = 128
+_MAX_IN_ALL = 2048
 _THUMBNAIL_SIDE = 48
 _THUMBNAIL_BATCH = 32
 
 
 class NeuronMap:
     def __init__(self, layers: list[Layer], active: NC, device: torch.device) -> None:
-        each = min(_MOST_PER_LAYER, max(_FEWEST_PER_LAYER, _MOST_IN_ALL // len(layers)))
+        each = min(_MAX_PER_LAYER, max(_MIN_PER_LAYER, _MAX_IN_ALL // len(layers)))
         self._names: list[tuple[str, int]] = []
         columns = []
         start = 0

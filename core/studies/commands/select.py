@@ -11,12 +11,12 @@ from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.method import option
 from faultlens.core.engine.kinds import registry
-from faultlens.core.engine.kinds.kinds import Selector
 from faultlens.core.engine.kinds.registry import register
+from faultlens.core.engine.kinds.selector import Selector
 from faultlens.core.engine.runtime.context import Context
-from faultlens.core.evaluation.cases import count_for, pick, surprise_of
-from faultlens.core.methods.selection.be_st import BothEnds
-from faultlens.core.reports.views.studies.select import SelectResult
+from faultlens.core.evaluation.picking import count_for, pick, surprise_of
+from faultlens.core.methods.selection.strategies import BothEnds
+from faultlens.core.results.studies import SelectResult
 from faultlens.core.store import files
 from faultlens.core.store.case_writer import CaseWriter
 from faultlens.core.store.cases import CaseSet

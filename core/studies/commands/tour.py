@@ -9,9 +9,7 @@ from faultlens.core.base.method import option
 from faultlens.core.base.request import Request
 from faultlens.core.engine.kinds.registry import register
 from faultlens.core.engine.runtime.context import Context
-from faultlens.core.reports.views.studies.generate import GenerateView
-from faultlens.core.reports.views.studies.harden import HardenView
-from faultlens.core.reports.views.studies.tour import TourResult
+from faultlens.core.results.studies import TourResult
 from faultlens.core.store.migrations import stored_caveats
 from faultlens.core.store.run import WEIGHTS_FILE, Run
 from faultlens.core.store.writer import RunWriter
@@ -61,8 +59,8 @@ class Tour(Study[TrainingSubject]):
         for key in ("attack", "comparison", "hardened"):
             for caveat in stored_caveats(parts[key].summary):
                 ctx.warn(caveat)
-        attack = GenerateView(parts["attack"]).result
-        hardened = HardenView(parts["hardened"]).result
+        attack = parts["attack"].summary
+        hardened = parts["hardened"].summary
         return TourResult(
             clean=attack["clean"],
             broken=attack["broken"],

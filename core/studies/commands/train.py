@@ -10,8 +10,8 @@ from faultlens.core.base.errors import UserError
 from faultlens.core.base.method import option
 from faultlens.core.base.model_names import CYCLEGAN
 from faultlens.core.engine.judge import driver
-from faultlens.core.engine.kinds.kinds import Trainer, TrainingData
 from faultlens.core.engine.kinds.registry import register
+from faultlens.core.engine.kinds.trainer import Trainer, TrainingData
 from faultlens.core.engine.pixels import to_bytes
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.evaluation.probes import probe
@@ -21,7 +21,7 @@ from faultlens.core.methods.metrics.ssim import ssim
 from faultlens.core.methods.training.cyclegan import train_cyclegan
 from faultlens.core.methods.training.recipes import RecipeTrainer
 from faultlens.core.methods.training.standard import Standard
-from faultlens.core.reports.views.studies.train import CycleGANResult, TrainResult
+from faultlens.core.results.studies import CycleGANResult, TrainResult
 from faultlens.core.store.run import WEIGHTS_FILE
 from faultlens.core.store.writer import RunWriter
 from faultlens.core.studies.runner.loader import Loader

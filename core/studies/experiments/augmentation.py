@@ -9,19 +9,19 @@ from faultlens.core.base.errors import UserError
 from faultlens.core.base.method import option
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.judge import driver
-from faultlens.core.engine.kinds.kinds import Attack
+from faultlens.core.engine.kinds.generators import Attack
 from faultlens.core.engine.kinds.registry import register
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
 from faultlens.core.methods.fuzzers.fuzzer import Fuzzer
 from faultlens.core.methods.training.loop import fit
 from faultlens.core.methods.training.retrain import Retrain
-from faultlens.core.reports.text.figures import Figure
-from faultlens.core.reports.views.experiments.augmentation import (
+from faultlens.core.results.experiments import (
     BEFORE_AND_AFTER,
     EQUAL_CASES_BY_EPOCH,
     NOTHING_ADDED,
     OWN_CASES_BY_EPOCH,
+    Figure,
 )
 from faultlens.core.studies.experiments.framework.four_methods import FourMethods, one_case_each
 from faultlens.core.studies.experiments.framework.points import points

@@ -12,7 +12,7 @@ from faultlens.core.base.rates import share
 from faultlens.core.engine.balls import LpBall
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.inspection import cost
-from faultlens.core.engine.kinds.kinds import Generator
+from faultlens.core.engine.kinds.generators import Generator
 from faultlens.core.engine.kinds.registry import register
 from faultlens.core.engine.runtime.checkpoints import prefixed, under
 from faultlens.core.engine.runtime.context import Context
@@ -50,7 +50,7 @@ _PASSES_PER_TEST_IMAGE = 25
 _PASSES_PER_CLEVER_POINT = 4
 _BASE_PASSES_PER_SEED = 250
 _RETRAINING_PASSES_PER_SEED = 300
-_LEAST_RELATIVE_COST = 0.5
+_MIN_RELATIVE_COST = 0.5
 
 
 @register
@@ -92,7 +92,7 @@ class Correlation(Experiment):
         for number, name in enumerate([*testbed.models, *to_train]):
             architecture = to_train.get(name)
             model = testbed.models.get(name) or _untrained(to_train[name], testbed).to(subject.device)
-            relative_cost = max(_LEAST_RELATIVE_COST, cost.operations(model, x) / unit)
+            relative_cost = max(_MIN_RELATIVE_COST, cost.operations(model, x) / unit)
             passes = measuring + _BASE_PASSES_PER_SEED * self._seed_count
             if architecture is not None:
                 passes += training

@@ -5,18 +5,15 @@ from dataclasses import dataclass
 from functools import partial
 
 from faultlens.core.base.method import option
+from faultlens.core.base.titles import method_title
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.judge import driver
-from faultlens.core.engine.kinds.kinds import Selector
 from faultlens.core.engine.kinds.registry import register
+from faultlens.core.engine.kinds.selector import Selector
 from faultlens.core.engine.runtime.context import Context
-from faultlens.core.methods.selection.be_st import BothEnds
-from faultlens.core.methods.selection.highest import DeepGini, HighestDSA, HighestLSA
-from faultlens.core.methods.selection.km_st import Sections
-from faultlens.core.methods.selection.random import Random
+from faultlens.core.methods.selection.strategies import BothEnds, DeepGini, HighestDSA, HighestLSA, Random, Sections
 from faultlens.core.methods.training.adversarial import Adversarial
-from faultlens.core.reports.text.titles import method_title
-from faultlens.core.reports.views.experiments.cross_robustness import TESTED_ANOTHER_WAY, TESTED_ON_FUZZERS
+from faultlens.core.results.experiments import TESTED_ANOTHER_WAY, TESTED_ON_FUZZERS
 from faultlens.core.studies.experiments.framework.experiment import Experiment
 from faultlens.core.studies.experiments.framework.points import points
 from faultlens.core.studies.experiments.framework.pool import Pool

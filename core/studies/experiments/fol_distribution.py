@@ -7,8 +7,8 @@ from faultlens.core.engine.kinds.registry import register
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.methods.attacks.fgsm import FGSM
 from faultlens.core.methods.attacks.pgd import PGD
-from faultlens.core.methods.selection.be_st import BothEnds
-from faultlens.core.reports.views.experiments.fol_distribution import THREE_MODELS
+from faultlens.core.methods.selection.strategies import BothEnds
+from faultlens.core.results.experiments import THREE_MODELS
 from faultlens.core.studies.experiments.framework.experiment import Experiment
 from faultlens.core.studies.experiments.framework.points import points
 from faultlens.core.studies.experiments.framework.pool import Pool

@@ -8,7 +8,7 @@ from faultlens.core.base.method import option
 from faultlens.core.engine.kinds.registry import register
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.methods.training.adversarial import Adversarial
-from faultlens.core.reports.views.experiments.fresh_selection import BY_COMPUTE
+from faultlens.core.results.experiments import BY_COMPUTE
 from faultlens.core.studies.experiments.framework.experiment import Experiment
 from faultlens.core.studies.experiments.framework.points import points
 from faultlens.core.studies.experiments.framework.task import Task, TaskResult

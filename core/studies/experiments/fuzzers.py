@@ -8,7 +8,7 @@ import torch
 from faultlens.core.base.method import option
 from faultlens.core.base.rates import rate
 from faultlens.core.engine.judge import driver
-from faultlens.core.engine.kinds.kinds import Attack, Generator
+from faultlens.core.engine.kinds.generators import Attack, Generator
 from faultlens.core.engine.kinds.registry import register
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
@@ -17,25 +17,25 @@ from faultlens.core.methods.attacks.pgd import PGD
 from faultlens.core.methods.fuzzers.adapt import Adapt
 from faultlens.core.methods.fuzzers.fol_fuzz import FOLFuzz
 from faultlens.core.methods.fuzzers.fuzzer import Fuzzer
-from faultlens.core.reports.views.experiments.fuzzers import (
+from faultlens.core.results.experiments import (
     DEEPHUNTER_AND_PGD,
     ERRORS_AT_EQUAL_DISTORTION,
     ERRORS_PER_SEED,
     FINDINGS_BY_TIME,
     RETRAINED_ON_FINDINGS,
 )
-from faultlens.core.studies.experiments.framework.changes import mapped, wakes_more_neurons
 from faultlens.core.studies.experiments.framework.four_methods import ONE_SHOT, ONE_STEP, FourMethods, one_case_each
 from faultlens.core.studies.experiments.framework.points import points
 from faultlens.core.studies.experiments.framework.pool import Pool
 from faultlens.core.studies.experiments.framework.pool_tasks import replay_task
 from faultlens.core.studies.experiments.framework.task import Row, Task, TaskResult, Tensors
 from faultlens.core.studies.experiments.framework.testbed import Testbed
+from faultlens.core.studies.experiments.framework.transforms import mapped, wakes_more_neurons
 from faultlens.core.studies.runner.subject import TrainingSubject
 
 _CONTROL = Noise()
 _SHOWN = 8
-_MOST_SIDE_BY_SIDE = 1000  # seeds
+_MAX_SIDE_BY_SIDE = 1000  # seeds
 _SIDE_BY_SIDE_PASSES = 50  # for each seed
 _PASSES_PER_SECOND = 12_000
 _RETRAINING_PASSES = 3  # for each training image and epoch, with the findings
@@ -79,7 +79,7 @@ class Fuzzers(FourMethods):
         if "r3" in self.figures:
             tasks += self._timed_tasks(testbed)
         if "c2" in self.figures:
-            work = partial(_side_by_side, min(seeds, _MOST_SIDE_BY_SIDE))
+            work = partial(_side_by_side, min(seeds, _MAX_SIDE_BY_SIDE))
             tasks.append(Task("deephunter-pgd", work, _SIDE_BY_SIDE_PASSES * seeds))
         if "g2" in self.figures:
             for generator in (*self.generators(subject), _CONTROL):

@@ -14,7 +14,7 @@ from faultlens.core.engine.samples import Samples
 from faultlens.core.methods.attacks.pgd import PGD
 from faultlens.core.methods.coverage.criterion import Criterion, Tracker
 from faultlens.core.methods.coverage.meter import Meter
-from faultlens.core.reports.views.experiments.growth import ADDING_NOTHING, SUCCESS
+from faultlens.core.results.experiments import ADDING_NOTHING, SUCCESS
 from faultlens.core.studies.commands.coverage import EVERY_CRITERION, growth_rows
 from faultlens.core.studies.experiments.framework.coverage_limited import CoverageLimitedPGD, CoveredSet
 from faultlens.core.studies.experiments.framework.experiment import Experiment

@@ -13,7 +13,7 @@ from faultlens.core.methods.coverage.meter import Meter
 from faultlens.core.methods.coverage.nc import NC
 from faultlens.core.methods.coverage.ranges import KMNC, NBC, SNAC
 from faultlens.core.methods.coverage.top import TKNC, TKNP
-from faultlens.core.reports.views.experiments.nested_sets import SET_ACCURACY, SET_COVERAGE, SET_METRICS
+from faultlens.core.results.experiments import SET_ACCURACY, SET_COVERAGE, SET_METRICS
 from faultlens.core.studies.experiments.framework.experiment import Experiment
 from faultlens.core.studies.experiments.framework.points import points
 from faultlens.core.studies.experiments.framework.pool import ImageSet

@@ -7,16 +7,12 @@ from itertools import product
 import numpy as np
 
 from faultlens.core.base.method import option
-from faultlens.core.engine.kinds.kinds import Selector
 from faultlens.core.engine.kinds.registry import register
+from faultlens.core.engine.kinds.selector import Selector
 from faultlens.core.engine.runtime.context import Context
-from faultlens.core.evaluation.cases import count_for, pick, scored_for
-from faultlens.core.methods.selection.be_st import BothEnds
-from faultlens.core.methods.selection.highest import DeepGini
-from faultlens.core.methods.selection.km_st import Sections
-from faultlens.core.methods.selection.random import Random
-from faultlens.core.reports.text.figures import Figure
-from faultlens.core.reports.views.experiments.selection import BY_SHARE, by_share_of
+from faultlens.core.evaluation.picking import count_for, pick, scored_for
+from faultlens.core.methods.selection.strategies import BothEnds, DeepGini, Random, Sections
+from faultlens.core.results.experiments import BY_SHARE, Figure, by_share_of
 from faultlens.core.studies.experiments.framework.experiment import Experiment
 from faultlens.core.studies.experiments.framework.points import points
 from faultlens.core.studies.experiments.framework.pool import Pool
@@ -28,7 +24,7 @@ from faultlens.core.studies.runner.subject import TrainingSubject
 _ATTACK_POOL = "fgsm+pgd"
 _PAPER_POOLS = (_ATTACK_POOL, "deepxplore", "dlfuzz", "adapt")
 _POOLS = (*_PAPER_POOLS, "fol-fuzz", "deephunter")
-_MOST_MAPPED = 5000
+_MAX_MAPPED = 5000
 # For each test image.
 _PASSES_BEFORE = 5
 _PASSES_AFTER = 10
@@ -116,5 +112,5 @@ def _maps(strategies: tuple[Selector, ...], share: float, testbed: Testbed, ctx:
     for selector in strategies:
         picks = pick(selector, table, count_for(share, len(table)), ctx.child(0))
         table[f"picked_by_{selector.name}"] = np.isin(table.index, picks)
-    shown = table.sample(min(len(table), _MOST_MAPPED), random_state=0)
+    shown = table.sample(min(len(table), _MAX_MAPPED), random_state=0)
     return TaskResult({"pool": json.loads(shown.to_json(orient="records"))})

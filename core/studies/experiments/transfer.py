@@ -15,13 +15,13 @@ from faultlens.core.methods.attacks.fgsm import FGSM
 from faultlens.core.methods.attacks.noise import Noise
 from faultlens.core.methods.fuzzers.cagfuzz import CAGFuzz
 from faultlens.core.methods.training.loop import Recipe, fit
-from faultlens.core.reports.views.experiments.transfer import BY_SOURCE
-from faultlens.core.studies.experiments.framework.changes import Change, mapped, wakes_more_neurons
+from faultlens.core.results.experiments import BY_SOURCE
 from faultlens.core.studies.experiments.framework.experiment import Experiment, with_siblings
 from faultlens.core.studies.experiments.framework.points import points
 from faultlens.core.studies.experiments.framework.pool import ImageSet
 from faultlens.core.studies.experiments.framework.task import Task, TaskResult, Tensors
 from faultlens.core.studies.experiments.framework.testbed import Testbed
+from faultlens.core.studies.experiments.framework.transforms import Change, mapped, wakes_more_neurons
 from faultlens.core.studies.runner.subject import TrainingSubject
 
 _QUICK_TEST = 1000

@@ -10,11 +10,10 @@ from faultlens.core.base.norms import threat_text
 from faultlens.core.base.presets import ADAPTIVE
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
-from faultlens.core.reports.views.scoresheets import scoresheet_of
 from faultlens.core.results import comparing, pairing
-from faultlens.core.results.changes import Comparison
-from faultlens.core.results.rules import REGRESSED
-from faultlens.core.results.scoresheet import Conditions, Scoresheet
+from faultlens.core.results.comparison import Comparison
+from faultlens.core.results.measures import REGRESSED
+from faultlens.core.results.per_image import Conditions, PerImageResults, per_image_results
 from faultlens.core.store.writer import RunWriter
 from faultlens.core.studies.runner.contents import images_of, store_contents
 from faultlens.core.studies.runner.gate import require_labels
@@ -25,7 +24,7 @@ _NAMES = ("the baseline", "this run")
 
 
 def require_comparable(
-    baseline: Scoresheet, subject: SampledSubject, variants: Sequence[str], *, attacks: bool
+    baseline: PerImageResults, subject: SampledSubject, variants: Sequence[str], *, attacks: bool
 ) -> None:
     """Refuse, before any work, a baseline that could not be paired afterwards."""
     require_labels(subject.data, "--baseline")
@@ -45,7 +44,7 @@ def require_comparable(
 
 
 def compare_with(
-    baseline: Scoresheet,
+    baseline: PerImageResults,
     result: Mapping[str, Any],
     samples: Samples,
     suite: Samples | None,
@@ -54,7 +53,7 @@ def compare_with(
 ) -> Comparison:
     """Return the result's `comparison`. The study's tables must be stored by now."""
     store_contents(samples, out)
-    own = scoresheet_of(out.run, result)
+    own = per_image_results(out.run, result)
     comparison, changes = comparing.compare(baseline, own, _NAMES)
     store_changes(comparison, changes, lambda measure: suite if suite and measure == "replayed" else samples, out)
     # What puts this run in doubt as well is among its own caveats already.

@@ -4,7 +4,7 @@ import pandas as pd
 
 from faultlens.core.engine.samples import Samples
 from faultlens.core.inputs.data.identity import content_digests
-from faultlens.core.results.scoresheet import CONTENTS, Images
+from faultlens.core.results.per_image import CONTENTS, Images
 from faultlens.core.store.writer import RunWriter
 
 

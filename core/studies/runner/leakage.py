@@ -1,20 +1,20 @@
 """Data leakage: test images that trained the model, or that have a copy among its training images."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from faultlens.core.base.caveats import NO_MEASURE, Caveat, Code
 from faultlens.core.base.errors import UserError
+from faultlens.core.base.phrases import counts
 from faultlens.core.base.rates import Rate
 from faultlens.core.evaluation.cases import as_samples
 from faultlens.core.evaluation.leaks import among
-from faultlens.core.reports.text.sentences import counts
 from faultlens.core.studies.runner.subject import DataSubject, SampledSubject, TrainingSubject
 
 
 def training_digests(subject: TrainingSubject) -> set[bytes]:
     """Return those that a model trained on this subject will have seen."""
-    found = set(subject.blueprint.trained_on)
+    found = set(subject.spec.trained_on)
     if subject.data.train is None:
         found.update(subject.train.digests())
     if subject.cases is not None and subject.cases.about.get("split") == "test":
@@ -25,7 +25,7 @@ def training_digests(subject: TrainingSubject) -> set[bytes]:
 def without_training_images(subject: DataSubject) -> DataSubject:
     """Take them out of the test split, before `--limit` draws from it."""
     test = subject.data.test
-    unseen = test.take(~among(test.digests(), subject.blueprint.trained_on))
+    unseen = test.take(~among(test.digests(), subject.spec.trained_on))
     if len(unseen) == 0:
         raise UserError("The model was trained on every one of these images, so none is left to test it on.")
     return subject.with_data(replace(subject.data, test=unseen))
@@ -41,14 +41,14 @@ def with_leaks(subject: SampledSubject, *, thorough: bool) -> SampledSubject:
     return replace(subject, leaked=leaked)
 
 
-def leak_caveats(subject: SampledSubject, measures: Mapping[str, Rate], others: Mapping[str, Rate]) -> Iterator[Caveat]:
+def leak_caveats(subject: SampledSubject, measures: Sequence[str], others: Mapping[str, Rate]) -> Iterator[Caveat]:
     """`measures` are the run's figures, and `others` those that the images which are not leaked give."""
     if not subject.leaked:
         return
     text = _how_many(subject.leaked, len(subject.samples))
     if "clean" in others:
         text += f" Without them, {counts(others['clean'])} are right. A rule must hold without them too."
-    if subject.blueprint.trained_on:
+    if subject.spec.trained_on:
         text += " `evaluate` leaves out those that trained this model with --set held_out=true."
     is_measured_on_them = tuple(name for name in measures if name != "replayed")  # a suite has images of its own
     yield Caveat(Code.LEAKED_IMAGES, text, only=is_measured_on_them)

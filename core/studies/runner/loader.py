@@ -11,19 +11,19 @@ import torch
 from torch import nn
 
 from faultlens.core.base.errors import UserError
+from faultlens.core.base.launch_variables import TRUSTED_VARIABLE
 from faultlens.core.base.request import PREPROCESSING_SETTINGS, Request
-from faultlens.core.engine.data import Data, Wanted
+from faultlens.core.engine.data import Data, DataRequirements
 from faultlens.core.engine.runtime.devices import pick_device
 from faultlens.core.inputs.data.channels import with_channels
 from faultlens.core.inputs.data.class_lists import read_class_list
 from faultlens.core.inputs.data.load import load_data
 from faultlens.core.inputs.data.suite import read_suite
 from faultlens.core.inputs.models.assembly import channels_taken, count_outputs
-from faultlens.core.inputs.models.blueprint import Blueprint
 from faultlens.core.inputs.models.load import plan_model
+from faultlens.core.inputs.models.spec import ModelSpec
 from faultlens.core.store.archives import suite_folder
 from faultlens.core.store.cases import CaseSet
-from faultlens.core.store.requests import TRUSTED_VARIABLE
 from faultlens.core.store.reviews import Reviews
 from faultlens.core.store.workspace import Workspace
 
@@ -59,11 +59,11 @@ class Loader:
         is_for_cluster = request.device == "cuda" and caller.ray not in (None, "", "local")
         return cls(request, workspace, caller, pick_device("auto" if is_for_cluster else request.device))
 
-    def blueprint(self) -> Blueprint:
+    def spec(self) -> ModelSpec:
         return self.with_flags(plan_model(self.request, self.workspace, self.caller.trusts, self.caller.model))
 
-    def with_flags(self, blueprint: Blueprint) -> Blueprint:
-        """Return `blueprint` with the request's preprocessing and class names in place of its own."""
+    def with_flags(self, spec: ModelSpec) -> ModelSpec:
+        """Return `spec` with the request's preprocessing and class names in place of its own."""
         given: dict[str, Any] = {}
         for name in PREPROCESSING_SETTINGS:
             if value := getattr(self.request, name):
@@ -71,29 +71,29 @@ class Loader:
         if "resize" in given or "crop" in given:
             given = {"resize": None, "crop": None, "pad": False, **given}
         if "mean" in given or "std" in given:
-            blueprint = replace(blueprint, preprocessing_notes=())
+            spec = replace(spec, preprocessing_notes=())
         if self.request.classes:
             classes, notes = read_class_list(Path(self.request.classes))
-            blueprint = replace(blueprint, classes=classes, class_notes=tuple(notes))
-        return replace(blueprint, preprocessing=replace(blueprint.preprocessing, **given))
+            spec = replace(spec, classes=classes, class_notes=tuple(notes))
+        return replace(spec, preprocessing=replace(spec.preprocessing, **given))
 
-    def wanted_by(self, blueprint: Blueprint) -> Wanted:
-        return Wanted(
-            preprocessing=blueprint.preprocessing,
-            channels=blueprint.channels,
-            classes=blueprint.classes,
+    def requirements_of(self, spec: ModelSpec) -> DataRequirements:
+        return DataRequirements(
+            preprocessing=spec.preprocessing,
+            channels=spec.channels,
+            classes=spec.classes,
             pixel_max=self.request.pixel_max,
-            count_outputs=partial(count_outputs, blueprint),
+            count_outputs=partial(count_outputs, spec),
         )
 
-    def data_for(self, blueprint: Blueprint) -> Data:
+    def data_for(self, spec: ModelSpec) -> Data:
         """Return the images of `--data` or `--suite`, as that model takes them."""
-        wanted = self.wanted_by(blueprint)
+        wanted = self.requirements_of(spec)
         if self.request.suite_is_data:
             data = read_suite(self.suite_folder(), wanted)
         else:
             data = load_data(self.request.data, self.workspace, wanted, self.caller.data)
-        return with_channels(data, channels_taken(blueprint, data.shape))
+        return with_channels(data, channels_taken(spec, data.shape))
 
     def suite_folder(self) -> Path:
         return suite_folder(Path(str(self.request.suite)), self.workspace)

@@ -62,7 +62,7 @@ def model_notes(subject: ModelSubject) -> Iterator[Caveat]:
             "predictions, not accuracy.",
         )
     names_fewer = 0 < len(data.written_labels) < len(info.classes)
-    if names_fewer and not subject.blueprint.classes and not data.classes[0].isdigit():
+    if names_fewer and not subject.spec.classes and not data.classes[0].isdigit():
         yield Caveat(
             Code.GUESSED_CLASSES,
             f"The data names {len(data.classes)} classes and the model has {len(info.classes)}, so the alphabetical "

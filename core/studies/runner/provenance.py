@@ -19,7 +19,7 @@ import torch
 from faultlens.core.base import plugins
 from faultlens.core.base.caveats import texts
 from faultlens.core.base.errors import UserError
-from faultlens.core.base.model_names import runs_code, split_model_path
+from faultlens.core.base.model_names import ModelSource
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.runtime import devices
 from faultlens.core.engine.runtime.context import Context
@@ -41,7 +41,7 @@ def environment(subject: Subject) -> dict[str, Any]:
     found = {"versions": versions | plugins.versions(), "device": device, "threads": torch.get_num_threads()}
     if isinstance(subject, ModelSubject):
         info = subject.model.info
-        found["model"] = {**asdict(info), "notes": texts(info.notes), "weights_sha256": subject.model.weights_hash()}
+        found["model"] = {**asdict(info), "notes": texts(info.notes), "weights_sha256": subject.model.fingerprint()}
         code = {str(file): _code_hash(file) for file in _code_files(subject.model)}
         found["behaviour"] = {"code_sha256": code, "answers": some_answers(subject)}
     if isinstance(subject, DataSubject):
@@ -101,9 +101,9 @@ def some_answers(subject: ModelSubject) -> list[float]:
 
 def _code_files(model: Classifier) -> list[Path]:
     """Return the model's own file, the modules loaded from its folder, and those that define its layers."""
-    if not runs_code(model.info.source):
+    if not ModelSource.of(model.info.source).runs_code:
         return []
-    own = Path(split_model_path(model.info.source)[0])
+    own = Path(ModelSource.of(model.info.source).path)
     defining = {type(layer).__module__ for layer in model.network.modules()}
     found = {own}
     for name, module in list(sys.modules.items()):

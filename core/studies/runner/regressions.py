@@ -11,14 +11,14 @@ from faultlens.core.engine.pixels import to_bytes
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples, few_enough
 from faultlens.core.inputs.data.identity import content_digests
-from faultlens.core.reports.text.changes import measure_title
-from faultlens.core.results.changes import CHANGES, NO_PICTURE, Comparison, pictures_name
-from faultlens.core.results.scoresheet import Scoresheet
+from faultlens.core.results.comparison import CHANGES, NO_PICTURE, Comparison, pictures_name
+from faultlens.core.results.measures import paired_measure
+from faultlens.core.results.per_image import PerImageResults
 from faultlens.core.store.writer import RunWriter
 
 ImagesOf = Callable[[str], Samples]  # the images behind a measure; it raises UserError if they cannot be had
 
-_MOST_THUMBNAILS = 240  # for each measure
+_MAX_THUMBNAILS = 240  # for each measure
 _MEASURES_AT_MOST = 4
 
 
@@ -29,7 +29,7 @@ def store_changes(comparison: Comparison, changes: pd.DataFrame, images_of: Imag
         try:
             samples = images_of(str(measure))
             channels, height, width = samples.shape
-            shown = rows.head(few_enough(_MOST_THUMBNAILS, (_MEASURES_AT_MOST * channels, height, width)))
+            shown = rows.head(few_enough(_MAX_THUMBNAILS, (_MEASURES_AT_MOST * channels, height, width)))
             pixels = _pixels(samples, shown)
         except UserError as error:
             comparison["no_pictures"] = str(error)
@@ -39,9 +39,9 @@ def store_changes(comparison: Comparison, changes: pd.DataFrame, images_of: Imag
     out.table(CHANGES, changes.drop(columns="digest"))
 
 
-def warn_of_gaps(comparison: Comparison, first: Scoresheet, second: Scoresheet, ctx: Context) -> None:
+def warn_of_gaps(comparison: Comparison, first: PerImageResults, second: PerImageResults, ctx: Context) -> None:
     for measure, reason in comparison["not_compared"].items():
-        ctx.warn(Caveat(Code.COMPARISON_NOTE, f"{measure_title(measure)} was not compared. {reason}"))
+        ctx.warn(Caveat(Code.COMPARISON_NOTE, f"{paired_measure(measure).title} was not compared. {reason}"))
     is_same_size = first.conditions.shape == second.conditions.shape
     if is_same_size and first.resizing and second.resizing and first.resizing != second.resizing:
         ctx.warn(

@@ -16,16 +16,16 @@ from faultlens.core.base.caveats import NO_MEASURE, Caveat, Code
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.request import Request
 from faultlens.core.engine.classifier import Classifier
-from faultlens.core.engine.data import Data, Wanted
+from faultlens.core.engine.data import Data, DataRequirements
 from faultlens.core.engine.preprocessing import Preprocessing
 from faultlens.core.engine.samples import InMemory, Samples
 from faultlens.core.inputs.data.channels import with_channels
 from faultlens.core.inputs.data.load import load_data
 from faultlens.core.inputs.models.assembly import assemble
-from faultlens.core.inputs.models.blueprint import Blueprint
 from faultlens.core.inputs.models.load import plan_model
+from faultlens.core.inputs.models.spec import ModelSpec
 from faultlens.core.store import files
-from faultlens.core.store.requests import check_subject
+from faultlens.core.store.locating import check_subject
 from faultlens.core.studies.runner.loader import Loader
 
 _GREY_AND_COLOUR = {1, 3}
@@ -34,7 +34,7 @@ _GREY_AND_COLOUR = {1, 3}
 class Resources:
     """The runner's `RunResources`. `--reference` may be large, so it is read only if a method asks for it."""
 
-    def __init__(self, loader: Loader, data: Data, wanted: Wanted) -> None:
+    def __init__(self, loader: Loader, data: Data, wanted: DataRequirements) -> None:
         self.workspace = loader.workspace
         self.data = data
         self.wanted = wanted
@@ -52,15 +52,15 @@ class Resources:
         own = self._loader.request
         settings = check_subject(self.workspace, {"model": name})
         request = Request(study=own.study, model=settings["model"], data=own.data)
-        blueprint = plan_model(request, self.workspace, self._loader.caller.trusts)
-        data = self._blank_data_for(blueprint) if any_size else self.data
-        return assemble(blueprint, data).to(self._loader.device)
+        spec = plan_model(request, self.workspace, self._loader.caller.trusts)
+        data = self._blank_data_for(spec) if any_size else self.data
+        return assemble(spec, data).to(self._loader.device)
 
     def cached(self, key: str, model: Classifier, compute: Callable[[], dict[str, Tensor]]) -> dict[str, Tensor]:
         data = self._reference_data
         # A user's code can change while its weights stay the same, so its answers are a part of the key.
         answers = model.logits(data.test.first(self._loader.device)).cpu().numpy().tobytes()
-        identity = repr((key, model.info, model.weights_hash(), data.fingerprint)).encode() + answers
+        identity = repr((key, model.info, model.fingerprint(), data.fingerprint)).encode() + answers
         path = self.workspace.cache / "derived" / f"{hashlib.sha256(identity).hexdigest()[:24]}.safetensors"
         with suppress(OSError, SafetensorError):
             return load(files.read_bytes(path))
@@ -69,12 +69,12 @@ class Resources:
             files.write_bytes(path, save(found))
         return found
 
-    def _blank_data_for(self, blueprint: Blueprint) -> Data:
+    def _blank_data_for(self, spec: ModelSpec) -> Data:
         """Return two black images of the size that a model made for other data takes."""
         channels, *size = self.data.shape
-        if side := blueprint.preprocessing.crop or blueprint.preprocessing.resize:
+        if side := spec.preprocessing.crop or spec.preprocessing.resize:
             size = list(Preprocessing(resize=side, crop=side).layout(limits.INPUT_SIDE, limits.INPUT_SIDE)[0])
-        shape = blueprint.shape or (blueprint.channels or channels, *size)
+        shape = spec.shape or (spec.channels or channels, *size)
         blank = Samples.of(InMemory(torch.zeros(2, *shape)), torch.zeros(2, dtype=torch.long), "")
         return replace(self.data, test=blank, train=None)
 

@@ -16,8 +16,8 @@ SubjectT = TypeVar("SubjectT", bound=Subject)
 class Study(Method, Generic[SubjectT]):
     """One question that a user asks. Its options may be other methods.
 
-    A new one is a registered subclass in `studies/`, and a view of the same name in `reports/views/studies/`, which
-    also holds the type of its result. It then runs as `faultlens study NAME`.
+    A new one is a registered subclass in `studies/commands/`, the type of its result in `results/`, and a view of the
+    same name in `reports/views/studies/`. It then runs as `faultlens study NAME`.
     """
 
     kind = STUDY_KIND

@@ -16,14 +16,14 @@ from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.data import Data
 from faultlens.core.engine.inspection import cost
 from faultlens.core.engine.judge.driver import predict
-from faultlens.core.engine.kinds.kinds import TrainingData
+from faultlens.core.engine.kinds.trainer import TrainingData
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.runtime.devices import default_batch_size, free_memory, run_conditions
 from faultlens.core.engine.samples import Samples
 from faultlens.core.evaluation.cases import for_training
 from faultlens.core.evaluation.leaks import among, copies_of
 from faultlens.core.inputs.models.assembly import assemble
-from faultlens.core.inputs.models.blueprint import Blueprint
+from faultlens.core.inputs.models.spec import ModelSpec
 from faultlens.core.store.cases import CaseSet
 from faultlens.core.studies.runner.loader import Loader
 from faultlens.core.studies.runner.resources import Resources
@@ -53,23 +53,23 @@ class Subject:
 
 @dataclass(frozen=True, kw_only=True)
 class DataSubject(Subject):
-    """Images, read as the model of `blueprint` takes them."""
+    """Images, read as the model of `spec` takes them."""
 
-    blueprint: Blueprint
+    spec: ModelSpec
     data: Data
     resources: Resources
 
     @staticmethod
-    def read(loader: Loader, blueprint: Blueprint) -> "DataSubject":
-        data = loader.data_for(blueprint)
-        resources = Resources(loader, data, loader.wanted_by(blueprint))
-        return DataSubject(loader=loader, blueprint=blueprint, data=data, resources=resources)
+    def read(loader: Loader, spec: ModelSpec) -> "DataSubject":
+        data = loader.data_for(spec)
+        resources = Resources(loader, data, loader.requirements_of(spec))
+        return DataSubject(loader=loader, spec=spec, data=data, resources=resources)
 
     def with_data(self, data: Data) -> Self:
         return replace(self, data=data, resources=Resources(self.loader, data, self.resources.wanted))
 
     def with_model(self) -> "ModelSubject":
-        model = assemble(self.blueprint, self.data, named_by_user=bool(self.request.classes))
+        model = assemble(self.spec, self.data, named_by_user=bool(self.request.classes))
         return ModelSubject(**vars(self), model=model.to(self.device))
 
     def batch_size(self) -> int:
@@ -84,7 +84,7 @@ class ModelSubject(DataSubject):
 
     @staticmethod
     def load(loader: Loader) -> "ModelSubject":
-        return DataSubject.read(loader, loader.blueprint()).with_model()
+        return DataSubject.read(loader, loader.spec()).with_model()
 
     @property
     def reported(self) -> Samples | None:
@@ -124,8 +124,8 @@ class ModelSubject(DataSubject):
     def leaked_among(self, images: Samples, train: Samples | None, *, decode: bool) -> frozenset[str]:
         """Return the ids of those that are in `train`, or that the model's weights record as having trained it."""
         leaked = torch.zeros(len(images), dtype=torch.bool)
-        if self.blueprint.trained_on:
-            leaked |= among(images.digests(), self.blueprint.trained_on)
+        if self.spec.trained_on:
+            leaked |= among(images.digests(), self.spec.trained_on)
         if train is not None:
             leaked |= copies_of(train, images, self._rng("overlap"), decode=decode)
         return frozenset(images.take(leaked).ids)

@@ -6,13 +6,13 @@ from typing import Any
 import pandas as pd
 
 from faultlens.core.base.caveats import NO_MEASURE, Caveat, Code, texts
-from faultlens.core.base.rates import Rate, rate
+from faultlens.core.base.rates import rate
 from faultlens.core.engine.kinds import registry
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.results.leaks import figures_without
+from faultlens.core.results.measures import REGRESSED
+from faultlens.core.results.per_image import CONTENTS
 from faultlens.core.results.requirements import figures_of
-from faultlens.core.results.rules import REGRESSED
-from faultlens.core.results.scoresheet import CONTENTS
 from faultlens.core.store.writer import RunWriter
 from faultlens.core.studies.runner.contents import store_contents
 from faultlens.core.studies.runner.gate import GatedStudy
@@ -47,14 +47,14 @@ def complete(
     figures = figures_of(summary)
     if isinstance(subject, SampledSubject) and subject.data.labelled:
         store_contents(subject.samples, out)
-        summary |= _leaks(subject, figures, summary.get("without_leaks", {}), ctx, out)
+        summary |= _leaks(subject, summary, ctx, out)
 
     caveats = ctx.journal.caveats
     accepted: tuple[str, ...] = ()
     if isinstance(study, GatedStudy):
         summary |= study.gate(subject, summary, caveats)
         accepted = study.accept
-    measures = list(figures)
+    measures = list(summary.get("scores", {}) | figures)
     if CONTENTS in out.run.table_names() and REGRESSED not in measures:  # it may serve as a baseline
         measures.append(REGRESSED)
     own_tables = {name: f"tables/{name}.parquet" for name in out.run.table_names()}
@@ -78,13 +78,12 @@ def _opening_caveats(study: Study[Any], subject: Subject) -> Iterator[Caveat]:
         yield Caveat(Code.PLUG_IN, text, only=NO_MEASURE)
 
 
-def _leaks(
-    subject: SampledSubject, figures: dict[str, Rate], known: dict[str, Rate], ctx: Context, out: RunWriter
-) -> dict[str, Any]:
-    """Warn of leaked images, and return what they add to the result. The study has `known` some figures itself."""
+def _leaks(subject: SampledSubject, result: Mapping[str, Any], ctx: Context, out: RunWriter) -> dict[str, Any]:
+    """Warn of leaked images, and return what they add to the result. The study may have found some of it itself."""
     if not subject.leaked:
         return {}
-    others = figures_without(subject.leaked, out.run, figures) | known
-    for caveat in leak_caveats(subject, figures, others):
+    figures = figures_of(result)
+    others = figures_without(subject.leaked, out.run, figures) | result.get("without_leaks", {})
+    for caveat in leak_caveats(subject, list(result.get("scores", {}) | figures), others):
         ctx.warn(caveat)
     return {"without_leaks": others}

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.errors import UserError
-from faultlens.core.engine.kinds.kinds import Trained
+from faultlens.core.engine.kinds.trainer import Trained
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.inputs.models.load import model_record, weights_file
 from faultlens.core.methods.training.loop import with_weights

@@ -6,7 +6,7 @@ from helpers import Around, exactly_robust, linear_problem, samples_of, wrap
 
 from faultlens.core.engine.balls import LinfBall
 from faultlens.core.engine.judge import driver
-from faultlens.core.engine.kinds.kinds import Attack
+from faultlens.core.engine.kinds.generators import Attack
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.methods.attacks.pgd import PGD
 

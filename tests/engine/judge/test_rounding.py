@@ -9,7 +9,7 @@ from helpers import Around, linear_network, linear_problem, samples_of, wrap
 from faultlens.core.engine.balls import LinfBall
 from faultlens.core.engine.judge import driver
 from faultlens.core.engine.judge.rounding import round_to_8_bits
-from faultlens.core.engine.kinds.kinds import Candidates
+from faultlens.core.engine.kinds.generators import Candidates
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.methods.attacks.fgsm import FGSM
 

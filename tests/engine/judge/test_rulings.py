@@ -9,7 +9,7 @@ from helpers import linear_network, samples_of, wrap
 from faultlens.core.base.errors import BudgetSpent, Cancelled
 from faultlens.core.engine.balls import LinfBall
 from faultlens.core.engine.judge import driver
-from faultlens.core.engine.kinds.kinds import Candidates, Generator
+from faultlens.core.engine.kinds.generators import Candidates, Generator
 from faultlens.core.engine.runtime import checkpoints, context
 from faultlens.core.engine.runtime.checkpoints import CheckpointFolder
 from faultlens.core.engine.runtime.context import Context, Journal

@@ -31,7 +31,7 @@ def broken(network, x, y, threat, **options):
 
 @pytest.mark.parametrize("early_stop", [False, True])
 def test_a_mixed_search_is_exact_on_a_linear_model(early_stop, monkeypatch):
-    monkeypatch.setattr(mixed, "_MOST_BLUR", torch.inf)  # leaves it to the check of each image
+    monkeypatch.setattr(mixed, "_MAX_BLUR", torch.inf)  # leaves it to the check of each image
     network, x, y = linear_problem(classes=2, count=3000)
     network[1].weight.data[1] = 0.97 * network[1].weight[0] + 0.03 * network[1].weight[1]  # 16 bits blur the gap
     network[1].bias.data = 3 - 0.5 * network[1].weight.sum(1)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from faultlens.core.inputs.data.class_names import spelling
 from faultlens.core.inputs.data.text import whole_number
 
-_MOST_CORRECTED = 0.25  # where other words differ more often, they are about something else than the class
+_MAX_CORRECTED = 0.25  # where other words differ more often, they are about something else than the class
 
 
 def disagreements(used: Sequence[str], other: Sequence[str]) -> list[int]:
@@ -30,5 +30,5 @@ def disagreements(used: Sequence[str], other: Sequence[str]) -> list[int]:
     has_indices = any(None not in map(whole_number, words) for words in (their_words, usual))
     if has_indices and len(their_words) == len(usual):
         return differing
-    is_renaming = len(set(usual.values())) == len(usual) and len(differing) <= _MOST_CORRECTED * len(given)
+    is_renaming = len(set(usual.values())) == len(usual) and len(differing) <= _MAX_CORRECTED * len(given)
     return differing if is_renaming else []

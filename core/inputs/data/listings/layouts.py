@@ -40,7 +40,7 @@ _CONTAINER = re.compile(r"(images?|imgs?|photos|pictures|data|jpe?g|png)\b.*")
 _SHEET_FOLDER = re.compile(r"annotations?|labels?|meta ?(data)?|exports?|corrections?")
 _FILES_SHOWN = 3
 _FOLDERS_SHOWN = 5
-_MOST_SHEETS = 50
+_MAX_SHEETS = 50
 
 
 def list_folder(root: Path, known: Sequence[str] | None = None, confined: bool = False) -> Listing:
@@ -249,4 +249,4 @@ def _sheets(root: Path, contents: Contents) -> list[Path]:
     sheets = [name for name in names if suffix_of(name) in MAY_HOLD_LABELS and _stem(name) not in stems]
     # Many files of one type, such as the boxes of each image, are no sheets.
     counts = Counter((os.path.dirname(name), suffix_of(name)) for name in sheets)
-    return [root / name for name in sheets if counts[os.path.dirname(name), suffix_of(name)] <= _MOST_SHEETS]
+    return [root / name for name in sheets if counts[os.path.dirname(name), suffix_of(name)] <= _MAX_SHEETS]

@@ -8,15 +8,15 @@ from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.model_names import constructor_arguments
 from faultlens.core.engine.preprocessing import Preprocessing
-from faultlens.core.inputs.models.blueprint import Blueprint
 from faultlens.core.inputs.models.checkpoint import Weights
 from faultlens.core.inputs.models.extras import import_extra
 from faultlens.core.inputs.models.hubs.imagenet import without_synonyms
 from faultlens.core.inputs.models.pipelines import reproduced
+from faultlens.core.inputs.models.spec import ModelSpec
 from faultlens.core.inputs.models.state_keys import class_count, load_into
 
 
-def from_timm(name: str, weights: Weights | None, arguments: tuple[str, ...]) -> Blueprint:
+def from_timm(name: str, weights: Weights | None, arguments: tuple[str, ...]) -> ModelSpec:
     timm = import_extra("timm")
     given = constructor_arguments(arguments)
     notes: tuple[Caveat, ...] = ()
@@ -41,7 +41,7 @@ def from_timm(name: str, weights: Weights | None, arguments: tuple[str, ...]) ->
         steps = replace(steps, mean=None, std=None)
         note = f"timm has no normalisation for {channels} channels, so none is applied. Give --mean and --std."
         doubts = (Caveat(Code.GUESSED_PREPROCESSING, note),)
-    return Blueprint(
+    return ModelSpec(
         name=f"timm:{name}",
         source=f"timm:{name}",
         build=lambda *_: network,

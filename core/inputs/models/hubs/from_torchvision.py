@@ -10,15 +10,15 @@ from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.errors import unknown
 from faultlens.core.base.model_names import constructor_arguments
 from faultlens.core.engine.preprocessing import Preprocessing
-from faultlens.core.inputs.models.blueprint import Blueprint
 from faultlens.core.inputs.models.checkpoint import Weights
+from faultlens.core.inputs.models.spec import ModelSpec
 from faultlens.core.inputs.models.state_keys import class_count, load_into
 
 # The networks that rescale their input when they are pretrained, each with the last layers of its auxiliary heads.
 RESCALING = {"inception_v3": ("AuxLogits.fc",), "googlenet": ("aux1.fc2", "aux2.fc2")}
 
 
-def from_torchvision(name: str, weights: Weights | None, arguments: tuple[str, ...]) -> Blueprint:
+def from_torchvision(name: str, weights: Weights | None, arguments: tuple[str, ...]) -> ModelSpec:
     from torchvision import models
 
     if name not in models.list_models(models):
@@ -50,7 +50,7 @@ def from_torchvision(name: str, weights: Weights | None, arguments: tuple[str, .
     if (side := given.get("image_size")) and steps.crop != str(side):
         sized = [found for found in map(_preprocessing, offered) if found.crop == str(side)]
         steps = sized[0] if sized else replace(steps, resize=str(side), crop=str(side))
-    return Blueprint(
+    return ModelSpec(
         name=f"torchvision:{name}",
         source=f"torchvision:{name}",
         build=lambda *_: network,

@@ -11,12 +11,12 @@ from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.errors import UserError, unknown
 from faultlens.core.base.model_names import constructor_arguments
 from faultlens.core.engine.preprocessing import Preprocessing
-from faultlens.core.inputs.models.blueprint import Blueprint
 from faultlens.core.inputs.models.checkpoint import Weights
 from faultlens.core.inputs.models.extras import import_extra
 from faultlens.core.inputs.models.hubs.from_timm import timm_preprocessing
 from faultlens.core.inputs.models.hubs.imagenet import without_synonyms
 from faultlens.core.inputs.models.pipelines import reproduced
+from faultlens.core.inputs.models.spec import ModelSpec
 from faultlens.core.inputs.models.state_keys import class_count, load_into, under_own_keys
 
 _SAFE = {"trust_remote_code": False}
@@ -24,7 +24,7 @@ _PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
 _USUAL_CROP_SHARE = 224 / 256  # LeViT's processor uses it without saying so
 
 
-def from_transformers(name: str, weights: Weights | None, arguments: tuple[str, ...]) -> Blueprint:
+def from_transformers(name: str, weights: Weights | None, arguments: tuple[str, ...]) -> ModelSpec:
     transformers = import_extra("transformers")
     config = transformers.AutoConfig.from_pretrained(name, **_SAFE)
     for key, value in constructor_arguments(arguments).items():
@@ -46,7 +46,7 @@ def from_transformers(name: str, weights: Weights | None, arguments: tuple[str, 
         steps, doubts = _without_processor(config, Path(name).name)
     else:
         steps, doubts = saved_steps(name, channels)
-    return Blueprint(
+    return ModelSpec(
         name=f"hf:{name}",
         source=f"hf:{name}",
         build=lambda *_: network,

@@ -7,7 +7,6 @@ from pathlib import Path
 from faultlens.core.base.errors import UserError, as_user_error, brief
 from faultlens.core.base.model_names import ADAPTER_CONFIG
 from faultlens.core.inputs.models.adapters import base_of, with_adapter
-from faultlens.core.inputs.models.blueprint import Blueprint
 from faultlens.core.inputs.models.checkpoint import Weights
 from faultlens.core.inputs.models.extras import import_extra
 from faultlens.core.inputs.models.hubs.from_timm import from_timm
@@ -18,11 +17,12 @@ from faultlens.core.inputs.models.hubs.from_transformers import (
     named_classes,
     saved_steps,
 )
+from faultlens.core.inputs.models.spec import ModelSpec
 
 _HUBS = {"torchvision": from_torchvision, "timm": from_timm, "hf": from_transformers}
 
 
-def from_hub(source: str, weights: Weights | None, arguments: tuple[str, ...]) -> Blueprint:
+def from_hub(source: str, weights: Weights | None, arguments: tuple[str, ...]) -> ModelSpec:
     """Return the hub's model, with its pretrained weights unless others are given."""
     hub, _, name = source.partition(":")
     advice = "Check its name and your network, or give a checkpoint as --weights."
@@ -34,7 +34,7 @@ def from_hub(source: str, weights: Weights | None, arguments: tuple[str, ...]) -
         return _HUBS[hub](name, weights, arguments)
 
 
-def from_folder(folder: Path, weights: Weights | None, arguments: tuple[str, ...]) -> Blueprint:
+def from_folder(folder: Path, weights: Weights | None, arguments: tuple[str, ...]) -> ModelSpec:
     """Return the model that the `save_pretrained` of transformers or peft, or timm's `save_for_hf`, wrote."""
     problem = f"Cannot load {folder.name} as a folder that save_pretrained wrote."
     with as_user_error(lambda error: f"{problem} {brief(error)}"):
@@ -57,7 +57,7 @@ def _adapter_folder(name: str) -> Path | None:
     return Path(hub.snapshot_download(name, allow_patterns=["*.json", "adapter_model.*"]))
 
 
-def _from_adapter(folder: Path, weights: Weights | None, arguments: tuple[str, ...]) -> Blueprint:
+def _from_adapter(folder: Path, weights: Weights | None, arguments: tuple[str, ...]) -> ModelSpec:
     """Its source is the base's: that and a whole set of weights make the model again."""
     if weights:
         raise UserError(f"{folder.name} is a PEFT adapter, so it takes no --weights. Give its base model with those.")
@@ -72,7 +72,7 @@ def _from_adapter(folder: Path, weights: Weights | None, arguments: tuple[str, .
     return plan
 
 
-def _base_of_adapter(folder: Path, arguments: tuple[str, ...]) -> Blueprint:
+def _base_of_adapter(folder: Path, arguments: tuple[str, ...]) -> ModelSpec:
     source = base_of(folder)
     try:
         if source.startswith("hf:"):

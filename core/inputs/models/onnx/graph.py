@@ -10,7 +10,7 @@ import numpy as np
 from faultlens.core.base import limits
 from faultlens.core.base.errors import UserError, brief
 from faultlens.core.inputs.models.extras import import_extra
-from faultlens.core.inputs.models.onnx.scores import Squash, keep_the_scores, take_off_zipmap
+from faultlens.core.inputs.models.onnx.scores import Activation, keep_the_scores, take_off_zipmap
 from faultlens.core.inputs.models.onnx.widening import has_narrow_values
 
 Dimensions = tuple[int | None, ...]  # None where any size will do
@@ -24,7 +24,7 @@ class Graph:
     input_name: str
     input_type: "np.dtype[Any]"
     dimensions: Dimensions | None  # of the input; None if the file does not say
-    squashes: tuple[Squash | None, ...]  # for each output, the last step that was taken off it
+    squashes: tuple[Activation | None, ...]  # for each output, the last step that was taken off it
     operations: frozenset[str]
     is_rough: bool  # it computes in 16 bits, or is quantised
     is_random: bool

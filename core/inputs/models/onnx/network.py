@@ -9,22 +9,22 @@ import torch
 from torch import Tensor, nn
 
 from faultlens.core.base.errors import UserError, as_user_error, brief, is_out_of_memory
-from faultlens.core.engine.classifier import ForeignNetwork
-from faultlens.core.inputs.models.blueprint import Blueprint
+from faultlens.core.engine.classifier import ExternalRuntime
 from faultlens.core.inputs.models.onnx.conversion import Conversion, conversions
 from faultlens.core.inputs.models.onnx.graph import read_graph
 from faultlens.core.inputs.models.onnx.layout import Layout, layout_for
 from faultlens.core.inputs.models.onnx.metadata import stated_classes, stated_preprocessing
 from faultlens.core.inputs.models.onnx.runtime import Runtime
-from faultlens.core.inputs.models.onnx.scores import Squash
+from faultlens.core.inputs.models.onnx.scores import Activation
+from faultlens.core.inputs.models.spec import ModelSpec
 
-# As shares of the largest score. A rough stand-in gives only slopes and neurons, never a score that a search goes by.
+# As shares of the largest score. A rough surrogate gives only slopes and neurons, never a score that a search goes by.
 _AGREEMENT = 1e-4
 _ROUGH_AGREEMENT = 0.25
 _SCALED_BY_THE_BATCH = frozenset({"DynamicQuantizeLinear", "DynamicQuantizeMatMul"})
 
 
-def from_onnx(path: Path) -> Blueprint:
+def from_onnx(path: Path) -> ModelSpec:
     runtime = Runtime(read_graph(path))
     with as_user_error(lambda error: f"onnxruntime cannot load {path.name}. {brief(error)}"):
         _ = runtime.session
@@ -36,7 +36,7 @@ def from_onnx(path: Path) -> Blueprint:
         return OnnxNetwork(runtime, layout)
 
     steps, doubts = stated_preprocessing(runtime.graph, path.name)
-    return Blueprint(
+    return ModelSpec(
         name=path.name,
         source=str(path),
         build=build,
@@ -55,7 +55,7 @@ def _takes_any_batch(runtime: Runtime, layout: Layout, shape: tuple[int, ...]) -
         return False
 
 
-class OnnxNetwork(ForeignNetwork):
+class OnnxNetwork(ExternalRuntime):
     def __init__(self, runtime: Runtime, layout: Layout) -> None:
         super().__init__()
         self.runtime = runtime
@@ -63,7 +63,7 @@ class OnnxNetwork(ForeignNetwork):
         self.is_rough = runtime.graph.is_rough
         self.is_random = runtime.graph.is_random
         self.mixes_images = bool(runtime.graph.operations & _SCALED_BY_THE_BATCH)
-        self.register_module("stand_in", None)
+        self.register_module("surrogate", None)
         # It stands for the weights, in the hash by which a run knows its model.
         self.register_buffer("digest", torch.tensor(list(hashlib.sha256(runtime.graph.content).digest())))
 
@@ -75,8 +75,8 @@ class OnnxNetwork(ForeignNetwork):
         squashes = self.runtime.graph.squashes
         outputs = self.runtime.outputs(x, self.layout)
         scores = outputs[: len(squashes)]
-        if isinstance(self.stand_in, _StandIn) and x.requires_grad and torch.is_grad_enabled():
-            scores = list(map(_with_slope_of, scores, self.stand_in.conversion(x)))
+        if isinstance(self.surrogate, _Surrogate) and x.requires_grad and torch.is_grad_enabled():
+            scores = list(map(_with_slope_of, scores, self.surrogate.conversion(x)))
         own = iter(outputs[len(squashes) :])
         finished = [
             _with_slope_of(next(own), squash.applied(one)) if squash else one
@@ -84,7 +84,7 @@ class OnnxNetwork(ForeignNetwork):
         ]
         return _as_output(finished)
 
-    def find_stand_in(self, x: Tensor) -> str | None:
+    def find_surrogate(self, x: Tensor) -> str | None:
         graph = self.runtime.graph
         outputs = self.runtime.outputs(x, self.layout)
         expected = outputs[: len(graph.squashes)]
@@ -105,13 +105,13 @@ class OnnxNetwork(ForeignNetwork):
                 is_ours = isinstance(error, UserError)
                 causes.append(str(error) if is_ours else f"it cannot be converted to torch ({brief(error, 120)})")
             else:
-                self.stand_in = _StandIn(conversion, graph.squashes, graph.is_rough)
+                self.surrogate = _Surrogate(conversion, graph.squashes, graph.is_rough)
                 return None
         return causes[-1].rstrip(".")
 
 
-class _StandIn(nn.Module):
-    def __init__(self, conversion: Conversion, squashes: tuple[Squash | None, ...], is_rough: bool) -> None:
+class _Surrogate(nn.Module):
+    def __init__(self, conversion: Conversion, squashes: tuple[Activation | None, ...], is_rough: bool) -> None:
         super().__init__()
         self.conversion = conversion
         self.squashes = squashes

@@ -13,7 +13,7 @@ _AFTER_A_SQUASH = ("Identity", "Cast", "Flatten", "Reshape", "Squeeze", "Clip", 
 
 
 @dataclass(frozen=True)
-class Squash:
+class Activation:
     """A last softmax or sigmoid. It rounds gradients to zero, so searches go by the scores before it."""
 
     operation: str
@@ -39,7 +39,7 @@ def take_off_zipmap(onnx: Any, graph: Any) -> tuple[str, ...] | None:
     return classes
 
 
-def keep_the_scores(onnx: Any, graph: Any, file: str) -> tuple[Squash | None, ...]:
+def keep_the_scores(onnx: Any, graph: Any, file: str) -> tuple[Activation | None, ...]:
     """Keep the outputs that can be scores, each before its last softmax or sigmoid, and return what was taken off."""
     types = onnx.TensorProto
     outputs = [(value.name, value.type.tensor_type.elem_type) for value in graph.output]
@@ -53,13 +53,13 @@ def keep_the_scores(onnx: Any, graph: Any, file: str) -> tuple[Squash | None, ..
         )
     kept = [(name, kind) for name, kind in kept if name.lower() == "logits"] or kept
     makers = {name: node for node in graph.node for name in node.output}
-    squashes: dict[str, Squash | None] = {}
+    squashes: dict[str, Activation | None] = {}
     graph.ClearField("output")
     for name, kind in kept:
         node, is_cast = _last_squash(name, makers) if floats else (None, False)
         scores = name if node is None else _scores_into(onnx, graph, node)
         if scores not in squashes:
-            squashes[scores] = None if node is None else Squash(node.op_type, name)
+            squashes[scores] = None if node is None else Activation(node.op_type, name)
             typed = onnx.helper.make_tensor_value_info(scores, kind, None)
             graph.output.append(onnx.ValueInfoProto(name=scores) if is_cast else typed)
     return tuple(squashes.values())

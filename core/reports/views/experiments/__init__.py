@@ -1,1 +1,1 @@
-"""A view for each module of `core/experiments`, under the same name: the paper's claim, and the figures."""
+"""A view for each module of `core/studies/experiments`, under the same name: the paper's claim, and the figures."""

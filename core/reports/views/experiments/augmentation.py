@@ -2,16 +2,13 @@
 
 from collections.abc import Iterator
 
-from faultlens.core.reports.text.figures import Figure
+from faultlens.core.base.titles import method_title
 from faultlens.core.reports.text.findings import Finding
-from faultlens.core.reports.text.titles import method_title
 from faultlens.core.reports.views.experiment_view import ExperimentView, Tables
-
-NOTHING_ADDED = "Nothing added"
-BEFORE_AND_AFTER = Figure(key="G3", title="Before and after retraining")
-OWN_CASES_BY_EPOCH = Figure(key="G3 epochs", title="By epoch, each with its own cases", x="Epoch", is_worded=False)
-EQUAL_CASES_BY_EPOCH = Figure(
-    key="G3 equal", title="With equally many cases, tested on every method's", x="Epoch", control=NOTHING_ADDED
+from faultlens.core.results.experiments import (
+    BEFORE_AND_AFTER,
+    EQUAL_CASES_BY_EPOCH,
+    OWN_CASES_BY_EPOCH,
 )
 
 

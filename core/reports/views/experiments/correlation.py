@@ -1,7 +1,7 @@
 """What is said of a run of `study correlation`."""
 
-from faultlens.core.reports.text.figures import Heatmap
 from faultlens.core.reports.views.experiment_view import ExperimentView
+from faultlens.core.results.experiments import Heatmap
 
 _COVERAGE = ("coverage",)
 _ROBUSTNESS = ("robustness",)

@@ -1,10 +1,7 @@
 """What is said of a run of `study cross-robustness`."""
 
-from faultlens.core.reports.text.figures import Figure
 from faultlens.core.reports.views.experiment_view import ExperimentView
-
-TESTED_ON_FUZZERS = Figure(key="R2b", title="Retrained on attack cases, tested on fuzzers' findings", control="random")
-TESTED_ANOTHER_WAY = Figure(key="C3", title="Hardened one way, tested another", control="Original")
+from faultlens.core.results.experiments import TESTED_ANOTHER_WAY, TESTED_ON_FUZZERS
 
 
 class CrossRobustnessView(ExperimentView):

@@ -3,18 +3,17 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from faultlens.core.reports.text.figures import Figure
+from faultlens.core.base.titles import method_title
 from faultlens.core.reports.text.findings import Finding
-from faultlens.core.reports.text.titles import method_title
 from faultlens.core.reports.views.experiment_view import ExperimentView, Tables
 from faultlens.core.reports.views.study_view import Drawers
+from faultlens.core.results.experiments import THREE_MODELS
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from faultlens.core.reports.charts.chart import Chart
 
-THREE_MODELS = Figure(key="R1", title="The three models", control="Original")
 ORIGINAL = "Original"  # the model, and the attack, that the others are compared with
 MAIN_ATTACK = "pgd"
 _SIGNIFICANT = 0.05

@@ -1,16 +1,7 @@
 """What is said of a run of `study fresh-selection`."""
 
-from faultlens.core.reports.text.figures import Figure
 from faultlens.core.reports.views.experiment_view import ExperimentView
-
-BY_COMPUTE = Figure(
-    key="Open",
-    title="Hardening at equal compute",
-    x="Compute, as a share of the default",
-    x_is_share=True,
-    short_x="compute",
-    control="Plain adversarial training",
-)
+from faultlens.core.results.experiments import BY_COMPUTE
 
 
 class FreshSelectionView(ExperimentView):

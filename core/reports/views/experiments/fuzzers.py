@@ -1,20 +1,13 @@
 """What is said of a run of `study fuzzers`."""
 
-from faultlens.core.reports.text.figures import Figure
 from faultlens.core.reports.views.experiment_view import ExperimentView
 from faultlens.core.reports.views.study_view import Drawers
-
-FINDINGS_BY_TIME = Figure(key="R3 cases", title="Findings at equal time", y="Count", x="Seconds")
-RETRAINED_ON_FINDINGS = Figure(key="R3", title="After retraining on those findings", x="Seconds")
-DEEPHUNTER_AND_PGD = Figure(key="C2", title="DeepHunter against PGD", y="Value")
-ERRORS_PER_SEED = Figure(key="G2", title="Errors from one case per seed", y="Value")
-ERRORS_AT_EQUAL_DISTORTION = Figure(
-    key="G2 equal",
-    title="Errors at equal distortion",
-    y="Share of cases",
-    x="L2 length that each change is scaled to",
-    short_x="L2",
-    control="Noise",
+from faultlens.core.results.experiments import (
+    DEEPHUNTER_AND_PGD,
+    ERRORS_AT_EQUAL_DISTORTION,
+    ERRORS_PER_SEED,
+    FINDINGS_BY_TIME,
+    RETRAINED_ON_FINDINGS,
 )
 
 

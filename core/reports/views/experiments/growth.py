@@ -4,19 +4,16 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from faultlens.core.reports.text.figures import Figure, Heatmap
+from faultlens.core.base.titles import method_title, traits_of
 from faultlens.core.reports.text.findings import Finding
-from faultlens.core.reports.text.titles import method_title, traits_of
 from faultlens.core.reports.views.experiment_view import ExperimentView, Tables
 from faultlens.core.reports.views.study_view import Drawers
+from faultlens.core.results.experiments import ADDING_NOTHING, SUCCESS, Heatmap
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from faultlens.core.reports.charts.chart import Chart
-
-SUCCESS = Figure(key="C2b", title="Success of each attack", y="Share of images", control="PGD")
-ADDING_NOTHING = Figure(key="C2a", title="Images that add no coverage", y="Share of images", control="clean")
 
 
 class GrowthView(ExperimentView):

@@ -1,13 +1,7 @@
 """What is said of a run of `study nested-sets`."""
 
-from faultlens.core.reports.text.figures import Figure
 from faultlens.core.reports.views.experiment_view import ExperimentView
-
-SET_COVERAGE = Figure(key="C1 coverage", title="Coverage of each training set", y="Coverage", x="Set", control="random")
-SET_ACCURACY = Figure(key="C1", title="The model retrained on each set", x="Set", control="random")
-SET_METRICS = Figure(
-    key="C1 metrics", title="PGD's metrics against each", y="Value", x="Set", control="random", is_worded=False
-)
+from faultlens.core.results.experiments import SET_ACCURACY, SET_COVERAGE, SET_METRICS
 
 
 class NestedSetsView(ExperimentView):

@@ -1,26 +1,15 @@
 """What is said of a run of `study selection`."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from faultlens.core.reports.text.figures import Figure
 from faultlens.core.reports.text.findings import Finding
-from faultlens.core.reports.text.titles import method_title
 from faultlens.core.reports.views.experiment_view import ExperimentView
 from faultlens.core.reports.views.study_view import Drawers
+from faultlens.core.results.experiments import BY_SHARE, Figure, by_share_of
 
 if TYPE_CHECKING:
     import pandas as pd
-
-BY_SHARE = Figure(
-    key="R2", title="Accuracy against share selected", x="Share selected", x_is_share=True, control="random"
-)
-
-
-def by_share_of(pool: str) -> Figure:
-    """Return the figure for one of several pools, each named after what made its cases."""
-    return replace(BY_SHARE, key=f"{BY_SHARE.key} {pool}", title=f"{BY_SHARE.title}: {method_title(pool)} cases")
 
 
 class SelectionView(ExperimentView):

@@ -1,11 +1,7 @@
 """What is said of a run of `study transfer`."""
 
-from faultlens.core.reports.text.figures import Figure
 from faultlens.core.reports.views.experiment_view import ExperimentView
-
-BY_SOURCE = Figure(
-    key="G1", title="Trained from scratch on a tiny set, plus each source", y="Clean accuracy", control="Noise"
-)
+from faultlens.core.results.experiments import BY_SOURCE
 
 
 class TransferView(ExperimentView):

@@ -1,21 +1,21 @@
 """What is said of a run of `audit`."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
-from faultlens.core.base.model_names import is_onnx
+from faultlens.core.base.model_names import ModelSource
+from faultlens.core.base.phrases import counts, percent, plural
 from faultlens.core.base.rates import share
-from faultlens.core.reports.markup import blocks
+from faultlens.core.reports.markup import blocks, gating
 from faultlens.core.reports.text.command import harden_command
-from faultlens.core.reports.text.facts import Fact, columns, count_facts
+from faultlens.core.reports.text.facts import Fact, Table, columns, count_facts
 from faultlens.core.reports.text.findings import Finding
-from faultlens.core.reports.text.sentences import counts, percent, plural
-from faultlens.core.reports.views.audit_findings import SUITE, AuditFinding, audit_findings
-from faultlens.core.reports.views.audit_records import AuditResult
 from faultlens.core.reports.views.audit_scorecard import Score, scorecard, scorecard_html
 from faultlens.core.reports.views.study_view import Drawers, StudyView
+from faultlens.core.results.audit import EXAMPLES, FINDING_IMAGES, STILL_FAILING, AuditResult, FindingRecord
+from faultlens.core.results.audit_findings import SUITE
+from faultlens.core.results.migrations import upgraded_audit
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -24,32 +24,32 @@ if TYPE_CHECKING:
     from faultlens.core.reports.views.audit_subsets import Subset
     from faultlens.core.store.cases import CaseSet
 
-STILL_FAILING = "still_failing"  # the pictures of a suite's first cases that fail
-EXAMPLES = 8
 HOW_TO_READ = "Above each image is its label, and below it the model's answer."
 SLICES_EXPLAINED = "One slice explains another if, without its images, the other is weak no more."
 _NOTHING_FOUND = "Nothing stands out among what was measured."
 _HARDEN_THE_SOURCE = "An ONNX file cannot be trained: harden the PyTorch model, and export it again."
 _FIRST_SHOWN = ("suspects", "sure")
-_MOST_SLICES_LISTED = 20
+_MAX_SLICES_LISTED = 20
+_MAX_NAMED = 3
+_MAX_ROWS_SHOWN = 20
 _SLICE_HEADER = ("Weak slice", "Right", "", "Others", "Holm's p", "Explained by")
 
 
 class AuditView(StudyView[AuditResult]):
     has_own_failures = True
 
-    @staticmethod
-    def cases_stored(result: AuditResult) -> int:
-        return result["cases"]
+    @cached_property
+    def result(self) -> AuditResult:
+        return upgraded_audit(self.summary)
 
     @cached_property
-    def leading(self) -> list[AuditFinding]:
+    def leading(self) -> list[FindingRecord]:
         """The findings with their advice and their images."""
-        found = audit_findings(self.result)
-        if not is_onnx(self.run.request.model):
+        found = self.result["findings"]
+        if not ModelSource.of(self.run.request.model).is_external:
             return found
         return [
-            replace(one, advice=f"{one.advice} {_HARDEN_THE_SOURCE}", hardening=None) if one.hardening else one
+            one | {"advice": f"{one['advice']} {_HARDEN_THE_SOURCE}", "hardening": None} if one["hardening"] else one
             for one in found
         ]
 
@@ -76,9 +76,27 @@ class AuditView(StudyView[AuditResult]):
 
         return subset(self.run, key, cases) if self.run.is_done else None
 
+    def named_images(self, key: str) -> list[str]:
+        """Return the ids of the images that a finding names; none for one that leads to stored cases."""
+        if not key.startswith("finding_"):
+            return []
+        table = self.run.table(FINDING_IMAGES)
+        return table.loc[table["subset"] == key, "image"].tolist()
+
+    def check_tables(self) -> Iterator[Table]:
+        for name, title in self.result["check_tables"].items():
+            table = self.run.table(name)
+            rows = [list(map(_cell, row)) for row in table.head(_MAX_ROWS_SHOWN).itertuples(index=False)]
+            note = f"The table {name} has all {len(table):,} rows." if len(rows) < len(table) else ""
+            yield Table(title, list(table.columns), rows, note)
+
+    def text_tables(self) -> Iterator[Table]:
+        yield from self.check_tables()
+        yield from super().text_tables()
+
     def findings(self) -> Iterator[Finding]:
         for finding in self.leading:
-            yield Finding(finding.sentence)
+            yield Finding(finding["sentence"])
         if not self.leading:
             yield Finding(_NOTHING_FOUND)
 
@@ -110,7 +128,7 @@ class AuditView(StudyView[AuditResult]):
         if self.leading:
             yield ["What to do next, for each finding in turn", *self._next_steps()]
         if self.result["weak_slices"]:
-            yield columns([_SLICE_HEADER, *self._slice_rows()[:_MOST_SLICES_LISTED]])
+            yield columns([_SLICE_HEADER, *self._slice_rows()[:_MAX_SLICES_LISTED]])
         yield self.notes()
 
     def drawers(self) -> Drawers:
@@ -142,14 +160,15 @@ class AuditView(StudyView[AuditResult]):
             yield f'<div class="fl-card">{self.finding_html(number, finding)}</div>'
         if table := self.slice_table():
             yield blocks.heading("Every weak slice") + blocks.text(SLICES_EXPLAINED, "note") + table
+        yield from map(gating.table, self.check_tables())
 
     def report_failures(self) -> Iterator[str]:
         """Each finding has its own."""
         yield from ()
 
-    def finding_html(self, number: int, finding: AuditFinding) -> str:
-        words = blocks.text(f"{number}. {finding.sentence}", "chart-title") + blocks.text(finding.advice, "note")
-        return f'<div class="fl-finding">{words}{self._examples(finding.subset)}</div>'
+    def finding_html(self, number: int, finding: FindingRecord) -> str:
+        words = blocks.text(f"{number}. {finding['sentence']}", "chart-title") + blocks.text(finding["advice"], "note")
+        return f'<div class="fl-finding">{words}{self._examples(finding["subset"])}</div>'
 
     def slice_table(self) -> str:
         if not self.result["weak_slices"]:
@@ -159,9 +178,13 @@ class AuditView(StudyView[AuditResult]):
     def _next_steps(self) -> Iterator[str]:
         run = self.run
         for number, finding in enumerate(self.leading, 1):
-            yield f"  {number}. {finding.advice}"
-            if finding.hardening and (command := harden_command(run.request, finding.hardening, run.workspace_root)):
+            yield f"  {number}. {finding['advice'] or 'Its check gives no advice.'}"
+            options = finding["hardening"]
+            if options and (command := harden_command(run.request, options, run.workspace_root)):
                 yield f"     {command}"
+            if images := self.named_images(finding["subset"]):
+                more = f" and {len(images) - _MAX_NAMED:,} more" if len(images) > _MAX_NAMED else ""
+                yield f"     Images: {', '.join(images[:_MAX_NAMED])}{more}"
 
     def _scores(self) -> Iterator[Score]:
         reviewed = self.review.accuracy(self.result["scores"]["clean"]) if self.review else None
@@ -181,6 +204,9 @@ class AuditView(StudyView[AuditResult]):
 
         if key == SUITE:
             return strips.suite_strip(self.run.pictures(STILL_FAILING), self.run.table("replay"))
+        if named := self.named_images(key):
+            shown = self.run.table("images").set_index("image").loc[named[:EXAMPLES]]
+            return strips.image_strip(self.run.pictures(key), shown, self.result["classes"])
         table = self.cases.table
         found = self.subset(key, table)
         if found is None or not len(found.rows):
@@ -192,6 +218,10 @@ class AuditView(StudyView[AuditResult]):
         if ruled_out := len(found.rows) - len(standing):
             strip += blocks.text(f"Review ruled out {ruled_out:,} of its {plural(len(found.rows), 'case')}.", "note")
         return strip
+
+
+def _cell(value: object) -> str:
+    return f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
 VIEW = AuditView

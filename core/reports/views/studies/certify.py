@@ -1,43 +1,25 @@
 """What is said of a run of `certify`."""
 
 from collections.abc import Iterator
-from typing import NotRequired, TypedDict
 
-from faultlens.core.base.norms import NORM_TITLES, ThreatRecord, threat_text
-from faultlens.core.base.rates import Rate
+from faultlens.core.base.norms import NORM_TITLES, threat_text
+from faultlens.core.base.phrases import change_text, counts, percent
 from faultlens.core.reports.markup import blocks
 from faultlens.core.reports.text.after_review import cases_sentence
 from faultlens.core.reports.text.facts import Fact, Table, count_facts, rate_facts
 from faultlens.core.reports.text.findings import Finding
-from faultlens.core.reports.text.sentences import change_text, counts, percent
 from faultlens.core.reports.text.terms import TERMS
 from faultlens.core.reports.views.study_view import Drawers, StudyView
+from faultlens.core.results.studies import CertifyResult
 
 _ARITHMETIC = "Proofs are in real arithmetic. Each was confirmed in float64, with a margin for float32's rounding."
 _BAND_CUT_SHORT = "Time ran out at the other budgets, so the band is wider there than it need be."
 _NO_BAND = "Time ran out before any other budget was tried."
 
 
-class CertifyResult(TypedDict):
-    clean: Rate
-    proved: Rate  # the lower bound on robust accuracy
-    robust: Rate  # the upper: proved or open
-    broken: Rate  # of those that were right at first
-    open: int
-    out_of_time: bool
-    band_cut_short: NotRequired[bool]  # time ran out at the other budgets
-    branches: int
-    cases: int
-    threat: ThreatRecord
-
-
 class CertifyView(StudyView[CertifyResult]):
     has_own_failures = True
     charts_lead = True
-
-    @staticmethod
-    def cases_stored(result: CertifyResult) -> int:
-        return result["cases"]
 
     def title(self) -> str:
         return f"Proofs for {self.model_name}"

@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Any, TypedDict
 
 from faultlens.core.base.numbers import eps_text
-from faultlens.core.base.rates import Rate
 from faultlens.core.reports.markup import blocks
 from faultlens.core.reports.text.facts import Fact, rate_facts
 from faultlens.core.reports.text.findings import Finding, clean_finding
 from faultlens.core.reports.views.study_view import Drawers, StudyView
+from faultlens.core.results.studies import CheckResult
 
 _SKIPPED_SHOWN = 20
 _CLASSES_SHOWN = 12
@@ -22,25 +21,7 @@ _OUTPUTS = {
 }
 
 
-class InputRange(TypedDict):
-    shape: tuple[int, ...]
-    low: float
-    high: float
-
-
-class CheckResult(TypedDict):
-    clean: Rate
-    classes: tuple[str, ...]
-    skipped: tuple[str, ...]
-    output: str
-    gradients: bool
-    input: InputRange
-    preprocessing: dict[str, Any]  # the fields of `Preprocessing`
-
-
 class CheckView(StudyView[CheckResult]):
-    files = ("pictures/samples.safetensors",)
-
     def findings(self) -> Iterator[Finding]:
         if self.labelled:
             yield clean_finding(self.result["clean"])

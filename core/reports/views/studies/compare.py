@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from faultlens.core.reports.markup import sign_off
+from faultlens.core.reports.markup import gating
 from faultlens.core.reports.text import changes
 from faultlens.core.reports.text.facts import Table
 from faultlens.core.reports.text.findings import Finding
 from faultlens.core.reports.views.study_view import Drawers, StudyView
-from faultlens.core.results.changes import CHANGES, Comparison
+from faultlens.core.results.comparison import CHANGES, Comparison
 
 
 class CompareView(StudyView[Comparison]):
@@ -22,7 +22,7 @@ class CompareView(StudyView[Comparison]):
         yield from changes.measure_findings(self.result)
 
     def tiles(self) -> str:
-        return sign_off.change_tiles(self.result)
+        return gating.change_tiles(self.result)
 
     def text_tables(self) -> Iterator[Table]:
         yield from changes.measures_table(self.result, "Each measure", main=True)
@@ -36,7 +36,7 @@ class CompareView(StudyView[Comparison]):
 
     def report_opening(self) -> Iterator[str]:
         if self.run.is_done:
-            yield from sign_off.report_section(self.run, self.result)
+            yield from gating.report_section(self.run, self.result)
 
 
 VIEW = CompareView

@@ -2,38 +2,25 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import TypedDict
 
+from faultlens.core.base.phrases import percent, plural
 from faultlens.core.base.rates import Rate
+from faultlens.core.base.titles import method_title
 from faultlens.core.reports.markup import blocks
 from faultlens.core.reports.text.after_review import cases_sentence, dismissed_text
 from faultlens.core.reports.text.corruptions import severity_lines, worst_finding
 from faultlens.core.reports.text.facts import Fact, count_facts, rate_facts
 from faultlens.core.reports.text.findings import Finding
-from faultlens.core.reports.text.sentences import percent, plural
-from faultlens.core.reports.text.titles import method_title
 from faultlens.core.reports.views.study_view import Drawers, StudyView
+from faultlens.core.results.studies import CorruptResult
 
 _STORED = "The mildest failure of each image under each change."
-
-
-class CorruptResult(TypedDict):
-    clean: Rate
-    corrupted: Rate  # over every image, corruption and severity; its interval is over the images
-    by_corruption: dict[str, list[Rate]]  # five each; 0 of 0 for a severity that was not tried
-    severities: list[int]
-    cases: int
-    untested: int  # images that time did not reach, and that are in no figure
 
 
 class CorruptView(StudyView[CorruptResult]):
     has_own_failures = True
     is_pool = True
     charts_lead = True
-
-    @staticmethod
-    def cases_stored(result: CorruptResult) -> int:
-        return result["cases"]
 
     def title(self) -> str:
         return f"Everyday changes on {self.model_name}, {self.run.request.split} images"

@@ -1,41 +1,15 @@
 """What is said of a run of `coverage`."""
 
 from collections.abc import Iterator
-from typing import Any, TypedDict
 
+from faultlens.core.base.phrases import coverage_text
+from faultlens.core.base.titles import method_summary, method_title
 from faultlens.core.reports.markup import blocks
 from faultlens.core.reports.text.facts import Fact, count_facts
 from faultlens.core.reports.text.findings import Finding
-from faultlens.core.reports.text.sentences import coverage_text
 from faultlens.core.reports.text.terms import TERMS
-from faultlens.core.reports.text.titles import method_summary, method_title
 from faultlens.core.reports.views.study_view import Drawers, StudyView
-
-
-class LayerRecord(TypedDict):
-    name: str
-    kind: str
-    size: int
-
-
-class SurpriseRecord(TypedDict):
-    range: list[float]
-    out_of_range: int
-    unscored: int
-    dropped_neurons: int
-
-
-class CoverageResult(TypedDict):
-    neurons: int
-    coverage: dict[str, float]  # by criterion, of all images together
-    by_source: dict[str, dict[str, float]]
-    images: int
-    untested: int
-    neuron: str  # what counts as one
-    classes: tuple[str, ...]
-    layers: list[LayerRecord]
-    settings: dict[str, dict[str, Any]]  # each criterion's options
-    surprise: dict[str, SurpriseRecord]
+from faultlens.core.results.studies import CoverageResult
 
 
 class CoverageView(StudyView[CoverageResult]):

@@ -1,74 +1,34 @@
 """What is said of a run of `evaluate`."""
 
 from collections.abc import Iterator
-from typing import NotRequired, TypedDict
+from typing import Any
 
-from faultlens.core.base.norms import NORM_TITLES, ThreatRecord, threat_text
+from faultlens.core.base.norms import NORM_TITLES
+from faultlens.core.base.phrases import change_text, counts
 from faultlens.core.base.presets import QUICK
-from faultlens.core.base.rates import Rate
 from faultlens.core.base.request import Request
-from faultlens.core.base.results import Metrics
 from faultlens.core.reports.markup import blocks
 from faultlens.core.reports.text.after_review import broken_sentence, cases_sentence, still_broken
 from faultlens.core.reports.text.facts import Fact, count_facts, rate_facts
 from faultlens.core.reports.text.findings import NOTHING_TESTED, Finding
-from faultlens.core.reports.text.sentences import change_text, counts
 from faultlens.core.reports.text.terms import TERMS
 from faultlens.core.reports.views.study_view import Drawers, StudyView
-from faultlens.core.store.stored_study import StoredStudy
+from faultlens.core.results.studies import (
+    EvaluateResult,
+    Metrics,
+    ReplayResult,
+    stay_right,
+)
 
 _NEARLY_ALL = 0.9
-
-
-class LastFailure(TypedDict):
-    attack: str  # the stage that found it
-    passes: int  # up to the end of that stage
-
-
-class EvaluateResult(TypedDict):
-    clean: Rate
-    robust: Rate
-    broken: Rate  # of those that were right at first
-    untested: int
-    cut_short: NotRequired[bool]  # time ran out, so the robust images have not had the whole search
-    cases: int
-    lost_to_rounding: int
-    threat: ThreatRecord
-    preset: str
-    masked_gradients: bool
-    median_change: NotRequired[float | None]  # the least budget found to break half of the right images
-    passes: NotRequired[int]  # of the search, with each attack counted to its end
-    last_failure: NotRequired[LastFailure | None]
-    metrics: Metrics
-    notes: NotRequired[list[str]]
-
-
-class ReplayResult(TypedDict):
-    replayed: Rate
-    still_failing: list[str]
-
-
-def standing_sentence(left: Rate, threat: ThreatRecord, *, labelled: bool) -> str:
-    """Say how the figure stands while the run goes on."""
-    return f"{_stay_right(left, threat, labelled=labelled, may_fall=True)}."
-
-
-def _stay_right(left: Rate, threat: ThreatRecord, *, labelled: bool, may_fall: bool) -> str:
-    some = f"at most {counts(left)}" if left["count"] and may_fall else counts(left)
-    stay = "stay right" if labelled else "keep their prediction"
-    return f"Within {threat_text(**threat)}, {some} images {stay}"
 
 
 class EvaluateView(StudyView[EvaluateResult]):
     has_own_failures = True
 
     @classmethod
-    def variant_for(cls, request: Request) -> type[StoredStudy]:
+    def variant_for(cls, request: Request) -> type[StudyView[Any]]:
         return ReplayView if request.suite else cls
-
-    @staticmethod
-    def cases_stored(result: EvaluateResult) -> int:
-        return result["cases"]
 
     def title(self) -> str:
         return f"Evaluation of {self.model_name}"
@@ -183,7 +143,7 @@ class EvaluateView(StudyView[EvaluateResult]):
     def _headline(self) -> Finding:
         result = self.result
         may_fall = result["preset"] == QUICK or result["masked_gradients"] or result.get("cut_short", False)
-        sentence = _stay_right(result["robust"], result["threat"], labelled=self.labelled, may_fall=may_fall)
+        sentence = stay_right(result["robust"], result["threat"], labelled=self.labelled, may_fall=may_fall)
         if result["untested"]:
             sentence += f", and {result['untested']:,} more were not tested to the end"
         return Finding(f"{sentence}.")

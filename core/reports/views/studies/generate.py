@@ -1,52 +1,24 @@
 """What is said of a run of `generate`."""
 
 from collections.abc import Iterator
-from typing import Any, NotRequired, TypedDict
 
-from faultlens.core.base.norms import ThreatRecord, threat_text
-from faultlens.core.base.rates import Rate
-from faultlens.core.base.results import Metrics
+from faultlens.core.base.norms import threat_text
+from faultlens.core.base.phrases import counts, percent
+from faultlens.core.base.titles import method_title, traits_of
 from faultlens.core.reports.markup import blocks
 from faultlens.core.reports.text.after_review import broken_sentence, cases_sentence, dismissed_text, still_broken
 from faultlens.core.reports.text.facts import Fact, count_facts, rate_facts
 from faultlens.core.reports.text.findings import NOTHING_TESTED, Finding
-from faultlens.core.reports.text.sentences import counts, percent
 from faultlens.core.reports.text.terms import TERMS
-from faultlens.core.reports.text.titles import method_title, traits_of
 from faultlens.core.reports.views.study_view import Drawers, StudyView
+from faultlens.core.results.studies import GenerateResult, LearntOn, Metrics
 
 _SPLIT_WORDS = {"train": "training", "test": "test"}
-
-
-class LearntOn(TypedDict):
-    images: int  # named in the table `learning_images`, and in no figure
-    split: str
-    taken_from_sample: int  # of them, since the data had too few others
-
-
-class GenerateResult(TypedDict):
-    clean: Rate
-    broken: Rate  # of those that were right at first
-    cases: int
-    confusion_pairs: int
-    lost_to_rounding: int
-    untested: int
-    threat: ThreatRecord
-    metrics: Metrics
-    reached: NotRequired[Rate]  # if it aimed at a class
-    fuzzing: NotRequired[dict[str, Any]]  # a fuzzer's mutants, coverage and duplicates
-    not_found: NotRequired[int]  # for an attack that seeks the smallest change
-    patch: NotRequired[str]  # the PNG of one patch for all images
-    learnt_on: NotRequired[LearntOn]
 
 
 class GenerateView(StudyView[GenerateResult]):
     has_own_failures = True
     is_pool = True
-
-    @staticmethod
-    def cases_stored(result: GenerateResult) -> int:
-        return result["cases"]
 
     @property
     def method(self) -> str:

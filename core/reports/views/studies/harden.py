@@ -2,18 +2,18 @@
 
 from collections.abc import Iterable, Iterator
 from functools import partial
-from typing import NotRequired, TypedDict
 
-from faultlens.core.base.norms import ThreatRecord, threat_text
+from faultlens.core.base.norms import threat_text
+from faultlens.core.base.phrases import percent, plural
 from faultlens.core.base.rates import clearly_above, share
-from faultlens.core.base.results import Accuracies, Blend, CorruptionChange, Gain, Metrics
+from faultlens.core.base.titles import traits_of
 from faultlens.core.reports.markup import blocks
 from faultlens.core.reports.text import hardening
 from faultlens.core.reports.text.facts import before_and_after_lines
 from faultlens.core.reports.text.findings import Finding
-from faultlens.core.reports.text.sentences import MEASURES, percent, plural
-from faultlens.core.reports.text.titles import traits_of
+from faultlens.core.reports.text.terms import MEASURES
 from faultlens.core.reports.views.study_view import Drawer, Drawers, StudyView
+from faultlens.core.results.studies import FOR_PROOFS, HardenResult, Metrics
 
 _NEAR_ZERO = 0.1
 _AGAINST_ATTACKS = (
@@ -23,37 +23,7 @@ _AGAINST_ATTACKS = (
 _AGAINST_CORRUPTIONS = "Try more training images, a lower learning rate (--set rate), or other corruptions to train on."
 
 
-class Stopped(TypedDict):
-    reason: str
-    why: str
-
-
-class HardenResult(TypedDict):
-    before: Accuracies
-    after: Accuracies
-    weights: str
-    threat: ThreatRecord
-    defence: Metrics
-    train_images: int
-    held_out: bool  # the data has no training split, so a part of it was trained on
-    trained_on_cases: NotRequired[int]
-    rounds: NotRequired[int]
-    stopped: NotRequired[Stopped]
-    failed: NotRequired[bool]  # it lost much and gained nothing, or only the original met `max_clean_drop`
-    blend: NotRequired[Blend]
-    # After training on corruptions:
-    corruptions: NotRequired[list[CorruptionChange]]
-    gain: NotRequired[dict[str, Gain]]  # seen, and unseen if any is left
-    corrupted_images: NotRequired[int]
-
-
 class HardenView(StudyView[HardenResult]):
-    files = ("model.json",)
-
-    @staticmethod
-    def cases_stored(result: HardenResult) -> int | None:
-        return None if "corruptions" in result else result["before"]["replayed"]["total"]
-
     def title(self) -> str:
         trainer = traits_of(self.run.request.options["method"])
         return f"{trainer.get('result_title', 'Hardened')} {self.model_name}"
@@ -124,7 +94,7 @@ class HardenView(StudyView[HardenResult]):
     def _failure(self) -> Iterator[Finding]:
         advice = _AGAINST_CORRUPTIONS if "corruptions" in self.result else _AGAINST_ATTACKS
         if "proved" in self.result["after"]:
-            advice = hardening.FOR_PROOFS
+            advice = FOR_PROOFS
         if self._is_original:
             yield Finding("Hardening failed: only the original kept enough clean accuracy, so the model is unchanged.")
             yield Finding(f"{advice} Or allow a larger max_clean_drop.")

@@ -1,27 +1,16 @@
 """What is said of a run of `select`."""
 
 from collections.abc import Iterator
-from typing import TypedDict
 
+from faultlens.core.base.titles import method_title
 from faultlens.core.reports.text.after_review import cases_sentence
 from faultlens.core.reports.text.findings import Finding
-from faultlens.core.reports.text.titles import method_title
 from faultlens.core.reports.views.study_view import Drawers, StudyView
-
-
-class SelectResult(TypedDict):
-    selected: int
-    pool: int
-    method: str
+from faultlens.core.results.studies import SelectResult
 
 
 class SelectView(StudyView[SelectResult]):
-    shares_verdicts = True
     has_own_failures = True
-
-    @staticmethod
-    def cases_stored(result: SelectResult) -> int:
-        return result["selected"]
 
     def title(self) -> str:
         return f"{method_title(self.run.request.options['method'])} picks for {self.model_name}"

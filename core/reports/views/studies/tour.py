@@ -1,30 +1,16 @@
 """What is said of a run of `study tour`."""
 
 from collections.abc import Iterator
-from typing import TypedDict
 
-from faultlens.core.base.norms import ThreatRecord
-from faultlens.core.base.rates import Rate
-from faultlens.core.base.results import Accuracies
 from faultlens.core.reports.markup import blocks
 from faultlens.core.reports.text.facts import Fact, before_and_after_lines, rate_facts
 from faultlens.core.reports.text.findings import Finding
 from faultlens.core.reports.views.lookup import findings_of
 from faultlens.core.reports.views.study_view import StudyView
+from faultlens.core.results.studies import TourResult
 from faultlens.core.store.run import Run
 
 _BY_IMPORTANCE = ("hardened", "attack", "picks", "comparison", "coverage")
-
-
-class TourResult(TypedDict):
-    clean: Rate
-    broken: Rate
-    threat: ThreatRecord
-    before: Accuracies
-    after: Accuracies
-    weights: str
-    parts: dict[str, str]  # the id of each
-    tables: dict[str, str]  # the path of each of theirs
 
 
 class TourView(StudyView[TourResult]):

@@ -1,35 +1,22 @@
 """What is said of a run of `train`."""
 
 from collections.abc import Iterator
-from typing import TypedDict
+from typing import Any
 
 from faultlens.core.base.model_names import CYCLEGAN
-from faultlens.core.base.rates import Rate
 from faultlens.core.base.request import Request
 from faultlens.core.reports.markup import blocks
 from faultlens.core.reports.text.facts import Fact, rate_facts
 from faultlens.core.reports.text.findings import Finding, clean_finding
 from faultlens.core.reports.views.study_view import Drawers, StudyView
-from faultlens.core.store.stored_study import StoredStudy
-
-
-class TrainResult(TypedDict):
-    clean: Rate
-    weights: str
-
-
-class CycleGANResult(TypedDict):
-    weights: str
-    round_trip_ssim: float
-    tested: int
+from faultlens.core.results.studies import CycleGANResult, TrainResult
 
 
 class TrainView(StudyView[TrainResult]):
-    files = ("model.json",)
     uses_given_model = False
 
     @classmethod
-    def variant_for(cls, request: Request) -> type[StoredStudy]:
+    def variant_for(cls, request: Request) -> type[StudyView[Any]]:
         return CycleGANView if request.model == CYCLEGAN else cls
 
     def title(self) -> str:

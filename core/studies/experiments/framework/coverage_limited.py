@@ -9,7 +9,7 @@ from torch import Tensor
 from faultlens.core.engine.balls import LpBall
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.inspection.activations import Trace
-from faultlens.core.engine.kinds.kinds import Attack
+from faultlens.core.engine.kinds.generators import Attack
 from faultlens.core.engine.losses import firmly_wrong, log_odds
 from faultlens.core.engine.pixels import keep_where
 from faultlens.core.engine.runtime.context import Context
@@ -18,10 +18,10 @@ from faultlens.core.methods.attacks.pgd import PGD
 from faultlens.core.methods.coverage.meter import Meter
 from faultlens.core.methods.fuzzers.neuron_loop import gradient_of
 
-_MOST_GUIDES = 2000
+_MAX_GUIDES = 2000
 _FIRST_STEP = 0.25  # in units of the budget
 _MOMENTUM = 0.75
-_LEAST_SPREAD = 1e-12
+_MIN_SPREAD = 1e-12
 
 
 class CoveredSet:
@@ -31,12 +31,12 @@ class CoveredSet:
         self.meter = meter
         self.trackers = meter.trackers()
         meter.cover(images, ctx, self.trackers)
-        guides, _ = images.split(_MOST_GUIDES, ctx.rng("guides"))
+        guides, _ = images.split(_MAX_GUIDES, ctx.rng("guides"))
         traces = [trace for _, trace, _ in meter.stream(guides, ctx)]
         values = torch.cat([trace.values for trace in traces])
         # Every layer counts alike, whatever its size and the scale of its values.
         spreads = values.var(0, correction=0).split(list(traces[0].sizes))
-        self._scale = torch.cat([spread.sum().clamp_min(_LEAST_SPREAD).sqrt().expand_as(spread) for spread in spreads])
+        self._scale = torch.cat([spread.sum().clamp_min(_MIN_SPREAD).sqrt().expand_as(spread) for spread in spreads])
         self._guides = values / self._scale
         self._classes = torch.cat([trace.predictions for trace in traces])
 

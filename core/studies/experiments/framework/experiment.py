@@ -15,7 +15,7 @@ from faultlens.core.engine.runtime.context import Context
 from faultlens.core.evaluation.accuracy_suite import without_seeds_of
 from faultlens.core.evaluation.probes import probe
 from faultlens.core.inputs.models import zoo
-from faultlens.core.reports.views.experiment_view import ExperimentResult
+from faultlens.core.results.experiments import ExperimentResult
 from faultlens.core.store.writer import RunWriter
 from faultlens.core.studies.experiments.framework.fanout import fan_out
 from faultlens.core.studies.experiments.framework.task import Task
@@ -85,7 +85,7 @@ class Experiment(Study[TrainingSubject]):
 
     def run(self, subject: TrainingSubject, ctx: Context, out: RunWriter) -> ExperimentResult:
         testbed = self._testbed(subject, ctx)
-        probe(testbed.model, testbed.test, driver.accuracy(testbed.model, testbed.test, ctx.quiet()), ctx)
+        probe(testbed.model, testbed.test, driver.accuracy(testbed.model, testbed.test, ctx.without_progress()), ctx)
         tasks = self.tasks(testbed, subject)
         threads = self.threads or min(_USUAL_THREADS, torch.get_num_threads())
         task_results = fan_out(tasks, testbed, subject, threads, ctx, out)

@@ -11,7 +11,7 @@ import torch
 
 from faultlens.core.base.errors import Cancelled
 from faultlens.core.base.request import Request
-from faultlens.core.engine.data import Wanted
+from faultlens.core.engine.data import DataRequirements
 from faultlens.core.engine.kinds import registry
 from faultlens.core.engine.runtime.context import Context, Journal
 from faultlens.core.engine.runtime.devices import run_conditions
@@ -81,7 +81,7 @@ def _do(
     workspace: Workspace,
 ) -> TaskResult:
     loader = Loader(replace(conditions.request, reference=None), workspace, CallerInputs(), ctx.device)
-    resources = Resources(loader, testbed.data, Wanted())
+    resources = Resources(loader, testbed.data, DataRequirements())
     low, high = ctx.span
     reached = 0.0
     started = time.monotonic()

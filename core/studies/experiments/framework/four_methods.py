@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from faultlens.core.base.caveats import Caveat, Code
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.method import ModelName, option
-from faultlens.core.engine.kinds.kinds import Attack
+from faultlens.core.engine.kinds.generators import Attack
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
 from faultlens.core.methods.attacks.fgsm import FGSM

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from faultlens.core.engine.balls import LpBall
-from faultlens.core.engine.kinds.kinds import Attack
+from faultlens.core.engine.kinds.generators import Attack
 from faultlens.core.engine.pixels import per_image, to_bytes, to_unit
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import InMemory, Samples

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, cast
 
 from faultlens.core.base.rates import Rate, share
-from faultlens.core.reports.text.figures import Figure
+from faultlens.core.results.experiments import Figure
 from faultlens.core.studies.experiments.framework.task import Row
 
 

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from faultlens.core.base.errors import UserError
-from faultlens.core.engine.kinds.kinds import Selector
+from faultlens.core.engine.kinds.selector import Selector
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import InMemory, Samples
-from faultlens.core.evaluation.cases import count_for, pick
+from faultlens.core.evaluation.picking import count_for, pick
 from faultlens.core.store.cases import CaseSet
 from faultlens.core.studies.experiments.framework.task import Tensors
 

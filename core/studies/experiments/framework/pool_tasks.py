@@ -3,7 +3,8 @@
 from functools import partial
 
 from faultlens.core.engine.kinds import registry
-from faultlens.core.engine.kinds.kinds import Generator, Selector
+from faultlens.core.engine.kinds.generators import Generator
+from faultlens.core.engine.kinds.selector import Selector
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.methods.attacks.fgsm_pgd import FGSMAndPGD
 from faultlens.core.studies.experiments.framework.task import Task, TaskResult

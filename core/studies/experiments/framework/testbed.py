@@ -6,18 +6,20 @@ from pathlib import Path
 
 import torch
 
-from faultlens.core.base.results import Accuracies
 from faultlens.core.engine.balls import LpBall
 from faultlens.core.engine.classifier import Classifier, clone
 from faultlens.core.engine.data import Data
 from faultlens.core.engine.judge import driver
-from faultlens.core.engine.kinds.kinds import Generator, Selector, TrainingData
+from faultlens.core.engine.kinds.generators import Generator
+from faultlens.core.engine.kinds.selector import Selector
+from faultlens.core.engine.kinds.trainer import TrainingData
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import InMemory, Samples
 from faultlens.core.evaluation.accuracy_suite import fresh_accuracy
-from faultlens.core.evaluation.cases import scored_for
 from faultlens.core.evaluation.measures import as_row, measure_attack
+from faultlens.core.evaluation.picking import scored_for
 from faultlens.core.methods.training.retrain import Retrain
+from faultlens.core.results.studies import Accuracies
 from faultlens.core.studies.experiments.framework.pool import Pool
 from faultlens.core.studies.experiments.framework.task import Row
 

@@ -1,0 +1,98 @@
+"""Replays a suite: which exported cases does a model now get right?"""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import pandas as pd
+
+from faultlens.core.base.caveats import Caveat, Code
+from faultlens.core.base.errors import UserError
+from faultlens.core.base.rates import share
+from faultlens.core.engine.classifier import Classifier, ModelInfo
+from faultlens.core.engine.data import Data, DataRequirements
+from faultlens.core.engine.judge import driver
+from faultlens.core.engine.runtime.context import Context
+from faultlens.core.engine.samples import Samples
+from faultlens.core.evaluation.probes import probe_wiring
+from faultlens.core.inputs.data.channels import with_channels
+from faultlens.core.inputs.data.identity import content_digests
+from faultlens.core.inputs.data.suite import read_originals, read_suite, seed_files
+from faultlens.core.results.comparing import accuracy
+from faultlens.core.results.studies import ReplayResult
+from faultlens.core.store.suites import about_suite
+from faultlens.core.store.writer import RunWriter
+
+_ORIGINALS = 500
+_USUALLY_RIGHT = 0.6
+_MAX_LISTED = 1000
+_SEEDS_LOST = (
+    "Unchanged images are missing from the suite's seeds/ folder, so the model's wiring could not be checked on them, "
+    "and a wrongly wired model fixes cases by chance. Restore that folder, or export the suite again."
+)
+_NO_SEEDS = (
+    "The suite names no unchanged images that its model had right, so the model's wiring could not be checked, and a "
+    "wrongly wired model fixes cases by chance. Replay it with `faultlens audit --suite`, beside labelled images."
+)
+
+
+@dataclass(frozen=True)
+class Suite:
+    folder: Path
+    wanted: DataRequirements  # how its images are read
+    data: Data
+    samples: Samples  # the cases to replay: all of `data`, or those of `--limit`
+
+
+def load_suite(folder: Path, info: ModelInfo, wanted: DataRequirements) -> Suite:
+    """Read a whole suite for a model that has other images too."""
+    if not info.classes[0].isdigit():
+        wanted = replace(wanted, classes=info.classes)
+    data = with_channels(read_suite(folder, wanted), info.shape[0])
+    if data.shape != info.shape or data.labels_needed > len(info.classes):
+        raise UserError(
+            f"The suite {data.name} does not fit the model: its images have the shape {data.shape} and labels up to "
+            f"{data.labels_needed - 1}, and the model takes {info.shape} and has {len(info.classes)} classes."
+        )
+    return Suite(folder, wanted, data, data.test)
+
+
+def replay_suite(
+    model: Classifier, suite: Suite, ctx: Context, out: RunWriter, *, is_wiring_checked: bool = False
+) -> ReplayResult:
+    """If `is_wiring_checked`, the model has been seen to work on other images than the suite's."""
+    ctx = replace(ctx, measures=("replayed",))
+    samples = suite.samples
+    names = (*model.info.classes, "NaN")
+    said = driver.predict(model, samples, ctx.phase(0, 0.9, "Replaying"))
+    table = pd.DataFrame({"file": samples.ids, "label": samples.labels.numpy(), "prediction": said.numpy()})
+    named = {f"{side}_name": [names[index] for index in table[side]] for side in ("label", "prediction")}
+    table = table.assign(fixed=table["label"] == table["prediction"], **named)
+    seeds = seed_files(suite.folder)
+    table["seed"] = pd.factorize(pd.Series([seeds.get(case, case) for case in samples.ids]))[0]
+    out.table("replay", table.assign(digest=content_digests(samples)))
+
+    if seeds or not is_wiring_checked:
+        _check_on_the_seeds(model, suite, ctx, has_seeds=bool(seeds))
+    every = max(len(suite.data.test), about_suite(suite.folder).get("cases", 0))
+    partial = Caveat(Code.PARTIAL_SUITE, f"Only {len(samples):,} of the suite's {every:,} cases were replayed.")
+    ctx.warn(partial, when=len(samples) < every)
+    replayed = accuracy(table[["fixed"]].to_numpy(), table["seed"].tolist())
+    still_failing = table.loc[~table["fixed"], "file"].head(_MAX_LISTED).tolist()
+    return ReplayResult(replayed=replayed, still_failing=still_failing)
+
+
+def _check_on_the_seeds(model: Classifier, suite: Suite, ctx: Context, *, has_seeds: bool) -> None:
+    """A wrongly wired model "fixes" cases by chance, since they were made for the right wiring. Its seeds show it."""
+    originals = read_originals(suite.folder, suite.wanted) if has_seeds else None
+    if originals is None or originals.skipped:
+        ctx.warn(Caveat(Code.SUITE_SEEDS, _SEEDS_LOST if has_seeds else _NO_SEEDS))
+        return
+    few = with_channels(originals, suite.data.shape[0]).test.split(_ORIGINALS, ctx.rng("originals"))[0]
+    clean = driver.accuracy(model, few, ctx.without_progress())
+    probe_wiring(model, few, clean, ctx, thorough=True)
+    text = (
+        f"The model gets only {clean['count']:,} of {clean['total']:,} of the suite's unchanged images right, where "
+        "the model that it was made from got all. A wrongly wired model fixes cases by chance: check --mean, --std and "
+        "the weights."
+    )
+    ctx.warn(Caveat(Code.WIRING, text), when=(share(clean) or 0) < _USUALLY_RIGHT)

@@ -1,0 +1,142 @@
+"""The result of an audit, as it is stored."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import TYPE_CHECKING, Any, Literal, NotRequired, TypedDict, get_args
+
+from faultlens.core.base.caveats import CaveatRecord
+from faultlens.core.base.errors import UserError
+from faultlens.core.base.norms import ThreatRecord
+from faultlens.core.base.rates import Rate
+from faultlens.core.results.comparison import Comparison
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+MIN_TESTED = 5  # images of a slice; a smaller one would only weaken the tests of the others
+MIN_SCORED = 10  # images of one that counts for `worst_slice` without being weak
+
+
+Severity = Literal["high", "medium", "low"]
+SEVERITIES_OF_FINDINGS = get_args(Severity)
+FINDING_IMAGES = "finding_images"  # the table of the images that findings name: `subset` and `image`
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Something that is wrong with a model.
+
+    Args:
+        sentence: What is wrong, with the figure that shows it.
+        advice: What to do about it.
+        images: The ids of the images that show it, the clearest first.
+        severity: "high", "medium" or "low". The most severe findings come first.
+    """
+
+    sentence: str
+    advice: str = ""
+    images: Iterable[str] = ()
+    severity: Severity = "medium"
+    subset: str = ""  # in place of `images`, the key of some stored cases, as `audit_subsets` takes it
+    hardening: dict[str, str] | None = None  # the options of `harden` that train against it
+
+    def __post_init__(self) -> None:
+        if self.severity not in SEVERITIES_OF_FINDINGS:
+            raise UserError(f"A finding's severity is high, medium or low, not {self.severity!r}.")
+
+    def record(self, check: str) -> "FindingRecord":
+        return FindingRecord(
+            check=check,
+            severity=self.severity,
+            sentence=str(self.sentence),
+            advice=str(self.advice),
+            subset=self.subset,
+            hardening=self.hardening,
+        )
+
+
+class FindingRecord(TypedDict):
+    check: str
+    severity: str
+    sentence: str
+    advice: str
+    subset: str  # the key of its images; empty if it has none
+    hardening: dict[str, str] | None
+
+
+class SliceKind(StrEnum):
+    """The plainest to act on first."""
+
+    COLUMN = "column"
+    CLASS = "class"
+    QUALITY = "quality"
+    CLUSTER = "cluster"
+
+
+class Slice(TypedDict):
+    name: str
+    kind: str
+    number: int  # its row in the table `slices`
+    clean: Rate
+    others: Rate  # of the images outside it
+    p_value: float  # after Holm's correction
+    explained_by: str | None  # another weak slice, without whose images this one is not weak
+
+
+class Calibration(TypedDict):
+    error: float  # the expected calibration error
+    by_chance: float  # which a calibrated model stays under 19 times in 20, on as many images
+    confidence: float  # the mean
+
+
+class LabelLayout(TypedDict):
+    """How the rows of the table `label_file` were written."""
+
+    name: str
+    delimiter: str
+    header: list[str]
+    file_column: int
+    label_column: int
+
+
+class AuditResult(TypedDict):
+    measures: dict[str, dict[str, Any]]  # the fields of each `Measure`, so that a run opens without its plug-ins
+    # A measure is in `scores` or in `not_measured`, with the reason.
+    scores: dict[str, Any]  # a `Rate`, or for any other number a dict with its `value`
+    not_measured: dict[str, str]
+    findings: list[FindingRecord]  # the most severe first
+    check_tables: dict[str, str]  # the title of each table that a check returned, by its stored name
+    sampled: dict[str, int]  # the number of images behind each score that is not of all of them
+    sample_clean: dict[str, Rate]  # the clean accuracy on the images behind `corrupted` and `robust`
+    images: int
+    classes: tuple[str, ...]
+    wrongly_wired: bool
+    weak_slices: list[Slice]
+    slices_tested: int
+    worst: dict[str, str]  # the names behind `worst_class` and `worst_slice`
+    calibration: Calibration | None
+    suspects: int  # the likely ones
+    threat: ThreatRecord
+    untested: int  # of the attacked sample; they count as not robust
+    cases: int
+    notes: list[str]
+    label_file: NotRequired[LabelLayout]
+    comparison: NotRequired[Comparison]  # with the baseline
+    without_leaks: NotRequired[dict[str, Rate]]  # the scores without the test images that are training images too
+    # The runner adds these.
+    doubts: NotRequired[dict[str, list[str]]]  # why a gate must not rely on a score
+    caveats: NotRequired[list[CaveatRecord]]
+
+
+STILL_FAILING = "still_failing"  # the pictures of a suite's first cases that fail
+EXAMPLES = 8
+
+
+def written_labels(classes: "pd.DataFrame") -> list[str]:
+    """Return each class as the data writes it, or would: by its index if the others are, and else by its name."""
+    written = classes["label_in_data"]
+    known = classes[written != ""]
+    are_indices = (known["label_in_data"] == known["index"].astype(str)).all()
+    return written.where(written != "", classes["index"].astype(str) if are_indices else classes["name"]).tolist()
