@@ -22,7 +22,7 @@ from reviewer import stored_by, type_at_the_desk
 CASES = 100_000
 RUNS = 500
 KEYS = 200
-PAGES = ("Playground", "Set-up", "Audit", "Compare", "Everyday changes", "Generate", "Evaluate", "Review", "Coverage")
+PAGES = ("Playground", "Set-up", "Audit", "Compare", "Corruptions", "Generate", "Evaluate", "Review", "Coverage")
 PAGES += ("Select", "Harden", "Studies", "Runs")
 # Times in the page itself, from the next click or key until an element has changed and all that is in view is drawn.
 _STOPWATCH = """([selector, until]) => { window.lap = new Promise(done => {

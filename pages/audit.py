@@ -21,7 +21,7 @@ PAGE = page.Page(
     section="",
     order=22,
     question="Can this model ship?",
-    lead="One scorecard: its mistakes, weak slices, suspect labels, everyday changes and attacks.",
+    lead="One scorecard: its mistakes, weak slices, suspect labels, corruptions and attacks.",
     studies=("audit",),
     asks_engine=True,
 )

@@ -38,7 +38,7 @@ PAGE = page.Page(
     section="Break",
     order=40,
     question="How robust is the model, at worst?",
-    lead="Attacks give an upper bound on how many images stay right. For a small network, proofs add a lower one.",
+    lead="Attacks give an upper bound on how many images stay correct. For a small network, proofs add a lower one.",
     studies=("evaluate", "certify"),
     asks_engine=True,
 )
@@ -72,7 +72,7 @@ def render() -> None:
         if run.has_cases:
             page.link("review", "Review the failures", run=run.id)
         if not is_proving and not run.request.suite and EvaluateView(run).fails_at_worst:
-            page.link("everyday", "Try everyday changes")
+            page.link("everyday", "Try corruptions")
     if is_proving:
         _proof_details(run)
     else:

@@ -29,7 +29,7 @@ from faultlens.dashboard.drilldown import corruption_cell
 from faultlens.dashboard.server import engine_client, render_cache, state
 
 PAGE = page.Page(
-    title="Everyday changes",
+    title="Corruptions",
     icon="foggy",
     section="Break",
     order=25,
@@ -113,7 +113,7 @@ def _one_image(view: CorruptView) -> None:
     stored = run.table("variants").set_index("image").loc[image]
     for severity in view.result["severities"]:
         if stored[variant_column(corruption, severity)] != (found["predictions"][severity] == labels[image]):
-            show.text("These answers differ from the run's. The model is random, or has changed since.", "warning")
+            show.text("These predictions differ from the run's. The model is random, or has changed since.", "warning")
             break
 
 

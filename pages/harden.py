@@ -26,7 +26,7 @@ _NEXT = (
     ("evaluate", "Evaluate this model", "verified"),
     ("audit", "Audit this model", "fact_check"),
     ("generate", "Attack this model", "bolt"),
-    ("everyday", "Try everyday changes", "foggy"),
+    ("everyday", "Try corruptions", "foggy"),
 )
 _PROVE = ("evaluate", "Prove this model", "verified")
 _LIMIT_HELP = "0.02 is two points. The new weights are blended with the original's until they lose no more than this."
@@ -53,7 +53,7 @@ def render() -> None:
             )
     show.charts(render_cache.charts(run))
     if run.is_done and (metrics := tables.metrics(view_of(run).metrics())):
-        with st.expander("What it did to the answers on clean images"):
+        with st.expander("What it did to the predictions on clean images"):
             st.html(metrics)
 
 

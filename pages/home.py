@@ -80,7 +80,7 @@ def _offer_own_model() -> None:
     with st.container(border=True, gap="xsmall"):
         show.text(f"Start with your model: {model_label(subject)}", "chart-title")
         with st.container(horizontal=True):
-            page.link("setup", "Check that it is wired correctly")
+            page.link("setup", "Check its preprocessing")
             page.link("audit", "Audit it: where does it fail, and can it ship?")
 
 

@@ -21,7 +21,7 @@ PAGE = page.Page(
     icon="science",
     section="",
     order=10,
-    question="How little does it take to change the answer?",
+    question="How little does it take to change the prediction?",
     lead="Pick an image, and attack, blur or turn it. The lessons explain the ideas behind the other pages.",
     asks_engine=True,
 )
@@ -29,7 +29,7 @@ _VIEWS = {
     "try": "Try it",
     "photos": "On photographs",
     "steps": "Step through the attack",
-    "changes": "Everyday changes",
+    "changes": "Corruptions",
     "turn": "Turn it",
     "sticker": "Place a patch",
     "lessons": "Lessons",
@@ -62,7 +62,7 @@ def render() -> None:
         chooser, uploader, *middle, compared = st.columns(widths, vertical_alignment="bottom")
         with uploader, st.popover("Upload", width="stretch"):
             uploaded = choices.upload("An image of your own", "playground upload")
-            show.text("It has no label, so the model's first answer counts as right.", "note")
+            show.text("It has no label, so the model's first prediction counts as correct.", "note")
         with chooser:
             image, label = choices.image(request, shelf, uploaded, "playground image")
         with compared:

@@ -1,4 +1,4 @@
-"""Bring a model and images, and check that they are wired together correctly."""
+"""Bring a model and images, and check that the preprocessing and the label map match."""
 
 from functools import partial
 from typing import Literal
@@ -22,7 +22,7 @@ PAGE = page.Page(
     icon="tune",
     section="",
     order=20,
-    question="Is my model wired to my images correctly?",
+    question="Do my model and my images fit together?",
     lead="A wrong robustness figure is often a wrong normalisation or class order. Check here first.",
     studies=("check",),
 )
@@ -94,7 +94,10 @@ def _result(run: Run) -> None:
     view = CheckView(run)
     show.result(run)
     if not view.summary["warnings"]:
-        show.text("No sign of a wiring fault was found. Compare the clean accuracy with what you expect.", "info")
+        show.text(
+            "No preprocessing or label-map mismatch was found. Compare the clean accuracy with what you expect.",
+            "info",
+        )
     with st.container(horizontal=True):
         if "normalisation" in run.table_names():
             label = "Use that normalisation, and check again"
@@ -107,7 +110,7 @@ def _result(run: Run) -> None:
             sidebar.use(run.request.settings)
             page.go_to("generate")
     st.html(view.tiles())
-    explanation = "Images after resizing and cropping, with their label above and the model's answer below."
+    explanation = "Images after resizing and cropping, with their label above and the model's prediction below."
     st.html(blocks.text("What the model sees", "chart-title") + blocks.text(explanation, "note"))
     st.html(view.samples())
     left, right = st.columns([2, 3], gap="large")

@@ -102,7 +102,7 @@ class Gallery {
     const count = this.wholeQueue ? data.total : this.selected.size;
     this.hint.textContent = count
       ? `${plural(count, "case")} chosen. Escape chooses none.`
-      : "Label → the model's answer. Click to choose, shift-click for a range, double-click to look closer.";
+      : "Label → the model's prediction. Click to choose, shift-click for a range, double-click to look closer.";
     const thumbs = places.filter((place) => cases.has(place)).map((place) => this.thumb(cases.get(place), place));
     const same = thumbs.length === this.grid.children.length && thumbs.every((one, n) => one === this.grid.children[n]);
     if (!same) this.grid.replaceChildren(...thumbs);

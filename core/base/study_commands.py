@@ -19,9 +19,9 @@ REPEATED_FLAGS = ("set", "model_arg", "require", "slice_by", "accept")  # each u
 CASES_TO_TRAIN_ON = ("RUN", "cases to train on; they bring their model, data and budget")
 _ACCEPT = ("CODE", "let the gate pass in spite of the caveat with this code, and say so; repeatable")
 STUDY_COMMANDS = {
-    "check": Command("is this model wired to this data correctly?"),
+    "check": Command("do the preprocessing and the label map match this model?"),
     "audit": Command(
-        "one scorecard: mistakes, weak slices, suspect labels, everyday changes and attacks",
+        "one scorecard: mistakes, weak slices, suspect labels, corruptions and attacks",
         {
             "slice_by": ("COLUMN", "a column of the label file to slice by; repeatable (default: all of them)"),
             "suite": ("DIR", "an export to replay as well"),
@@ -55,7 +55,7 @@ STUDY_COMMANDS = {
         },
     ),
     "corrupt": Command(
-        "accuracy under everyday changes: noise, blur, weather, compression",
+        "accuracy under corruptions: noise, blur, weather, compression",
         {
             "fail_under": ("SHARE", "exit with status 1 unless the accuracy under them reaches this, such as 0.7"),
             "accept": _ACCEPT,

@@ -31,7 +31,7 @@ class SuiteReplay(AuditCheck):
         for note in suite.data.notes:
             replace(ctx, measures=("replayed",)).warn(note)
         is_checked = audit.is_labelled and not near_chance(audit.accuracy, audit.samples)
-        replayed = replay_suite(audit.model, suite, ctx, audit.out, is_wiring_checked=is_checked)["replayed"]
+        replayed = replay_suite(audit.model, suite, ctx, audit.out, is_mismatch_ruled_out=is_checked)["replayed"]
         failing = torch.tensor(~audit.out.run.table("replay")["fixed"].to_numpy()).nonzero()[:EXAMPLES, 0]
         if len(failing):
             audit.out.pictures(STILL_FAILING, to_bytes(suite.samples.load(failing, torch.device("cpu")).x).numpy())

@@ -20,7 +20,7 @@ _LINE_WIDTH = 110
 _HEADINGS = {
     "attack": "Attacks",
     "fuzzer": "Fuzzers",
-    "corruption": "Everyday changes",
+    "corruption": "Corruptions",
     "check": "Checks of the audit",
     "criterion": "Coverage criteria",
     "selector": "Selection strategies",

@@ -48,7 +48,7 @@ class Data:
     skipped: tuple[str, ...] = ()  # files that could not be read, each with its cause
     skipped_from_train: int = 0  # how many of those belong to `train`
     only_training: bool = False  # it has training images and no others, so those stand in `test`
-    labelled: bool = True  # if not, the model's own answers stand in for the labels
+    labelled: bool = True  # if not, the model's own predictions stand in for the labels
     written_labels: dict[str, int] = field(default_factory=dict)  # the index of each folder name or label text
     label_files: tuple[LabelFile, ...] = ()
     notes: tuple[Caveat, ...] = ()  # about how it was read

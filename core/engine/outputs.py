@@ -47,7 +47,7 @@ class _FinalActivation(TorchFunctionMode):
 
 
 def logits_of(network: Network, x: Tensor, kind: str) -> Tensor:
-    """Return the scores before a last softmax or sigmoid, as logits. Their argmax need not be the model's answer."""
+    """Return the scores before a last softmax or sigmoid, as logits. Their argmax need not be the prediction."""
     return logits_and_output(network, x, kind)[0]
 
 

@@ -18,7 +18,7 @@ from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
 from faultlens.core.evaluation.accuracy_suite import AccuracySuite
 from faultlens.core.evaluation.certifying import Contradiction
-from faultlens.core.evaluation.probes import probe, probe_wiring
+from faultlens.core.evaluation.probes import probe, probe_mismatch
 from faultlens.core.evaluation.worst_case import without_caveats
 from faultlens.core.methods.proofs.prover import prove
 from faultlens.core.results.studies import FOR_PROOFS, Accuracies, CorruptionChange, Gain
@@ -143,11 +143,13 @@ class UnderProofs(UnderAttack):
         found = super().after(model, test, ctx)
         proved, right = found["proved"]["count"], found["clean"]["count"]
         ctx.warn(
-            _outcome(f"Only {proved:,} of the {right:,} images that the new model has right are proved. {FOR_PROOFS}"),
+            _outcome(
+                f"Only {proved:,} of the {right:,} images that the new model has correct are proved. {FOR_PROOFS}"
+            ),
             when=proved < _FEW_PROVED * right,
         )
         right_before = self._before["clean"]["count"]
-        lost = f"This cost much accuracy: {right:,} clean images are right, against {right_before:,} before."
+        lost = f"This cost much accuracy: {right:,} clean images are correct, against {right_before:,} before."
         ctx.warn(
             _outcome(f"{lost} {FOR_PROOFS}"),
             when=right < (1 - _MANY_LOST) * right_before and not sanity.near_chance(found["clean"], test),
@@ -200,7 +202,7 @@ class UnderCorruptions(BeforeAndAfter):
 
     def before(self, model: Classifier, test: Samples, ctx: Context, out: RunWriter) -> Accuracies:
         self._before, found = self._measure(model, test, ctx)
-        probe_wiring(model, test, found["clean"], ctx)
+        probe_mismatch(model, test, found["clean"], ctx)
         return found
 
     def after(self, model: Classifier, test: Samples, ctx: Context) -> Accuracies:

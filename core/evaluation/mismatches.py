@@ -17,7 +17,7 @@ from faultlens.core.engine.preprocessing import Preprocessing
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
 
-WRONGLY_WIRED = "If the model is wrongly wired, no figure is that of the model as it is used."
+NOT_AS_USED = "With such a mismatch, no figure is that of the model as it is used."
 
 _MNIST = Preprocessing(mean=(0.1307,), std=(0.3081,))
 _FASHION_MNIST = Preprocessing(mean=(0.286,), std=(0.353,))
@@ -59,13 +59,13 @@ def try_normalisations(model: Classifier, few: Samples, ctx: Context, *, record:
 
     if record:
         ctx.record("normalisation", {"mean": _numbers(best.mean), "std": _numbers(best.std), "bgr": best.bgr})
-    figures = f"{count} of {len(few)} sampled images are right, against {int(right.sum())} now"
+    figures = f"{count} of {len(few)} sampled images are correct, against {int(right.sum())} now"
     if best == Preprocessing():
         fault, remedy = "doubled or wrong", "without --mean, --std and --bgr"
     else:
         fault = "wrong" if own.mean or own.std else "forgotten"
         remedy = f"with {_flags(best)}"
-    ctx.warn(Caveat(Code.WIRING, f"The normalisation looks {fault}: {remedy}, {figures}. {WRONGLY_WIRED}"))
+    ctx.warn(Caveat(Code.WIRING, f"The normalisation looks {fault}: {remedy}, {figures}. {NOT_AS_USED}"))
     return True
 
 
@@ -131,7 +131,7 @@ def try_label_orders(model: Classifier, few: Samples, ctx: Context) -> bool:
         Caveat(
             Code.WIRING,
             f"The labels look permuted: if {', '.join(swaps)}, the model gets {better} of {len(judging)} sampled "
-            f"images right, against {now} now. Give the model's own order as --classes. {WRONGLY_WIRED}",
+            f"images right, against {now} now. Give the model's own order as --classes. {NOT_AS_USED}",
         )
     )
     return True

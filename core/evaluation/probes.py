@@ -1,4 +1,4 @@
-"""Signs of a model that is wired wrongly. Every study looks for the cheap ones, and `check` for all."""
+"""Signs of a preprocessing or label-map mismatch. Every study looks for the cheap ones, and `check` for all."""
 
 import math
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import InMemory, Samples, few_enough, is_small
 from faultlens.core.evaluation.mismatches import try_label_orders, try_normalisations
 
-# Below these accuracies, other wirings are tried.
+# Below these accuracies, other normalisations and label orders are tried.
 _SUSPECT_IF_THOROUGH = 0.99
 _SUSPECT_ON_THUMBNAILS = 0.9
 _SUSPECT_ON_PHOTOGRAPHS = 0.7
@@ -23,19 +23,19 @@ _MAX_SAMPLED = 1000
 
 
 class Probed(NamedTuple):
-    wrongly_wired: bool  # another normalisation or order of labels does clearly better
+    has_mismatch: bool  # another normalisation or order of labels does clearly better
     gradients: bool  # gradient attacks apply
 
 
 def probe(model: Classifier, samples: Samples, clean: Rate, ctx: Context, *, thorough: bool = False) -> Probed:
     """Warn of what would make the figures mislead."""
-    wrongly_wired = probe_wiring(model, samples, clean, ctx, thorough=thorough)
+    has_mismatch = probe_mismatch(model, samples, clean, ctx, thorough=thorough)
     usable = sanity.has_gradients(model, samples, ctx)
     ctx.warn(sanity.NO_GRADIENTS, when=not usable)
-    return Probed(wrongly_wired, usable)
+    return Probed(has_mismatch, usable)
 
 
-def probe_wiring(model: Classifier, samples: Samples, clean: Rate, ctx: Context, *, thorough: bool = False) -> bool:
+def probe_mismatch(model: Classifier, samples: Samples, clean: Rate, ctx: Context, *, thorough: bool = False) -> bool:
     """Warn of a wrong normalisation or order of labels, and say whether there is one."""
     if (share(clean) or 0.0) >= _suspect_below(samples, thorough):
         return False

@@ -13,7 +13,7 @@ from faultlens.core.engine.data import Data, DataRequirements
 from faultlens.core.engine.judge import driver
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
-from faultlens.core.evaluation.probes import probe_wiring
+from faultlens.core.evaluation.probes import probe_mismatch
 from faultlens.core.inputs.data.channels import with_channels
 from faultlens.core.inputs.data.identity import content_digests
 from faultlens.core.inputs.data.suite import read_originals, read_suite, seed_files
@@ -26,12 +26,13 @@ _ORIGINALS = 500
 _USUALLY_RIGHT = 0.6
 _MAX_LISTED = 1000
 _SEEDS_LOST = (
-    "Unchanged images are missing from the suite's seeds/ folder, so the model's wiring could not be checked on them, "
-    "and a wrongly wired model fixes cases by chance. Restore that folder, or export the suite again."
+    "Unchanged images are missing from the suite's seeds/ folder, so the model's preprocessing could not be checked "
+    "on them. A model with the wrong preprocessing fixes cases by chance. Restore that folder, or export again."
 )
 _NO_SEEDS = (
-    "The suite names no unchanged images that its model had right, so the model's wiring could not be checked, and a "
-    "wrongly wired model fixes cases by chance. Replay it with `faultlens audit --suite`, beside labelled images."
+    "The suite names no unchanged images that its model classified correctly, so the preprocessing could not be "
+    "checked. A model with the wrong preprocessing fixes cases by chance. Replay the suite with `faultlens audit "
+    "--suite`, beside labelled images."
 )
 
 
@@ -57,9 +58,9 @@ def load_suite(folder: Path, info: ModelInfo, wanted: DataRequirements) -> Suite
 
 
 def replay_suite(
-    model: Classifier, suite: Suite, ctx: Context, out: RunWriter, *, is_wiring_checked: bool = False
+    model: Classifier, suite: Suite, ctx: Context, out: RunWriter, *, is_mismatch_ruled_out: bool = False
 ) -> ReplayResult:
-    """If `is_wiring_checked`, the model has been seen to work on other images than the suite's."""
+    """If `is_mismatch_ruled_out`, the model has been seen to work on other images than the suite's."""
     ctx = replace(ctx, measures=("replayed",))
     samples = suite.samples
     names = (*model.info.classes, "NaN")
@@ -71,7 +72,7 @@ def replay_suite(
     table["seed"] = pd.factorize(pd.Series([seeds.get(case, case) for case in samples.ids]))[0]
     out.table("replay", table.assign(digest=content_digests(samples)))
 
-    if seeds or not is_wiring_checked:
+    if seeds or not is_mismatch_ruled_out:
         _check_on_the_seeds(model, suite, ctx, has_seeds=bool(seeds))
     every = max(len(suite.data.test), about_suite(suite.folder).get("cases", 0))
     partial = Caveat(Code.PARTIAL_SUITE, f"Only {len(samples):,} of the suite's {every:,} cases were replayed.")
@@ -82,17 +83,17 @@ def replay_suite(
 
 
 def _check_on_the_seeds(model: Classifier, suite: Suite, ctx: Context, *, has_seeds: bool) -> None:
-    """A wrongly wired model "fixes" cases by chance, since they were made for the right wiring. Its seeds show it."""
+    """A model with the wrong preprocessing "fixes" cases by chance. Its accuracy on their originals shows that."""
     originals = read_originals(suite.folder, suite.wanted) if has_seeds else None
     if originals is None or originals.skipped:
         ctx.warn(Caveat(Code.SUITE_SEEDS, _SEEDS_LOST if has_seeds else _NO_SEEDS))
         return
     few = with_channels(originals, suite.data.shape[0]).test.split(_ORIGINALS, ctx.rng("originals"))[0]
     clean = driver.accuracy(model, few, ctx.without_progress())
-    probe_wiring(model, few, clean, ctx, thorough=True)
+    probe_mismatch(model, few, clean, ctx, thorough=True)
     text = (
         f"The model gets only {clean['count']:,} of {clean['total']:,} of the suite's unchanged images right, where "
-        "the model that it was made from got all. A wrongly wired model fixes cases by chance: check --mean, --std and "
-        "the weights."
+        "the model that it was made from got all. A model with the wrong preprocessing fixes cases by chance: check "
+        "--mean, --std and the weights."
     )
     ctx.warn(Caveat(Code.WIRING, text), when=(share(clean) or 0) < _USUALLY_RIGHT)

@@ -25,7 +25,7 @@ from faultlens.core.methods.attacks.secant import Secant
 _BELOW = (0.75, 0.5, 0.25, 0.125)
 _ABOVE = (1.5, 2.0)
 _MAX_HALVINGS = 16
-_HOLDS = 0.9  # the curve goes on down until this share of the right images stay right
+_HOLDS = 0.9  # the curve goes on down until this share of the right images stay correct
 _BISECTIONS = 4  # of the two budgets between which the median lies
 _WITH_GRADIENTS: Stages = {"apgd-ce": APGD(steps=10), "apgd-margin": APGD(loss="margin", steps=3, rivals=2)}
 _WITHOUT_GRADIENTS: Stages = {Secant.name: Secant(steps=1)}
@@ -76,7 +76,7 @@ def smallest_changes(
 
 
 def median_change(sizes: Tensor, right: Tensor) -> float | None:
-    """Return the least budget that breaks half of the right images, or None if none was found."""
+    """Return the least budget that breaks half of the correctly classified images, or None if none was found."""
     median = float(sizes[right].median())
     return median if math.isfinite(median) else None
 

@@ -89,7 +89,7 @@ class EvaluateResult(TypedDict):
     threat: ThreatRecord
     preset: str
     masked_gradients: bool
-    median_change: NotRequired[float | None]  # the least budget found to break half of the right images
+    median_change: NotRequired[float | None]  # the least budget found to break half of the correctly classified images
     passes: NotRequired[int]  # of the search, with each attack counted to its end
     last_failure: NotRequired[LastFailure | None]
     metrics: Metrics
@@ -208,7 +208,7 @@ def standing_sentence(left: Rate, threat: ThreatRecord, *, labelled: bool) -> st
 
 def stay_right(left: Rate, threat: ThreatRecord, *, labelled: bool, may_fall: bool) -> str:
     some = f"at most {counts(left)}" if left["count"] and may_fall else counts(left)
-    stay = "stay right" if labelled else "keep their prediction"
+    stay = "stay correct" if labelled else "keep their prediction"
     return f"Within {threat_text(**threat)}, {some} images {stay}"
 
 

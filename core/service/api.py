@@ -47,7 +47,7 @@ def study(
 @library_call
 @explained
 def check(model: ModelLike = None, data: DataLike = None, **keywords: Unpack[RunKeywords]) -> Run:
-    """Check that the model is wired to the data correctly: preprocessing, labels, outputs and gradients."""
+    """Check that the model and the data fit together: preprocessing, labels, outputs and gradients."""
     return _run("check", **locals())
 
 
@@ -64,7 +64,7 @@ def audit(
     suite: PathLike | None = None,
     **keywords: Unpack[RunKeywords],
 ) -> Run:
-    """Make one scorecard of the model, with its weak slices, suspect labels, everyday changes and attacks.
+    """Make one scorecard of the model, with its weak slices, suspect labels, corruptions and attacks.
 
     Args:
         slice_by: The columns of the label file to slice by. By default all.
@@ -106,7 +106,7 @@ def evaluate(
     accept: str | Sequence[str] | None = None,
     **keywords: Unpack[RunKeywords],
 ) -> Run:
-    """Measure how many images stay right under the worst change that is found within the budget.
+    """Measure how many images stay correct under the worst change that is found within the budget.
 
     Args:
         preset: "adaptive" (the default); "exhaustive", a fixed ensemble; or "quick", for exploring.
@@ -144,7 +144,7 @@ def corrupt(
     accept: str | Sequence[str] | None = None,
     **keywords: Unpack[RunKeywords],
 ) -> Run:
-    """Measure accuracy under everyday changes, such as noise, blur and dim light.
+    """Measure accuracy under corruptions, such as noise, blur and dim light.
 
     Choose among them with options={"corruptions": ["fog", "jpeg"], "severities": [1, 3]}.
 
@@ -230,7 +230,7 @@ def harden(
     """Make a more robust copy of the model. The run's `summary["weights"]` is the path of its weights.
 
     Args:
-        method: "adversarial" (the default), "augment" against everyday changes, "certified" for proofs, or another
+        method: "adversarial" (the default), "augment" against corruptions, "certified" for proofs, or another
             trainer of `methods()`.
         target: Give the result a `gate`, which passes if accuracy under a fresh attack reaches this share. For
             "augment" it is that under unseen corruptions, and for "certified" the share that is proved.

@@ -17,7 +17,7 @@ def draw(run: Run, comparison: Comparison) -> None:
     st.html(gating.change_tiles(comparison))
     _images(run, comparison)
     for table in words.measures_table(comparison, "", main=False):
-        with st.expander("Each everyday change"):
+        with st.expander("Each corruption"):
             st.html(gating.table(table))
     show.text(words.tests_explained(comparison), "note")
 

@@ -21,13 +21,13 @@ def charts(run: Run, some: Sequence[Chart]) -> None:
 def _images(run: Run, weak: WeakClass) -> None:
     table = run.table("images")
     table = table[table["label"] == weak.label]
-    show.text(f"{weak.name}: {table['robust'].sum():,} of {plural(len(table), 'image')} stay right", "headline")
+    show.text(f"{weak.name}: {table['robust'].sum():,} of {plural(len(table), 'image')} stay correct", "headline")
     lost = table.loc[table["clean"] & ~table["robust"], "image"]
     stored = _broken(run, lost, weak.key)
     groups = {
         "Not robust, and no failure stored: untested, or lost to rounding": lost[~lost.isin(stored)],
         "Wrong before any attack": table.loc[~table["clean"], "image"],
-        "Right after every attack": table.loc[table["robust"], "image"],
+        "Correct after every attack": table.loc[table["robust"], "image"],
     }
     for title, images in groups.items():
         if len(images):

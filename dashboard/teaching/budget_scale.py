@@ -78,7 +78,7 @@ def _proof_words(attack: Attack, proved: int, broken: int | None) -> str:
     first_open = proved + 1
     legend = "" if first_open in (broken, len(attack.budgets)) else " The striped part is neither proved nor broken."
     if proved:
-        return f"Proved right up to {attack.titles[proved]}.{legend}"
+        return f"Proved robust up to {attack.titles[proved]}.{legend}"
     return f"No proof was found at {attack.titles[first_open]}.{legend}"
 
 

@@ -109,5 +109,5 @@ def _angles(right: dict[int, bool], degrees: int) -> str:
     """Return a bar that is green at the angles where the answer is right, with a tick at the chosen one."""
     parts = "".join(f'<i class="{"" if is_right else "fl-lost"}"></i>' for is_right in right.values())
     now = (degrees + _MAX_DEGREES) / (2 * _MAX_DEGREES)
-    words = f"Right at {sum(right.values())} of {len(right)} angles from −{_MAX_DEGREES}° to {_MAX_DEGREES}° (green)."
+    words = f"Correct at {sum(right.values())} of {len(right)} angles from −{_MAX_DEGREES}° to {_MAX_DEGREES}° (green)."
     return blocks.text(words, "note") + f'<div class="fl-scale fl-angles">{parts}<b style="left:{now:.1%}"></b></div>'

@@ -16,7 +16,7 @@ from faultlens.dashboard.teaching.stage import Stage
 Found = Mapping[str, Any]  # of one model: the answer to `attacks_against_proofs`
 
 _SCALES = {"usual": 1, "quarter": 1 / 4, "twentieth": 1 / 20}  # of the usual budget
-_HEADS = ("Right at first", "After noise", "After FGSM (one step)", "After APGD (many)", "Proved", "Open")
+_HEADS = ("Correct at first", "After noise", "After FGSM (one step)", "After APGD (many)", "Proved", "Open")
 _WEAK_ATTACKS = {"FGSM": 2, "noise": 1}  # the place of each in `standing`
 _GROUPS = {
     "missed": "FGSM failed, and APGD broke them",

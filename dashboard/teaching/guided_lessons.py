@@ -74,7 +74,7 @@ def _coverage(stage: Stage) -> None:
     ]
     few, many = first["images"]
     heads = (f"NC of {few} images", f"Those, and {many} of static", f"NC of {many} images")
-    st.html(blocks.table(rows, ("Model", *heads, "Right under attack")))
+    st.html(blocks.table(rows, ("Model", *heads, "Correct under attack")))
     show.text("More coverage is not more robustness: only the last column measures that.", "headline")
 
 

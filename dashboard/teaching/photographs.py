@@ -20,7 +20,7 @@ _FIRST_TARGET = "toaster"
 _SHOWN = ("chelsea.png", "coffee.png")  # both CC0; ImageNet has no class for what the others show
 _ABOUT = (
     "This view has its own model and scikit-image's sample photographs, whatever the sidebar says. A photograph has no "
-    "label, so the model's first answer counts as right."
+    "label, so the model's first prediction counts as correct."
 )
 
 

@@ -55,7 +55,7 @@ def test_findings_and_marks_lead_to_their_images_and_verdicts_count(run):
 
 def test_the_form_starts_an_audit():
     app = open_page("audit")
-    for label, value in {"Images": "30", "Images for everyday changes": "0", "Images to attack": "0"}.items():
+    for label, value in {"Images": "30", "Images for corruptions": "0", "Images to attack": "0"}.items():
         field(app, label).set_value(value)
     shown = words(press(redraw(app), "Audit"))
     assert "of 30 images right" in shown

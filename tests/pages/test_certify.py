@@ -51,7 +51,7 @@ def test_a_proof_is_started_on_evaluate_and_each_status_opens(launch):
     launch()
     app = scroll_through(press(proof_form(), "Prove"))
     proved = int(ROBUST.sum())
-    assert f"{proved} of 12 images are proved to stay right" in words(app)
+    assert f"{proved} of 12 images are proved to stay correct" in words(app)
     assert "Between proved and unbroken" in words(app) and words(app).count("✓ intervals") == proved
     (run,) = faultlens.runs()
     app.session_state[f"status in {run.id}"] = "broken"
@@ -67,12 +67,12 @@ def test_a_run_without_a_band_opens_everywhere(tmp_path):
     summary = {key: value for key, value in run.summary.items() if key != "band_cut_short"}
     (run.folder / "summary.json").write_text(json.dumps(summary))
     assert "band" not in run.table_names()
-    assert "are proved to stay right" in words(open_page("runs", run=run.id))
+    assert "are proved to stay correct" in words(open_page("runs", run=run.id))
     app = open_page("evaluate", run=run.id)  # which is on attacks, until a link names a proof
     app.session_state[f"status in {run.id}"] = "wrong"
     assert "What each step settled" in words(scroll_through(app)) and "wrong before any change." in words(app)
     for suffix in ("html", "md"):
-        assert "are proved to stay right" in faultlens.report(run, tmp_path / f"report.{suffix}").read_text()
+        assert "are proved to stay correct" in faultlens.report(run, tmp_path / f"report.{suffix}").read_text()
 
 
 def test_a_model_that_cannot_be_bounded_is_told_so_before_any_run(launch):
@@ -115,7 +115,7 @@ def test_the_playgrounds_two_budgets_are_the_closed_form(launch):
         app.selectbox(key="playground image").set_value(place)
         app.selectbox(key="playground attack").set_value("apgd")
         said = words(redraw(app))
-        assert (f"Proved right up to {last}/255." if last else "No proof was found") in said
+        assert (f"Proved robust up to {last}/255." if last else "No proof was found") in said
         broken = re.search(r"flip it is (\d+)/255", said)
         assert broken is None or int(broken[1]) > last
         both += bool(broken) and int(broken[1]) == last + 1

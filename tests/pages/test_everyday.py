@@ -1,4 +1,4 @@
-"""The page of everyday changes, and their views in the Playground."""
+"""The page of corruptions, and their views in the Playground."""
 
 import re
 
@@ -20,7 +20,7 @@ def test_the_form_starts_what_it_shows_and_an_empty_choice_is_all_of_them():
     app = open_page("everyday")
     field(app, "Images").set_value("5")
     field(app, "Severities").set_value("3")
-    assert "Under 14 everyday changes" in words(press(app, "Test"))
+    assert "Under 14 corruptions" in words(press(app, "Test"))
     chooser(app, "Changes").set_value(["fog"])
     assert "Earlier result" in words(redraw(app))
     assert "Under Fog, accuracy" in words(press(app, "Test"))

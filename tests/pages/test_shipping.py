@@ -35,7 +35,7 @@ def test_compare_offers_the_last_two_shows_what_regressed_and_follows_the_versio
 def test_the_audit_page_takes_rules_and_a_baseline_and_says_what_became_of_them(tmp_path):
     baseline = checked(tmp_path, "earlier.pt", 99)
     app = open_page("audit")
-    for label, value in (("Images", "40"), ("Images for everyday changes", "0"), ("Images to attack", "0")):
+    for label, value in (("Images", "40"), ("Images for corruptions", "0"), ("Images to attack", "0")):
         field(app, label).set_value(value)
     field(app, "Rules to pass").set_value("clean>=90")
     assert "For 90%, give 0.9" in words(redraw(app))

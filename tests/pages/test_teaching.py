@@ -62,7 +62,7 @@ def test_a_slow_evaluation_is_estimated_first_and_models_stand_side_by_side():
     app.multiselect(key="evaluate others").set_value(['{"model": "lenet1"}'])
     press(app, "Evaluate")
     app.multiselect(key=f"evaluate compare {faultlens.runs()[1].id}").set_value([faultlens.runs()[0].id])
-    assert "images stay right" in words(redraw(app)) and "<td>lenet1</td>" in markup(app)
+    assert "images stay correct" in words(redraw(app)) and "<td>lenet1</td>" in markup(app)
 
 
 def test_a_failed_run_is_shown_as_failed_and_not_as_the_old_result():

@@ -32,7 +32,7 @@ def run():
 def test_the_figures_as_found_and_after_review_stand_side_by_side(run):
     assert Reviews(run).tally() == Tally(stored=40, judged=7, invalid=3, answered_rightly=2, cleared_seeds=2)
     assert "broke 20 of 20 images" in said(run) and run.summary["broken"]["count"] == 20
-    assert "35 of the 40 cases remain: 3 judged not valid and 2 relabelled as the model's answer" in said(run)
+    assert "35 of the 40 cases remain: 3 judged not valid and 2 relabelled as the model's prediction" in said(run)
     assert "18 of 20 images broken (90.0%), against 20 as found" in said(run)
     assert all(part in view_of(run).tiles() for part in (">100%<", ">90.0%<", ">40<", ">35<", "after review"))
 
@@ -48,7 +48,7 @@ def test_the_report_the_export_and_the_picks_count_the_same_cases(run, tmp_path)
 def test_a_failure_that_is_ruled_out_does_not_make_its_image_robust():
     run = faultlens.evaluate(NETWORK, (X, Y), eps=0.6, preset="quick", options={"compare": 0, "curve": False})
     Reviews(run).give("a", run.cases().table["case"][:5], "invalid")
-    assert "0 of 20 images stay right" in said(run) and "15 of 20 images broken" in said(run)
+    assert "0 of 20 images stay correct" in said(run) and "15 of 20 images broken" in said(run)
     assert "do not count as robust" in said(run)
 
 

@@ -95,7 +95,7 @@ def test_a_report_holds_all_that_is_needed_to_repeat_the_run(tmp_path, cli):
     run = faultlens.evaluate(limit=20, preset="quick", eps="4/255", seed=5, classes=HOSTILE, options={"compare": 2})
     assert cli("report", run.id, "--to", tmp_path / "r.html").status == 0
     page = (tmp_path / "r.html").read_text().partition("<body")[2]
-    assert "images stay right" in page and "quick preset" in page and run.env["model"]["weights_sha256"] in page
+    assert "images stay correct" in page and "quick preset" in page and run.env["model"]["weights_sha256"] in page
     assert HOSTILE[1] not in page and not re.search(r'(src|href)="(?!data:)', page)
     assert page.count("Plotly.newPlot") == page.count("Download this chart") == 4
     images = base64.b64decode(re.search(r'download="images.csv" href="[^,]*,([^"]*)', page)[1])

@@ -46,7 +46,7 @@ def test_every_image_of_a_linear_model_is_settled(tmp_path):
     assert result["proved"] == result["robust"] and result["proved"]["count"] == ROBUST[2:].sum()
     assert (result["clean"]["count"], result["open"]) == (22, 0) and result["cases"] == len(run.cases()) > 0
     page = faultlens.report(run, tmp_path / "report.html").read_text()
-    assert "are proved to stay right" in page and "What each step settled" in page
+    assert "are proved to stay correct" in page and "What each step settled" in page
 
 
 def test_preprocessing_and_a_last_softmax_are_part_of_the_proof():

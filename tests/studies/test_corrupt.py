@@ -103,7 +103,7 @@ def test_the_gate_goes_by_the_count_and_fails_when_time_ran_out(cli):
 def test_without_labels_it_says_how_often_the_answer_is_kept():
     run = faultlens.corrupt(BRIGHTER, GREYS, options=DARK)
     assert counts([run.summary["corrupted"]]) == [(15, 25)]
-    assert findings_of(run)[0].text == "Under Darkness, the model keeps its answer 60.0% of the time."
+    assert findings_of(run)[0].text == "Under Darkness, the model keeps its prediction 60.0% of the time."
 
 
 def test_a_stopped_run_goes_on_to_the_same_result(cli, monkeypatch):

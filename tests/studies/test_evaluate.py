@@ -127,7 +127,7 @@ def test_fail_under_is_a_gate(cli, model, status):
     result = cli(
         "evaluate", "--model", model, "--limit", 20, "--preset", "quick", "--fail-under", 0.4, "--set", "compare=0"
     )
-    assert result.status == status and "images stay right" in result.out
+    assert result.status == status and "images stay correct" in result.out
 
 
 def test_every_metric_is_reported():

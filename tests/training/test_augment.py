@@ -55,7 +55,7 @@ def test_it_gains_under_changes_that_it_never_saw_and_corrupt_finds_the_same(cli
     apart = faultlens.corrupt(network, data, options={"corruptions": unseen})
     assert apart.summary["corrupted"] == result["before"]["unseen"]
     for text in (cli("runs", "show", run.id).out, faultlens.report(run, tmp_path / "report.html").read_text()):
-        assert "Under 12 everyday changes that it never saw" in text and "Fresh attack" not in text
+        assert "Under 12 corruptions that it never saw" in text and "Fresh attack" not in text
 
 
 def test_training_on_all_leaves_none_unseen_and_says_so():

@@ -104,7 +104,7 @@ def test_it_warns_of_few_proofs_of_proofs_cut_short_and_of_a_large_network(monke
     run = certified(
         data=left_or_right(), eps=0.45, options={"epochs": 15, "clean_weight": 1}, network=small_problem(classes=2)[0]
     )
-    assert warned(run, "Only 0 of the 40 images that the new model has right are proved")
+    assert warned(run, "Only 0 of the 40 images that the new model has correct are proved")
     assert warned(run, "far larger")
     assert warned(certified(eps=0.001, seconds=0.01), "may prove more of its images")
 

@@ -1,4 +1,4 @@
-"""Quick probes for a model that is wired wrongly, whose figures would mislead."""
+"""Quick probes for a model whose figures would mislead: one without gradients, or one near chance."""
 
 import torch
 from torch import Tensor

@@ -24,7 +24,7 @@ _TIE_BREAK = 1e-7  # of a grey level; above float64's error, so that a half roun
 
 
 class Corruption(Method):
-    """An everyday change at five severities. Subclass it, implement `apply`, and `register` the class.
+    """A common corruption at five severities. Subclass it, implement `apply`, and `register` the class.
 
     It then serves `corrupt` and `harden --method augment` when `--set corruptions` names it, and the Playground.
     """

@@ -140,7 +140,7 @@ class _Best:
             values[rows] = getattr(other, name)
 
     def note(self, images: Tensor, logits: Tensor, y: Tensor, lead: Tensor, inside: Tensor | None = None) -> Tensor:
-        """Take in the model's answers, and say which are wrong. Without `inside`, all images are in the ball."""
+        """Take in the model's predictions, and say which are wrong. Without `inside`, all images are in the ball."""
         ahead = margin(logits, y).nan_to_num(torch.inf)  # NaN is never a right answer
         counts = ~self.firm if inside is None else inside & ~self.firm
         better = counts & (ahead > self.margin)

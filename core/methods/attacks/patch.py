@@ -104,7 +104,7 @@ class Patch(ParametricAttack):
         if not self.universal:
             return threat
         assert isinstance(threat, PatchThreat)
-        # The patch is to change the model's answers, so these images need no labels.
+        # The patch is to change the model's predictions, so these images need no labels.
         images = replace(images, labels=predict(model, images, ctx.without_progress().within(None)).clamp_min(0))
         tuned = self.searched(model, images.first(ctx.device), ctx)
         content = self._learn(tuned, images, threat, ctx.child(self.name, "learning"))

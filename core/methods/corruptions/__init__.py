@@ -1,1 +1,1 @@
-"""Everyday changes to an image, after Hendrycks and Dietterich. Each is one registered class."""
+"""Common corruptions of an image, after Hendrycks and Dietterich. Each is one registered class."""

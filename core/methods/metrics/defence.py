@@ -1,4 +1,4 @@
-"""DEEPSEC's measures of what hardening did to the answers on clean images."""
+"""DEEPSEC's measures of what hardening did to the predictions on clean images."""
 
 from typing import Any
 

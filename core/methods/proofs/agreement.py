@@ -1,4 +1,4 @@
-"""A graph is trusted only if it is seen to give the model's own answers, and so is each proof."""
+"""A graph is trusted only if it is seen to give the model's own predictions, and so is each proof."""
 
 import torch
 from torch import Tensor

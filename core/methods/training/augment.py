@@ -1,4 +1,4 @@
-"""Fine-tuning on everyday changes."""
+"""Fine-tuning on corruptions."""
 
 from dataclasses import replace
 
@@ -36,7 +36,7 @@ class Augment(RecipeTrainer):
     """
 
     name = "augment"
-    title = "Training on everyday changes"
+    title = "Training on corruptions"
     result_title = "Augmented"
     takes_budget = False
     corruptions: tuple[Corruption, ...] = option(

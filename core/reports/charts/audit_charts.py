@@ -49,12 +49,12 @@ def reliability(table: pd.DataFrame) -> Chart:
         line={"color": BLUE},
         error_y=_whiskers(shown),
         customdata=shown[["count", "total"]].to_numpy().tolist(),
-        hovertemplate="%{x:.1%} sure: %{customdata[0]} of %{customdata[1]} right<extra></extra>",
+        hovertemplate="%{x:.1%} sure: %{customdata[0]} of %{customdata[1]} correct<extra></extra>",
     )
     finish(figure, "Confidence", "Accuracy", _HEIGHT).update_layout(showlegend=False, margin_t=4)
     figure.update_xaxes(tickformat=".0%", range=[-0.02, 1.02]).update_yaxes(tickformat=".0%", range=[-0.02, 1.03])
     note = "Bins of equal count. Below the dotted line, the model is too sure."
-    return Chart("Is it right as often as it is sure?", note, figure, table)
+    return Chart("Calibration: is it correct as often as it is confident?", note, figure, table)
 
 
 def _rate_bars(
@@ -62,7 +62,7 @@ def _rate_bars(
 ) -> go.Figure:
     places = list(range(len(shown)))
     words = [
-        f"{label(row['name'])}<br>{row['count']:,} of {row['total']:,} right<br>{label(remark)}"
+        f"{label(row['name'])}<br>{row['count']:,} of {row['total']:,} correct<br>{label(remark)}"
         for row, remark in zip(shown.to_dict("records"), remarks, strict=True)
     ]
     figure = go.Figure()

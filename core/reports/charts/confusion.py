@@ -52,11 +52,11 @@ def confusion(table: pd.DataFrame, names: Sequence[str]) -> Chart:
         marker={"symbol": "square", "size": _CELLS_HEIGHT / len(shown), "color": UNSEEN},
         hovertemplate="%{customdata[1]} of class %{y} taken for %{x}<extra></extra>",
     )
-    figure = finish(go.Figure([heatmap, points]), "The model's answer", "True class", _HEIGHT)
+    figure = finish(go.Figure([heatmap, points]), "Predicted class", "True class", _HEIGHT)
     figure.update_layout(margin_t=4, showlegend=False, hoverdistance=_CELL_REACH)
     figure.update_xaxes(type="category", showgrid=False, range=[-0.5, len(shown) - 0.5])
     figure.update_yaxes(type="category", showgrid=False, range=[len(shown) - 0.5, -0.5])
-    note = "A well-wired model fills the diagonal."
+    note = "Correct predictions lie on the diagonal."
     if len(ranked) > _MAX_CLASSES:
         note += f" Only the {_MAX_CLASSES} most confused classes are drawn."
     return Chart("Confusion matrix", note, figure, table, marks=by_key(cells))
@@ -71,7 +71,7 @@ def commonest_faults(cases: pd.DataFrame, names: Sequence[str]) -> Chart:
     # By position, since two classes may have one name.
     figure.update_yaxes(tickvals=list(range(len(shown))), ticktext=list(map(label, faults)))
     figure.update_yaxes(autorange="reversed", showgrid=False, zeroline=False, ticksuffix=" ").update_layout(margin_t=4)
-    note = f"The true class, then the model's answer. Pairs drawn: {len(shown)} of {len(pairs):,}."
+    note = f"The true class, then the model's prediction. Pairs drawn: {len(shown)} of {len(pairs):,}."
     return Chart("The commonest faults", note, figure, shown.assign(fault=faults))
 
 

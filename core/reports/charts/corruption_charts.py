@@ -89,7 +89,9 @@ def side_by_side(table: pd.DataFrame) -> Chart:
     finish(figure, "Accuracy", None, 2 * _FRAME_HEIGHT + _ROW_HEIGHT * len(order))
     figure.update_xaxes(tickformat=".0%", range=[-0.02, 1.02])
     figure.update_yaxes(type="category", range=[len(order) - 0.5, -0.5], showgrid=True)
-    return Chart("Accuracy under each change", "Over the severities tried. Further right is better.", figure, pooled)
+    return Chart(
+        "Accuracy under each corruption", "Over the severities tried. Further right is better.", figure, pooled
+    )
 
 
 def _worst_first(shown: pd.DataFrame) -> list[str]:

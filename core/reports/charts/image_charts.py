@@ -97,6 +97,6 @@ def landscape(path: Mapping[str, Any], names: Sequence[str], at: int) -> Chart:
         showlegend=False,
     )
     finish(figure, "Towards the attacked image (L2)", "Sideways (L2)", 400)
-    note = "Colours are the model's answers and grey lines its loss, on one flat slice. The path is drawn onto it."
+    note = "Colours are the model's predictions and grey lines its loss, on one flat slice. The path is drawn onto it."
     table = pd.DataFrame({"along": path["along"], "across": path["across"]})
     return Chart("The neighbourhood of the image", note, figure, table)

@@ -69,7 +69,7 @@ def export(run: Run, folder: Path, *, images: bool = True) -> tuple[int, list[st
     relabelled = tally.answered_rightly
     warnings = {
         f"{tally.invalid:,} cases were judged not valid, and left out.": tally.invalid,
-        f"{relabelled:,} cases were relabelled as the model's answer, and left out.": relabelled,
+        f"{relabelled:,} cases were relabelled as the model's prediction, and left out.": relabelled,
         f"Run {run.id} did not finish, so this export is partial.": not run.is_done,
     }
     return count, [sentence for sentence, holds in warnings.items() if holds]
@@ -107,7 +107,7 @@ def _listed(cases: CaseSet, first: int, images: bool) -> pd.DataFrame:
     """Return the rows of cases.csv for these cases, numbered from `first`."""
     table = cases.table
     names = cases.about["classes"]
-    has_seed = (table["method"] != UNCHANGED) & images  # the seeds are images that the model had right
+    has_seed = (table["method"] != UNCHANGED) & images  # the seeds are images that were classified correctly
     table = table.assign(
         file=[f"cases/{first + row:06d}.png" if images else "" for row in range(len(table))],
         seed_file=table["seed"].map(lambda seed: f"seeds/{_short_name(seed)}.png").where(has_seed, ""),

@@ -85,4 +85,4 @@ def report_section(run: Run, comparison: Comparison) -> Iterator[str]:
         if len(rows):
             yield blocks.heading(words.regressed_title(measure, _IN_A_REPORT, len(rows)))
             yield regressed_images(run, comparison, rows.head(_IN_A_REPORT))
-    yield from map(table, words.measures_table(comparison, "Each everyday change", main=False))
+    yield from map(table, words.measures_table(comparison, "Each corruption", main=False))

@@ -1,4 +1,4 @@
-"""One image at every severity of a corruption, with the model's answers."""
+"""One image at every severity of a corruption, with the model's predictions."""
 
 from collections.abc import Sequence
 

@@ -10,7 +10,7 @@ from faultlens.core.store.reviews import VERDICTS, Verdict
 
 
 def case_strip(cases: CaseSet, rows: Sequence[int]) -> str:
-    """Return each case between its label and the model's answer. `cases` has its verdicts, which are shown too."""
+    """Return each case between its label and the model's prediction. `cases` has its verdicts, which are shown too."""
     names = cases.about["classes"]
     figures = []
     for pixels, case in zip(cases.images(rows), cases.table.iloc[list(rows)].to_dict("records"), strict=True):

@@ -16,7 +16,7 @@ def still_broken(broken: Rate, tally: "Tally") -> Rate:
 
 def dismissed_text(tally: "Tally") -> str:
     """Say why cases no longer count."""
-    reasons = {"judged not valid": tally.invalid, "relabelled as the model's answer": tally.answered_rightly}
+    reasons = {"judged not valid": tally.invalid, "relabelled as the model's prediction": tally.answered_rightly}
     return " and ".join(f"{count:,} {reason}" for reason, count in reasons.items() if count)
 
 

@@ -30,7 +30,7 @@ def side_names(comparison: Comparison) -> tuple[str, str]:
 def tests_explained(comparison: Comparison) -> str:
     sentences = ["p is how often two equally good models would differ this much, by McNemar's exact test."]
     if "corrupted" in comparison["measures"]:
-        sentences.append("Under everyday changes the counts are of variants, and the test is over images.")
+        sentences.append("Under corruptions the counts are of variants, and the test is over images.")
     corrected = ", after Holm's correction for several measures" if len(comparison["measures"]) > 1 else ""
     return " ".join([*sentences, f"Worse and better need a p under 0.05{corrected}."])
 

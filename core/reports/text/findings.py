@@ -17,4 +17,4 @@ NOTHING_TESTED = Finding("No image was tested to the end, so this run shows noth
 
 
 def clean_finding(clean: Rate) -> Finding:
-    return Finding(f"The model gets {counts(clean)} images right ({percent(clean)}).")
+    return Finding(f"The model classifies {counts(clean)} images correctly ({percent(clean)}).")

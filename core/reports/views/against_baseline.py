@@ -18,7 +18,7 @@ def headline(comparison: Comparison) -> str:
 def text_tables(run: Run, comparison: Comparison | None) -> Iterator[Table]:
     if comparison:
         yield from changes.measures_table(comparison, headline(comparison), main=True)
-        yield from changes.measures_table(comparison, "Each everyday change, since the baseline", main=False)
+        yield from changes.measures_table(comparison, "Each corruption, since the baseline", main=False)
         yield from changes.regressed_table(comparison, run.table(CHANGES))
 
 

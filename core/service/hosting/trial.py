@@ -1,6 +1,6 @@
 """Loads a saved model in a new process, as the dashboard will, to see that it is still the caller's model.
 
-`python -m faultlens.core.service.hosting.trial WORKSPACE` reads the settings as JSON, and prints the model's answers.
+`python -m faultlens.core.service.hosting.trial WORKSPACE` reads the settings as JSON, and prints the model's logits.
 """
 
 import json

@@ -84,7 +84,7 @@ class Audit(GatedStudy[AuditSubject]):
     corrupted_images: int | None = option(
         None,
         low=0,
-        title="Images for everyday changes",
+        title="Images for corruptions",
         help=f"Auto: {_CORRUPTED_THUMBNAILS} small images or {_CORRUPTED_PHOTOGRAPHS} large ones. 0 leaves this out.",
     )
     attacked_images: int | None = option(
@@ -93,7 +93,7 @@ class Audit(GatedStudy[AuditSubject]):
         title="Images to attack",
         help=f"Auto: {_ATTACKED_THUMBNAILS} small images or {_ATTACKED_PHOTOGRAPHS} large ones. 0 leaves this out.",
     )
-    corruptions: tuple[Corruption, ...] = option(BUILT_IN, help="The everyday changes to try.")
+    corruptions: tuple[Corruption, ...] = option(BUILT_IN, help="The corruptions to try.")
     checks: tuple[AuditCheck, ...] = option((), help="The checks to run. Clean accuracy is always measured.")
 
     def prepare(self, loader: Loader) -> AuditSubject:

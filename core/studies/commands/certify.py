@@ -15,7 +15,7 @@ from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
 from faultlens.core.evaluation.cases import storing
 from faultlens.core.evaluation.certifying import Certification
-from faultlens.core.evaluation.probes import probe_wiring
+from faultlens.core.evaluation.probes import probe_mismatch
 from faultlens.core.methods.proofs.agreement import checked_graph
 from faultlens.core.methods.proofs.graph import Graph
 from faultlens.core.methods.proofs.prover import STEPS, is_too_large
@@ -34,7 +34,7 @@ class BoundedSubject(SampledSubject):
 
 @register
 class Certify(GatedStudy[BoundedSubject]):
-    """Which images are proved to stay right, whatever is done to them within the budget?"""
+    """Which images are proved to stay correct, whatever is done to them within the budget?"""
 
     name = "certify"
     title = "Certify"
@@ -65,7 +65,7 @@ class Certify(GatedStudy[BoundedSubject]):
         predictions = driver.predict(model, samples, ctx.phase(0, 0.02, "Classifying"))
         right = predictions == samples.labels
         clean = rate(int(right.sum()), len(samples))
-        probe_wiring(model, samples, clean, ctx, thorough=True)
+        probe_mismatch(model, samples, clean, ctx, thorough=True)
         with storing(model, threat, ctx, out.cases_folder(), data=subject.data.name, split=request.split) as sink:
             found = Certification(model, subject.graph, samples, threat, right, sink)
             found.settle(ctx.phase(0.02, 1).within(request.seconds), other_budgets=self.curve)

@@ -24,7 +24,7 @@ _SHOWN = 20
 
 @register
 class Check(Study[SampledSubject]):
-    """Is this model wired to this data correctly?"""
+    """Do the preprocessing and the label map match this model?"""
 
     name = "check"
     title = "Check"
@@ -41,7 +41,7 @@ class Check(Study[SampledSubject]):
 
         images = image_table(classify(model, samples, ctx.phase(0, 0.7, "Classifying")), samples, data)
         clean = rate(int(images["clean"].sum()), len(samples))
-        ctx.phase(0.7, 1, "Looking for wiring faults").progress(0, 1)
+        ctx.phase(0.7, 1, "Checking the preprocessing").progress(0, 1)
         gradients = probe(model, samples, clean, ctx, thorough=True).gradients
 
         out.table("images", images)
@@ -59,7 +59,7 @@ class Check(Study[SampledSubject]):
 
 
 def _store_examples(subject: SampledSubject, ctx: Context, out: RunWriter) -> InputRange:
-    """Store a few images with the model's answers, and return the range of their pixels."""
+    """Store a few images with the model's predictions, and return the range of their pixels."""
     shown = subject.samples.split(few_enough(_SHOWN, subject.samples.shape), ctx.rng("shown"))[0]
     batch = shown.load(torch.arange(len(shown)), ctx.device)
     logits = torch.cat([subject.model.logits(x) for x in batch.x.split(ctx.batch_size)]).cpu()

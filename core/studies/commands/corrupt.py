@@ -13,7 +13,7 @@ from faultlens.core.engine.kinds.registry import register
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
 from faultlens.core.evaluation import corrupting
-from faultlens.core.evaluation.probes import probe_wiring
+from faultlens.core.evaluation.probes import probe_mismatch
 from faultlens.core.methods.corruptions.sets import BUILT_IN
 from faultlens.core.results.requirements import Figure
 from faultlens.core.results.rules import Rule, target_rules
@@ -32,7 +32,7 @@ class Corrupt(GatedStudy[SampledSubject]):
     """Does the model hold under noise, blur, weather, dim light and compression?"""
 
     name = "corrupt"
-    title = "Everyday changes"
+    title = "Corruptions"
     gate_option = "fail_under"
 
     corruptions: tuple[Corruption, ...] = option(BUILT_IN, help="The changes to try.")
@@ -72,7 +72,7 @@ class Corrupt(GatedStudy[SampledSubject]):
         tested = samples.take(variants.tested)
         out.table("images", _images(variants, tested))
         corrupting.store_tables(variants, model, samples, ctx, out)
-        probe_wiring(model, tested, variants.clean_rate, ctx, thorough=True)
+        probe_mismatch(model, tested, variants.clean_rate, ctx, thorough=True)
 
         untested = len(samples) - len(tested)
         ctx.warn(

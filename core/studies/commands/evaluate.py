@@ -68,7 +68,7 @@ class _Extras(NamedTuple):
 
 @register
 class Evaluate(GatedStudy[SampledSubject]):
-    """How many images stay right, whatever is done to them within the budget?"""
+    """How many images stay correct, whatever is done to them within the budget?"""
 
     name = "evaluate"
     title = "Evaluate"

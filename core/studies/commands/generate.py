@@ -18,7 +18,7 @@ from faultlens.core.engine.pixels import to_bytes
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.threat import Threat
 from faultlens.core.evaluation.measures import measure_attack
-from faultlens.core.evaluation.probes import probe, probe_wiring
+from faultlens.core.evaluation.probes import probe, probe_mismatch
 from faultlens.core.methods.attacks.pgd import PGD
 from faultlens.core.results.studies import GenerateResult, LearntOn
 from faultlens.core.store.run import PATCH_FILE
@@ -93,7 +93,7 @@ class Generate(Study[GenerateSubject]):
         if self.method.takes_budget:
             probe(model, samples, outcome.clean, ctx)
         else:  # such a method has no use for gradients, or has refused a model without them
-            probe_wiring(model, samples, outcome.clean, ctx)
+            probe_mismatch(model, samples, outcome.clean, ctx)
         self._warn(outcome, threat, ctx)
         result = GenerateResult(
             clean=outcome.clean,

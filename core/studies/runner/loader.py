@@ -106,6 +106,6 @@ class Loader:
             return cases
         if run.has_cases:
             raise UserError(
-                f"Every case of run {run.id} was judged not valid or relabelled as the model's answer, so none is left."
+                f"Every case of run {run.id} was judged not valid or relabelled as predicted, so none is left."
             )
         raise UserError(f"Run {run.id} stored no failures. Generate some with a larger budget or more images.")

@@ -58,7 +58,7 @@ def model_notes(subject: ModelSubject) -> Iterator[Caveat]:
     if not data.labelled:
         yield Caveat(
             Code.NO_LABELS,
-            "These images have no labels, so the model's own answers stand in for them. The figures count changed "
+            "These images have no labels, so the model's own predictions stand in for them. The figures count changed "
             "predictions, not accuracy.",
         )
     names_fewer = 0 < len(data.written_labels) < len(info.classes)

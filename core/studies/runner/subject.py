@@ -162,7 +162,7 @@ class ModelSubject(DataSubject):
 
 @dataclass(frozen=True, kw_only=True)
 class SampledSubject(ModelSubject):
-    """For a study that measures. Without labels, the model's own answers stand in for them."""
+    """For a study that measures. Without labels, the model's own predictions stand in for them."""
 
     samples: Samples  # of `--split`, cut down to `--limit`
     leaked: frozenset[str] = frozenset()  # the ids of those that are training images too; known once the run begins

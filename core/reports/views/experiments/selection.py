@@ -48,7 +48,7 @@ def _lesson(results: "pd.DataFrame") -> Finding:
     return Finding(
         f"Retraining on {results['cases'].max():,.0f} picked cases fixed between {replayed.min():.1%} and "
         f"{replayed.max():.1%} of the known failures, depending on the strategy. "
-        f"Under a fresh attack, at most {fresh.max():.1%} of images stayed right."
+        f"Under a fresh attack, at most {fresh.max():.1%} of images stayed correct."
     )
 
 

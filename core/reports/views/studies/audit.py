@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from faultlens.core.reports.views.audit_subsets import Subset
     from faultlens.core.store.cases import CaseSet
 
-HOW_TO_READ = "Above each image is its label, and below it the model's answer."
+HOW_TO_READ = "Above each image is its label, and below it the model's prediction."
 SLICES_EXPLAINED = "One slice explains another if, without its images, the other is weak no more."
 _NOTHING_FOUND = "Nothing stands out among what was measured."
 _HARDEN_THE_SOURCE = "An ONNX file cannot be trained: harden the PyTorch model, and export it again."
@@ -32,7 +32,7 @@ _FIRST_SHOWN = ("suspects", "sure")
 _MAX_SLICES_LISTED = 20
 _MAX_NAMED = 3
 _MAX_ROWS_SHOWN = 20
-_SLICE_HEADER = ("Weak slice", "Right", "", "Others", "Holm's p", "Explained by")
+_SLICE_HEADER = ("Weak slice", "Correct", "", "Others", "Holm's p", "Explained by")
 
 
 class AuditView(StudyView[AuditResult]):
@@ -106,7 +106,7 @@ class AuditView(StudyView[AuditResult]):
         if not self.labelled:
             return found
         clean = self.result["scores"]["clean"]
-        return f"The model gets {counts(clean)} images right ({percent(clean)}). {found}"
+        return f"The model classifies {counts(clean)} images correctly ({percent(clean)}). {found}"
 
     def notes(self) -> list[str]:
         notes = list(self.result["notes"])

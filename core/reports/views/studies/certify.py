@@ -26,7 +26,7 @@ class CertifyView(StudyView[CertifyResult]):
 
     def findings(self) -> Iterator[Finding]:
         result = self.result
-        stay = "stay right" if self.labelled else "keep their prediction"
+        stay = "stay correct" if self.labelled else "keep their prediction"
         yield Finding(
             f"Within {threat_text(**result['threat'])}, {counts(result['proved'])} images are proved to {stay}."
         )

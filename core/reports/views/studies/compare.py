@@ -26,7 +26,7 @@ class CompareView(StudyView[Comparison]):
 
     def text_tables(self) -> Iterator[Table]:
         yield from changes.measures_table(self.result, "Each measure", main=True)
-        yield from changes.measures_table(self.result, "Each everyday change", main=False)
+        yield from changes.measures_table(self.result, "Each corruption", main=False)
         yield from changes.regressed_table(self.result, self.run.table(CHANGES))
 
     def drawers(self) -> Drawers:

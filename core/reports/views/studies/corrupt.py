@@ -23,7 +23,7 @@ class CorruptView(StudyView[CorruptResult]):
     charts_lead = True
 
     def title(self) -> str:
-        return f"Everyday changes on {self.model_name}, {self.run.request.split} images"
+        return f"Corruptions on {self.model_name}, {self.run.request.split} images"
 
     def findings(self) -> Iterator[Finding]:
         result = self.result
@@ -52,7 +52,7 @@ class CorruptView(StudyView[CorruptResult]):
         if self.labelled:
             yield from rate_facts({"Clean accuracy": result["clean"], "Under changes": result["corrupted"]})
         else:
-            yield from rate_facts({"Answer kept": result["corrupted"]})
+            yield from rate_facts({"Prediction kept": result["corrupted"]})
         yield from count_facts({"Cases stored": result["cases"], "Untested": result["untested"]})
 
     def drawers(self) -> Drawers:
@@ -73,12 +73,14 @@ class CorruptView(StudyView[CorruptResult]):
     def _headline(self) -> Finding:
         result = self.result
         names = list(result["by_corruption"])
-        changes = method_title(names[0]) if len(names) == 1 else plural(len(names), "everyday change")
+        changes = method_title(names[0]) if len(names) == 1 else plural(len(names), "corruption")
         if not self.labelled:
-            return Finding(f"Under {changes}, the model keeps its answer {percent(result['corrupted'])} of the time.")
+            return Finding(
+                f"Under {changes}, the model keeps its prediction {percent(result['corrupted'])} of the time."
+            )
         accuracies = f"{percent(result['corrupted'])}, against {percent(result['clean'])} on untouched images"
         return Finding(f"Under {changes}, accuracy is {accuracies}.")
 
 
-_ALL = Rate(count=1, total=1, low=None, high=None)  # without labels, the model's own answers are the right ones
+_ALL = Rate(count=1, total=1, low=None, high=None)  # without labels, the model's own predictions are the right ones
 VIEW = CorruptView

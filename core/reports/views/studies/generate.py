@@ -115,7 +115,7 @@ class GenerateView(StudyView[GenerateResult]):
         threat = self.result["threat"]
         some = f"at least {counts(broken)}" if self.result["untested"] else counts(broken)
         if self.labelled:
-            what = f"broke {some} images that the model had right"
+            what = f"broke {some} images that were classified correctly"
         else:
             what = f"changed the prediction for {some} images"
         within = "With" if threat["eps"] is None else "Within"

@@ -17,7 +17,7 @@ from faultlens.core.results.studies import FOR_PROOFS, HardenResult, Metrics
 
 _NEAR_ZERO = 0.1
 _AGAINST_ATTACKS = (
-    "Try a smaller budget (--eps), more training images, or --method augment, which trains on everyday changes and "
+    "Try a smaller budget (--eps), more training images, or --method augment, which trains on corruptions and "
     "costs far less clean accuracy."
 )
 _AGAINST_CORRUPTIONS = "Try more training images, a lower learning rate (--set rate), or other corruptions to train on."
@@ -75,7 +75,7 @@ class HardenView(StudyView[HardenResult]):
     def report_failures(self) -> Iterable[str]:
         from faultlens.core.reports.markup import failures
 
-        note = "The answers below are the original model's. Replayed is the share of these that the new one gets right."
+        note = "These are the original model's predictions. Replayed is the share that the new model has fixed."
         return failures.section(self.run, "Failures before hardening", note, commonest=False)
 
     @property
@@ -142,7 +142,7 @@ class HardenView(StudyView[HardenResult]):
         unseen = len(result["corruptions"]) - seen
         sample = f"Each change was tried at five severities on {plural(result['corrupted_images'], 'test image')}."
         if unseen:
-            yield self._outcome(f"{plural(unseen, 'everyday change')} that it never saw", "unseen")
+            yield self._outcome(f"{plural(unseen, 'corruption')} that it never saw", "unseen")
             gain = result["gain"]["unseen"]
             interval = f" (95% interval {hardening.gain_interval(gain)})" if gain["low"] is not None else ""
             yield Finding(
@@ -150,7 +150,7 @@ class HardenView(StudyView[HardenResult]):
                 f"trained on, accuracy went {self._change('seen')}. {sample} No attack was run."
             )
         else:
-            yield self._outcome(f"the {plural(seen, 'everyday change')} that it trained on", "seen")
+            yield self._outcome(f"the {plural(seen, 'corruption')} that it trained on", "seen")
             yield Finding(
                 "No change is left unseen, so this does not show that it copes better with new ones. To learn that, "
                 f"train on fewer. {sample} No attack was run."
