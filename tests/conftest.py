@@ -42,7 +42,7 @@ def short_searches(monkeypatch):
     monkeypatch.setitem(blind_spots._IF_HIDDEN, "square-long", short)
     monkeypatch.setattr(race, "_SQUARE", short)
     monkeypatch.setattr(race, "_LONG_SQUARE", short)
-    monkeypatch.setattr(race, "_HEATS", race._HEATS[:1])
+    monkeypatch.setattr(race, "_RUNGS", race._RUNGS[:1])
 
 
 @pytest.fixture

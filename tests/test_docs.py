@@ -44,7 +44,7 @@ TINY = {
 
 @pytest.fixture(scope="module")
 def named_files(tmp_path_factory):
-    """A folder with small surrogates for the files that the manual's commands name."""
+    """A folder with small stand-ins for the files that the manual's commands name."""
     folder, rng = tmp_path_factory.mktemp("manual"), np.random.default_rng(0)
     with np.load(ROOT / "assets" / "data" / "mnist-mini.npz") as digits:
         np.savez(folder / "mnist.npz", **{name: values[:: len(values) // 40] for name, values in digits.items()})
@@ -82,7 +82,7 @@ def test_the_commands_were_found_and_those_that_open_the_dashboard_parse():
 
 @pytest.mark.parametrize("code", EXAMPLES, ids=range(len(EXAMPLES)))
 def test_python_examples_run(code, tmp_path, capsys, own_registry):
-    exec(code, names := {})
+    exec(code, names := {"__name__": "__main__"})
     tests = [function for name, function in names.items() if name.startswith("test_")]
     for test in tests:
         test(tmp_path)

@@ -1,7 +1,8 @@
 """What a user asks for: the same record from the dashboard, the command line and the library."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
+from os import PathLike
 from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, TypeVar
 
 from faultlens.core.base import setting_values as values
@@ -14,9 +15,6 @@ from faultlens.core.base.numbers import parse_whole
 from faultlens.core.base.study_commands import STUDY_COMMANDS
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
-    from os import PathLike
-
     import torch
     from numpy.typing import ArrayLike
 

@@ -4,7 +4,7 @@ import pandas as pd
 import torch
 
 from faultlens.core.base.rates import rate
-from faultlens.core.checks.check import AuditCheck, AuditInput, CheckOutput
+from faultlens.core.checks.check import AuditCheck, AuditInput, CheckOutput, sample_places
 from faultlens.core.engine.kinds.registry import register
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.evaluation.worst_case import worst_case
@@ -32,7 +32,7 @@ class Attacks(AuditCheck):
         threat = audit.setup.threat
         if count == 0:
             return CheckOutput(not_measured={"robust": "The option attacked_images is 0."})
-        places = audit.sample(count, ctx)
+        places = sample_places(audit.images["digest"].tolist(), count, ctx)
         correct = torch.tensor(audit.images["clean"].to_numpy())[places]
         timed = ctx.with_share_of_time(_SHARE_OF_TIME)
         result = worst_case(audit.model, audit.samples.take(places), threat, timed, audit.sink, correct)

@@ -89,14 +89,6 @@ class AuditInput:
         """Yield the test images and their labels on the model's device, in the order of `images`."""
         return _batches(self.samples, ctx)
 
-    def sample(self, count: int, ctx: Context) -> Tensor:
-        """Return the places of `count` images, in order.
-
-        Each image draws its own lot from the seed and its content, so two audits get the same sample and can be paired.
-        """
-        lots = torch.tensor([ctx.derive("audit sample", digest) for digest in self.images["digest"]])
-        return lots.argsort(stable=True)[:count].sort().values
-
     def training_batches(self, ctx: Context) -> Iterator[tuple[Tensor, Tensor]]:
         """Yield the training images and their labels on the model's device."""
         if self.training is None:
@@ -167,6 +159,15 @@ class AuditCheck(Method):
             ctx: Draw random numbers from `ctx.rng`, so that the seed repeats the result.
         """
         raise UserError(f"The check {self.name} needs a method `run(self, audit, ctx)`.")
+
+
+def sample_places(digests: Sequence[str], count: int, ctx: Context) -> Tensor:
+    """Return the places of `count` images, in order.
+
+    Each image draws its own lot from the seed and its content, so two audits get the same sample and can be paired.
+    """
+    lots = torch.tensor([ctx.derive("audit sample", digest) for digest in digests])
+    return lots.argsort(stable=True)[:count].sort().values
 
 
 def _batches(samples: Samples, ctx: Context) -> Iterator[tuple[Tensor, Tensor]]:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from faultlens.core.base.caveats import Caveat, Code
-from faultlens.core.checks.check import AuditCheck, AuditInput, AuditSetup, CheckOutput
+from faultlens.core.checks.check import AuditCheck, AuditInput, AuditSetup, CheckOutput, sample_places
 from faultlens.core.engine.judge.variants import judge_variants
 from faultlens.core.engine.kinds.corruption import SEVERITIES
 from faultlens.core.engine.kinds.registry import register
@@ -40,7 +40,7 @@ class Corruptions(AuditCheck):
         measured = ("corrupted", *names)
         if count == 0:
             return CheckOutput(not_measured=dict.fromkeys(measured, "The option corrupted_images is 0."))
-        few = audit.samples.take(audit.sample(count, ctx))
+        few = audit.samples.take(sample_places(audit.images["digest"].tolist(), count, ctx))
         if ctx.deadline is not None:  # a batch goes through every variant before the clock is read
             most = _THUMBNAILS_AGAINST_THE_CLOCK if is_small(few.shape) else 1
             ctx = replace(ctx, batch_size=min(ctx.batch_size, most))

@@ -130,7 +130,7 @@ def _validated(output: object, measures: Mapping[str, Measure], images: pd.DataF
 
 def _score(value: Any, measure: Measure) -> Rate | float | None:
     """Return None for NaN, and for a share of no images."""
-    if isinstance(value, dict):
+    if isinstance(value, dict) and value.keys() == Rate.__required_keys__:
         return cast(Rate, value)
     given = np.asarray(value.detach().cpu() if isinstance(value, torch.Tensor) else value)
     if given.ndim == 1 and (given.dtype == bool or not given.size) and measure.unit == "share":

@@ -124,7 +124,7 @@ def test_a_measure_that_cannot_be_had_is_not_measured_with_the_reason():
     run = faultlens.audit(Around(network, before=torch.Tensor.detach), (x, y), options=options)
     assert "no usable gradients" in run.summary["not_measured"]["robust"]
     assert run.table("images")["robust"].isna().all()
-    assert dict(view_of(run).facts())["Under attack"].startswith("not measured")
+    assert dict(view_of(run).facts())["Robust accuracy"].startswith("not measured")
 
 
 def test_what_time_cuts_short_is_doubted_or_not_measured():

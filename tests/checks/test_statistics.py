@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from scipy.stats import fisher_exact
 
 from faultlens.core.checks.calibration import calibrate
+from faultlens.core.checks.check import sample_places
 from faultlens.core.checks.groupings import Grouping
-from faultlens.core.checks.sampling import sample_places
 from faultlens.core.checks.slices import find_slices, weighted_holm, worse_than_the_rest
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.results.audit import SliceKind

@@ -51,7 +51,7 @@ def data(count):
 
 
 def far(study, count, eps=0.1, **flags):
-    """Return a run on the surrogate, and its traffic."""
+    """Return a run on the stand-in for a GPU, and its traffic."""
     with far_device() as traffic:
         run = faultlens.study(study, NETWORK, data(count), eps=eps, batch_size=16384, **flags)
     assert run.env["device"] == "Far" and not run.summary.get("failed_parts")

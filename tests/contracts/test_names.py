@@ -11,11 +11,14 @@ import pytest
 
 from faultlens.core.base.method import STUDY_KIND
 from faultlens.core.base.schema import is_built_in
+from faultlens.core.checks.check import AuditCheck
 from faultlens.core.engine.kinds import registry
 from faultlens.core.reports.views.lookup import view_class
 
 ROOT = Path(__file__).resolve().parents[2]
 SOURCE_FOLDERS = ("core", "dashboard", "pages")
+
+STORED_FORMATS = ("core/store/run.py", "core/store/migrations.py")  # they know what each study stores
 
 # Words that only look like a method's name, and the files or folders in which they mean something else.
 PLAIN_WORDS = {
@@ -25,6 +28,7 @@ PLAIN_WORDS = {
         "core/studies/runner/subject.py",
         "core/service/interactive/",
         "core/studies/commands/compare.py",
+        "core/reports/export/label_arrays.py",
         "pages/select.py",
     ),  # the split
     "occlusion": ("core/methods/fuzzers/deepxplore.py",),  # one of its own constraints
@@ -41,9 +45,11 @@ def own_files() -> dict[str, set[str]]:
     """Return, for each method's name, its module and any view of it."""
     files = defaultdict(set)
     for method in filter(is_built_in, registry.classes()):
+        if method.kind == AuditCheck.kind:  # their names, such as `classes`, are plain words everywhere
+            continue
         files[method.name].add(file_of(method))
         if method.kind == STUDY_KIND:
-            files[method.name].add(file_of(view_class(method.name)))
+            files[method.name] |= {file_of(view_class(method.name)), *STORED_FORMATS}
     return dict(files)
 
 

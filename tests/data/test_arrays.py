@@ -13,7 +13,7 @@ from torchvision import datasets
 
 import faultlens
 from faultlens.core.base.caveats import Code
-from faultlens.core.base.request import INTERPOLATIONS
+from faultlens.core.base.request import SETTINGS
 from faultlens.core.engine.data import DataRequirements
 from faultlens.core.inputs.data import npz
 from faultlens.core.inputs.data.array_sets import from_arrays, read_npz
@@ -213,7 +213,7 @@ def test_an_npz_of_something_else_is_refused(arrays, tmp_path, cli):
     assert done.status == 2 and "d.npz" in done.err
 
 
-@pytest.mark.parametrize("name", INTERPOLATIONS)
+@pytest.mark.parametrize("name", SETTINGS["interpolation"].choices)
 def test_arrays_and_files_are_resized_as_pillow_does(name, tmp_path):
     network, flags = nn.Sequential(nn.Flatten(), nn.Linear(3 * 5 * 7, 3)), {"resize": "5x7", "interpolation": name}
     path = save_image(tmp_path / "one/0/a.png", X[0])

@@ -8,10 +8,9 @@ import pytest
 from helpers import small_problem
 
 import faultlens
-from faultlens.core.base.request import INTERPOLATIONS, Request
+from faultlens.core.base.request import SETTINGS
 from faultlens.core.base.study_commands import STUDY_COMMANDS
 from faultlens.core.cli import flags
-from faultlens.core.service.library import arguments
 
 NETWORK, X, Y = small_problem()
 CALLS = [name for name in faultlens.__all__ if inspect.isfunction(getattr(faultlens, name))]
@@ -43,10 +42,10 @@ def test_every_argument_has_a_type_and_is_explained(name):
 
 
 def test_the_choices_that_an_editor_offers_are_those_that_are_taken():
-    assert typing.get_args(arguments.Interpolation) == INTERPOLATIONS
-    for name, kind in {"norm": arguments.NormName, "split": arguments.Split}.items():
-        for choice in typing.get_args(kind):
-            assert getattr(Request(study="", **{name: choice}).checked(), name) == choice
+    for name, declared in SETTINGS.items():
+        if declared.choices:
+            offered, _ = typing.get_args(parameters("audit")[name].annotation)
+            assert typing.get_args(offered) == declared.choices
 
 
 def test_a_call_takes_values_as_text_and_prints_nothing(tmp_path, capsys):

@@ -7,8 +7,8 @@ from pathlib import Path
 MANUAL = Path(__file__).parents[2] / "docs" / "extending.md"
 
 
-def documented():
-    return re.search(r"```python\n(# runner_up\.py\n.*?)```", MANUAL.read_text(), re.S)[1]
+def documented(module="runner_up"):
+    return re.search(rf"```python\n(# {module}\.py\n.*?)```", MANUAL.read_text(), re.S)[1]
 
 
 def install(folder, monkeypatch, **modules):

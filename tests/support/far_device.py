@@ -1,4 +1,4 @@
-"""A surrogate for a GPU. Its tensors compute on the CPU, but refuse to mix with the CPU's, and every wait is counted.
+"""A stand-in for a GPU. Its tensors compute on the CPU, but refuse to mix with the CPU's, and every wait is counted.
 
 FakeTensorMode proves as much for straight-line code, but has no values, so it cannot run a search that drops images.
 """
@@ -114,7 +114,7 @@ def _pinned(tensor):
 
 @contextmanager
 def far_device():
-    """Make `--device auto` take the surrogate, and yield the record of its traffic."""
+    """Make `--device auto` take the stand-in, and yield the record of its traffic."""
     lifted = torch._C._only_lift_cpu_tensors()
     torch._C._set_only_lift_cpu_tensors(True)  # or torch.tensor(..., device=) would pass the mode by
     try:

@@ -3,8 +3,10 @@
 import inspect
 import re
 from collections.abc import Callable, Mapping
-from typing import Any, ForwardRef, ParamSpec, TypeAlias, TypeVar, get_args
+from typing import Any, ParamSpec, TypeAlias, TypeVar, get_args, get_type_hints
 
+import torch
+from numpy.typing import ArrayLike
 from torch import nn
 
 from faultlens.core.base.request import SETTINGS, SubjectKeywords, WorkKeywords, sentence_of
@@ -47,6 +49,7 @@ _EXPLANATIONS = {
     "progress": "Whether to show a progress bar. By default one shows in a notebook, unless `on_progress` is given.",
     "on_progress": "Is called with the share done, and with what is being done after any result so far.",
 }
+_FOR_TYPES_ONLY = {"ArrayLike": ArrayLike, "torch": torch}  # which `base/request` does not import
 _DEFAULTS = "An argument that is None takes its default, or what `cases` or a run's model bring with them."
 _ENDING = """
     The finished run. Its `summary` is the result, and in a notebook it draws itself.
@@ -61,10 +64,11 @@ def explained(function: Callable[P, T]) -> Callable[P, T]:
     signature = inspect.signature(function)
     parameters = [one for one in signature.parameters.values() if one.kind is not one.VAR_KEYWORD]
     if keywords := signature.parameters.get("keywords"):
-        for name, hint in get_args(keywords.annotation)[0].__annotations__.items():
-            shown = hint.__forward_arg__ if isinstance(hint, ForwardRef) else hint
+        for name, hint in get_type_hints(get_args(keywords.annotation)[0], localns=_FOR_TYPES_ONLY).items():
             default = False if hint is bool else None
-            parameters.append(inspect.Parameter(name, keywords.KEYWORD_ONLY, default=default, annotation=shown))
+            parameters.append(inspect.Parameter(name, keywords.KEYWORD_ONLY, default=default, annotation=hint))
+    function.__annotations__ = {one.name: one.annotation for one in parameters}
+    function.__annotations__["return"] = signature.return_annotation
     function.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
 
     if own := inspect.getdoc(function):  # `python -OO` has none
