@@ -32,9 +32,7 @@ from subjects import Subject, resnet, subject
 from torch import Tensor
 
 from faultlens.core.base.memory import manage_memory
-from faultlens.core.engine.balls import (
-    LpBall,
-)
+from faultlens.core.engine.balls import LpBall
 from faultlens.core.engine.inspection.activations import Recorder
 from faultlens.core.engine.judge import driver
 from faultlens.core.engine.judge.outcome import Outcome

@@ -53,7 +53,7 @@ def against_others(name: str) -> str:
     peer = time.perf_counter() - start
     return (
         f"default {fast:.1f} s, {default['robust']['count']} left; "
-        f"exhaustive {slow:.1f} s, ratio {slow / fast:.1f}, {exhaustive['robust']['count']} left; "
+        f"with the fixed ensemble as well {slow:.1f} s, ratio {slow / fast:.1f}, {exhaustive['robust']['count']} left; "
         f"pyautoattack {peer:.1f} s, ratio {peer / fast:.1f}, {left_by_peer} left"
     )
 

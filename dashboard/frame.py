@@ -4,7 +4,8 @@ from importlib.resources import files
 
 import streamlit as st
 
-from faultlens.core.base.errors import UserError, naming_refusals
+from faultlens.core.base import UserError
+from faultlens.core.base.errors import naming_refusals
 from faultlens.core.reports.markup import blocks
 from faultlens.dashboard import page, sidebar
 from faultlens.dashboard.controls import actions, in_view, show

@@ -7,8 +7,7 @@ import streamlit as st
 from starlette.middleware import Middleware
 
 from faultlens.core.base.launch_variables import PROXY_TOKEN_VARIABLE, TOKEN_VARIABLE
-from faultlens.dashboard.server.gate import Gate
-from faultlens.dashboard.server.known_hosts import KnownHosts
+from faultlens.dashboard.server.gate import Gate, KnownHosts
 
 guards = [Middleware(KnownHosts, hosts=st.get_option("server.allowedHosts"))]
 if token := os.environ.get(TOKEN_VARIABLE) or os.environ.get(PROXY_TOKEN_VARIABLE):

@@ -6,8 +6,9 @@ from typing import Any
 
 import streamlit as st
 
+from faultlens.core.base import Request
 from faultlens.core.base.named_sets import NAMED_SETS
-from faultlens.core.base.request import MODEL_SETTINGS, Request
+from faultlens.core.base.request import MODEL_SETTINGS
 from faultlens.core.reports.views.lookup import view_of
 from faultlens.core.store.people.entries import SETTINGS_OF, Entry, part_of
 from faultlens.dashboard.controls import history, own_entries, show, widgets

@@ -4,8 +4,9 @@ from functools import partial
 
 import streamlit as st
 
+from faultlens.core.base import Request
 from faultlens.core.base.phrases import plural
-from faultlens.core.base.request import PYTHON_OBJECT, Request
+from faultlens.core.base.request import PYTHON_OBJECT
 from faultlens.core.reports.markup import blocks, cards, gating
 from faultlens.core.reports.views.studies.audit import HOW_TO_READ, SLICES_EXPLAINED, AuditView
 from faultlens.core.results.audit import EXAMPLES, FindingRecord

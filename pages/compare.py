@@ -2,8 +2,7 @@
 
 import streamlit as st
 
-from faultlens.core.base.errors import UserError
-from faultlens.core.base.request import Request
+from faultlens.core.base import Request, UserError
 from faultlens.core.reports.markup import blocks
 from faultlens.core.reports.views.lookup import view_of
 from faultlens.core.reports.views.studies.compare import CompareView

@@ -5,10 +5,9 @@ from contextlib import suppress
 import pandas as pd
 import streamlit as st
 
-from faultlens.core.base.errors import UserError
+from faultlens.core.base import Request, UserError
 from faultlens.core.base.phrases import number_text, rate_text
 from faultlens.core.base.presets import ADAPTIVE, EXHAUSTIVE, QUICK
-from faultlens.core.base.request import Request
 from faultlens.core.reports.charts import result_charts
 from faultlens.core.reports.markup import blocks, tables
 from faultlens.core.reports.views.lookup import view_of

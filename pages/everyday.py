@@ -3,9 +3,9 @@
 import pandas as pd
 import streamlit as st
 
-from faultlens.core.base.errors import UserError
+from faultlens.core.base import Request, UserError
 from faultlens.core.base.phrases import rate_text
-from faultlens.core.base.request import PYTHON_OBJECT, Request
+from faultlens.core.base.request import PYTHON_OBJECT
 from faultlens.core.base.titles import method_summary, method_title
 from faultlens.core.reports.charts import corruption_charts
 from faultlens.core.reports.markup import blocks, ladders

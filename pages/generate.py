@@ -4,8 +4,8 @@ from typing import Any
 
 import streamlit as st
 
+from faultlens.core.base import Request
 from faultlens.core.base.norms import threat_text
-from faultlens.core.base.request import Request
 from faultlens.core.base.schema import MethodSchema
 from faultlens.core.reports.markup import blocks, tables
 from faultlens.core.reports.views.lookup import view_of

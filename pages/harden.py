@@ -2,8 +2,8 @@
 
 import streamlit as st
 
+from faultlens.core.base import Request
 from faultlens.core.base.norms import Norm
-from faultlens.core.base.request import Request
 from faultlens.core.reports.markup import blocks, cards, tables
 from faultlens.core.reports.views.lookup import view_of
 from faultlens.core.results.labels import subject_label

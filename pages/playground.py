@@ -7,8 +7,8 @@ from typing import Any
 
 import streamlit as st
 
+from faultlens.core.base import Request
 from faultlens.core.base.model_names import hardened_twin
-from faultlens.core.base.request import Request
 from faultlens.dashboard import page, sidebar
 from faultlens.dashboard.controls import actions, own_entries, show, widgets
 from faultlens.dashboard.server import engine_client, state

@@ -6,7 +6,7 @@ from typing import Any
 
 import streamlit as st
 
-from faultlens.core.base.errors import UserError
+from faultlens.core.base import UserError
 from faultlens.core.base.phrases import plural
 from faultlens.core.reports.markup import blocks
 from faultlens.core.reports.text.command import repeat_command

@@ -5,7 +5,7 @@ from functools import partial
 
 import streamlit as st
 
-from faultlens.core.base.request import Request
+from faultlens.core.base import Request
 from faultlens.core.reports.charts import score_charts
 from faultlens.core.reports.markup import blocks
 from faultlens.core.reports.views.studies.select import SelectView

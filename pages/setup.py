@@ -5,8 +5,8 @@ from typing import Literal
 
 import streamlit as st
 
+from faultlens.core.base import Request
 from faultlens.core.base.model_names import ModelSource
-from faultlens.core.base.request import Request
 from faultlens.core.reports.markup import blocks
 from faultlens.core.reports.views.studies.check import CheckView
 from faultlens.core.store.people.entries import SETTINGS_OF, part_of

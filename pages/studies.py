@@ -3,8 +3,8 @@
 import pandas as pd
 import streamlit as st
 
+from faultlens.core.base import Request
 from faultlens.core.base.norms import threat_text
-from faultlens.core.base.request import Request
 from faultlens.core.reports.charts import correlations
 from faultlens.core.reports.markup import blocks, cards
 from faultlens.core.reports.markup.tables import attacks as attacks_table

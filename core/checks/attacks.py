@@ -3,15 +3,12 @@
 import pandas as pd
 import torch
 
-from faultlens.core.base.rates import rate
+from faultlens.core.base import rate
 from faultlens.core.checks.check import AuditCheck, AuditInput, CheckOutput, sample_places
-from faultlens.core.engine.kinds.registry import register
-from faultlens.core.engine.runtime.context import Context
+from faultlens.core.engine import Context, register
 from faultlens.core.evaluation.worst_case import worst_case
 from faultlens.core.results import audit_findings
-from faultlens.core.results.measures import (
-    ROBUST,
-)
+from faultlens.core.results.measures import ROBUST
 
 _SHARE_OF_TIME = 0.6  # of what is left; the corruptions have the rest
 

@@ -3,15 +3,12 @@
 import numpy as np
 import pandas as pd
 
-from faultlens.core.base.rates import rate
+from faultlens.core.base import rate
 from faultlens.core.checks.check import AuditCheck, AuditInput, CheckOutput
-from faultlens.core.engine.kinds.registry import register
-from faultlens.core.engine.runtime.context import Context
+from faultlens.core.engine import Context, register
 from faultlens.core.results import audit_findings
 from faultlens.core.results.audit import Calibration
-from faultlens.core.results.measures import (
-    CALIBRATION,
-)
+from faultlens.core.results.measures import CALIBRATION
 
 _BINS = 15
 _SIMULATIONS = 1000

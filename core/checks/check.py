@@ -10,17 +10,12 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from faultlens.core.base.errors import UserError
+from faultlens.core.base import Rate, UserError, rate
 from faultlens.core.base.method import Method, Traits
-from faultlens.core.base.rates import Rate, rate
 from faultlens.core.checks.clean_pass import CleanPass
 from faultlens.core.checks.groupings import Grouping
-from faultlens.core.engine.balls import LpBall
-from faultlens.core.engine.classifier import Classifier
+from faultlens.core.engine import Classifier, Context, Corruption, LpBall, Samples
 from faultlens.core.engine.judge.driver import FailureSink
-from faultlens.core.engine.kinds.corruption import Corruption
-from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.samples import Samples
 from faultlens.core.evaluation.replay import Suite
 from faultlens.core.results.audit import Finding
 from faultlens.core.results.measures import Measure

@@ -2,13 +2,10 @@
 
 import pandas as pd
 
-from faultlens.core.base.rates import rate
+from faultlens.core.base import rate
 from faultlens.core.checks.check import AuditCheck, AuditInput, CheckOutput
-from faultlens.core.engine.kinds.registry import register
-from faultlens.core.engine.runtime.context import Context
-from faultlens.core.results.measures import (
-    WORST_CLASS,
-)
+from faultlens.core.engine import Context, register
+from faultlens.core.results.measures import WORST_CLASS
 
 
 @register

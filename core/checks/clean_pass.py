@@ -12,11 +12,8 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from faultlens.core.checks.label_file import other_columns
-from faultlens.core.engine.classifier import Classifier
-from faultlens.core.engine.data import Data
+from faultlens.core.engine import Classifier, Context, Data, Samples
 from faultlens.core.engine.decision import predicted
-from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.samples import Samples
 from faultlens.core.inputs.data.identity import content_digests
 
 QUALITIES = ("brightness", "contrast", "sharpness")

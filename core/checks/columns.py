@@ -11,8 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from faultlens.core.base.caveats import Caveat, Code
-from faultlens.core.base.errors import UserError, unknown
+from faultlens.core.base import Caveat, Code, UserError, unknown
 from faultlens.core.checks import dates, numbers
 from faultlens.core.checks.groupings import BINS, Grouping, binned
 from faultlens.core.inputs.data.listings.listing import part_named

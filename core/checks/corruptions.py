@@ -2,20 +2,15 @@
 
 from dataclasses import replace
 
-from faultlens.core.base.caveats import Caveat, Code
+from faultlens.core.base import Caveat, Code
 from faultlens.core.checks.check import AuditCheck, AuditInput, AuditSetup, CheckOutput, sample_places
+from faultlens.core.engine import Context, register
 from faultlens.core.engine.judge.variants import judge_variants
 from faultlens.core.engine.kinds.corruption import SEVERITIES
-from faultlens.core.engine.kinds.registry import register
-from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import is_small
 from faultlens.core.evaluation import corrupting
 from faultlens.core.results import audit_findings
-from faultlens.core.results.measures import (
-    CORRUPTED,
-    Measure,
-    of_corruption,
-)
+from faultlens.core.results.measures import CORRUPTED, Measure, of_corruption
 
 _THUMBNAILS_AGAINST_THE_CLOCK = 64
 

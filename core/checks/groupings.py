@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from faultlens.core.base.caveats import Caveat
+from faultlens.core.base import Caveat
 from faultlens.core.checks.clean_pass import QUALITIES, CleanPass
 from faultlens.core.results.audit import MIN_SCORED, SliceKind
 

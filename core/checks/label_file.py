@@ -5,8 +5,8 @@ from collections.abc import Collection, Sequence
 import pandas as pd
 
 from faultlens.core.base.file_names import storable
-from faultlens.core.engine.data import Data, LabelFile
-from faultlens.core.engine.samples import Samples
+from faultlens.core.engine import Data, Samples
+from faultlens.core.engine.data import LabelFile
 from faultlens.core.results.audit import LabelLayout
 
 # The columns that the table `images` has of its own.

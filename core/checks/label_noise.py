@@ -3,8 +3,7 @@
 import pandas as pd
 
 from faultlens.core.checks.check import AuditCheck, AuditInput, CheckOutput
-from faultlens.core.engine.kinds.registry import register
-from faultlens.core.engine.runtime.context import Context
+from faultlens.core.engine import Context, register
 from faultlens.core.results import audit_findings
 
 _OF_A_BLIND_GUESS = 0.1

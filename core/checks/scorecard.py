@@ -10,15 +10,13 @@ import pandas as pd
 import pyarrow as pa
 import torch
 
-from faultlens.core.base import plugins
-from faultlens.core.base.caveats import Caveat, Code
-from faultlens.core.base.errors import Cancelled, UserError, cause_of, is_out_of_memory
-from faultlens.core.base.rates import Rate, rate
+from faultlens.core.base import Caveat, Code, Rate, UserError, plugins, rate
+from faultlens.core.base.errors import Cancelled, cause_of, is_out_of_memory
 from faultlens.core.base.schema import is_built_in
 from faultlens.core.checks.check import AuditCheck, AuditInput, CheckOutput
+from faultlens.core.engine import Context
 from faultlens.core.engine.classifier import blame_network
 from faultlens.core.engine.pixels import to_bytes
-from faultlens.core.engine.runtime.context import Context
 from faultlens.core.results.audit import EXAMPLES, FINDING_IMAGES, SEVERITIES_OF_FINDINGS, Finding, FindingRecord
 from faultlens.core.results.audit_findings import MAX_FINDINGS
 from faultlens.core.results.measures import Measure

@@ -8,16 +8,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from faultlens.core.base.rates import rate
+from faultlens.core.base import rate
 from faultlens.core.checks.check import AuditCheck, AuditInput, CheckOutput
 from faultlens.core.checks.groupings import Grouping, by_class, by_features, by_qualities
-from faultlens.core.engine.kinds.registry import register
-from faultlens.core.engine.runtime.context import Context
+from faultlens.core.engine import Context, register
 from faultlens.core.results import audit_findings
 from faultlens.core.results.audit import MIN_SCORED, MIN_TESTED, Slice, SliceKind
-from faultlens.core.results.measures import (
-    WORST_SLICE,
-)
+from faultlens.core.results.measures import WORST_SLICE
 
 _ALPHA = 0.05
 _COLUMNS = ["name", "kind", "source", "grouping", "code", "count", "total", "low", "high"]

@@ -5,10 +5,9 @@ from dataclasses import replace
 import torch
 
 from faultlens.core.checks.check import AuditCheck, AuditInput, CheckOutput
+from faultlens.core.engine import Context, register
 from faultlens.core.engine.inspection.sanity import near_chance
-from faultlens.core.engine.kinds.registry import register
 from faultlens.core.engine.pixels import to_bytes
-from faultlens.core.engine.runtime.context import Context
 from faultlens.core.evaluation.replay import replay_suite
 from faultlens.core.results import audit_findings
 from faultlens.core.results.audit import EXAMPLES, STILL_FAILING

@@ -5,12 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from faultlens.core.base.errors import UserError
-from faultlens.core.base.model_names import (
-    TRAINED_FOR_PROOFS,
-    ModelSource,
-    holds_pretrained,
-)
+from faultlens.core.base import UserError
+from faultlens.core.base.model_names import TRAINED_FOR_PROOFS, ModelSource, holds_pretrained
 from faultlens.core.base.numbers import parse_number
 from faultlens.core.base.study_commands import LAST_RUN, REPEATED_FLAGS, STUDY_COMMANDS, Flags
 from faultlens.core.cli.config_file import GATES, PAIRS, THRESHOLDS, Values, name_in, read_config, spelled

@@ -7,8 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from faultlens.core.base import UserError, unknown
 from faultlens.core.base.caveats import texts
-from faultlens.core.base.errors import UserError, unknown
 from faultlens.core.base.model_names import HUB_PREFIXES, ModelSource, holds_pretrained
 from faultlens.core.base.named_sets import NAMED_SETS
 from faultlens.core.base.request import SETTINGS

@@ -5,7 +5,7 @@ import re
 import sys
 from typing import Any, NoReturn
 
-from faultlens.core.base.errors import UserError, unknown
+from faultlens.core.base import UserError, unknown
 from faultlens.core.base.request import OPTION_FLAGS, SETTINGS, Group, settings_of
 from faultlens.core.base.study_commands import CASES_TO_TRAIN_ON, REPEATED_FLAGS, STUDY_COMMANDS, Flags
 

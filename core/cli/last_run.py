@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from difflib import get_close_matches
 
-from faultlens.core.base.errors import UserError, cause_of
+from faultlens.core.base import UserError
+from faultlens.core.base.errors import cause_of
 from faultlens.core.base.study_commands import LAST_RUN, STUDY_COMMANDS
 from faultlens.core.cli.flags import COMMANDS, parse, workspace_of
 from faultlens.core.store.workspace import Workspace, full_path

@@ -10,8 +10,8 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
+from faultlens.core.base import Request, UserError
 from faultlens.core.base.commands import HOME_VARIABLE
-from faultlens.core.base.errors import UserError
 from faultlens.core.base.launch_variables import (
     PROXY_TOKEN_VARIABLE,
     SUBJECT_VARIABLE,
@@ -20,10 +20,9 @@ from faultlens.core.base.launch_variables import (
 )
 from faultlens.core.base.model_names import ModelSource
 from faultlens.core.base.numbers import parse_whole
-from faultlens.core.base.request import SETTINGS, Request
+from faultlens.core.base.request import SETTINGS
 from faultlens.core.cli import flags
-from faultlens.core.service.hosting.ports import LOOPBACK, free_port
-from faultlens.core.service.hosting.proxy import Proxy, new_token
+from faultlens.core.service.hosting.addresses import LOOPBACK, Proxy, free_port, new_token
 from faultlens.core.store import files
 from faultlens.core.store.jobs import MAX_RUNNING, MAX_WAITING
 from faultlens.core.store.locating import check_subject, with_own_files

@@ -8,7 +8,8 @@ import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 
-from faultlens.core.base.errors import UserError, brief, naming_refusals
+from faultlens.core.base import UserError, brief
+from faultlens.core.base.errors import naming_refusals
 from faultlens.core.cli.last_run import parsed
 from faultlens.core.cli.output import Result
 from faultlens.core.reports.text.terminal import printable

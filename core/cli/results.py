@@ -2,8 +2,8 @@
 
 import argparse
 
+from faultlens.core.base import UserError
 from faultlens.core.base.commands import command_line
-from faultlens.core.base.errors import UserError
 from faultlens.core.base.schema import MethodSchema
 from faultlens.core.cli.flags import workspace_of
 from faultlens.core.cli.output import Result, describe

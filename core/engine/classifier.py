@@ -13,8 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from faultlens.core.base.caveats import Caveat
-from faultlens.core.base.errors import UserError, brief
+from faultlens.core.base import Caveat, UserError, brief
 from faultlens.core.base.model_names import untrainable
 from faultlens.core.engine.copying import independent_copy
 from faultlens.core.engine.decision import DecisionRule, predicted

@@ -20,7 +20,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-from faultlens.core.base.errors import UserError
+from faultlens.core.base import UserError
 from faultlens.core.engine.references import CODE, GENERATORS, held_by, named_globals, reached_from
 
 ModuleT = TypeVar("ModuleT", bound=nn.Module)

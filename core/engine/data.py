@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 
 import torch
 
-from faultlens.core.base.caveats import Caveat
-from faultlens.core.base.errors import UserError
+from faultlens.core.base import Caveat, UserError
 from faultlens.core.base.named_sets import NAMED_SETS
 from faultlens.core.engine.preprocessing import Preprocessing
 from faultlens.core.engine.samples import Samples

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from faultlens.core.base.caveats import Caveat, Code
+from faultlens.core.base import Caveat, Code
 from faultlens.core.engine.runtime.context import Context
 
 Loss = Callable[[Tensor, Tensor], Tensor]

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from faultlens.core.base.errors import UserError
+from faultlens.core.base import UserError
 
 Network = Callable[[Tensor], Any]
 

@@ -6,8 +6,7 @@ from typing import Self
 
 from PIL import Image
 
-from faultlens.core.base import limits
-from faultlens.core.base.errors import UserError
+from faultlens.core.base import UserError, limits
 
 Size = tuple[int, int]  # height, width
 

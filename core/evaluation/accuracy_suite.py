@@ -6,16 +6,11 @@ from typing import Any, NamedTuple, Self
 
 import torch
 
-from faultlens.core.base.caveats import Caveat, Code
-from faultlens.core.base.errors import UserError
-from faultlens.core.base.rates import Rate
-from faultlens.core.engine.balls import LpBall
-from faultlens.core.engine.classifier import Classifier
+from faultlens.core.base import Caveat, Code, Rate, UserError
+from faultlens.core.engine import Classifier, Context, LpBall, Samples
 from faultlens.core.engine.inspection import sanity
 from faultlens.core.engine.judge import driver
 from faultlens.core.engine.judge.outcome import Outcome
-from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.samples import Samples
 from faultlens.core.evaluation.blind_spots import search_blind_spots
 from faultlens.core.evaluation.cases import as_samples, collect
 from faultlens.core.evaluation.ensemble import EnsembleResult

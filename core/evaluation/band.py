@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from faultlens.core.base.errors import BudgetSpent
+from faultlens.core.engine import Context
 from faultlens.core.engine.inspection import sanity
 from faultlens.core.engine.judge import driver
-from faultlens.core.engine.runtime.context import Context
 from faultlens.core.evaluation import smallest_change
 from faultlens.core.evaluation.ensemble import EnsembleResult
 from faultlens.core.evaluation.worst_case import without_caveats

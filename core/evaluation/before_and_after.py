@@ -5,17 +5,14 @@ from typing import Any, ClassVar
 
 from torch import Tensor
 
-from faultlens.core.base.caveats import Caveat, Code
-from faultlens.core.base.rates import clearly_above, rate
-from faultlens.core.engine.balls import LpBall
-from faultlens.core.engine.classifier import Classifier
+from faultlens.core.base import Caveat, Code, rate
+from faultlens.core.base.rates import clearly_above
+from faultlens.core.engine import Classifier, Context, LpBall, Samples
 from faultlens.core.engine.inspection import sanity
 from faultlens.core.engine.judge import driver
 from faultlens.core.engine.judge.outcome import Outcome
 from faultlens.core.engine.judge.variants import Variants, judge_variants
 from faultlens.core.engine.kinds.corruption import SEVERITIES, CorruptionPlan
-from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.samples import Samples
 from faultlens.core.evaluation.accuracy_suite import AccuracySuite
 from faultlens.core.evaluation.certifying import Contradiction
 from faultlens.core.evaluation.probes import probe, probe_mismatch

@@ -12,17 +12,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from faultlens.core.base.caveats import Caveat, Code
+from faultlens.core.base import Caveat, Code
 from faultlens.core.base.phrases import plural
-from faultlens.core.engine.balls import LpBall
-from faultlens.core.engine.classifier import Classifier
+from faultlens.core.engine import Attack, Classifier, Context, LpBall, Samples
 from faultlens.core.engine.inspection import sanity
 from faultlens.core.engine.judge import driver
-from faultlens.core.engine.kinds.generators import Attack
 from faultlens.core.engine.losses import input_gradient, log_odds, margin, tolerance
 from faultlens.core.engine.pixels import per_image
-from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.samples import Samples
 from faultlens.core.evaluation.ensemble import EnsembleResult, Stages
 from faultlens.core.methods.attacks.rays import dot
 from faultlens.core.methods.attacks.secant import Secant

@@ -13,18 +13,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from faultlens.core.engine.classifier import Classifier
+from faultlens.core.engine import Classifier, Context, Generator, Samples, Threat
 from faultlens.core.engine.decision import predicted
 from faultlens.core.engine.judge import driver
 from faultlens.core.engine.judge.outcome import Outcome
 from faultlens.core.engine.judge.rounding import Failures
-from faultlens.core.engine.kinds.generators import Generator
 from faultlens.core.engine.pixels import to_bytes
 from faultlens.core.engine.runtime.checkpoints import CheckpointFolder
-from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.samples import Samples
 from faultlens.core.engine.speed.tuning import tuned_copy
-from faultlens.core.engine.threat import Threat
 from faultlens.core.methods.metrics.case_scores import deepgini, distances, loss_scores
 from faultlens.core.methods.metrics.ssim import ssim, window_size
 from faultlens.core.store.case_writer import CaseWriter

@@ -8,13 +8,9 @@ import torch
 from torch import Tensor
 
 from faultlens.core.base.presets import ADAPTIVE, QUICK
-from faultlens.core.engine.balls import LpBall
-from faultlens.core.engine.classifier import Classifier
+from faultlens.core.engine import Classifier, Context, Generator, LpBall, Samples, Threat
 from faultlens.core.engine.judge import driver
-from faultlens.core.engine.kinds.generators import Candidates, Generator
-from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.samples import Samples
-from faultlens.core.engine.threat import Threat
+from faultlens.core.engine.kinds.generators import Candidates
 from faultlens.core.evaluation.band import Band
 from faultlens.core.evaluation.worst_case import without_caveats, worst_case
 from faultlens.core.methods.proofs.graph import Graph

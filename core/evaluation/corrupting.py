@@ -8,15 +8,14 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from faultlens.core.base.rates import Rate, clustered_rate, rate, share
+from faultlens.core.base import Rate, rate, share
+from faultlens.core.base.rates import clustered_rate
+from faultlens.core.engine import Classifier, Context, Corruption, Samples
 from faultlens.core.engine.balls import Unbounded
-from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.decision import predicted
 from faultlens.core.engine.judge.variants import Variants, judge_variants
-from faultlens.core.engine.kinds.corruption import SEVERITIES, Corruption
+from faultlens.core.engine.kinds.corruption import SEVERITIES
 from faultlens.core.engine.pixels import to_bytes
-from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.samples import Samples
 from faultlens.core.evaluation.cases import storing
 from faultlens.core.results.per_image import variant_column
 from faultlens.core.store.writer import RunWriter

@@ -7,16 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from faultlens.core.base import Rate, rate
 from faultlens.core.base.phrases import plural
-from faultlens.core.base.rates import Rate, rate
-from faultlens.core.engine.balls import LpBall
-from faultlens.core.engine.classifier import Classifier
+from faultlens.core.engine import Attack, Classifier, Context, LpBall, Samples
 from faultlens.core.engine.judge import driver
 from faultlens.core.engine.judge.outcome import Outcome
-from faultlens.core.engine.kinds.generators import Attack
 from faultlens.core.engine.losses import met_nan_gradients
-from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.samples import Samples, is_small
+from faultlens.core.engine.samples import is_small
 from faultlens.core.methods.attacks.apgd import APGD
 from faultlens.core.methods.attacks.pgd import PGD
 from faultlens.core.methods.attacks.secant import Secant

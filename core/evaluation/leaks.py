@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from faultlens.core.engine.samples import Samples
+from faultlens.core.engine import Samples
 from faultlens.core.inputs.data.identity import are_files, same_content
 
 _MAX_VALUES_DECODED = 1 << 28

@@ -7,14 +7,10 @@ from typing import Any
 import pandas as pd
 import torch
 
-from faultlens.core.base.rates import rate
-from faultlens.core.engine.classifier import Classifier
+from faultlens.core.base import rate
+from faultlens.core.engine import Classifier, Context, Generator, Samples, Threat
 from faultlens.core.engine.judge.outcome import Outcome
-from faultlens.core.engine.kinds.generators import Generator
-from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.samples import Samples
 from faultlens.core.engine.speed.tuning import tuned_copy
-from faultlens.core.engine.threat import Threat
 from faultlens.core.evaluation.cases import as_samples, collect
 from faultlens.core.methods.metrics.attack import attack_metrics
 from faultlens.core.methods.metrics.clever import DUAL, Clever

@@ -7,15 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from faultlens.core.base.caveats import Caveat, Code
+from faultlens.core.base import Caveat, Code, rate
 from faultlens.core.base.numbers import eps_text
-from faultlens.core.base.rates import rate
-from faultlens.core.engine.classifier import Classifier
+from faultlens.core.engine import Classifier, Context, Samples
 from faultlens.core.engine.inspection import sanity
 from faultlens.core.engine.judge import driver
 from faultlens.core.engine.preprocessing import Preprocessing
-from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.samples import Samples
 
 NOT_AS_USED = "With such a mismatch, no figure is that of the model as it is used."
 

@@ -9,9 +9,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from faultlens.core.engine.classifier import Classifier
+from faultlens.core.engine import Classifier, Context
 from faultlens.core.engine.kinds.selector import Selector
-from faultlens.core.engine.runtime.context import Context
 from faultlens.core.evaluation.cases import as_samples
 from faultlens.core.methods.coverage.meter import Meter
 from faultlens.core.methods.coverage.surprise import DSC, LSC, Buckets

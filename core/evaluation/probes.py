@@ -3,12 +3,10 @@
 import math
 from typing import NamedTuple
 
-from faultlens.core.base.caveats import Caveat, Code
-from faultlens.core.base.rates import Rate, share
-from faultlens.core.engine.classifier import Classifier
+from faultlens.core.base import Caveat, Code, Rate, share
+from faultlens.core.engine import Classifier, Context, Samples
 from faultlens.core.engine.inspection import sanity
-from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.samples import InMemory, Samples, few_enough, is_small
+from faultlens.core.engine.samples import InMemory, few_enough, is_small
 from faultlens.core.evaluation.mismatches import try_label_orders, try_normalisations
 
 # Below these accuracies, other normalisations and label orders are tried.

@@ -5,14 +5,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from faultlens.core.base.caveats import Caveat, Code
-from faultlens.core.base.errors import UserError
-from faultlens.core.base.rates import share
-from faultlens.core.engine.classifier import Classifier, ModelInfo
-from faultlens.core.engine.data import Data, DataRequirements
+from faultlens.core.base import Caveat, Code, UserError, share
+from faultlens.core.engine import Classifier, Context, Data, Samples
+from faultlens.core.engine.classifier import ModelInfo
+from faultlens.core.engine.data import DataRequirements
 from faultlens.core.engine.judge import driver
-from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.samples import Samples
 from faultlens.core.evaluation.probes import probe_mismatch
 from faultlens.core.inputs.data.channels import with_channels
 from faultlens.core.inputs.data.identity import content_digests

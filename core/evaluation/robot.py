@@ -3,15 +3,11 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from faultlens.core.base.method import option
-from faultlens.core.base.rates import FLOAT_SLACK, share
-from faultlens.core.engine.classifier import Classifier
-from faultlens.core.engine.kinds.generators import Generator
-from faultlens.core.engine.kinds.registry import register
+from faultlens.core.base import option, share
+from faultlens.core.base.rates import FLOAT_SLACK
+from faultlens.core.engine import Classifier, Context, Generator, Samples, register
 from faultlens.core.engine.kinds.selector import Selector
 from faultlens.core.engine.kinds.trainer import Trained, Trainer, TrainingData
-from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.samples import Samples
 from faultlens.core.evaluation.accuracy_suite import AccuracySuite, as_rows
 from faultlens.core.evaluation.cases import collect, for_training
 from faultlens.core.evaluation.picking import count_for, pick, scored_for

@@ -7,15 +7,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from faultlens.core.base.rates import rate
-from faultlens.core.engine.balls import LpBall
-from faultlens.core.engine.classifier import Classifier
+from faultlens.core.base import rate
+from faultlens.core.engine import Classifier, Context, Generator, LpBall, Samples, Threat
 from faultlens.core.engine.inspection import cost
 from faultlens.core.engine.judge import driver
-from faultlens.core.engine.kinds.generators import Candidates, Generator
-from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.samples import Samples
-from faultlens.core.engine.threat import Threat
+from faultlens.core.engine.kinds.generators import Candidates
 from faultlens.core.evaluation.ensemble import EnsembleResult, Stages
 from faultlens.core.methods.attacks.apgd import APGD
 from faultlens.core.methods.attacks.nearest import Nearest

@@ -5,15 +5,13 @@ from dataclasses import replace
 
 from torch import Tensor
 
-from faultlens.core.base.caveats import ATTACK_MEASURES, Caveat, Code
+from faultlens.core.base import Caveat, Code
+from faultlens.core.base.caveats import ATTACK_MEASURES
 from faultlens.core.base.presets import ADAPTIVE, QUICK
-from faultlens.core.engine.balls import LpBall
-from faultlens.core.engine.classifier import Classifier
+from faultlens.core.engine import Classifier, Context, LpBall, Samples
 from faultlens.core.engine.inspection import sanity
 from faultlens.core.engine.judge import driver
 from faultlens.core.engine.judge.rounding import Failures
-from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.samples import Samples
 from faultlens.core.evaluation import ensemble
 from faultlens.core.evaluation.blind_spots import search_blind_spots
 from faultlens.core.evaluation.ensemble import EnsembleResult, Stages

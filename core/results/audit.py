@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any, Literal, NotRequired, TypedDict, get_args
 
+from faultlens.core.base import Rate, UserError
 from faultlens.core.base.caveats import CaveatRecord
-from faultlens.core.base.errors import UserError
 from faultlens.core.base.norms import ThreatRecord
-from faultlens.core.base.rates import Rate
 from faultlens.core.results.comparison import Comparison
 
 if TYPE_CHECKING:

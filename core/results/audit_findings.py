@@ -5,9 +5,9 @@ They stand apart from the checks because an audit of format 1 stored only the fi
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from faultlens.core.base import Rate, share
 from faultlens.core.base.norms import ThreatRecord, threat_text
 from faultlens.core.base.phrases import counts, percent, plural
-from faultlens.core.base.rates import Rate, share
 from faultlens.core.base.titles import method_title
 from faultlens.core.results.audit import MIN_SCORED, Calibration, Finding, Slice, SliceKind
 

@@ -7,7 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, get_args
 
-from faultlens.core.base.errors import UserError, brief
+from faultlens.core.base import UserError, brief
 from faultlens.core.base.formats import FORMAT, require_readable
 from faultlens.core.results.per_image import Conditions, Images, Kind, PerImageResults, per_image_results
 from faultlens.core.store.run import Run

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from faultlens.core.base.rates import Rate, clustered_rate
+from faultlens.core.base import Rate
+from faultlens.core.base.rates import clustered_rate
 from faultlens.core.results import pairing
 from faultlens.core.results.comparison import NO_ANSWER, Change, Comparison, Side
 from faultlens.core.results.measures import PAIRED_MEASURES

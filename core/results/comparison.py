@@ -2,7 +2,7 @@
 
 from typing import NotRequired, TypedDict
 
-from faultlens.core.base.rates import Rate
+from faultlens.core.base import Rate
 
 CHANGES = "changes"  # the table of the images that were fixed or regressed
 NO_PICTURE = -1  # in its column `picture`

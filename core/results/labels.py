@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import PurePath
 from typing import Any
 
-from faultlens.core.base.errors import UserError
+from faultlens.core.base import UserError
 from faultlens.core.base.file_names import storable
 from faultlens.core.base.model_names import HUB_PREFIXES
 from faultlens.core.base.request import PYTHON_OBJECT

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping
 
 import pandas as pd
 
-from faultlens.core.base.rates import Rate, rate
+from faultlens.core.base import Rate, rate
 from faultlens.core.results.comparing import accuracy
 from faultlens.core.results.comparison import CHANGES
 from faultlens.core.results.measures import REGRESSED

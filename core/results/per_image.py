@@ -7,8 +7,8 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from faultlens.core.base.caveats import CODES, Code, texts
-from faultlens.core.base.errors import UserError
+from faultlens.core.base import Code, UserError
+from faultlens.core.base.caveats import CODES, texts
 from faultlens.core.base.norms import threat_text
 from faultlens.core.base.presets import ADAPTIVE
 from faultlens.core.results.labels import model_label_of

@@ -7,8 +7,8 @@ from fractions import Fraction
 from statistics import NormalDist
 from typing import Any, NotRequired, Self, TypedDict
 
-from faultlens.core.base.caveats import Caveat, Code, texts
-from faultlens.core.base.rates import Rate, rate
+from faultlens.core.base import Caveat, Code, Rate, rate
+from faultlens.core.base.caveats import texts
 from faultlens.core.results.measures import REGRESSED
 from faultlens.core.results.rules import Rule
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 
-from faultlens.core.base.errors import UserError, unknown
+from faultlens.core.base import UserError, unknown
 from faultlens.core.results.measures import Measure
 
 _FORM = re.compile(r"(?P<measure>[\w-]+)\s*(?P<sign>[<>=!]+)\s*(?P<limit>.*)", re.DOTALL)

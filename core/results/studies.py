@@ -2,9 +2,9 @@
 
 from typing import Any, NotRequired, TypedDict
 
+from faultlens.core.base import Rate, share
 from faultlens.core.base.norms import ThreatRecord, threat_text
 from faultlens.core.base.phrases import counts
-from faultlens.core.base.rates import Rate, share
 
 Accuracies = dict[str, Rate]  # clean, replayed and fresh; after training on corruptions also corrupted, seen, unseen
 Metrics = dict[str, float | Rate | None]

@@ -10,9 +10,8 @@ from pathlib import PurePath
 
 import pandas as pd
 
-from faultlens.core.base.errors import UserError
+from faultlens.core.base import Rate, UserError
 from faultlens.core.base.file_names import storable
-from faultlens.core.base.rates import Rate
 from faultlens.core.results import comparing
 from faultlens.core.results.comparison import Comparison
 from faultlens.core.results.labels import model_label_of

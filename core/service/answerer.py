@@ -5,7 +5,7 @@ import pickle
 import sys
 import traceback
 
-from faultlens.core.base.errors import UserError, brief
+from faultlens.core.base import UserError, brief
 from faultlens.core.base.memory import manage_memory
 from faultlens.core.store.workspace import Workspace
 

@@ -7,8 +7,9 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from faultlens.core.base import Request
 from faultlens.core.base.errors import Cancelled
-from faultlens.core.base.request import DATA_SETTINGS, MODEL_SETTINGS, Request
+from faultlens.core.base.request import DATA_SETTINGS, MODEL_SETTINGS
 from faultlens.core.engine.runtime.context import Journal
 from faultlens.core.engine.runtime.devices import run_conditions
 from faultlens.core.service.interactive import clean_images, close_up, faults, lessons, playground, proving, transformed

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from faultlens.core.base.errors import UserError
+from faultlens.core.base import UserError
 from faultlens.core.base.method import STUDY_KIND
 from faultlens.core.base.numbers import parse_number
 from faultlens.core.base.request import OPTION_FLAGS, PYTHON_OBJECT

@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from faultlens.core.base.errors import UserError
-from faultlens.core.base.request import Request
+from faultlens.core.base import Request, UserError
 from faultlens.core.store.jobs import spawn
 from faultlens.core.store.workspace import Workspace
 

@@ -10,8 +10,7 @@ import zipfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 
-from faultlens.core.base import limits
-from faultlens.core.base.errors import UserError, brief
+from faultlens.core.base import UserError, brief, limits
 from faultlens.core.base.file_names import is_clutter
 from faultlens.core.store import files
 from faultlens.core.store.workspace import Workspace

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from safetensors.numpy import load_file, save
 
-from faultlens.core.base.errors import UserError
+from faultlens.core.base import UserError
 from faultlens.core.base.formats import FORMAT
 from faultlens.core.store import files
 from faultlens.core.store.cases import CaseSet, Pixels

@@ -8,8 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import TypedDict, cast
 
-from faultlens.core.base import plugins, titles
-from faultlens.core.base.errors import UserError
+from faultlens.core.base import UserError, plugins, titles
 from faultlens.core.base.schema import MethodSchema
 from faultlens.core.store import files
 from faultlens.core.store.workspace import Workspace

@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from faultlens.core.base.errors import UserError
+from faultlens.core.base import UserError
 from faultlens.core.store import locks
 from faultlens.core.store.reviews import Reviews
 from faultlens.core.store.run import Run

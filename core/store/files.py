@@ -11,8 +11,8 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
 
+from faultlens.core.base import UserError, brief
 from faultlens.core.base.commands import command_line
-from faultlens.core.base.errors import UserError, brief
 
 if TYPE_CHECKING:
     import pandas as pd

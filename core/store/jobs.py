@@ -10,8 +10,7 @@ from collections import deque
 
 from filelock import BaseFileLock
 
-from faultlens.core.base import plugins
-from faultlens.core.base.errors import UserError
+from faultlens.core.base import UserError, plugins
 from faultlens.core.store import locks
 from faultlens.core.store.run import Run
 from faultlens.core.store.status import Status

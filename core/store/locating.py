@@ -6,20 +6,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from faultlens.core.base.errors import UserError, unknown
+from faultlens.core.base import UserError, unknown
 from faultlens.core.base.file_names import has_image_suffix, suffix_of
-from faultlens.core.base.model_names import (
-    ADAPTER_CONFIG,
-    ModelSource,
-    adapter_file,
-    holds_pretrained,
-)
+from faultlens.core.base.model_names import ADAPTER_CONFIG, ModelSource, adapter_file, holds_pretrained
 from faultlens.core.base.named_sets import NAMED_SETS
-from faultlens.core.base.request import (
-    DATA_SETTINGS,
-    MODEL_SETTINGS,
-    PYTHON_OBJECT,
-)
+from faultlens.core.base.request import DATA_SETTINGS, MODEL_SETTINGS, PYTHON_OBJECT
 from faultlens.core.store.archives import keep_upload, suite_folder
 from faultlens.core.store.suites import about_suite
 from faultlens.core.store.workspace import Workspace, full_path, is_run_id, names_a_run

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from filelock import BaseFileLock, FileLock, Timeout
 
-from faultlens.core.base.errors import UserError
+from faultlens.core.base import UserError
 
 _OUTLASTS_A_PROBE = 2.0  # seconds; `is_held` takes the lock for an instant
 

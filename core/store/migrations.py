@@ -4,9 +4,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from faultlens.core.base.caveats import Caveat, Code
+from faultlens.core.base import Caveat, Code, Request
 from faultlens.core.base.presets import EXHAUSTIVE
-from faultlens.core.base.request import Request
 
 # How the warnings begin that release 0.2 stored without a code, and that a later run cannot find again for itself.
 _CODES_OF_SENTENCES = {

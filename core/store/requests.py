@@ -5,20 +5,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from faultlens.core.base.errors import UserError, unknown
+from faultlens.core.base import Request, UserError, unknown
 from faultlens.core.base.method import GENERATOR_KINDS, STUDY_KIND
-from faultlens.core.base.model_names import (
-    ModelSource,
-    untrainable,
-)
+from faultlens.core.base.model_names import ModelSource, untrainable
 from faultlens.core.base.named_sets import NAMED_SETS
 from faultlens.core.base.norms import Norm
 from faultlens.core.base.options import resolve
 from faultlens.core.base.presets import preset_for
-from faultlens.core.base.request import (
-    SETTINGS,
-    Request,
-)
+from faultlens.core.base.request import SETTINGS
 from faultlens.core.base.schema import MethodSchema, find
 from faultlens.core.base.study_commands import STUDY_COMMANDS
 from faultlens.core.store.locating import check_subject

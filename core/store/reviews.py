@@ -8,7 +8,7 @@ from functools import lru_cache
 import numpy as np
 import pandas as pd
 
-from faultlens.core.base.errors import UserError, unknown
+from faultlens.core.base import UserError, unknown
 from faultlens.core.store.act_log import Act, ActLog, standing_acts
 from faultlens.core.store.cases import CaseSet
 

@@ -9,9 +9,8 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from faultlens.core.base.errors import UserError, unknown
+from faultlens.core.base import Request, UserError, unknown
 from faultlens.core.base.model_names import CYCLEGAN
-from faultlens.core.base.request import Request
 from faultlens.core.store import files, locks
 from faultlens.core.store.migrations import upgraded_request
 from faultlens.core.store.status import State, Status

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from faultlens.core.base.errors import UserError
+from faultlens.core.base import UserError
 from faultlens.core.base.formats import require_readable
 from faultlens.core.base.named_sets import NAMED_SETS
 from faultlens.core.store import files

@@ -9,10 +9,10 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from faultlens.core.base import Request, UserError
 from faultlens.core.base.commands import HOME_VARIABLE, command_line, user_folder
-from faultlens.core.base.errors import UserError, cause_of
+from faultlens.core.base.errors import cause_of
 from faultlens.core.base.file_names import storable
-from faultlens.core.base.request import Request
 from faultlens.core.base.study_commands import LAST_RUN, STUDY_COMMANDS
 from faultlens.core.store import files
 from faultlens.core.store.run import ID_TIME, Run, runs_in

@@ -10,9 +10,8 @@ from typing import TYPE_CHECKING, Any, Self
 
 from filelock import BaseFileLock
 
-from faultlens.core.base.errors import UserError
+from faultlens.core.base import Request, UserError
 from faultlens.core.base.formats import FORMAT
-from faultlens.core.base.request import Request
 from faultlens.core.store import files, locks
 from faultlens.core.store.run import PATCH_FILE, WEIGHTS_FILE, Run
 from faultlens.core.store.status import State, Status

@@ -9,7 +9,8 @@ from typing import Any
 
 import streamlit as st
 
-from faultlens.core.base.errors import UserError, naming_refusals
+from faultlens.core.base import UserError
+from faultlens.core.base.errors import naming_refusals
 from faultlens.dashboard.controls import show
 from faultlens.dashboard.server import tabs
 

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from pathlib import PurePath
 from typing import Any
 
+from faultlens.core.base import Request
 from faultlens.core.base.norms import NORM_TITLES, threat_text
 from faultlens.core.base.numbers import eps_text
 from faultlens.core.base.options import used_by
-from faultlens.core.base.request import SETTINGS, Request, title_of
+from faultlens.core.base.request import SETTINGS, title_of
 from faultlens.core.base.schema import MethodSchema, OptionSchema, find
 from faultlens.core.base.titles import method_title
 from faultlens.core.results.labels import model_label

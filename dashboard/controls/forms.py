@@ -5,11 +5,11 @@ from typing import Any
 
 import streamlit as st
 
+from faultlens.core.base import Request
 from faultlens.core.base.named_sets import default_eps
 from faultlens.core.base.norms import NORM_TITLES
 from faultlens.core.base.numbers import eps_text
 from faultlens.core.base.options import used_by
-from faultlens.core.base.request import Request
 from faultlens.core.base.schema import MethodSchema, OptionSchema, find
 from faultlens.core.reports.text.terms import TERMS
 from faultlens.dashboard.controls import owners, show, widgets

@@ -4,7 +4,7 @@ from typing import Any
 
 import streamlit as st
 
-from faultlens.core.base.errors import UserError
+from faultlens.core.base import UserError
 from faultlens.dashboard.controls import show
 from faultlens.dashboard.server import engine_client
 

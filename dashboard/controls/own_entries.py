@@ -4,10 +4,11 @@ from collections.abc import Iterator, Mapping
 from pathlib import PurePath
 from typing import Any
 
+from faultlens.core.base import Request
 from faultlens.core.base.file_names import storable
 from faultlens.core.base.model_names import TRAINED_FOR_PROOFS
 from faultlens.core.base.named_sets import NAMED_SETS
-from faultlens.core.base.request import ADJUSTMENTS, PYTHON_OBJECT, Request
+from faultlens.core.base.request import ADJUSTMENTS, PYTHON_OBJECT
 from faultlens.core.reports.views.lookup import view_of
 from faultlens.core.results.labels import model_label, preprocessing_label
 from faultlens.core.store.people.entries import SETTINGS_OF, Entries, Entry, part_of

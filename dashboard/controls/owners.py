@@ -5,7 +5,8 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from faultlens.core.base.request import DATA_SETTINGS, MODEL_SETTINGS, Request
+from faultlens.core.base import Request
+from faultlens.core.base.request import DATA_SETTINGS, MODEL_SETTINGS
 from faultlens.dashboard.server import state
 
 _DEFAULTS = Request(study="").settings

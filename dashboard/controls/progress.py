@@ -8,9 +8,8 @@ from typing import Any
 
 import streamlit as st
 
-from faultlens.core.base.errors import UserError
+from faultlens.core.base import Request, UserError
 from faultlens.core.base.phrases import duration_text
-from faultlens.core.base.request import Request
 from faultlens.core.reports.markup import blocks
 from faultlens.core.results.labels import subject_label, time_label
 from faultlens.core.store.jobs import MAX_RUNNING

@@ -6,9 +6,8 @@ from typing import Any
 
 import streamlit as st
 
-from faultlens.core.base.errors import UserError
+from faultlens.core.base import Request, UserError
 from faultlens.core.base.phrases import SLOW_SECONDS, estimate_text
-from faultlens.core.base.request import Request
 from faultlens.core.reports.markup import blocks
 from faultlens.core.store.run import Run
 from faultlens.dashboard.controls import actions, history, show, widgets

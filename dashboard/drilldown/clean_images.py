@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import streamlit as st
 
-from faultlens.core.base.errors import UserError
+from faultlens.core.base import UserError
 from faultlens.core.base.pictures import Picture
 from faultlens.core.base.request import PYTHON_OBJECT
 from faultlens.core.reports.markup import blocks, cards

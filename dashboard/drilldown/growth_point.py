@@ -5,7 +5,7 @@ from functools import partial
 import pandas as pd
 import streamlit as st
 
-from faultlens.core.base.errors import UserError
+from faultlens.core.base import UserError
 from faultlens.core.base.phrases import plural
 from faultlens.core.base.titles import method_title, traits_of
 from faultlens.core.reports.charts.chart import Chart, name_of

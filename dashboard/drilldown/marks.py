@@ -8,7 +8,8 @@ from typing import Any
 
 import streamlit as st
 
-from faultlens.core.base.errors import UserError, naming_refusals
+from faultlens.core.base import UserError
+from faultlens.core.base.errors import naming_refusals
 from faultlens.core.reports.charts.chart import Chart
 from faultlens.core.reports.charts.marks import Mark
 from faultlens.dashboard.controls import show

@@ -8,7 +8,7 @@ import numpy as np
 import streamlit as st
 from numpy.typing import NDArray
 
-from faultlens.core.base.errors import UserError
+from faultlens.core.base import UserError
 from faultlens.core.base.file_names import storable
 from faultlens.core.base.method import UNCHANGED
 from faultlens.core.base.phrases import number_text

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from typing import NotRequired, TypedDict
 
-from faultlens.core.base.errors import UserError
+from faultlens.core.base import UserError
 from faultlens.core.store.act_log import id_of
 from faultlens.dashboard.reviewing.queues import earlier_queue
 from faultlens.dashboard.reviewing.session import ReviewSession

@@ -6,7 +6,7 @@ from functools import partial
 import pandas as pd
 import streamlit as st
 
-from faultlens.core.base.errors import UserError
+from faultlens.core.base import UserError
 from faultlens.core.base.method import UNCHANGED
 from faultlens.core.base.phrases import plural
 from faultlens.core.reports.markup import blocks, cards, tables

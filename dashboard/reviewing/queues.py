@@ -9,7 +9,7 @@ import numpy as np
 import streamlit as st
 from numpy.typing import NDArray
 
-from faultlens.core.base.errors import UserError
+from faultlens.core.base import UserError
 from faultlens.dashboard.reviewing.session import CURRENT, OPENED, ReviewSession
 from faultlens.dashboard.server import state
 

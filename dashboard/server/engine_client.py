@@ -7,11 +7,10 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from faultlens.core.base.errors import UserError
+from faultlens.core.base import Request, UserError
 from faultlens.core.base.model_names import ModelSource
 from faultlens.core.base.named_sets import NAMED_SETS
 from faultlens.core.base.options import possible_models
-from faultlens.core.base.request import Request
 from faultlens.core.results.measures import known_measures
 from faultlens.core.results.rules import parse_rules
 from faultlens.core.store.requests import build_request

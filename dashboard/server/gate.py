@@ -1,11 +1,12 @@
-"""The door in shared mode and behind a proxy: no page, socket or download opens without the access token."""
+"""Who may connect: only by a known host name, and in shared mode or behind a proxy only with the access token."""
 
 import hmac
 import secrets
+from collections.abc import Sequence
 from urllib.parse import urlencode
 
 from starlette.requests import HTTPConnection
-from starlette.responses import HTMLResponse, RedirectResponse
+from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from faultlens.core.base.launch_variables import PROXY_TOKEN_PARAMETER, VISITOR_COOKIE
@@ -53,3 +54,24 @@ class Gate:
         for name, value in ((cookie, self._token.decode()), (VISITOR_COOKIE, visitor)):
             response.set_cookie(name, value, _A_WEEK, path=None, httponly=True, samesite="lax")
         return response
+
+
+_REFUSAL = """faultlens was not started for this address, so it refuses the page.
+
+If you reach it through a proxy, start it with --proxy and the address that your browser shows. On JupyterHub:
+
+    faultlens --proxy "https://YOUR-HUB/user/YOU/proxy/{port}/"
+
+In Python, give open_dashboard the same as proxy="...". To share it on a network instead, use --host.
+"""
+
+
+class KnownHosts:
+    def __init__(self, app: ASGIApp, hosts: Sequence[str]) -> None:
+        self._app = app
+        self._hosts = {host.strip("[]").lower() for host in hosts}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http" and not self._hosts & {"*", HTTPConnection(scope).url.hostname}:
+            return await PlainTextResponse(_REFUSAL, 403)(scope, receive, send)
+        return await self._app(scope, receive, send)

@@ -11,7 +11,7 @@ from typing import Any
 
 import streamlit as st
 
-from faultlens.core.base.errors import UserError
+from faultlens.core.base import UserError
 from faultlens.core.base.launch_variables import SUBJECT_VARIABLE, TOKEN_VARIABLE, VISITOR_COOKIE
 from faultlens.core.store.answers import Answers
 from faultlens.core.store.catalog import Catalog, read_catalog

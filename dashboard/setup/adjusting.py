@@ -7,7 +7,7 @@ from typing import Any
 
 import streamlit as st
 
-from faultlens.core.base.errors import UserError
+from faultlens.core.base import UserError
 from faultlens.core.base.request import ADJUSTMENTS, DATA_SETTINGS, SETTINGS, sentence_of, title_of
 from faultlens.core.inputs.data.text import read_text
 from faultlens.core.store.archives import keep_upload

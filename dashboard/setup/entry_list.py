@@ -6,7 +6,7 @@ from pathlib import Path
 
 import streamlit as st
 
-from faultlens.core.base.errors import UserError
+from faultlens.core.base import UserError
 from faultlens.core.base.model_names import ModelSource
 from faultlens.core.reports.markup import blocks
 from faultlens.core.store.people.entries import LONGEST_NAME, SETTINGS_OF, Entry

@@ -6,7 +6,7 @@ from functools import partial
 
 from streamlit.delta_generator import DeltaGenerator
 
-from faultlens.core.base.request import Request
+from faultlens.core.base import Request
 from faultlens.core.reports.markup import blocks
 from faultlens.dashboard.server import engine_client
 from faultlens.dashboard.teaching.choices import Attack

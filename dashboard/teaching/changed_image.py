@@ -6,7 +6,7 @@ from typing import Any
 
 import streamlit as st
 
-from faultlens.core.base.request import Request
+from faultlens.core.base import Request
 from faultlens.core.base.titles import method_summary, method_title
 from faultlens.core.reports.charts import image_charts
 from faultlens.core.reports.markup import blocks, ladders

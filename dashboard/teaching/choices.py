@@ -6,11 +6,11 @@ from typing import Any
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
+from faultlens.core.base import Request
 from faultlens.core.base.named_sets import default_eps
 from faultlens.core.base.norms import NORM_TITLES, Norm
 from faultlens.core.base.numbers import eps_text
 from faultlens.core.base.pictures import Picture
-from faultlens.core.base.request import Request
 from faultlens.core.reports.text.terms import TERMS
 from faultlens.dashboard.controls import forms, widgets
 from faultlens.dashboard.server import engine_client

@@ -5,8 +5,9 @@ from typing import Any
 
 import streamlit as st
 
+from faultlens.core.base import Request
 from faultlens.core.base.phrases import change_text, plural
-from faultlens.core.base.request import MODEL_SETTINGS, Request
+from faultlens.core.base.request import MODEL_SETTINGS
 from faultlens.core.reports.markup import blocks, cards
 from faultlens.core.results.labels import model_label
 from faultlens.dashboard.controls import own_entries, show, widgets

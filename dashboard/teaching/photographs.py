@@ -6,7 +6,7 @@ from typing import Any
 
 import streamlit as st
 
-from faultlens.core.base.errors import UserError
+from faultlens.core.base import UserError
 from faultlens.core.base.norms import Norm
 from faultlens.dashboard.controls import history, show, widgets
 from faultlens.dashboard.server import engine_client, state

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from faultlens.core.base import Request
 from faultlens.core.base.pictures import Picture
-from faultlens.core.base.request import Request
 from faultlens.core.reports.markup import cards
 from faultlens.core.results.labels import model_label
 from faultlens.dashboard.server import engine_client

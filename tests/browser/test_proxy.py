@@ -11,7 +11,7 @@ import pytest
 from dashboards import free_port, go_to, new_tab, served, settle
 
 import faultlens
-from faultlens.core.service.hosting.proxy import Proxy
+from faultlens.core.service.hosting.addresses import Proxy
 
 pytestmark = pytest.mark.browser
 

@@ -171,8 +171,8 @@ def test_an_interrupted_audit_resumes_to_the_same_result(tmp_path, cli):
 def test_a_wrongly_wired_model_has_every_score_doubted():
     network, x, y = linear_problem(count=60)
     run = faultlens.audit(network, (x, (y + 1) % 3), options=CLEAN_ONLY)
-    assert "wrongly wired" in findings_of(run)[0].text
-    assert all("wrongly wired" in doubts[0] for doubts in run.summary["doubts"].values())
+    assert "does not seem to match" in findings_of(run)[0].text
+    assert all("With such a mismatch" in doubts[0] for doubts in run.summary["doubts"].values())
 
 
 def test_images_that_give_nan_are_wrong_and_are_no_suspects():

@@ -9,10 +9,7 @@ from helpers import samples_of, small_problem, wrap
 
 from faultlens.core.base.errors import Cancelled
 from faultlens.core.base.options import resolve
-from faultlens.core.engine.balls import (
-    L2Ball,
-    LinfBall,
-)
+from faultlens.core.engine.balls import L2Ball, LinfBall
 from faultlens.core.engine.kinds import registry
 from faultlens.core.engine.kinds.generators import BatchSearch, Generator
 from faultlens.core.engine.runtime.context import Context, Journal

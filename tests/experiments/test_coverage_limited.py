@@ -6,7 +6,7 @@ from faultlens.core.engine.balls import LinfBall
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.methods.coverage.meter import Meter
 from faultlens.core.methods.coverage.top import TKNC
-from faultlens.core.reports.views.experiments.growth import GrowthView
+from faultlens.core.reports.views.papers import GrowthView
 from faultlens.core.studies.experiments.framework.coverage_limited import CoverageLimitedPGD, CoveredSet
 
 

@@ -13,8 +13,8 @@ from faultlens.core.engine.kinds import registry
 from faultlens.core.reports.charts import correlations
 from faultlens.core.reports.charts.figure_charts import pooled
 from faultlens.core.reports.views import comparisons
-from faultlens.core.reports.views.experiments.correlation import AGAINST_ROBUSTNESS
 from faultlens.core.reports.views.lookup import experiment_views
+from faultlens.core.reports.views.papers import AGAINST_ROBUSTNESS
 from faultlens.core.reports.views.recorded import recorded
 from faultlens.core.results.experiments import BY_SHARE
 from faultlens.core.store.workspace import Workspace

@@ -6,7 +6,7 @@ from helpers import exactly_robust, linear_problem, small_problem, warned
 
 import faultlens
 from faultlens.core.engine.runtime.context import Context
-from faultlens.core.reports.views.experiments.augmentation import AugmentationView
+from faultlens.core.reports.views.papers import AugmentationView
 from faultlens.core.studies.experiments import augmentation, transfer
 from faultlens.core.studies.experiments.framework.generated_set import GeneratedSet
 

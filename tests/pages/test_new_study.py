@@ -8,7 +8,7 @@ from dashboards import open_page, words
 
 import faultlens
 from faultlens.core.base.rates import rate
-from faultlens.core.reports.views.lookup import view_modules
+from faultlens.core.reports.views.lookup import experiment_views, view_modules
 
 STUDY = '''
 import pandas as pd
@@ -89,4 +89,6 @@ def test_a_study_and_its_view_reach_the_command_line_the_report_and_the_pages(ad
 
 
 def test_every_study_has_a_view_and_every_view_a_study():
-    assert set(view_modules()) == {method["name"] for method in faultlens.methods() if method["kind"] == "study"}
+    assert {*view_modules(), *experiment_views()} == {
+        method["name"] for method in faultlens.methods() if method["kind"] == "study"
+    }

@@ -125,7 +125,7 @@ def test_a_wrongly_wired_model_passes_no_gate(suite, cli):
         replay(cli, suite, *wrong),
         cli("evaluate", "--model", "lenet5-pgd", *WORDS, "--limit", 60, "--eps", 0.001, *wrong),
     ):
-        assert done.status == 1 and "wrongly wired" in done.out and "--accept wiring" in done.out
+        assert done.status == 1 and "With such a mismatch" in done.out and "--accept wiring" in done.out
 
 
 @pytest.mark.parametrize("flags", [{"norm": "l2", "eps": 1e30}, {"options": {"reach": 1e30}}])

@@ -126,11 +126,11 @@ def test_a_gate_looks_for_wrong_wiring_even_in_a_model_that_is_mostly_right(tmp_
     levels = torch.tensor([0] * 100 + [60] * 12 + [200] * 88)
     data = (levels.view(-1, 1, 1, 1).repeat(1, 1, 8, 8) / 255, (levels > 0).long())
     passed, doubts = verdict(evaluate(bright_above(150), data, fail_under=0.5))
-    assert not passed and "wrongly wired" in doubts
+    assert not passed and "With such a mismatch" in doubts
     run = faultlens.generate(bright_above(30), data, method="fgsm", eps=1)
     faultlens.export(run, tmp_path / "suite")
     passed, doubts = verdict(faultlens.evaluate(bright_above(150), suite=tmp_path / "suite", fail_under=0))
-    assert not passed and "wrongly wired" in doubts
+    assert not passed and "With such a mismatch" in doubts
 
 
 def test_a_replay_counts_the_fixed_cases_and_names_the_rest(exported):

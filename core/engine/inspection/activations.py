@@ -9,7 +9,7 @@ from itertools import compress
 import torch
 from torch import Tensor
 
-from faultlens.core.base.errors import UserError
+from faultlens.core.base import UserError
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.decision import predicted
 from faultlens.core.engine.inspection.operations import (

@@ -3,8 +3,7 @@
 import torch
 from torch import Tensor
 
-from faultlens.core.base.caveats import Caveat, Code
-from faultlens.core.base.rates import Rate
+from faultlens.core.base import Caveat, Code, Rate
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.losses import input_gradient
 from faultlens.core.engine.runtime.context import Context

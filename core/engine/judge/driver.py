@@ -8,9 +8,8 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from faultlens.core.base.caveats import Caveat, Code
+from faultlens.core.base import Caveat, Code, Rate, rate
 from faultlens.core.base.errors import BudgetSpent
-from faultlens.core.base.rates import Rate, rate
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.decision import predicted
 from faultlens.core.engine.judge.outcome import Outcome

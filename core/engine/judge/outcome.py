@@ -6,7 +6,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from faultlens.core.base.rates import Rate, rate
+from faultlens.core.base import Rate, rate
 from faultlens.core.engine.runtime.checkpoints import State
 
 _MASKS = ("broken", "reached", "finished")

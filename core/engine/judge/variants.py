@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from faultlens.core.base.errors import UserError
-from faultlens.core.base.rates import Rate, clustered_rate, rate
+from faultlens.core.base import Rate, UserError, rate
+from faultlens.core.base.rates import clustered_rate
 from faultlens.core.engine.decision import predicted
 from faultlens.core.engine.judge.driver import FailureSink
 from faultlens.core.engine.judge.rounding import Failures

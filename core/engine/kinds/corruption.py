@@ -6,8 +6,7 @@ from typing import TypeVar
 
 from torch import Tensor
 
-from faultlens.core.base.caveats import Caveat, Code
-from faultlens.core.base.errors import UserError
+from faultlens.core.base import Caveat, Code, UserError
 from faultlens.core.base.method import Method
 from faultlens.core.base.schema import is_built_in
 from faultlens.core.engine.kinds.outside import described

@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from faultlens.core.base.errors import UserError
-from faultlens.core.base.method import Method, Traits, option
+from faultlens.core.base import UserError, option
+from faultlens.core.base.method import Method, Traits
 from faultlens.core.base.presets import PaperSettings
 from faultlens.core.base.schema import is_built_in
 from faultlens.core.engine.balls import LpBall

@@ -4,8 +4,7 @@ from collections.abc import Callable
 
 from torch import Tensor
 
-from faultlens.core.base.caveats import Caveat, Code
-from faultlens.core.base.errors import UserError
+from faultlens.core.base import Caveat, Code, UserError
 from faultlens.core.engine.balls import LpBall
 from faultlens.core.engine.runtime.context import Context
 

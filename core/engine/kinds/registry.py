@@ -8,8 +8,7 @@ from functools import cache
 from importlib import import_module
 from typing import Any, TypeVar, dataclass_transform
 
-from faultlens.core.base import plugins, titles
-from faultlens.core.base.errors import UserError, brief
+from faultlens.core.base import UserError, brief, plugins, titles
 from faultlens.core.base.method import GENERATOR_KINDS, Method
 from faultlens.core.base.options import used_by
 from faultlens.core.base.schema import MethodSchema, describe, find, is_built_in

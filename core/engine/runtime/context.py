@@ -11,7 +11,8 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from faultlens.core.base.caveats import Caveat, Measures, texts
+from faultlens.core.base import Caveat
+from faultlens.core.base.caveats import Measures, texts
 from faultlens.core.base.errors import BudgetSpent, Cancelled
 from faultlens.core.base.file_names import storable
 from faultlens.core.engine.resources import RunResources

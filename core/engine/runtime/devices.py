@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from faultlens.core.base.errors import UserError
+from faultlens.core.base import UserError
 from faultlens.core.base.memory import total_memory
 from faultlens.core.engine.randomness import seeded
 

@@ -9,7 +9,8 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor, fx, nn
 
-from faultlens.core.base.errors import as_user_error, brief
+from faultlens.core.base import brief
+from faultlens.core.base.errors import as_user_error
 from faultlens.core.engine.classifier import Classifier, ExternalRuntime, clone
 from faultlens.core.engine.copying import kept_apart
 from faultlens.core.engine.losses import input_gradient

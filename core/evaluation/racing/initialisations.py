@@ -8,9 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from faultlens.core.engine.balls import L2Ball, LinfBall, LpBall
+from faultlens.core.engine import Context, LpBall
+from faultlens.core.engine.balls import L2Ball, LinfBall
 from faultlens.core.engine.pixels import per_image
-from faultlens.core.engine.runtime.context import Context
 from faultlens.core.methods.attacks.rays import dot, length_to_gain, on_ray
 
 _UNIT_L2 = L2Ball(1.0)

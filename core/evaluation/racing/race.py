@@ -11,14 +11,11 @@ import torch
 from torch import Tensor
 
 from faultlens.core.base.phrases import plural
-from faultlens.core.engine.balls import LpBall
-from faultlens.core.engine.classifier import Classifier
+from faultlens.core.engine import Classifier, Context, LpBall, Samples
 from faultlens.core.engine.inspection import cost
 from faultlens.core.engine.judge import driver
 from faultlens.core.engine.judge.outcome import Outcome
 from faultlens.core.engine.runtime.checkpoints import Checkpoint
-from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.samples import Samples
 from faultlens.core.evaluation.ensemble import EnsembleResult, Stages
 from faultlens.core.evaluation.racing.initialisations import (
     DIRECT,

@@ -8,16 +8,12 @@ import torch
 from torch import Tensor
 
 from faultlens.core.base.errors import BudgetSpent
-from faultlens.core.engine.balls import LpBall
-from faultlens.core.engine.classifier import Classifier
-from faultlens.core.engine.kinds.generators import Candidates, Generator
+from faultlens.core.engine import Batch, Classifier, Context, Generator, LpBall, Samples, Threat
+from faultlens.core.engine.kinds.generators import Candidates
 from faultlens.core.engine.kinds.goal import worth_keeping
 from faultlens.core.engine.losses import input_gradient, lead_of, log_odds, margin, rival_logits, tolerance
 from faultlens.core.engine.pixels import keep_where
-from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.samples import Batch, Samples
 from faultlens.core.engine.speed.tuning import tuned_copy
-from faultlens.core.engine.threat import Threat
 from faultlens.core.evaluation.racing.initialisations import Initialisation, Position
 
 METHOD = "race"  # what its cases are filed under

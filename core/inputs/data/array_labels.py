@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from faultlens.core.base.errors import UserError
+from faultlens.core.base import UserError
 from faultlens.core.engine.data import DataRequirements
 from faultlens.core.inputs.data.arrays import NUMBER_KINDS, as_array
 from faultlens.core.inputs.data.class_names import ClassMap, class_map, indexed_class_map, whole_numbers

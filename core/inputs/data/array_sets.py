@@ -13,11 +13,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from faultlens.core.base.caveats import Caveat, Code
-from faultlens.core.base.errors import UserError
-from faultlens.core.engine.data import Data, DataRequirements
+from faultlens.core.base import Caveat, Code, UserError
+from faultlens.core.engine import Data, Samples
+from faultlens.core.engine.data import DataRequirements
 from faultlens.core.engine.preprocessing import Preprocessing
-from faultlens.core.engine.samples import InMemory, Samples, Source
+from faultlens.core.engine.samples import InMemory, Source
 from faultlens.core.inputs.data.array_labels import as_written, matched
 from faultlens.core.inputs.data.array_splits import divide, may_divide, unread_divider
 from faultlens.core.inputs.data.arrays import Scale, Values, as_array, channels_first, resized

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from faultlens.core.base.caveats import Caveat, Code
-from faultlens.core.base.errors import UserError
+from faultlens.core.base import Caveat, Code, UserError
 from faultlens.core.inputs.data.arrays import NUMBER_KINDS, as_array
 from faultlens.core.inputs.data.listings.listing import part_named
 from faultlens.core.inputs.data.npz import OnDisk

@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
-from faultlens.core.base.caveats import Caveat, Code
-from faultlens.core.base.errors import UserError, brief
+from faultlens.core.base import Caveat, Code, UserError, brief
 from faultlens.core.engine.data import DataRequirements
 from faultlens.core.engine.pixels import LEVELS
 from faultlens.core.engine.preprocessing import Preprocessing

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from faultlens.core.base.caveats import Caveat, Code
-from faultlens.core.engine.data import Data
-from faultlens.core.engine.samples import Samples, Source
+from faultlens.core.base import Caveat, Code
+from faultlens.core.engine import Data, Samples
+from faultlens.core.engine.samples import Source
 
 _LUMA = (0.299, 0.587, 0.114)  # as Pillow weighs a file's colours
 

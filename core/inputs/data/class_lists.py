@@ -5,9 +5,7 @@ import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from faultlens.core.base import limits
-from faultlens.core.base.caveats import Caveat, Code
-from faultlens.core.base.errors import UserError
+from faultlens.core.base import Caveat, Code, UserError, limits
 from faultlens.core.base.file_names import storable
 from faultlens.core.inputs.data.text import (
     DELIMITERS,

@@ -5,9 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from faultlens.core.base import limits
-from faultlens.core.base.caveats import Caveat, Code
-from faultlens.core.base.errors import UserError
+from faultlens.core.base import Caveat, Code, UserError, limits
 from faultlens.core.inputs.data.text import folded, whole_number
 
 _SYNSET = re.compile(r"n\d{8}\b")

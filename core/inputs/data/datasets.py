@@ -15,11 +15,11 @@ from PIL import Image, ImageOps
 from torch import Tensor
 from torch.utils import data as torch_data
 
-from faultlens.core.base.caveats import Caveat, Code
-from faultlens.core.base.errors import UserError, as_user_error, brief
-from faultlens.core.engine.data import Data, DataRequirements
+from faultlens.core.base import Caveat, Code, UserError, brief
+from faultlens.core.base.errors import as_user_error
+from faultlens.core.engine import Data, Samples
+from faultlens.core.engine.data import DataRequirements
 from faultlens.core.engine.preprocessing import Preprocessing
-from faultlens.core.engine.samples import Samples
 from faultlens.core.inputs.data.array_labels import as_written, matched
 from faultlens.core.inputs.data.arrays import Scale, Values, as_array, channels_first, resized
 from faultlens.core.inputs.data.depth import DepthSurvey, Whites

@@ -7,8 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image
 
-from faultlens.core.base.caveats import Caveat, Code
-from faultlens.core.base.errors import UserError
+from faultlens.core.base import Caveat, Code, UserError
 from faultlens.core.engine.pixels import LEVELS
 
 ROUNDING = 1e-5  # how far outside [0, 1] float arithmetic may have left a pixel

@@ -7,12 +7,12 @@ from functools import partial
 import torch
 from PIL import UnidentifiedImageError
 
-from faultlens.core.base.caveats import Caveat, Code
-from faultlens.core.base.errors import UserError, is_out_of_memory
+from faultlens.core.base import Caveat, Code, UserError
+from faultlens.core.base.errors import is_out_of_memory
 from faultlens.core.base.file_names import storable, suffix_of
-from faultlens.core.engine.data import Data, DataRequirements
+from faultlens.core.engine import Data, Samples
+from faultlens.core.engine.data import DataRequirements
 from faultlens.core.engine.preprocessing import Size
-from faultlens.core.engine.samples import Samples
 from faultlens.core.inputs.data.class_names import class_map, indexed_class_map, matching_note, names_a_class
 from faultlens.core.inputs.data.depth import DepthSurvey, NotANumber
 from faultlens.core.inputs.data.listings.listing import LAYOUT, Entry, Listing, Skipped

@@ -7,7 +7,8 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from faultlens.core.engine.samples import DIGEST_BYTES, Samples, Source
+from faultlens.core.engine import Samples
+from faultlens.core.engine.samples import DIGEST_BYTES, Source
 from faultlens.core.inputs.data.pictures import Files
 
 

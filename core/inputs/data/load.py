@@ -8,12 +8,12 @@ import numpy as np
 from torch import Tensor
 from torch.utils.data import DataLoader, IterableDataset
 
-from faultlens.core.base.caveats import Caveat, Code
-from faultlens.core.base.errors import UserError
+from faultlens.core.base import Caveat, Code, UserError
 from faultlens.core.base.file_names import storable
 from faultlens.core.base.named_sets import NAMED_SETS
 from faultlens.core.base.request import PYTHON_OBJECT
-from faultlens.core.engine.data import Data, DataRequirements
+from faultlens.core.engine import Data
+from faultlens.core.engine.data import DataRequirements
 from faultlens.core.inputs.data.array_sets import from_arrays, read_npz
 from faultlens.core.inputs.data.datasets import read_dataset, read_loader
 from faultlens.core.inputs.data.folder import read_listing

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 from filelock import FileLock
 
-from faultlens.core.base.errors import UserError, brief
+from faultlens.core.base import UserError, brief
 from faultlens.core.base.named_sets import NAMED_SETS
-from faultlens.core.engine.data import Data, DataRequirements
+from faultlens.core.engine import Data
+from faultlens.core.engine.data import DataRequirements
 from faultlens.core.inputs.data.array_sets import from_arrays, read_npz
 from faultlens.core.inputs.data.folder import read_listing
 from faultlens.core.inputs.data.listings.listing import Entry, Listing

@@ -13,8 +13,7 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from faultlens.core.base import limits
-from faultlens.core.base.errors import UserError, brief
+from faultlens.core.base import UserError, brief, limits
 from faultlens.core.base.memory import total_memory
 
 _IN_MEMORY = 16 << 20  # bytes

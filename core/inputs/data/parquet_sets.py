@@ -10,8 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from faultlens.core.base import limits
-from faultlens.core.base.errors import UserError
+from faultlens.core.base import UserError, limits
 from faultlens.core.base.file_names import suffix_of
 from faultlens.core.inputs.data.listings.label_files import list_table
 from faultlens.core.inputs.data.listings.label_tables import LABEL_HEADERS, table_of

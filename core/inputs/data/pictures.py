@@ -13,8 +13,8 @@ import torch
 from PIL import ExifTags, Image, ImageOps
 from torch import Tensor
 
-from faultlens.core.base import limits
-from faultlens.core.base.errors import UserError, as_user_error, brief
+from faultlens.core.base import UserError, brief, limits
+from faultlens.core.base.errors import as_user_error
 from faultlens.core.engine.preprocessing import Preprocessing
 from faultlens.core.engine.samples import is_small
 from faultlens.core.inputs.data.depth import DepthSurvey, Whites, counts_from_white, to_8_bits

@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from faultlens.core.base.caveats import Caveat, Code
-from faultlens.core.base.errors import UserError
-from faultlens.core.engine.data import Data, DataRequirements
+from faultlens.core.base import Caveat, Code, UserError
+from faultlens.core.engine import Data
+from faultlens.core.engine.data import DataRequirements
 from faultlens.core.inputs.data.class_names import are_placeholders, by_name, matching_note
 from faultlens.core.inputs.data.folder import read_listing
 from faultlens.core.inputs.data.listings.label_files import list_table

@@ -10,9 +10,7 @@ from typing import NamedTuple
 
 from charset_normalizer import from_bytes
 
-from faultlens.core.base import limits
-from faultlens.core.base.caveats import Caveat, Code
-from faultlens.core.base.errors import UserError
+from faultlens.core.base import Caveat, Code, UserError, limits
 
 DELIMITERS = ",;\t|"
 # How garbled a reading may look. Bytes that are valid Unicode are so by design, however odd the text.

@@ -10,7 +10,8 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from faultlens.core.base.errors import UserError, as_user_error, brief
+from faultlens.core.base import UserError, brief
+from faultlens.core.base.errors import as_user_error
 from faultlens.core.base.model_names import ADAPTER_CONFIG, adapter_file
 from faultlens.core.inputs.models.checkpoint import State, read_weights
 from faultlens.core.inputs.models.spec import ModelSpec

@@ -8,17 +8,14 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from faultlens.core.base import limits
-from faultlens.core.base.caveats import Caveat, Code
-from faultlens.core.base.errors import UserError, brief, is_out_of_memory
-from faultlens.core.engine import outputs
-from faultlens.core.engine.classifier import SIXTEEN_BITS, Classifier, ExternalRuntime, ModelInfo, clone
+from faultlens.core.base import Caveat, Code, UserError, brief, limits
+from faultlens.core.base.errors import is_out_of_memory
+from faultlens.core.engine import Batch, Classifier, Context, Data, Samples, outputs
+from faultlens.core.engine.classifier import SIXTEEN_BITS, ExternalRuntime, ModelInfo, clone
 from faultlens.core.engine.copying import kept_apart
-from faultlens.core.engine.data import Data
 from faultlens.core.engine.decision import predicted
 from faultlens.core.engine.losses import input_gradient
-from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.samples import Batch, Samples, few_enough
+from faultlens.core.engine.samples import few_enough
 from faultlens.core.inputs.models.behaviour import find_behaviour, with_noise
 from faultlens.core.inputs.models.saturation import saturation_notes
 from faultlens.core.inputs.models.spec import ModelSpec

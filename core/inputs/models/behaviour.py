@@ -7,12 +7,11 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from faultlens.core.base.caveats import Caveat, Code
+from faultlens.core.base import Caveat, Code
 from faultlens.core.base.errors import is_out_of_memory
-from faultlens.core.engine import outputs
-from faultlens.core.engine.classifier import Classifier, ExternalRuntime
+from faultlens.core.engine import Classifier, Context, outputs
+from faultlens.core.engine.classifier import ExternalRuntime
 from faultlens.core.engine.randomness import draws_privately, random_states
-from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import is_small
 
 Seen = tuple[Tensor, Tensor]  # the logits, and the model's own output, where a softmax may hide or add a difference

@@ -18,8 +18,8 @@ from safetensors.torch import load
 from torch import Tensor, nn
 from torch.torch_version import TorchVersion
 
-from faultlens.core.base.caveats import Caveat, Code
-from faultlens.core.base.errors import UserError, as_user_error, brief
+from faultlens.core.base import Caveat, Code, UserError, brief
+from faultlens.core.base.errors import as_user_error
 from faultlens.core.inputs.models.pickles import is_newer_pickle, rewrite_as_protocol_2
 
 State = dict[str, Tensor]

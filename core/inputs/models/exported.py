@@ -7,8 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map
 
-from faultlens.core.base.errors import UserError, is_out_of_memory
-from faultlens.core.engine.runtime.context import Context
+from faultlens.core.base import UserError
+from faultlens.core.base.errors import is_out_of_memory
+from faultlens.core.engine import Context
 
 _RESHAPES = (torch.ops.aten.view.default, torch.ops.aten.reshape.default, torch.ops.aten._unsafe_view.default)
 _AGREEMENT = 1e-4  # as a share of the largest value

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Any
 
-from faultlens.core.base.errors import UserError
+from faultlens.core.base import UserError
 
 
 def import_extra(package: str, extra: str | None = None) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 
 from safetensors import SafetensorError, safe_open
 
-from faultlens.core.base.errors import UserError, brief
+from faultlens.core.base import UserError, brief
 from faultlens.core.base.formats import FORMAT, require_readable
 from faultlens.core.engine.preprocessing import Preprocessing
 from faultlens.core.engine.samples import DIGEST_BYTES

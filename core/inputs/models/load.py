@@ -8,15 +8,14 @@ from typing import Any
 from safetensors.torch import save
 from torch import nn
 
-from faultlens.core.base import model_names
-from faultlens.core.base.caveats import Caveat
-from faultlens.core.base.errors import UserError, unknown
+from faultlens.core.base import Caveat, Request, UserError, model_names, unknown
 from faultlens.core.base.file_names import storable
 from faultlens.core.base.formats import require_readable
 from faultlens.core.base.model_names import ModelSource
 from faultlens.core.base.named_sets import NAMED_SETS
-from faultlens.core.base.request import PYTHON_OBJECT, Request
-from faultlens.core.engine.classifier import Classifier, clone
+from faultlens.core.base.request import PYTHON_OBJECT
+from faultlens.core.engine import Classifier
+from faultlens.core.engine.classifier import clone
 from faultlens.core.inputs.models import zoo
 from faultlens.core.inputs.models.adapters import with_adapter
 from faultlens.core.inputs.models.checkpoint import Weights, read_weights

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 import torch
 from torch import Tensor
 
-from faultlens.core.base.caveats import Caveat, Code
-from faultlens.core.engine import outputs
-from faultlens.core.engine.classifier import Classifier, ExternalRuntime
+from faultlens.core.base import Caveat, Code
+from faultlens.core.engine import Classifier, outputs
+from faultlens.core.engine.classifier import ExternalRuntime
 
 _FAR_APART = 1.0  # scores that no mere rounding makes equal
 _EXTERNAL_FLOOR = (

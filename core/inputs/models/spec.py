@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from torch import nn
 
-from faultlens.core.base.caveats import Caveat
+from faultlens.core.base import Caveat
 from faultlens.core.engine.preprocessing import Preprocessing
 
 

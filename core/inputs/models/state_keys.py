@@ -7,8 +7,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from faultlens.core.base.caveats import Caveat
-from faultlens.core.base.errors import UserError, brief
+from faultlens.core.base import Caveat, UserError, brief
 from faultlens.core.engine.classifier import load_state
 from faultlens.core.inputs.models.adapters import HOW_TO_MERGE, is_adapter_state
 from faultlens.core.inputs.models.checkpoint import State, Weights, is_average, other_weights_note

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from faultlens.core.base.errors import UserError, brief, unknown
+from faultlens.core.base import UserError, brief, unknown
 from faultlens.core.base.model_names import ModelSource
 from faultlens.core.inputs.models.exported import load_exported
 

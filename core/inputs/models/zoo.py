@@ -10,7 +10,7 @@ import torch
 from safetensors.torch import load
 from torch import Tensor, nn
 
-from faultlens.core.base.errors import UserError, unknown
+from faultlens.core.base import UserError, unknown
 from faultlens.core.inputs.models import googlenet, lenet, resnet, sadl, vgg
 
 _MODULES = {name: module for module in (lenet, sadl, vgg, resnet, googlenet) for name in module.NAMES}

@@ -7,15 +7,12 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from faultlens.core.base.method import option
-from faultlens.core.engine.balls import CentredBall, LpBall
-from faultlens.core.engine.classifier import Classifier
-from faultlens.core.engine.kinds.generators import Attack
+from faultlens.core.base import option
+from faultlens.core.engine import Attack, Classifier, Context, LpBall, register
+from faultlens.core.engine.balls import CentredBall
 from faultlens.core.engine.kinds.goal import Goal, worth_keeping
-from faultlens.core.engine.kinds.registry import register
 from faultlens.core.engine.losses import input_gradient, rival_logits, tolerance
 from faultlens.core.engine.pixels import keep_where, per_image
-from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.transfers import may_wait
 
 # The gaps between checkpoints, as shares of all steps.

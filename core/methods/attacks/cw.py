@@ -5,15 +5,12 @@ import math
 import torch
 from torch import Tensor
 
-from faultlens.core.base.method import option
+from faultlens.core.base import option
 from faultlens.core.base.presets import DRTEST_LEVELS, PaperSettings, paper_settings
-from faultlens.core.engine.balls import LpBall
-from faultlens.core.engine.classifier import Classifier
+from faultlens.core.engine import Classifier, Context, LpBall, register
 from faultlens.core.engine.kinds.goal import Goal
-from faultlens.core.engine.kinds.registry import register
 from faultlens.core.engine.losses import input_gradient, tolerance
 from faultlens.core.engine.pixels import per_image
-from faultlens.core.engine.runtime.context import Context
 from faultlens.core.methods.attacks.minimal import ClosestSuccesses, Minimal
 
 _BISECTIONS = 10

@@ -5,12 +5,10 @@ import math
 import torch
 from torch import Tensor
 
-from faultlens.core.base.method import option
-from faultlens.core.engine.balls import L2Ball, LpBall
-from faultlens.core.engine.classifier import Classifier
-from faultlens.core.engine.kinds.registry import register
+from faultlens.core.base import option
+from faultlens.core.engine import Classifier, Context, LpBall, register
+from faultlens.core.engine.balls import L2Ball
 from faultlens.core.engine.pixels import per_image, to_levels
-from faultlens.core.engine.runtime.context import Context
 from faultlens.core.methods.attacks.minimal import ClosestSuccesses, Minimal
 
 _L2 = L2Ball(1.0)

@@ -2,13 +2,9 @@
 
 from torch import Tensor
 
-from faultlens.core.base.method import option
+from faultlens.core.base import option
 from faultlens.core.base.presets import DRTEST_LEVELS, ROBOT_EPS, PaperSettings, paper_settings
-from faultlens.core.engine.balls import LpBall
-from faultlens.core.engine.classifier import Classifier
-from faultlens.core.engine.kinds.generators import Attack
-from faultlens.core.engine.kinds.registry import register
-from faultlens.core.engine.runtime.context import Context
+from faultlens.core.engine import Attack, Classifier, Context, LpBall, register
 
 _DRTEST_EPS = {"mnist": (0.2, 0.3, 0.4), "cifar10": (0.01, 0.02, 0.03)}  # at each level
 

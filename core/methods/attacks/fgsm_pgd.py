@@ -3,14 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from faultlens.core.base.method import option
+from faultlens.core.base import option
 from faultlens.core.base.presets import ROBOT_EPS, PaperSettings, paper_settings
-from faultlens.core.engine.classifier import Classifier
-from faultlens.core.engine.kinds.generators import Candidates, Generator
-from faultlens.core.engine.kinds.registry import register
-from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.samples import Samples
-from faultlens.core.engine.threat import Threat
+from faultlens.core.engine import Classifier, Context, Generator, Samples, Threat, register
+from faultlens.core.engine.kinds.generators import Candidates
 from faultlens.core.methods.attacks.fgsm import FGSM
 from faultlens.core.methods.attacks.pgd import PGD
 

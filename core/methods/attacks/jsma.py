@@ -5,15 +5,13 @@ import math
 import torch
 from torch import Tensor
 
-from faultlens.core.base.method import option
+from faultlens.core.base import option
 from faultlens.core.base.presets import DRTEST_LEVELS, PaperSettings, paper_settings
-from faultlens.core.engine.balls import L0Ball, LpBall
-from faultlens.core.engine.classifier import Classifier
+from faultlens.core.engine import Classifier, Context, LpBall, register
+from faultlens.core.engine.balls import L0Ball
 from faultlens.core.engine.kinds.goal import Goal
-from faultlens.core.engine.kinds.registry import register
 from faultlens.core.engine.losses import rival_logits
 from faultlens.core.engine.pixels import per_image
-from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.transfers import may_wait
 from faultlens.core.methods.attacks.minimal import Minimal
 

@@ -5,13 +5,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from faultlens.core.base.method import option
-from faultlens.core.engine.balls import LpBall, Unbounded
-from faultlens.core.engine.classifier import Classifier
-from faultlens.core.engine.kinds.generators import Attack
+from faultlens.core.base import option
+from faultlens.core.engine import Attack, Classifier, Context, LpBall
+from faultlens.core.engine.balls import Unbounded
 from faultlens.core.engine.kinds.goal import Goal
 from faultlens.core.engine.pixels import keep_where
-from faultlens.core.engine.runtime.context import Context
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,12 +7,9 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from faultlens.core.engine.balls import LpBall
-from faultlens.core.engine.classifier import Classifier
-from faultlens.core.engine.kinds.generators import Attack
+from faultlens.core.engine import Attack, Classifier, Context, LpBall
 from faultlens.core.engine.losses import input_gradient, lead_of, margin, rival_logits, tolerance
 from faultlens.core.engine.pixels import keep_where
-from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.speed.tuning import tuned_copy
 from faultlens.core.methods.attacks.rays import length_to_gain, on_ray, slope_on_ray
 

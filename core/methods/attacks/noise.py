@@ -3,10 +3,7 @@
 import torch
 from torch import Tensor
 
-from faultlens.core.engine.balls import LpBall
-from faultlens.core.engine.classifier import Classifier
-from faultlens.core.engine.kinds.generators import Attack
-from faultlens.core.engine.runtime.context import Context
+from faultlens.core.engine import Attack, Classifier, Context, LpBall
 
 
 class Noise(Attack):

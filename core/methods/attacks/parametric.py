@@ -5,14 +5,11 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from faultlens.core.engine.classifier import Classifier
+from faultlens.core.engine import Classifier, Context, Samples, Threat
 from faultlens.core.engine.decision import predicted
 from faultlens.core.engine.kinds.generators import BatchSearch, Candidates
 from faultlens.core.engine.kinds.goal import Goal, worth_keeping
 from faultlens.core.engine.losses import firmly_wrong
-from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.samples import Samples
-from faultlens.core.engine.threat import Threat
 
 # How good a try is. A wrong answer that is not the target is still a failure, and a firm one can be stored.
 _UNTRIED, _RIGHT, _WRONG, _FIRMLY_WRONG, _MET = range(5)

@@ -7,22 +7,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from faultlens.core.base.caveats import ATTACK_MEASURES, Caveat, Code
-from faultlens.core.base.errors import UserError
-from faultlens.core.base.method import option
-from faultlens.core.engine.balls import LpBall
-from faultlens.core.engine.classifier import Classifier
+from faultlens.core.base import Caveat, Code, UserError, option
+from faultlens.core.base.caveats import ATTACK_MEASURES
+from faultlens.core.engine import Classifier, Context, LpBall, Samples, Threat, register
 from faultlens.core.engine.inspection.sanity import has_gradients
 from faultlens.core.engine.judge.driver import predict
 from faultlens.core.engine.kinds.goal import Goal
-from faultlens.core.engine.kinds.registry import register
 from faultlens.core.engine.losses import input_gradient
 from faultlens.core.engine.patches import AnyPatch, FixedPatch, PatchThreat, cut, paste
 from faultlens.core.engine.pixels import per_image, to_levels
 from faultlens.core.engine.runtime.checkpoints import Checkpoint, CheckpointFolder
-from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.samples import Samples, is_small
-from faultlens.core.engine.threat import Threat
+from faultlens.core.engine.samples import is_small
 from faultlens.core.methods.attacks.parametric import BestTries, ParametricAttack
 
 _USUAL_AREA = 0.05

@@ -5,17 +5,13 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from faultlens.core.base.caveats import Caveat, Code
-from faultlens.core.base.method import option
+from faultlens.core.base import Caveat, Code, option
 from faultlens.core.base.presets import ROBOT_EPS, PaperSettings, paper_settings
-from faultlens.core.engine.balls import CentredBall, LpBall
-from faultlens.core.engine.classifier import Classifier
-from faultlens.core.engine.kinds.generators import Attack
+from faultlens.core.engine import Attack, Classifier, Context, LpBall, register
+from faultlens.core.engine.balls import CentredBall
 from faultlens.core.engine.kinds.goal import Goal, worth_keeping
-from faultlens.core.engine.kinds.registry import register
 from faultlens.core.engine.losses import Model
 from faultlens.core.engine.pixels import keep_where, per_image
-from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.speed.mixed import BLUR, UNSUITED, Mixed, gains_from_16_bits, in_mixed_precision
 from faultlens.core.engine.transfers import may_wait
 

@@ -5,15 +5,11 @@ import math
 import torch
 from torch import Tensor
 
-from faultlens.core.base.method import option
-from faultlens.core.engine.balls import LpBall
-from faultlens.core.engine.classifier import Classifier
-from faultlens.core.engine.kinds.generators import Attack
+from faultlens.core.base import option
+from faultlens.core.engine import Attack, Classifier, Context, LpBall, register
 from faultlens.core.engine.kinds.goal import Goal
-from faultlens.core.engine.kinds.registry import register
 from faultlens.core.engine.losses import rival_logits
 from faultlens.core.engine.pixels import per_image
-from faultlens.core.engine.runtime.context import Context
 
 _RIVALS = 9
 _MIN_PROBE = 8 / 255

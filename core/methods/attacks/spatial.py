@@ -6,13 +6,8 @@ from itertools import product
 import torch
 from torch import Tensor
 
-from faultlens.core.base.errors import UserError
-from faultlens.core.base.method import option
-from faultlens.core.engine.balls import LpBall
-from faultlens.core.engine.classifier import Classifier
-from faultlens.core.engine.kinds.registry import register
-from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.threat import Threat
+from faultlens.core.base import UserError, option
+from faultlens.core.engine import Classifier, Context, LpBall, Threat, register
 from faultlens.core.engine.turns import TurnsAndShifts
 from faultlens.core.methods.attacks.parametric import BestTries, ParametricAttack
 

@@ -6,13 +6,9 @@ from bisect import bisect_right
 import torch
 from torch import Tensor
 
-from faultlens.core.base.method import option
-from faultlens.core.engine.balls import LpBall
-from faultlens.core.engine.classifier import Classifier
-from faultlens.core.engine.kinds.generators import Attack
-from faultlens.core.engine.kinds.registry import register
+from faultlens.core.base import option
+from faultlens.core.engine import Attack, Classifier, Context, LpBall, register
 from faultlens.core.engine.pixels import per_image
-from faultlens.core.engine.runtime.context import Context
 
 # The paper's schedule: the share of the image that a square covers halves at these of so many queries.
 _FIRST_SHARE = 0.8

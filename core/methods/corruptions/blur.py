@@ -5,9 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from faultlens.core.engine.kinds.corruption import Corruption, constant
-from faultlens.core.engine.kinds.registry import register
-from faultlens.core.engine.runtime.context import Context
+from faultlens.core.engine import Context, Corruption, register
+from faultlens.core.engine.kinds.corruption import constant
 from faultlens.core.methods.corruptions.filters import bell, correlate, precise
 
 _SIGMAS_KEPT = 4

@@ -7,11 +7,10 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from faultlens.core.engine.kinds.corruption import Corruption, constant
-from faultlens.core.engine.kinds.registry import register
+from faultlens.core.engine import Context, Corruption, register
+from faultlens.core.engine.kinds.corruption import constant
 from faultlens.core.engine.pillow import after_jpeg
 from faultlens.core.engine.pixels import LEVELS
-from faultlens.core.engine.runtime.context import Context
 
 
 @register

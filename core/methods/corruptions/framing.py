@@ -5,10 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from faultlens.core.engine.kinds.corruption import Corruption
-from faultlens.core.engine.kinds.registry import register
+from faultlens.core.engine import Context, Corruption, register
 from faultlens.core.engine.pixels import per_image
-from faultlens.core.engine.runtime.context import Context
 
 _GREY = 0.5
 

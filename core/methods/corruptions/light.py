@@ -3,9 +3,8 @@
 import torch
 from torch import Tensor
 
-from faultlens.core.engine.kinds.corruption import Corruption, constant
-from faultlens.core.engine.kinds.registry import register
-from faultlens.core.engine.runtime.context import Context
+from faultlens.core.engine import Context, Corruption, register
+from faultlens.core.engine.kinds.corruption import constant
 from faultlens.core.methods.corruptions.filters import precise
 
 _TINY = 1e-12

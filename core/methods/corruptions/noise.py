@@ -5,10 +5,9 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-from faultlens.core.engine.kinds.corruption import Corruption, constant
-from faultlens.core.engine.kinds.registry import register
+from faultlens.core.engine import Context, Corruption, register
+from faultlens.core.engine.kinds.corruption import constant
 from faultlens.core.engine.pixels import LEVELS, to_unit
-from faultlens.core.engine.runtime.context import Context
 
 _QUANTILES = 4096
 

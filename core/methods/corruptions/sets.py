@@ -1,6 +1,6 @@
 """The corruptions that are used unless others are named. A plug-in never joins them, since figures would change."""
 
-from faultlens.core.engine.kinds.corruption import Corruption
+from faultlens.core.engine import Corruption
 from faultlens.core.methods.corruptions.blur import DefocusBlur, GaussianBlur, MotionBlur
 from faultlens.core.methods.corruptions.digital import Jpeg, Pixelate
 from faultlens.core.methods.corruptions.framing import Occlusion, Rotation

@@ -6,13 +6,10 @@ from typing import NoReturn, cast
 import torch
 from torch import Tensor
 
-from faultlens.core.base.caveats import Caveat, Code
-from faultlens.core.base.errors import UserError
+from faultlens.core.base import Caveat, Code, UserError
 from faultlens.core.base.schema import is_built_in
-from faultlens.core.engine.classifier import Classifier
+from faultlens.core.engine import Batch, Classifier, Context, Samples
 from faultlens.core.engine.inspection.activations import Recorder, Trace
-from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.samples import Batch, Samples
 from faultlens.core.methods.coverage.criterion import NONE, Criterion, Tracker
 from faultlens.core.methods.coverage.profile import TRACES, Profile, supplied_profile
 

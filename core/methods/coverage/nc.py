@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from faultlens.core.base.method import option
+from faultlens.core.base import option
+from faultlens.core.engine import register
 from faultlens.core.engine.inspection.activations import Trace
-from faultlens.core.engine.kinds.registry import register
 from faultlens.core.methods.coverage.criterion import Criterion
 from faultlens.core.methods.coverage.profile import Profile
 

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from faultlens.core.base.errors import UserError
+from faultlens.core.base import UserError
+from faultlens.core.engine import Context, Samples
 from faultlens.core.engine.inspection.activations import Recorder
-from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.samples import Samples
 
 TRACES = 5000
 _HELD_OUT = 500

@@ -7,10 +7,9 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from faultlens.core.base.errors import UserError
-from faultlens.core.base.method import option
+from faultlens.core.base import UserError, option
+from faultlens.core.engine import register
 from faultlens.core.engine.inspection.activations import Trace
-from faultlens.core.engine.kinds.registry import register
 from faultlens.core.methods.coverage.criterion import NONE, Criterion
 from faultlens.core.methods.coverage.profile import Profile
 from faultlens.core.methods.metrics.surprise import DistanceSurprise, LikelihoodSurprise

@@ -6,9 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from faultlens.core.engine import Context, register
 from faultlens.core.engine.inspection.activations import Recorder
-from faultlens.core.engine.kinds.registry import register
-from faultlens.core.engine.runtime.context import Context
 from faultlens.core.methods.fuzzers.neuron_loop import NeuronFuzzer, NeuronHistory, NeuronStrategy, weight_ranks
 
 _KINDS = ("normalisation", "pooling", "convolution", "dense", "activation", "merge", "output")

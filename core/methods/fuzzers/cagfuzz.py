@@ -7,14 +7,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from faultlens.core.base.method import ModelName, option
+from faultlens.core.base import option
+from faultlens.core.base.method import ModelName
 from faultlens.core.base.model_names import CYCLEGAN
-from faultlens.core.engine.balls import LpBall, Unbounded
-from faultlens.core.engine.classifier import Classifier
-from faultlens.core.engine.kinds.registry import register
+from faultlens.core.engine import Batch, Classifier, Context, LpBall, register
+from faultlens.core.engine.balls import Unbounded
 from faultlens.core.engine.pixels import to_levels
-from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.samples import Batch
 from faultlens.core.engine.transfers import random_on, to_device
 from faultlens.core.inputs.models.cyclegan import CycleGAN
 from faultlens.core.methods.coverage.nc import NC

@@ -6,10 +6,9 @@ import torch
 from safetensors.torch import load
 from torch import Tensor
 
-from faultlens.core.base.caveats import Caveat, Code
-from faultlens.core.base.errors import UserError
+from faultlens.core.base import Caveat, Code, UserError
 from faultlens.core.base.model_names import CYCLEGAN
-from faultlens.core.engine.runtime.context import Context
+from faultlens.core.engine import Context
 from faultlens.core.inputs.models import zoo
 from faultlens.core.inputs.models.cyclegan import CycleGAN
 from faultlens.core.store.run import WEIGHTS_FILE

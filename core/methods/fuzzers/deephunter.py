@@ -7,14 +7,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from faultlens.core.base.method import option
+from faultlens.core.base import option
 from faultlens.core.base.presets import PaperSettings, paper_settings
-from faultlens.core.engine.balls import LpBall, Unbounded
-from faultlens.core.engine.classifier import Classifier
-from faultlens.core.engine.kinds.registry import register
+from faultlens.core.engine import Batch, Classifier, Context, LpBall, register
+from faultlens.core.engine.balls import Unbounded
 from faultlens.core.engine.pixels import to_levels
-from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.samples import Batch
 from faultlens.core.methods.coverage.criterion import Criterion
 from faultlens.core.methods.coverage.nc import NC
 from faultlens.core.methods.fuzzers.fuzzer import Campaign, Fuzzer, Mutants

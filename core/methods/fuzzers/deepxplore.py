@@ -5,15 +5,12 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from faultlens.core.base.errors import UserError
-from faultlens.core.base.method import ModelName, option
-from faultlens.core.engine.balls import LpBall, Unbounded
-from faultlens.core.engine.classifier import Classifier
+from faultlens.core.base import UserError, option
+from faultlens.core.base.method import ModelName
+from faultlens.core.engine import Batch, Classifier, Context, LpBall, register
+from faultlens.core.engine.balls import Unbounded
 from faultlens.core.engine.inspection.activations import Recorder
-from faultlens.core.engine.kinds.registry import register
 from faultlens.core.engine.pixels import per_image
-from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.samples import Batch
 from faultlens.core.engine.transfers import random_on
 from faultlens.core.methods.coverage.nc import NC
 from faultlens.core.methods.fuzzers.fuzzer import Campaign, Mutants

@@ -3,9 +3,8 @@
 import torch
 from torch import Tensor
 
+from faultlens.core.engine import Context, register
 from faultlens.core.engine.inspection.activations import Recorder
-from faultlens.core.engine.kinds.registry import register
-from faultlens.core.engine.runtime.context import Context
 from faultlens.core.methods.fuzzers.neuron_loop import NeuronFuzzer, NeuronHistory, NeuronStrategy, weight_ranks
 
 _HEAVIEST_SHARE = 0.1

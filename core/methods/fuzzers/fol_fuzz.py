@@ -6,15 +6,12 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from faultlens.core.base.method import option
+from faultlens.core.base import option
 from faultlens.core.base.presets import PaperSettings, paper_settings
-from faultlens.core.engine.balls import L2Ball, LpBall, RelativeL2Ball
-from faultlens.core.engine.classifier import Classifier
+from faultlens.core.engine import Batch, Classifier, Context, LpBall, register
+from faultlens.core.engine.balls import L2Ball, RelativeL2Ball
 from faultlens.core.engine.decision import predicted
-from faultlens.core.engine.kinds.registry import register
 from faultlens.core.engine.pixels import per_image
-from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.samples import Batch
 from faultlens.core.engine.speed.tuning import tuned_copy
 from faultlens.core.engine.transfers import random_on
 from faultlens.core.methods.coverage.nc import NC

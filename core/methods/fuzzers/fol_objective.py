@@ -7,11 +7,10 @@ from torch import Tensor
 from torch.autograd.graph import Node
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from faultlens.core.base.caveats import Caveat, Code
+from faultlens.core.base import Caveat, Code
+from faultlens.core.engine import Classifier, Context
 from faultlens.core.engine.balls import L2Ball
-from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.losses import cross_entropy, input_gradient, lacks_derivative
-from faultlens.core.engine.runtime.context import Context
 
 _L2 = L2Ball(1.0)
 _DIFFERENCE_STEP = 0.01  # in L2

@@ -8,13 +8,9 @@ from typing import ClassVar, NamedTuple
 import torch
 from torch import Tensor
 
-from faultlens.core.base.method import option
-from faultlens.core.engine.balls import LpBall
-from faultlens.core.engine.classifier import Classifier
-from faultlens.core.engine.kinds.generators import Candidates, Generator
-from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.samples import Batch, Samples
-from faultlens.core.engine.threat import Threat
+from faultlens.core.base import option
+from faultlens.core.engine import Batch, Classifier, Context, Generator, LpBall, Samples, Threat
+from faultlens.core.engine.kinds.generators import Candidates
 from faultlens.core.methods.coverage.criterion import Criterion
 from faultlens.core.methods.coverage.meter import Meter
 

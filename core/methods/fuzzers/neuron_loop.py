@@ -8,12 +8,10 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from faultlens.core.base.method import option
-from faultlens.core.engine.balls import LpBall, RelativeL2Ball
-from faultlens.core.engine.classifier import Classifier
+from faultlens.core.base import option
+from faultlens.core.engine import Batch, Classifier, Context, LpBall
+from faultlens.core.engine.balls import RelativeL2Ball
 from faultlens.core.engine.inspection.activations import Recorder, Trace
-from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.samples import Batch
 from faultlens.core.engine.transfers import random_on
 from faultlens.core.methods.coverage.nc import NC
 from faultlens.core.methods.fuzzers.fuzzer import (

@@ -4,12 +4,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from faultlens.core.base.caveats import Caveat, Code
-from faultlens.core.base.errors import UserError
-from faultlens.core.engine.classifier import Classifier
+from faultlens.core.base import Caveat, Code, UserError
+from faultlens.core.engine import Classifier, Context
 from faultlens.core.engine.inspection.activations import Recorder
 from faultlens.core.engine.losses import Model
-from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.speed.mixed import in_mixed_precision
 from faultlens.core.engine.speed.tuning import tuned_copy
 from faultlens.core.methods.fuzzers.cyclegans import family_of

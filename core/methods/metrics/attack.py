@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from PIL import Image, ImageFilter
 from torch import Tensor
 
-from faultlens.core.engine.classifier import Classifier
+from faultlens.core.engine import Classifier
 from faultlens.core.engine.pillow import after_jpeg, through_pillow
 from faultlens.core.engine.pixels import LEVELS
 from faultlens.core.methods.metrics.case_scores import distances

@@ -2,10 +2,9 @@
 
 from torch import Tensor
 
+from faultlens.core.engine import Context, Threat
 from faultlens.core.engine.losses import Model, cross_entropy, input_gradient
 from faultlens.core.engine.pixels import to_bytes
-from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.threat import Threat
 
 
 def deepgini(logits: Tensor) -> Tensor:

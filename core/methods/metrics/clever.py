@@ -9,8 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from faultlens.core.engine.classifier import Classifier
-from faultlens.core.engine.runtime.context import Context
+from faultlens.core.engine import Classifier, Context
 from faultlens.core.engine.transfers import to_device
 
 DUAL = {"l1": math.inf, "l2": 2.0, "linf": 1.0}

@@ -5,11 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from faultlens.core.base.rates import rate
-from faultlens.core.engine.classifier import Classifier
+from faultlens.core.base import rate
+from faultlens.core.engine import Batch, Classifier, Context, Samples
 from faultlens.core.engine.decision import predicted
-from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.samples import Batch, Samples
 
 _TINY = 1e-37
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from faultlens.core.engine.classifier import Classifier
+from faultlens.core.engine import Classifier
 from faultlens.core.engine.inspection.operations import operation_name
 from faultlens.core.engine.outputs import logits_of
 

@@ -3,13 +3,13 @@
 import torch
 from torch import Tensor
 
-from faultlens.core.base.errors import UserError, brief, is_out_of_memory
-from faultlens.core.engine.balls import LpBall
-from faultlens.core.engine.classifier import Classifier, clone
+from faultlens.core.base import UserError, brief
+from faultlens.core.base.errors import is_out_of_memory
+from faultlens.core.engine import Classifier, Context, LpBall
+from faultlens.core.engine.classifier import clone
 from faultlens.core.engine.losses import tolerance
 from faultlens.core.engine.outputs import score_tables
 from faultlens.core.engine.randomness import random_states
-from faultlens.core.engine.runtime.context import Context
 from faultlens.core.inputs.models.extras import import_extra
 from faultlens.core.inputs.models.onnx.network import OnnxNetwork
 from faultlens.core.methods.proofs.graph import Graph

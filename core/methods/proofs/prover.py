@@ -10,11 +10,9 @@ import torch
 from torch import Tensor
 
 from faultlens.core.base.errors import BudgetSpent
-from faultlens.core.engine.balls import LpBall
-from faultlens.core.engine.classifier import Classifier, ExternalRuntime
+from faultlens.core.engine import Batch, Classifier, Context, LpBall, Samples
+from faultlens.core.engine.classifier import ExternalRuntime
 from faultlens.core.engine.losses import firmly_wrong
-from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.samples import Batch, Samples
 from faultlens.core.methods.proofs import agreement
 from faultlens.core.methods.proofs.branching import Search
 from faultlens.core.methods.proofs.claims import Claims, claims_for

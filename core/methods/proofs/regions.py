@@ -7,7 +7,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from faultlens.core.engine.balls import LpBall
+from faultlens.core.engine import LpBall
 
 # An attack works in float32, so its images may lie this far outside the true ball.
 _PIXEL_ROUNDING = 2.0**-23

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.overrides import enable_reentrant_dispatch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from faultlens.core.engine.classifier import Classifier
+from faultlens.core.engine import Classifier
 from faultlens.core.engine.outputs import score_tables
 from faultlens.core.methods.proofs.graph import Graph, GraphBuilder, Value
 from faultlens.core.methods.proofs.operations import MOVES, REWRITES, Unbounded

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from faultlens.core.base.method import option
-from faultlens.core.engine.kinds.registry import register
+from faultlens.core.base import option
+from faultlens.core.engine import register
 from faultlens.core.engine.kinds.selector import Selector
 
 

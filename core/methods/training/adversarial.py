@@ -5,18 +5,12 @@ from dataclasses import dataclass, field, replace
 import torch
 from torch import Tensor
 
-from faultlens.core.base.caveats import Caveat, Code
-from faultlens.core.base.method import option
-from faultlens.core.base.rates import share
-from faultlens.core.engine.balls import LpBall
-from faultlens.core.engine.classifier import Classifier
+from faultlens.core.base import Caveat, Code, option, share
+from faultlens.core.engine import Classifier, Context, LpBall, Samples, register
 from faultlens.core.engine.judge import driver
-from faultlens.core.engine.kinds.registry import register
 from faultlens.core.engine.kinds.trainer import Trained, TrainingData
 from faultlens.core.engine.losses import input_gradient
 from faultlens.core.engine.runtime.checkpoints import State, prefixed, under
-from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.samples import Samples
 from faultlens.core.methods.attacks.pgd import PGD
 from faultlens.core.methods.metrics.case_scores import loss_scores
 from faultlens.core.methods.training.loop import Recipe, fit, with_weights

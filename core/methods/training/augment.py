@@ -5,12 +5,10 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from faultlens.core.base.method import option
-from faultlens.core.engine.classifier import Classifier
-from faultlens.core.engine.kinds.corruption import SEVERITIES, Corruption, CorruptionPlan
-from faultlens.core.engine.kinds.registry import register
+from faultlens.core.base import option
+from faultlens.core.engine import Classifier, Context, Corruption, register
+from faultlens.core.engine.kinds.corruption import SEVERITIES, CorruptionPlan
 from faultlens.core.engine.kinds.trainer import Trained, TrainingData
-from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import is_small
 from faultlens.core.methods.corruptions.sets import BUILT_IN, ONE_OF_EACH_FAMILY
 from faultlens.core.methods.training.loop import Recipe, fit

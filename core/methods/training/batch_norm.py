@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from faultlens.core.engine.classifier import Classifier
+from faultlens.core.engine import Classifier
 
 
 class Statistics(NamedTuple):

@@ -4,10 +4,8 @@ import torch
 from torch import Tensor
 
 from faultlens.core.base.rates import FLOAT_SLACK
-from faultlens.core.engine.classifier import Classifier
+from faultlens.core.engine import Classifier, Context, Samples
 from faultlens.core.engine.judge import driver
-from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.samples import Samples
 from faultlens.core.methods.training.loop import with_weights
 from faultlens.core.results.studies import Blend
 

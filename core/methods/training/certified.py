@@ -8,13 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from faultlens.core.base.errors import UserError
-from faultlens.core.base.method import option
-from faultlens.core.engine.balls import LpBall
-from faultlens.core.engine.classifier import Classifier
-from faultlens.core.engine.kinds.registry import register
+from faultlens.core.base import UserError, option
+from faultlens.core.engine import Classifier, Context, LpBall, register
 from faultlens.core.engine.kinds.trainer import Trained, TrainingData
-from faultlens.core.engine.runtime.context import Context
 from faultlens.core.methods.proofs.agreement import checked_graph
 from faultlens.core.methods.training.centring import Centring
 from faultlens.core.methods.training.interval_pass import IntervalPass

@@ -7,8 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.samples import Samples
+from faultlens.core.engine import Context, Samples
 from faultlens.core.inputs.models.cyclegan import CycleGAN, discriminator, padded
 from faultlens.core.methods.training.clock import TrainingClock
 

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor, fx
 from torch.fx.node import map_aggregate, map_arg
 
-from faultlens.core.base.errors import UserError
-from faultlens.core.engine.classifier import Classifier
+from faultlens.core.base import UserError
+from faultlens.core.engine import Classifier
 from faultlens.core.engine.outputs import score_tables
 
 _aten = torch.ops.aten

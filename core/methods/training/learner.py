@@ -4,8 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from faultlens.core.base.errors import UserError
-from faultlens.core.engine.classifier import Classifier
+from faultlens.core.base import UserError
+from faultlens.core.engine import Classifier
 from faultlens.core.engine.decision import predicted
 
 _TEMPERATURE = 4

@@ -9,13 +9,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from faultlens.core.base.caveats import Caveat, Code
-from faultlens.core.base.errors import UserError
-from faultlens.core.engine.classifier import Classifier, clone, load_state
+from faultlens.core.base import Caveat, Code, UserError
+from faultlens.core.engine import Classifier, Context, Samples
+from faultlens.core.engine.classifier import clone, load_state
 from faultlens.core.engine.pixels import per_image
 from faultlens.core.engine.runtime.checkpoints import Checkpoint, CheckpointFolder, State
-from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.samples import Samples
 from faultlens.core.engine.speed.tuning import SAME_WEIGHTS, tuned_copy
 from faultlens.core.methods.training import batch_norm
 from faultlens.core.methods.training.clock import TrainingClock

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from faultlens.core.base.method import option
+from faultlens.core.base import option
 from faultlens.core.engine.kinds.trainer import Trainer, TrainingData
 from faultlens.core.engine.samples import is_small
 from faultlens.core.methods.training.loop import Recipe

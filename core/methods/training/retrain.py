@@ -2,10 +2,8 @@
 
 from dataclasses import replace
 
-from faultlens.core.engine.classifier import Classifier
-from faultlens.core.engine.kinds.registry import register
+from faultlens.core.engine import Classifier, Context, register
 from faultlens.core.engine.kinds.trainer import Trained, TrainingData
-from faultlens.core.engine.runtime.context import Context
 from faultlens.core.methods.training.loop import Recipe, fit
 from faultlens.core.methods.training.recipes import RecipeTrainer, is_grey
 

@@ -1,9 +1,7 @@
 """Ordinary training."""
 
-from faultlens.core.engine.classifier import Classifier
-from faultlens.core.engine.kinds.registry import register
+from faultlens.core.engine import Classifier, Context, register
 from faultlens.core.engine.kinds.trainer import Trained, TrainingData
-from faultlens.core.engine.runtime.context import Context
 from faultlens.core.methods.training.loop import Recipe, fit
 from faultlens.core.methods.training.recipes import COLOUR, GREY, PASSES_PER_STEP, RecipeTrainer, is_grey
 

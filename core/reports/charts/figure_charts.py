@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-from faultlens.core.base.rates import rate
+from faultlens.core.base import rate
 from faultlens.core.reports.charts.chart import Chart, as_percent, bars, lines, name_of
 from faultlens.core.results.experiments import Figure
 

@@ -18,11 +18,15 @@ from faultlens.core.reports.charts.chart import (
     binned,
     densities,
     finish,
+    label,
+    lines,
     panels,
+    with_share,
 )
 from faultlens.core.reports.charts.image_charts import heat
 from faultlens.core.reports.charts.marks import FolBar, add_columns, by_key
 from faultlens.core.reports.markup import blocks, cards
+from faultlens.core.results.measures import paired_measure
 
 _PICKED = "picked_by_"
 FEW_POINTS = 1000  # up to here, plain drawing is faster than starting WebGL
@@ -127,3 +131,29 @@ def fol_against_loss(pool: pd.DataFrame, strategy: str | None = None, most: int 
     if len(shown) < len(pool):
         note += f" A random {len(shown):,} of the {len(pool):,} are drawn."
     return Chart("FOL against loss", note, figure, shown[["case", "method", "fol", "zol", _PICKED + strategy]])
+
+
+_LONGEST_NAME = 24
+_NOTE = (
+    "Every model that had been measured on the same images and terms when this comparison was made, the oldest first. "
+    "Whiskers are 95% intervals."
+)
+
+
+def versions(table: pd.DataFrame) -> Chart:
+    ticks = [_tick(name, run) for name, run in zip(table["version"], table["run"], strict=True)]
+    shown = with_share(table).assign(tick=ticks, title=table["measure"].map(lambda name: paired_measure(name).title))
+    figure = lines(shown, "tick", "value", None, ("", ""), panel="title", across=_across(shown), shared=False)
+    figure.update_xaxes(type="category", categoryorder="array", categoryarray=list(dict.fromkeys(ticks)))
+    figure.update_yaxes(tickformat=".1~%")
+    return Chart("Each measure over the versions", _NOTE, figure, table, wide=True)
+
+
+def _across(table: pd.DataFrame) -> int:
+    """Many versions need the width."""
+    return min(table["measure"].nunique(), 3 if table["run"].nunique() <= 4 else 2)
+
+
+def _tick(name: str, run: str) -> str:
+    short = name if len(name) <= _LONGEST_NAME else f"…{name[-_LONGEST_NAME:]}"
+    return f"{label(short)}<br>{label(run[-6:])}"

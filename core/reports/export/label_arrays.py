@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from faultlens.core.base.errors import UserError
+from faultlens.core.base import UserError
 from faultlens.core.store import files
 
 _LABEL_KEY = re.compile(r"label|target|arr_1|^y|y$", re.IGNORECASE)

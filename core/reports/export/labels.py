@@ -7,7 +7,7 @@ from importlib.resources import files as package_files
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from faultlens.core.base.errors import UserError
+from faultlens.core.base import UserError
 from faultlens.core.base.method import UNCHANGED
 from faultlens.core.base.named_sets import NAMED_SETS
 from faultlens.core.reports.export import label_arrays, label_text

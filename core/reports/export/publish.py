@@ -3,7 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from faultlens.core.base.errors import UserError, naming_refusals
+from faultlens.core.base import UserError
+from faultlens.core.base.errors import naming_refusals
 from faultlens.core.reports.export import suite
 from faultlens.core.reports.export.labels import corrected_labels
 from faultlens.core.store import files

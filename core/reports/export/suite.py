@@ -11,7 +11,7 @@ from typing import Any
 
 import pandas as pd
 
-from faultlens.core.base.errors import UserError
+from faultlens.core.base import UserError
 from faultlens.core.base.formats import FORMAT
 from faultlens.core.base.method import UNCHANGED
 from faultlens.core.base.named_sets import NAMED_SETS

@@ -7,9 +7,9 @@ from functools import cache
 from html import escape
 from importlib.resources import files
 
+from faultlens.core.base import Rate
 from faultlens.core.base.file_names import storable
 from faultlens.core.base.phrases import counts, interval, percent
-from faultlens.core.base.rates import Rate
 from faultlens.core.reports.text.findings import Finding
 from faultlens.core.reports.text.terms import MEASURES, TERMS
 from faultlens.core.results.studies import Accuracies

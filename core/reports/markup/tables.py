@@ -2,8 +2,8 @@
 
 import pandas as pd
 
+from faultlens.core.base import rate
 from faultlens.core.base.phrases import number_text, rate_text
-from faultlens.core.base.rates import rate
 from faultlens.core.base.titles import method_title
 from faultlens.core.reports.markup import blocks
 from faultlens.core.reports.text.terms import TERMS, metric_texts

@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
+from faultlens.core.base import Rate, rate
 from faultlens.core.base.phrases import counts, percent, plural
-from faultlens.core.base.rates import Rate, rate
 
 if TYPE_CHECKING:
     from faultlens.core.store.reviews import Tally

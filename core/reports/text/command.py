@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from faultlens.core.base import Request, UserError
 from faultlens.core.base.commands import command_line
-from faultlens.core.base.errors import UserError
 from faultlens.core.base.model_names import ModelSource
 from faultlens.core.base.numbers import eps_text
 from faultlens.core.base.options import changed
-from faultlens.core.base.request import DATA_SETTINGS, MODEL_SETTINGS, OPTION_FLAGS, PYTHON_OBJECT, Request
+from faultlens.core.base.request import DATA_SETTINGS, MODEL_SETTINGS, OPTION_FLAGS, PYTHON_OBJECT
 from faultlens.core.base.schema import MethodSchema
 from faultlens.core.base.study_commands import REPEATED_FLAGS, STUDY_COMMANDS
 from faultlens.core.store.requests import has_paper_preset, preset_of, takes_budget

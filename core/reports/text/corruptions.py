@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from faultlens.core.base import Rate, rate, share
 from faultlens.core.base.phrases import percent
-from faultlens.core.base.rates import Rate, rate, share
 from faultlens.core.base.titles import method_title
 from faultlens.core.reports.text.facts import columns
 from faultlens.core.reports.text.findings import Finding

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from faultlens.core.base import Rate
 from faultlens.core.base.phrases import counts, interval, percent, rate_text
-from faultlens.core.base.rates import Rate
 from faultlens.core.reports.text.terms import MEASURES, TERMS
 from faultlens.core.results.studies import Accuracies
 

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from faultlens.core.base import Rate
 from faultlens.core.base.phrases import counts, percent
-from faultlens.core.base.rates import Rate
 
 
 @dataclass(frozen=True)

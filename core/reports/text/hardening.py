@@ -7,13 +7,7 @@ from faultlens.core.base.rates import FLOAT_SLACK
 from faultlens.core.base.titles import method_title
 from faultlens.core.reports.text.facts import columns
 from faultlens.core.reports.text.findings import Finding
-from faultlens.core.results.studies import (
-    Accuracies,
-    Blend,
-    CorruptionChange,
-    Gain,
-    clean_drop,
-)
+from faultlens.core.results.studies import Accuracies, Blend, CorruptionChange, Gain, clean_drop
 
 _ENOUGH_TO_CHOOSE_BY = 200  # images
 

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from typing import Any, NamedTuple
 
+from faultlens.core.base import Rate
 from faultlens.core.base.phrases import counts, interval, percent, plural
-from faultlens.core.base.rates import Rate
 from faultlens.core.results.measures import REGRESSED
 from faultlens.core.results.migrations import requirements_of
 from faultlens.core.results.requirements import Requirement

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from html import escape
 
+from faultlens.core.base import Rate, share
 from faultlens.core.base.norms import threat_text
 from faultlens.core.base.phrases import counts, interval, percent, plural
-from faultlens.core.base.rates import Rate, share
 from faultlens.core.reports.text.facts import Fact
 from faultlens.core.results.audit import MIN_SCORED, AuditResult
 from faultlens.core.results.audit_findings import worst_first

@@ -1,4 +1,4 @@
-"""The images behind an audit's findings and marks, each set under a key that a URL can hold."""
+"""An audit's stored cases: the sets behind its findings and marks, each under a key, and what review made of them."""
 
 import re
 from dataclasses import dataclass
@@ -7,9 +7,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from faultlens.core.base import Rate, rate
 from faultlens.core.base.method import UNCHANGED
+from faultlens.core.base.phrases import plural
 from faultlens.core.base.titles import method_title
 from faultlens.core.results.audit import FINDING_IMAGES
+from faultlens.core.store.reviews import Verdict
 from faultlens.core.store.run import Run
 
 _NUMBERED = re.compile(r"(slice|class|cell)_(\d{1,9})(?:_(-?\d{1,9}))?", re.ASCII)
@@ -68,3 +71,33 @@ def _untouched(run: Run, key: str, names: tuple[str, ...]) -> tuple[str, pd.Data
     if answer is None:
         return f"Mistakes on class {names[number]}", of_class
     return f"{names[number]} taken for {names[int(answer)]}", of_class[of_class["prediction"] == int(answer)]
+
+
+@dataclass(frozen=True)
+class MistakeReview:
+    judged: int
+    corrected: int  # labels
+    right_after_all: int  # corrected to the model's own answer
+    invalid: int
+
+    @staticmethod
+    def of(annotated: pd.DataFrame) -> "MistakeReview":
+        mistakes = annotated[annotated["method"] == UNCHANGED]
+        return MistakeReview(
+            judged=int((mistakes["review"] != "").sum()),
+            corrected=int((mistakes["label"] != mistakes["seed_label"]).sum()),
+            right_after_all=int((mistakes["label"] == mistakes["prediction"]).sum()),
+            invalid=int((mistakes["review"] == Verdict.INVALID).sum()),
+        )
+
+    def accuracy(self, found: Rate) -> Rate | None:
+        """Return the clean accuracy, without the images that show no class; None if review has not moved it."""
+        if not self.right_after_all and not self.invalid:
+            return None
+        return rate(found["count"] + self.right_after_all, found["total"] - self.invalid)
+
+    def sentence(self) -> str:
+        return (
+            f"Review of {plural(self.judged, 'clean mistake')} corrected {plural(self.corrected, 'label')}, and found "
+            f"{self.invalid:,} not valid."
+        )

@@ -19,7 +19,7 @@ Tables: TypeAlias = "Mapping[str, pd.DataFrame]"
 class ExperimentView(StudyView[ExperimentResult]):
     """All that it says comes from tables, so the class methods also serve for a recorded result, which has no run."""
 
-    order: ClassVar[int] = 1000  # on the Studies page
+    study: ClassVar[str]  # the name of its experiment
     claim: ClassVar[str]  # what the paper found: a hypothesis, not our result
     figures: ClassVar[tuple[Figure, ...]] = ()
     heatmaps: ClassVar[tuple[Heatmap, ...]] = ()

@@ -3,30 +3,29 @@
 import pkgutil
 from functools import cache
 from importlib import import_module
-from typing import Any
+from typing import Any, cast
 
 from faultlens.core.reports.text.findings import Finding
+from faultlens.core.reports.views import papers
 from faultlens.core.reports.views.experiment_view import ExperimentView
 from faultlens.core.reports.views.study_view import StudyView
 from faultlens.core.store.run import Run
 
-# A view is the `VIEW` of the module that has its study's name, so there is no list to edit.
-_VIEW_PACKAGES = ("faultlens.core.reports.views.studies", "faultlens.core.reports.views.experiments")
+_VIEWS = "faultlens.core.reports.views.studies"
 
 
 @cache
 def view_modules() -> dict[str, str]:
-    """Return the module of each study's view, under the study's name."""
-    modules = {}
-    for package in _VIEW_PACKAGES:
-        for module in pkgutil.iter_modules(import_module(package).__path__):
-            modules[module.name.replace("_", "-")] = f"{package}.{module.name}"
-    return modules
+    """Return the module of each command's view. It has the study's name, so there is no list to edit."""
+    found = pkgutil.iter_modules(import_module(_VIEWS).__path__)
+    return {module.name.replace("_", "-"): f"{_VIEWS}.{module.name}" for module in found}
 
 
 def view_class(study: str) -> type[StudyView[Any]]:
     """Return a study's view, or the base class for a study that this version does not know."""
-    return import_module(view_modules()[study]).VIEW if study in view_modules() else StudyView
+    if study in view_modules():
+        return cast(type[StudyView[Any]], import_module(view_modules()[study]).VIEW)
+    return experiment_views().get(study, StudyView)
 
 
 def view_of(run: Run) -> StudyView[Any]:
@@ -40,5 +39,5 @@ def findings_of(run: Run) -> list[Finding]:
 
 def experiment_views() -> dict[str, type[ExperimentView]]:
     """Return the views of the papers' experiments by name, in the order of the Studies page."""
-    views = {name: view for name in view_modules() if issubclass(view := view_class(name), ExperimentView)}
-    return dict(sorted(views.items(), key=lambda entry: entry[1].order))
+    views = ExperimentView.__subclasses__()
+    return {view.study: view for view in views if view.__module__ == papers.__name__}

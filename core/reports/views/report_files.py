@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from faultlens.core.base.errors import UserError
+from faultlens.core.base import UserError
 from faultlens.core.base.file_names import storable, suffix_of
 from faultlens.core.base.schema import MethodSchema
 from faultlens.core.reports.views import junit, markdown

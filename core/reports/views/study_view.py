@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeAlias, TypeVar, cast
 
-from faultlens.core.base.request import Request
+from faultlens.core.base import Request
 from faultlens.core.reports.text.facts import Fact, Table
 from faultlens.core.reports.text.findings import Finding
 from faultlens.core.reports.text.requirements import RuleOutcome, rule_outcomes, warning_texts

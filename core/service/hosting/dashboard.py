@@ -11,13 +11,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
-from faultlens.core.base.errors import UserError
+from faultlens.core.base import UserError
 from faultlens.core.base.launch_variables import PROXY_TOKEN_VARIABLE
 from faultlens.core.base.numbers import parse_whole
 from faultlens.core.reports.markup import blocks, notebook
+from faultlens.core.service.hosting.addresses import LOOPBACK, Proxy, free_port, new_token
 from faultlens.core.service.hosting.handover import Handover, hand_over
-from faultlens.core.service.hosting.ports import LOOPBACK, free_port
-from faultlens.core.service.hosting.proxy import Proxy, new_token
 from faultlens.core.service.hosting.trial import require_same_model
 from faultlens.core.store.workspace import PathLike
 

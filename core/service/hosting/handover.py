@@ -17,10 +17,9 @@ import torch
 from numpy.lib import format as npy
 from torch import nn
 
-from faultlens.core.base import plugins
+from faultlens.core.base import Request, UserError, brief, plugins
 from faultlens.core.base.caveats import texts
-from faultlens.core.base.errors import UserError, as_user_error, brief
-from faultlens.core.base.request import Request
+from faultlens.core.base.errors import as_user_error
 from faultlens.core.base.schema import is_built_in
 from faultlens.core.engine.data import Data
 from faultlens.core.engine.kinds import registry

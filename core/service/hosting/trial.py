@@ -9,7 +9,7 @@ import subprocess
 import sys
 from collections.abc import Mapping
 
-from faultlens.core.base.errors import UserError, brief
+from faultlens.core.base import UserError, brief
 from faultlens.core.service.hosting.handover import Handover, load
 from faultlens.core.store.workspace import Workspace
 from faultlens.core.studies.runner.loader import CallerInputs

@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from faultlens.core.base.errors import UserError
+from faultlens.core.base import UserError
+from faultlens.core.engine import Context
 from faultlens.core.engine.pixels import to_bytes
-from faultlens.core.engine.runtime.context import Context
 from faultlens.core.studies.runner.subject import ModelSubject
 
 

@@ -7,9 +7,9 @@ import torch
 from numpy.typing import NDArray
 from skimage.metrics import structural_similarity
 
+from faultlens.core.engine import Context
 from faultlens.core.engine.losses import input_gradient
 from faultlens.core.engine.pixels import to_unit
-from faultlens.core.engine.runtime.context import Context
 from faultlens.core.methods.metrics.attack import attack_metrics
 from faultlens.core.methods.metrics.ssim import window_size
 from faultlens.core.studies.runner.subject import ModelSubject

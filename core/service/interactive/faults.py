@@ -10,9 +10,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from faultlens.core.engine import Context, Samples
 from faultlens.core.engine.inspection.activations import Recorder
-from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.samples import Samples
 from faultlens.core.evaluation.cases import as_samples
 from faultlens.core.evaluation.picking import surprise_of
 from faultlens.core.store.cases import CaseSet

@@ -5,12 +5,12 @@ from typing import Any
 
 import torch
 
-from faultlens.core.base.rates import Rate
+from faultlens.core.base import Rate
+from faultlens.core.engine import Context, Samples
 from faultlens.core.engine.inspection import cost
 from faultlens.core.engine.judge import driver
 from faultlens.core.engine.pixels import to_bytes
-from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.samples import InMemory, Samples
+from faultlens.core.engine.samples import InMemory
 from faultlens.core.methods.attacks.noise import Noise
 from faultlens.core.methods.attacks.pgd import PGD
 from faultlens.core.methods.coverage.meter import Meter

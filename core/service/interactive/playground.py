@@ -10,19 +10,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from faultlens.core.base.errors import UserError, brief
+from faultlens.core.base import UserError, brief
 from faultlens.core.base.model_names import hardened_twin
-from faultlens.core.engine.balls import (
-    LinfBall,
-    LpBall,
-    budget_ball,
-)
-from faultlens.core.engine.classifier import Classifier
+from faultlens.core.engine import Classifier, Context, LpBall
+from faultlens.core.engine.balls import LinfBall, budget_ball
 from faultlens.core.engine.decision import predicted
 from faultlens.core.engine.inspection import cost
 from faultlens.core.engine.losses import cross_entropy
 from faultlens.core.engine.pixels import to_bytes, to_unit
-from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.speed.tuning import tuned_copy
 from faultlens.core.inputs.data.depth import DepthSurvey
 from faultlens.core.inputs.data.pictures import open_picture, to_pixels, without_size_warnings

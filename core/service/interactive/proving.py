@@ -5,14 +5,13 @@ from weakref import WeakKeyDictionary
 
 import torch
 
-from faultlens.core.base.errors import UserError
+from faultlens.core.base import UserError
 from faultlens.core.base.presets import QUICK
-from faultlens.core.engine.balls import LinfBall, LpBall, budget_ball
-from faultlens.core.engine.classifier import Classifier
+from faultlens.core.engine import Classifier, Context, LpBall, Samples
+from faultlens.core.engine.balls import LinfBall, budget_ball
 from faultlens.core.engine.inspection import cost
 from faultlens.core.engine.judge import driver
-from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.samples import InMemory, Samples
+from faultlens.core.engine.samples import InMemory
 from faultlens.core.evaluation.certifying import Contradiction
 from faultlens.core.evaluation.worst_case import worst_case
 from faultlens.core.methods.attacks.fgsm import FGSM

@@ -6,14 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from faultlens.core.engine import Context, Corruption
 from faultlens.core.engine.decision import predicted
 from faultlens.core.engine.inspection import cost
 from faultlens.core.engine.kinds import registry
-from faultlens.core.engine.kinds.corruption import Corruption
 from faultlens.core.engine.kinds.goal import Goal
 from faultlens.core.engine.patches import paste
 from faultlens.core.engine.pixels import to_levels
-from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.turns import turn_and_shift
 from faultlens.core.evaluation.corrupting import ladder
 from faultlens.core.methods.attacks.patch import Patch, optimise_patch

@@ -6,7 +6,8 @@ from difflib import get_close_matches
 from functools import wraps
 from typing import ParamSpec, TypeVar, cast
 
-from faultlens.core.base.errors import UserError, naming_refusals
+from faultlens.core.base import UserError
+from faultlens.core.base.errors import naming_refusals
 from faultlens.core.service.library.run import described_methods
 from faultlens.core.store.workspace import PathLike, Workspace
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from faultlens.core.base.errors import UserError
+from faultlens.core.base import UserError
 from faultlens.core.base.schema import MethodSchema
 from faultlens.core.base.study_commands import LAST_RUN
 from faultlens.core.reports.export import publish

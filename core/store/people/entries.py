@@ -12,7 +12,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from faultlens.core.base.errors import UserError
+from faultlens.core.base import UserError
 from faultlens.core.base.formats import FORMAT, require_readable
 from faultlens.core.base.request import ADJUSTMENTS, DATA_SETTINGS, MODEL_SETTINGS
 from faultlens.core.store import files

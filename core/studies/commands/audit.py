@@ -8,21 +8,18 @@ from typing import Any, cast
 import pandas as pd
 import torch
 
-from faultlens.core.base.caveats import Caveat, Code, texts
-from faultlens.core.base.errors import UserError
-from faultlens.core.base.method import option
-from faultlens.core.base.rates import Rate, rate
+from faultlens.core.base import Caveat, Code, Rate, UserError, option, rate
+from faultlens.core.base.caveats import texts
 from faultlens.core.checks.check import AuditCheck, AuditInput, AuditSetup
 from faultlens.core.checks.clean_pass import class_table, classify, confusion_table, image_table
 from faultlens.core.checks.columns import by_columns
 from faultlens.core.checks.label_file import decimal_mark, label_rows, other_columns
 from faultlens.core.checks.label_noise import rank_suspects
 from faultlens.core.checks.scorecard import Scorecard
+from faultlens.core.engine import Context, Corruption, register
 from faultlens.core.engine.judge.unchanged import judge_unchanged
 from faultlens.core.engine.kinds import registry
-from faultlens.core.engine.kinds.corruption import SEVERITIES, Corruption
-from faultlens.core.engine.kinds.registry import register
-from faultlens.core.engine.runtime.context import Context
+from faultlens.core.engine.kinds.corruption import SEVERITIES
 from faultlens.core.engine.samples import is_small
 from faultlens.core.evaluation.cases import storing
 from faultlens.core.evaluation.probes import probe

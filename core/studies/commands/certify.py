@@ -6,13 +6,9 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
-from faultlens.core.base.caveats import Caveat, Code
-from faultlens.core.base.method import option
-from faultlens.core.base.rates import rate
+from faultlens.core.base import Caveat, Code, option, rate
+from faultlens.core.engine import Context, Samples, register
 from faultlens.core.engine.judge import driver
-from faultlens.core.engine.kinds.registry import register
-from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.samples import Samples
 from faultlens.core.evaluation.cases import storing
 from faultlens.core.evaluation.certifying import Certification
 from faultlens.core.evaluation.probes import probe_mismatch

@@ -5,12 +5,11 @@ from dataclasses import asdict
 import pandas as pd
 import torch
 
-from faultlens.core.base.rates import rate
+from faultlens.core.base import rate
 from faultlens.core.checks.clean_pass import class_table, classify, confusion_table, image_table
+from faultlens.core.engine import Context, register
 from faultlens.core.engine.decision import predicted
-from faultlens.core.engine.kinds.registry import register
 from faultlens.core.engine.pixels import to_bytes
-from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import few_enough
 from faultlens.core.evaluation.probes import probe
 from faultlens.core.results.studies import CheckResult, InputRange

@@ -6,13 +6,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from faultlens.core.base.errors import UserError
+from faultlens.core.base import UserError
 from faultlens.core.base.request import PYTHON_OBJECT
+from faultlens.core.engine import Context, Samples, register
 from faultlens.core.engine.data import DataRequirements
-from faultlens.core.engine.kinds.registry import register
 from faultlens.core.engine.preprocessing import Preprocessing
-from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.samples import Samples
 from faultlens.core.inputs.data.channels import with_channels
 from faultlens.core.inputs.data.load import load_data
 from faultlens.core.inputs.data.suite import read_suite

@@ -5,13 +5,10 @@ from typing import Any
 
 import pandas as pd
 
-from faultlens.core.base.caveats import Caveat, Code
-from faultlens.core.base.method import option
+from faultlens.core.base import Caveat, Code, option
+from faultlens.core.engine import Context, Corruption, Samples, register
 from faultlens.core.engine.judge.variants import Variants
-from faultlens.core.engine.kinds.corruption import SEVERITIES, Corruption
-from faultlens.core.engine.kinds.registry import register
-from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.samples import Samples
+from faultlens.core.engine.kinds.corruption import SEVERITIES
 from faultlens.core.evaluation import corrupting
 from faultlens.core.evaluation.probes import probe_mismatch
 from faultlens.core.methods.corruptions.sets import BUILT_IN

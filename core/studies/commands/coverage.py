@@ -8,15 +8,12 @@ import numpy as np
 import pandas as pd
 import torch
 
-from faultlens.core.base.caveats import Caveat, Code
-from faultlens.core.base.errors import BudgetSpent, UserError
-from faultlens.core.base.method import option
+from faultlens.core.base import Caveat, Code, UserError, option
+from faultlens.core.base.errors import BudgetSpent
 from faultlens.core.base.titles import method_title
+from faultlens.core.engine import Context, Samples, register
 from faultlens.core.engine.judge import driver
 from faultlens.core.engine.kinds import registry
-from faultlens.core.engine.kinds.registry import register
-from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.samples import Samples
 from faultlens.core.evaluation.probes import probe
 from faultlens.core.methods.coverage.criterion import Criterion, Tracker
 from faultlens.core.methods.coverage.meter import Meter

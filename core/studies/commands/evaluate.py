@@ -8,17 +8,13 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from faultlens.core.base.caveats import Caveat, Code
+from faultlens.core.base import Caveat, Code, option, rate, share
 from faultlens.core.base.errors import BudgetSpent
-from faultlens.core.base.method import option
 from faultlens.core.base.presets import ADAPTIVE, EXHAUSTIVE, QUICK
-from faultlens.core.base.rates import rate, share
+from faultlens.core.engine import Attack, Context, register
 from faultlens.core.engine.inspection import cost
 from faultlens.core.engine.judge import driver
 from faultlens.core.engine.judge.outcome import success_rate
-from faultlens.core.engine.kinds.generators import Attack
-from faultlens.core.engine.kinds.registry import register
-from faultlens.core.engine.runtime.context import Context
 from faultlens.core.evaluation import ensemble, smallest_change
 from faultlens.core.evaluation.cases import storing
 from faultlens.core.evaluation.measures import as_row, mean_clever, measure_attack

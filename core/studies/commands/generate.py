@@ -5,18 +5,12 @@ from dataclasses import dataclass, replace
 
 import pandas as pd
 
-from faultlens.core.base.caveats import Caveat, Code
-from faultlens.core.base.errors import UserError
-from faultlens.core.base.method import option
+from faultlens.core.base import Caveat, Code, UserError, option, rate
 from faultlens.core.base.pictures import png
 from faultlens.core.base.presets import PRESETS
-from faultlens.core.base.rates import rate
+from faultlens.core.engine import Context, Generator, Threat, register
 from faultlens.core.engine.judge.outcome import Outcome
-from faultlens.core.engine.kinds.generators import Generator
-from faultlens.core.engine.kinds.registry import register
 from faultlens.core.engine.pixels import to_bytes
-from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.threat import Threat
 from faultlens.core.evaluation.measures import measure_attack
 from faultlens.core.evaluation.probes import probe, probe_mismatch
 from faultlens.core.methods.attacks.pgd import PGD

@@ -6,15 +6,11 @@ from typing import Any, NamedTuple, cast
 
 import pandas as pd
 
-from faultlens.core.base.caveats import Caveat, Code
-from faultlens.core.base.errors import UserError
-from faultlens.core.base.method import option
+from faultlens.core.base import Caveat, Code, UserError, option
 from faultlens.core.base.rates import FLOAT_SLACK
+from faultlens.core.engine import Context, Samples, register
 from faultlens.core.engine.inspection import sanity
-from faultlens.core.engine.kinds.registry import register
 from faultlens.core.engine.kinds.trainer import Trained, Trainer
-from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.samples import Samples
 from faultlens.core.evaluation.accuracy_suite import as_rows, without_seeds_of
 from faultlens.core.evaluation.before_and_after import BeforeAndAfter, UnderAttack, UnderCorruptions, UnderProofs
 from faultlens.core.evaluation.cases import collect, for_training

@@ -4,10 +4,10 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from faultlens.core.engine import Samples
 from faultlens.core.engine.inspection.activations import Layer, Trace
 from faultlens.core.engine.pixels import to_bytes
 from faultlens.core.engine.preprocessing import Preprocessing
-from faultlens.core.engine.samples import Samples
 from faultlens.core.inputs.data.arrays import resized
 from faultlens.core.methods.coverage.nc import NC
 from faultlens.core.store.writer import RunWriter

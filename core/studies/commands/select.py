@@ -7,13 +7,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from faultlens.core.base.caveats import Caveat, Code
-from faultlens.core.base.errors import UserError
-from faultlens.core.base.method import option
+from faultlens.core.base import Caveat, Code, UserError, option
+from faultlens.core.engine import Context, register
 from faultlens.core.engine.kinds import registry
-from faultlens.core.engine.kinds.registry import register
 from faultlens.core.engine.kinds.selector import Selector
-from faultlens.core.engine.runtime.context import Context
 from faultlens.core.evaluation.picking import count_for, pick, surprise_of
 from faultlens.core.methods.selection.strategies import BothEnds
 from faultlens.core.results.studies import SelectResult

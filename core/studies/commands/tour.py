@@ -3,12 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
-from faultlens.core.base.caveats import Caveat, Code
-from faultlens.core.base.errors import UserError
-from faultlens.core.base.method import option
-from faultlens.core.base.request import Request
-from faultlens.core.engine.kinds.registry import register
-from faultlens.core.engine.runtime.context import Context
+from faultlens.core.base import Caveat, Code, Request, UserError, option
+from faultlens.core.engine import Context, register
 from faultlens.core.results.studies import TourResult
 from faultlens.core.store.migrations import stored_caveats
 from faultlens.core.store.run import WEIGHTS_FILE, Run

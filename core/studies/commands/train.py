@@ -6,14 +6,12 @@ from functools import partial
 import torch
 from safetensors.torch import save
 
-from faultlens.core.base.errors import UserError
-from faultlens.core.base.method import option
+from faultlens.core.base import UserError, option
 from faultlens.core.base.model_names import CYCLEGAN
+from faultlens.core.engine import Context, register
 from faultlens.core.engine.judge import driver
-from faultlens.core.engine.kinds.registry import register
 from faultlens.core.engine.kinds.trainer import Trainer, TrainingData
 from faultlens.core.engine.pixels import to_bytes
-from faultlens.core.engine.runtime.context import Context
 from faultlens.core.evaluation.probes import probe
 from faultlens.core.inputs.models.cyclegan import CycleGAN
 from faultlens.core.inputs.models.load import plan_untrained

@@ -5,14 +5,9 @@ from functools import partial
 
 import torch
 
-from faultlens.core.base.errors import UserError
-from faultlens.core.base.method import option
-from faultlens.core.engine.classifier import Classifier
+from faultlens.core.base import UserError, option
+from faultlens.core.engine import Attack, Classifier, Context, Samples, register
 from faultlens.core.engine.judge import driver
-from faultlens.core.engine.kinds.generators import Attack
-from faultlens.core.engine.kinds.registry import register
-from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.samples import Samples
 from faultlens.core.methods.fuzzers.fuzzer import Fuzzer
 from faultlens.core.methods.training.loop import fit
 from faultlens.core.methods.training.retrain import Retrain
@@ -24,9 +19,8 @@ from faultlens.core.results.experiments import (
     Figure,
 )
 from faultlens.core.studies.experiments.framework.four_methods import FourMethods, one_case_each
-from faultlens.core.studies.experiments.framework.points import points
 from faultlens.core.studies.experiments.framework.pool import ImageSet
-from faultlens.core.studies.experiments.framework.task import EPOCH_PASSES, Row, Task, TaskResult, Tensors
+from faultlens.core.studies.experiments.framework.task import EPOCH_PASSES, Row, Task, TaskResult, Tensors, points
 from faultlens.core.studies.experiments.framework.testbed import Testbed
 from faultlens.core.studies.runner.subject import TrainingSubject
 

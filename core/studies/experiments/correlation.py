@@ -7,16 +7,11 @@ from functools import partial
 
 from torch import Tensor
 
-from faultlens.core.base.method import ModelName, option
-from faultlens.core.base.rates import share
-from faultlens.core.engine.balls import LpBall
-from faultlens.core.engine.classifier import Classifier
+from faultlens.core.base import option, share
+from faultlens.core.base.method import ModelName
+from faultlens.core.engine import Classifier, Context, Generator, LpBall, Samples, register
 from faultlens.core.engine.inspection import cost
-from faultlens.core.engine.kinds.generators import Generator
-from faultlens.core.engine.kinds.registry import register
 from faultlens.core.engine.runtime.checkpoints import prefixed, under
-from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.samples import Samples
 from faultlens.core.evaluation.measures import mean_clever
 from faultlens.core.inputs.models import zoo
 from faultlens.core.inputs.models.assembly import assemble

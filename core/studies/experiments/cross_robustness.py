@@ -4,21 +4,18 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from faultlens.core.base.method import option
+from faultlens.core.base import option
 from faultlens.core.base.titles import method_title
-from faultlens.core.engine.classifier import Classifier
+from faultlens.core.engine import Classifier, Context, register
 from faultlens.core.engine.judge import driver
-from faultlens.core.engine.kinds.registry import register
 from faultlens.core.engine.kinds.selector import Selector
-from faultlens.core.engine.runtime.context import Context
 from faultlens.core.methods.selection.strategies import BothEnds, DeepGini, HighestDSA, HighestLSA, Random, Sections
 from faultlens.core.methods.training.adversarial import Adversarial
 from faultlens.core.results.experiments import TESTED_ANOTHER_WAY, TESTED_ON_FUZZERS
 from faultlens.core.studies.experiments.framework.experiment import Experiment
-from faultlens.core.studies.experiments.framework.points import points
 from faultlens.core.studies.experiments.framework.pool import Pool
 from faultlens.core.studies.experiments.framework.pool_tasks import pool_task
-from faultlens.core.studies.experiments.framework.task import EPOCH_PASSES, Task, TaskResult, Tensors
+from faultlens.core.studies.experiments.framework.task import EPOCH_PASSES, Task, TaskResult, Tensors, points
 from faultlens.core.studies.experiments.framework.testbed import Testbed
 from faultlens.core.studies.experiments.fuzzers import mutated_once
 from faultlens.core.studies.runner.subject import TrainingSubject

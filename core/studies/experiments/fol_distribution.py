@@ -2,18 +2,16 @@
 
 from functools import partial
 
-from faultlens.core.base.method import option
-from faultlens.core.engine.kinds.registry import register
-from faultlens.core.engine.runtime.context import Context
+from faultlens.core.base import option
+from faultlens.core.engine import Context, register
 from faultlens.core.methods.attacks.fgsm import FGSM
 from faultlens.core.methods.attacks.pgd import PGD
 from faultlens.core.methods.selection.strategies import BothEnds
 from faultlens.core.results.experiments import THREE_MODELS
 from faultlens.core.studies.experiments.framework.experiment import Experiment
-from faultlens.core.studies.experiments.framework.points import points
 from faultlens.core.studies.experiments.framework.pool import Pool
 from faultlens.core.studies.experiments.framework.pool_tasks import pool_task
-from faultlens.core.studies.experiments.framework.task import EPOCH_PASSES, Task, TaskResult, Tensors
+from faultlens.core.studies.experiments.framework.task import EPOCH_PASSES, Task, TaskResult, Tensors, points
 from faultlens.core.studies.experiments.framework.testbed import Testbed
 from faultlens.core.studies.runner.subject import TrainingSubject
 

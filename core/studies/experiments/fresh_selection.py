@@ -4,14 +4,12 @@ from dataclasses import replace
 from functools import partial
 from itertools import product
 
-from faultlens.core.base.method import option
-from faultlens.core.engine.kinds.registry import register
-from faultlens.core.engine.runtime.context import Context
+from faultlens.core.base import option
+from faultlens.core.engine import Context, register
 from faultlens.core.methods.training.adversarial import Adversarial
 from faultlens.core.results.experiments import BY_COMPUTE
 from faultlens.core.studies.experiments.framework.experiment import Experiment
-from faultlens.core.studies.experiments.framework.points import points
-from faultlens.core.studies.experiments.framework.task import Task, TaskResult
+from faultlens.core.studies.experiments.framework.task import Task, TaskResult, points
 from faultlens.core.studies.experiments.framework.testbed import Testbed
 from faultlens.core.studies.runner.subject import TrainingSubject
 

@@ -5,13 +5,9 @@ from functools import partial
 
 import torch
 
-from faultlens.core.base.method import option
-from faultlens.core.base.rates import rate
+from faultlens.core.base import option, rate
+from faultlens.core.engine import Attack, Context, Generator, Samples, register
 from faultlens.core.engine.judge import driver
-from faultlens.core.engine.kinds.generators import Attack, Generator
-from faultlens.core.engine.kinds.registry import register
-from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.samples import Samples
 from faultlens.core.methods.attacks.noise import Noise
 from faultlens.core.methods.attacks.pgd import PGD
 from faultlens.core.methods.fuzzers.adapt import Adapt
@@ -25,10 +21,9 @@ from faultlens.core.results.experiments import (
     RETRAINED_ON_FINDINGS,
 )
 from faultlens.core.studies.experiments.framework.four_methods import ONE_SHOT, ONE_STEP, FourMethods, one_case_each
-from faultlens.core.studies.experiments.framework.points import points
 from faultlens.core.studies.experiments.framework.pool import Pool
 from faultlens.core.studies.experiments.framework.pool_tasks import replay_task
-from faultlens.core.studies.experiments.framework.task import Row, Task, TaskResult, Tensors
+from faultlens.core.studies.experiments.framework.task import Row, Task, TaskResult, Tensors, points
 from faultlens.core.studies.experiments.framework.testbed import Testbed
 from faultlens.core.studies.experiments.framework.transforms import mapped, wakes_more_neurons
 from faultlens.core.studies.runner.subject import TrainingSubject

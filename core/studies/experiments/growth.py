@@ -5,12 +5,8 @@ from copy import deepcopy
 import torch
 from torch import Tensor
 
-from faultlens.core.base.errors import UserError
-from faultlens.core.base.method import option
-from faultlens.core.base.rates import rate
-from faultlens.core.engine.kinds.registry import register
-from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.samples import Samples
+from faultlens.core.base import UserError, option, rate
+from faultlens.core.engine import Context, Samples, register
 from faultlens.core.methods.attacks.pgd import PGD
 from faultlens.core.methods.coverage.criterion import Criterion, Tracker
 from faultlens.core.methods.coverage.meter import Meter
@@ -18,8 +14,7 @@ from faultlens.core.results.experiments import ADDING_NOTHING, SUCCESS
 from faultlens.core.studies.commands.coverage import EVERY_CRITERION, growth_rows
 from faultlens.core.studies.experiments.framework.coverage_limited import CoverageLimitedPGD, CoveredSet
 from faultlens.core.studies.experiments.framework.experiment import Experiment
-from faultlens.core.studies.experiments.framework.points import points
-from faultlens.core.studies.experiments.framework.task import Row, Task, TaskResult
+from faultlens.core.studies.experiments.framework.task import Row, Task, TaskResult, points
 from faultlens.core.studies.experiments.framework.testbed import Testbed
 from faultlens.core.studies.runner.subject import TrainingSubject
 

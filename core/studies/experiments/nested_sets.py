@@ -4,10 +4,9 @@ from functools import partial
 
 import torch
 
-from faultlens.core.base.method import option
+from faultlens.core.base import option
+from faultlens.core.engine import Context, register
 from faultlens.core.engine.judge import driver
-from faultlens.core.engine.kinds.registry import register
-from faultlens.core.engine.runtime.context import Context
 from faultlens.core.methods.attacks.pgd import PGD
 from faultlens.core.methods.coverage.meter import Meter
 from faultlens.core.methods.coverage.nc import NC
@@ -15,9 +14,8 @@ from faultlens.core.methods.coverage.ranges import KMNC, NBC, SNAC
 from faultlens.core.methods.coverage.top import TKNC, TKNP
 from faultlens.core.results.experiments import SET_ACCURACY, SET_COVERAGE, SET_METRICS
 from faultlens.core.studies.experiments.framework.experiment import Experiment
-from faultlens.core.studies.experiments.framework.points import points
 from faultlens.core.studies.experiments.framework.pool import ImageSet
-from faultlens.core.studies.experiments.framework.task import EPOCH_PASSES, Task, TaskResult, Tensors
+from faultlens.core.studies.experiments.framework.task import EPOCH_PASSES, Task, TaskResult, Tensors, points
 from faultlens.core.studies.experiments.framework.testbed import Testbed
 from faultlens.core.studies.experiments.fuzzers import mutated_once
 from faultlens.core.studies.runner.subject import TrainingSubject

@@ -6,18 +6,16 @@ from itertools import product
 
 import numpy as np
 
-from faultlens.core.base.method import option
-from faultlens.core.engine.kinds.registry import register
+from faultlens.core.base import option
+from faultlens.core.engine import Context, register
 from faultlens.core.engine.kinds.selector import Selector
-from faultlens.core.engine.runtime.context import Context
 from faultlens.core.evaluation.picking import count_for, pick, scored_for
 from faultlens.core.methods.selection.strategies import BothEnds, DeepGini, Random, Sections
 from faultlens.core.results.experiments import BY_SHARE, Figure, by_share_of
 from faultlens.core.studies.experiments.framework.experiment import Experiment
-from faultlens.core.studies.experiments.framework.points import points
 from faultlens.core.studies.experiments.framework.pool import Pool
 from faultlens.core.studies.experiments.framework.pool_tasks import pool_task, replay_task
-from faultlens.core.studies.experiments.framework.task import EPOCH_PASSES, Task, TaskResult, Tensors
+from faultlens.core.studies.experiments.framework.task import EPOCH_PASSES, Task, TaskResult, Tensors, points
 from faultlens.core.studies.experiments.framework.testbed import Testbed
 from faultlens.core.studies.runner.subject import TrainingSubject
 

@@ -5,21 +5,19 @@ from functools import partial
 
 import torch
 
-from faultlens.core.base.method import ModelName, option
-from faultlens.core.engine.classifier import Classifier, clone
+from faultlens.core.base import option
+from faultlens.core.base.method import ModelName
+from faultlens.core.engine import Classifier, Context, Samples, register
+from faultlens.core.engine.classifier import clone
 from faultlens.core.engine.judge import driver
-from faultlens.core.engine.kinds.registry import register
-from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.samples import Samples
 from faultlens.core.methods.attacks.fgsm import FGSM
 from faultlens.core.methods.attacks.noise import Noise
 from faultlens.core.methods.fuzzers.cagfuzz import CAGFuzz
 from faultlens.core.methods.training.loop import Recipe, fit
 from faultlens.core.results.experiments import BY_SOURCE
 from faultlens.core.studies.experiments.framework.experiment import Experiment, with_siblings
-from faultlens.core.studies.experiments.framework.points import points
 from faultlens.core.studies.experiments.framework.pool import ImageSet
-from faultlens.core.studies.experiments.framework.task import Task, TaskResult, Tensors
+from faultlens.core.studies.experiments.framework.task import Task, TaskResult, Tensors, points
 from faultlens.core.studies.experiments.framework.testbed import Testbed
 from faultlens.core.studies.experiments.framework.transforms import Change, mapped, wakes_more_neurons
 from faultlens.core.studies.runner.subject import TrainingSubject

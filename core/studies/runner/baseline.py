@@ -4,20 +4,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from faultlens.core.base.caveats import Caveat, Code
-from faultlens.core.base.errors import UserError
+from faultlens.core.base import Caveat, Code, UserError
 from faultlens.core.base.norms import threat_text
 from faultlens.core.base.presets import ADAPTIVE
-from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.samples import Samples
+from faultlens.core.engine import Context, Samples
 from faultlens.core.results import comparing, pairing
 from faultlens.core.results.comparison import Comparison
 from faultlens.core.results.measures import REGRESSED
 from faultlens.core.results.per_image import Conditions, PerImageResults, per_image_results
 from faultlens.core.store.writer import RunWriter
-from faultlens.core.studies.runner.contents import images_of, store_contents
 from faultlens.core.studies.runner.gate import require_labels
-from faultlens.core.studies.runner.regressions import store_changes, warn_of_gaps
+from faultlens.core.studies.runner.regressions import images_of, store_changes, store_contents, warn_of_gaps
 from faultlens.core.studies.runner.subject import SampledSubject
 
 _NAMES = ("the baseline", "this run")

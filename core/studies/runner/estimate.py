@@ -5,8 +5,9 @@ from typing import Any, TypedDict
 
 import torch
 
+from faultlens.core.engine import Context
 from faultlens.core.engine.inspection import cost
-from faultlens.core.engine.runtime.context import Context, Journal
+from faultlens.core.engine.runtime.context import Journal
 from faultlens.core.engine.speed.tuning import tuned_copy
 from faultlens.core.studies.runner.study import Study
 from faultlens.core.studies.runner.subject import ModelSubject, Subject

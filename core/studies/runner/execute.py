@@ -8,16 +8,16 @@ from typing import Any
 
 import torch
 
-from faultlens.core.base import plugins
+from faultlens.core.base import Request, UserError, brief, plugins
 from faultlens.core.base.commands import command_line
-from faultlens.core.base.errors import Cancelled, UserError, brief, is_out_of_memory, system_refusal
+from faultlens.core.base.errors import Cancelled, is_out_of_memory, system_refusal
 from faultlens.core.base.file_names import storable
 from faultlens.core.base.method import STUDY_KIND
 from faultlens.core.base.phrases import SLOW_SECONDS, estimate_text
-from faultlens.core.base.request import Request
+from faultlens.core.engine import Context
 from faultlens.core.engine.classifier import blame_network
 from faultlens.core.engine.kinds import registry
-from faultlens.core.engine.runtime.context import Context, Journal
+from faultlens.core.engine.runtime.context import Journal
 from faultlens.core.engine.runtime.devices import run_conditions
 from faultlens.core.store import files
 from faultlens.core.store.requests import build_request

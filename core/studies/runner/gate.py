@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar
 
-from faultlens.core.base.caveats import CODES, Caveat, texts
-from faultlens.core.base.errors import UserError
-from faultlens.core.base.method import Traits, option
-from faultlens.core.engine.data import Data
+from faultlens.core.base import Caveat, UserError, option
+from faultlens.core.base.caveats import CODES, texts
+from faultlens.core.base.method import Traits
+from faultlens.core.engine import Data
 from faultlens.core.results.requirements import Figure, evaluate_gate, figures_of
 from faultlens.core.results.rules import Rule
 from faultlens.core.studies.runner.notes import SKIPPED_SHARE_ALLOWED

@@ -3,10 +3,9 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from faultlens.core.base.caveats import NO_MEASURE, Caveat, Code
-from faultlens.core.base.errors import UserError
+from faultlens.core.base import Caveat, Code, Rate, UserError
+from faultlens.core.base.caveats import NO_MEASURE
 from faultlens.core.base.phrases import counts
-from faultlens.core.base.rates import Rate
 from faultlens.core.evaluation.cases import as_samples
 from faultlens.core.evaluation.leaks import among
 from faultlens.core.studies.runner.subject import DataSubject, SampledSubject, TrainingSubject

@@ -4,9 +4,8 @@ from dataclasses import dataclass
 
 import torch
 
-from faultlens.core.base.errors import UserError
-from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.samples import Samples
+from faultlens.core.base import UserError
+from faultlens.core.engine import Context, Samples
 from faultlens.core.studies.runner.subject import SampledSubject
 
 

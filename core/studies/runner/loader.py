@@ -10,10 +10,11 @@ from typing import Any, Self
 import torch
 from torch import nn
 
-from faultlens.core.base.errors import UserError
+from faultlens.core.base import Request, UserError
 from faultlens.core.base.launch_variables import TRUSTED_VARIABLE
-from faultlens.core.base.request import PREPROCESSING_SETTINGS, Request
-from faultlens.core.engine.data import Data, DataRequirements
+from faultlens.core.base.request import PREPROCESSING_SETTINGS
+from faultlens.core.engine import Data
+from faultlens.core.engine.data import DataRequirements
 from faultlens.core.engine.runtime.devices import pick_device
 from faultlens.core.inputs.data.channels import with_channels
 from faultlens.core.inputs.data.class_lists import read_class_list

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
-from faultlens.core.base.caveats import NO_MEASURE, Caveat, Code
-from faultlens.core.engine.data import Data
+from faultlens.core.base import Caveat, Code
+from faultlens.core.base.caveats import NO_MEASURE
+from faultlens.core.engine import Data
 from faultlens.core.studies.runner.subject import DataSubject, ModelSubject, TrainingSubject
 
 SKIPPED_SHARE_ALLOWED = 0.02

@@ -16,13 +16,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from faultlens.core.base import plugins
+from faultlens.core.base import UserError, plugins
 from faultlens.core.base.caveats import texts
-from faultlens.core.base.errors import UserError
 from faultlens.core.base.model_names import ModelSource
-from faultlens.core.engine.classifier import Classifier
+from faultlens.core.engine import Classifier, Context
 from faultlens.core.engine.runtime import devices
-from faultlens.core.engine.runtime.context import Context
 from faultlens.core.store.run import Run
 from faultlens.core.studies.runner.subject import DataSubject, ModelSubject, Subject
 

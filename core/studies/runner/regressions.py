@@ -1,19 +1,18 @@
-"""Compares a run with an earlier one, and stores the images that changed."""
+"""Stores which images a run had, and those that changed since an earlier run."""
 
 from collections.abc import Callable
 
 import pandas as pd
 import torch
 
-from faultlens.core.base.caveats import Caveat, Code
-from faultlens.core.base.errors import UserError
+from faultlens.core.base import Caveat, Code, UserError
+from faultlens.core.engine import Context, Samples
 from faultlens.core.engine.pixels import to_bytes
-from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.samples import Samples, few_enough
+from faultlens.core.engine.samples import few_enough
 from faultlens.core.inputs.data.identity import content_digests
 from faultlens.core.results.comparison import CHANGES, NO_PICTURE, Comparison, pictures_name
 from faultlens.core.results.measures import paired_measure
-from faultlens.core.results.per_image import PerImageResults
+from faultlens.core.results.per_image import CONTENTS, Images, PerImageResults
 from faultlens.core.store.writer import RunWriter
 
 ImagesOf = Callable[[str], Samples]  # the images behind a measure; it raises UserError if they cannot be had
@@ -63,3 +62,19 @@ def _pixels(samples: Samples, rows: pd.DataFrame) -> torch.Tensor:
     if content_digests(chosen) != rows["digest"].tolist():
         raise UserError("The images have changed since the run was made.")
     return to_bytes(chosen.load(torch.arange(len(chosen)), torch.device("cpu")).x)
+
+
+def images_of(samples: Samples) -> Images:
+    return Images(ids=list(samples.ids), labels=samples.labels.tolist(), digests=content_digests(samples))
+
+
+def store_contents(samples: Samples, out: RunWriter) -> None:
+    """Store it, if the run's table `images` says which are right. That is all that `compare` asks of a study."""
+    names = out.run.table_names()
+    if CONTENTS in names or "images" not in names:
+        return
+    stored = out.run.table("images")
+    if "clean" in stored:
+        is_hashed = "digest" in stored and tuple(stored["image"]) == samples.ids
+        digests = stored["digest"] if is_hashed else content_digests(samples)
+        out.table(CONTENTS, pd.DataFrame({"image": samples.ids, "label": samples.labels.numpy(), "digest": digests}))

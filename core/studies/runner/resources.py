@@ -11,14 +11,12 @@ from safetensors import SafetensorError
 from safetensors.torch import load, save
 from torch import Tensor
 
-from faultlens.core.base import limits
-from faultlens.core.base.caveats import NO_MEASURE, Caveat, Code
-from faultlens.core.base.errors import UserError
-from faultlens.core.base.request import Request
-from faultlens.core.engine.classifier import Classifier
-from faultlens.core.engine.data import Data, DataRequirements
+from faultlens.core.base import Caveat, Code, Request, UserError, limits
+from faultlens.core.base.caveats import NO_MEASURE
+from faultlens.core.engine import Classifier, Data, Samples
+from faultlens.core.engine.data import DataRequirements
 from faultlens.core.engine.preprocessing import Preprocessing
-from faultlens.core.engine.samples import InMemory, Samples
+from faultlens.core.engine.samples import InMemory
 from faultlens.core.inputs.data.channels import with_channels
 from faultlens.core.inputs.data.load import load_data
 from faultlens.core.inputs.models.assembly import assemble

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import ClassVar, Generic, TypeVar
 
-from faultlens.core.base.caveats import Caveat
+from faultlens.core.base import Caveat
 from faultlens.core.base.method import STUDY_KIND, Method, Traits
-from faultlens.core.engine.runtime.context import Context
+from faultlens.core.engine import Context
 from faultlens.core.store.writer import RunWriter
 from faultlens.core.studies.runner.loader import Loader
 from faultlens.core.studies.runner.subject import Subject

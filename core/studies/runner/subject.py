@@ -9,17 +9,13 @@ from typing import Self
 
 import torch
 
-from faultlens.core.base.errors import UserError
-from faultlens.core.base.request import Request
-from faultlens.core.engine.balls import LpBall, budget_ball
-from faultlens.core.engine.classifier import Classifier
-from faultlens.core.engine.data import Data
+from faultlens.core.base import Request, UserError
+from faultlens.core.engine import Classifier, Context, Data, LpBall, Samples
+from faultlens.core.engine.balls import budget_ball
 from faultlens.core.engine.inspection import cost
 from faultlens.core.engine.judge.driver import predict
 from faultlens.core.engine.kinds.trainer import TrainingData
-from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.runtime.devices import default_batch_size, free_memory, run_conditions
-from faultlens.core.engine.samples import Samples
 from faultlens.core.evaluation.cases import for_training
 from faultlens.core.evaluation.leaks import among, copies_of
 from faultlens.core.inputs.models.assembly import assemble

@@ -5,19 +5,19 @@ from typing import Any
 
 import pandas as pd
 
-from faultlens.core.base.caveats import NO_MEASURE, Caveat, Code, texts
-from faultlens.core.base.rates import rate
+from faultlens.core.base import Caveat, Code, rate
+from faultlens.core.base.caveats import NO_MEASURE, texts
+from faultlens.core.engine import Context
 from faultlens.core.engine.kinds import registry
-from faultlens.core.engine.runtime.context import Context
 from faultlens.core.results.leaks import figures_without
 from faultlens.core.results.measures import REGRESSED
 from faultlens.core.results.per_image import CONTENTS
 from faultlens.core.results.requirements import figures_of
 from faultlens.core.store.writer import RunWriter
-from faultlens.core.studies.runner.contents import store_contents
 from faultlens.core.studies.runner.gate import GatedStudy
 from faultlens.core.studies.runner.leakage import leak_caveats, training_leak_caveats, with_leaks
 from faultlens.core.studies.runner.notes import SKIPPED_SHARE_ALLOWED, case_notes, data_notes, model_notes
+from faultlens.core.studies.runner.regressions import store_contents
 from faultlens.core.studies.runner.study import Study
 from faultlens.core.studies.runner.subject import DataSubject, ModelSubject, SampledSubject, Subject, TrainingSubject
 

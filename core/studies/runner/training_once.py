@@ -8,10 +8,9 @@ from typing import Any
 from safetensors.torch import load
 from torch import Tensor
 
-from faultlens.core.base.caveats import Caveat, Code
-from faultlens.core.base.errors import UserError
+from faultlens.core.base import Caveat, Code, UserError
+from faultlens.core.engine import Context
 from faultlens.core.engine.kinds.trainer import Trained
-from faultlens.core.engine.runtime.context import Context
 from faultlens.core.inputs.models.load import model_record, weights_file
 from faultlens.core.methods.training.loop import with_weights
 from faultlens.core.store import files

@@ -3,8 +3,7 @@
 import re
 from typing import NamedTuple
 
-from faultlens.core.base.caveats import Caveat, Code
-from faultlens.core.base.errors import UserError
+from faultlens.core.base import Caveat, Code, UserError
 from faultlens.core.base.file_names import has_image_suffix
 from faultlens.core.engine.data import LabelFile
 from faultlens.core.inputs.data.listings.agreement import disagreements
@@ -19,12 +18,7 @@ from faultlens.core.inputs.data.listings.label_tables import (
 from faultlens.core.inputs.data.listings.listing import Entry, Listing, Skipped, part_named, split_of
 from faultlens.core.inputs.data.listings.locating import Locator
 from faultlens.core.inputs.data.listings.split_columns import parts_of
-from faultlens.core.inputs.data.text import (
-    Row,
-    folded,
-    open_quote,
-    whole_number,
-)
+from faultlens.core.inputs.data.text import Row, folded, open_quote, whole_number
 
 _FOOTERS = ("total", "totals", "grand total", "sum", "count")
 _GUARD = re.compile(r"^'(?=[=+\-@])")  # keeps a spreadsheet from running a label such as -ve as a formula

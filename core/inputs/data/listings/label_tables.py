@@ -3,19 +3,11 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from faultlens.core.base.caveats import Caveat
-from faultlens.core.base.errors import UserError
+from faultlens.core.base import Caveat, UserError
 from faultlens.core.base.file_names import has_image_suffix, suffix_of
 from faultlens.core.inputs.data.listings import label_studio
 from faultlens.core.inputs.data.listings.records import RECORD_SUFFIXES, Records, read_records
-from faultlens.core.inputs.data.text import (
-    DELIMITERS,
-    Row,
-    folded,
-    folded_header,
-    read_text,
-    rows_of,
-)
+from faultlens.core.inputs.data.text import DELIMITERS, Row, folded, folded_header, read_text, rows_of
 
 TEXT_SUFFIXES = ("csv", "tsv", "txt")
 LABEL_SUFFIXES = (*TEXT_SUFFIXES, *RECORD_SUFFIXES)

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from faultlens.core.base.caveats import Caveat, Code
+from faultlens.core.base import Caveat, Code
 from faultlens.core.base.file_names import as_latin_1, has_image_suffix, suffix_of
 from faultlens.core.inputs.data.class_names import names_a_class
 from faultlens.core.inputs.data.listings.label_files import list_table

@@ -6,8 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from faultlens.core.base.caveats import Caveat, Code
-from faultlens.core.base.errors import UserError
+from faultlens.core.base import Caveat, Code, UserError
 from faultlens.core.base.file_names import has_image_suffix, is_clutter, may_be_image
 from faultlens.core.engine.data import LabelFile
 from faultlens.core.inputs.data.text import folded

@@ -7,7 +7,7 @@ from collections import defaultdict
 from functools import cached_property
 from pathlib import Path
 
-from faultlens.core.base.errors import UserError
+from faultlens.core.base import UserError
 from faultlens.core.base.file_names import as_latin_1, may_be_image
 from faultlens.core.inputs.data.listings import label_studio
 from faultlens.core.inputs.data.listings.listing import Contents, contents_of, images_below, part_named

@@ -4,8 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from faultlens.core.base.caveats import Caveat, Code
-from faultlens.core.base.errors import UserError
+from faultlens.core.base import Caveat, Code, UserError
 from faultlens.core.base.file_names import has_image_suffix, suffix_of
 from faultlens.core.inputs.data.listings import label_studio
 from faultlens.core.inputs.data.listings.agreement import disagreements

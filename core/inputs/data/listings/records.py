@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 from pyarrow import parquet
 
-from faultlens.core.base.caveats import Caveat
-from faultlens.core.base.errors import UserError, as_user_error, brief
+from faultlens.core.base import Caveat, UserError, brief
+from faultlens.core.base.errors import as_user_error
 from faultlens.core.base.file_names import has_image_suffix, suffix_of
 from faultlens.core.inputs.data.listings import label_studio
 from faultlens.core.inputs.data.text import Row, read_text

@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from itertools import compress
 
-from faultlens.core.base.caveats import Caveat, Code
-from faultlens.core.base.errors import UserError
+from faultlens.core.base import Caveat, Code, UserError
 from faultlens.core.inputs.data.listings.listing import part_named
 
 _SURE = ("split", "subset", "partition")

@@ -4,8 +4,7 @@ import math
 from dataclasses import replace
 from typing import Any
 
-from faultlens.core.base.caveats import Caveat, Code
-from faultlens.core.base.errors import UserError
+from faultlens.core.base import Caveat, Code, UserError
 from faultlens.core.base.model_names import constructor_arguments
 from faultlens.core.engine.preprocessing import Preprocessing
 from faultlens.core.inputs.models.checkpoint import Weights

@@ -6,8 +6,7 @@ from typing import Any
 
 from torch import nn
 
-from faultlens.core.base.caveats import Caveat, Code
-from faultlens.core.base.errors import unknown
+from faultlens.core.base import Caveat, Code, unknown
 from faultlens.core.base.model_names import constructor_arguments
 from faultlens.core.engine.preprocessing import Preprocessing
 from faultlens.core.inputs.models.checkpoint import Weights

@@ -7,8 +7,7 @@ from typing import Any
 
 from PIL import Image
 
-from faultlens.core.base.caveats import Caveat, Code
-from faultlens.core.base.errors import UserError, unknown
+from faultlens.core.base import Caveat, Code, UserError, unknown
 from faultlens.core.base.model_names import constructor_arguments
 from faultlens.core.engine.preprocessing import Preprocessing
 from faultlens.core.inputs.models.checkpoint import Weights

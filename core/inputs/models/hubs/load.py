@@ -4,7 +4,8 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
-from faultlens.core.base.errors import UserError, as_user_error, brief
+from faultlens.core.base import UserError, brief
+from faultlens.core.base.errors import as_user_error
 from faultlens.core.base.model_names import ADAPTER_CONFIG
 from faultlens.core.inputs.models.adapters import base_of, with_adapter
 from faultlens.core.inputs.models.checkpoint import Weights

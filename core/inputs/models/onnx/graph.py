@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from faultlens.core.base import limits
-from faultlens.core.base.errors import UserError, brief
+from faultlens.core.base import UserError, brief, limits
 from faultlens.core.inputs.models.extras import import_extra
 from faultlens.core.inputs.models.onnx.scores import Activation, keep_the_scores, take_off_zipmap
 from faultlens.core.inputs.models.onnx.widening import has_narrow_values

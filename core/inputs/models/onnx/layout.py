@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from faultlens.core.base.errors import UserError
+from faultlens.core.base import UserError
 from faultlens.core.inputs.models.onnx.graph import Dimensions
 
 

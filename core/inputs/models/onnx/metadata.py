@@ -10,8 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from faultlens.core.base.caveats import Caveat, Code
-from faultlens.core.base.errors import UserError
+from faultlens.core.base import Caveat, Code, UserError
 from faultlens.core.engine.pixels import LEVELS
 from faultlens.core.engine.preprocessing import Preprocessing
 from faultlens.core.inputs.models.onnx.graph import Graph

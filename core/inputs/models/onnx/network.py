@@ -8,7 +8,8 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from faultlens.core.base.errors import UserError, as_user_error, brief, is_out_of_memory
+from faultlens.core.base import UserError, brief
+from faultlens.core.base.errors import as_user_error, is_out_of_memory
 from faultlens.core.engine.classifier import ExternalRuntime
 from faultlens.core.inputs.models.onnx.conversion import Conversion, conversions
 from faultlens.core.inputs.models.onnx.graph import read_graph

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from faultlens.core.base.errors import UserError
+from faultlens.core.base import UserError
 
 _SQUASHES = ("Softmax", "Sigmoid", "QLinearSoftmax", "QLinearSigmoid")
 # What exporters and quantisers put after a last softmax. Each keeps the scores in their order, or rounds them.

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
+from faultlens.core.base import share
 from faultlens.core.base.model_names import ModelSource
 from faultlens.core.base.phrases import counts, percent, plural
-from faultlens.core.base.rates import share
 from faultlens.core.reports.markup import blocks, gating
 from faultlens.core.reports.text.command import harden_command
 from faultlens.core.reports.text.facts import Fact, Table, columns, count_facts
@@ -20,8 +20,7 @@ from faultlens.core.results.migrations import upgraded_audit
 if TYPE_CHECKING:
     import pandas as pd
 
-    from faultlens.core.reports.views.audit_review import MistakeReview
-    from faultlens.core.reports.views.audit_subsets import Subset
+    from faultlens.core.reports.views.audit_subsets import MistakeReview, Subset
     from faultlens.core.store.cases import CaseSet
 
 HOW_TO_READ = "Above each image is its label, and below it the model's prediction."
@@ -66,7 +65,7 @@ class AuditView(StudyView[AuditResult]):
         """What reviewers made of the clean mistakes; None until one is judged."""
         if not self.tally:
             return None
-        from faultlens.core.reports.views.audit_review import MistakeReview
+        from faultlens.core.reports.views.audit_subsets import MistakeReview
 
         review = MistakeReview.of(self.cases.table)
         return review if review.judged else None

@@ -30,7 +30,7 @@ class CompareView(StudyView[Comparison]):
         yield from changes.regressed_table(self.result, self.run.table(CHANGES))
 
     def drawers(self) -> Drawers:
-        from faultlens.core.reports.charts.version_chart import versions
+        from faultlens.core.reports.charts.score_charts import versions
 
         return {"versions": versions}
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from functools import partial
 
+from faultlens.core.base import Rate
 from faultlens.core.base.phrases import percent, plural
-from faultlens.core.base.rates import Rate
 from faultlens.core.base.titles import method_title
 from faultlens.core.reports.markup import blocks
 from faultlens.core.reports.text.after_review import cases_sentence, dismissed_text

@@ -3,22 +3,17 @@
 from collections.abc import Iterator
 from typing import Any
 
+from faultlens.core.base import Request
 from faultlens.core.base.norms import NORM_TITLES
 from faultlens.core.base.phrases import change_text, counts
 from faultlens.core.base.presets import QUICK
-from faultlens.core.base.request import Request
 from faultlens.core.reports.markup import blocks
 from faultlens.core.reports.text.after_review import broken_sentence, cases_sentence, still_broken
 from faultlens.core.reports.text.facts import Fact, count_facts, rate_facts
 from faultlens.core.reports.text.findings import NOTHING_TESTED, Finding
 from faultlens.core.reports.text.terms import TERMS
 from faultlens.core.reports.views.study_view import Drawers, StudyView
-from faultlens.core.results.studies import (
-    EvaluateResult,
-    Metrics,
-    ReplayResult,
-    stay_right,
-)
+from faultlens.core.results.studies import EvaluateResult, Metrics, ReplayResult, stay_right
 
 _NEARLY_ALL = 0.9
 

@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Iterator
 from functools import partial
 
+from faultlens.core.base import share
 from faultlens.core.base.norms import threat_text
 from faultlens.core.base.phrases import percent, plural
-from faultlens.core.base.rates import clearly_above, share
+from faultlens.core.base.rates import clearly_above
 from faultlens.core.base.titles import traits_of
 from faultlens.core.reports.markup import blocks
 from faultlens.core.reports.text import hardening

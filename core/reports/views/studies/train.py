@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+from faultlens.core.base import Request
 from faultlens.core.base.model_names import CYCLEGAN
-from faultlens.core.base.request import Request
 from faultlens.core.reports.markup import blocks
 from faultlens.core.reports.text.facts import Fact, rate_facts
 from faultlens.core.reports.text.findings import Finding, clean_finding

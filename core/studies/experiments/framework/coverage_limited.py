@@ -6,14 +6,10 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from faultlens.core.engine.balls import LpBall
-from faultlens.core.engine.classifier import Classifier
+from faultlens.core.engine import Attack, Classifier, Context, LpBall, Samples
 from faultlens.core.engine.inspection.activations import Trace
-from faultlens.core.engine.kinds.generators import Attack
 from faultlens.core.engine.losses import firmly_wrong, log_odds
 from faultlens.core.engine.pixels import keep_where
-from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.samples import Samples
 from faultlens.core.methods.attacks.pgd import PGD
 from faultlens.core.methods.coverage.meter import Meter
 from faultlens.core.methods.fuzzers.neuron_loop import gradient_of

@@ -5,13 +5,10 @@ from typing import ClassVar, TypeVar
 
 import torch
 
-from faultlens.core.base.caveats import Caveat, Code
-from faultlens.core.base.errors import UserError
-from faultlens.core.base.method import option
+from faultlens.core.base import Caveat, Code, UserError, option
 from faultlens.core.base.model_names import TRAINED_FOR_PROOFS
-from faultlens.core.engine.classifier import Classifier
+from faultlens.core.engine import Classifier, Context
 from faultlens.core.engine.judge import driver
-from faultlens.core.engine.runtime.context import Context
 from faultlens.core.evaluation.accuracy_suite import without_seeds_of
 from faultlens.core.evaluation.probes import probe
 from faultlens.core.inputs.models import zoo
@@ -42,7 +39,7 @@ class Experiment(Study[TrainingSubject]):
     order, on another machine, or after a resume. So it must pickle, change nothing that it is given, write no lasting
     file, and draw its random numbers from the context. If it raises, only it and the tasks that need it are lost.
 
-    The experiment's view is the `ExperimentView` of the same name in `core/reports/views/experiments/`. It holds the
+    The experiment's view is the `ExperimentView` with its name in `core/reports/views/papers.py`. It holds the
     paper's claim and declares each `Figure`, for which `points` makes rows of the table `results`.
     """
 

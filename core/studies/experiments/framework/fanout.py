@@ -9,11 +9,12 @@ from typing import Any
 
 import torch
 
+from faultlens.core.base import Request
 from faultlens.core.base.errors import Cancelled
-from faultlens.core.base.request import Request
+from faultlens.core.engine import Context
 from faultlens.core.engine.data import DataRequirements
 from faultlens.core.engine.kinds import registry
-from faultlens.core.engine.runtime.context import Context, Journal
+from faultlens.core.engine.runtime.context import Journal
 from faultlens.core.engine.runtime.devices import run_conditions
 from faultlens.core.store import files
 from faultlens.core.store.workspace import Workspace

@@ -2,12 +2,9 @@
 
 from dataclasses import dataclass
 
-from faultlens.core.base.caveats import Caveat, Code
-from faultlens.core.base.errors import UserError
-from faultlens.core.base.method import ModelName, option
-from faultlens.core.engine.kinds.generators import Attack
-from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.samples import Samples
+from faultlens.core.base import Caveat, Code, UserError, option
+from faultlens.core.base.method import ModelName
+from faultlens.core.engine import Attack, Context, Samples
 from faultlens.core.methods.attacks.fgsm import FGSM
 from faultlens.core.methods.fuzzers.cagfuzz import CAGFuzz
 from faultlens.core.methods.fuzzers.deephunter import DeepHunter

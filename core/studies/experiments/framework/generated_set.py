@@ -6,11 +6,9 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from faultlens.core.engine.balls import LpBall
-from faultlens.core.engine.kinds.generators import Attack
+from faultlens.core.engine import Attack, Context, LpBall, Samples
 from faultlens.core.engine.pixels import per_image, to_bytes, to_unit
-from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.samples import InMemory, Samples
+from faultlens.core.engine.samples import InMemory
 from faultlens.core.methods.fuzzers.fuzzer import Fuzzer
 from faultlens.core.studies.experiments.framework.pool import ImageSet
 from faultlens.core.studies.experiments.framework.task import Tensors

@@ -8,10 +8,10 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from faultlens.core.base.errors import UserError
+from faultlens.core.base import UserError
+from faultlens.core.engine import Context, Samples
 from faultlens.core.engine.kinds.selector import Selector
-from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.samples import InMemory, Samples
+from faultlens.core.engine.samples import InMemory
 from faultlens.core.evaluation.picking import count_for, pick
 from faultlens.core.store.cases import CaseSet
 from faultlens.core.studies.experiments.framework.task import Tensors

@@ -2,10 +2,9 @@
 
 from functools import partial
 
+from faultlens.core.engine import Context, Generator
 from faultlens.core.engine.kinds import registry
-from faultlens.core.engine.kinds.generators import Generator
 from faultlens.core.engine.kinds.selector import Selector
-from faultlens.core.engine.runtime.context import Context
 from faultlens.core.methods.attacks.fgsm_pgd import FGSMAndPGD
 from faultlens.core.studies.experiments.framework.task import Task, TaskResult
 from faultlens.core.studies.experiments.framework.testbed import Testbed

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from faultlens.core.base.errors import UserError, brief
+from faultlens.core.base import UserError, brief
 
 LOCAL = "local"
 _NO_USAGE_REPORTS = {"RAY_USAGE_STATS_ENABLED": "0"}

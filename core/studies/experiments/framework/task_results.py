@@ -7,9 +7,8 @@ from typing import Any
 
 from safetensors.torch import load, save
 
-from faultlens.core.base import plugins
-from faultlens.core.base.errors import UserError, brief
-from faultlens.core.engine.runtime.context import Context
+from faultlens.core.base import UserError, brief, plugins
+from faultlens.core.engine import Context
 from faultlens.core.store.migrations import stored_caveats
 from faultlens.core.store.writer import RunWriter
 from faultlens.core.studies.experiments.framework.task import Row, Task, TaskResult, Tensors

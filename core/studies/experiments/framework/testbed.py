@@ -6,15 +6,12 @@ from pathlib import Path
 
 import torch
 
-from faultlens.core.engine.balls import LpBall
-from faultlens.core.engine.classifier import Classifier, clone
-from faultlens.core.engine.data import Data
+from faultlens.core.engine import Classifier, Context, Data, Generator, LpBall, Samples
+from faultlens.core.engine.classifier import clone
 from faultlens.core.engine.judge import driver
-from faultlens.core.engine.kinds.generators import Generator
 from faultlens.core.engine.kinds.selector import Selector
 from faultlens.core.engine.kinds.trainer import TrainingData
-from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.samples import InMemory, Samples
+from faultlens.core.engine.samples import InMemory
 from faultlens.core.evaluation.accuracy_suite import fresh_accuracy
 from faultlens.core.evaluation.measures import as_row, measure_attack
 from faultlens.core.evaluation.picking import scored_for

@@ -6,10 +6,9 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from faultlens.core.engine.classifier import Classifier
+from faultlens.core.engine import Classifier, Context, Samples
 from faultlens.core.engine.pixels import to_bytes, to_unit
-from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.samples import InMemory, Samples
+from faultlens.core.engine.samples import InMemory
 from faultlens.core.methods.coverage.meter import Meter
 from faultlens.core.methods.coverage.nc import NC
 

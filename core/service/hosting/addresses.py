@@ -1,13 +1,14 @@
-"""A proxy between the browser and the dashboard, such as JupyterHub's jupyter-server-proxy."""
+"""Where the dashboard is reached: a free port, and its address behind a proxy."""
 
 import os
 import re
 import secrets
+import socket
 from dataclasses import dataclass
 from typing import Self
 from urllib.parse import urlsplit
 
-from faultlens.core.base.errors import UserError
+from faultlens.core.base import UserError
 from faultlens.core.base.launch_variables import PROXY_TOKEN_PARAMETER
 
 _ADDRESS = re.compile(r"https?://(\w[\w.-]*|\[[0-9a-f:]+\])(:\d{1,5})?(/[^\s?#]*)?", re.IGNORECASE)
@@ -40,3 +41,20 @@ class Proxy:
 
     def link(self, page: str = "") -> str:
         return f"{self.address}/{page}?{PROXY_TOKEN_PARAMETER}={self.token}"
+
+
+LOOPBACK = "127.0.0.1"
+_USUAL_PORTS = range(8501, 8601)
+
+
+def free_port(host: str, wanted: int | None) -> int:
+    ports = _USUAL_PORTS if wanted is None else [wanted]
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    for port in ports:
+        try:
+            socket.create_server((host, port), family=family).close()
+        except (OSError, OverflowError) as error:
+            cause = error
+        else:
+            return port
+    raise UserError(f"Cannot listen on {host}, port {port}: {cause}. Give another --port or --host.")

@@ -1,1 +1,0 @@
-"""A view for each module of `core/studies/experiments`, under the same name: the paper's claim, and the figures."""
