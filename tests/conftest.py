@@ -15,6 +15,11 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
+def pytest_itemcollected(item):
+    if "browser" in item.fixturenames:
+        item.add_marker("slow")
+
+
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
     """Every test has a workspace of its own, and never touches the user's."""

@@ -60,6 +60,7 @@ def named_files(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", COMMANDS)
 def test_commands_run(command, named_files, cli, tmp_path, monkeypatch, own_registry):
     monkeypatch.chdir(shutil.copytree(named_files, tmp_path / "project"))

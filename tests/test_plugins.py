@@ -29,6 +29,7 @@ def command(*words):
     return done.returncode, json.loads(done.stdout), done.stderr
 
 
+@pytest.mark.slow
 def test_the_manuals_plugin_works_beside_a_broken_one_and_its_run_outlives_it(tmp_path, monkeypatch, cli):
     install(tmp_path / "site", monkeypatch, runner_up=documented(), broken="import no_such_module", idle="")
     status, result, _ = command("coverage", "--limit=1", "--set=criteria=nc,runner-up", "--set=runner-up.place=3")
@@ -40,6 +41,7 @@ def test_the_manuals_plugin_works_beside_a_broken_one_and_its_run_outlives_it(tm
     assert "runner-up.place=3" in (tmp_path / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_an_error_in_a_plugin_is_laid_at_its_door(tmp_path, monkeypatch):
     install(tmp_path / "site", monkeypatch, failing=FAILING)
     status, result, said = command("coverage", "--limit=5", "--set=criteria=failing")
@@ -54,6 +56,7 @@ def test_the_cached_forms_follow_a_plugins_source(tmp_path, monkeypatch):
     assert len(hashes) == 2
 
 
+@pytest.mark.slow
 def test_an_edit_to_a_plugin_applies_to_the_very_next_job(tmp_path, monkeypatch):
     install(tmp_path / "site", monkeypatch, edited=FAILING)
     monkeypatch.syspath_prepend(tmp_path / "site")

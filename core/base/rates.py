@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import TypedDict
+from typing import NotRequired, TypedDict, TypeGuard
 
 FLOAT_SLACK = 1e-9  # by which a difference of shares may pass a limit that it equals
 _Z_95 = 1.959963984540054
@@ -13,6 +13,21 @@ class Rate(TypedDict):
     total: int
     low: float | None
     high: float | None
+
+
+class Value(TypedDict):
+    """A figure that is no count of images, with its 95% interval if it has one."""
+
+    value: float
+    low: NotRequired[float | None]
+    high: NotRequired[float | None]
+
+
+Score = Rate | Value
+
+
+def is_rate(score: Score) -> TypeGuard[Rate]:
+    return "total" in score
 
 
 def rate(count: int, total: int) -> Rate:
@@ -33,7 +48,7 @@ def clustered_rate(counts: Sequence[int], each: int | Sequence[int]) -> Rate:
     sizes = [each] * len(counts) if isinstance(each, int) else each
     count = sum(counts)
     total = sum(sizes)
-    if total == len(counts):
+    if total in (0, len(counts)):
         return rate(count, total)
     usual = total / len(sizes)
     clusters = [(0.0, usual), (usual, usual), *zip(counts, sizes, strict=True)]

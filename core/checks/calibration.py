@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from faultlens.core.base import rate
+from faultlens.core.base.rates import Value
 from faultlens.core.checks.check import AuditCheck, AuditInput, CheckOutput
 from faultlens.core.engine import Context, register
 from faultlens.core.results import audit_findings
@@ -34,8 +35,14 @@ class CalibrationCheck(AuditCheck):
         return CheckOutput(
             scores={CALIBRATION.name: calibration["error"]},
             findings=list(audit_findings.of_calibration(calibration, audit.accuracy)),
-            details={"calibration": calibration},
+            details={"calibration": calibration, "without_leaks": _without_leaks(audit, ctx)},
         )
+
+
+def _without_leaks(audit: AuditInput, ctx: Context) -> dict[str, Value]:
+    kept = audit.images[~audit.images["image"].isin(audit.leaked)]
+    calibrated = calibrate(kept, ctx.derive("calibration")) if audit.leaked else None
+    return {CALIBRATION.name: Value(value=calibrated[1]["error"])} if calibrated else {}
 
 
 def calibrate(images: pd.DataFrame, seed: int) -> tuple[pd.DataFrame, Calibration] | None:

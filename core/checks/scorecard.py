@@ -83,7 +83,10 @@ class Scorecard:
         result["not_measured"] |= output.not_measured
         result["notes"] += output.notes
         for key, detail in output.details.items():
-            result[key] = result.get(key, {}) | detail if key in _BY_MEASURE else detail
+            if key not in _BY_MEASURE:
+                result[key] = detail
+            elif detail:
+                result[key] = result.get(key, {}) | detail
         images = self.audit.images
         for name, values in output.columns.items():
             is_its_own = name not in images or is_built_in(type(check))

@@ -5,10 +5,11 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from statistics import NormalDist
-from typing import Any, NotRequired, Self, TypedDict
+from typing import Any, NotRequired, Self, TypedDict, cast
 
 from faultlens.core.base import Caveat, Code, Rate, rate
 from faultlens.core.base.caveats import texts
+from faultlens.core.base.rates import Score, Value, is_rate
 from faultlens.core.results.measures import REGRESSED
 from faultlens.core.results.rules import Rule
 
@@ -21,7 +22,7 @@ class Requirement(TypedDict):
     passed: bool  # it was measured, the count meets the limit, and there is no doubt
     limit: float
     is_floor: bool
-    value: Rate | None  # for `regressed`, the images that regressed out of those compared
+    value: Score | None  # for `regressed`, the images that regressed out of those compared
     met: bool
     not_measured: str | None  # why there is no value
     doubts: list[str]  # the sentences of the caveats that stop it
@@ -30,8 +31,7 @@ class Requirement(TypedDict):
     # Results from before there were caveats lack these.
     stopped_by: NotRequired[list[str]]  # the codes of the caveats that stop it
     accepted: NotRequired[list[str]]  # and of those that would, had they not been accepted
-    without_leaks: NotRequired[Rate | None]  # its figure without the leaked images, if there are such
-    number: NotRequired[float | None]  # in place of `value`, for a measure that is no rate of images
+    without_leaks: NotRequired[Score | None]  # its figure without the leaked images, if there are such
 
 
 class Gate(TypedDict):
@@ -50,24 +50,25 @@ class GateResult(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class Figure:
-    """What a run has for a rule: a rate, another number, or the reason why it has neither."""
+    """What a run has for a rule: a score, or the reason why it has none."""
 
-    value: Rate | None = None
+    value: Score | None = None
     images: int = 0  # behind the value; fewer than its total where each has many variants
-    number: float | None = None
     not_measured: str | None = None
 
     @classmethod
-    def of(cls, value: Rate, images: int | None = None) -> Self:
+    def of(cls, value: Score, images: int | None = None) -> Self:
+        if not is_rate(value):
+            return cls(value, images or 0)
         if value["total"] == 0:
             return cls(not_measured="There was no image to measure it on.")
         return cls(value, min(value["total"], images or value["total"]))
 
 
-def figures_of(result: Mapping[str, Any]) -> dict[str, Rate]:
-    """Return the rates of any study's result, by measure. Those of a hardening are the new model's."""
+def figures_of(result: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the scores of any study's result, by measure. Those of a hardening are the new model's."""
     listed = result.get("scores") or result.get("after") or result
-    found: dict[str, Any] = {name: one for name, one in listed.items() if isinstance(one, dict) and "total" in one}
+    found: dict[str, Any] = {name: one for name, one in listed.items() if _is_score(one)}
     if change := result.get("comparison", {}).get("measures", {}).get("clean"):
         found[REGRESSED] = rate(change["regressed"], change["total"])
     return found
@@ -76,7 +77,7 @@ def figures_of(result: Mapping[str, Any]) -> dict[str, Rate]:
 def evaluate_gate(
     rules: Sequence[Rule],
     figures: Mapping[str, Figure],
-    without_leaks: Mapping[str, Rate],
+    without_leaks: Mapping[str, Score],
     caveats: Sequence[Caveat],
     accepted: Collection[str],
 ) -> GateResult:
@@ -91,7 +92,7 @@ def evaluate_gate(
 def judge(
     rule: Rule,
     figure: Figure,
-    without_leaks: Rate | None = None,
+    without_leaks: Score | None = None,
     caveats: Sequence[Caveat] = (),
     accepted: Collection[str] = (),
 ) -> Requirement:
@@ -101,9 +102,10 @@ def judge(
     stopping = [caveat for caveat in bearing if caveat.code.word not in accepted]
     value = figure.value
     met = value is not None and _meets(rule, value)
-    if figure.number is not None:
-        met = rule.holds_for(Fraction(str(figure.number)))  # as it is printed, so that 0.1 meets <=0.1
     straddles = value is not None and rule.about.unit == "share" and _straddles(rule, value)
+    more_images = None
+    if value and straddles and is_rate(value):
+        more_images = images_to_settle(value, rule.limit, figure.images)
     return Requirement(
         rule=rule.text,
         measure=rule.measure,
@@ -115,11 +117,10 @@ def judge(
         not_measured=figure.not_measured,
         doubts=texts(stopping),
         straddles=straddles,
-        more_images=images_to_settle(value, rule.limit, figure.images) if value and straddles else None,
+        more_images=more_images,
         stopped_by=sorted({caveat.code.word for caveat in stopping}),
         accepted=sorted({caveat.code.word for caveat in bearing if caveat not in stopping}),
         without_leaks=without_leaks,
-        number=figure.number,
     )
 
 
@@ -128,7 +129,13 @@ def bearing_on(measure: str, caveats: Sequence[Caveat], *, leaks_aside: bool) ->
     return [caveat for caveat in bearing if not (leaks_aside and caveat.code is Code.LEAKED_IMAGES)]
 
 
-def _meets(rule: Rule, value: Rate) -> bool:
+def _is_score(value: object) -> bool:
+    return isinstance(value, dict) and ("total" in value or "value" in value)
+
+
+def _meets(rule: Rule, value: Score) -> bool:
+    if not is_rate(value):
+        return rule.holds_for(Fraction(str(cast(Value, value)["value"])))  # by its digits, so that 0.1 meets <=0.1
     return rule.holds_for(Fraction(value["count"], 1 if rule.about.unit == "count" else value["total"]))
 
 
@@ -150,7 +157,7 @@ def _trials_to_exclude(bound: float, share: float) -> float:
     return _Z_SQUARED * bound * (1 - bound) / (share - bound) ** 2
 
 
-def _straddles(rule: Rule, value: Rate) -> bool:
+def _straddles(rule: Rule, value: Score) -> bool:
     """Say whether the rule holds at one end of the interval, and not at the other."""
-    ends = {rule.holds_for(Fraction(end)) for end in (value["low"], value["high"]) if end is not None}
+    ends = {rule.holds_for(Fraction(end)) for end in (value.get("low"), value.get("high")) if end is not None}
     return len(ends) > 1

@@ -143,6 +143,7 @@ def test_a_preset_gives_the_papers_settings_unless_overridden(flags, eps, option
     assert {key: run.request.options[key] for key in options} == pytest.approx(options)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory from /proc")
 def test_jsma_at_imagenet_size_stays_under_two_gigabytes():
     code = """
@@ -153,6 +154,7 @@ print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
     assert int(subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout) < 2_000_000
 
 
+@pytest.mark.slow
 def test_stopping_early_misses_nothing_that_all_steps_find():
     full, early = (faultlens.generate(limit=200, eps=8 / 255, options={"early_stop": on}) for on in (False, True))
     assert 0 < full.summary["broken"]["count"] <= early.summary["broken"]["count"] < early.summary["broken"]["total"]

@@ -38,6 +38,7 @@ def run(shop, home):
     return Workspace(home).find(shop.run.id)
 
 
+@pytest.mark.slow
 def test_it_names_each_planted_fault_and_nothing_else_from_those_columns(shop):
     summary = shop.run.summary
     (weak,) = [one for one in summary["weak_slices"] if one["kind"] == "column"]
@@ -65,6 +66,7 @@ def test_the_images_table_has_the_models_answers_and_the_label_files_columns(sho
     assert images["robust"].notna().sum() == 12 == shop.run.summary["sampled"]["robust"]
 
 
+@pytest.mark.slow
 def test_its_scores_are_those_of_the_model_and_of_the_other_commands():
     network, x, y = linear_problem(count=40)
     y[:5] = (y[:5] + 1) % 3
@@ -148,6 +150,7 @@ def test_a_rule_on_a_sampled_measure_says_so():
     assert "robust>=0.5 was judged on a sample of 5 of the 30 images" in warning
 
 
+@pytest.mark.slow
 def test_an_interrupted_audit_resumes_to_the_same_result(tmp_path, cli):
     network, x, y = linear_problem(count=30)
     y[:4] = (y[:4] + 1) % 3
@@ -204,6 +207,7 @@ def test_the_command_takes_columns_whose_names_hold_a_comma(tmp_path, cli):
     assert "--slice-by 'a, b' --slice-by c" in repeat_command(faultlens.runs()[0].request, faultlens.methods())
 
 
+@pytest.mark.slow
 def test_clean_mistakes_are_reviewed_exported_and_replayed(shop, run, tmp_path):
     cases = run.cases()
     mistakes = cases.table[cases.table["method"] == "clean"]

@@ -196,6 +196,7 @@ def grouped(value, decimals):
     return f"{value:,.{decimals}f}"
 
 
+@pytest.mark.slow
 def test_a_label_file_gives_the_same_audit_however_a_spreadsheet_saves_it(tmp_path):
     clean = audit_of_sheet(tmp_path, "%Y-%m-%d", lambda value, _: str(value))
     assert clean.summary["worst"]["worst_slice"] == "taken 2025-03-22 to 2025-04-10"

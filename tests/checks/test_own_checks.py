@@ -43,6 +43,7 @@ def audit(*rules, **options):
     return faultlens.audit(*sided(), require=rules or None, options=QUICK | options)
 
 
+@pytest.mark.slow
 def test_the_manuals_check_is_gated_and_leads_to_its_images_in_every_front_end(cli, tmp_path):
     exec(documented("mirror"), {"__name__": "mirror"})
     run = audit("mirror_consistency>=0.25", "mirror-consistency>=0.3")
@@ -133,6 +134,7 @@ def test_a_need_that_cannot_be_met_gives_its_reason():
     assert "--reference" in result["not_measured"]["own"] and not result["warnings"]
 
 
+@pytest.mark.slow
 def test_checks_chooses_what_runs_and_a_rule_on_another_fails(tmp_path):
     run = audit("worst_class>=1", "worst_slice>=0", checks="classes")
     assert set(run.summary["scores"]) == {"clean", "worst_class"}

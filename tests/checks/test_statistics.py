@@ -52,6 +52,7 @@ def test_a_weak_camera_is_not_drowned_out_by_the_other_slices():
     assert (weak["name"], weak["p_value"]) == ("camera 3", pytest.approx(alone * 2 * 4))
 
 
+@pytest.mark.slow
 def test_with_errors_placed_at_random_at_most_5_percent_of_audits_name_a_weak_slice():
     rng = np.random.default_rng(0)
     groupings = [grouping(f"g{size}", rng.integers(size, size=1000)) for size in (2, 4, 12)]

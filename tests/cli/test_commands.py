@@ -56,7 +56,7 @@ def test_generate_select_and_manage(cli):
 
 def test_a_missed_target_is_status_one(cli):
     result = cli("harden", "--limit", 20, "--seconds", 0.2, "--target", 0.99)
-    assert result.status == 1 and "is below the target" in result.out
+    assert result.status == 1 and "is below 99%" in result.out
 
 
 def test_methods_lists_options(cli):
@@ -80,6 +80,7 @@ def test_a_run_goes_by_the_end_of_its_id_too(cli):
     assert faultlens.open_run(cli("select", run.id[-6:], "--json").json["run"]).request.cases == run.id
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "code",
     ["from faultlens.core.cli.main import main; main(['runs'])", "import faultlens.dashboard.page as p; p.pages()"],
@@ -90,6 +91,7 @@ def test_listing_runs_and_the_server_never_load_torch(code):
     )
 
 
+@pytest.mark.slow
 def test_a_new_process_knows_the_methods_titles_and_showing_a_run_needs_no_torch(cli):
     run = cli("generate", "--method", "fgsm", "--limit", 10, "--json").json["run"]
     for action, loads_torch in (("show", False), ("resume", True)):
@@ -106,6 +108,7 @@ def test_a_reader_that_has_gone_away_causes_no_traceback():
         assert (run.stderr.read(), run.wait()) == (b"", 0)
 
 
+@pytest.mark.slow
 def test_an_option_that_is_given_beats_the_preset_also_at_its_usual_value(cli):
     assert faultlens.generate(preset="robot", limit=5).request.options["method.steps"] == 10
     run = faultlens.generate(preset="robot", limit=5, options={"steps": 40})

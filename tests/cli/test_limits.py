@@ -28,6 +28,7 @@ for words in json.loads(sys.argv[1]):
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="caps memory with RLIMIT_DATA")
 def test_each_limit_is_named_quickly_and_in_little_memory(tmp_path):
     for name, size in {"huge": (10_000, 10_000), "thin": (20_000, 2)}.items():

@@ -40,6 +40,7 @@ def test_a_transformers_neurons_depend_neither_on_the_batch_nor_on_its_axis(size
     assert usual.shape == (size, 32 + 6) and torch.allclose(usual, turned, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_it_is_evaluated_selected_from_and_hardened():
     network, data = problem()
     found = faultlens.evaluate(network, data, eps=0.1, preset="quick", options={"compare": 1, "clever": 1})

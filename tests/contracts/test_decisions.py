@@ -24,6 +24,7 @@ def argmaxes(source):
     return [call.lineno for call in taken if SCORES.search(ast.unparse(call))]
 
 
+@pytest.mark.slow
 def test_only_the_rule_takes_an_argmax_of_scores():
     files = [path for folder in ("core", "dashboard", "pages") for path in (ROOT / folder).rglob("*.py")]
     found = {path.relative_to(ROOT).as_posix() for path in files if argmaxes(path.read_text(encoding="utf-8"))}

@@ -53,7 +53,7 @@ def data(count):
 def far(study, count, eps=0.1, **flags):
     """Return a run on the stand-in for a GPU, and its traffic."""
     with far_device() as traffic:
-        run = faultlens.study(study, NETWORK, data(count), eps=eps, batch_size=16384, **flags)
+        run = getattr(faultlens, study)(NETWORK, data(count), eps=eps, batch_size=16384, **flags)
     assert run.env["device"] == "Far" and not run.summary.get("failed_parts")
     assert traffic.heavy_on_device > 0 and not traffic.heavy_on_cpu
     return run, traffic
@@ -144,10 +144,11 @@ def test_criteria(kind):
 def test_selectors(kind):
     pool = faultlens.generate(NETWORK, data(40), eps=0.1, method="fgsm", device="cpu")
     with far_device() as traffic:
-        run = faultlens.study("select", NETWORK, data(40), cases=pool, method=kind.name, count=3, device="auto")
+        run = faultlens.select(pool, model=NETWORK, data=data(40), method=kind.name, count=3, device="auto")
     assert run.summary["selected"] == 3 and not traffic.heavy_on_cpu
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", named("trainer"))
 def test_trainers(kind):
     options = few(kind) | {"epochs": 1, "batch": 512}
@@ -160,12 +161,14 @@ def test_trainers(kind):
         assert traffic.heavy_on_device > 0 and not traffic.heavy_on_cpu
 
 
+@pytest.mark.slow
 def test_corruptions():
     run = assert_no_wait_per_image("corrupt", options={"severities": 4})
     here = faultlens.corrupt(NETWORK, data(300), device="cpu", options={"severities": 4})
     assert run.summary["by_corruption"] == here.summary["by_corruption"]
 
 
+@pytest.mark.slow
 def test_proofs():
     network = dense_network((4, 7, 7, 3), 0)
     x = X[:6, :, :2, :2]
@@ -177,11 +180,13 @@ def test_proofs():
     assert traffic.heavy_on_device > 0 and not traffic.heavy_on_cpu
 
 
+@pytest.mark.slow
 def test_check_and_evaluate():
     assert_no_wait_per_image("check")
     assert_no_wait_per_image("evaluate", options={"compare": 0, "clever": 2})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [*TINY, "correlation", "tour"])
 def test_studies(name):
     options = TINY[name][0] if name in TINY else {"seeds": 3, "clever": 1} if name == "correlation" else {}
@@ -199,6 +204,7 @@ def test_the_batch_size_fits_the_free_memory(monkeypatch):
         assert faultlens.check(NETWORK, (X, Y)).env["batch_size"] == fitting
 
 
+@pytest.mark.slow
 def test_the_gpu_tests_and_benchmarks_need_no_dashboard_package():
     code = """
 import sys

@@ -49,8 +49,10 @@ def proposals(kind, threat, **settings):
 
 @EVERY
 def test_options_survive_json(kind):
-    options = json.loads(json.dumps(registry.options_of(kind())))
-    assert registry.build([kind.kind], kind.name, options) == kind()
+    usual = registry.build([kind.kind], kind.name, {})
+    assert usual == kind() or kind().checks == ()  # which stands for every check
+    options = json.loads(json.dumps(registry.options_of(usual)))
+    assert registry.build([kind.kind], kind.name, options) == usual
     if kind.kind == "study":
         assert resolve(registry.schemas(), kind.name, {}) == options == resolve(registry.schemas(), kind.name, options)
 

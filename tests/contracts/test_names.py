@@ -87,6 +87,7 @@ def comparisons_in_the_source() -> list[tuple[str, int, str]]:
     return found
 
 
+@pytest.mark.slow
 def test_no_code_outside_a_methods_own_file_tests_for_its_name():
     offences = [
         f"{file}:{line} tests for {name!r}"

@@ -88,6 +88,7 @@ def test_without_training_images_the_criteria_that_need_them_are_refused():
     assert set(run.summary["coverage"]) == {"nc", "tknc", "tknp"} and warned(run, "--reference")
 
 
+@pytest.mark.slow
 def test_cases_add_a_curve_the_profile_is_cached_and_coverage_is_not_called_robustness(monkeypatch, cli):
     cases = faultlens.generate(limit=40)
     alone = faultlens.coverage(limit=40).summary

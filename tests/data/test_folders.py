@@ -162,6 +162,7 @@ def test_limits_are_enforced(limit, cause, tmp_path, monkeypatch):
         read(zipped(tmp_path / "d.zip", [("a.png", content), ("b.png", content)]))
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory from /proc")
 def test_memory_does_not_grow_with_the_number_of_photographs(tmp_path):
     for count in (200, 6000):

@@ -148,6 +148,7 @@ def test_the_users_own_folder_comes_before_a_data_set_of_its_name(tmp_path, monk
     assert faultlens.check(data="mnist-mini", limit=5).request.data == "mnist-mini"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("beside", ["nothing", "an empty test folder", "a test.csv without labels"])
 def test_training_images_alone_are_named_and_pass_no_gate(beside, tmp_path):
     root = tmp_path / "data"

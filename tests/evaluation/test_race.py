@@ -49,6 +49,7 @@ def competition_network(name):
     return nn.Sequential(nn.Flatten(), *[layer for one in dense for layer in (one, nn.ReLU())][:-1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_what_a_competition_broke_is_broken_and_what_it_proved_is_not(seed):
     problems = dict(np.load(outside_data("known-answers/mnistfc.npz")))
@@ -105,6 +106,7 @@ def test_a_rival_outside_the_likeliest_nine_is_raced_too(short_rounds):
     assert result.stages[2]["passes"] == round(result.stages[2]["attacked"] * 10 * 3.45)
 
 
+@pytest.mark.slow
 def test_the_batch_size_changes_nothing(short_rounds):
     network, x, y = small_problem(count=16)
     few, many = (search(network, x, y, LinfBall(0.04), batch_size=size) for size in (7, 256))
@@ -142,4 +144,4 @@ def test_a_search_cut_short_has_tried_every_image_says_so_and_fails_the_gate(mon
     summary = run.summary
     assert summary["robust"]["count"] == exactly_robust(network, x, y, 0.03).sum() and summary["untested"] == 0
     assert summary["cut_short"] and warned(run, "partial") and "at most" in findings_of(run)[0].text
-    assert not summary["gate"]["passed"] and "Time ran out" in summary["gate"]["doubts"][0]
+    assert not summary["gate"]["passed"] and "time ran out" in summary["gate"]["doubts"][0]

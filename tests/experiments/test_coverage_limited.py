@@ -1,3 +1,4 @@
+import pytest
 import torch
 from helpers import exactly_robust, linear_problem, samples_of, wrap
 
@@ -22,6 +23,7 @@ def test_limiting_coverage_loses_no_failure_of_a_linear_model():
     assert torch.equal(network(cases).argmax(1) == y, robust)
 
 
+@pytest.mark.slow
 def test_it_breaks_as_many_images_as_pgd_and_adds_less_than_half_its_coverage():
     options = {"train_images": 500, "criteria": "kmnc,nbc", "steps": 25}
     run = faultlens.study("growth", "lenet5@mnist", "mnist-mini", limit=40, options=options)

@@ -25,6 +25,7 @@ NETWORK, X, Y = small_problem(count=150)
 SMALL = {"eps": 0.1, "options": {"shares": "0.1,0.3", "repeats": 1, "threads": 1}}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", TINY)
 def test_a_tiny_version_of_each_study_on_a_users_model(name, tmp_path):
     options, figures = TINY[name]
@@ -34,6 +35,7 @@ def test_a_tiny_version_of_each_study_on_a_users_model(name, tmp_path):
     assert experiment_views()[name].claim[:20] in faultlens.report(run, tmp_path / "r.html").read_text()
 
 
+@pytest.mark.slow
 def test_the_correlation_study_has_a_row_for_every_model_and_its_retrained_form(tmp_path):
     options = {"train_images": 100, "seeds": 4, "clever": 1, "models": "lenet1,lenet1-pgd", "train": "sadl2-x0.05"}
     run = faultlens.study("correlation", limit=20, options=options)
@@ -105,6 +107,7 @@ def test_a_log_axis_of_less_than_a_decade_still_has_several_ticks():
         assert len({tick for tick in chart.figure.layout.xaxis.tickvals if 20 < tick < 80}) > 2
 
 
+@pytest.mark.slow
 def test_a_failed_task_sinks_no_other_and_resuming_does_only_what_is_missing(monkeypatch, cli):
     whole = faultlens.study("selection", limit=20, eps=0.1, options={**SMALL["options"], "train_images": 100})
     arm = selection._arm
@@ -125,6 +128,7 @@ def test_a_failed_task_sinks_no_other_and_resuming_does_only_what_is_missing(mon
     assert run.table("results").equals(whole.table("results"))
 
 
+@pytest.mark.slow
 def test_a_failed_task_is_reported(monkeypatch):
     monkeypatch.setattr(selection, "_maps", lambda *_: 1 / 0)
     run = faultlens.study("selection", NETWORK, (X, Y), **SMALL)
@@ -140,6 +144,7 @@ def ray():
         yield ray
 
 
+@pytest.mark.slow
 def test_on_a_two_node_ray_cluster_the_tables_equal_a_serial_runs_even_if_a_node_is_killed(ray):
     from ray.cluster_utils import Cluster
 
@@ -164,6 +169,6 @@ def test_on_a_two_node_ray_cluster_the_tables_equal_a_serial_runs_even_if_a_node
 def test_a_ray_worker_learns_the_titles_that_its_rows_carry(monkeypatch):
     monkeypatch.setattr(titles, "_TITLES", {})
     registry.schemas.cache_clear()  # as in a new process
-    monkeypatch.setattr(fanout, "_do", lambda *_: fanout.TaskResult(warnings=[titles.method_title("pgd")]))
+    monkeypatch.setattr(fanout, "_do", lambda *_: fanout.TaskResult(caveats=[titles.method_title("pgd")]))
     conditions = fanout.Conditions(Request(study="selection", device="cpu"), threads=1)
-    assert fanout._remote(None, SimpleNamespace(on=lambda device: None), [], conditions, 1).warnings == ["PGD"]
+    assert fanout._remote(None, SimpleNamespace(on=lambda device: None), [], conditions, 1).caveats == ["PGD"]

@@ -43,6 +43,7 @@ def test_fgsm_makes_the_closed_forms_errors_and_deepxplore_says_that_it_is_alone
     assert warned(run, "DeepXplore had no second model")
 
 
+@pytest.mark.slow
 def test_deepxplore_is_differential_where_other_models_are_shipped(monkeypatch):
     asked = []
     made_by = GeneratedSet.made_by
@@ -54,6 +55,7 @@ def test_deepxplore_is_differential_where_other_models_are_shipped(monkeypatch):
         faultlens.study("fuzzers", options={"others": "lenet7"})
 
 
+@pytest.mark.slow
 def test_augmentation_uses_cases_that_fool_nothing_and_tests_on_those_of_test_images(monkeypatch):
     seed_ids = []
     one_case_each = augmentation.one_case_each

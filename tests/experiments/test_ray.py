@@ -35,6 +35,7 @@ def test_a_head_without_a_gpu_may_ask_for_its_workers(monkeypatch):
         Loader.of(request, Workspace(), CallerInputs(ray="local"))
 
 
+@pytest.mark.slow
 def test_a_local_ray_is_on_loopback_behind_a_token_and_leaves_nothing_in_the_callers_process():
     pytest.importorskip("ray")
     from ray._private import ray_constants

@@ -25,6 +25,7 @@ FUZZERS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", FUZZERS)
 def test_each_fuzzer_finds_distinct_verified_failures_and_its_guidance_matters(method):
     run, control = (
@@ -88,6 +89,7 @@ def test_a_missing_second_derivative_is_looked_for_only_once():
     assert torch.equal(first.gradient, second.gradient)
 
 
+@pytest.mark.slow
 def test_a_time_budget_is_used_and_obeyed():
     start = time.monotonic()
     run = faultlens.generate(method="dlfuzz", limit=4, seconds=1.5)
@@ -95,6 +97,7 @@ def test_a_time_budget_is_used_and_obeyed():
     assert run.summary["fuzzing"]["mutants"] > 4 * 45
 
 
+@pytest.mark.slow
 def test_a_cancelled_fuzzer_keeps_its_findings():
     def cancel_once_found(*_):
         if (run := faultlens.runs()[0]).has_cases:
@@ -111,6 +114,7 @@ def test_neurons_that_never_fire_do_not_stall_a_fuzzer(method):
     assert faultlens.generate(network, x, method=method, options={"iterations": 4}).summary["cases"] > 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("constraint", ["light", "occlusion", "blackout"])
 def test_differential_findings_are_ones_that_another_model_gets_right(constraint):
     options = {"others": "lenet1", "constraint": constraint, "iterations": 1}
@@ -154,6 +158,7 @@ def test_adapts_parents_are_chosen_for_joint_coverage_first():
     assert fittest(torch.tensor([[1, 1, 1, 0], [1, 1, 0, 0], [0, 0, 0, 1]]).bool(), 3) == [0, 2, 1]
 
 
+@pytest.mark.slow
 def test_a_cyclegan_learns_and_cagfuzz_uses_it():
     x = torch.linspace(0, 1, 32).view(32, 1, 1, 1).expand(32, 1, 8, 8)
     run = faultlens.train("cyclegan", x, options={"epochs": 12, "batch": 4})
@@ -163,11 +168,13 @@ def test_a_cyclegan_learns_and_cagfuzz_uses_it():
     assert faultlens.generate(method="cagfuzz", limit=10, options=options).summary["cases"] > 0
 
 
+@pytest.mark.slow
 def test_cagfuzzs_filter_drops_what_is_not_similar_enough():
     run = faultlens.generate(method="cagfuzz", limit=20, options={**FUZZERS["cagfuzz"], "similarity": 1})
     assert run.summary["cases"] == 0 < run.table("similarity")["mutants"].sum()
 
 
+@pytest.mark.slow
 def test_findings_flow_into_select_harden_and_robots_loop():
     network, x, y = small_problem(count=100)
     found = faultlens.generate(network, (x, y), method="deephunter", split="train", options={"iterations": 1})
@@ -188,6 +195,7 @@ def test_the_quick_cyclegan_makes_the_same_mutants(rough, levels, monkeypatch):
     assert 255 * (plain - quick).abs().mean() < levels
 
 
+@pytest.mark.slow
 def test_screening_judges_fewer_mutants_and_loses_no_seed():
     options = FUZZERS["cagfuzz"] | {"iterations": 1, "keep": 3}
     screened, papers = (

@@ -41,6 +41,7 @@ def tiny_cells(name):
     return [nbformat.v4.new_code_cell(source) for source in ("%reset -f", first, *rest)]
 
 
+@pytest.mark.slow
 def test_every_notebook_runs_and_draws_its_charts_and_cases(tmp_path):
     pytest.importorskip("onnxscript")
     assert {path.stem for path in EXAMPLES.glob("*.ipynb")} == set(TINY)

@@ -68,6 +68,7 @@ def test_what_cannot_be_handed_over_is_refused_and_leaves_no_file(home, monkeypa
     assert not list(home.rglob("*.tmp"))
 
 
+@pytest.mark.slow
 def test_a_model_that_would_answer_otherwise_in_the_dashboard_is_refused(monkeypatch):
     monkeypatch.setattr(Around, "forward", lambda self, x: -self.network(x))
     handed = hand_over({"model": Around(NETWORK), "data": (X, Y)}, None, False)

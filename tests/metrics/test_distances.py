@@ -8,6 +8,7 @@ from faultlens.core.methods.metrics.case_scores import distances
 from faultlens.core.methods.metrics.ssim import ssim, window_size
 
 
+@pytest.mark.slow
 @given(st.sampled_from([1, 3]), st.integers(3, 40), st.integers(3, 40), st.floats(0, 0.5), st.booleans())
 def test_ssim_agrees_with_scikit_image(channels, height, width, noise, flat):
     rng = torch.Generator().manual_seed(height * width)

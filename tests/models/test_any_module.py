@@ -84,6 +84,7 @@ def test_a_wrong_normalisation_is_named_by_every_command(before, flags, words):
         assert warned(command(Around(lenet(), before), limit=60, **flags), words)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("share", [0.7, 0.9])
 def test_a_pruned_model_is_not_called_wrongly_wired_although_another_normalisation_helps_it(share):
     pruned = lenet().requires_grad_(False)
@@ -102,6 +103,7 @@ def test_permuted_labels_are_named():
     assert faultlens.check(lenet(), limit=200).summary["warnings"] == []
 
 
+@pytest.mark.slow
 def test_a_model_in_train_mode_is_tested_in_eval_mode_and_left_as_it_was():
     network, x, y = small_problem()
     expected, state = broken(network, (x, y)), copy.deepcopy(network.state_dict())
@@ -112,6 +114,7 @@ def test_a_model_in_train_mode_is_tested_in_eval_mode_and_left_as_it_was():
     network.load_state_dict(load_file(run.summary["weights"]), strict=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
 def test_the_callers_gradient_mode_changes_nothing(mode):
     expected = broken(small_problem()[0], small_problem()[1:])
@@ -128,6 +131,7 @@ def test_hidden_gradients_are_named(before):
     assert warned(faultlens.generate(Around(network, before), (x, y)), "no usable gradients")
 
 
+@pytest.mark.slow
 def test_a_random_model_is_named_and_scored_on_one_call():
     network, x, y = linear_problem(classes=2, count=400)
     noisy = Around(network, after=lambda z: z + 3 * torch.randn_like(z))
@@ -161,6 +165,7 @@ class InHalfPrecision(nn.Module):
             return self.network(x)
 
 
+@pytest.mark.slow
 def test_a_model_under_autocast_is_measured_and_trains_on_its_current_weights():
     network, x, y = linear_problem()
     model = InHalfPrecision(network)
@@ -205,6 +210,7 @@ def test_a_dense_network_gets_flat_rows():
     assert broken(network[1], (x, y))["count"] == int((~exactly_robust(network, x, y, 0.03)).sum())
 
 
+@pytest.mark.slow
 def test_grey_images_reach_a_colour_model_from_every_reader(tmp_path):
     network, x = TinyTransformer().eval(), linear_problem()[1]
     y = network(x.repeat(1, 3, 1, 1)).argmax(1)
@@ -214,6 +220,7 @@ def test_grey_images_reach_a_colour_model_from_every_reader(tmp_path):
     assert faultlens.check(repeating, tmp_path / "grey").summary["input"]["shape"] == [1, 8, 8]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("coin", [lambda: float(torch.rand(())), np.random.rand, random.random])
 def test_a_rare_random_flip_is_named_for_every_seed_and_repeats_with_the_seed(coin):
     network, x, y = linear_problem()

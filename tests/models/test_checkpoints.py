@@ -92,6 +92,7 @@ def test_code_in_a_file_runs_only_when_trusted_and_trust_is_not_inherited(tmp_pa
         faultlens.harden(cases=cases)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("form", ["pickle.pt", "script.pt", "export.pt2"])
 def test_a_saved_module_loads_when_trusted(form, tmp_path):
@@ -114,6 +115,7 @@ def test_a_missing_extra_is_named_with_its_install_command(monkeypatch):
         faultlens.check("timm:resnet18", "photos")
 
 
+@pytest.mark.slow
 def test_a_torchvision_architecture_takes_fine_tuned_weights_and_brings_its_preprocessing(tmp_path):
     from torchvision.models import squeezenet1_1
 
@@ -123,6 +125,7 @@ def test_a_torchvision_architecture_takes_fine_tuned_weights_and_brings_its_prep
     assert summary["preprocessing"]["mean"] == [0.485, 0.456, 0.406]
 
 
+@pytest.mark.slow
 def test_the_published_checkpoint_scores_its_published_accuracy_through_a_users_class():
     given = {"weights": outside_data("resnet20-cifar10/resnet20-12fca82f.th"), "trust_code": True}
     data = outside_data("cifar10-20k.npz")
@@ -132,12 +135,14 @@ def test_the_published_checkpoint_scores_its_published_accuracy_through_a_users_
     assert warned(forgotten, "normalisation looks forgotten: with --mean 0.4")
 
 
+@pytest.mark.slow
 def test_the_shipped_resnet_is_accurate():
     assert (
         faultlens.check("resnet20@cifar10", outside_data("cifar10-20k.npz"), limit=500).summary["clean"]["low"] > 0.84
     )
 
 
+@pytest.mark.slow
 def test_hardened_weights_load_strictly_into_the_users_class_and_the_run_remembers_its_preprocessing(tmp_path):
     torch.save(Net().state_dict(), tmp_path / "w.pt")
     data = torch.rand(10, 3, 32, 32), torch.arange(10)
@@ -164,6 +169,7 @@ def test_every_pickle_protocol_loads_safely(protocol, zipped, tmp_path):
 BLANK = {key: torch.zeros_like(value) for key, value in STATE.items()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("stored", "key"),
     [
@@ -183,6 +189,7 @@ def test_averaged_weights_are_named_and_can_be_chosen(stored, key, tmp_path):
         clean_with(tmp_path / "w.pt", weights_key="best")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "stored",
     [
@@ -208,6 +215,7 @@ def test_weights_that_may_be_another_models_need_a_key(stored, tmp_path):
     assert clean_with(tmp_path / "w.pt", weights_key=next(iter(stored)).partition(".")[0])["count"] > 40
 
 
+@pytest.mark.slow
 def test_arguments_reach_the_constructor_and_stay_with_a_hardened_model(tmp_path, cli):
     network, x, y = linear_problem(classes=4)
     flags = save_model_file(tmp_path, network)

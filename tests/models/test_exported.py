@@ -19,6 +19,7 @@ def with_its_batch_size_written_in(x):
     return (x + torch.zeros(len(x), 1, 1, 1)).view(len(x), -1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("batch", "before"), [(1, lambda x: x.view(len(x), -1)), (4, lambda x: x), (4, with_its_batch_size_written_in)]
 )
@@ -28,6 +29,7 @@ def test_any_number_of_images_gets_the_exact_figure(batch, before, tmp_path):
     assert run.summary["broken"]["count"] == int((~exactly_robust(NETWORK, X, Y, 0.01)).sum()) > 0
 
 
+@pytest.mark.slow
 def test_a_transformer_that_was_exported_with_a_keyword_gives_its_own_answers(tmp_path):
     network = TinyTransformer().eval()
     run = faultlens.check(data=(X, Y), **exported(tmp_path, network, x=X[:1]))

@@ -18,6 +18,7 @@ def digits(tmp_path_factory):
     return test.load(torch.arange(0, 1000, 10), torch.device("cpu"))[:2]
 
 
+@pytest.mark.slow
 def test_downloaded_weights_bring_their_normalisation_and_name_their_training_images(digits):
     hardened = faultlens.harden("lenet1@mnist", digits, mean="0.1", std="0.9", options={"epochs": 1, "rate": 1e-5})
     flags = {"model": "lenet1", "weights": hardened.summary["weights"], "data": digits}
@@ -29,12 +30,14 @@ def test_downloaded_weights_bring_their_normalisation_and_name_their_training_im
     assert not warned(held_out, "in the training set")
 
 
+@pytest.mark.slow
 def test_the_seeds_of_test_cases_count_as_trained_on():
     cases = faultlens.generate("lenet1", "mnist-mini", limit=10, method="fgsm")
     hardened = faultlens.harden(cases=cases, method="retrain", limit=40, seconds=0.1)
     assert warned(faultlens.check(hardened), f"{cases.summary['cases']} of the 1,000 test images are also in")
 
 
+@pytest.mark.slow
 def test_a_suite_notices_a_model_without_its_normalisation(digits, tmp_path):
     network = zoo.build("lenet1", (1, 28, 28), 10)
     network.load_state_dict(zoo.weights("lenet1@mnist"))

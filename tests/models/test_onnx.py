@@ -53,6 +53,7 @@ def test_a_saturated_softmax_hides_no_failure(tmp_path):
     assert run.summary["robust"]["count"] == EXACT and not run.summary["masked_gradients"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["disagrees", "fails", "is missing"])
 def test_without_a_conversion_that_agrees_only_queries_are_used_and_the_result_says_so(fault, tmp_path, monkeypatch):
     outputs = conversion.Conversion.outputs
@@ -64,7 +65,9 @@ def test_without_a_conversion_that_agrees_only_queries_are_used_and_the_result_s
     path = save_linear(tmp_path / "m.onnx", NETWORK, ["n", 3, 4, 5])
     run = evaluate(path, fail_under=0.01)
     assert run.summary["robust"]["count"] == EXACT and warned(run, "Only the attacks that need none")
-    assert set(run.table("stages")["attack"]) == {"secant", "square"} and not run.summary["gate"]["passed"]
+    assert (
+        set(run.table("stages")["attack"]) == {"square-short", "secant", "square"} and not run.summary["gate"]["passed"]
+    )
     assert warned(faultlens.coverage(path, (X, Y), options={"criteria": "nc"}), "only neurons are its outputs")
 
 
@@ -89,6 +92,7 @@ def test_a_graph_that_takes_bytes_gets_them(tmp_path):
     assert clean_count(run) == (60, 60) and run.summary["gradients"] is True
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "dynamo"), [("convolutional", True), ("convolutional", False), ("attention", True)])
 def test_torchs_own_export_for_one_image_is_as_robust_as_its_model(kind, dynamo, tmp_path):
     network, x, y = small_problem((3, 8, 8))

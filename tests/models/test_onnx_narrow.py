@@ -105,6 +105,7 @@ def test_onnxruntime_answers_and_the_gradient_is_the_unrounded_networks(form, ex
     assert (model.info.output, model.info.one_at_a_time) == ("softmax", form == "dynamic")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["fp16 within", "dynamic"])
 def test_each_stored_case_fails_alone_and_nothing_is_proved(form, tmp_path):
     path = tmp_path / "narrow.onnx"
@@ -140,6 +141,7 @@ def test_sigmoids_that_onnxruntime_cannot_tell_apart_are_named(tmp_path):
         assert warned(faultlens.check(path, (X, Y)), "classes tie") == (network is low)
 
 
+@pytest.mark.slow
 def test_a_graph_that_draws_numbers_is_random_and_repeats_with_the_seed(tmp_path):
     path = save_linear(tmp_path / "m.onnx", LINEAR, ["n", 3, 6, 6], after=[("RandomNormalLike", {})])
     first, again = (faultlens.check(path, (X, Y)) for _ in range(2))

@@ -82,6 +82,7 @@ def test_logits_follow_the_output_at_any_scale_and_keep_the_gradient_of_the_scor
     assert torch.autograd.grad(logits.sum(), z)[0].eq(1).all()
 
 
+@pytest.mark.slow
 def test_stored_cases_fail_by_the_models_own_output():
     model = Around(NETWORK, after=lambda z: (z + 15).sigmoid())
     for run in (

@@ -1,5 +1,6 @@
 """An action is about what was on screen."""
 
+import pytest
 from dashboards import all_words, field, open_page, press, redraw, words
 
 import faultlens
@@ -45,6 +46,7 @@ def test_confirming_after_the_run_went_elsewhere_deletes_no_other():
     assert f"There is no run {meant.id}" in words(back) and "Details" in labels(back)
 
 
+@pytest.mark.slow
 def test_a_press_starts_nothing_once_the_chosen_model_has_gone():
     hardened = faultlens.harden(limit=10, seconds=0.1)
     app = open_page("generate")
@@ -78,6 +80,7 @@ def test_resuming_a_run_that_went_elsewhere_says_so_and_leaves_nothing_behind():
     assert not failed.folder.exists()
 
 
+@pytest.mark.slow
 def test_each_tab_starts_the_model_that_it_shows():
     first = open_page("generate")
     second = open_page("generate")

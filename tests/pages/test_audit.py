@@ -22,6 +22,7 @@ def run(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_findings_and_marks_lead_to_their_images_and_verdicts_count(run):
     app = scroll_through(open_page("audit", run=run.id))
     assert f"1. The model is weak on Camera = {NOISY}" in words(app)
@@ -53,15 +54,17 @@ def test_findings_and_marks_lead_to_their_images_and_verdicts_count(run):
     assert "does not have" in words(open_page("review", run=run.id, view="gallery", only="slice_999"))
 
 
+@pytest.mark.slow
 def test_the_form_starts_an_audit():
     app = open_page("audit")
     for label, value in {"Images": "30", "Images for corruptions": "0", "Images to attack": "0"}.items():
         field(app, label).set_value(value)
     shown = words(press(redraw(app), "Audit"))
-    assert "of 30 images right" in shown
+    assert "of 30 images correctly" in shown
     assert "not measured" in shown
 
 
+@pytest.mark.slow
 def test_a_finding_leads_to_hardening_the_audited_model_and_not_the_default_one(cli):
     options = {"corrupted_images": 40, "attacked_images": 0, "corruptions": "jpeg,darkness,fog,contrast"}
     run = faultlens.audit("lenet1", "mnist-mini", limit=40, options=options)

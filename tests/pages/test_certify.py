@@ -75,6 +75,7 @@ def test_a_run_without_a_band_opens_everywhere(tmp_path):
         assert "are proved to stay correct" in faultlens.report(run, tmp_path / f"report.{suffix}").read_text()
 
 
+@pytest.mark.slow
 def test_a_model_that_cannot_be_bounded_is_told_so_before_any_run(launch):
     launch("return self.layers(x.tanh())")
     app = proof_form()
@@ -102,6 +103,7 @@ def test_the_playground_offers_the_model_that_was_trained_for_proofs(monkeypatch
     assert not any(button.label.startswith("Compare with") for button in app.button)
 
 
+@pytest.mark.slow
 def test_the_playgrounds_two_budgets_are_the_closed_form(launch):
     launch()
     app = open_page("playground")
@@ -122,6 +124,7 @@ def test_the_playgrounds_two_budgets_are_the_closed_form(launch):
     assert both >= 3
 
 
+@pytest.mark.slow
 def test_the_playground_and_the_lesson_show_no_proof_of_a_broken_image(launch, monkeypatch):
     launch()
     honest = prover.interval_leads

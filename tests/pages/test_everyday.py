@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from dashboards import all_words, field, markup, open_page, press, redraw, scroll_through, words
 
 import faultlens
@@ -16,6 +17,7 @@ def chooser(app, label):
     return next(one for one in (*app.selectbox, *app.multiselect) if one.label == label)
 
 
+@pytest.mark.slow
 def test_the_form_starts_what_it_shows_and_an_empty_choice_is_all_of_them():
     app = open_page("everyday")
     field(app, "Images").set_value("5")
@@ -49,6 +51,7 @@ def test_one_image_at_every_severity_is_what_the_run_showed_the_model():
     assert "differ from the run's" not in words(app)
 
 
+@pytest.mark.slow
 def test_only_runs_on_the_same_images_are_set_side_by_side():
     run = faultlens.corrupt(**FEW)
     faultlens.corrupt("lenet1", seed=1, **FEW)
@@ -68,8 +71,9 @@ def test_the_playground_corrupts_and_turns_an_image_for_both_models():
 
 def test_the_bars_of_the_classes_are_named_for_their_measures():
     (chart,) = view_of(faultlens.corrupt(**FEW)).charts(["corrupted_by_class"])
-    assert [bars.name for bars in chart.figure.data[:2]] == ["Clean", "Under changes"]
+    assert [bars.name for bars in chart.figure.data[:2]] == ["Clean", "Corrupted"]
 
 
+@pytest.mark.slow
 def test_its_link_opens_harden_at_the_method_for_such_changes():
     assert chooser(open_page("harden", method="augment"), "Method").value == "augment"

@@ -4,6 +4,7 @@ from dashboards import markup, open_page, redraw, scroll_through
 from faultlens.dashboard.controls import in_view
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("page", "charts"), [("home", 4), ("coverage", 5), ("select", 3)])
 def test_charts_wait_until_they_are_reached_and_then_stay(page, charts, filled):
     app = open_page(page)

@@ -51,6 +51,7 @@ def folder_of_images(folder, shade=0):
     return folder
 
 
+@pytest.mark.slow
 def test_a_confusion_cell_opens_the_images_that_got_that_answer():
     run = faultlens.check(limit=200)
     chart = chart_of(run, "confusion")
@@ -66,6 +67,7 @@ def test_a_confusion_cell_opens_the_images_that_got_that_answer():
         assert again.table("confusion").to_numpy().tolist() == [cell.tolist()]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("split", ["test", "train"])
 def test_a_weak_class_opens_each_of_its_images_once(split):
     options = {"curve": False, "compare": 0}
@@ -82,6 +84,7 @@ def test_a_weak_class_opens_each_of_its_images_once(split):
     assert markup.count(f'alt="{split}/') == total - clean + robust
 
 
+@pytest.mark.slow
 def test_a_fol_bar_opens_the_cases_in_its_bin(filled):
     pool = filled.parts()["pool"]
     table = pool.cases().table
@@ -95,6 +98,7 @@ def test_a_fol_bar_opens_the_cases_in_its_bin(filled):
         assert sorted(one.tobytes() for one in changed) == sorted(one.tobytes() for one in pool.cases().images(inside))
 
 
+@pytest.mark.slow
 def test_a_link_brings_back_the_models_that_were_overlaid():
     runs = [faultlens.generate(model, limit=30) for model in ("lenet5", "lenet1")]
     chart = score_charts.fol_distribution({run.id: run.cases().table["fol"] for run in runs})
@@ -111,6 +115,7 @@ def test_bins_hold_every_finite_value_under_its_own_index():
     assert numbers["a"].to_dict() == {10: 0, 11: 0, 13: 31, 15: 39}
 
 
+@pytest.mark.slow
 def test_a_coverage_point_opens_the_images_whose_gains_add_up_to_it(filled):
     run = filled.parts()["coverage"]
     chart = chart_of(run, "growth")
@@ -129,6 +134,7 @@ def test_a_coverage_point_opens_the_images_whose_gains_add_up_to_it(filled):
     assert alone.summary["coverage"]["nc"] == pytest.approx(chart.marks["point_nc_PGD_5"].value)
 
 
+@pytest.mark.slow
 def test_a_coverage_point_says_that_its_cases_are_gone():
     cases = faultlens.generate(limit=10)
     run = faultlens.coverage(limit=10, cases=cases, options={"criteria": ["nc"]})
@@ -136,6 +142,7 @@ def test_a_coverage_point_says_that_its_cases_are_gone():
     assert "cannot be shown" in opened(open_page("coverage", run=run.id, mark="point_nc_PGD_1"))
 
 
+@pytest.mark.slow
 def test_a_link_to_a_correlation_cell_brings_back_its_view_and_scatter():
     one = next(one for one in recorded() if one.study == "correlation")
     link = {"recorded": one.name, "view": "Gain against gain", "coefficient": "pearson"}
@@ -157,6 +164,7 @@ def test_a_mistyped_mark_gets_a_message(page, filled):
     assert not redraw(app).get("dialog")
 
 
+@pytest.mark.slow
 def test_changed_data_is_not_shown_in_the_place_of_the_runs(tmp_path):
     def first_cell(run):
         return opened(open_page("setup", run=run.id, mark=next(iter(chart_of(run, "confusion").marks))))
@@ -176,6 +184,7 @@ def test_a_run_on_python_objects_names_the_images_that_it_cannot_show():
     assert "Python objects" in markup and markup.count("<tr>") == 4
 
 
+@pytest.mark.slow
 def test_the_first_releases_runs_show_what_they_can(tmp_path):
     shutil.unpack_archive(FOLDER / "format-1.zip", tmp_path)
     runs = {run.study: run for run in faultlens.runs()}

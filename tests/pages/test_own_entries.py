@@ -71,6 +71,7 @@ def test_what_a_run_used_is_offered_until_it_is_removed_and_again_once_it_is_use
     assert own_models(redraw(app)) == [TITLE]
 
 
+@pytest.mark.slow
 def test_a_path_and_an_upload_take_each_others_place_and_are_one_entry(weights):
     app = with_own_weights()
     field(app, PATH).set_value("/no/such/file.pt")
@@ -88,6 +89,7 @@ def test_a_path_and_an_upload_take_each_others_place_and_are_one_entry(weights):
     assert own_models(app) == ["best"]
 
 
+@pytest.mark.slow
 def test_checking_with_other_preprocessing_changes_the_entry(weights):
     app = with_own_weights()
     field(app, PATH).set_value(str(weights))
@@ -109,6 +111,7 @@ def test_preprocessing_stays_when_an_onnx_file_gets_its_weights_but_not_for_anot
     assert field(redraw(app), "Mean").value == ""
 
 
+@pytest.mark.slow
 def test_preprocessing_and_class_names_stay_with_their_model():
     app = open_page("setup")
     field(app, "Images to check").set_value("20")
@@ -131,6 +134,7 @@ def test_a_model_that_cannot_be_handed_to_the_sidebar_is_not_swapped_in_silence(
     assert "model cannot be chosen here" in all_words(press(open_page("setup"), "Break this model"))
 
 
+@pytest.mark.slow
 def test_a_visitor_neither_sees_nor_changes_anothers_entries_even_after_a_restart(weights, monkeypatch, home):
     monkeypatch.setenv(TOKEN_VARIABLE, "token")
     monkeypatch.setattr(state, "_visitor_id", lambda: "../ann")

@@ -20,6 +20,7 @@ def test_a_filled_page_draws_without_an_error(name, filled):
     assert 'class="fl-error"' not in markup(open_page(name))
 
 
+@pytest.mark.slow
 def test_generate_shows_cases_and_its_url_names_the_run():
     app = open_page("generate")
     app.text_input(key="generate limit").set_value("20")
@@ -30,6 +31,7 @@ def test_generate_shows_cases_and_its_url_names_the_run():
     assert "Earlier result" not in words(app)
 
 
+@pytest.mark.slow
 def test_results_are_marked_as_earlier_once_the_settings_change_and_settings_survive_a_reload():
     app = open_page("generate")
     app.text_input(key="generate limit").set_value("20")
@@ -38,6 +40,7 @@ def test_results_are_marked_as_earlier_once_the_settings_change_and_settings_sur
     assert open_page("generate").text_input(key="generate eps linf").value == "4/255"
 
 
+@pytest.mark.slow
 def test_a_patch_takes_no_budget_whatever_was_typed_and_can_be_saved():
     app = open_page("generate")
     app.text_input(key="generate limit").set_value("20")
@@ -62,6 +65,7 @@ def test_a_stale_link_says_so():
     assert "There is no run" in words(open_page("generate", run="20260101-000000-generate-abc"))
 
 
+@pytest.mark.slow
 def test_review_opens_the_run_of_a_short_id_and_says_when_it_shows_another():
     older, newer = (faultlens.generate(method="fgsm", limit=count) for count in (6, 8))
     assert open_page("review", run=older.id[-6:]).selectbox(key="review run").value == older.id
@@ -71,6 +75,7 @@ def test_review_opens_the_run_of_a_short_id_and_says_when_it_shows_another():
     assert app.selectbox(key="review run").value in (older.id, newer.id)
 
 
+@pytest.mark.slow
 def test_fol_can_be_overlaid_by_model(filled):
     other = faultlens.generate("lenet5-pgd", limit=40)
     app = open_page("select")
@@ -86,6 +91,7 @@ def test_runs_shows_the_command_and_deletes(filled):
     assert faultlens.runs() == []
 
 
+@pytest.mark.slow
 def test_set_up_offers_the_normalisation_that_it_found(tmp_path):
     weights = zoo.weights("lenet1@fashion-mnist")
     torch.save(weights | {"conv1.weight": weights["conv1.weight"] / 255}, tmp_path / "takes-0-to-255.pt")
@@ -96,6 +102,7 @@ def test_set_up_offers_the_normalisation_that_it_found(tmp_path):
     assert field(app, "Std").value == "1/255"
 
 
+@pytest.mark.slow
 def test_a_hardened_model_is_evaluated_at_the_budget_it_was_hardened_for():
     run = faultlens.harden(eps=2 / 255, limit=10, seconds=0.1)
     press(open_page("harden", run=run.id), "Evaluate this model")

@@ -14,6 +14,7 @@ def test_home_leads_to_the_photographs():
     assert (link.page, link.query_string) == ("playground", "view=photos")
 
 
+@pytest.mark.slow
 def test_a_hub_model_is_fooled_on_a_photograph_and_on_ones_own(monkeypatch):
     """This downloads a public model."""
     pytest.importorskip("timm")
@@ -43,6 +44,7 @@ def _no_network(monkeypatch):
     monkeypatch.setattr(pytest.importorskip("timm"), "create_model", refuse)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("lack", "cause"), [(_no_timm, "faultlens[timm]"), (_no_network, "service not known")])
 def test_without_the_hub_model_it_says_so_and_offers_the_built_in_one(lack, cause, monkeypatch):
     lack(monkeypatch)
@@ -52,5 +54,6 @@ def test_without_the_hub_model_it_says_so_and_offers_the_built_in_one(lack, caus
     assert app.query_params["view"] in ("try", ["try"])
 
 
+@pytest.mark.slow
 def test_a_mistyped_view_gets_a_message():
     assert "has no view '<b>'" in words(open_page("playground", view="<b>"))

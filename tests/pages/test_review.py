@@ -33,6 +33,7 @@ def close_up(app, monkeypatch):
     return wait_until(lambda: sent_to_the_desk(redraw(app))["closeUp"])["html"]
 
 
+@pytest.mark.slow
 def test_a_whole_group_is_judged_at_once_and_undone(run):
     app = press(open_page("review"), "Not valid")
     judged = Reviews(run).annotated(run.cases()).query("review == 'invalid'")
@@ -41,6 +42,7 @@ def test_a_whole_group_is_judged_at_once_and_undone(run):
     assert f"0 of {len(run.cases())} cases judged" in words(press(app, f"Undo ({len(judged)} cases)"))
 
 
+@pytest.mark.slow
 def test_undo_takes_back_the_act_that_it_named_and_not_another_tabs(run):
     app = press(open_page("review"), "Not valid")
     last = run.cases().table["case"].iloc[-1]
@@ -50,6 +52,7 @@ def test_undo_takes_back_the_act_that_it_named_and_not_another_tabs(run):
     assert Reviews(run).by_reviewer()[["case", "review"]].to_numpy().tolist() == [[last, "unsure"]]
 
 
+@pytest.mark.slow
 def test_a_queue_holds_what_passes_the_filters_and_no_verdict_shifts_it(run):
     app = in_view("gallery")
     app.selectbox(key=f"review {run.id} method").set_value("pgd")
@@ -62,6 +65,7 @@ def test_a_queue_holds_what_passes_the_filters_and_no_verdict_shifts_it(run):
     assert (after["queue"], after["total"], after["firstOpen"]) == (before["queue"], len(wanted), 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("order", "column"), [("doubtful", "ssim"), ("lowest fol", "fol")])
 def test_one_case_in_detail_in_the_chosen_order(run, order, column, monkeypatch):
     app = in_view("one")
@@ -72,6 +76,7 @@ def test_one_case_in_detail_in_the_chosen_order(run, order, column, monkeypatch)
     assert all(part in html for part in ("Saliency after", "SSIM map", "PSD", "Before"))
 
 
+@pytest.mark.slow
 def test_cases_can_be_sorted_by_surprise(run):
     app = in_view("gallery")
     before = sent_to_the_desk(app)["cases"]
@@ -96,6 +101,7 @@ def test_acts_that_were_sent_without_a_name_take_the_one_given_since(run):
     assert len(Reviews(run).stamp()) == 2 and Reviews(run).by_reviewer().empty
 
 
+@pytest.mark.slow
 def test_generate_shows_only_the_cases_that_still_count(run):
     before = words(open_page("generate"))
     table = run.cases().table
@@ -106,6 +112,7 @@ def test_generate_shows_only_the_cases_that_still_count(run):
     assert markup(app).count('class="fl-card"') == 1 and "A real failure" in words(app)
 
 
+@pytest.mark.slow
 def test_a_run_on_a_python_object_can_still_be_reviewed(monkeypatch):
     faultlens.generate(small_problem()[0], small_problem()[1:], eps=0.2)
     assert "confusion pair alone" in words(open_page("review"))

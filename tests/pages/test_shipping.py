@@ -1,3 +1,4 @@
+import pytest
 import torch
 from dashboards import field, markup, open_page, press, redraw, scroll_through, words
 
@@ -12,6 +13,7 @@ def checked(folder, name, bias):
     return faultlens.check("lenet5", weights=folder / name, limit=40)
 
 
+@pytest.mark.slow
 def test_compare_offers_the_last_two_shows_what_regressed_and_follows_the_versions(tmp_path):
     other_images = faultlens.check(limit=10)
     versions = [
@@ -32,6 +34,7 @@ def test_compare_offers_the_last_two_shows_what_regressed_and_follows_the_versio
     assert next(button for button in app.button if button.label == "Compare").disabled
 
 
+@pytest.mark.slow
 def test_the_audit_page_takes_rules_and_a_baseline_and_says_what_became_of_them(tmp_path):
     baseline = checked(tmp_path, "earlier.pt", 99)
     app = open_page("audit")

@@ -18,6 +18,7 @@ def test_every_study_starts_from_the_page_as_it_does_from_the_command_line(study
     assert faultlens.runs()[0].request.options == resolve(faultlens.methods(), study, {})
 
 
+@pytest.mark.slow
 def test_our_finding_stands_beside_the_papers():
     run = faultlens.study("growth", limit=100, options={"train_images": 500, "steps": 2})
     app = open_page("studies", run=run.id)

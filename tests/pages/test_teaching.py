@@ -9,6 +9,7 @@ from faultlens.core.methods.training import adversarial
 from faultlens.dashboard.teaching.guided_lessons import LESSONS
 
 
+@pytest.mark.slow
 def test_the_marked_budget_flips_the_answer_and_the_one_before_does_not():
     app = open_page("playground")
     level = round(255 * parse_number(re.search(r"flip it is ([\d./]+)\. ", words(app))[1], "eps"))
@@ -18,6 +19,7 @@ def test_the_marked_budget_flips_the_answer_and_the_one_before_does_not():
     assert "lenet5-pgd" in words(app) and "Noise (control)" in words(app)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("attack", ["pgd", "fgsm", "apgd", "square"])
 def test_stepping_through_an_attack(attack):
     app = open_page("playground")
@@ -26,6 +28,7 @@ def test_stepping_through_an_attack(attack):
     assert len(redraw(app).get("plotly_chart")) == 2 and 'class="fl-error"' not in markup(app)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lesson", LESSONS)
 def test_each_lesson_ends_in_a_live_result(lesson, monkeypatch):
     monkeypatch.setattr(adversarial, "_usual_epochs", lambda data: 0.2)
@@ -51,6 +54,7 @@ def test_a_weak_fgsm_result_is_explained():
     assert "is not robust: try PGD" in words(open_page("generate"))
 
 
+@pytest.mark.slow
 def test_a_slow_evaluation_is_estimated_first_and_models_stand_side_by_side():
     app = open_page("evaluate")
     app.selectbox(key="Model").set_value('{"model": "lenet5-pgd"}')
@@ -65,6 +69,7 @@ def test_a_slow_evaluation_is_estimated_first_and_models_stand_side_by_side():
     assert "images stay correct" in words(redraw(app)) and "<td>lenet1</td>" in markup(app)
 
 
+@pytest.mark.slow
 def test_a_failed_run_is_shown_as_failed_and_not_as_the_old_result():
     faultlens.generate(limit=10)
     app = open_page("generate")

@@ -15,6 +15,7 @@ from faultlens.core.store.workspace import Workspace
 FIXTURES = sorted(FOLDER.glob("format-*.zip"))
 
 
+@pytest.mark.slow
 def test_the_public_surface_is_the_pinned_one(home, tmp_path):
     now = set(surface(one_run_of_each(home, tmp_path / "suite"), tmp_path / "suite", home))
     pinned = set((FOLDER / "surface.txt").read_text().splitlines())
@@ -45,6 +46,7 @@ def holds(found, wanted):
     return found == wanted
 
 
+@pytest.mark.slow
 def test_every_stored_run_opens_whole_and_reports(expected, tmp_path):
     assert len(faultlens.runs()) == len(expected["runs"])
     for name, wanted in expected["runs"].items():
@@ -66,6 +68,7 @@ def test_a_stored_run_that_was_interrupted_resumes(expected, cli):
     assert resumed["cases"] == faultlens.generate(**TINY, method="fgsm").summary["cases"] > 0
 
 
+@pytest.mark.slow
 def test_pages_show_the_stored_runs(expected):
     for page, name in {"home": "tour", "setup": "check", "studies": "study"}.items():
         assert stored(expected, name).id in words(open_page(page, run=stored(expected, name).id))
@@ -73,6 +76,7 @@ def test_pages_show_the_stored_runs(expected):
         assert stored(expected, name).id in words(open_page(name, run=stored(expected, name).id))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("expected", [path for path in FIXTURES if "release" in path.stem], indirect=True)
 def test_what_is_stored_since_the_second_release_still_serves(expected, home, tmp_path):
     assert [(one.name, one.settings) for one in Entries(Workspace(home), "local").listed()] == [

@@ -252,6 +252,7 @@ def test_the_lowest_point_of_a_cut_l2_ball_is_that_of_a_general_solver(eps):
     assert expected - 1e-4 < found <= expected + 1e-7
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("seed", "exponents"), [(0, (0, 0)), (1, (0, 0)), (0, (-31, -12)), (1, (20, -10))])
 def test_branching_to_the_end_agrees_with_a_mixed_integer_program(seed, exponents):
     network = dense_network((4, 7, 7, 3), seed)

@@ -23,6 +23,7 @@ from faultlens.core.store.reviews import Reviews
 HOSTILE = ["=1+1", "<script>alert(1)</script>", "![x](y)", *"abcdefg"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["ddn", "cw", "deephunter"])
 def test_every_exported_png_still_fools_the_model_in_another_program(method, tmp_path, cli):
     run = faultlens.generate(method=method, limit=20, options={"steps": 30} if method != "deephunter" else {})
@@ -91,6 +92,7 @@ def test_a_replay_does_not_resize_again(tmp_path):
     assert faultlens.evaluate(network, suite=tmp_path / "suite", **flags).summary["replayed"]["count"] == 0
 
 
+@pytest.mark.slow
 def test_a_report_holds_all_that_is_needed_to_repeat_the_run(tmp_path, cli):
     run = faultlens.evaluate(limit=20, preset="quick", eps="4/255", seed=5, classes=HOSTILE, options={"compare": 2})
     assert cli("report", run.id, "--to", tmp_path / "r.html").status == 0
@@ -104,6 +106,7 @@ def test_a_report_holds_all_that_is_needed_to_repeat_the_run(tmp_path, cli):
     assert (again["robust"], again["cases"]) == (run.summary["robust"], run.summary["cases"])
 
 
+@pytest.mark.slow
 def test_every_kind_of_run_has_a_report(toured, tmp_path):
     for run in (toured, *toured.parts().values(), faultlens.check(limit=20)):
         assert 'class="fl-headline"' in faultlens.report(run, tmp_path / "r.html").read_text()

@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 from xml.etree import ElementTree
 
+import pytest
 import torch
 
 from faultlens.core.inputs.models import zoo
@@ -29,6 +30,7 @@ def save_checkpoint(sandal_bias):
     torch.save(weights | {"logits.bias": weights["logits.bias"] + sandal_bias * torch.eye(10)[5]}, "model.pt")
 
 
+@pytest.mark.slow
 def test_the_job_passes_on_one_checkpoint_and_fails_on_a_worse_one_and_says_why(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("faultlens.toml").write_text(block("toml"))

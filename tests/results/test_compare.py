@@ -20,6 +20,7 @@ def counts(run, measure="clean"):
     return tuple(run.summary["measures"][measure][key] for key in ("fixed", "regressed", "total"))
 
 
+@pytest.mark.slow
 def test_a_second_model_with_known_regressions_on_the_same_files_renamed_and_reordered(cli, tmp_path):
     order = torch.arange(len(X)).flip(0)
     first = audited(0, save_folder(tmp_path / "then", X, Y))
@@ -84,6 +85,7 @@ def test_corruptions_count_variants_and_are_tested_over_images():
     assert list(renamed.summary["measures"]) == ["clean"] and warned(renamed, "follow from the images' names")
 
 
+@pytest.mark.slow
 def test_replays_are_paired_by_their_cases(tmp_path):
     faultlens.export(faultlens.generate(reader(0), (X[20:30], Y[20:30]), method="fgsm", eps=0.4), tmp_path / "suite")
     first, second = (faultlens.evaluate(reader(row), suite=tmp_path / "suite") for row in (0, 1))
@@ -91,6 +93,7 @@ def test_replays_are_paired_by_their_cases(tmp_path):
     assert counts(run, "replayed") == (0, 10, 10) and len(run.pictures("regressed_replayed")) == 10
 
 
+@pytest.mark.slow
 def test_runs_that_are_not_about_the_same_thing_are_refused_by_name_and_leave_no_run():
     first = faultlens.check(reader(0), (X, Y))
     touched, relabelled = X.clone(), Y.clone()

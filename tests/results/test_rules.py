@@ -80,6 +80,7 @@ def test_the_doubts_of_other_gates_fail_rules_too(tmp_path):
     assert passed(run) == {"clean>=0.5": True, "robust>=0": False}
 
 
+@pytest.mark.slow
 def test_a_baseline_file_gates_where_there_is_no_workspace(tmp_path):
     some = {"corrupted_images": 20, "corruptions": "contrast", "attacked_images": 4}
     accepted = audited(0, (X, Y), some)
@@ -120,6 +121,7 @@ def test_a_baseline_that_is_damaged_newer_or_in_doubt_passes_nothing(tmp_path):
         assert audited(1, (X, Y), baseline=file, require="regressed<=100").summary["gate"]["doubts"]
 
 
+@pytest.mark.slow
 def test_the_exit_status_follows_the_rules_and_the_shown_command_repeats_them(cli):
     quick = [word for name, value in QUICK.items() for word in ("--set", f"{name}={value}")]
     words = ["audit", "--limit", 20, *quick, "--require", "clean>=0.5"]

@@ -60,6 +60,7 @@ def test_a_caveat_about_attacks_stops_no_other_rule():
     assert [one["code"] for one in found["caveats"]] == ["no-gradients"] and found["gate"]["passed"]
 
 
+@pytest.mark.slow
 def test_an_accepted_caveat_is_named_in_the_terminal_and_in_every_report(tmp_path, cli):
     np.savez(tmp_path / "data.npz", x=X.numpy(), y=((Y + 1) % 3).numpy())
     model = save_model_file(tmp_path, NETWORK)

@@ -84,6 +84,7 @@ def test_without_a_target_there_is_no_gate(exported):
         assert "gate" not in run.summary
 
 
+@pytest.mark.slow
 def test_a_model_without_gradients_passes_neither_gate():
     data = (GREYS, SIDES)
     hardened = harden(RoundsOnceTrained(BRIGHT), data, target=0)
@@ -106,6 +107,7 @@ def test_hardening_is_gated_on_the_accuracy_that_was_asked_for():
     assert [run.summary["gate"]["measure"] for run in (fresh, replayed)] == ["fresh", "replayed"]
 
 
+@pytest.mark.slow
 def test_training_images_pass_a_gate_only_when_they_were_meant(tmp_path):
     save_folder(tmp_path / "data/train", X, Y)
     passed, doubts = verdict(evaluate(data=tmp_path / "data", fail_under=0))
@@ -172,7 +174,7 @@ def test_a_suite_that_lacks_any_of_its_unchanged_images_passes_no_gate(lost, exp
     for seed in sorted(suite.glob("seeds/*"))[lost]:
         seed.unlink()
     run = faultlens.evaluate(BRIGHT, suite=suite, fail_under=0)
-    assert not verdict(run)[0] and "wiring could not be checked" in verdict(run)[1]
+    assert not verdict(run)[0] and "preprocessing could not be checked" in verdict(run)[1]
     assert faultlens.evaluate(BRIGHT, suite=suite, fail_under=0, accept="suite-seeds").summary["gate"]["passed"]
     audit = faultlens.audit(BRIGHT, (GREYS, SIDES), suite=suite, require="replayed>=0, clean>=1", options=CLEAN_ONLY)
     assert [one["passed"] for one in audit.summary["requirements"]] == [False, True]

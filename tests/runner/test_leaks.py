@@ -37,6 +37,7 @@ def test_a_rule_must_hold_without_the_leaked_images_too(limit, passed, tmp_path)
     assert warned(run, "40 of the 60 test images are also in the training set") and warned(run, "15 of 20 are right")
 
 
+@pytest.mark.slow
 def test_every_score_without_the_leaks_is_that_of_an_audit_of_the_other_images(tmp_path):
     for split, rows in (("train", slice(LEAKED)), ("test", slice(None))):
         save_folder(tmp_path / "data" / split, X[rows], torch.where(torch.arange(60) >= 55, 1 - Y, Y)[rows])
@@ -83,6 +84,7 @@ def test_corruptions_are_gated_without_them_too(tmp_path):
     assert rule["met"] and rule["without_leaks"]["total"] == 20 * 5 and rule["stopped_by"] == ["leaked-images"]
 
 
+@pytest.mark.slow
 def test_no_rule_passes_if_every_test_image_is_leaked(tmp_path):
     data = arrays(tmp_path, leaked=60)
     audit = faultlens.audit(NETWORK, data, require="clean>=0", options=CLEAN_ONLY).summary
@@ -96,12 +98,14 @@ def test_leaks_do_not_stop_a_limit_on_regressions(tmp_path):
     assert run.summary["gate"]["passed"] and counted(run.summary["without_leaks"]["regressed"]) == (0, 20)
 
 
+@pytest.mark.slow
 def test_hardening_is_measured_without_them(tmp_path):
     run = faultlens.harden(NETWORK, arrays(tmp_path, wrong=5), eps=0.001, target=0.1, options={"epochs": 1})
     assert counted(run.summary["before"]["clean"]) == (15, 20) and run.summary["gate"]["passed"]
     assert warned(run, "40 of the 60 test images are also in the training set")
 
 
+@pytest.mark.slow
 def test_the_images_that_trained_a_hardened_model_are_leaked_images():
     weights = faultlens.harden(NETWORK, (X, Y), eps=0.001, options={"epochs": 1}).summary["weights"]
     flags = {"weights": weights, "eps": 0.02, "fail_under": 0.1}

@@ -53,6 +53,7 @@ def test_surprise_against_a_large_reference_never_holds_all_distances(surprise):
     assert scores.isfinite().all() and largest.size <= 32 << 20  # all of them would be 480 MB
 
 
+@pytest.mark.slow
 def test_a_slow_run_says_its_time_and_memory_before_any_progress_and_quick_is_less(monkeypatch):
     monkeypatch.setattr(execute, "SLOW_SECONDS", 0)
     estimates = []
@@ -84,10 +85,10 @@ def interrupted(study, at, **flags):
     model = Around(NETWORK, counted)
     data = (X, Y)
     flags = {"eps": 0.1, "batch_size": 16} | flags
-    expected = outcome(faultlens.study(study, model, data, **flags))
+    expected = outcome(getattr(faultlens, study)(model, data, **flags))
     whole = sum(passes)
     with pytest.raises(KeyboardInterrupt):
-        faultlens.study(study, model, data, on_progress=stop, **flags)
+        getattr(faultlens, study)(model, data, on_progress=stop, **flags)
     run = faultlens.runs()[0]
     assert run.status == "cancelled" and "clean" not in run.summary
     passes.clear()
@@ -95,6 +96,7 @@ def interrupted(study, at, **flags):
     return sum(passes) / whole
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("study", "at", "flags"),
     [

@@ -33,6 +33,7 @@ def test_running_out_of_memory_halves_the_batch_and_changes_no_result(run_out):
     assert run.summary["broken"] == faultlens.generate(NETWORK, (X, Y)).summary["broken"]
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_named_keeps_whole_shards_and_resumes(monkeypatch, cli):
     write = files.write_bytes
 
@@ -50,11 +51,13 @@ def test_a_full_disk_is_named_keeps_whole_shards_and_resumes(monkeypatch, cli):
     assert cli("runs", "resume", run.id, "--json").json["cases"] == faultlens.generate(limit=30).summary["cases"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("job", ["generate", "harden", "study"])  # `evaluate` is slow, and left to benchmarks/kills.py
 def test_a_worker_killed_at_random_moments_resumes_to_the_same_result(job, home):
     assert len(list(killed_and_resumed(job, Workspace(home), kills=2, seed=0))) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("job", ["harden", "study"])
 def test_the_disk_may_fill_at_any_write(job, monkeypatch, cli):
     study, settings, options = JOBS[job]
@@ -83,6 +86,7 @@ def test_the_disk_may_fill_at_any_write(job, monkeypatch, cli):
         assert cli("runs", "resume", run.id).status == 0 and outcome(run) == expected
 
 
+@pytest.mark.slow
 def test_a_truncated_file_is_named_and_made_again(cli, tmp_path, home):
     run = faultlens.generate(limit=20, batch_size=8, options={"steps": 3})
     expected = outcome(run)
@@ -99,6 +103,7 @@ def test_a_truncated_file_is_named_and_made_again(cli, tmp_path, home):
         assert cli("runs", "resume", run.id).status == 0 and outcome(run) == expected
 
 
+@pytest.mark.slow
 def test_pages_open_beside_damaged_runs():
     names = ["request.json", "status.json", "summary.json", "env.json", "cases/about.json", "cases/000000.parquet"]
     sound, *damaged = (faultlens.generate(limit=10, method="fgsm") for _ in range(1 + len(names)))
@@ -123,6 +128,7 @@ def test_a_damaged_verdict_is_named_and_the_others_stay(cli, tmp_path):
     assert cli("export", run.id, "--to", tmp_path / "suite", "--json").json["cases"] == len(names) - 1
 
 
+@pytest.mark.slow
 def test_two_jobs_and_two_reviewers_at_once(home):
     workspace = Workspace(home)
     reviewed = faultlens.generate(limit=60, method="fgsm")

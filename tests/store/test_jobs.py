@@ -7,6 +7,7 @@ from faultlens.core.store.requests import build_request
 from faultlens.core.store.workspace import Workspace
 
 
+@pytest.mark.slow
 def test_jobs_wait_for_a_place_up_to_a_cap_and_can_be_cancelled_there(monkeypatch):
     monkeypatch.setattr(jobs, "MAX_RUNNING", 0)
     monkeypatch.setattr(jobs, "MAX_WAITING", 2)

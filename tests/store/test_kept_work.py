@@ -25,6 +25,7 @@ def interrupted(**flags):
     return faultlens.runs()[0]
 
 
+@pytest.mark.slow
 def test_resuming_keeps_the_cases_that_an_earlier_format_stored(cli):
     run = faultlens.generate(limit=20, method="fgsm")
     about = run.folder / "cases" / "about.json"
@@ -46,6 +47,7 @@ def test_picks_keep_the_verdicts_of_a_deleted_run(cli, tmp_path):
     assert faultlens.export(again, tmp_path / "b")["cases"] == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["model", "weights", "option"])
 def test_a_model_that_other_runs_use_is_not_deleted(how, cli):
     made = faultlens.harden(**SHORT)
@@ -84,6 +86,7 @@ def test_a_run_goes_on_only_with_the_model_that_it_began_with(edit, tmp_path, cl
     assert (done.status, "has changed" in done.err) == ((0, False) if edit == "comment" else (2, True))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "make",
     [
@@ -108,6 +111,7 @@ def test_mending_a_trained_run_never_trains_again(make, cli, monkeypatch):
         assert all(table.equals(run.table(name)) for name, table in tables.items())
 
 
+@pytest.mark.slow
 def test_a_training_table_that_the_first_release_lost_is_named_and_the_weights_stay(cli):
     run = faultlens.harden(**SHORT)
     weights = (run.folder / "model.safetensors").read_bytes()

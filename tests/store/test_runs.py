@@ -18,6 +18,7 @@ def cancelled_run(home):
     return faultlens.generate(limit=60, batch_size=10, on_progress=cancel_half_way)
 
 
+@pytest.mark.slow
 def test_a_cancelled_run_keeps_its_cases_and_resumes_to_the_unbroken_result(home, cli):
     run = cancelled_run(home)
     assert run.status == "cancelled" and 0 < len(run.cases()) < 40

@@ -111,6 +111,7 @@ def test_what_branching_finds_becomes_a_case(monkeypatch):
     assert proved(run) == [exact_least_lead(network, *pair, 0.25) > 0 for pair in zip(x, y.tolist(), strict=True)]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 def test_an_onnx_file_is_proved_as_its_module_is(tmp_path):
     pytest.importorskip("onnx2pytorch")

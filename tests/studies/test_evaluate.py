@@ -32,6 +32,7 @@ def digits(classes):
     return network, x, y, eps
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("classes", [2, 3, 10])
 @pytest.mark.parametrize(
     "after", [lambda z: z, lambda z: 5000 * z, lambda z: F.softmax(z, 1)], ids=["plain", "scaled", "softmax"]
@@ -63,6 +64,7 @@ def test_the_preset_full_is_refused_and_a_stored_run_of_it_reads_as_exhaustive()
     assert faultlens.open_run(run.id).request == run.request
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("preset", "target"), [("adaptive", 0.01), ("quick", None)])
 def test_hidden_gradients_are_warned_of_searched_without_and_fail_the_gate(preset, target):
     network, x, y, eps = digits(10)
@@ -74,6 +76,7 @@ def test_hidden_gradients_are_warned_of_searched_without_and_fail_the_gate(prese
     assert warned(run, "no usable gradients") and (target is None or not run.summary["gate"]["passed"])
 
 
+@pytest.mark.slow
 def test_gradients_that_mislead_are_warned_of():
     network, x, y = linear_problem(2)
     run = faultlens.evaluate(
@@ -109,6 +112,7 @@ def test_a_budget_of_zero_gives_the_clean_accuracy():
     assert summary["robust"] == summary["clean"] and summary["cases"] == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("rows", "shift", "robust"), [(1, 0, 1), (5, 1, 0)])
 def test_one_image_or_none_right_is_a_normal_result(rows, shift, robust):
     network, x, y = small_problem()
@@ -130,6 +134,7 @@ def test_fail_under_is_a_gate(cli, model, status):
     assert result.status == status and "images stay correct" in result.out
 
 
+@pytest.mark.slow
 def test_every_metric_is_reported():
     summary = (run := faultlens.evaluate(limit=6, options={"clever": 1})).summary
     assert set(run.table("attacks")["attack"]) == {"fgsm", "pgd", "ddn", "apgd", "jsma", "cw", "square"}
@@ -137,6 +142,7 @@ def test_every_metric_is_reported():
     assert all(summary["metrics"][name] > 0 for name in ("lipschitz_log10", "clever_l1", "clever_l2", "clever_linf"))
 
 
+@pytest.mark.slow
 def test_the_exhaustive_preset_leaves_no_image_that_the_default_breaks():
     """Its fixed ensemble alone leaves about half of these under L2."""
     flags = {"norm": "l2", "eps": 2, "limit": 4, "options": BARE}
@@ -147,6 +153,7 @@ def test_the_exhaustive_preset_leaves_no_image_that_the_default_breaks():
     assert longer.summary["robust"]["count"] == 0 and not longer.summary["warnings"]
 
 
+@pytest.mark.slow
 def test_a_gate_never_rests_on_the_quick_preset():
     flags = {"norm": "l2", "eps": 2, "limit": 6, "preset": "quick", "options": BARE}
     exploring = faultlens.evaluate("lenet1-pgd", "mnist-mini", **flags).summary

@@ -49,6 +49,7 @@ def test_the_tour_reports_three_accuracies_and_a_random_control(toured):
     zoo.build("lenet5", (1, 28, 28), 10).load_state_dict(load_file(summary["weights"]))
 
 
+@pytest.mark.slow
 def test_the_default_hardening_reaches_its_promise():
     summary = faultlens.harden().summary
     assert share(summary["before"]["fresh"]) < 0.05
@@ -56,6 +57,7 @@ def test_the_default_hardening_reaches_its_promise():
     assert share(summary["after"]["clean"]) >= 0.77
 
 
+@pytest.mark.slow
 def test_cases_from_test_images_leave_their_seeds_out_of_every_figure():
     cases = faultlens.generate(limit=50)
     run = faultlens.harden(cases=cases, method="retrain", options={"epochs": 1}, seconds=0.3)

@@ -27,6 +27,7 @@ def left_or_right():
     y = torch.arange(240) % 2
     halves = torch.stack([0.8 - 0.6 * y, 0.2 + 0.6 * y], 1) + 0.1 * torch.rand(240, 2)
     x = (halves.repeat_interleave(4, 1)[:, None, None].expand(-1, 1, 8, 8) * 255).round() / 255
+    x[:, 0, 0, 7] = torch.arange(240) / 255  # so that no test image is a training image too
     left = (torch.arange(8) < 4).expand(1, 8, 8) / 32
     return linear_network(torch.stack([left, 0 * left]), [-0.7, 0.0]), x, y
 

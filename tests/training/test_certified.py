@@ -59,6 +59,7 @@ def test_on_a_linear_model_both_counts_are_the_closed_form():
     assert [run.summary[moment]["proved"]["count"] for moment in ("before", "after")] == counts and all(counts)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("data", "least"), [("fashion-mini", 0.6), ("mnist-mini", 0.7)])
 def test_evaluate_never_finds_fewer_robust_than_are_proved_of_a_shipped_model(data, least):
     flags = {"model": "lenet5-certified", "data": data, "limit": 12}
@@ -109,6 +110,7 @@ def test_it_warns_of_few_proofs_of_proofs_cut_short_and_of_a_large_network(monke
     assert warned(certified(eps=0.001, seconds=0.01), "may prove more of its images")
 
 
+@pytest.mark.slow
 def test_a_deep_network_is_warned_before_it_trains():
     torch.manual_seed(0)
     blocks = [layer for _ in range(16) for layer in (nn.Linear(64, 64), nn.ReLU())]

@@ -53,6 +53,7 @@ def test_a_blend_takes_in_batch_norm_and_leaves_a_mask_of_infinities():
     assert network[1].running_var.tolist() == [2] * 4 and network.mask.tolist() == [-torch.inf, 0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "data"),
     [("adversarial", DATA), ("adversarial", (X, Y)), ("augment", DATA), ("retrain", (X, Y)), ("robot", (X, Y))],
@@ -83,6 +84,7 @@ def test_every_method_chooses_on_images_that_are_neither_reported_nor_trained_on
     assert blend["drop"] <= 0.2 and run.table("blends")["share"].iloc[-1] == blend["share"]
 
 
+@pytest.mark.slow
 def test_harm_for_nothing_is_headed_as_a_failure_and_a_limit_prevents_it(cli, tmp_path):
     options = {"epochs": 5, "rate": 0.2}
     harmed = faultlens.harden(NETWORK, MISLABELLED, options=options)

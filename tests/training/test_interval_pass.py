@@ -55,6 +55,7 @@ def test_scripted_models_and_every_kind_of_output_give_them_too():
     assert_same_leads(nn.Sequential(nn.Flatten(), nn.Linear(60, 3, bias=False)))
 
 
+@pytest.mark.slow
 @settings(max_examples=6)
 @given(st.lists(st.sampled_from(list(BLOCKS)), min_size=2, max_size=3), st.integers(0, 99))
 def test_the_bounds_hold_at_random_corners_and_reach_every_weight(blocks, seed):

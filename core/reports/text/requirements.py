@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from faultlens.core.base import Rate
 from faultlens.core.base.phrases import counts, interval, percent, plural
+from faultlens.core.base.rates import Value, is_rate
 from faultlens.core.results.measures import REGRESSED
 from faultlens.core.results.migrations import requirements_of
 from faultlens.core.results.requirements import Requirement
@@ -58,11 +59,10 @@ def warning_texts(result: Mapping[str, Any]) -> list[str]:
 
 def _standing(requirement: Requirement, name: str | None) -> list[str]:
     value = requirement["value"]
-    if (number := requirement.get("number")) is not None:
-        stands = "meets" if requirement["met"] else "is below" if requirement["is_floor"] else "is above"
-        return [f"It is {number:.6g}, which {stands} {requirement['limit']:g}."]
     if value is None:
         return [f"Not measured. {requirement['not_measured']}"]
+    if not is_rate(value):
+        return _standing_of_number(requirement, cast(Value, value))
     if requirement["measure"] == REGRESSED:
         allowed = "allows" if not requirement["is_floor"] else "asks for"
         sentences = [f"{counts(value)} images regressed, and the rule {allowed} {requirement['limit']:,.0f}."]
@@ -72,11 +72,22 @@ def _standing(requirement: Requirement, name: str | None) -> list[str]:
         whose = f" for {name}" if name else ""
         stands = "meets" if requirement["met"] else missed
         sentences = [f"{_beside(value, limit)} ({counts(value)}){whose} {stands} {100 * limit:.10g}%."]
-    if others := requirement.get("without_leaks"):
+    if others := cast(Rate | None, requirement.get("without_leaks")):
         shown = counts(others) if requirement["measure"] == REGRESSED else f"{percent(others)} ({counts(others)})"
         sentences.append(f"Without the leaked images it is {shown}.")
     if requirement["straddles"]:
         sentences.append(_unsettled(requirement, value))
+    return sentences
+
+
+def _standing_of_number(requirement: Requirement, value: Value) -> list[str]:
+    missed = "is below" if requirement["is_floor"] else "is above"
+    stands = "meets" if requirement["met"] else missed
+    sentences = [f"It is {value['value']:.6g}, which {stands} {requirement['limit']:g}."]
+    if others := cast(Value | None, requirement.get("without_leaks")):
+        sentences.append(f"Without the leaked images it is {others['value']:.6g}.")
+    if requirement["straddles"]:
+        sentences.append(f"Too close to call: the 95% interval is {value['low']:.3g} to {value['high']:.3g}.")
     return sentences
 
 

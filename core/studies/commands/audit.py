@@ -115,8 +115,6 @@ class Audit(GatedStudy[AuditSubject]):
         if value := figures_of(result).get(measure):
             images = None if measure == "replayed" else result["sampled"].get(measure, result["images"])
             return Figure.of(value, images)
-        if measure in result["scores"]:
-            return Figure(number=result["scores"][measure]["value"])
         if measure != REGRESSED:
             return Figure(not_measured=result["not_measured"].get(measure, "This run does not measure it."))
         if "comparison" in result:

@@ -54,7 +54,7 @@ def complete(
     if isinstance(study, GatedStudy):
         summary |= study.gate(subject, summary, caveats)
         accepted = study.accept
-    measures = list(summary.get("scores", {}) | figures)
+    measures = list(figures)
     if CONTENTS in out.run.table_names() and REGRESSED not in measures:  # it may serve as a baseline
         measures.append(REGRESSED)
     own_tables = {name: f"tables/{name}.parquet" for name in out.run.table_names()}
@@ -84,6 +84,6 @@ def _leaks(subject: SampledSubject, result: Mapping[str, Any], ctx: Context, out
         return {}
     figures = figures_of(result)
     others = figures_without(subject.leaked, out.run, figures) | result.get("without_leaks", {})
-    for caveat in leak_caveats(subject, list(result.get("scores", {}) | figures), others):
+    for caveat in leak_caveats(subject, list(figures), others):
         ctx.warn(caveat)
     return {"without_leaks": others}

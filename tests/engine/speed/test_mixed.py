@@ -53,6 +53,7 @@ def test_gradients_that_only_16_bits_mask_cost_no_failure(threat):
     assert 10 < exact.sum() < 90 and torch.equal(rough, exact)
 
 
+@pytest.mark.slow
 def test_a_mixed_search_breaks_the_same_images():
     plain, rough = (faultlens.generate(limit=100, eps=8 / 255, options={"mixed": on}) for on in (False, True))
     assert not warned(rough, "16 bits") and not plain.cases().table["zol"].equals(rough.cases().table["zol"])

@@ -35,6 +35,7 @@ def confidences(model, **flags):
     return faultlens.check(model, (X, Y), **flags).table("images")["confidence"].tolist()
 
 
+@pytest.mark.slow
 def test_an_adapter_gives_the_adapted_models_answers_as_the_model_or_as_its_weights(tuned, tmp_path):
     assert confidences(tmp_path / "tuned") == tuned
     assert confidences(tmp_path / "base", weights=tmp_path / "tuned") == tuned

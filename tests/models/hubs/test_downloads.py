@@ -23,6 +23,7 @@ def hf_pipeline(name):
     return lambda image: model(**prepare(image, return_tensors="pt")).logits
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "pipeline", "count"),
     [

@@ -34,6 +34,7 @@ def settled(network, x):
     return network.eval()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["inception_v3", "googlenet", "mnasnet0_5", "densenet121", "vit_b_32"])
 def test_with_weights_the_network_is_the_one_that_the_pretrained_builder_makes(name, monkeypatch):
     x = torch.randn(2, 3, *[224 if "vit" in name else 80] * 2)
@@ -56,6 +57,7 @@ def test_a_vit_is_built_and_fed_at_its_checkpoints_size(name, side):
     assert plan.build((), 0).image_size == side == int(plan.preprocessing.crop)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "flags"), [("googlenet", {}), ("googlenet", {"model_arg": "transform_input=False"}), ("mnasnet0_5", {})]
 )
@@ -65,9 +67,9 @@ def test_a_hardened_run_reloads_as_the_network_that_it_measured(name, flags, tmp
         name, num_classes=2, **({"aux_logits": False, "init_weights": False} if name == "googlenet" else {})
     )
     torch.save(settled(network, data[0]).state_dict(), tmp_path / "w.pt")
-    options = {"epochs": 1, "steps": 1, "rate": 0}
+    options = {"epochs": 1, "corrupted_images": 1, "rate": 0}
     run = faultlens.harden(
-        f"torchvision:{name}", data, weights=tmp_path / "w.pt", resize="64", eps=0, options=options, **flags
+        f"torchvision:{name}", data, weights=tmp_path / "w.pt", resize="64", method="augment", options=options, **flags
     )
     assert warned(run, "transform_input") == (name == "googlenet" and not flags)
     again = faultlens.check(run, data)

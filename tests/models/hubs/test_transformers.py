@@ -93,6 +93,7 @@ def test_timms_transform_is_reproduced_or_named(crop_pct, mode):
     assert np.abs(as_array.numpy().astype(int) - np.asarray(steps.fitted(PHOTO))).mean() < 0.5
 
 
+@pytest.mark.slow
 def test_a_folder_that_timm_saved_gives_timms_answers(tmp_path):
     model = timm.create_model("resnet10t", num_classes=3).eval()
     timm.models._hub.save_for_hf(

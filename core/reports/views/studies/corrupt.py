@@ -14,7 +14,7 @@ from faultlens.core.reports.text.findings import Finding
 from faultlens.core.reports.views.study_view import Drawers, StudyView
 from faultlens.core.results.studies import CorruptResult
 
-_STORED = "The mildest failure of each image under each change."
+_STORED = "The mildest failure of each image under each corruption."
 
 
 class CorruptView(StudyView[CorruptResult]):
@@ -50,7 +50,7 @@ class CorruptView(StudyView[CorruptResult]):
     def facts(self) -> Iterator[Fact]:
         result = self.result
         if self.labelled:
-            yield from rate_facts({"Clean accuracy": result["clean"], "Under changes": result["corrupted"]})
+            yield from rate_facts({"Clean accuracy": result["clean"], "Under corruptions": result["corrupted"]})
         else:
             yield from rate_facts({"Prediction kept": result["corrupted"]})
         yield from count_facts({"Cases stored": result["cases"], "Untested": result["untested"]})
