@@ -12,7 +12,7 @@ from subjects import DATA
 
 import faultlens
 from faultlens.core.checks.groupings import Grouping
-from faultlens.core.checks.slices import find_slices
+from faultlens.core.checks.slice_tests import find_slices
 from faultlens.core.results.audit import SliceKind
 
 CLEAN_ONLY = {"corrupted_images": 0, "attacked_images": 0}

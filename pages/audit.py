@@ -12,7 +12,7 @@ from faultlens.core.reports.views.studies.audit import HOW_TO_READ, SLICES_EXPLA
 from faultlens.core.results.audit import EXAMPLES, FindingRecord
 from faultlens.core.store.run import Run
 from faultlens.dashboard import page, sidebar
-from faultlens.dashboard.controls import downloads, forms, history, in_view, progress, rules, show, starting
+from faultlens.dashboard.controls import downloads, forms, history, in_view, progress, rules, show, starting, threshold
 from faultlens.dashboard.drilldown import audit_subset, clean_images, corruption_cell, marks
 from faultlens.dashboard.server import render_cache, state
 
@@ -28,7 +28,12 @@ PAGE = page.Page(
 )
 
 
+_ADOPTED = "adopted threshold"
+
+
 def render() -> None:
+    if value := st.session_state.pop(_ADOPTED, None):
+        st.toast(f"The sidebar's model now has the threshold {value:g}. Press Audit to measure it there.")
     form = _form()
     run = history.current("audit")
     if run is None:
@@ -44,6 +49,12 @@ def render() -> None:
         _findings(view)
     with right:
         _scorecard(view)
+    for table in view.class_tables():
+        st.html(gating.table(table))
+    if "watched" in view.result and (adopted := threshold.explore(run, view.result)):
+        sidebar.use(adopted)
+        st.session_state[_ADOPTED] = adopted["threshold"]
+        st.rerun()
     rules.beside_the_baseline(run)
     _charts(view)
 

@@ -49,7 +49,9 @@ class Code(Enum):
     SKIPPED_IMAGES = "skipped-images", EVERY_MEASURE
     TRAINING_IMAGES = "training-images", EVERY_MEASURE
     LEAKED_IMAGES = "leaked-images", EVERY_MEASURE  # a gate goes by the figure without them, where there is one
-    CLASSES_LEFT_OUT = "classes-left-out", ("worst_class", "worst_slice")
+    CLASSES_LEFT_OUT = "classes-left-out", ("worst_class", "worst_slice", "balanced")
+    RARE_CLASS = "rare-class", EVERY_MEASURE  # each is about one measure
+    OTHER_DECISION = "other-decision", ("replayed", "regressed")
     WIRING = "wiring", EVERY_MEASURE
     NEAR_CHANCE = "near-chance", ("regressed",)  # few images can regress from a baseline that has few right
     BASELINE = "baseline", ("regressed",)
@@ -92,7 +94,7 @@ class Caveat:
         return self.code.measures if self.only is None else self.only
 
     def bears_on(self, measure: str) -> bool:
-        return self.measures == EVERY_MEASURE or measure in self.measures
+        return self.measures == EVERY_MEASURE or measure in self.measures or base_name(measure) in self.measures
 
     def narrowed_to(self, measures: Measures) -> Self:
         return replace(self, only=tuple(filter(self.bears_on, measures)))
@@ -111,6 +113,11 @@ class Caveat:
         code = CODES[record["code"]]
         measures = tuple(record["measures"])
         return cls(code, record["text"], None if measures == code.measures else measures)
+
+
+def base_name(measure: str) -> str:
+    """Return `robust` for `robust[defect]`."""
+    return measure.partition("[")[0]
 
 
 def texts(caveats: Iterable[Caveat]) -> list[str]:

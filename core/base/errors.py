@@ -22,14 +22,19 @@ class BudgetSpent(Exception):
     """The time budget is used up. The run ends normally, with what it has."""
 
 
-def unknown(what: str, name: object, known: Iterable[str]) -> UserError:
+class QueriesSpent(BudgetSpent):
+    """A model that is a function has been sent all the images that `max_queries` allows."""
+
+
+def unknown(what: str, name: object, known: Iterable[str], most_listed: int | None = None) -> UserError:
     """Return the error for a name that is not among `known`, with the likeliest correction."""
     names = sorted(known)
     if not names:
         return UserError(f"Unknown {what} {name!r}: there are none.")
     closest = get_close_matches(str(name).lower(), names, n=1)
     hint = f" Did you mean {closest[0]!r}?" if closest else ""
-    return UserError(f"Unknown {what} {name!r}.{hint} Choose from: {', '.join(names)}.")
+    listed = names if most_listed is None or len(names) <= most_listed else [*names[:most_listed], "and so on"]
+    return UserError(f"Unknown {what} {name!r}.{hint} Choose from: {', '.join(listed)}.")
 
 
 def brief(error: BaseException, limit: int = 300) -> str:

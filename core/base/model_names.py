@@ -55,9 +55,9 @@ class ModelSource:
         return self.kind == "onnx"
 
 
-def untrainable(name: str) -> UserError:
+def untrainable(name: str, what: str = "an ONNX file") -> UserError:
     return UserError(
-        f"{name} is an ONNX file, which cannot be trained. Harden the PyTorch model that it came from, and export that."
+        f"{name} is {what}, which cannot be trained. Harden the PyTorch model that it came from, and export that."
     )
 
 

@@ -83,11 +83,22 @@ def parse(option: OptionSchema, value: Any) -> Any:
     if not option["many"]:
         return _parse_one(option, value)
     if isinstance(value, str):
-        value = value.split(",")
+        value = split_at_commas(value)
     items = value if isinstance(value, list | tuple) else [value]
     if not items and option["default"] != []:
         raise UserError(f"{option['name']} needs at least one value.")
     return list(dict.fromkeys(_parse_one(option, item) for item in items))
+
+
+def split_at_commas(text: str) -> list[str]:
+    """Split a list, but not the class name in a rule such as `recall[crack, deep]>=0.9`."""
+    items: list[str] = []
+    for piece in text.split(","):
+        if items and "[" in items[-1] and not re.search(r"\]\s*[<>=≤≥][^\]]*$", items[-1]):
+            items[-1] += f",{piece}"
+        else:
+            items.append(piece)
+    return items
 
 
 def _take_matching(left: dict[str, Any], keys: list[str]) -> dict[str, Any]:

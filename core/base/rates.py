@@ -1,7 +1,8 @@
 """A count out of a total, with its 95% Wilson interval."""
 
 import math
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
 from typing import NotRequired, TypedDict, TypeGuard
 
 FLOAT_SLACK = 1e-9  # by which a difference of shares may pass a limit that it equals
@@ -57,6 +58,49 @@ def clustered_rate(counts: Sequence[int], each: int | Sequence[int]) -> Rate:
     trials = min(total, len(counts) * mean * (1 - mean) / variance)
     low, high = _wilson(count / total * trials, trials)
     return Rate(count=count, total=total, low=low, high=high)
+
+
+def grouped_rate(counts: Sequence[int], each: int, groups: Iterable[Hashable] | None) -> Rate:
+    """Return the rate of `counts` out of `each` for every image. Images of one group count as one cluster."""
+    if groups is None:
+        return clustered_rate(list(map(int, counts)), each)
+    successes = Counter[Hashable]()
+    trials = Counter[Hashable]()
+    for group, count in zip(groups, counts, strict=True):
+        successes[group] += int(count)
+        trials[group] += each
+    return clustered_rate(list(successes.values()), list(trials.values()))
+
+
+def effective_trials(value: Rate) -> float:
+    """Return the number of independent trials that would give the interval of a rate which is not 0 of 0."""
+    fraction = value["count"] / value["total"]
+    far_end = value["low"] if fraction > 0.5 else value["high"]
+    assert far_end is not None
+    return trials_to_exclude(far_end, fraction)
+
+
+def trials_to_exclude(bound: float, fraction: float) -> float:
+    """Return the number of trials at which Wilson's interval around `fraction` ends at `bound`."""
+    return _Z_95**2 * bound * (1 - bound) / (fraction - bound) ** 2
+
+
+def widened(value: Rate, design_effect: float) -> Rate:
+    """Return the rate with the interval of so many times fewer trials."""
+    if value["low"] is None:
+        return value
+    trials = effective_trials(value) / design_effect
+    low, high = _wilson(value["count"] / value["total"] * trials, trials)
+    return Rate(count=value["count"], total=value["total"], low=low, high=high)
+
+
+def mean_of_rates(rates: Sequence[Rate]) -> Value:
+    """Return the mean of independent rates. Its interval combines theirs (Zou and Donner's MOVER)."""
+    shares = [one["count"] / one["total"] for one in rates]
+    mean = sum(shares) / len(rates)
+    below = math.hypot(*(share - (one["low"] or 0) for share, one in zip(shares, rates, strict=True)))
+    above = math.hypot(*((one["high"] or 0) - share for share, one in zip(shares, rates, strict=True)))
+    return Value(value=mean, low=mean - below / len(rates), high=mean + above / len(rates))
 
 
 def share(value: Rate) -> float | None:

@@ -121,6 +121,33 @@ class Request:
         title="Class names",
         example="One on each line, in the model's order",
     )
+    positive: str | None = setting(
+        None,
+        "model",
+        "CLASS",
+        "the class that matters most; of several sigmoid outputs, the one to test",
+        read=values.name,
+        title="Positive class",
+        example="defect",
+    )
+    threshold: float | None = setting(
+        None,
+        "model",
+        "P",
+        "the model predicts the positive class when its probability is at least this",
+        read=values.probability,
+        example="0.03",
+    )
+    unsure: list[float] | None = setting(
+        None,
+        "model",
+        "LOW,HIGH",
+        "images whose probability lies in this band go to a person: the positive class's, or else the highest",
+        read=values.band,
+        is_list=True,
+        title="Unsure band",
+        example="0.02,0.2",
+    )
 
     data: str = setting(
         "fashion-mini",
@@ -134,6 +161,15 @@ class Request:
     )
     pixel_max: float | None = setting(
         None, "data", "N", "the value that is white, such as 4095 for 12 bits", read=values.above_zero, example="255"
+    )
+    group: str | None = setting(
+        None,
+        "data",
+        "COLUMN",
+        "images with one value in this column of the label file show one item, such as a part or a patient",
+        read=values.name,
+        title="Group by column",
+        example="part_id",
     )
     device: str = setting(
         "auto", "device", "NAME", "auto (default), cpu, cuda, cuda:1 or mps", read=lambda value, _: str(value).lower()
@@ -257,7 +293,11 @@ class SubjectKeywords(TypedDict, total=False):
     interpolation: Literal["bilinear", "bicubic", "nearest", "lanczos"] | None
     bgr: bool | None
     classes: "Sequence[str] | ArrayLike | PathLike[str] | None"
+    positive: str | int | None
+    threshold: float | None
+    unsure: Sequence[float] | str | None
     reference: Any
+    group: str | None
     pixel_max: float | None
     device: "str | torch.device | None"
 

@@ -71,3 +71,29 @@ def eps_in(value: object, norm: str) -> float:
     if eps > limits.L2_BUDGET:
         raise UserError(f"eps {eps:g} is longer than any change to an image. The most in L2 is {limits.L2_BUDGET:,}.")
     return eps
+
+
+def name(value: object, name: str) -> str:
+    if not str(value).strip():
+        raise UserError(f"Give a name for {name}, or leave it out.")
+    return str(value).strip()
+
+
+def probability(value: object, name: str) -> float:
+    number = parse_number(value, name)
+    if not 0 < number < 1:
+        hint = f" For {number:g}%, give {number / 100:g}." if 1 < number < 100 else ""
+        raise UserError(f"{name} is a probability, so it must be above 0 and below 1, not {value}.{hint}")
+    return number
+
+
+def band(value: Any, name: str) -> list[float]:
+    ends = re.split(r"[,\s]+", value.strip("[]() ")) if isinstance(value, str) else value
+    if not isinstance(ends, list | tuple) or len(ends) != 2:
+        raise UserError(f"{name} takes two probabilities, such as 0.02,0.2, not {value!r}.")
+    low, high = (parse_number(end, name) for end in ends)
+    if not (0 <= low <= 1 and 0 <= high <= 1):
+        raise UserError(f"The ends of {name} are probabilities, so they must lie between 0 and 1, not {value}.")
+    if low >= high:
+        raise UserError(f"{name} is upside down or empty: give its low end first, and {low:g} is not below {high:g}.")
+    return [low, high]

@@ -3,8 +3,8 @@
 import pandas as pd
 import torch
 
-from faultlens.core.base import rate
-from faultlens.core.checks.check import AuditCheck, AuditInput, CheckOutput, sample_places
+from faultlens.core.checks.check import AuditCheck, AuditInput, CheckOutput
+from faultlens.core.checks.sampling import draw_sample
 from faultlens.core.engine import Context, register
 from faultlens.core.evaluation.worst_case import worst_case
 from faultlens.core.results import audit_findings
@@ -29,25 +29,28 @@ class Attacks(AuditCheck):
         threat = audit.setup.threat
         if count == 0:
             return CheckOutput(not_measured={"robust": "The option attacked_images is 0."})
-        places = sample_places(audit.images["digest"].tolist(), count, ctx)
-        correct = torch.tensor(audit.images["clean"].to_numpy())[places]
+        sample = draw_sample(audit, ROBUST.name, count, ctx)
+        correct = torch.tensor(audit.images["clean"].to_numpy())[sample.places]
         timed = ctx.with_share_of_time(_SHARE_OF_TIME)
-        result = worst_case(audit.model, audit.samples.take(places), threat, timed, audit.sink, correct)
+        result = worst_case(audit.model, sample.images, threat, timed, audit.sink, correct)
 
         robust = pd.Series(pd.NA, index=audit.images.index, dtype="boolean")
-        robust[places[~result.untested].numpy()] = result.alive[~result.untested].numpy()
-        untested = int(result.untested.sum())
-        clean = rate(int(correct.sum()), count)
+        robust[sample.places[~result.untested].numpy()] = result.alive[~result.untested].numpy()
+        counted = ~sample.is_extra
+        untested = int(result.untested[counted].sum())
+        clean = sample.images.take(counted).rate(correct[counted])
         if 0 < untested == clean["count"]:
             reason = {"robust": "Time ran out before any image was searched to the end."}
             return CheckOutput(not_measured=reason, columns={"robust": robust}, details={"untested": untested})
+        scores = sample.ledger.scores("robust", pd.Series(result.alive.numpy(), index=sample.images.ids))
+        finding = audit_findings.of_attacks(scores["robust"], clean, untested, threat.describe())
         return CheckOutput(
-            scores={"robust": result.robust},
-            findings=list(audit_findings.of_attacks(result.robust, clean, untested, threat.describe())),
+            scores=scores if audit.is_labelled else {"robust": scores["robust"]},
+            findings=[audit_findings.with_recall(one, scores, "robust", audit.guarded_keys) for one in finding],
             columns={"robust": robust},
             details={
                 "untested": untested,
                 "sample_clean": {"robust": clean},
-                "sampled": {"robust": count} if count < len(audit.images) else {},
+                "sampled": {"robust": clean["total"]} if clean["total"] < len(audit.images) else {},
             },
         )

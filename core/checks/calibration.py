@@ -23,11 +23,11 @@ class CalibrationCheck(AuditCheck):
     name = "calibration"
     title = "Calibration"
     measures = (CALIBRATION,)
-    needs = ("labels",)
+    needs = ("labels", "probabilities")
     order = 70
 
     def run(self, audit: AuditInput, ctx: Context) -> CheckOutput:
-        calibrated = calibrate(audit.images, ctx.derive("calibration"))
+        calibrated = calibrate(audit.images, ctx.derive("calibration"), audit.samples.mean_group_size)
         if calibrated is None:
             return CheckOutput(not_measured={CALIBRATION.name: "The model gave only NaN."})
         bins, calibration = calibrated
@@ -45,7 +45,7 @@ def _without_leaks(audit: AuditInput, ctx: Context) -> dict[str, Value]:
     return {CALIBRATION.name: Value(value=calibrated[1]["error"])} if calibrated else {}
 
 
-def calibrate(images: pd.DataFrame, seed: int) -> tuple[pd.DataFrame, Calibration] | None:
+def calibrate(images: pd.DataFrame, seed: int, design_effect: float = 1) -> tuple[pd.DataFrame, Calibration] | None:
     """Return the reliability diagram's bins, of equal count, and the expected calibration error over them.
 
     Images of equal confidence share a bin, or their order would change the figure. None if no answer is a number.
@@ -65,6 +65,6 @@ def calibrate(images: pd.DataFrame, seed: int) -> tuple[pd.DataFrame, Calibratio
     bins = pd.DataFrame([rate(int(count), int(size)) for count, size in zip(right, sizes, strict=True)])
     return bins.assign(confidence=confidence), Calibration(
         error=float(np.abs(right - expected).sum() / len(answered)),
-        by_chance=float(by_chance / len(answered)),
+        by_chance=float(by_chance * design_effect**0.5 / len(answered)),
         confidence=float(expected.sum() / len(answered)),
     )

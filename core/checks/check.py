@@ -10,18 +10,20 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from faultlens.core.base import Rate, UserError, rate
+from faultlens.core.base import Rate, UserError
 from faultlens.core.base.method import Method, Traits
+from faultlens.core.base.rates import Score
 from faultlens.core.checks.clean_pass import CleanPass
 from faultlens.core.checks.groupings import Grouping
 from faultlens.core.engine import Classifier, Context, Corruption, LpBall, Samples
 from faultlens.core.engine.judge.driver import FailureSink
 from faultlens.core.evaluation.replay import Suite
 from faultlens.core.results.audit import Finding
+from faultlens.core.results.counting import Ledger
 from faultlens.core.results.measures import Measure
 from faultlens.core.store.writer import RunWriter
 
-Need = Literal["labels", "scores", "gradients", "training_images"]
+Need = Literal["labels", "scores", "probabilities", "gradients", "training_images"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +36,10 @@ class AuditSetup:
     corruptions: Sequence[Corruption]
     corrupted_images: int
     suite: Suite | None
+    ledger: Ledger  # counts outcomes, for each class too
+    guarded: Sequence[int]  # the positive class, and the rare ones
+    watched: int | None  # the class whose probability the table `images` has
+    target_recall: float | None
     is_test_split: bool  # and not images that the model was trained on
 
 
@@ -68,7 +74,11 @@ class AuditInput:
 
     @property
     def accuracy(self) -> Rate:
-        return rate(int(self.images["clean"].sum()), len(self.images))
+        return self.samples.rate(torch.tensor(self.images["clean"].to_numpy()))
+
+    @property
+    def guarded_keys(self) -> list[str]:
+        return [self.setup.ledger.keys[label] for label in self.setup.guarded]
 
     @property
     def features(self) -> NDArray[np.float32]:
@@ -105,7 +115,7 @@ class CheckOutput:
         notes: Sentences to show beside the scorecard.
     """
 
-    scores: Mapping[str, Rate | ArrayLike] = field(default_factory=dict)
+    scores: Mapping[str, Score | ArrayLike] = field(default_factory=dict)
     findings: Sequence[Finding] = ()
     columns: Mapping[str, Any] = field(default_factory=dict)
     tables: Mapping[str, pd.DataFrame] = field(default_factory=dict)
@@ -121,7 +131,8 @@ class AuditCheck(Method):
 
     Attributes:
         measures: What it reports. A rule can name each.
-        needs: Any of "labels", "scores", "gradients" and "training_images". Without them the check is not measured.
+        needs: Any of "labels", "scores", "probabilities", "gradients" and "training_images". Without them the check
+            is not measured.
     """
 
     kind = "check"
@@ -154,15 +165,6 @@ class AuditCheck(Method):
             ctx: Draw random numbers from `ctx.rng`, so that the seed repeats the result.
         """
         raise UserError(f"The check {self.name} needs a method `run(self, audit, ctx)`.")
-
-
-def sample_places(digests: Sequence[str], count: int, ctx: Context) -> Tensor:
-    """Return the places of `count` images, in order.
-
-    Each image draws its own lot from the seed and its content, so two audits get the same sample and can be paired.
-    """
-    lots = torch.tensor([ctx.derive("audit sample", digest) for digest in digests])
-    return lots.argsort(stable=True)[:count].sort().values
 
 
 def _batches(samples: Samples, ctx: Context) -> Iterator[tuple[Tensor, Tensor]]:

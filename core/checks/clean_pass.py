@@ -15,9 +15,14 @@ from faultlens.core.checks.label_file import other_columns
 from faultlens.core.engine import Classifier, Context, Data, Samples
 from faultlens.core.engine.decision import predicted
 from faultlens.core.inputs.data.identity import content_digests
+from faultlens.core.results.per_image import POSITIVE_PROBABILITY, PROBABILITIES
+from faultlens.core.store.writer import RunWriter
 
 QUALITIES = ("brightness", "contrast", "sharpness")
 _FEATURES = 32
+_DIGITS = 6
+_TINY = 1e-30
+_LIKELIEST = 10  # classes whose probabilities are kept for each image
 
 
 @dataclass(frozen=True)
@@ -29,10 +34,15 @@ class CleanPass:
     label_probability: NDArray[np.float64]
     qualities: NDArray[np.float32]  # [N, 3], in the order of `QUALITIES`
     features: NDArray[np.float32]  # [N, 32]: what the model's last layer takes, at length 1
+    likeliest: pd.DataFrame  # the table `probabilities`, without its column `image`
+    watched: NDArray[np.float64] | None  # the probability of one class, if asked for
+    is_unsure: NDArray[np.bool_] | None  # if the model has such a band
     scores: NDArray[np.float32] | None  # the logits [N, K], if asked for: with many classes they are large
 
 
-def classify(model: Classifier, samples: Samples, ctx: Context, *, keep_scores: bool = False) -> CleanPass:
+def classify(
+    model: Classifier, samples: Samples, ctx: Context, *, watched: int | None = None, keep_scores: bool = False
+) -> CleanPass:
     # One tensor for all, as in the driver: a small one for each batch would pin the freed batches in the heap.
     count = len(samples)
     predictions = torch.empty(count, dtype=torch.long, device=ctx.device)
@@ -40,6 +50,10 @@ def classify(model: Classifier, samples: Samples, ctx: Context, *, keep_scores: 
     qualities = torch.empty(count, len(QUALITIES), device=ctx.device)
     features = torch.empty(count, _FEATURES, device=ctx.device)
     kept = torch.empty(count if keep_scores else 0, len(model.info.classes))
+    width = min(_LIKELIEST, len(model.info.classes))
+    top = torch.empty(count, width, device=ctx.device)
+    top_classes = torch.empty(count, width, dtype=torch.int32, device=ctx.device)
+    of_watched = torch.empty(count, device=ctx.device)
     done = 0
     with _last_layers_input(model) as latest:
         for batch in samples.batches(ctx.batch_size, ctx.device):
@@ -52,12 +66,26 @@ def classify(model: Classifier, samples: Samples, ctx: Context, *, keep_scores: 
             log_probabilities[rows] = scores.log_softmax(1).gather(1, predicted_and_label)
             qualities[rows] = _qualities(batch.x)
             features[rows] = _projected(_hidden(latest, scores), ctx)
+            probabilities = scores.softmax(1)
+            top[rows], top_classes[rows] = probabilities.topk(width)
+            of_watched[rows] = probabilities[:, watched or 0]
             if keep_scores:
                 kept[rows] = scores
             done += len(logits)
             ctx.progress(done, count)
     confidence, label_probability = np.exp(log_probabilities.cpu().numpy().astype(np.float64)).T  # tiny ones stay apart
+    if not model.rule.has_scores:
+        confidence, label_probability = np.full((2, count), np.nan)
+    likeliest = pd.DataFrame(top_classes.cpu().numpy()).add_prefix("class_")
+    likeliest = likeliest.join(pd.DataFrame(top.cpu().numpy()).add_prefix("p_"))
+    is_unsure = None
+    if band := model.rule.unsure:
+        deciding = _tidied(top[:, 0] if model.rule.positive is None else of_watched)
+        is_unsure = (band[0] <= deciding) & (deciding <= band[1])
     return CleanPass(
+        likeliest=likeliest,
+        watched=None if watched is None else _tidied(of_watched),
+        is_unsure=is_unsure,
         predictions=predictions.cpu().numpy(),
         confidence=confidence,
         label_probability=label_probability,
@@ -65,6 +93,13 @@ def classify(model: Classifier, samples: Samples, ctx: Context, *, keep_scores: 
         features=features.cpu().numpy(),
         scores=kept.numpy() if keep_scores else None,
     )
+
+
+def _tidied(probabilities: Tensor) -> NDArray[np.float64]:
+    """Drop the last digit, which the way through logits and back may have changed: a model's own 0.2 is 0.2 again."""
+    values = probabilities.cpu().numpy().astype(np.float64)
+    scale = 10.0 ** (_DIGITS - np.ceil(np.log10(np.nan_to_num(values).clip(_TINY))))
+    return np.asarray(np.round(values * scale) / scale)
 
 
 def _qualities(x: Tensor) -> Tensor:
@@ -109,7 +144,7 @@ def _projected(hidden: Tensor, ctx: Context) -> Tensor:
 
 def image_table(seen: CleanPass, samples: Samples, data: Data) -> pd.DataFrame:
     labels = samples.labels.numpy()
-    own = {
+    own: dict[str, Any] = {
         "image": samples.ids,
         "digest": content_digests(samples),
         "label": labels,
@@ -118,7 +153,15 @@ def image_table(seen: CleanPass, samples: Samples, data: Data) -> pd.DataFrame:
         "label_probability": seen.label_probability,
         "clean": seen.predictions == labels,
     }
+    optional = {POSITIVE_PROBABILITY: seen.watched, "unsure": seen.is_unsure}
+    own |= {name: values for name, values in optional.items() if values is not None}
     return pd.DataFrame(own).join(other_columns(data, samples))
+
+
+def store_probabilities(seen: CleanPass, samples: Samples, model: Classifier, out: RunWriter) -> None:
+    """Store what `compare` needs for the largest gap between two models."""
+    if model.rule.has_scores:
+        out.table(PROBABILITIES, seen.likeliest.assign(image=samples.ids))
 
 
 def confusion_table(images: pd.DataFrame) -> pd.DataFrame:

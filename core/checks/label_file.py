@@ -10,7 +10,10 @@ from faultlens.core.engine.data import LabelFile
 from faultlens.core.results.audit import LabelLayout
 
 # The columns that the table `images` has of its own.
-OWN_COLUMNS = ("image", "digest", "label", "prediction", "confidence", "label_probability", "clean", "robust")
+OWN_COLUMNS = (
+    *("image", "digest", "label", "prediction", "confidence", "label_probability", "positive_probability"),
+    *("clean", "robust", "unsure"),
+)
 
 
 def other_columns(data: Data, samples: Samples) -> pd.DataFrame:
@@ -40,7 +43,7 @@ def label_rows(data: Data, samples: Samples, written: Sequence[str]) -> tuple[pd
     For data without such a file, one is made of the whole split. `written` has each class as the data writes it.
     """
     files = _files_of(data, samples)
-    file = files[0] if len(files) == 1 else _made_up(data, samples, written)
+    file = files[0] if len(files) == 1 and not files[0].holds_tags else _made_up(data, samples, written)
     table = pd.DataFrame(file.rows).rename(columns=str).assign(image=file.images)
     layout = LabelLayout(
         name=storable(file.name),

@@ -16,11 +16,13 @@ class LabelNoise(AuditCheck):
 
     name = "label-noise"
     title = "Label noise"
-    needs = ("labels",)
+    needs = ("labels", "probabilities")
     order = 40
 
     def run(self, audit: AuditInput, ctx: Context) -> CheckOutput:
         suspects = rank_suspects(audit.images, len(audit.classes))
+        # A model that has seldom seen a class is sure of its misses too, so its word alone does not count against them.
+        suspects["likely"] &= ~suspects["label"].isin(audit.setup.guarded)
         audit.out.table("suspects", suspects)
         likely = int(suspects["likely"].sum())
         return CheckOutput(

@@ -11,6 +11,7 @@ import pyarrow as pa
 import torch
 
 from faultlens.core.base import Caveat, Code, Rate, UserError, plugins, rate
+from faultlens.core.base.caveats import base_name
 from faultlens.core.base.errors import Cancelled, cause_of, is_out_of_memory
 from faultlens.core.base.schema import is_built_in
 from faultlens.core.checks.check import AuditCheck, AuditInput, CheckOutput
@@ -109,11 +110,11 @@ def _validated(output: object, measures: Mapping[str, Measure], images: pd.DataF
     """Return it in forms that can be stored, or raise before any of it is."""
     if not isinstance(output, CheckOutput):
         raise UserError(f"`run` must return a faultlens.CheckOutput, not {type(output).__name__}.")
-    if undeclared := sorted({*output.scores, *output.not_measured} - set(measures)):
+    if undeclared := sorted(set(map(base_name, {*output.scores, *output.not_measured})) - set(measures)):
         raise UserError(f"It returned {undeclared[0]}, which is not among its `measures`.")
-    values = {name: _score(value, measures[name]) for name, value in output.scores.items()}
+    values = {name: _score(value, measures[base_name(name)]) for name, value in output.scores.items()}
     scores = {name: value for name, value in values.items() if value is not None}
-    lacking = [name for name in measures if name not in scores]
+    lacking = [name for name in measures if name not in scores and measures[name].by_class != "only"]
     columns = {str(name): _column(name, values, images) for name, values in output.columns.items()}
     tables = {str(title): _plain_table(table) for title, table in output.tables.items()}
     for table in (pd.DataFrame(columns), *tables.values()):
@@ -131,7 +132,7 @@ def _validated(output: object, measures: Mapping[str, Measure], images: pd.DataF
 
 def _score(value: Any, measure: Measure) -> Rate | float | None:
     """Return None for NaN, and for a share of no images."""
-    if isinstance(value, dict) and value.keys() == Rate.__required_keys__:
+    if isinstance(value, dict) and set(value) in ({"count", "total", "low", "high"}, {"value", "low", "high"}):
         return cast(Rate, value)
     given = np.asarray(value.detach().cpu() if isinstance(value, torch.Tensor) else value)
     if given.ndim == 1 and (given.dtype == bool or not given.size) and measure.unit == "share":

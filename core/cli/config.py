@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from faultlens.core.base import UserError
 from faultlens.core.base.model_names import TRAINED_FOR_PROOFS, ModelSource, holds_pretrained
 from faultlens.core.base.numbers import parse_number
+from faultlens.core.base.options import split_at_commas
 from faultlens.core.base.study_commands import LAST_RUN, REPEATED_FLAGS, STUDY_COMMANDS, Flags
 from faultlens.core.cli.config_file import GATES, PAIRS, THRESHOLDS, Values, name_in, read_config, spelled
 from faultlens.core.store.workspace import names_a_run
@@ -61,7 +62,7 @@ class _Layers(NamedTuple):
         for pair in table.get("set", ()):
             name, text = name_in(pair), pair.partition("=")[2]
             if name in self.taken and name in _LISTS:
-                values[name] = self._both(name, values.get(name), text.split(","))
+                values[name] = self._both(name, values.get(name), split_at_commas(text))
             elif name in self.taken and name in THRESHOLDS:
                 values[name] = self._both(name, values.get(name), text)
             else:

@@ -1,6 +1,7 @@
 """Any image classifier behind one face: pixels in [0, 1] in, logits out."""
 
 import hashlib
+import math
 import traceback
 from collections import OrderedDict
 from collections.abc import Mapping
@@ -17,7 +18,7 @@ from faultlens.core.base import Caveat, UserError, brief
 from faultlens.core.base.model_names import untrainable
 from faultlens.core.engine.copying import independent_copy
 from faultlens.core.engine.decision import DecisionRule, predicted
-from faultlens.core.engine.outputs import answering_logits, logits_of
+from faultlens.core.engine.outputs import deciding_logits, logits_of
 from faultlens.core.engine.predictor import Capabilities
 from faultlens.core.engine.preprocessing import Preprocessing
 from faultlens.core.engine.randomness import SEEDS, drawing_from
@@ -43,6 +44,9 @@ class ModelInfo:
     flat: bool = False  # it takes each image as one row
     detached: bool = False  # it fails on images that carry a gradient, as a step in NumPy does
     output_place: int | None = None  # of the class scores, among several outputs
+    # Of several sigmoid outputs, the one that is tested, and the names of all. The `classes` are then no and yes.
+    output_column: int | None = None
+    output_names: tuple[str, ...] = ()
     notes: tuple[Caveat, ...] = ()  # about how it was loaded
 
 
@@ -52,6 +56,7 @@ class ExternalRuntime(nn.Module):
     surrogate: nn.Module | None  # a torch network that was seen to agree with it, for gradients and neurons
     is_rough = False  # it computes in 16 bits or fewer, so that its surrogate agrees only roughly
     is_random = False  # it is known to draw random numbers
+    queries_left: float = math.inf  # images that it may still be sent
     mixes_images = False  # its answer for an image is known to depend on the rest of the batch
 
     @property
@@ -100,6 +105,10 @@ class Classifier(nn.Module):
         own = self.network.capabilities if isinstance(self.network, ExternalRuntime) else Capabilities()
         return replace(own, gradients=own.gradients and not self.info.detached)
 
+    @property
+    def queries_left(self) -> float:
+        return self.network.queries_left if isinstance(self.network, ExternalRuntime) else math.inf
+
     def prepared(self, x: Tensor) -> Tensor:
         """Return what the network takes for images [N, C, H, W]."""
         steps = self.info.preprocessing
@@ -130,17 +139,17 @@ class Classifier(nn.Module):
 
     def require_trainable(self) -> None:
         if not self.capabilities.trainable:
-            raise untrainable(self.info.name)
+            raise untrainable(self.info.name, "an ONNX file" if self.capabilities.float_input else "a function")
 
     def scores(self, x: Tensor) -> Tensor:
         """Return the logits [N, K] before a last softmax or sigmoid. Where that rounds to a tie, they do not."""
-        return logits_of(self.raw, x, self.info.output)
+        return logits_of(self.raw, x, self.info.output, self.info.output_column)
 
     def in_one_call(self, x: Tensor) -> Tensor:
         """Return logits [N, K] for the batch `x`: the network's output, with the rule applied."""
         if self.info.lone_image == "doubled" and len(x) == 1:
             return self.in_one_call(torch.cat([x, x]))[:1]
-        return self.rule.applied(answering_logits(self.raw, x, self.info.output))
+        return deciding_logits(self.raw, x, self.info.output, self.info.output_column, self.rule)
 
     def forward(self, x: Tensor) -> Tensor:
         """Return logits [N, K] for images [N, C, H, W]. A random model's are a mean, which is for searching only."""

@@ -1,7 +1,8 @@
 """A data set: its splits, and what its labels mean."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 import torch
 
@@ -19,6 +20,7 @@ class DataRequirements:
     channels: int | None = None
     classes: tuple[str, ...] | None = None
     pixel_max: float | None = None  # the value that is white
+    positive: str | None = None  # of images with several labels, the one to test
     # (image shape, the data's number of classes) -> the model's. It runs the model, so it is asked only in doubt.
     count_outputs: Callable[[tuple[int, ...], int], int] = lambda shape, count: count
 
@@ -34,6 +36,7 @@ class LabelFile:
     images: list[str]  # the id of each row's image; empty where there is no such file
     file_column: int
     label_column: int
+    holds_tags: bool = False  # several labels for each image, so that it cannot be written again with one
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +52,7 @@ class Data:
     only_training: bool = False  # it has training images and no others, so those stand in `test`
     labelled: bool = True  # if not, the model's own predictions stand in for the labels
     written_labels: dict[str, int] = field(default_factory=dict)  # the index of each folder name or label text
+    tags: tuple[str, ...] = ()  # if images have several labels, all of them; `classes` are then no and yes for one
     label_files: tuple[LabelFile, ...] = ()
     notes: tuple[Caveat, ...] = ()  # about how it was read
     cacheable: bool = True  # whether the fingerprint covers every image
@@ -82,5 +86,23 @@ class Data:
             return self.train, self.test
         if len(self.test) < 5:
             raise UserError(f"{self.name} has {len(self.test)} images: too few to train on and hold out a fifth.")
-        test, train = self.test.split(len(self.test) // 5, rng)
+        test, train = self.test.split_groups(len(self.test) // 5, rng)
+        if len(train) == 0:
+            raise UserError(f"The images of {self.name} are all one group, so none can be held out from training.")
         return train, test
+
+    def as_yes_or_no(self, label: int, name: str) -> Self:
+        """Return the data with one question for each image: is it of this class?"""
+
+        def asked(split: Samples) -> Samples:
+            return replace(split, labels=(split.labels == label).long())
+
+        train = None if self.train is None else asked(self.train)
+        files = tuple(replace(file, holds_tags=True) for file in self.label_files)
+        plain = replace(self, written_labels=dict(zip(yes_and_no(name), (0, 1), strict=True)), label_files=files)
+        return replace(plain, test=asked(self.test), train=train, classes=yes_and_no(name))
+
+
+def yes_and_no(label: str) -> tuple[str, str]:
+    """Return the two classes of a question about one label."""
+    return f"not {label}", label

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from faultlens.core.base import UserError
+from faultlens.core.engine.decision import DecisionRule
 
 Network = Callable[[Tensor], Any]
 
@@ -30,6 +31,8 @@ _ORDER_TOLERANCE = 1e-6  # onnxruntime's sigmoid is an approximation, and dips b
 _MIN_LEAD = 1e-6
 _MAX_LEAD = 1e-3
 _FAR_SCALES = (1000, -1000)
+_BOXES = ("boxes", "pred_boxes", "bboxes")
+_MASKS = ("masks", "pred_masks", "masks_queries_logits")
 _SCORE_KEYS = ("logits", "out", "output", "scores")
 
 
@@ -46,21 +49,33 @@ class _FinalActivation(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
-def logits_of(network: Network, x: Tensor, kind: str) -> Tensor:
+def logits_of(network: Network, x: Tensor, kind: str, column: int | None = None) -> Tensor:
     """Return the scores before a last softmax or sigmoid, as logits. Their argmax need not be the prediction."""
-    return logits_and_output(network, x, kind)[0]
+    return logits_and_output(network, x, kind, column)[0]
 
 
-def answering_logits(network: Network, x: Tensor, kind: str) -> Tensor:
-    """Return logits whose argmax is that of the network's own output, also where that has rounded to a tie."""
-    logits, own = logits_and_output(network, x, kind)
-    if kind in _AS_THEY_ARE and own.dtype != torch.float64:
+def deciding_logits(network: Network, x: Tensor, kind: str, column: int | None, rule: DecisionRule) -> Tensor:
+    """Return logits whose argmax is what `rule` makes of the network's own output, also where that has rounded."""
+    logits, own = logits_and_output(network, x, kind, column)
+    if rule.threshold is None and kind in _AS_THEY_ARE and own.dtype != torch.float64:
         return logits
-    if own.shape[1] == 1:
-        own = torch.cat([torch.full_like(own, 0 if kind in _AS_THEY_ARE else 0.5), own], 1)
     own = own.detach().to(logits.device)
-    agreeing = _with_winners(logits.masked_fill(logits.isnan(), 0), own.argmax(1, keepdim=True))
-    return agreeing.masked_fill(own.isnan(), torch.nan)
+    if rule.threshold is not None:
+        own = _as_probabilities(own, kind)
+    elif own.shape[1] == 1:
+        own = torch.cat([torch.full_like(own, 0 if kind in _AS_THEY_ARE else 0.5), own], 1)
+    logits = rule.applied(logits.masked_fill(logits.isnan(), 0))
+    return _with_winners(logits, rule.classes_for(own)[:, None]).masked_fill(own.isnan(), torch.nan)
+
+
+def _as_probabilities(own: Tensor, kind: str) -> Tensor:
+    own = own if own.dtype == torch.float64 else own.float()
+    if own.shape[1] == 1:
+        own = own.sigmoid() if kind in _AS_THEY_ARE else own
+        return torch.cat([1 - own, own], 1)
+    if kind in _AS_THEY_ARE:
+        return own.softmax(1)
+    return own.exp().where((own < 0).any(1, keepdim=True), own)  # logarithms, taken after a softmax
 
 
 def _with_winners(logits: Tensor, winners: Tensor) -> Tensor:
@@ -73,8 +88,11 @@ def _with_winners(logits: Tensor, winners: Tensor) -> Tensor:
     return logits.scatter_add(1, winners, (behind + lead).masked_fill(leaders == winners, 0))
 
 
-def logits_and_output(network: Network, x: Tensor, kind: str) -> tuple[Tensor, Tensor]:
-    """Return the logits of a network whose output is of this kind, and that output. One value means two classes."""
+def logits_and_output(network: Network, x: Tensor, kind: str, column: int | None = None) -> tuple[Tensor, Tensor]:
+    """Return the logits of a network whose output is of this kind, and that output.
+
+    One value means two classes, and so does the one `column` that is taken of several sigmoid outputs.
+    """
     last = _FinalActivation()
     with last if kind in _SQUASHED else nullcontext():
         output = network(x)
@@ -83,6 +101,8 @@ def logits_and_output(network: Network, x: Tensor, kind: str) -> tuple[Tensor, T
     values = _plain(last.before if is_undone else own).reshape(len(x), -1)
     if values.device != x.device:
         values = values.to(x.device)
+    if column is not None:
+        values, own = values[:, column : column + 1], own[:, column : column + 1]
     if not is_undone and kind not in _AS_THEY_ARE:
         if values.shape[1] == 1:
             values = torch.cat([1 - values, values], 1)
@@ -146,6 +166,7 @@ def _table(output: Any, count: int) -> Tensor:
 
 def _own_table(output: Any, count: int) -> Tensor:
     """Return a model's output for `count` images as [count, K] in its own precision, or say why it holds no scores."""
+    _refuse_other_tasks(output)
     scores = _unwrapped(output)
     if isinstance(scores, np.ndarray) and scores.dtype.kind in "fiu":
         scores = torch.tensor(scores)
@@ -155,10 +176,30 @@ def _own_table(output: Any, count: int) -> Tensor:
         scores = scores.dequantize()
     if not scores.is_floating_point():
         raise UserError("The model returns whole numbers. Have it return a score for each class, not the class.")
+    if scores.ndim == 4 and min(scores.shape[2:]) > 1:
+        raise _other_task("a segmenter", f"a map of {scores.shape[2]}x{scores.shape[3]} scores for each image")
+    if scores.ndim == 3 and _long_sides(scores) == 2:
+        raise _other_task("a detector or a segmenter", f"{list(scores.shape[1:])} numbers for each image")
     row_for_each = count <= 1 or scores.shape[:1] == (count,)
     if _long_sides(scores) > 1 or not row_for_each or not scores.numel():
         raise UserError(f"For {count} images the model returns {list(scores.shape)}, not a row of scores for each.")
     return scores.reshape(count, -1)
+
+
+def _refuse_other_tasks(output: Any) -> None:
+    first = output[0] if isinstance(output, tuple | list) and output else output
+    names = set(map(str, first)) if isinstance(first, Mapping) else {name for name in _BOXES if hasattr(first, name)}
+    if names.intersection(_BOXES):
+        raise _other_task("an object detector", "boxes")
+    if names.intersection(_MASKS):
+        raise _other_task("a segmenter", "masks")
+
+
+def _other_task(what: str, returned: str) -> UserError:
+    return UserError(
+        f"The model looks like {what}: it returns {returned}. faultlens tests image classifiers, which return a row of "
+        "scores for each image."
+    )
 
 
 def _long_sides(values: Tensor) -> int:

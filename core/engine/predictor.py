@@ -15,6 +15,7 @@ class Capabilities:
     gradients: bool = True  # asking for them can succeed; they may still be zero
     layers: bool = True  # its layers can be read, for coverage and proofs
     trainable: bool = True
+    float_input: bool = True  # or else it is a black box that gets 8-bit images, and each one costs a query
 
 
 class Predictor(Protocol):
@@ -25,6 +26,10 @@ class Predictor(Protocol):
 
     @property
     def capabilities(self) -> Capabilities: ...
+
+    @property
+    def queries_left(self) -> float:
+        """How many more images it may be sent; infinite for most models."""
 
     def logits(self, x: Tensor) -> Tensor:
         """Return the logits [N, K] of images [N, C, H, W], with the rule applied."""

@@ -11,6 +11,7 @@ from typing import NamedTuple, Protocol, Self
 import torch
 from torch import Tensor
 
+from faultlens.core.base.rates import Rate, grouped_rate
 from faultlens.core.engine.pixels import to_bytes, to_unit
 from faultlens.core.engine.transfers import to_device
 
@@ -74,6 +75,7 @@ class Samples:
     rows: Tensor
     labels: Tensor
     ids: tuple[str, ...]
+    groups: Tensor | None = None  # [N]: images with one number show one item, and are not independent
 
     @classmethod
     def of(cls, source: Source, labels: Tensor, prefix: str) -> Self:
@@ -97,7 +99,8 @@ class Samples:
         if places.dtype == torch.bool:
             places = places.nonzero()[:, 0]
         ids = tuple(self.ids[place] for place in places.tolist())
-        return replace(self, rows=self.rows[places], labels=self.labels[places], ids=ids)
+        groups = None if self.groups is None else self.groups[places]
+        return replace(self, rows=self.rows[places], labels=self.labels[places], ids=ids, groups=groups)
 
     def without(self, ids: Container[str]) -> Self:
         return self.take(torch.tensor([image not in ids for image in self.ids], dtype=torch.bool))
@@ -113,6 +116,32 @@ class Samples:
         chosen = torch.zeros(len(self), dtype=torch.bool)
         chosen[grouped[picks]] = True
         return self.take(chosen), self.take(~chosen)
+
+    def split_groups(self, count: int, rng: torch.Generator) -> tuple[Self, Self]:
+        """As `split`, but every group stays whole, so the first part has only about `count` images."""
+        if self.groups is None:
+            return self.split(count, rng)
+        _, groups = self.groups.unique(return_inverse=True)
+        total = int(groups.max()) + 1
+        # A group goes by its rarest class, so that those are spread over both parts.
+        rarity = self.labels.bincount()[self.labels] * (int(self.labels.max()) + 1) + self.labels
+        classes = rarity.new_zeros(total).scatter_reduce(0, groups, rarity, "amin", include_self=False)
+        each_group = Samples.of(self.source, classes, "group")
+        chosen = each_group.split(max(1, round(count * total / len(self))), rng)[0].rows
+        is_chosen = torch.isin(groups, chosen)
+        return self.take(is_chosen), self.take(~is_chosen)
+
+    @property
+    def mean_group_size(self) -> float:
+        """The size of the group that an image is in, on average: the design effect, if its images always agree."""
+        if self.groups is None:
+            return 1.0
+        sizes = self.groups.unique(return_counts=True)[1]
+        return float(sizes.square().sum() / sizes.sum())
+
+    def rate(self, correct: Tensor, trials: int = 1) -> Rate:
+        """Return the rate of `correct` [N] out of `trials` for each image, with an interval over any groups."""
+        return grouped_rate(correct.tolist(), trials, None if self.groups is None else self.groups.tolist())
 
     def load(self, places: Tensor, device: torch.device) -> Batch:
         return self._as_batch(self.source.read(self.rows[places]), places, device)

@@ -1,11 +1,15 @@
 """What `harden` measures of the original model and of the new one: attacks, corruptions or proofs."""
 
 import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
+import pandas as pd
+import torch
 from torch import Tensor
 
-from faultlens.core.base import Caveat, Code, rate
+from faultlens.core.base import Caveat, Code, Rate, rate
 from faultlens.core.base.rates import clearly_above
 from faultlens.core.engine import Classifier, Context, LpBall, Samples
 from faultlens.core.engine.inspection import sanity
@@ -18,6 +22,9 @@ from faultlens.core.evaluation.certifying import Contradiction
 from faultlens.core.evaluation.probes import probe, probe_mismatch
 from faultlens.core.evaluation.worst_case import without_caveats
 from faultlens.core.methods.proofs.prover import prove
+from faultlens.core.results.counting import Ledger
+from faultlens.core.results.measures import class_keys, class_measure
+from faultlens.core.results.rare_classes import lost_ground
 from faultlens.core.results.studies import FOR_PROOFS, Accuracies, CorruptionChange, Gain
 from faultlens.core.store.writer import RunWriter
 
@@ -59,6 +66,35 @@ class BeforeAndAfter:
         "The hardened model is near chance on clean images. Try a smaller budget, rate, or more epochs."
     )
 
+    def __init__(self, classes: Sequence[str], guarded: Sequence[int]) -> None:
+        self._classes = classes
+        self._guarded = guarded
+        # For the original model and then the new one: the figures of each class, if any is guarded.
+        self.by_class: list[dict[str, Rate]] = []
+        self.is_near_chance = False  # of the model that was measured last
+
+    def _count(
+        self, images: Samples, outcomes: Mapping[str, tuple[Tensor, int]], extra: Sequence[str] = ()
+    ) -> Accuracies:
+        """Note each class's share of `outcomes`, and return the overall ones. Each is counts [N] out of a number."""
+        ledger = Ledger.of(images.ids, images.labels, images.groups, self._classes, self._guarded)
+        ledger = replace(ledger, extras=dict.fromkeys(outcomes, extra))
+        found: dict[str, Rate] = {}
+        for measure, (correct, each) in outcomes.items():
+            found |= ledger.scores(measure, pd.Series(correct.numpy(), index=images.ids), each)
+        if self._guarded:
+            self.by_class[-1] |= {name: value for name, value in found.items() if name not in outcomes}
+        if "clean" in outcomes:
+            self.is_near_chance = sanity.near_chance_by_class(outcomes["clean"][0], images)
+        return {measure: found[measure] for measure in outcomes}
+
+    def traded_classes(self) -> list[str]:
+        """Return the guarded classes whose recall fell, under the first of `measures`."""
+        before, after = self.by_class
+        keys = class_keys(self._classes)
+        own = {keys[label]: class_measure(self.measures[0], keys[label]) for label in self._guarded}
+        return [key for key, name in own.items() if name in before and lost_ground(before[name], after[name])]
+
     def passes(self, images: int) -> float:
         """Return about how many forward and backward passes of one image it takes, for so many test images."""
         raise NotImplementedError
@@ -87,7 +123,10 @@ class UnderAttack(BeforeAndAfter):
         "Accuracy under a fresh attack did not clearly rise, so this model is not shown to be more robust."
     )
 
-    def __init__(self, threat: LpBall, data_name: str, *, in_full: bool) -> None:
+    def __init__(
+        self, threat: LpBall, data_name: str, *, in_full: bool, classes: Sequence[str], guarded: Sequence[int] = ()
+    ) -> None:
+        super().__init__(classes, guarded)
         self._threat = threat
         self._in_full = in_full
         self._about = {"data": data_name, "split": "test"}
@@ -113,7 +152,11 @@ class UnderAttack(BeforeAndAfter):
         return self._attack(model, ctx, is_original=is_original)[0]
 
     def _attack(self, model: Classifier, ctx: Context, *, is_original: bool) -> tuple[Accuracies, Outcome]:
-        return self._suite.measure_each(model, without_caveats(ctx) if is_original else ctx, in_full=self._in_full)
+        ctx = without_caveats(ctx) if is_original else ctx
+        found, outcome = self._suite.measure_each(model, ctx, in_full=self._in_full)
+        self.by_class.append({})
+        outcomes = {"clean": (outcome.right, 1), "fresh": (outcome.survivors, 1)}
+        return found | self._count(self._suite.images, outcomes), outcome
 
 
 class UnderProofs(UnderAttack):
@@ -149,7 +192,7 @@ class UnderProofs(UnderAttack):
         lost = f"This cost much accuracy: {right:,} clean images are correct, against {right_before:,} before."
         ctx.warn(
             _outcome(f"{lost} {FOR_PROOFS}"),
-            when=right < (1 - _MANY_LOST) * right_before and not sanity.near_chance(found["clean"], test),
+            when=right < (1 - _MANY_LOST) * right_before and not self.is_near_chance,
         )
         return found
 
@@ -170,7 +213,7 @@ class UnderProofs(UnderAttack):
         if both := (proved & attacked.broken).nonzero()[:, 0].tolist():
             image = images.ids[both[0]]
             raise Contradiction(f"Image {image} is both proved and broken, so no proof of this run can be trusted.")
-        return found | {"proved": rate(int(proved.sum()), len(images))}
+        return found | self._count(images, {"proved": (proved, 1)})
 
     def _prove(self, model: Classifier, among: Tensor, last_step: str, ctx: Context) -> Tensor:
         proved = among.clone()
@@ -184,7 +227,8 @@ class UnderCorruptions(BeforeAndAfter):
 
     activity = "Testing"
 
-    def __init__(self, plan: CorruptionPlan) -> None:
+    def __init__(self, plan: CorruptionPlan, *, classes: Sequence[str], guarded: Sequence[int] = ()) -> None:
+        super().__init__(classes, guarded)
         self._plan = plan
         self._groups = {"seen": [one.name for one in plan.seen], "unseen": [one.name for one in plan.unseen]}
         self.measures = ("unseen", "corrupted") if plan.unseen else ("corrupted",)
@@ -228,24 +272,38 @@ class UnderCorruptions(BeforeAndAfter):
             rows += [labels | {"model": "before", **one["before"]}, labels | {"model": "after", **one["after"]}]
         ctx.record("corruptions", *rows)
         gains = {group: self._gain(names) for group, names in self._groups.items() if names}
-        return {"corruptions": changes, "gain": gains, "corrupted_images": len(self._after.right)}
+        return {"corruptions": changes, "gain": gains, "corrupted_images": int(self._after.tested.sum())}
 
     def _measure(self, model: Classifier, test: Samples, ctx: Context) -> tuple[Variants, Accuracies]:
-        clean = driver.accuracy(model, test, ctx.phase(0, 0.2))
-        images, _ = test.split(self._plan.images, ctx.rng("corrupted images"))
+        self.by_class.append({})
+        correct = driver.predict(model, test, ctx.phase(0, 0.2)) == test.labels
+        found = self._count(test, {"clean": (correct, 1)}) | {"replayed": rate(0, 0), "fresh": rate(0, 0)}
+        counted, others = test.split_groups(self._plan.images, ctx.rng("corrupted images"))
+        rare = others.take(torch.isin(others.labels, torch.tensor(self._guarded, dtype=torch.long)))
+        extra = rare.split_groups(self._plan.images // 2, ctx.rng("rare images"))[0].ids if len(rare) else ()
+        images = test.without(set(others.ids) - set(extra))
         variants = judge_variants(model, images, self._plan.corruptions, SEVERITIES, ctx.phase(0.2, 1))
-        found = {"clean": clean, "replayed": rate(0, 0), "fresh": rate(0, 0), "corrupted": variants.rate()}
-        return variants, found | {group: variants.rate(names) for group, names in self._groups.items()}
+        every = [one.name for one in self._plan.corruptions]
+        for measure, names in {"corrupted": every, **self._groups}.items():
+            right = variants.right[:, [every.index(name) for name in names]].flatten(1)
+            found |= self._count(images, {measure: (right.sum(1), right.shape[1])}, extra)
+        self._items = counted.groups
+        return variants.among(torch.tensor([image not in extra for image in images.ids])), found
 
     def _gain(self, names: list[str]) -> Gain:
         columns = [place for place, one in enumerate(self._plan.corruptions) if one.name in names]
         differences = self._after.right[:, columns].double() - self._before.right[:, columns].double()
-        return paired_gain(differences.mean((1, 2)))
+        gains = differences.mean((1, 2))[self._after.tested]
+        return paired_gain(gains, self._items)
 
 
-def paired_gain(differences: Tensor) -> Gain:
-    """Return the mean of each image's gain [N], with Student's 95% interval. One image alone has none."""
+def paired_gain(differences: Tensor, groups: Tensor | None = None) -> Gain:
+    """Return the mean of each image's gain [N], with Student's 95% interval. One image or group has none."""
     mean = float(differences.mean())
+    if groups is not None:  # each group's share of the deviation from the mean
+        places = groups.unique(return_inverse=True)[1]
+        sums = places.bincount(differences - mean)
+        differences = sums * len(sums) / len(differences)
     count = len(differences)
     if count < 2:
         return Gain(mean=mean, low=None, high=None)

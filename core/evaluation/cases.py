@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ from faultlens.core.engine.judge.rounding import Failures
 from faultlens.core.engine.pixels import to_bytes
 from faultlens.core.engine.runtime.checkpoints import CheckpointFolder
 from faultlens.core.engine.speed.tuning import tuned_copy
+from faultlens.core.inputs.models.operating_point import operating_point_of
 from faultlens.core.methods.metrics.case_scores import deepgini, distances, loss_scores
 from faultlens.core.methods.metrics.ssim import ssim, window_size
 from faultlens.core.store.case_writer import CaseWriter
@@ -51,6 +52,8 @@ def storing(
     info = model.info
     about = {"model": info.name, "classes": info.classes, "shape": info.shape, "threat": threat.describe(), **about}
     about |= {"weights_sha256": model.fingerprint(), "ssim_window": window_size(*info.shape[1:])}
+    if info.rule.threshold is not None:
+        about["decision"] = asdict(operating_point_of(info))
     tuned = None
     with CaseWriter(folder, about, go_on=True) as writer:
 

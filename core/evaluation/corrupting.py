@@ -48,14 +48,19 @@ def by_corruption(variants: Variants) -> dict[str, list[Rate]]:
     return found
 
 
+def variant_table(variants: Variants, samples: Samples, values: Tensor) -> pd.DataFrame:
+    """Return `values` [N, corruptions, severities] of the tested images, with a column for each variant."""
+    names = [variant_column(one.name, severity) for one in variants.corruptions for severity in variants.severities]
+    table = pd.DataFrame(values[variants.tested].flatten(1).numpy(), columns=names)
+    table.insert(0, "image", pd.Series(samples.take(variants.tested).ids, dtype="str"))
+    return table
+
+
 def store_tables(variants: Variants, model: Classifier, samples: Samples, ctx: Context, out: RunWriter) -> None:
     """Store `variants`, `by_severity`, `corrupted_by_class`, and `ladders` with its pictures."""
     tested = samples.take(variants.tested)
     right = variants.right[variants.tested]
-    names = [variant_column(one.name, severity) for one in variants.corruptions for severity in variants.severities]
-    table = pd.DataFrame(right.flatten(1).numpy(), columns=names)
-    table.insert(0, "image", tested.ids)
-    out.table("variants", table)
+    out.table("variants", variant_table(variants, samples, variants.right))
     out.table("by_severity", pd.DataFrame(_by_severity(variants)))
     classes = _by_class(tested.labels, variants.clean[variants.tested], right, model.info.classes)
     out.table("corrupted_by_class", pd.DataFrame(classes))

@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -12,6 +13,7 @@ from faultlens.core.base.numbers import eps_text
 from faultlens.core.engine import Classifier, Context, Samples
 from faultlens.core.engine.inspection import sanity
 from faultlens.core.engine.judge import driver
+from faultlens.core.engine.losses import log_odds
 from faultlens.core.engine.preprocessing import Preprocessing
 
 NOT_AS_USED = "With such a mismatch, no figure is that of the model as it is used."
@@ -27,6 +29,9 @@ _BY_CHANNELS = {1: [_MNIST, _FASHION_MNIST], 3: [_IMAGENET, _CIFAR10]}
 
 _BEYOND_CHANCE = 2.6  # standard deviations, in McNemar's test
 _MIN_WRONG = 7  # with fewer, no gain can be beyond chance
+_GOOD = 0.9  # a balanced accuracy
+_MIN_GAIN_IN_AUC = 0.01
+_CLEAR_LEAD = 0.5  # in log odds
 _NEARLY_BEST = 0.95
 _FEW_LEFT = 0.4  # of the mistakes
 _ONE_SIDED = 0.45  # the share of the mistakes that no mistake the other way makes up for
@@ -38,8 +43,13 @@ _MIN_GAIN_SHARE = 0.15
 _SWAPS_NAMED = 4
 
 
-def try_normalisations(model: Classifier, few: Samples, ctx: Context, *, record: bool) -> bool:
-    """Warn if a usual normalisation does clearly better, and say so. With `record`, the Set-up page can offer it."""
+def try_normalisations(model: Classifier, few: Samples, ctx: Context, record: bool, by_ranking: bool = False) -> bool:
+    """Warn if a usual normalisation does clearly better, and say so. With `record`, the Set-up page can offer it.
+
+    Another normalisation also shifts all scores, which for a rare class or a threshold merely moves the operating
+    point. So `by_ranking` it must also rank the classes far better, or make a model good whose scores hardly
+    differ between them.
+    """
     own = model.info.preprocessing
     right = driver.predict(model, few, ctx) == few.labels
     if int((~right).sum()) < _MIN_WRONG:
@@ -54,6 +64,11 @@ def try_normalisations(model: Classifier, few: Samples, ctx: Context, *, record:
     if _is_still_damaged(answers_then, few.labels, mistakes_before=int((~right).sum())):
         return False
 
+    if by_ranking:
+        (now, lead), (then, _) = (_ranking(one, few, ctx) for one in (model, _with(model, best)))
+        is_revived = lead < _CLEAR_LEAD and count >= _GOOD * len(few)
+        if then >= now / 2 - _MIN_GAIN_IN_AUC and not is_revived:
+            return False
     if record:
         ctx.record("normalisation", {"mean": _numbers(best.mean), "std": _numbers(best.std), "bgr": best.bgr})
     figures = f"{count} of {len(few)} sampled images are correct, against {int(right.sum())} now"
@@ -77,6 +92,25 @@ def _best_normalisation(model: Classifier, few: Samples, ctx: Context) -> tuple[
     right = {steps: int((said == few.labels).sum()) for steps, said in answers.items()}
     best = next(steps for steps in plainest_first if right[steps] >= _NEARLY_BEST * max(right.values()))
     return best, answers[best]
+
+
+def _ranking(model: Classifier, few: Samples, ctx: Context) -> tuple[float, float]:
+    """Return how well the scores set each class apart from the rest, whatever the threshold, as means over classes.
+
+    The first figure is one less the area under the ROC curve. The second is the lead of the class's median log odds.
+    """
+    from scipy.stats import mannwhitneyu
+
+    logits = torch.empty(len(few), len(model.info.classes), device=ctx.device)
+    driver.predict(model, few, ctx, logits)
+    errors = []
+    leads = []
+    for label in few.labels.unique().tolist():
+        odds = -log_odds(logits, torch.full((len(few),), label, device=ctx.device)).nan_to_num(0).cpu()
+        own, others = odds[few.labels == label].numpy(), odds[few.labels != label].numpy()
+        errors.append(1 - mannwhitneyu(own, others).statistic / (len(own) * len(others)) if len(others) else 0)
+        leads.append(np.median(own) - np.median(others) if len(others) else 0)
+    return float(np.mean(errors)), float(np.mean(leads))
 
 
 def _is_still_damaged(answers: Tensor, labels: Tensor, mistakes_before: int) -> bool:

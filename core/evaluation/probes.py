@@ -3,11 +3,16 @@
 import math
 from typing import NamedTuple
 
+import pandas as pd
+import torch
+
 from faultlens.core.base import Caveat, Code, Rate, share
 from faultlens.core.engine import Classifier, Context, Samples
 from faultlens.core.engine.inspection import sanity
+from faultlens.core.engine.judge import driver
 from faultlens.core.engine.samples import InMemory, few_enough, is_small
 from faultlens.core.evaluation.mismatches import try_label_orders, try_normalisations
+from faultlens.core.results.rare_classes import rare_classes
 
 # Below these accuracies, other normalisations and label orders are tried.
 _SUSPECT_IF_THOROUGH = 0.99
@@ -35,21 +40,37 @@ def probe(model: Classifier, samples: Samples, clean: Rate, ctx: Context, *, tho
 
 def probe_mismatch(model: Classifier, samples: Samples, clean: Rate, ctx: Context, *, thorough: bool = False) -> bool:
     """Warn of a wrong normalisation or order of labels, and say whether there is one."""
+    ctx = ctx.without_progress().within(None)
+    has_rare = bool(rare_classes(samples.labels.numpy()))
+    if has_rare:  # the plain accuracy would favour whatever makes the model say the common class
+        samples = balanced_sample(samples, ctx)
+        clean = driver.accuracy(model, samples, ctx)
     if (share(clean) or 0.0) >= _suspect_below(samples, thorough):
         return False
-    ctx = ctx.without_progress().within(None)
     few = _sample(samples, ctx, thorough)
-    explained = try_normalisations(model, few, ctx, record=thorough) or try_label_orders(model, few, ctx)
+    by_ranking = has_rare or model.rule.threshold is not None
+    explained = model.capabilities.float_input and try_normalisations(model, few, ctx, thorough, by_ranking)
+    explained = explained or try_label_orders(model, few, ctx)
+    which = "images of a class-balanced sample" if has_rare else "clean images"
     ctx.warn(
         Caveat(
             Code.NEAR_CHANCE,
-            f"The model gets only {clean['count']:,} of {clean['total']:,} clean images right, which is near chance. "
+            f"The model gets only {clean['count']:,} of {clean['total']:,} {which} right, which is near chance. "
             "The likely causes are its preprocessing (--mean, --std, --bgr), the class order, its weights, or "
             f"training on another size than {samples.shape[1]}x{samples.shape[2]} (--resize, --crop).",
         ),
         when=not explained and sanity.near_chance(clean, samples),
     )
     return explained
+
+
+def balanced_sample(samples: Samples, ctx: Context) -> Samples:
+    """Return about equally many images of each class, so that their accuracy is the balanced accuracy."""
+    counts = samples.labels.unique(return_counts=True)[1]
+    each = min(int(counts.sort().values[:-1].max()), max(1, _MAX_SAMPLED // len(counts)))
+    order = torch.randperm(len(samples), generator=ctx.rng("balanced"))
+    rank = pd.Series(order.numpy()).groupby(samples.labels[order].numpy()).cumcount().to_numpy()
+    return samples.take(order[torch.tensor(rank < each)].sort().values)
 
 
 def _suspect_below(samples: Samples, thorough: bool) -> float:

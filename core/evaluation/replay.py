@@ -1,7 +1,9 @@
 """Replays a suite: which exported cases does a model now get right?"""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -9,12 +11,14 @@ from faultlens.core.base import Caveat, Code, UserError, share
 from faultlens.core.engine import Classifier, Context, Data, Samples
 from faultlens.core.engine.classifier import ModelInfo
 from faultlens.core.engine.data import DataRequirements
+from faultlens.core.engine.decision import DecisionRule
 from faultlens.core.engine.judge import driver
 from faultlens.core.evaluation.probes import probe_mismatch
 from faultlens.core.inputs.data.channels import with_channels
 from faultlens.core.inputs.data.identity import content_digests
 from faultlens.core.inputs.data.suite import read_originals, read_suite, seed_files
 from faultlens.core.results.comparing import accuracy
+from faultlens.core.results.labels import decision_text
 from faultlens.core.results.studies import ReplayResult
 from faultlens.core.store.suites import about_suite
 from faultlens.core.store.writer import RunWriter
@@ -71,12 +75,22 @@ def replay_suite(
 
     if seeds or not is_mismatch_ruled_out:
         _check_on_the_seeds(model, suite, ctx, has_seeds=bool(seeds))
+    if lost := lost_threshold(about_suite(suite.folder).get("decision"), model.rule, "The suite's model"):
+        ctx.warn(lost)
     every = max(len(suite.data.test), about_suite(suite.folder).get("cases", 0))
     partial = Caveat(Code.PARTIAL_SUITE, f"Only {len(samples):,} of the suite's {every:,} cases were replayed.")
     ctx.warn(partial, when=len(samples) < every)
     replayed = accuracy(table[["fixed"]].to_numpy(), table["seed"].tolist())
     still_failing = table.loc[~table["fixed"], "file"].head(_MAX_LISTED).tolist()
     return ReplayResult(replayed=replayed, still_failing=still_failing)
+
+
+def lost_threshold(earlier: Mapping[str, Any] | None, rule: DecisionRule, whose: str) -> Caveat | None:
+    """A flag that was forgotten must not pass for a change of the model."""
+    if not earlier or earlier.get("threshold") is None or rule.threshold is not None:
+        return None
+    text = f"{whose} {decision_text(earlier)}, and this one has no threshold. Give --positive and --threshold."
+    return Caveat(Code.OTHER_DECISION, text)
 
 
 def _check_on_the_seeds(model: Classifier, suite: Suite, ctx: Context, *, has_seeds: bool) -> None:

@@ -20,6 +20,8 @@ MIN_SCORED = 10  # images of one that counts for `worst_slice` without being wea
 
 Severity = Literal["high", "medium", "low"]
 SEVERITIES_OF_FINDINGS = get_args(Severity)
+VARIANT_PROBABILITIES = "variant_probabilities"  # as the table `variants`, with the watched class's probability
+THRESHOLD_IMAGES = "threshold_images"  # the table and the pictures of some images that a threshold may move
 FINDING_IMAGES = "finding_images"  # the table of the images that findings name: `subset` and `image`
 
 
@@ -82,12 +84,22 @@ class Slice(TypedDict):
     others: Rate  # of the images outside it
     p_value: float  # after Holm's correction
     explained_by: str | None  # another weak slice, without whose images this one is not weak
+    within: NotRequired[str]  # the class among whose images it is taken
 
 
 class Calibration(TypedDict):
     error: float  # the expected calibration error
     by_chance: float  # which a calibrated model stays under 19 times in 20, on as many images
     confidence: float  # the mean
+
+
+class SuggestedThreshold(TypedDict):
+    value: float
+    target_recall: float
+    chosen_on: int  # images of the positive class
+    # On the other images:
+    recall: Rate
+    precision: Rate
 
 
 class LabelLayout(TypedDict):
@@ -122,9 +134,13 @@ class AuditResult(TypedDict):
     cases: int
     notes: list[str]
     label_file: NotRequired[LabelLayout]
+    watched: NotRequired[int]  # the class of the column `positive_probability`
+    suggested_threshold: NotRequired[SuggestedThreshold]
     comparison: NotRequired[Comparison]  # with the baseline
     without_leaks: NotRequired[dict[str, Rate]]  # the scores without the test images that are training images too
     # The runner adds these.
+    decision: NotRequired[dict[str, Any]]  # `positive`, `threshold` and `unsure`, if any was given
+    guarded: NotRequired[list[str]]  # the positive class, and the rare ones
     doubts: NotRequired[dict[str, list[str]]]  # why a gate must not rely on a score
     caveats: NotRequired[list[CaveatRecord]]
 

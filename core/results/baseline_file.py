@@ -3,12 +3,13 @@
 import json
 import re
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, get_args
 
 from faultlens.core.base import UserError, brief
 from faultlens.core.base.formats import FORMAT, require_readable
+from faultlens.core.results.measures import class_keys
 from faultlens.core.results.per_image import Conditions, Images, Kind, PerImageResults, per_image_results
 from faultlens.core.store.run import Run
 from faultlens.core.store.workspace import Workspace, is_run_id
@@ -20,7 +21,10 @@ _MARKS = re.compile("[01]*")
 
 def baseline_text(sheet: PerImageResults) -> str:
     """Return JSON with a line for each key, so that a change of baseline is a short diff."""
-    record = asdict(sheet)
+    if not sheet.is_labelled:
+        raise UserError(f"The images of run {sheet.run} have no labels, so it cannot be a baseline.")
+    record = asdict(replace(sheet, probabilities=None))
+    del record["probabilities"], record["is_labelled"]
     conditions = record.pop("conditions")
     flat = {"format": FORMAT, "kind": _KIND, "run": sheet.run, "model": sheet.model, **conditions, **record}
     lines = [f' "{key}": {json.dumps(value, separators=(",", ":"))}' for key, value in flat.items()]
@@ -69,6 +73,7 @@ def _per_image_results(record: dict[str, Any]) -> PerImageResults:
     if record["predictions"] is not None:
         known = range(-1, len(conditions.classes))
         predictions = _list(record, "predictions", known.__contains__, len(results["clean"]))
+    count = len(conditions.images.ids) if conditions.images else 0
     suite_seeds = None
     if suite and record.get("suite_seeds") is not None:
         suite_seeds = _list(record, "suite_seeds", _is_whole, len(suite.ids))
@@ -82,6 +87,10 @@ def _per_image_results(record: dict[str, Any]) -> PerImageResults:
         doubts={measure: _list(record["doubts"], measure, _is_text) for measure in record["doubts"]},
         resizing=str(record["resizing"]) if record.get("resizing") else None,
         suite_seeds=suite_seeds,
+        groups=_list(record, "groups", _is_whole, count) if record.get("groups") else None,
+        extras={name: _list(record["extras"], name, range(count).__contains__) for name in record.get("extras", ())},
+        decision=dict(record["decision"]) if record.get("decision") else None,
+        guarded=_list(record, "guarded", class_keys(conditions.classes).__contains__) if "guarded" in record else [],
     )
 
 

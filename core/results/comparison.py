@@ -5,6 +5,7 @@ from typing import NotRequired, TypedDict
 from faultlens.core.base import Rate
 
 CHANGES = "changes"  # the table of the images that were fixed or regressed
+FLIPPED = "flipped"  # the table of the images whose prediction differs, laid out likewise
 NO_PICTURE = -1  # in its column `picture`
 NO_ANSWER = -1  # in its predictions, if the run kept none or the model gave NaN
 
@@ -20,6 +21,12 @@ class Change(TypedDict):
     before: Rate
     after: Rate
     images: int  # that both runs tested
+    at_the_cost_of: NotRequired[list[str]]  # the guarded classes whose recall fell while this overall share rose
+
+
+class Agreement(TypedDict):
+    same: Rate  # of the images that get the same prediction
+    largest_gap: float | None  # between the two models' probabilities; None if a run did not store them
 
 
 class Side(TypedDict):
@@ -33,6 +40,7 @@ class Comparison(TypedDict):
     classes: list[str]
     measures: dict[str, Change]
     not_compared: dict[str, str]  # with the reason
+    agreement: NotRequired[Agreement]  # if both runs stored their predictions
     no_pictures: NotRequired[str]  # why the regressed images could not be read
 
 

@@ -39,6 +39,10 @@ def preprocessing_label(settings: Mapping[str, Any]) -> str:
     elif settings.get("std"):
         steps.append(f"std {settings['std'][0]:.3g}")
     steps += [name for name in ("bgr", "classes") if settings.get(name)]
+    if settings.get("positive"):
+        steps.append(" ≥ ".join(str(settings[name]) for name in ("positive", "threshold") if settings.get(name)))
+    if settings.get("group"):
+        steps.append(f"by {settings['group']}")
     return "".join(f", {step}" for step in steps)
 
 
@@ -68,3 +72,15 @@ def time_label(run: Run) -> str:
 
 def about_text(run: Run) -> str:
     return f"A faultlens report on {subject_label(run)}, from {run.created:%Y-%m-%d %H:%M} UTC. Run {run.id}."
+
+
+def decision_text(decision: Mapping[str, Any] | None) -> str:
+    """Say what a model does with its scores, as the predicate of a sentence."""
+    decision = decision or {}
+    text = "predicts the class with the highest score"
+    if decision.get("threshold") is not None:
+        text = f"predicts {decision['positive']} when its probability is at least {decision['threshold']:g}"
+    if band := decision.get("unsure"):
+        whose = f"the probability of {decision['positive']}" if decision.get("positive") else "its highest probability"
+        text += f", and leaves an image to a person when {whose} is from {band[0]:g} to {band[1]:g}"
+    return text

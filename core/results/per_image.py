@@ -1,7 +1,7 @@
 """What a model got right, image by image: all that a comparison needs of a run."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
@@ -11,6 +11,7 @@ from faultlens.core.base import Code, UserError
 from faultlens.core.base.caveats import CODES, texts
 from faultlens.core.base.norms import threat_text
 from faultlens.core.base.presets import ADAPTIVE
+from faultlens.core.results.counting import extras_of
 from faultlens.core.results.labels import model_label_of
 from faultlens.core.results.measures import PAIRED_MEASURES, REGRESSED
 from faultlens.core.store import files
@@ -18,12 +19,14 @@ from faultlens.core.store.migrations import stored_caveats
 from faultlens.core.store.run import Run
 
 CONTENTS = "contents"  # the table that says which images a run had
+PROBABILITIES = "probabilities"  # the table of each image's likeliest classes: `class_N` and `p_N`
+POSITIVE_PROBABILITY = "positive_probability"  # a column of the table `images`
 Kind = Literal["clean", "variants", "robust", "replayed"]
 
 _COMPARED = (*PAIRED_MEASURES, REGRESSED)
 # Two runs that can be compared have the same images, so the later one has these caveats of its own. Nor does a run
 # hand on what it said of its own baseline.
-_OF_THE_IMAGES = (Code.SKIPPED_IMAGES, Code.TRAINING_IMAGES, Code.LEAKED_IMAGES, Code.BASELINE)
+_OF_THE_IMAGES = (Code.SKIPPED_IMAGES, Code.TRAINING_IMAGES, Code.LEAKED_IMAGES, Code.BASELINE, Code.RARE_CLASS)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,6 +62,12 @@ class PerImageResults:
     doubts: dict[str, list[str]]  # why a measure cannot be relied on
     resizing: str | None = None  # the flags that fitted the images to the model, if they were resized
     suite_seeds: list[int] | None = None  # for each case of the suite, a number for the image that it was made from
+    groups: list[int] | None = None  # for each image, a number for the item that it shows
+    extras: dict[str, list[int]] = field(default_factory=dict)  # by measure, the images that count only for their class
+    decision: dict[str, Any] | None = None  # `positive`, `threshold` and `unsure`, if the model had any
+    guarded: list[str] = field(default_factory=list)  # the positive class and the rare ones, as measures name them
+    is_labelled: bool = True  # if not, it has predictions and no results
+    probabilities: pd.DataFrame | None = field(default=None, compare=False)  # a baseline file has none
 
 
 def has_per_image_results(run: Run) -> bool:
@@ -67,11 +76,12 @@ def has_per_image_results(run: Run) -> bool:
 
 def read_per_image_results(run: Run, result: Mapping[str, Any], model: str) -> PerImageResults:
     """Read the tables of a run, which need not have ended."""
-    if not result.get("labelled", True):
-        raise UserError(f"The images of run {run.id} have no labels, so nothing is known to be right or wrong.")
+    is_labelled = result.get("labelled", True)
+    if not is_labelled and CONTENTS not in run.table_names():
+        raise UserError(f"The images of run {run.id} have no labels. Run `check` on them again, and give that run.")
     names = {*run.table_names(), *result.get("tables", ())}
     results: dict[Kind, list[str]] = {}
-    images = predictions = suite = suite_seeds = None
+    images = predictions = suite = suite_seeds = groups = probabilities = None
     variants: list[str] = []
     if CONTENTS in names:
         contents = run.table(CONTENTS)
@@ -79,6 +89,9 @@ def read_per_image_results(run: Run, result: Mapping[str, Any], model: str) -> P
         table = run.table("images").set_index("image").reindex(ids)
         images = Images(ids=ids, labels=contents["label"].tolist(), digests=contents["digest"].tolist())
         results["clean"] = _marks(table["clean"])
+        groups = contents["group"].tolist() if "group" in contents else None
+        if PROBABILITIES in names:
+            probabilities = run.table(PROBABILITIES).set_index("image").reindex(ids)
         if "prediction" in table:
             predictions = table["prediction"].tolist()
         if "robust" in table and table["robust"].notna().any():
@@ -104,6 +117,11 @@ def read_per_image_results(run: Run, result: Mapping[str, Any], model: str) -> P
             "One from the first release must be made again."
         )
 
+    if not is_labelled:
+        assert images is not None
+        results = {}
+        variants = []
+        predictions = images.labels  # which are the model's own
     is_attacked = "robust" in results
     if is_attacked and result.get("untested") and all(results["robust"]):  # untested ones were stored as broken
         results["robust"] = [""] * len(results["robust"])
@@ -129,6 +147,15 @@ def read_per_image_results(run: Run, result: Mapping[str, Any], model: str) -> P
         doubts=_doubts(result),
         resizing=_resizing(info["preprocessing"]),
         suite_seeds=suite_seeds,
+        groups=groups,
+        extras={
+            measure: [place for place, image in enumerate(images.ids if images else ()) if image in extra]
+            for measure, extra in extras_of(run).items()
+        },
+        decision=result.get("decision"),
+        guarded=list(result.get("guarded", ())),
+        is_labelled=is_labelled,
+        probabilities=probabilities,
     )
 
 

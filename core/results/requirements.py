@@ -4,16 +4,13 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from statistics import NormalDist
 from typing import Any, NotRequired, Self, TypedDict, cast
 
 from faultlens.core.base import Caveat, Code, Rate, rate
-from faultlens.core.base.caveats import texts
-from faultlens.core.base.rates import Score, Value, is_rate
-from faultlens.core.results.measures import REGRESSED
+from faultlens.core.base.caveats import base_name, texts
+from faultlens.core.base.rates import Score, Value, effective_trials, is_rate, trials_to_exclude
+from faultlens.core.results.measures import CLEAN, RECALL, REGRESSED
 from faultlens.core.results.rules import Rule
-
-_Z_SQUARED = NormalDist().inv_cdf(0.975) ** 2
 
 
 class Requirement(TypedDict):
@@ -69,8 +66,10 @@ def figures_of(result: Mapping[str, Any]) -> dict[str, Any]:
     """Return the scores of any study's result, by measure. Those of a hardening are the new model's."""
     listed = result.get("scores") or result.get("after") or result
     found: dict[str, Any] = {name: one for name, one in listed.items() if _is_score(one)}
-    if change := result.get("comparison", {}).get("measures", {}).get("clean"):
-        found[REGRESSED] = rate(change["regressed"], change["total"])
+    found |= result.get("class_scores", {})
+    for name, change in result.get("comparison", {}).get("measures", {}).items():
+        if name == CLEAN.name or base_name(name) == RECALL.name:
+            found[REGRESSED + name.removeprefix(base_name(name))] = rate(change["regressed"], change["total"])
     return found
 
 
@@ -145,16 +144,8 @@ def images_to_settle(value: Rate, limit: Fraction, images: int) -> int | None:
     if float(share) == float(limit):
         return None
     # An image with many variants is worth more than one trial, and fewer than all. The interval says how many.
-    far_end = value["low"] if share > 0.5 else value["high"]
-    assert far_end is not None
-    trials_now = _trials_to_exclude(far_end, float(share))
-    needed = images * _trials_to_exclude(float(limit), float(share)) / trials_now
+    needed = images * trials_to_exclude(float(limit), float(share)) / effective_trials(value)
     return max(1, math.ceil(needed) - images)
-
-
-def _trials_to_exclude(bound: float, share: float) -> float:
-    """Return the number of trials at which Wilson's interval around `share` ends at `bound`."""
-    return _Z_SQUARED * bound * (1 - bound) / (share - bound) ** 2
 
 
 def _straddles(rule: Rule, value: Score) -> bool:

@@ -1,16 +1,17 @@
 """The rules of `--require`, as people type them."""
 
 import re
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from fractions import Fraction
 
 from faultlens.core.base import UserError, unknown
-from faultlens.core.results.measures import Measure
+from faultlens.core.base.class_lookup import class_index
+from faultlens.core.base.options import split_at_commas
+from faultlens.core.results.measures import Measure, class_keys, class_measure
 
-_FORM = re.compile(r"(?P<measure>[\w-]+)\s*(?P<sign>[<>=!]+)\s*(?P<limit>.*)", re.DOTALL)
+_FORM = re.compile(r"(?P<measure>[\w-]+)\s*(\[(?P<of_class>.*)\])?\s*(?P<sign>[<>=!]+)\s*(?P<limit>.*)", re.DOTALL)
 _LIMIT = re.compile(r"(?P<number>\d{1,18}(\.\d{0,18})?|\.\d{1,18})\s*(?P<percent>%)?", re.ASCII)
-_NEXT_RULE = re.compile(r",(?=\s*[A-Za-z])")  # not the comma of 0,9
 _EXAMPLES = "such as clean>=0.9 or regressed<=5"
 _PERCENT = 100
 _MAX_DENOMINATOR = 10**12
@@ -22,10 +23,16 @@ class Rule:
     about: Measure
     is_floor: bool  # >=, and otherwise <=
     limit: Fraction  # exact, so that 9 of 10 meets 0.9
+    of_class: str | None = None  # as it was typed, until `with_class_among` has found it
 
     @property
     def measure(self) -> str:
-        return self.about.name
+        return self.about.name if self.of_class is None else class_measure(self.about.name, self.of_class)
+
+    def with_class_among(self, classes: Sequence[str]) -> "Rule":
+        if self.of_class is None:
+            return self
+        return replace(self, of_class=class_keys(classes)[class_index(self.of_class, classes, f"class in {self.text}")])
 
     def holds_for(self, value: Fraction | int) -> bool:
         return value >= self.limit if self.is_floor else value <= self.limit
@@ -40,7 +47,7 @@ def target_rules(measure: str, target: float | None) -> list[Rule]:
     if target is None:
         return []
     limit = Fraction(target).limit_denominator(_MAX_DENOMINATOR)  # so that 5 of 6 meets the float 5 / 6
-    return [Rule(f"{measure}>={target:g}", Measure(measure, measure), is_floor=True, limit=limit)]
+    return [Rule(f"{measure}>={target:g}", Measure(measure, measure, by_class="also"), is_floor=True, limit=limit)]
 
 
 def parse_rules(texts: Iterable[str], measures: Iterable[Measure]) -> list[Rule]:
@@ -51,7 +58,14 @@ def parse_rules(texts: Iterable[str], measures: Iterable[Measure]) -> list[Rule]
 
 def split_rules(texts: Iterable[str]) -> list[str]:
     """Each text is a rule, or several with commas between them."""
-    return list(dict.fromkeys(rule.strip() for text in texts for rule in _NEXT_RULE.split(text)))
+    rules: list[str] = []
+    for text in texts:
+        for place, piece in enumerate(split_at_commas(text)):
+            if place and not piece.strip()[:1].isalpha():  # the comma of 0,9
+                rules[-1] += f",{piece}"
+            else:
+                rules.append(piece)
+    return list(dict.fromkeys(map(str.strip, rules)))
 
 
 def _parse(text: str, known: Mapping[str, Measure]) -> Rule:
@@ -64,8 +78,13 @@ def _parse(text: str, known: Mapping[str, Measure]) -> Rule:
     measure = known[folded(form["measure"])]
     if form["sign"] not in (">=", "<="):
         raise UserError(f"The rule {text!r} has {form['sign']}, but a rule takes >= or <=, {_EXAMPLES}.")
+    of_class = None if form["of_class"] is None else form["of_class"].strip()
+    if of_class is None and measure.by_class == "only":
+        raise UserError(f"The rule {text!r} must name a class, as in {measure.name}[CLASS]>=0.9.")
+    if of_class is not None and measure.by_class == "never":
+        raise UserError(f"The rule {text!r} names a class, but {measure.name} is measured over all classes only.")
     read_limit = {"share": _share, "count": _count, "number": _number}[measure.unit]
-    return Rule(text, measure, form["sign"] == ">=", read_limit(form["limit"], text))
+    return Rule(text, measure, form["sign"] == ">=", read_limit(form["limit"], text), of_class)
 
 
 def _share(written: str, rule: str) -> Fraction:

@@ -172,6 +172,7 @@ class HardenResult(TypedDict):
     rounds: NotRequired[int]
     stopped: NotRequired[Stopped]
     failed: NotRequired[bool]  # it lost much and gained nothing, or only the original met `max_clean_drop`
+    traded: NotRequired[list[str]]  # the guarded classes whose recall fell; the hardening has then `failed`
     blend: NotRequired[Blend]
     # After training on corruptions:
     corruptions: NotRequired[list[CorruptionChange]]

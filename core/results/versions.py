@@ -86,10 +86,11 @@ def _rates(run: Run, second: PerImageResults) -> dict[str, Rate]:
 
 def _identity(run: Run) -> str:
     model = run.env["model"]
-    return json.dumps([model["weights_sha256"], model["preprocessing"]])
+    return json.dumps([model["weights_sha256"], model["preprocessing"], model.get("rule", {}).get("threshold")])
 
 
 def _name(run: Run) -> str:
     """Versions of one model differ in their checkpoints, so that name is enough."""
     weights = run.request.weights
-    return storable(PurePath(weights).name) if weights else model_label_of(run)
+    name = storable(PurePath(weights).name) if weights else model_label_of(run)
+    return f"{name} at {run.request.threshold:g}" if run.request.threshold else name

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from torch import nn
 
 from faultlens.core.base import UserError
 from faultlens.core.base.method import STUDY_KIND
@@ -83,10 +82,10 @@ def _python_objects(given: Mapping[str, Any]) -> dict[str, Any]:
     """Return the arguments that are no name or path, and so cannot be stored."""
     objects: dict[str, Any] = {}
     model = given.get("model")
-    if isinstance(model, nn.Module):
+    if callable(model) and not isinstance(model, type):
         objects["model"] = model
     elif not isinstance(model, Run | str | os.PathLike | None):
-        raise UserError(f"model must be a name, a run or a torch.nn.Module, not {type(model).__name__}.")
+        raise UserError(f"model must be a name, a run, a torch.nn.Module or a function, not {type(model).__name__}.")
     for name in ("data", "reference"):
         if not isinstance(given.get(name), str | os.PathLike | None):
             objects[name] = given[name]

@@ -73,6 +73,8 @@ def check_subject(workspace: Workspace, settings: Mapping[str, Any]) -> dict[str
     inherited = _inherited(workspace, given)
     if given.get("weights", inherited.get("weights")) != inherited.get("weights"):
         inherited.pop("weights_key", None)  # it named an entry of the other file
+    if given.get("positive", inherited.get("positive")) != inherited.get("positive"):
+        inherited |= {"threshold": None, "unsure": None}  # they were those of another class
     return inherited | given
 
 

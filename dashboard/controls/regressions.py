@@ -4,7 +4,7 @@ import streamlit as st
 
 from faultlens.core.reports.markup import blocks, gating
 from faultlens.core.reports.text import changes as words
-from faultlens.core.results.comparison import CHANGES, Comparison
+from faultlens.core.results.comparison import CHANGES, FLIPPED, Comparison
 from faultlens.core.results.measures import PAIRED_MEASURES, paired_measure
 from faultlens.core.store.run import Run
 from faultlens.dashboard.controls import gallery, show, widgets
@@ -15,11 +15,27 @@ _ON_A_PAGE = 16
 
 def draw(run: Run, comparison: Comparison) -> None:
     st.html(gating.change_tiles(comparison))
-    _images(run, comparison)
+    if comparison["measures"]:
+        _images(run, comparison)
+    if FLIPPED in run.table_names():
+        _flips(run, comparison)
+    if any("[" in name for name in comparison["measures"]):
+        with st.expander("Each measure, with each class's recall and precision"):
+            st.html("".join(map(gating.table, words.measures_table(comparison, "", main=True))))
     for table in words.measures_table(comparison, "", main=False):
         with st.expander("Each corruption"):
             st.html(gating.table(table))
-    show.text(words.tests_explained(comparison), "note")
+    if comparison["measures"]:
+        show.text(words.tests_explained(comparison), "note")
+
+
+def _flips(run: Run, comparison: Comparison) -> None:
+    rows = render_cache.once(FLIPPED, lambda: run.table(FLIPPED), run)
+    with st.expander(f"Predictions that flip ({len(rows):,})", expanded=not comparison["measures"]):
+        show.text(gating.FLIPS_EXPLAINED, "note")
+        place = st.container()
+        shown = rows.iloc[gallery.page_of(len(rows), _ON_A_PAGE, f"flipped {run.id}")]
+        place.html(gating.regressed_images(run, comparison, shown))
 
 
 def _images(run: Run, comparison: Comparison) -> None:

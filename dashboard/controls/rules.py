@@ -14,7 +14,8 @@ from faultlens.dashboard.controls import history, owners, regressions, show, wid
 from faultlens.dashboard.server import state
 
 _RULES_HELP = (
-    "Separate them by commas. A rule sets a least share for `clean`, `worst_class`, `worst_slice`, `corrupted`, a "
+    "Separate them by commas. A rule sets a least share for `recall[CLASS]`, `precision[CLASS]`, `balanced`, "
+    "`clean`, `worst_class`, `worst_slice`, `corrupted`, a "
     "corruption such as `fog`, `robust` or `replayed`. With a baseline, `regressed<=5` limits the images that it had "
     "right and this model gets wrong."
 )

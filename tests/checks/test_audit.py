@@ -195,7 +195,7 @@ def test_slice_by_chooses_columns_and_an_unknown_one_is_refused_before_any_work(
     assert not faultlens.runs()
     run = faultlens.audit(shop.network, shop.folder, classes=CLASSES, slice_by=["site"], options=CLEAN_ONLY)
     slices = run.table("slices")
-    assert slices.loc[slices["kind"] == "column", "name"].tolist() == ["Site = Oslo", "Site = Pune"]
+    assert slices.query("kind == 'column' and within < 0")["name"].tolist() == ["Site = Oslo", "Site = Pune"]
 
 
 def test_the_command_takes_columns_whose_names_hold_a_comma(tmp_path, cli):

@@ -14,7 +14,7 @@ import faultlens
 from faultlens.core.base.caveats import Code
 from faultlens.core.base.errors import UserError
 from faultlens.core.checks.columns import by_columns
-from faultlens.core.checks.slices import find_slices
+from faultlens.core.checks.slice_tests import find_slices
 
 QUICK = {"corrupted_images": 0, "attacked_images": 0}
 DAYS = [datetime(2025, 1, 1, 0, 5) + timedelta(days=day, minutes=13 * day) for day in range(100)]

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from scipy.stats import fisher_exact
 
 from faultlens.core.checks.calibration import calibrate
-from faultlens.core.checks.check import sample_places
 from faultlens.core.checks.groupings import Grouping
-from faultlens.core.checks.slices import find_slices, weighted_holm, worse_than_the_rest
+from faultlens.core.checks.sampling import in_order_of_lots
+from faultlens.core.checks.slice_tests import find_slices, weighted_holm, worse_than_the_rest
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.results.audit import SliceKind
 from faultlens.core.results.significance import holm
@@ -108,7 +108,7 @@ def test_a_calibrated_model_is_not_blamed_for_the_order_or_the_fewness_of_its_im
 @given(st.permutations([f"{number:016x}" for number in range(40)]), st.integers(0, 45))
 def test_a_sample_follows_from_the_seed_and_the_images_content(digests, count):
     def chosen(digests, count, seed=0):
-        return {digests[place] for place in sample_places(digests, count, Context(seed=seed)).tolist()}
+        return {digests[place] for place in in_order_of_lots(digests, None, Context(seed=seed))[:count].tolist()}
 
     assert len(chosen(digests, count)) == min(count, 40)
     assert chosen(digests, count) == chosen(sorted(digests), count) <= chosen(digests, count + 1)

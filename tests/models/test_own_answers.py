@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from torch import nn
 
 import faultlens
-from faultlens.core.engine.outputs import answering_logits, logits_of
+from faultlens.core.engine.decision import DecisionRule
+from faultlens.core.engine.outputs import deciding_logits, logits_of
 
 NETWORK, X, Y = linear_problem(classes=4, count=40)
 OVERWRITTEN = torch.tensor([0, 1, 1, 1])
@@ -76,7 +77,7 @@ def test_logits_follow_the_output_at_any_scale_and_keep_the_gradient_of_the_scor
     def network(scores):
         return scores.to(dtype).softmax(1) if kind == "softmax" else scores.to(dtype).sigmoid()
 
-    logits = answering_logits(network, z, kind)
+    logits = deciding_logits(network, z, kind, None, DecisionRule())
     assert logits.argmax(1).tolist() == said(network(z))
     assert torch.equal(logits_of(network, z, kind), z.to(dtype).float())
     assert torch.autograd.grad(logits.sum(), z)[0].eq(1).all()

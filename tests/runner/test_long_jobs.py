@@ -110,7 +110,7 @@ def interrupted(study, at, **flags):
         ),
         ("harden", 0.8, {"options": {"epochs": 8, "batch": 32}}),
         ("harden", 0.8, {"options": {"epochs": 20, "batch": 32, "attack": "fgsm-rs"}}),
-        ("harden", 0.8, {"method": "certified", "eps": 0.3, "options": {"epochs": 12}}),
+        ("harden", 0.8, {"method": "certified", "eps": 0.02, "options": {"epochs": 30}}),
         ("harden", 0.8, {"method": "robot", "target": 1, "options": {"rounds": 2, "epochs": 30, "max_clean_drop": 1}}),
     ],
 )

@@ -3,6 +3,7 @@
 import argparse
 import inspect
 import json
+import re
 from contextlib import suppress
 from pathlib import Path
 
@@ -116,6 +117,7 @@ def surface(runs, suite, workspace):
     gated = results["audit --require"]
     results["audit --require"] = {"gate": gated["gate"], "requirements": gated["requirements"][0], "comparison": None}
     results["export"] = faultlens.export(runs["select"], workspace / "another suite")
-    lines += [f"result {name}: {key}" for name, result in results.items() for key in key_paths(result)]
+    keys = [f"result {name}: {key}" for name, result in results.items() for key in key_paths(result)]
+    lines += [re.sub(r"\[.*\]", "[CLASS]", key) for key in keys]
     lines += [f"cases.csv {name}" for name in (suite / "cases.csv").read_text().splitlines()[0].split(",")]
     return sorted(set(lines))

@@ -8,6 +8,7 @@ from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.losses import input_gradient
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
+from faultlens.core.results.rare_classes import rare_classes
 
 _PROBED_IMAGES = 16
 _NEAR_CHANCE = 0.1  # of the way from guessing to always being right
@@ -37,3 +38,13 @@ def near_chance(clean: Rate, samples: Samples) -> bool:
     """Say whether the model does little better than one that always gives the commonest class."""
     guess = int(samples.labels.bincount().max()) / len(samples)
     return guess < 1 and clean["count"] / clean["total"] < guess + _NEAR_CHANCE * (1 - guess)
+
+
+def near_chance_by_class(correct: Tensor, samples: Samples) -> bool:
+    """Likewise, from where it is `correct` [N]. With rare classes it goes by the balanced accuracy."""
+    if not rare_classes(samples.labels.numpy()):
+        return near_chance(samples.rate(correct), samples)
+    sizes = samples.labels.bincount()
+    recalls = (samples.labels.bincount(correct.double()) / sizes)[sizes > 0]
+    guess = 1 / len(recalls)
+    return float(recalls.mean()) < guess + _NEAR_CHANCE * (1 - guess)

@@ -8,13 +8,14 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from faultlens.core.base import Caveat, Code, Rate, rate
+from faultlens.core.base import Caveat, Code, Rate
 from faultlens.core.base.errors import BudgetSpent
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.decision import predicted
 from faultlens.core.engine.judge.outcome import Outcome
 from faultlens.core.engine.judge.rounding import Failures, Seen, round_to_8_bits, without_float_dust
 from faultlens.core.engine.kinds.generators import Candidates, Generator
+from faultlens.core.engine.pixels import to_levels
 from faultlens.core.engine.predictor import Predictor
 from faultlens.core.engine.runtime.checkpoints import Checkpoint, CheckpointFolder
 from faultlens.core.engine.runtime.context import Context
@@ -60,7 +61,7 @@ def predict(model: Predictor, samples: Samples, ctx: Context, into: Tensor | Non
 
 def accuracy(model: Predictor, samples: Samples, ctx: Context) -> Rate:
     right = predict(model, samples, ctx) == samples.labels
-    return rate(int(right.sum()), len(samples))
+    return samples.rate(right)
 
 
 def generate(
@@ -165,6 +166,8 @@ class _Judge:
         ctx.warn(Caveat(Code.NAN_OUTPUTS, text), when=~finite.all())
         fair = self.threat.enforce(candidates.images.detach().nan_to_num(0, 0, 0), seeds.x)
         images = without_float_dust(self.threat.render(fair, seeds.x))
+        if not self.model.capabilities.float_input:  # plain rounding could leave the budget
+            images = self.threat.quantize(fair, to_levels(seeds.x))
 
         logits = torch.cat([self.model.logits(part) for part in images.split(ctx.batch_size)])
         classes = predicted(logits)

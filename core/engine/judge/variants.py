@@ -1,12 +1,13 @@
 """Judges images under corruptions. Nothing searches here: each variant is rendered once and shown to the model."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from faultlens.core.base import Rate, UserError, rate
+from faultlens.core.base.errors import QueriesSpent
 from faultlens.core.base.rates import clustered_rate
 from faultlens.core.engine.decision import predicted
 from faultlens.core.engine.judge.driver import FailureSink
@@ -31,10 +32,15 @@ class Variants:
     tested: Tensor  # [N] bool: time did not run out before it
     clean: Tensor  # [N] bool
     right: Tensor  # [N, corruptions, severities] bool
+    watched: Tensor  # likewise, the probability of one class; without columns if none was asked for
 
     @property
     def clean_rate(self) -> Rate:
         return rate(int(self.clean[self.tested].sum()), int(self.tested.sum()))
+
+    def among(self, images: Tensor) -> "Variants":
+        """Return the same, as if only these images [N] had been tested."""
+        return replace(self, tested=self.tested & images)
 
     def rate(self, names: Sequence[str] | None = None) -> Rate:
         """Return the accuracy over these corruptions, or all. Its interval is over images, not over variants."""
@@ -50,6 +56,7 @@ def judge_variants(
     severities: Sequence[int],
     ctx: Context,
     sink: FailureSink | None = None,
+    watched: int | None = None,
 ) -> Variants:
     """Show `model` every variant of every image. `sink` gets the mildest failing one of each image and corruption.
 
@@ -62,8 +69,9 @@ def judge_variants(
         tested=torch.zeros(len(samples), dtype=torch.bool),
         clean=torch.zeros(len(samples), dtype=torch.bool),
         right=torch.zeros(len(samples), len(corruptions), len(severities), dtype=torch.bool),
+        watched=torch.zeros(len(samples), 0 if watched is None else len(corruptions), len(severities)),
     )
-    state = {"tested": variants.tested, "clean": variants.clean, "right": variants.right}
+    state = {"tested": variants.tested, "clean": variants.clean, "right": variants.right, "watched": variants.watched}
     folder = sink.checkpoints if sink else None
     checkpoint = Checkpoint(folder, ctx, variants.corruptions, variants.severities, samples.ids)
     for name, saved in (checkpoint.restore() or {}).items():
@@ -71,13 +79,18 @@ def judge_variants(
 
     # Shuffled, so that the images reached in time are a fair sample of data sorted by class.
     order = torch.arange(len(samples))
-    if ctx.deadline is not None:
+    each = 1 + len(corruptions) * len(severities)  # queries
+    if ctx.deadline is not None or model.queries_left < each * len(samples):
         order = torch.randperm(len(samples), generator=ctx.rng("order"))
     left = order[~variants.tested[order]]
     done = len(samples) - len(left)
-    for batch in samples.batches(_batch_size(ctx), ctx.device, left):
+    size = _batch_size(ctx) if model.queries_left >= each * len(left) else 1  # so that the last queries are used too
+    for batch in samples.batches(size, ctx.device, left):
         own = ctx.within(None).phase(done / len(samples), (done + len(batch.y)) / len(samples))
-        _judge_batch(model, batch, variants, own.for_images(batch.ids), sink)
+        try:
+            _judge_batch(model, batch, variants, own.for_images(batch.ids), sink, watched)
+        except QueriesSpent:
+            break
         done += len(batch.y)
         checkpoint.offer(lambda: state, last=done == len(samples))
         if ctx.seconds_left is not None and ctx.seconds_left <= 0:
@@ -92,11 +105,14 @@ def _batch_size(ctx: Context) -> int:
     return max(ctx.batch_size // 3, min(ctx.batch_size, _MIN_AT_ONCE))
 
 
-def _judge_batch(model: Predictor, batch: Batch, variants: Variants, ctx: Context, sink: FailureSink | None) -> None:
+def _judge_batch(
+    model: Predictor, batch: Batch, variants: Variants, ctx: Context, sink: FailureSink | None, watched: int | None
+) -> None:
     clean_logits = model.logits(batch.x)
     seeds = batch._replace(x=to_levels(batch.x))
     seed_logits = clean_logits if seeds.x.equal(batch.x) else model.logits(seeds.x)  # floats are stored rounded
     right = torch.empty(len(batch.y), *variants.right.shape[1:], dtype=torch.bool, device=ctx.device)
+    probabilities = torch.empty(len(batch.y), *variants.watched.shape[1:], device=ctx.device)
     for place, corruption in enumerate(variants.corruptions):
         mildest = _MildestFailures(seeds, seed_logits)
         for column, severity in enumerate(variants.severities):
@@ -104,6 +120,8 @@ def _judge_batch(model: Predictor, batch: Batch, variants: Variants, ctx: Contex
             images = corruption.render(seeds.x, severity, ctx)
             logits = model.logits(images)
             right[:, place, column] = predicted(logits) == batch.y
+            if watched is not None:
+                probabilities[:, place, column] = model.rule.probabilities(logits)[:, watched]
             mildest.consider(images, logits, severity)
         if not mildest.all_finite:
             raise UserError(f"The corruption {corruption.name} gave NaN, so the model cannot be measured under it.")
@@ -112,6 +130,7 @@ def _judge_batch(model: Predictor, batch: Batch, variants: Variants, ctx: Contex
         ctx.progress(place + 1, len(variants.corruptions))
     variants.clean[batch.places] = (predicted(clean_logits) == batch.y).cpu()
     variants.right[batch.places] = right.cpu()
+    variants.watched[batch.places] = probabilities.cpu()
     variants.tested[batch.places] = True
 
 

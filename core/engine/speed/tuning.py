@@ -142,6 +142,8 @@ def tuned_copy(model: Classifier, x: Tensor, rewrites: Sequence[Rewrite] = SAME_
 
     The copy is shared with later callers, unless it is for training or `model` is being trained.
     """
+    if not model.capabilities.float_input:  # there is nothing to rewrite, and trying would cost queries
+        return model
     if rewrites is SAME_WEIGHTS:
         return _rewritten(_trainable(model, x), x, rewrites)
     if any(weight.requires_grad for weight in model.parameters()):

@@ -1,6 +1,7 @@
 """Labels that arrive as an array: indices, one-hot rows or names."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,6 +12,7 @@ from torch import Tensor
 
 from faultlens.core.base import UserError
 from faultlens.core.engine.data import DataRequirements
+from faultlens.core.inputs.data import tags
 from faultlens.core.inputs.data.arrays import NUMBER_KINDS, as_array
 from faultlens.core.inputs.data.class_names import ClassMap, class_map, indexed_class_map, whole_numbers
 
@@ -22,6 +24,9 @@ def as_written(labels: Any, what: str) -> list[str]:
         array = array[:, 0]
     elif _is_one_hot(array):
         array = array.argmax(1)
+    elif array.ndim == 2 and array.dtype.kind in NUMBER_KINDS and np.isin(array, (0, 1)).all():
+        names = list(map(str, range(array.shape[1])))
+        return [tags.of_columns(names, row) for row in array.tolist()]
     if array.ndim == 1 and array.dtype.kind == "S":
         return [label.decode(errors="backslashreplace") for label in array.tolist()]
     if array.ndim == 1 and array.dtype.kind in "UO" and all(isinstance(label, str) for label in array.tolist()):
@@ -49,6 +54,8 @@ def matched(
     count_outputs = partial(wanted.count_outputs, shape)
     own = list(own_classes or ())
     distinct = set(labels)
+    if tagged := tags.tag_map(distinct, replace(wanted, classes=wanted.classes or tuple(own)), what, count_outputs):
+        return torch.tensor([tagged.indices[label] for label in labels]), tagged
     numbers = whole_numbers(distinct)
     all_index_own = all(label in numbers and numbers[label] < len(own) for label in distinct)
     if all_index_own and len(set(own)) == len(own):

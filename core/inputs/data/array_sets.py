@@ -99,7 +99,8 @@ def from_arrays(arrays: Mapping[str, Any], name: str, wanted: DataRequirements) 
         fingerprint=digest.hexdigest(),
         only_training=only_training,
         labelled=labelled,
-        written_labels={} if class_map.labels_are_indices else class_map.indices,
+        written_labels={} if class_map.labels_are_indices else class_map.written,
+        tags=class_map.tags,
         notes=tuple(notes + class_map.notes),
     )
 

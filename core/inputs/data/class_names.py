@@ -25,6 +25,12 @@ class ClassMap(NamedTuple):
     indices: dict[str, int]  # of each label as it is written
     classes: tuple[str, ...]
     notes: list[Caveat]
+    tags: tuple[str, ...] = ()  # as in `Data`
+
+    @property
+    def written(self) -> dict[str, int]:
+        """The index of each label as a file of one label for each image holds it."""
+        return {name: index for index, name in enumerate(self.classes)} if self.tags else self.indices
 
     @property
     def labels_are_indices(self) -> bool:

@@ -87,7 +87,8 @@ def read_dataset(
         classes=class_map.classes,
         fingerprint=hashlib.sha256(first.numpy().tobytes() + labels.numpy().tobytes()).hexdigest(),
         labelled=labelled,
-        written_labels={} if class_map.labels_are_indices else class_map.indices,
+        written_labels={} if class_map.labels_are_indices else class_map.written,
+        tags=class_map.tags,
         notes=(*notes, *range_notes, *class_map.notes),
         cacheable=False,  # it cannot be known to be the same data another time
     )

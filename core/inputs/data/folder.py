@@ -17,6 +17,7 @@ from faultlens.core.inputs.data.class_names import class_map, indexed_class_map,
 from faultlens.core.inputs.data.depth import DepthSurvey, NotANumber
 from faultlens.core.inputs.data.listings.listing import LAYOUT, Entry, Listing, Skipped
 from faultlens.core.inputs.data.pictures import Files, inspect, without_size_warnings
+from faultlens.core.inputs.data.tags import tag_map
 
 
 @dataclass
@@ -56,7 +57,9 @@ def read_listing(listing: Listing, name: str, wanted: DataRequirements) -> Data:
     written = written - _false_classes(listing, entries, wanted, shape, notes)
     uses = [*written, *(entry.label for entry in entries if entry.label)]
     count_outputs = partial(wanted.count_outputs, shape)
-    if listing.classes and written:
+    if tagged := tag_map(written, wanted, name, count_outputs):
+        matched = tagged
+    elif listing.classes and written:
         matched = indexed_class_map(listing.classes, wanted.classes, name, count_outputs)
     else:
         matched = class_map(uses, wanted.classes, name, count_outputs)
@@ -87,7 +90,8 @@ def read_listing(listing: Listing, name: str, wanted: DataRequirements) -> Data:
         skipped_from_train=skipped_splits.count("train") if is_split else 0,
         only_training=not is_split and (listing.only_training or all(entry.split == "train" for entry in entries)),
         labelled=bool(written),
-        written_labels=matched.indices,
+        written_labels=matched.written,
+        tags=matched.tags,
         label_files=tuple(replace(file, images=list(map(storable, file.images))) for file in listing.label_files),
         notes=tuple(replace(note, text=storable(note.text)) for note in notes + matched.notes),
     )

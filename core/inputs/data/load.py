@@ -18,7 +18,7 @@ from faultlens.core.inputs.data.array_sets import from_arrays, read_npz
 from faultlens.core.inputs.data.datasets import read_dataset, read_loader
 from faultlens.core.inputs.data.folder import read_listing
 from faultlens.core.inputs.data.listings.label_files import list_table
-from faultlens.core.inputs.data.listings.label_tables import LABEL_SUFFIXES, read_table
+from faultlens.core.inputs.data.listings.label_tables import LABEL_SUFFIXES, read_labels_or_tags
 from faultlens.core.inputs.data.listings.layouts import list_folder
 from faultlens.core.inputs.data.listings.listing import Listing
 from faultlens.core.inputs.data.named import read_named
@@ -50,7 +50,7 @@ def load_data(name: str, workspace: Workspace, wanted: DataRequirements, python_
         case ".parquet" if shards := shards_in(path):
             return read_listing(list_shards(shards, path.name, workspace), path.name, wanted)
         case suffix if suffix[1:] in LABEL_SUFFIXES:
-            return read_listing(list_table(read_table(path)), path.name, wanted)
+            return read_listing(list_table(read_labels_or_tags(path)), path.name, wanted)
     raise UserError(f"{path.name} is not a folder, a .zip, a label file (CSV or JSON), Parquet or an .npz.")
 
 

@@ -9,7 +9,7 @@ import torch
 
 from faultlens.core.base import Caveat, Code, UserError
 from faultlens.core.engine import Data
-from faultlens.core.engine.data import DataRequirements
+from faultlens.core.engine.data import DataRequirements, yes_and_no
 from faultlens.core.inputs.data.class_names import are_placeholders, by_name, matching_note
 from faultlens.core.inputs.data.folder import read_listing
 from faultlens.core.inputs.data.listings.label_files import list_table
@@ -86,7 +86,8 @@ def _read(table: LabelTable, about: dict[str, Any], wanted: DataRequirements) ->
 
 
 def _in_the_models_order(data: Data, known: tuple[str, ...] | None) -> Data:
-    if not known or known == data.classes or data.classes[0].isdigit():
+    is_one_label = data.classes == yes_and_no(data.classes[-1]) and len(data.classes) == 2
+    if not known or known == data.classes or data.classes[0].isdigit() or is_one_label:
         return data
     try:
         places = by_name(data.classes, known)

@@ -13,15 +13,18 @@ from faultlens.core.base.errors import is_out_of_memory
 from faultlens.core.engine import Batch, Classifier, Context, Data, Samples, outputs
 from faultlens.core.engine.classifier import SIXTEEN_BITS, ExternalRuntime, ModelInfo, clone
 from faultlens.core.engine.copying import kept_apart
-from faultlens.core.engine.decision import predicted
+from faultlens.core.engine.decision import DecisionRule, predicted
 from faultlens.core.engine.losses import input_gradient
 from faultlens.core.engine.samples import few_enough
 from faultlens.core.inputs.models.behaviour import find_behaviour, with_noise
+from faultlens.core.inputs.models.function import FunctionModel
+from faultlens.core.inputs.models.operating_point import tested_output, with_rule
 from faultlens.core.inputs.models.saturation import saturation_notes
 from faultlens.core.inputs.models.spec import ModelSpec
 
 _CPU = torch.device("cpu")
 _IMAGES_TO_CHOOSE_BY = 48
+_IMAGES_TO_CHOOSE_BY_IF_ASKED = 8  # of a function, whose every answer may cost
 _BATCH_TO_CHOOSE_BY = 8
 _IMAGES_TO_COMPARE_ON = 4
 _NOISE_TO_COMPARE_ON = 0.2
@@ -37,23 +40,41 @@ def assemble(plan: ModelSpec, data: Data, named_by_user: bool = False) -> Classi
         hint = f" Give --resize {plan.shape[1]}x{plan.shape[2]}." if plan.shape[0] == data.shape[0] else ""
         raise UserError(f"{plan.name} takes images of shape {plan.shape}, but the data has {data.shape}.{hint}")
     x = _spread(data.test, 2).x[[0, -1]]
-    model = _running(plan, x, len(plan.classes or data.classes))
-    notes = [*plan.notes, *plan.class_notes, *plan.preprocessing_notes]
-    notes += _choose_output(model, plan, data, x)
+    if plan.is_function:
+        model = _around_function(plan, data)
+        notes = [*plan.notes, *plan.class_notes]
+    else:
+        model = _running(plan, x, len(plan.classes or data.tags or data.classes))
+        notes = [*plan.notes, *plan.class_notes, *plan.preprocessing_notes, *_choose_output(model, plan, data, x)]
     try:
-        notes += find_behaviour(model, x)
+        notes += [] if plan.is_function else find_behaviour(model, x)
         logits = model.logits(x)
     except Exception as error:
         raise _failure(error, data.shape) from error
     if logits.isnan().all():
         raise UserError("The model returns only NaN on these images. Are its weights sound?")
-    notes += _find_gradients(model, data, x)
+    info = tested_output(model, plan, data, x)
+    model.info = info or replace(model.info, classes=_class_names(plan, data, logits.shape[1], named_by_user))
+    notes += [] if plan.is_function else _find_gradients(model, data, x)
     notes += saturation_notes(model, (images for images, _ in _some_batches(data)))
     takes_rows = model.info.flat or (isinstance(model.network, ExternalRuntime) and model.network.takes_rows)
     if takes_rows and data.shape[0] > 1:
         notes.append(_FLATTENED)
-    classes = _class_names(plan, data, logits.shape[1], named_by_user)
-    model.info = replace(model.info, classes=classes, notes=tuple(notes))
+    model.info = with_rule(replace(model.info, notes=tuple(notes)), plan.operating_point)
+    return model
+
+
+def _around_function(plan: ModelSpec, data: Data) -> Classifier:
+    if plan.preprocessing.mean or plan.preprocessing.std:
+        raise UserError(f"{plan.name} is a function, which gets 8-bit images. It takes neither --mean nor --std.")
+    network = plan.build(data.shape, len(plan.classes or data.classes))
+    assert isinstance(network, FunctionModel)
+    info = ModelInfo(name=plan.name, source=plan.source, shape=data.shape, classes=(), preprocessing=plan.preprocessing)
+    model = Classifier(network, replace(info, arguments=plan.arguments))
+    x = torch.cat([_spread(data.test, 2).x, _spread(data.test, _IMAGES_TO_CHOOSE_BY_IF_ASKED).x])
+    kind = network.find_kind(model.prepared(x), plan.classes or data.classes)
+    rule = DecisionRule(has_scores=kind != "classes")
+    model.info = replace(model.info, output=kind, rule=rule)
     return model
 
 
@@ -74,6 +95,8 @@ def channels_taken(plan: ModelSpec, shape: tuple[int, ...]) -> int:
 
 def count_outputs(plan: ModelSpec, shape: tuple[int, ...], count: int) -> int:
     """Return the model's number of classes, for data of this shape that has `count`."""
+    if plan.is_function:
+        return len(plan.classes or ()) or count
     x = torch.zeros(2, channels_taken(plan, shape), *shape[1:])
     model = _running(plan, x, count)
     with torch.no_grad():

@@ -13,6 +13,7 @@ from faultlens.core.base import UserError, brief
 from faultlens.core.base.formats import FORMAT, require_readable
 from faultlens.core.engine.preprocessing import Preprocessing
 from faultlens.core.engine.samples import DIGEST_BYTES
+from faultlens.core.inputs.models.spec import OperatingPoint
 
 _KEY = "faultlens"
 
@@ -21,11 +22,17 @@ _KEY = "faultlens"
 class Lineage:
     preprocessing: Preprocessing
     trained_on: frozenset[bytes]  # the digests of those training images that could be taken for test images
+    operating_point: OperatingPoint
 
 
-def as_metadata(preprocessing: Preprocessing, trained_on: Iterable[bytes]) -> dict[str, str]:
+def as_metadata(
+    preprocessing: Preprocessing, trained_on: Iterable[bytes], point: OperatingPoint | None = None
+) -> dict[str, str]:
     digests = base64.b64encode(b"".join(sorted(set(trained_on)))).decode()
-    return {_KEY: json.dumps({"format": FORMAT, "preprocessing": asdict(preprocessing), "trained_on": digests})}
+    record = {"format": FORMAT, "preprocessing": asdict(preprocessing), "trained_on": digests}
+    if point and point != OperatingPoint():
+        record["operating_point"] = asdict(point)
+    return {_KEY: json.dumps(record)}
 
 
 def lineage_of(path: Path) -> Lineage | None:
@@ -40,7 +47,8 @@ def lineage_of(path: Path) -> Lineage | None:
         require_readable(record, path.name)
         joined = base64.b64decode(record["trained_on"])
         digests = frozenset(joined[start : start + DIGEST_BYTES] for start in range(0, len(joined), DIGEST_BYTES))
-        return Lineage(preprocessing_from(record["preprocessing"]), digests)
+        point = OperatingPoint(**record.get("operating_point", {}))
+        return Lineage(preprocessing_from(record["preprocessing"]), digests, point)
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise UserError(f"The record of preprocessing in {path.name} cannot be read. {brief(error)}") from error
 

@@ -19,10 +19,12 @@ from faultlens.core.engine.classifier import clone
 from faultlens.core.inputs.models import zoo
 from faultlens.core.inputs.models.adapters import with_adapter
 from faultlens.core.inputs.models.checkpoint import Weights, read_weights
+from faultlens.core.inputs.models.function import from_function
 from faultlens.core.inputs.models.hubs.from_torchvision import RESCALING
 from faultlens.core.inputs.models.hubs.load import from_folder, from_hub
 from faultlens.core.inputs.models.lineage import as_metadata, lineage_of, preprocessing_from
 from faultlens.core.inputs.models.onnx.network import from_onnx
+from faultlens.core.inputs.models.operating_point import operating_point_of
 from faultlens.core.inputs.models.spec import ModelSpec, of_network
 from faultlens.core.inputs.models.state_keys import class_count, load_into
 from faultlens.core.inputs.models.user_code import load_code
@@ -36,7 +38,7 @@ _KEYS_SHOWN = 3
 
 
 def plan_model(
-    request: Request, workspace: Workspace, trusts: Trusts, python_object: nn.Module | None = None
+    request: Request, workspace: Workspace, trusts: Trusts, python_object: Callable[..., Any] | None = None
 ) -> ModelSpec:
     if adapter := _adapter_given(request):
         base = _planned(replace(request, weights=None, weights_key=None), workspace, trusts, python_object)
@@ -51,7 +53,8 @@ def plan_model(
     plan = replace(plan, name=storable(plan.name))
     weights = _weights_path(request, workspace)
     if weights and (lineage := lineage_of(weights)):
-        return replace(plan, preprocessing=lineage.preprocessing, preprocessing_notes=(), trained_on=lineage.trained_on)
+        plan = replace(plan, preprocessing=lineage.preprocessing, preprocessing_notes=(), trained_on=lineage.trained_on)
+        plan = replace(plan, operating_point=lineage.operating_point)
     return plan
 
 
@@ -60,7 +63,7 @@ def plan_untrained(name: str) -> ModelSpec:
 
 
 def weights_file(model: Classifier, trained_on: Iterable[bytes]) -> bytes:
-    return save(model.weights(), as_metadata(model.info.preprocessing, trained_on))
+    return save(model.weights(), as_metadata(model.info.preprocessing, trained_on, operating_point_of(model.info)))
 
 
 def model_record(model: Classifier) -> dict[str, Any]:
@@ -85,7 +88,9 @@ def _weights_path(request: Request, workspace: Workspace) -> Path | None:
     return None
 
 
-def _planned(request: Request, workspace: Workspace, trusts: Trusts, python_object: nn.Module | None) -> ModelSpec:
+def _planned(
+    request: Request, workspace: Workspace, trusts: Trusts, python_object: Callable[..., Any] | None
+) -> ModelSpec:
     name = request.model
     arguments = tuple(request.model_arg or ())
     weights = None
@@ -93,6 +98,8 @@ def _planned(request: Request, workspace: Workspace, trusts: Trusts, python_obje
         weights = read_weights(Path(request.weights), trusts(request.weights), request.weights_key)
     if is_run_id(name):
         return _from_run(workspace.find(name), weights, arguments, trusts)
+    if python_object is not None and not isinstance(python_object, nn.Module):
+        return _of_function(python_object, getattr(python_object, "__name__", "the function"), PYTHON_OBJECT, weights)
     if python_object is not None:
         original = getattr(python_object, "_orig_mod", python_object)  # what torch.compile wrapped
         plan = _with_weights(clone(original), type(original).__name__, PYTHON_OBJECT, weights)
@@ -132,7 +139,17 @@ def _from_code(source: str, weights: Weights | None, arguments: tuple[str, ...],
             "--trust-code. A plain checkpoint goes in --weights, with its architecture as --model."
         )
     network = load_code(source, model_names.constructor_arguments(arguments))
-    return replace(_with_weights(network, Path(source).name, source, weights), arguments=arguments if maker else ())
+    if isinstance(network, nn.Module):
+        plan = _with_weights(network, Path(source).name, source, weights)
+    else:
+        plan = _of_function(network, Path(source).name, source, weights)
+    return replace(plan, arguments=arguments if maker else ())
+
+
+def _of_function(function: Any, name: str, source: str, weights: Weights | None) -> ModelSpec:
+    if weights:
+        raise UserError(f"{name} is a function, so it takes no --weights.")
+    return from_function(function, name, source)
 
 
 def _built_in(architecture: str, weights: Weights) -> ModelSpec:
@@ -205,7 +222,7 @@ def _as_recorded(plan: ModelSpec, name: str, record: dict[str, Any]) -> ModelSpe
         name=name,
         preprocessing=preprocessing_from(record.get("preprocessing", {})),
         preprocessing_notes=(),
-        classes=tuple(record["classes"]),
+        classes=tuple(record.get("output_names") or record["classes"]),
         shape=shape,
         channels=shape[0],
         channels_guessed=False,

@@ -29,7 +29,9 @@ _FLAT_PROBABILITIES = Caveat(
 
 @torch.no_grad()
 def saturation_notes(model: Classifier, batches: Iterable[Tensor]) -> Iterator[Caveat]:
-    if model.info.output == "sigmoid" and any(_may_tie(model, x) for x in batches):
+    if not model.capabilities.float_input:
+        return
+    if model.info.output == "sigmoid" and model.info.output_column is None and any(_may_tie(model, x) for x in batches):
         yield _TIED_SIGMOIDS
     if model.info.output == "probabilities" and any(_is_flat(model, x) for x in batches):
         yield _FLAT_PROBABILITIES

@@ -10,6 +10,15 @@ from faultlens.core.engine.preprocessing import Preprocessing
 
 
 @dataclass(frozen=True, kw_only=True)
+class OperatingPoint:
+    """`--positive`, `--threshold` and `--unsure`, before the classes are known."""
+
+    positive: str | None = None
+    threshold: float | None = None
+    unsure: Sequence[float] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class ModelSpec:
     name: str
     source: str
@@ -17,6 +26,8 @@ class ModelSpec:
     arguments: tuple[str, ...] = ()  # as `--model-arg` takes them
     preprocessing: Preprocessing = field(default_factory=Preprocessing)
     classes: tuple[str, ...] | None = None
+    operating_point: OperatingPoint = field(default_factory=OperatingPoint)
+    is_function: bool = False  # so it gets only real images, and no trials
     shape: tuple[int, ...] | None = None  # the only one that it takes
     channels: int | None = None
     channels_guessed: bool = False  # so that only a trial tells whether it takes grey or colour

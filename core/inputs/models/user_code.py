@@ -2,9 +2,10 @@
 
 import hashlib
 import inspect
+import re
 import sys
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
@@ -17,8 +18,11 @@ from faultlens.core.base import UserError, brief, unknown
 from faultlens.core.base.model_names import ModelSource
 from faultlens.core.inputs.models.exported import load_exported
 
+_IMAGES = re.compile(r"x|xs|batch|inputs?|pixels|arrays?|frames|photos|\w*(?:images?|imgs?)\w*", re.IGNORECASE)
 
-def load_code(source: str, arguments: dict[str, Any]) -> nn.Module:
+
+def load_code(source: str, arguments: dict[str, Any]) -> Callable[..., Any]:
+    """Return a module, or a plain function of images."""
     parsed = ModelSource.of(source)
     file, name = parsed.path, parsed.maker
     path = Path(file)
@@ -29,7 +33,7 @@ def load_code(source: str, arguments: dict[str, Any]) -> nn.Module:
         raise
     except (Exception, SystemExit) as error:
         raise UserError(f"Loading {path.name} failed. {brief(error)}") from error
-    if not isinstance(network, nn.Module):
+    if not callable(network) or isinstance(network, type):
         hint = " If it is a checkpoint, give it as --weights, and its architecture as --model." if not name else ""
         raise UserError(f"{Path(source).name} gives a {type(network).__name__}, not a torch.nn.Module.{hint}")
     return network
@@ -64,11 +68,21 @@ def _call(path: Path, name: str, arguments: dict[str, Any]) -> object:
         raise UserError(f"{name} of {path.name} is a model already, so it takes no --model-arg.")
     if isinstance(maker, nn.Module) or not callable(maker):
         return maker
+    if not arguments and _takes_images(maker):
+        return maker
     try:
         inspect.signature(maker).bind(**arguments)
     except TypeError as error:
-        raise UserError(f"Cannot call {name} of {path.name}: {error}. Give each as --model-arg NAME=VALUE.") from error
+        hint = "" if isinstance(maker, type) else " If it is the model itself, name its one parameter `images`."
+        text = f"Cannot call {name} of {path.name}: {error}. Give each as --model-arg NAME=VALUE.{hint}"
+        raise UserError(text) from error
     return maker(**arguments)
+
+
+def _takes_images(function: Callable[..., object]) -> bool:
+    """Tell a function that is the model from one that builds it, by the name of the one argument that it needs."""
+    needed = [one.name for one in inspect.signature(function).parameters.values() if one.default is one.empty]
+    return not isinstance(function, type) and len(needed) == 1 and bool(_IMAGES.fullmatch(needed[0]))
 
 
 def _saved_module(path: Path) -> object:

@@ -24,9 +24,11 @@ _BATCH_NORM_EPS = 1e-5  # torch's default
 
 def lipschitz_log10(model: Classifier, x: Tensor) -> float | None:
     """Return log10 of the bound, or None if the model has an operation whose factor is not known."""
+    if not model.capabilities.float_input:
+        return None
     x = x[:1].clone()
     with torch.no_grad(), _Bounds(x) as bounds:
-        logits = logits_of(model.raw, x, model.info.output)
+        logits = logits_of(model.raw, x, model.info.output, model.info.output_column)
     found: float | None = bounds.of(logits)
     if found is None or not math.isfinite(found) or bounds.spoilt:
         return None

@@ -52,7 +52,8 @@ def checked_graph(model: Classifier, x: Tensor) -> Graph:
     noise = Context(device=x.device).noise(torch.randn, x.shape, "agreement")
     for images in (x, x[:1], *(x + scale * noise for scale in _FAR_SCALES)):
         _gaps(model, placed, images)
-    if graph.squash.endswith("softmax") and not _normalises_each_image(model, graph.squash, torch.cat([x, x])):
+    ends_in_softmax = graph.squash.endswith("softmax") and model.info.output_column is None
+    if ends_in_softmax and not _normalises_each_image(model, graph.squash, torch.cat([x, x])):
         raise _refusal(model, f"its {graph.squash} mixes the images of a batch. Take it over the classes, with dim=1")
     return graph
 
@@ -106,6 +107,8 @@ def _traced(model: Classifier) -> Graph:
         others = {node.op_type for node in nodes if node.op_type not in _ONNX_OPERATIONS or node.domain}
         if others:
             raise Unbounded(", ".join(sorted(others)))
+    if not model.capabilities.float_input:
+        raise _refusal(model, "it is a function, whose inside cannot be read")
     if not model.capabilities.layers:
         raise _refusal(model, "it has no conversion to torch that agrees with onnxruntime")
     copy = clone(model.in_torch()).cpu()

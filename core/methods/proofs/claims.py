@@ -11,9 +11,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from faultlens.core.engine.decision import DecisionRule
 from faultlens.core.methods.proofs.graph import Graph
 
 _RESOLUTION = 2.0**-20  # values of a softmax or sigmoid that differ by this share stay in order in float32
+_EVEN_SHARE = 0.2  # of the odds go evenly to all rivals, since a change may favour another than the likeliest
 _SATURATED = 13.0  # a sigmoid is then about twice that from 1
 _USUAL_CEILING = 8.0
 _UNDERFLOW = -80.0  # torch's sigmoid keeps its precision down to here
@@ -49,16 +51,20 @@ class Claims(NamedTuple):
         return found
 
 
-def claims_for(graph: Graph, x: Tensor, labels: Tensor, margins: Tensor, *, is_external: bool) -> Claims:
+def claims_for(
+    graph: Graph, x: Tensor, labels: Tensor, margins: Tensor, rule: DecisionRule, *, is_external: bool
+) -> Claims:
     """Return claims that make the answer right near images `x`, with leads of at least `margins` [B].
 
-    A foreign runtime's sigmoid may be no more precise near 0 than near 1.
+    An external runtime's sigmoid may be no more precise near 0 than near 1.
     """
     classes = graph.layers[-1].size
     leads = Claims.of_leads(labels, classes)
     least = margins[:, None].expand_as(leads.least)
     if graph.squash:
         least = least.clamp_min(_RESOLUTION * (1 + math.log(classes)))  # a log-softmax subtracts up to log K
+    if rule.threshold is not None:  # which a model with several sigmoids has only for one of them
+        return leads._replace(least=least + _leads_for_threshold(graph.logits(x), leads, rule))
     if graph.squash != "sigmoid":
         return leads._replace(least=least)
 
@@ -73,6 +79,21 @@ def claims_for(graph: Graph, x: Tensor, labels: Tensor, margins: Tensor, *, is_e
     zero = torch.full_like(leads.below, classes)
     kinds = (leads._replace(least=least), Claims(zero, leads.below, -ceilings), Claims(own, zero[:, :1], floor))
     return Claims(*(torch.cat(parts, 1) for parts in zip(*kinds, strict=True)))
+
+
+def _leads_for_threshold(scores: Tensor, leads: Claims, rule: DecisionRule) -> Tensor:
+    """Return what each lead [B, R] must exceed, so that the positive class's probability is on its side.
+
+    With two classes these are exact. With more they are sufficient: the positive class needs its odds against all the
+    others together, so each rival gets a share of them; and any other class must hold the positive one down alone.
+    """
+    assert rule.threshold is not None and rule.positive is not None
+    rounding = _RESOLUTION / (1 - rule.threshold)  # of a probability in float32, as log-odds
+    rivals = scores.gather(1, leads.below).softmax(1)
+    shares = (1 - _EVEN_SHARE) * rivals + _EVEN_SHARE / rivals.shape[1]
+    if_positive = rule.log_odds - shares.log() + rounding
+    otherwise = (leads.below == rule.positive).double() * (rounding - rule.log_odds)
+    return torch.where(leads.above == rule.positive, if_positive, otherwise.to(if_positive))
 
 
 def _ceiling_over(scores: Tensor) -> Tensor:

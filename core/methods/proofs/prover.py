@@ -194,7 +194,8 @@ class Prover:
 
     def _claims(self, batch: Batch) -> Claims:
         x, labels, margins = (part.to(self.device) for part in (batch.x, batch.y, self._margins[batch.places]))
-        return claims_for(self.graph, x, labels, margins, is_external=isinstance(self.model.network, ExternalRuntime))
+        is_external = isinstance(self.model.network, ExternalRuntime)
+        return claims_for(self.graph, x, labels, margins, self.model.rule, is_external=is_external)
 
     def _note(self, batch: Batch, leads: Tensor, step: int) -> Tensor:
         """Take bounds [B, R] on how far each claim is met, and say which are proofs. NaN and infinity are none."""

@@ -7,7 +7,7 @@ model cannot branch on a value, since it cannot read one, so the graph holds for
 import traceback
 from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import torch
 from torch import Tensor, nn
@@ -93,6 +93,8 @@ def trace(model: Classifier) -> Graph:
         raise Unbounded(tracer.refusal)
     if not isinstance(scores, _Hidden):
         raise Unbounded("scores that do not come from the image by operations of torch")
+    if (column := model.info.output_column) is not None:
+        scores = cast(_Hidden, scores[:, column : column + 1])
     return tracer.finish(scores, model.info.output)
 
 

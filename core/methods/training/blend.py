@@ -1,5 +1,7 @@
 """Wins back clean accuracy by blending trained weights with the original's (Wortsman et al., WiSE-FT)."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -19,23 +21,28 @@ def blended(original: Classifier, trained: Classifier, share: float) -> Classifi
 
 
 def within_clean_drop(
-    original: Classifier, trained: Classifier, images: Samples, limit: float, ctx: Context
+    original: Classifier, trained: Classifier, images: Samples, limit: float, ctx: Context, guarded: Sequence[int] = ()
 ) -> tuple[Classifier, Blend]:
-    """Return the blend nearest to `trained` that loses at most `limit` of the accuracy on `images`, or `original`."""
+    """Return the blend nearest to `trained` that loses at most `limit` of the accuracy on `images`, or `original`.
+
+    The limit holds for the recall of each `guarded` class too.
+    """
+    parts = [part for part in (images.labels >= 0, *(images.labels == label for label in guarded)) if part.any()]
     right_at_first = _right(original, 0.0, images, ctx)
     for done, share in enumerate(_SHARES):
         ctx.progress(done, len(_SHARES))
         model = blended(original, trained, share)
-        drop = (right_at_first - _right(model, share, images, ctx)) / len(images)
-        if drop <= limit + FLOAT_SLACK:
+        lost = right_at_first - _right(model, share, images, ctx)
+        drop, *drops = (int(lost[part].sum()) / int(part.sum()) for part in parts)
+        if max([drop, *drops]) <= limit + FLOAT_SLACK:
             return model, Blend(share=share, drop=drop, limit=limit, images=len(images))
     return original, Blend(share=0.0, drop=0.0, limit=limit, images=len(images))
 
 
-def _right(model: Classifier, share: float, images: Samples, ctx: Context) -> int:
-    clean = driver.accuracy(model, images, ctx.without_progress())
-    ctx.record("blends", {"share": share, **clean})
-    return clean["count"]
+def _right(model: Classifier, share: float, images: Samples, ctx: Context) -> Tensor:
+    correct = driver.predict(model, images, ctx.without_progress()) == images.labels
+    ctx.record("blends", {"share": share, **images.rate(correct)})
+    return correct.long()
 
 
 def _between(old: Tensor, new: Tensor, share: float) -> Tensor:

@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import partial
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from faultlens.core.base import UserError, option
@@ -14,7 +13,7 @@ from faultlens.core.engine.kinds.trainer import Trained, TrainingData
 from faultlens.core.methods.proofs.agreement import checked_graph
 from faultlens.core.methods.training.centring import Centring
 from faultlens.core.methods.training.interval_pass import IntervalPass
-from faultlens.core.methods.training.learner import Learner
+from faultlens.core.methods.training.learner import Learner, cross_entropy
 from faultlens.core.methods.training.loop import Recipe, fit, with_weights
 from faultlens.core.methods.training.recipes import PASSES_PER_STEP, RecipeTrainer
 
@@ -63,7 +62,7 @@ class Certified(RecipeTrainer):
     def _recipe(self, data: TrainingData) -> Recipe:
         epochs = min(_MAX_EPOCHS, max(_MIN_EPOCHS, round(_IMAGES_TO_SEE / len(data.images))))
         # Too little of the old weights is left to be gentle with.
-        return self.recipe(replace(_USUAL, epochs=epochs), replace(data, pretrained=False))
+        return self.recipe(replace(_USUAL, epochs=epochs, guards_rare_classes=True), replace(data, pretrained=False))
 
 
 def require_boundable(model: Classifier, x: Tensor, threat: LpBall) -> None:
@@ -117,8 +116,9 @@ class _IntervalLearner(Learner):
         bound_weight = ramped * (1 - self.method.clean_weight)
         with self.centring.watching():
             logits = self.student.eval()(x)
-        worst = self.intervals.worst_logits(x, y, ramped * self.eps)
-        return logits, (1 - bound_weight) * F.cross_entropy(logits, y) + bound_weight * F.cross_entropy(worst, y)
+        worst = self.student.rule.applied(self.intervals.worst_logits(x, y, ramped * self.eps))
+        clean_loss, worst_loss = (cross_entropy(one, y, self.class_weights) for one in (logits, worst))
+        return logits, (1 - bound_weight) * clean_loss + bound_weight * worst_loss
 
     def _step(self, rate: float) -> None:
         with self.centring.stepping():

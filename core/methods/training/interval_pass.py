@@ -72,8 +72,13 @@ def _attribute(module: Any, path: str) -> Any:
 def _record(model: Classifier, x: Tensor) -> _Recording:
     from torch.fx.experimental.proxy_tensor import make_fx  # only here: every command loads this module
 
+    def scores_of(images: Tensor) -> Tensor:
+        table = score_tables([model.raw(images)], len(images))[0]
+        column = model.info.output_column
+        return table if column is None else table[:, column : column + 1]
+
     with torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
-        operations = make_fx(lambda images: score_tables([model.raw(images)], len(images))[0])(x.clone())
+        operations = make_fx(scores_of)(x.clone())
     scores: Any = operations.graph.output_node().args[0]
     source = scores
     while _name(source) in _KEEP_SCORES and len(source.users) == 1:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -17,7 +17,7 @@ from faultlens.core.engine.runtime.checkpoints import Checkpoint, CheckpointFold
 from faultlens.core.engine.speed.tuning import SAME_WEIGHTS, tuned_copy
 from faultlens.core.methods.training import batch_norm
 from faultlens.core.methods.training.clock import TrainingClock
-from faultlens.core.methods.training.learner import Learner
+from faultlens.core.methods.training.learner import Learner, class_weights
 from faultlens.core.methods.training.state import TrainingState
 
 # (model in eval mode, images, labels, share of training done, context) -> the images and labels to learn from
@@ -39,6 +39,7 @@ class Recipe:
     mirror: bool = False
     distils: bool = False  # it also learns what the model at first made of each image, before `perturb`
     keeps_statistics: bool = False  # those of batch norm, which these images are too few to replace
+    guards_rare_classes: bool = field(default=False, repr=False)  # by their weights in the loss
     adapts: bool = False  # while it keeps them, they may still follow what `perturb` does to the images
 
     def rate_at(self, done: float) -> float:
@@ -74,6 +75,8 @@ def fit(
     per_epoch = math.ceil(len(images) / size)
     clock = TrainingClock(max(1, round(recipe.epochs * per_epoch)), ctx.seconds_left)
     learner = make_learner(student, recipe.optimiser)
+    if recipe.guards_rare_classes or model.rule.threshold is not None:
+        learner.class_weights = class_weights(images.labels, model)
     state = TrainingState(student, learner.optimiser, clock, {} if memory is None else memory, ctx.device)
     checkpoint = _checkpoint_for(model, images, recipe, ctx)
     if saved := checkpoint.restore():

@@ -49,6 +49,7 @@ class RecipeTrainer(Trainer):
             shift=shift,
             mirror=mirror,
             keeps_statistics=has_few_images(data),
+            guards_rare_classes=usual.guards_rare_classes or data.pretrained,
         )
 
 

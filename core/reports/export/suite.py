@@ -96,7 +96,7 @@ def _write(run: Run, reviews: Reviews, cases: CaseSet, folder: Path, images: boo
         files.write_bytes(folder / VERDICT_TABLE, safe_csv(verdicts))
     if images and (patch := run.patch()):
         files.write_bytes(folder / PATCH_FILE, patch)
-    about = {key: cases.about[key] for key in ("model", "classes", "shape", "threat")}
+    about = {key: cases.about[key] for key in ("model", "classes", "shape", "threat", "decision") if key in cases.about}
     data = run.request.data if run.request.data in NAMED_SETS else None
     files.write_json(folder / ABOUT, {"format": FORMAT, "run": run.id, "data": data, "cases": count, **about})
     unfinished.replace(folder / TABLE)  # last: it marks the export complete

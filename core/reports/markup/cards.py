@@ -29,6 +29,8 @@ def figure(pixels: Picture, title: str, caption: str = "", tone: str = "plain") 
 
 
 def sureness(confidence: float) -> str:
+    if math.isnan(confidence):  # of a model that returns only classes
+        return ""
     return ">99%" if confidence > 0.995 else f"{confidence:.0%}"
 
 

@@ -4,18 +4,20 @@ from collections.abc import Iterator, Sequence
 from html import escape
 from typing import TYPE_CHECKING
 
+from faultlens.core.base.caveats import base_name
 from faultlens.core.base.file_names import storable
 from faultlens.core.reports.markup import blocks
 from faultlens.core.reports.text import changes as words
 from faultlens.core.reports.text.facts import Table
 from faultlens.core.reports.text.requirements import RuleOutcome, gate_headline
-from faultlens.core.results.comparison import CHANGES, NO_PICTURE, Comparison, pictures_name
-from faultlens.core.results.measures import PAIRED_MEASURES, paired_measure
+from faultlens.core.results.comparison import CHANGES, FLIPPED, NO_PICTURE, Comparison, pictures_name
+from faultlens.core.results.measures import PAIRED_MEASURES, is_main, paired_measure
 from faultlens.core.store.run import Run
 
 if TYPE_CHECKING:
     import pandas as pd
 
+FLIPS_EXPLAINED = "Above each image is the earlier model's prediction, and below it the later one's."
 _IN_A_REPORT = 24
 
 
@@ -35,12 +37,13 @@ def gate(outcomes: Sequence[RuleOutcome]) -> str:
 def change_tiles(comparison: Comparison) -> str:
     tiles = []
     for name, change in comparison["measures"].items():
-        if name in PAIRED_MEASURES:
+        if is_main(name) and base_name(name) != "precision":
             counted = f"{change['regressed']:,} regressed, {change['fixed']:,} fixed\nof {words.out_of(name, change)}"
             judged = words.outcome_with_p(change)
             title = paired_measure(name).title
             tile = blocks.tile(title, words.moved(change), counted, judged)
             tone = words.outcome(change) if change["beyond_chance"] else "level"
+            tone = "worse" if "at_the_cost_of" in change else tone
             tiles.append(f'<div class="fl-change fl-{tone}">{tile}</div>')
     return blocks.grid(tiles, "tiles")
 
@@ -78,11 +81,18 @@ def regressed_images(run: Run, comparison: Comparison, rows: "pd.DataFrame") -> 
 
 
 def report_section(run: Run, comparison: Comparison) -> Iterator[str]:
-    yield blocks.text(words.tests_explained(comparison), "note")
+    if comparison["measures"]:
+        yield blocks.text(words.tests_explained(comparison), "note")
+    if any("[" in name for name in comparison["measures"]):
+        yield from map(table, words.measures_table(comparison, "Each measure", main=True))
     changes = run.table(CHANGES)
     for measure in PAIRED_MEASURES:
         rows = words.regressed_rows(changes, measure)
         if len(rows):
             yield blocks.heading(words.regressed_title(measure, _IN_A_REPORT, len(rows)))
             yield regressed_images(run, comparison, rows.head(_IN_A_REPORT))
+    if FLIPPED in run.table_names():
+        rows = run.table(FLIPPED)
+        yield blocks.heading(words.regressed_title(FLIPPED, _IN_A_REPORT, len(rows)))
+        yield blocks.text(FLIPS_EXPLAINED, "note") + regressed_images(run, comparison, rows.head(_IN_A_REPORT))
     yield from map(table, words.measures_table(comparison, "Each corruption", main=False))

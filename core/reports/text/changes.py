@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from faultlens.core.base.phrases import percent, plural
+from faultlens.core.base.caveats import base_name
+from faultlens.core.base.phrases import counts, percent, plural
 from faultlens.core.reports.text.facts import Table
 from faultlens.core.reports.text.findings import Finding
-from faultlens.core.results.comparison import NO_ANSWER, Change, Comparison
-from faultlens.core.results.measures import PAIRED_MEASURES, paired_measure
+from faultlens.core.results.comparison import FLIPPED, NO_ANSWER, Change, Comparison
+from faultlens.core.results.measures import PAIRED_MEASURES, class_measure, is_main, paired_measure
 from faultlens.core.results.significance import LEVEL
 
 if TYPE_CHECKING:
@@ -31,6 +32,8 @@ def tests_explained(comparison: Comparison) -> str:
     sentences = ["p is how often two equally good models would differ this much, by McNemar's exact test."]
     if "corrupted" in comparison["measures"]:
         sentences.append("Under corruptions the counts are of variants, and the test is over images.")
+    if any(base_name(name) == "precision" for name in comparison["measures"]):
+        sentences.append("For a precision, the counts and the test are of false alarms.")
     corrected = ", after Holm's correction for several measures" if len(comparison["measures"]) > 1 else ""
     return " ".join([*sentences, f"Worse and better need a p under 0.05{corrected}."])
 
@@ -40,27 +43,42 @@ def p_text(p_value: float) -> str:
 
 
 def outcome(change: Change) -> str:
+    if paid := change.get("at_the_cost_of"):
+        return f"a trade against {_listed(paid)}"
     if change["beyond_chance"]:
         return "worse" if change["regressed"] > change["fixed"] else "better"
     return "could be chance" if change["fixed"] or change["regressed"] else "the same"
 
 
 def outcome_with_p(change: Change) -> str:
+    words = outcome(change)
     sign = "" if change["p_value"] < _MIN_P_SHOWN else "= "
     is_lost_by_correction = change["p_value"] < LEVEL and not change["beyond_chance"]
     remark = ", but one of several tests" if is_lost_by_correction else ""
-    return f"{outcome(change).capitalize()} (p {sign}{p_text(change['p_value'])}{remark})"
+    return f"{words[0].upper()}{words[1:]} (p {sign}{p_text(change['p_value'])}{remark})"
 
 
 def headline(comparison: Comparison, earlier: str, later: str) -> Finding:
     measures = comparison["measures"]
-    if not any(change["fixed"] or change["regressed"] for change in measures.values()):
+    same = comparison["agreement"]["same"] if "agreement" in comparison else None
+    is_unchanged = not any(change["fixed"] or change["regressed"] for change in measures.values())
+    if same and (not measures or (is_unchanged and same["count"] < same["total"])):
+        return Finding(f"{earlier} and {later} make the same prediction for {counts(same)} images.")
+    for name, change in measures.items():
+        if is_main(name) and (paid := change.get("at_the_cost_of")):
+            own = class_measure(name, paid[0])
+            return Finding(
+                f"Compared with {earlier}, {later} trades {paid[0]} for the other classes "
+                f"{paired_measure(name).paired_where}: its recall went from {moved(measures[own], ' to ')}, while "
+                f"accuracy went from {moved(change, ' to ')}."
+            )
+    if is_unchanged:
         return Finding(f"Nothing changed: {later} gets just the same images right as {earlier}.")
     sides = []
     for word in ("worse", "better"):
         names = [name for name, change in measures.items() if outcome(change) == word]
-        if "corrupted" in names:
-            names = [name for name in names if name in PAIRED_MEASURES]
+        names = [name for name in names if is_main(name) or ("[" not in name and "corrupted" not in names)]
+        names = [name for name in names if base_name(name) != "precision"]  # which is tested only by its false alarms
         if names:
             sides.append(f"{word} {_listed([paired_measure(name).paired_where for name in names])}")
     if not sides:
@@ -72,9 +90,28 @@ def headline(comparison: Comparison, earlier: str, later: str) -> Finding:
 
 def measure_findings(comparison: Comparison) -> Iterator[Finding]:
     for name, change in comparison["measures"].items():
-        if name in PAIRED_MEASURES and (change["fixed"] or change["regressed"]):
+        if is_main(name) and (change["fixed"] or change["regressed"]):
             counted = f"{change['regressed']:,} regressed and {change['fixed']:,} fixed, of {out_of(name, change)}"
             yield Finding(f"{paired_measure(name).title} went from {moved(change, ' to ')}: {counted}.", measure=name)
+
+
+def agreement_finding(comparison: Comparison) -> Iterator[Finding]:
+    if "agreement" not in comparison:
+        return
+    same, gap = comparison["agreement"]["same"], comparison["agreement"]["largest_gap"]
+    flips = same["total"] - same["count"]
+    sentence = f"The prediction flips for {flips:,} of {plural(same['total'], 'clean image')}."
+    if not flips:
+        sentence = f"The prediction is the same for each of the {plural(same['total'], 'clean image')}."
+    yield Finding(sentence if gap is None else f"{sentence} The largest gap between two probabilities is {gap:.2g}.")
+
+
+def flipped_table(comparison: Comparison, flips: "pd.DataFrame") -> Table:
+    names = [*comparison["classes"], "NaN"]
+    rows = flips.head(_MAX_LISTED).to_dict("records")
+    listed = [(row["image"], names[row["prediction_before"]], names[row["prediction_after"]]) for row in rows]
+    title = regressed_title(FLIPPED, len(listed), len(flips))
+    return Table(title, ("Image", "Before", "After"), listed, is_detail=True)
 
 
 def moved(change: Change, between: str = " → ") -> str:
@@ -84,12 +121,14 @@ def moved(change: Change, between: str = " → ") -> str:
 def out_of(measure: str, change: Change) -> str:
     if change["total"] != change["images"]:
         return f"{change['total']:,} variants of {plural(change['images'], 'image')}"
-    return plural(change["total"], "case" if measure == "replayed" else "image")
+    if base_name(measure) == "precision":
+        return f"{plural(change['total'], 'image')} of other classes"
+    return plural(change["total"], "case" if base_name(measure) == "replayed" else "image")
 
 
 def measures_table(comparison: Comparison, title: str, *, main: bool) -> Iterator[Table]:
     """Yield the table of the main measures, or that of the single corruptions with the greatest loss first."""
-    chosen = [(name, change) for name, change in comparison["measures"].items() if (name in PAIRED_MEASURES) == main]
+    chosen = [(name, change) for name, change in comparison["measures"].items() if is_main(name) == main]
     if not main:
         chosen.sort(key=lambda entry: entry[1]["fixed"] - entry[1]["regressed"])
     rows = [
@@ -128,6 +167,8 @@ def regressed_table(comparison: Comparison, changes: "pd.DataFrame") -> Iterator
 
 def regressed_title(measure: str, shown: int, count: int) -> str:
     some = f"{shown} of {count:,}" if shown < count else f"{count:,}"
+    if measure == FLIPPED:
+        return f"Predictions that flip ({some})"
     return f"Regressed {paired_measure(measure).paired_where} ({some})"
 
 

@@ -5,6 +5,7 @@ from fractions import Fraction
 from typing import Any, NamedTuple, cast
 
 from faultlens.core.base import Rate
+from faultlens.core.base.caveats import base_name
 from faultlens.core.base.phrases import counts, interval, percent, plural
 from faultlens.core.base.rates import Value, is_rate
 from faultlens.core.results.measures import REGRESSED
@@ -63,7 +64,7 @@ def _standing(requirement: Requirement, name: str | None) -> list[str]:
         return [f"Not measured. {requirement['not_measured']}"]
     if not is_rate(value):
         return _standing_of_number(requirement, cast(Value, value))
-    if requirement["measure"] == REGRESSED:
+    if base_name(requirement["measure"]) == REGRESSED:
         allowed = "allows" if not requirement["is_floor"] else "asks for"
         sentences = [f"{counts(value)} images regressed, and the rule {allowed} {requirement['limit']:,.0f}."]
     else:
@@ -73,7 +74,11 @@ def _standing(requirement: Requirement, name: str | None) -> list[str]:
         stands = "meets" if requirement["met"] else missed
         sentences = [f"{_beside(value, limit)} ({counts(value)}){whose} {stands} {100 * limit:.10g}%."]
     if others := cast(Rate | None, requirement.get("without_leaks")):
-        shown = counts(others) if requirement["measure"] == REGRESSED else f"{percent(others)} ({counts(others)})"
+        shown = (
+            counts(others)
+            if base_name(requirement["measure"]) == REGRESSED
+            else f"{percent(others)} ({counts(others)})"
+        )
         sentences.append(f"Without the leaked images it is {shown}.")
     if requirement["straddles"]:
         sentences.append(_unsettled(requirement, value))
@@ -121,5 +126,6 @@ def _unsettled(requirement: Requirement, value: Rate) -> str:
     if more > _TWO_FIGURES:
         step = 10 ** (len(str(more)) - 2)
         more = -(-more // step) * step
+    whose = " of that class" if "[" in requirement["measure"] else _WHOSE.get(requirement["measure"], "")
     things = plural(more, "more case" if requirement["measure"] == "replayed" else "more image")
-    return f"{start}, and about {things}{_WHOSE.get(requirement['measure'], '')} would settle it."
+    return f"{start}, and about {things}{whose} would settle it."

@@ -9,9 +9,10 @@ from faultlens.core.base.norms import threat_text
 from faultlens.core.base.phrases import counts, interval, percent, plural
 from faultlens.core.reports.text.facts import Fact
 from faultlens.core.results.audit import MIN_SCORED, AuditResult
-from faultlens.core.results.audit_findings import worst_first
+from faultlens.core.results.audit_findings import worst_corruption
 from faultlens.core.results.measures import BUILT_IN, CALIBRATION, Measure
 
+_MAX_CLASSES = 2
 _NOT_MEASURED = "not measured"
 
 
@@ -33,18 +34,30 @@ class Score:
 def scorecard(result: AuditResult, reviewed: Rate | None = None) -> Iterator[Score]:
     """`reviewed` is the clean accuracy once verdicts are counted."""
     declared = {name: Measure(**fields) for name, fields in result["measures"].items()}
-    corruptions = {name: value for name, value in result["scores"].items() if declared[name].part_of}
+    scores = result["scores"]
+    corruptions = [name for name, measure in declared.items() if measure.part_of and name in scores]
+    guarded = result.get("guarded", [])[:_MAX_CLASSES]
     for name in dict.fromkeys([*BUILT_IN, *declared]):
-        if name not in declared or declared[name].part_of:
+        is_idle = (name == "balanced" and not guarded) or (name in ("unsure", "decided") and name not in scores)
+        if name not in declared or declared[name].part_of or is_idle:
             continue
-        which = threat_text(**result["threat"]) if name == "robust" else result["worst"].get(name)
-        yield _score(result, declared[name], which)
+        measure = declared[name]
+        if measure.by_class != "only":
+            which = threat_text(**result["threat"]) if name == "robust" else result["worst"].get(name)
+            yield _score(result, measure, which)
         if name == "clean" and reviewed:
             detail = f"{counts(reviewed)}; only mistakes are reviewed, so it errs high"
             yield Score("After review", percent(reviewed), detail, reviewed)
+        if name not in ("clean", "decided"):
+            for own in map(measure.of_class, guarded):
+                if own.name in scores:
+                    yield _score(result, own, result["worst"].get(own.name))
         if name == "corrupted" and corruptions:
-            worst = declared[worst_first(corruptions)[0]]
-            yield _score(result, replace(worst, title="Worst corruption"), worst.title)
+            worst = declared[worst_corruption(scores, corruptions, guarded)]
+            if guarded and (own := worst.of_class(guarded[0])).name in scores:
+                yield _score(result, replace(own, title=f"Worst corruption for {guarded[0]}"), worst.title)
+            else:
+                yield _score(result, replace(worst, title="Worst corruption"), worst.title)
 
 
 def scorecard_html(scores: Iterator[Score]) -> str:
@@ -56,6 +69,11 @@ def _score(result: AuditResult, about: Measure, which: str | None) -> Score:
     if measure in result["not_measured"]:
         return Score(title, _NOT_MEASURED, _as_clause(result["not_measured"][measure]))
     value = result["scores"][measure]
+    if value.get("total") == 0:
+        return Score(title, _NOT_MEASURED, "there was no such image")
+    if "value" in value and value.get("low") is not None:
+        detail = f"the mean of the classes' recalls; 95% interval {interval(value)}"
+        return Score(title, about.text(value["value"]), detail, doubts=_doubts(result, measure))
     if "value" in value:
         detail = f"{'higher' if about.higher_is_better else 'lower'} is better"
         if about == CALIBRATION and (calibration := result["calibration"]):

@@ -64,7 +64,9 @@ def _untouched(run: Run, key: str, names: tuple[str, ...]) -> tuple[str, pd.Data
         if number >= len(slices):
             return None
         row = slices.iloc[number]
-        return f"Mistakes on {row['name']}", images[run.table("slice_members")[row["grouping"]] == row["code"]]
+        images = images[run.table("slice_members")[row["grouping"]] == row["code"]]
+        within = row.get("within", -1)
+        return f"Mistakes on {row['name']}", images if within < 0 else images[images["label"] == within]
     if number >= len(names) or int(answer or 0) not in range(-1, len(names)):
         return None
     of_class = images[images["label"] == number]

@@ -48,6 +48,7 @@ def _results(view: StudyView[Any]) -> Iterator[str]:
         yield gating.gate(view.rule_outcomes())
         yield blocks.findings(list(view.findings()), view.warnings())
         yield view.tiles()
+        yield from map(gating.table, list(view.report_tables()) or view.class_tables())
     else:
         yield blocks.text(f"This run's status is {run.status}, so what follows is partial.", "warning")
     changes = against_baseline.report_section(run, view.summary.get("comparison"))

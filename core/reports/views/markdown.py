@@ -38,6 +38,8 @@ def _results(view: StudyView[Any]) -> Iterator[str]:
     for warning in view.warnings():
         yield f"> **Warning:** {markdown.text(warning)}"
     tables = list(view.text_tables())
+    titles = [table.title for table in tables]
+    tables += [table._replace(is_detail=True) for table in view.report_tables() if table.title not in titles]
     for table in tables:
         if not table.is_detail:
             yield _table(table)

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeAlias, TypeVar, cast
 
 from faultlens.core.base import Request
+from faultlens.core.reports.text import classes
 from faultlens.core.reports.text.facts import Fact, Table
 from faultlens.core.reports.text.findings import Finding
 from faultlens.core.reports.text.requirements import RuleOutcome, rule_outcomes, warning_texts
@@ -104,7 +105,20 @@ class StudyView(Generic[ResultT]):
 
     def text_tables(self) -> Iterable[Table]:
         """Return the tables that a terminal and a Markdown report show."""
-        return against_baseline.text_tables(self.run, self.summary.get("comparison"))
+        yield from self.class_tables()
+        yield from against_baseline.text_tables(self.run, self.summary.get("comparison"))
+
+    def class_tables(self) -> Iterable[Table]:
+        """Return each class's figures, if a class is guarded."""
+        guarded = self.summary.get("guarded", ())
+        return classes.class_table(self.summary.get("class_scores", {}), guarded) if guarded else ()
+
+    def class_findings(self) -> Iterable[Finding]:
+        return classes.guarded_findings(self.summary.get("class_scores", {}), self.summary.get("guarded", ()))
+
+    def report_tables(self) -> Iterable[Table]:
+        """Return the tables that only a written report has."""
+        return ()
 
     def rule_outcomes(self) -> list[RuleOutcome]:
         """Return what became of each rule of its gate."""

@@ -68,7 +68,7 @@ def hand_over(flags: Mapping[str, Any], workspace: PathLike | None, trusts_code:
     warnings = _unshared_methods()
     if "model" in objects:
         network = getattr(objects["model"], "_orig_mod", objects["model"])  # what torch.compile wrapped
-        name = re.sub(r"[^A-Za-z0-9_]", "", type(network).__name__) or "model"
+        name = re.sub(r"[^A-Za-z0-9_]", "", getattr(network, "__name__", type(network).__name__)) or "model"
         settings["model"] = _keep(place, f"{name}.pt", partial(_write_network, network))
     wanted = subject.resources.wanted
     if "data" in objects and ("reference" in objects or "reference" not in settings):

@@ -16,7 +16,7 @@ from faultlens.core.store.workspace import PathLike
 P = ParamSpec("P")
 T = TypeVar("T")
 
-ModelLike: TypeAlias = nn.Module | Run | PathLike | None
+ModelLike: TypeAlias = nn.Module | Callable[[Any], Any] | Run | PathLike | None
 DataLike: TypeAlias = Any  # a Dataset need only have `__len__` and `__getitem__`
 RunLike: TypeAlias = Run | str
 OnProgress: TypeAlias = Callable[[float, str], object]
@@ -35,8 +35,8 @@ class RunKeywords(WorkKeywords, DashboardKeywords, total=False):
 
 # The arguments that are no setting, or that take more here than their flag does.
 _EXPLANATIONS = {
-    "model": "Any `nn.Module`, which is left untouched; a run that made a model; or what `--model` takes, such as\n"
-    '        "lenet5" (the default), "timm:resnet18" or the path of an ONNX file.',
+    "model": "Any `nn.Module`, which is left untouched; a function of uint8 images [N, H, W, C]; a run that made a\n"
+    '        model; or what `--model` takes, such as "lenet5" (the default), "timm:resnet18" or an ONNX file.',
     "data": "`(images, labels)`, images alone, a `Dataset` or a `DataLoader`; the path of a folder, a zip, a label\n"
     '        file, Parquet or an .npz; or a name, such as "fashion-mini" (the default).',
     "cases": "A run whose cases to train on. They bring their model, data and budget.",

@@ -8,13 +8,14 @@ from typing import Any, cast
 import pandas as pd
 import torch
 
-from faultlens.core.base import Caveat, Code, Rate, UserError, option, rate
-from faultlens.core.base.caveats import texts
+from faultlens.core.base import Caveat, Code, Rate, UserError, option
+from faultlens.core.base.caveats import base_name, texts
 from faultlens.core.checks.check import AuditCheck, AuditInput, AuditSetup
-from faultlens.core.checks.clean_pass import class_table, classify, confusion_table, image_table
+from faultlens.core.checks.clean_pass import class_table, classify, confusion_table, image_table, store_probabilities
 from faultlens.core.checks.columns import by_columns
 from faultlens.core.checks.label_file import decimal_mark, label_rows, other_columns
 from faultlens.core.checks.label_noise import rank_suspects
+from faultlens.core.checks.operating_point import MIN_TO_SUGGEST
 from faultlens.core.checks.scorecard import Scorecard
 from faultlens.core.engine import Context, Corruption, register
 from faultlens.core.engine.judge.unchanged import judge_unchanged
@@ -24,11 +25,12 @@ from faultlens.core.engine.samples import is_small
 from faultlens.core.evaluation.cases import storing
 from faultlens.core.evaluation.probes import probe
 from faultlens.core.evaluation.replay import load_suite
+from faultlens.core.inputs.data.text import folded as folded_name
 from faultlens.core.methods.corruptions.sets import BUILT_IN
 from faultlens.core.results.audit import AuditResult, written_labels
 from faultlens.core.results.audit_findings import MISMATCH
 from faultlens.core.results.baseline_file import baseline_named
-from faultlens.core.results.measures import CLEAN, CORRUPTED, REGRESSED, ROBUST, known_measures
+from faultlens.core.results.measures import CLEAN, CORRUPTED, REGRESSED, ROBUST, class_in, class_keys, known_measures
 from faultlens.core.results.per_image import PerImageResults, variant_column
 from faultlens.core.results.requirements import Figure, bearing_on, figures_of
 from faultlens.core.results.rules import Rule, folded, parse_rules
@@ -51,6 +53,8 @@ _TIME_FOR_MISTAKES = 0.2  # as a share of the time budget
 
 _REASONS = {
     "labels": "The images have no labels.",
+    "scores": "The model returns only classes.",
+    "probabilities": "The model returns only classes.",
     "gradients": "The model gives no usable gradients. `faultlens evaluate` searches without.",
     "training_images": "The data has no training images. Give some with --reference.",
 }
@@ -91,6 +95,9 @@ class Audit(GatedStudy[AuditSubject]):
         help=f"Auto: {_ATTACKED_THUMBNAILS} small images or {_ATTACKED_PHOTOGRAPHS} large ones. 0 leaves this out.",
     )
     corruptions: tuple[Corruption, ...] = option(BUILT_IN, help="The corruptions to try.")
+    target_recall: float | None = option(
+        None, low=0, high=1, help="Suggest the threshold that gives the positive class this recall."
+    )
     checks: tuple[AuditCheck, ...] = option((), help="The checks to run. Clean accuracy is always measured.")
 
     def prepare(self, loader: Loader) -> AuditSubject:
@@ -100,7 +107,12 @@ class Audit(GatedStudy[AuditSubject]):
         subject = ModelSubject.load(loader).sampled()
         if rules:
             require_labels(subject.data, "--require")
-        setup = self._setup(subject)
+        classes = subject.model.info.classes
+        rules = [rule.with_class_among(classes) for rule in rules]
+        named_classes = [class_keys(classes).index(rule.of_class) for rule in rules if rule.of_class is not None]
+        setup = self._setup(subject, named_classes)
+        if self.target_recall is not None:
+            _require_enough_to_suggest(subject)
         _require_distinct_measures(self.checks, setup)
         if baseline:
             tried = self.corruptions if setup.corrupted_images else ()
@@ -113,10 +125,14 @@ class Audit(GatedStudy[AuditSubject]):
 
     def figure(self, measure: str, result: Mapping[str, Any]) -> Figure:
         if value := figures_of(result).get(measure):
-            images = None if measure == "replayed" else result["sampled"].get(measure, result["images"])
+            is_of_all_images = measure != "replayed" and class_in(measure) is None
+            images = result["sampled"].get(measure, result["images"]) if is_of_all_images else None
             return Figure.of(value, images)
-        if measure != REGRESSED:
-            return Figure(not_measured=result["not_measured"].get(measure, "This run does not measure it."))
+        if base_name(measure) != REGRESSED:
+            usual = "This run does not measure it." if class_in(measure) is None else "No image of that class counts."
+            return Figure(not_measured=result["not_measured"].get(base_name(measure), usual))
+        if "comparison" in result and "clean" in result["comparison"]["measures"]:
+            return Figure(not_measured="No image of that class was compared.")
         if "comparison" in result:
             return Figure(not_measured=result["comparison"]["not_compared"]["clean"])
         return Figure(not_measured="There is no baseline to count against. Give one with --baseline.")
@@ -143,16 +159,20 @@ class Audit(GatedStudy[AuditSubject]):
         data = subject.data
         needs = {need for check in self.checks for need in check.needs}
 
-        clean_pass = classify(model, samples, ctx.phase(0, 0.1, "Classifying"), keep_scores="scores" in needs)
+        watched = subject.setup.watched if data.labelled else model.rule.positive
+        classifying = ctx.phase(0, 0.1, "Classifying")
+        clean_pass = classify(model, samples, classifying, watched=watched, keep_scores="scores" in needs)
+        store_probabilities(clean_pass, samples, model, out)
         images = image_table(clean_pass, samples, data)
         untested = pd.Series(pd.NA, index=images.index, dtype="boolean")
         images.insert(images.columns.tolist().index("clean") + 1, "robust", untested)
-        clean = rate(int(images["clean"].sum()), len(images))
+        clean = samples.rate(torch.tensor(images["clean"].to_numpy()))
         _warn_of_gaps(subject, images, ctx)
         ctx.phase(0.1, 0.15, "Checking the preprocessing").progress(0, 1)
         has_mismatch, has_gradients = probe(model, samples, clean, ctx, thorough=True)
         training = subject.resources.reference if "training_images" in needs else None
         available = {"labels": data.labelled, "gradients": has_gradients, "training_images": training is not None}
+        available |= dict.fromkeys(("scores", "probabilities"), model.rule.has_scores)
         unmet = {need: reason for need, reason in _REASONS.items() if not available[need]}
 
         result = self._before_the_checks(subject, clean, has_mismatch)
@@ -187,13 +207,14 @@ class Audit(GatedStudy[AuditSubject]):
             rows, result["label_file"] = label_rows(data, samples, written_labels(classes))
             out.table("label_file", rows)
         if subject.baseline:
+            named = [rule.of_class for rule in subject.rules if rule.of_class is not None]
             suite = subject.setup.suite.samples if subject.setup.suite else None
-            result["comparison"] = compare_with(subject.baseline, result, samples, suite, ctx, out)
+            result["comparison"] = compare_with(subject.baseline, result, subject, suite, named, ctx, out)
         for text in _notes_on_rules(subject.rules, result):
             ctx.warn(Caveat(Code.RULE_NOTE, text))
         return result
 
-    def _setup(self, subject: SampledSubject) -> AuditSetup:
+    def _setup(self, subject: SampledSubject, named_classes: list[int]) -> AuditSetup:
         samples = subject.samples
         request = subject.request
         corrupted, attacked = _CORRUPTED_PHOTOGRAPHS, _ATTACKED_PHOTOGRAPHS
@@ -205,6 +226,8 @@ class Audit(GatedStudy[AuditSubject]):
             attacked = self.attacked_images
         measured = [measure for check in self.checks for measure in check.measures]
         cells = other_columns(subject.data, samples)
+        if request.group and self.slice_by is None:  # one item is no slice
+            cells = cells[[name for name in cells.columns if folded_name(name) != folded_name(request.group)]]
         suite = None
         if request.suite:
             suite = load_suite(subject.loader.suite_folder(), subject.model.info, subject.resources.wanted)
@@ -215,6 +238,10 @@ class Audit(GatedStudy[AuditSubject]):
             corruptions=self.corruptions,
             corrupted_images=min(corrupted, len(samples)) if CORRUPTED in measured else 0,
             suite=suite,
+            ledger=subject.ledger(named_classes),
+            guarded=subject.guarded,
+            watched=subject.watched_class if subject.data.labelled else None,
+            target_recall=self.target_recall,
             is_test_split=request.split == "test" and not subject.data.only_training,
         )
 
@@ -224,7 +251,7 @@ class Audit(GatedStudy[AuditSubject]):
         not_measured = {
             measure.name: f"No {'corruption' if measure.part_of else 'check'} that measures it was chosen."
             for measure in known_measures(registry.schemas())
-            if measure.name not in (*chosen, CLEAN.name, REGRESSED)
+            if measure.name not in (*chosen, CLEAN.name, REGRESSED) and measure.by_class != "only"
         }
         is_labelled = subject.data.labelled
         return AuditResult(
@@ -262,6 +289,17 @@ def _require_distinct_measures(checks: Sequence[AuditCheck], setup: AuditSetup) 
                     "or leave one out with --set checks."
                 )
             owners[name] = f"the check {check.name}"
+
+
+def _require_enough_to_suggest(subject: SampledSubject) -> None:
+    require_labels(subject.data, "target_recall")
+    positive = subject.model.rule.positive
+    if positive is None or not subject.model.rule.has_scores:
+        raise UserError("target_recall needs a model that returns scores, and the class to find: give --positive.")
+    own = subject.samples.take(subject.samples.labels == positive)
+    items = len(own) if own.groups is None else len(own.groups.unique())
+    if items < MIN_TO_SUGGEST:
+        raise UserError(f"target_recall needs at least {MIN_TO_SUGGEST} items of the positive class, and has {items}.")
 
 
 def _store_mistakes(audit: AuditInput, ctx: Context) -> list[str]:

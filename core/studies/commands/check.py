@@ -6,7 +6,7 @@ import pandas as pd
 import torch
 
 from faultlens.core.base import rate
-from faultlens.core.checks.clean_pass import class_table, classify, confusion_table, image_table
+from faultlens.core.checks.clean_pass import class_table, classify, confusion_table, image_table, store_probabilities
 from faultlens.core.engine import Context, register
 from faultlens.core.engine.decision import predicted
 from faultlens.core.engine.pixels import to_bytes
@@ -15,14 +15,14 @@ from faultlens.core.evaluation.probes import probe
 from faultlens.core.results.studies import CheckResult, InputRange
 from faultlens.core.store.writer import RunWriter
 from faultlens.core.studies.runner.loader import Loader
-from faultlens.core.studies.runner.study import Study
+from faultlens.core.studies.runner.study import QueryingStudy
 from faultlens.core.studies.runner.subject import ModelSubject, SampledSubject
 
 _SHOWN = 20
 
 
 @register
-class Check(Study[SampledSubject]):
+class Check(QueryingStudy[SampledSubject]):
     """Do the preprocessing and the label map match this model?"""
 
     name = "check"
@@ -38,7 +38,9 @@ class Check(Study[SampledSubject]):
         data = subject.data
         seen = _store_examples(subject, ctx, out)
 
-        images = image_table(classify(model, samples, ctx.phase(0, 0.7, "Classifying")), samples, data)
+        clean_pass = classify(model, samples, ctx.phase(0, 0.7, "Classifying"), watched=model.rule.positive)
+        store_probabilities(clean_pass, samples, model, out)
+        images = image_table(clean_pass, samples, data)
         clean = rate(int(images["clean"].sum()), len(samples))
         ctx.phase(0.7, 1, "Checking the preprocessing").progress(0, 1)
         gradients = probe(model, samples, clean, ctx, thorough=True).gradients

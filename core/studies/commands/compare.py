@@ -63,7 +63,8 @@ class Compare(Study[CompareSubject]):
 
         comparison = subject.comparison.copy()
         store_changes(comparison, subject.changes, lambda measure: read(measure == "replayed"), out)
-        out.table("versions", versions_table(comparison, subject.second, subject.loader.workspace))
+        if comparison["measures"]:
+            out.table("versions", versions_table(comparison, subject.second, subject.loader.workspace))
         warn_of_gaps(comparison, subject.first, subject.second, ctx)
         return comparison
 
@@ -72,12 +73,13 @@ def _read_again(run: Run, loader: Loader, of_suite: bool) -> Samples:
     """Return a run's images as its model saw them. The model itself is not needed, so none of its code runs."""
     request = run.request
     info = run.env["model"]
-    classes = tuple(info["classes"])
+    classes = tuple(info.get("output_names") or info["classes"])
     wanted = DataRequirements(
         preprocessing=Preprocessing(**info["preprocessing"]),
         channels=info["shape"][0],
         classes=None if classes[0].isdigit() else classes,
         pixel_max=request.pixel_max,
+        positive=info["classes"][1] if info.get("output_names") else None,
         count_outputs=lambda shape, count: len(classes),
     )
     if of_suite:

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from faultlens.core.base import Caveat, Code, option
+from faultlens.core.base import Caveat, Code, UserError, option
 from faultlens.core.engine import Context, Corruption, Samples, register
 from faultlens.core.engine.judge.variants import Variants
 from faultlens.core.engine.kinds.corruption import SEVERITIES
@@ -67,6 +67,8 @@ class Corrupt(GatedStudy[SampledSubject]):
             model, samples, self.corruptions, self.severities, work, out.cases_folder(), **about
         )
         tested = samples.take(variants.tested)
+        if len(tested) == 0:
+            raise UserError("max_queries is too small for the variants of even one image. Allow more, or try fewer.")
         out.table("images", _images(variants, tested))
         corrupting.store_tables(variants, model, samples, ctx, out)
         probe_mismatch(model, tested, variants.clean_rate, ctx, thorough=True)

@@ -122,7 +122,8 @@ class Evaluate(GatedStudy[SampledSubject]):
         model = subject.model
         samples = subject.samples
         threat = subject.threat
-        right = driver.predict(model, samples, ctx.phase(0, 0.02, "Classifying")) == samples.labels
+        predictions = driver.predict(model, samples, ctx.phase(0, 0.02, "Classifying"))
+        right = predictions == samples.labels
         clean = rate(int(right.sum()), len(samples))
         gradients = probe(model, samples, clean, ctx, thorough=True).gradients
 
@@ -142,11 +143,13 @@ class Evaluate(GatedStudy[SampledSubject]):
             sizes = self._smallest_changes(result, subject, ctx.phase(0.8, 0.88, "Trying other budgets"), sink)
         ctx.record("stages", *result.stages)
         images = pd.DataFrame({"image": samples.ids, "label": samples.labels, "clean": right, "robust": result.alive})
+        if subject.guarded:  # for each class's precision
+            images["prediction"] = predictions.numpy()
         if sizes is not None:
             images["smallest_change"] = sizes.where(sizes.isfinite(), torch.nan).numpy()
             ctx.record("curve", *smallest_change.budget_curve(sizes, right, threat))
         out.table("images", images)
-        out.table("by_class", _by_class(images, model.info.classes))
+        out.table("by_class", _by_class(images, subject))
 
         untested = int(result.untested.sum())
         ctx.warn(_QUICK_SEARCH, when=self._search == QUICK and result.robust["count"] > 0)
@@ -258,11 +261,13 @@ def _passes_of(attacks: Iterable[Attack], shape: tuple[int, ...]) -> float:
     return sum(attack.passes(shape) for attack in attacks)
 
 
-def _by_class(images: pd.DataFrame, names: tuple[str, ...]) -> pd.DataFrame:
-    sums = images.groupby("label").agg(clean=("clean", "sum"), robust=("robust", "sum"), total=("clean", "size"))
+def _by_class(images: pd.DataFrame, subject: SampledSubject) -> pd.DataFrame:
+    ledger = subject.ledger()
+    outcomes = images.set_index("image")
+    rates = {measure: ledger.rates_by(ledger.labels, outcomes[measure]) for measure in ("clean", "robust")}
     rows = [
-        {"label": label, "name": names[label], "measure": measure, **rate(int(row[measure]), int(row["total"]))}
-        for label, row in zip(torch.tensor(sums.index).tolist(), sums.to_dict("records"), strict=True)
-        for measure in ("clean", "robust")
+        {"label": label, "name": subject.model.info.classes[label], "measure": measure, **own[label]}
+        for label in rates["clean"]
+        for measure, own in rates.items()
     ]
     return pd.DataFrame(rows)

@@ -19,7 +19,7 @@ from faultlens.core.store.run import PATCH_FILE
 from faultlens.core.store.writer import RunWriter
 from faultlens.core.studies.runner.learning_images import LearningImages, set_aside
 from faultlens.core.studies.runner.loader import Loader
-from faultlens.core.studies.runner.study import Study
+from faultlens.core.studies.runner.study import QueryingStudy
 from faultlens.core.studies.runner.subject import ModelSubject, SampledSubject
 
 _PASSES_TO_JUDGE = 4  # for each image, with the scoring of its cases
@@ -35,7 +35,7 @@ class GenerateSubject(SampledSubject):
 
 
 @register
-class Generate(Study[GenerateSubject]):
+class Generate(QueryingStudy[GenerateSubject]):
     """Which small changes to an image make the model wrong?"""
 
     name = "generate"

@@ -9,7 +9,6 @@ import pandas as pd
 from faultlens.core.base import Caveat, Code, UserError, option
 from faultlens.core.base.rates import FLOAT_SLACK
 from faultlens.core.engine import Context, Samples, register
-from faultlens.core.engine.inspection import sanity
 from faultlens.core.engine.kinds.trainer import Trained, Trainer
 from faultlens.core.evaluation.accuracy_suite import as_rows, without_seeds_of
 from faultlens.core.evaluation.before_and_after import BeforeAndAfter, UnderAttack, UnderCorruptions, UnderProofs
@@ -86,6 +85,7 @@ class Harden(GatedStudy[TrainingSubject]):
             raise UserError(
                 f"With these options there is no {self.target_on} accuracy. target_on may be {' or '.join(measures)}."
             )
+        subject.model.require_trainable()
         self._splits(subject, Context())  # refuses too few images
         if self.method.trains_for_proofs:
             require_boundable(subject.model, subject.train.first(subject.device), subject.threat)
@@ -128,8 +128,8 @@ class Harden(GatedStudy[TrainingSubject]):
         after = comparison.after(trained.model, test, ctx.phase(0.87, 1, f"{comparison.activity} the hardened model"))
         ctx.record("accuracies", *as_rows(after, model="after"))
         result = HardenResult(
-            before=before,
-            after=after,
+            before=before | comparison.by_class[0],
+            after=after | comparison.by_class[1],
             weights=WEIGHTS_FILE,
             threat=subject.threat.describe(),
             defence=defence_metrics(original, trained.model, test, ctx),
@@ -137,11 +137,19 @@ class Harden(GatedStudy[TrainingSubject]):
             held_out=subject.data.train is None,
         )
         result.update(cast(HardenResult, trained.summary | comparison.details(ctx)))
-        near_chance = sanity.near_chance(after["clean"], test)
+        near_chance = comparison.is_near_chance
         gained = comparison.clearly_gained() and not near_chance  # one answer for all images resists any attack
-        result["failed"] = _has_failed(result, gained=gained)
+        if traded := comparison.traded_classes():
+            result["traded"] = traded
+        result["failed"] = bool(traded) or _has_failed(result, gained=gained)
         ctx.warn(comparison.near_chance, when=near_chance)
         ctx.warn(comparison.no_gain, when=not gained and not near_chance and not result["failed"])
+        if subject.model.info.output_column is not None:
+            text = "Only this one output was trained and measured. The model's others have changed too: audit each."
+            ctx.warn(Caveat(Code.TRAINING_NOTE, text))
+        for key in traded:
+            text = f"Hardening lowered the recall of {key}, so an overall gain would only be a trade against it."
+            ctx.warn(Caveat(Code.RARE_CLASS, text, only=comparison.measures))
         blended = "blend" in result and 0 < result["blend"]["share"] < 1
         ctx.warn(Caveat(Code.TRAINING_NOTE, _BLENDED_PROOFS), when=blended and self.method.trains_for_proofs)
         return result
@@ -149,13 +157,15 @@ class Harden(GatedStudy[TrainingSubject]):
     def _comparison(self, subject: TrainingSubject) -> BeforeAndAfter:
         plan = self.method.corruption_plan(subject.data.shape)
         is_gated = self.target is not None
+        classes: dict[str, Any] = {"classes": subject.model.info.classes, "guarded": subject.guarded}
+        name = subject.data.name
         if self.method.trains_for_proofs:
-            return UnderProofs(subject.threat, subject.data.name, in_full=is_gated and self.target_on == "fresh")
+            return UnderProofs(subject.threat, name, in_full=is_gated and self.target_on == "fresh", **classes)
         if plan is None:
-            return UnderAttack(subject.threat, subject.data.name, in_full=is_gated and self.target_on != "replayed")
+            return UnderAttack(subject.threat, name, in_full=is_gated and self.target_on != "replayed", **classes)
         if subject.cases is not None:
             plan = plan.having_seen(set(subject.cases.table["method"]))
-        return UnderCorruptions(plan)
+        return UnderCorruptions(plan, **classes)
 
     def _train(
         self, subject: TrainingSubject, splits: _Splits, target_on: str, ctx: Context, out: RunWriter
@@ -186,7 +196,10 @@ class Harden(GatedStudy[TrainingSubject]):
             subject.model, data, ctx.phase(0, 1 - _CHOOSING_SHARE).within(subject.request.seconds)
         )
         choosing = ctx.phase(1 - _CHOOSING_SHARE, 1, "Choosing a blend of the weights")
-        model, blend = within_clean_drop(subject.model, trained.model, splits.validation, self.max_clean_drop, choosing)
+        limit = self.max_clean_drop
+        model, blend = within_clean_drop(
+            subject.model, trained.model, splits.validation, limit, choosing, subject.guarded
+        )
         return Trained(model, trained.summary | {"blend": blend})
 
     def _splits(self, subject: TrainingSubject, ctx: Context) -> _Splits:
@@ -201,16 +214,16 @@ class Harden(GatedStudy[TrainingSubject]):
 
         # In data without splits the two parts are alike, and the larger can better spare some.
         if subject.data.train is None and subject.cases is None and not steers and len(train) >= _VALIDATE_ONE_IN:
-            validation, train = train.split(min(most, len(train) // _VALIDATE_ONE_IN), rng)
+            validation, train = train.split_groups(min(most, len(train) // _VALIDATE_ONE_IN), rng)
             return _Splits(train, test, validation)
         spare = subject.spare_test()
         count = min(most, (len(test) + len(spare)) // _VALIDATE_ONE_IN)
         if subject.cases is None and 0 < count <= len(spare):
-            return _Splits(train, test, spare.split(count, rng)[0])
+            return _Splits(train, test, spare.split_groups(count, rng)[0])
         if len(test) < _VALIDATE_ONE_IN:
             needing = self.method.title if steers else "max_clean_drop"
             raise UserError(f"{needing} holds out a fifth of the test images, and needs at least 5.")
-        validation, test = test.split(min(count, len(test) // _VALIDATE_ONE_IN), rng)
+        validation, test = test.split_groups(min(count, len(test) // _VALIDATE_ONE_IN), rng)
         return _Splits(train, test, validation)
 
 

@@ -25,6 +25,8 @@ class Estimate(TypedDict):
 
 def estimate(study: Study[Any], subject: Subject, ctx: Context) -> Estimate | None:
     """Return a rough estimate, or None for a study that is always quick."""
+    if isinstance(subject, ModelSubject) and not subject.model.capabilities.float_input:
+        return None  # timing a function would cost queries
     passes = study.passes(subject, replace(ctx, journal=Journal()))
     if passes is None or not isinstance(subject, ModelSubject):
         return None

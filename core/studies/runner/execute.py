@@ -10,7 +10,7 @@ import torch
 
 from faultlens.core.base import Request, UserError, brief, plugins
 from faultlens.core.base.commands import command_line
-from faultlens.core.base.errors import Cancelled, is_out_of_memory, system_refusal
+from faultlens.core.base.errors import Cancelled, QueriesSpent, is_out_of_memory, system_refusal
 from faultlens.core.base.file_names import storable
 from faultlens.core.base.method import STUDY_KIND
 from faultlens.core.base.phrases import SLOW_SECONDS, estimate_text
@@ -19,6 +19,7 @@ from faultlens.core.engine.classifier import blame_network
 from faultlens.core.engine.kinds import registry
 from faultlens.core.engine.runtime.context import Journal
 from faultlens.core.engine.runtime.devices import run_conditions
+from faultlens.core.inputs.models.function import FunctionModel
 from faultlens.core.store import files
 from faultlens.core.store.requests import build_request
 from faultlens.core.store.run import Run
@@ -30,7 +31,7 @@ from faultlens.core.studies.runner.loader import CallerInputs, Loader
 from faultlens.core.studies.runner.progress import Listener, Progress
 from faultlens.core.studies.runner.provenance import earlier_environment, environment, require_same_inputs
 from faultlens.core.studies.runner.study import Study
-from faultlens.core.studies.runner.subject import DataSubject, Subject
+from faultlens.core.studies.runner.subject import DataSubject, ModelSubject, Subject
 from faultlens.core.studies.runner.summary import begin, complete
 
 
@@ -183,8 +184,28 @@ def _attempt(
             _announce(caveat.text, out, listener)
         if not out.run.parent:
             _announce_if_slow(estimate(study, subject, ctx), out, listener)
-        result = study.run(subject, ctx, out)
+        with _keeping_replies(subject, out):
+            result = study.run(subject, ctx, out)
     out.finish(complete(study, result, subject, ctx, out))
+
+
+@contextmanager
+def _keeping_replies(subject: Subject, out: RunWriter) -> Iterator[None]:
+    """What a function has answered outlasts a run that stops early, so that no image is sent to it again."""
+    network = subject.model.network if isinstance(subject, ModelSubject) else None
+    if not isinstance(network, FunctionModel):
+        yield
+        return
+    path = out.checkpoints_folder() / "replies.safetensors"
+    network.take_up_replies(path)
+    try:
+        yield
+    except QueriesSpent:
+        network.keep_replies(path)
+        raise UserError("max_queries is too small for even the first steps. Raise it, or give a --limit.") from None
+    except BaseException:
+        network.keep_replies(path)
+        raise
 
 
 def _announce_if_slow(expected: Estimate | None, out: RunWriter, listener: Listener | None) -> None:

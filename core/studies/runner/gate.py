@@ -11,14 +11,14 @@ from faultlens.core.engine import Data
 from faultlens.core.results.requirements import Figure, evaluate_gate, figures_of
 from faultlens.core.results.rules import Rule
 from faultlens.core.studies.runner.notes import SKIPPED_SHARE_ALLOWED
-from faultlens.core.studies.runner.study import Study
+from faultlens.core.studies.runner.study import QueryingStudy
 from faultlens.core.studies.runner.subject import ModelSubject
 
 ModelSubjectT = TypeVar("ModelSubjectT", bound=ModelSubject)
 
 
 @dataclass(frozen=True, kw_only=True)
-class GatedStudy(Study[ModelSubjectT]):
+class GatedStudy(QueryingStudy[ModelSubjectT]):
     """It says which rules hold, and where its result has their figures. The runner judges them once all is known."""
 
     gate_option: ClassVar[str] = ""  # the option that holds its one target, if it has such an option

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
-from faultlens.core.base import Caveat, Code, Rate, UserError
+from faultlens.core.base import Caveat, Code, UserError
 from faultlens.core.base.caveats import NO_MEASURE
 from faultlens.core.base.phrases import counts
 from faultlens.core.evaluation.cases import as_samples
@@ -40,7 +41,7 @@ def with_leaks(subject: SampledSubject, *, thorough: bool) -> SampledSubject:
     return replace(subject, leaked=leaked)
 
 
-def leak_caveats(subject: SampledSubject, measures: Sequence[str], others: Mapping[str, Rate]) -> Iterator[Caveat]:
+def leak_caveats(subject: SampledSubject, measures: Sequence[str], others: Mapping[str, Any]) -> Iterator[Caveat]:
     """`measures` are the run's figures, and `others` those that the images which are not leaked give."""
     if not subject.leaked:
         return

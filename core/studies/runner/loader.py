@@ -2,13 +2,13 @@
 
 import json
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import torch
-from torch import nn
 
 from faultlens.core.base import Request, UserError
 from faultlens.core.base.launch_variables import TRUSTED_VARIABLE
@@ -18,11 +18,13 @@ from faultlens.core.engine.data import DataRequirements
 from faultlens.core.engine.runtime.devices import pick_device
 from faultlens.core.inputs.data.channels import with_channels
 from faultlens.core.inputs.data.class_lists import read_class_list
+from faultlens.core.inputs.data.groups import with_groups
 from faultlens.core.inputs.data.load import load_data
 from faultlens.core.inputs.data.suite import read_suite
 from faultlens.core.inputs.models.assembly import channels_taken, count_outputs
+from faultlens.core.inputs.models.function import FunctionModel
 from faultlens.core.inputs.models.load import plan_model
-from faultlens.core.inputs.models.spec import ModelSpec
+from faultlens.core.inputs.models.spec import ModelSpec, OperatingPoint
 from faultlens.core.store.archives import suite_folder
 from faultlens.core.store.cases import CaseSet
 from faultlens.core.store.reviews import Reviews
@@ -33,7 +35,7 @@ from faultlens.core.store.workspace import Workspace
 class CallerInputs:
     """What the caller hands over beside the request, and no stored request can bring back."""
 
-    model: nn.Module | None = None
+    model: Callable[..., Any] | None = None  # a module, or a plain function
     data: Any = None
     reference: Any = None
     ray: str | None = None  # local, or a cluster's address
@@ -61,10 +63,15 @@ class Loader:
         return cls(request, workspace, caller, pick_device("auto" if is_for_cluster else request.device))
 
     def spec(self) -> ModelSpec:
-        return self.with_flags(plan_model(self.request, self.workspace, self.caller.trusts, self.caller.model))
+        spec = plan_model(self.request, self.workspace, self.caller.trusts, self.caller.model)
+        if (most := self.request.options.get("max_queries")) is not None:
+            if not spec.is_function:
+                raise UserError(f"max_queries is for a model that is a function, and {spec.name} is not one.")
+            cast(FunctionModel, spec.build((), 0)).queries_left = most
+        return self.with_flags(spec)
 
     def with_flags(self, spec: ModelSpec) -> ModelSpec:
-        """Return `spec` with the request's preprocessing and class names in place of its own."""
+        """Return `spec` with the request's preprocessing, class names and decision rule in place of its own."""
         given: dict[str, Any] = {}
         for name in PREPROCESSING_SETTINGS:
             if value := getattr(self.request, name):
@@ -76,7 +83,12 @@ class Loader:
         if self.request.classes:
             classes, notes = read_class_list(Path(self.request.classes))
             spec = replace(spec, classes=classes, class_notes=tuple(notes))
-        return replace(spec, preprocessing=replace(spec.preprocessing, **given))
+        point = spec.operating_point
+        if self.request.positive and self.request.positive.casefold() != (point.positive or "").casefold():
+            point = OperatingPoint(positive=self.request.positive)  # the model's own threshold was another class's
+        point = replace(point, threshold=self.request.threshold or point.threshold)
+        point = replace(point, unsure=self.request.unsure or point.unsure)
+        return replace(spec, preprocessing=replace(spec.preprocessing, **given), operating_point=point)
 
     def requirements_of(self, spec: ModelSpec) -> DataRequirements:
         return DataRequirements(
@@ -84,6 +96,7 @@ class Loader:
             channels=spec.channels,
             classes=spec.classes,
             pixel_max=self.request.pixel_max,
+            positive=spec.operating_point.positive,
             count_outputs=partial(count_outputs, spec),
         )
 
@@ -94,6 +107,7 @@ class Loader:
             data = read_suite(self.suite_folder(), wanted)
         else:
             data = load_data(self.request.data, self.workspace, wanted, self.caller.data)
+            data = with_groups(data, self.request.group) if self.request.group else data
         return with_channels(data, channels_taken(spec, data.shape))
 
     def suite_folder(self) -> Path:

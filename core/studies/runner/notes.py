@@ -1,10 +1,15 @@
 """Warnings that follow from how the model and the data were read."""
 
 from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
 
 from faultlens.core.base import Caveat, Code
 from faultlens.core.base.caveats import NO_MEASURE
 from faultlens.core.engine import Data
+from faultlens.core.inputs.models.function import FunctionModel
+from faultlens.core.inputs.models.operating_point import operating_point_of
+from faultlens.core.inputs.models.spec import OperatingPoint
 from faultlens.core.studies.runner.subject import DataSubject, ModelSubject, TrainingSubject
 
 SKIPPED_SHARE_ALLOWED = 0.02
@@ -69,5 +74,23 @@ def model_notes(subject: ModelSubject) -> Iterator[Caveat]:
             f"The data names {len(data.classes)} classes and the model has {len(info.classes)}, so the alphabetical "
             "order may not be the model's. Give all names as --classes.",
         )
-    if info.output in _OUTPUT_NOTES:
+    if info.output_column is not None:
+        text = f"Of the model's {len(info.output_names)} outputs only {info.classes[1]} is tested, as yes or no."
+        yield Caveat(Code.MODEL_NOTE, text)
+    if not info.rule.has_scores:
+        text = "The model returns only classes. It has no confidence to show, and attacks have no score to follow."
+        yield Caveat(Code.MODEL_NOTE, text)
+    if info.output in _OUTPUT_NOTES and subject.model.capabilities.float_input:
         yield Caveat(Code.MODEL_NOTE, _OUTPUT_NOTES[info.output])
+
+
+def about_the_model(subject: ModelSubject) -> dict[str, Any]:
+    """Return its decision rule and guarded classes where it has any, and how many images a function was sent."""
+    found: dict[str, Any] = {}
+    if (point := operating_point_of(subject.model.info)) != OperatingPoint():
+        found["decision"] = asdict(point)
+    if guarded := subject.guarded_keys:
+        found["guarded"] = guarded
+    if isinstance(subject.model.network, FunctionModel):
+        found["queries"] = subject.model.network.queries
+    return found

@@ -87,7 +87,7 @@ def same_answers(before: list[float], after: list[float]) -> bool:
 def some_answers(subject: ModelSubject) -> list[float]:
     """Return some logits, which show a change that no weight and no file of the model's own does."""
     model = subject.model
-    if model.info.passes > 1:
+    if model.info.passes > 1 or not model.capabilities.float_input:  # a function's are in its fingerprint
         return []
     with devices.run_conditions(subject.device, 0):
         image = subject.data.test.first(subject.device)[:1]

@@ -10,7 +10,8 @@ from faultlens.core.engine import Context, Samples
 from faultlens.core.engine.pixels import to_bytes
 from faultlens.core.engine.samples import few_enough
 from faultlens.core.inputs.data.identity import content_digests
-from faultlens.core.results.comparison import CHANGES, NO_PICTURE, Comparison, pictures_name
+from faultlens.core.results.comparison import CHANGES, FLIPPED, NO_PICTURE, Comparison, pictures_name
+from faultlens.core.results.labels import decision_text
 from faultlens.core.results.measures import paired_measure
 from faultlens.core.results.per_image import CONTENTS, Images, PerImageResults
 from faultlens.core.store.writer import RunWriter
@@ -35,12 +36,19 @@ def store_changes(comparison: Comparison, changes: pd.DataFrame, images_of: Imag
             continue
         out.pictures(pictures_name(str(measure)), pixels.numpy())
         changes.loc[shown.index, "picture"] = range(len(shown))
-    out.table(CHANGES, changes.drop(columns="digest"))
+    changes = changes.drop(columns="digest")
+    is_flip = changes["measure"] == FLIPPED
+    out.table(CHANGES, changes[~is_flip])
+    if is_flip.any():
+        out.table(FLIPPED, changes[is_flip])
 
 
 def warn_of_gaps(comparison: Comparison, first: PerImageResults, second: PerImageResults, ctx: Context) -> None:
     for measure, reason in comparison["not_compared"].items():
         ctx.warn(Caveat(Code.COMPARISON_NOTE, f"{paired_measure(measure).title} was not compared. {reason}"))
+    if first.decision != second.decision:
+        rules = f"the earlier {decision_text(first.decision)}, and the later {decision_text(second.decision)}"
+        ctx.warn(Caveat(Code.COMPARISON_NOTE, f"The two models decide differently: {rules}."))
     is_same_size = first.conditions.shape == second.conditions.shape
     if is_same_size and first.resizing and second.resizing and first.resizing != second.resizing:
         ctx.warn(
@@ -77,4 +85,5 @@ def store_contents(samples: Samples, out: RunWriter) -> None:
     if "clean" in stored:
         is_hashed = "digest" in stored and tuple(stored["image"]) == samples.ids
         digests = stored["digest"] if is_hashed else content_digests(samples)
-        out.table(CONTENTS, pd.DataFrame({"image": samples.ids, "label": samples.labels.numpy(), "digest": digests}))
+        contents = pd.DataFrame({"image": samples.ids, "label": samples.labels.numpy(), "digest": digests})
+        out.table(CONTENTS, contents if samples.groups is None else contents.assign(group=samples.groups.numpy()))

@@ -1,9 +1,10 @@
 """The base of every study."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import ClassVar, Generic, TypeVar
 
-from faultlens.core.base import Caveat
+from faultlens.core.base import Caveat, option
 from faultlens.core.base.method import STUDY_KIND, Method, Traits
 from faultlens.core.engine import Context
 from faultlens.core.store.writer import RunWriter
@@ -54,3 +55,12 @@ class Study(Method, Generic[SubjectT]):
         the start, so all randomness must come from `ctx`. The runner adds `tables`, the caveats and any gate.
         """
         raise NotImplementedError
+
+
+@dataclass(frozen=True, kw_only=True)
+class QueryingStudy(Study[SubjectT]):
+    """A study that needs only the model's outputs, and so takes a function as well. The loader reads its option."""
+
+    max_queries: int | None = option(
+        None, low=1, title="Most queries", help="For a model that is a function: the most images to send to it."
+    )

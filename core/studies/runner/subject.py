@@ -4,22 +4,30 @@ Each class adds to the one before it, so a study loads just what it needs, as in
 `ModelSubject.load(loader).sampled()`. The run records whatever its subject holds.
 """
 
+import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
 
 from faultlens.core.base import Request, UserError
+from faultlens.core.base.norms import Norm
+from faultlens.core.base.rates import FLOAT_SLACK
 from faultlens.core.engine import Classifier, Context, Data, LpBall, Samples
 from faultlens.core.engine.balls import budget_ball
 from faultlens.core.engine.inspection import cost
 from faultlens.core.engine.judge.driver import predict
 from faultlens.core.engine.kinds.trainer import TrainingData
+from faultlens.core.engine.pixels import LEVELS
 from faultlens.core.engine.runtime.devices import default_batch_size, free_memory, run_conditions
 from faultlens.core.evaluation.cases import for_training
 from faultlens.core.evaluation.leaks import among, copies_of
 from faultlens.core.inputs.models.assembly import assemble
 from faultlens.core.inputs.models.spec import ModelSpec
+from faultlens.core.results.counting import Ledger
+from faultlens.core.results.measures import class_keys
+from faultlens.core.results.rare_classes import guarded_classes
 from faultlens.core.store.cases import CaseSet
 from faultlens.core.studies.runner.loader import Loader
 from faultlens.core.studies.runner.resources import Resources
@@ -66,7 +74,11 @@ class DataSubject(Subject):
 
     def with_model(self) -> "ModelSubject":
         model = assemble(self.spec, self.data, named_by_user=bool(self.request.classes))
-        return ModelSubject(**vars(self), model=model.to(self.device))
+        subject = self
+        info = model.info
+        if info.output_column is not None and self.data.classes != info.classes:
+            subject = self.with_data(self.data.as_yes_or_no(info.output_column, info.classes[1]))
+        return ModelSubject(**vars(subject), model=model.to(self.device))
 
     def batch_size(self) -> int:
         return self.request.batch_size or default_batch_size(self.data.shape, self.device)
@@ -87,12 +99,45 @@ class ModelSubject(DataSubject):
         """The images that the run's figures are about."""
         return None
 
+    @property
+    def threat(self) -> LpBall:
+        """A function gets 8-bit images, so the whole grey levels of an L∞ budget are all that a search can use."""
+        budget = self.request.budget
+        if not self.model.capabilities.float_input and self.request.norm == Norm.LINF:
+            budget = math.floor(budget * LEVELS + FLOAT_SLACK) / LEVELS
+        return budget_ball(self.request.norm, budget)
+
+    @property
+    def guarded(self) -> list[int]:
+        """The classes that must not be traded for others: the positive one, and those that are rare in the split."""
+        if not self.data.labelled:
+            return []
+        return guarded_classes(self.whole_split().labels.numpy(), self.model.rule.positive)
+
+    @property
+    def guarded_keys(self) -> list[str]:
+        """The same classes, as measures name them."""
+        keys = class_keys(self.model.info.classes)
+        return [keys[label] for label in self.guarded]
+
+    @property
+    def watched_class(self) -> int | None:
+        """The class whose probability is stored for each image, so that a threshold can be chosen for it."""
+        if not self.model.rule.has_scores:
+            return None
+        if self.model.rule.positive is not None:
+            return self.model.rule.positive
+        guarded = self.guarded
+        return guarded[0] if len(guarded) == 1 else 1 if len(self.model.info.classes) == 2 else None
+
     def whole_split(self) -> Samples:
         """Return the images of `--split`, before `--limit`."""
         return self._training_splits()[0] if self.request.split == "train" else self.data.test
 
     def sampled(self) -> "SampledSubject":
         samples = self._limited(self.whole_split(), self.request.split)
+        if len(samples) > (self.request.options.get("max_queries") or len(samples)):
+            raise UserError(f"max_queries is less than the {len(samples):,} images. Raise it, or give a --limit.")
         if not self.data.labelled:
             answers = predict(self.model, samples, Context(device=self.device, batch_size=self.batch_size()))
             samples = replace(samples, labels=answers.clamp_min(0))
@@ -124,6 +169,8 @@ class ModelSubject(DataSubject):
             leaked |= among(images.digests(), self.spec.trained_on)
         if train is not None:
             leaked |= copies_of(train, images, self._rng("overlap"), decode=decode)
+        if train is not None and train.groups is not None and images.groups is not None:
+            leaked |= torch.isin(images.groups, train.groups)  # another image of the same item
         return frozenset(images.take(leaked).ids)
 
     def fitting(self, cases: CaseSet, run_id: str) -> Samples:
@@ -138,8 +185,8 @@ class ModelSubject(DataSubject):
         """Return the size that was given or the usual one, halved until it fits the device's memory."""
         given = self.request.batch_size
         usual = default_batch_size(self.data.shape, self.device)
-        if given and given <= usual:
-            return given
+        if (given and given <= usual) or not self.model.capabilities.float_input:
+            return given or usual
         with run_conditions(self.device, self.request.seed):
             x = self.data.test.first(self.device)
             return cost.batch_that_fits(self.model, x, free_memory(self.device), given or usual)
@@ -150,7 +197,7 @@ class ModelSubject(DataSubject):
     def _limited(self, samples: Samples, split: str) -> Samples:
         if self.request.limit is None or split != self.request.split:
             return samples
-        return samples.split(self.request.limit, self._rng("limit"))[0]
+        return samples.split_groups(self.request.limit, self._rng("limit"))[0]
 
     def _rng(self, key: str) -> torch.Generator:
         return Context(seed=self.request.seed).rng(key)
@@ -166,6 +213,11 @@ class SampledSubject(ModelSubject):
     @property
     def reported(self) -> Samples:
         return self.samples
+
+    def ledger(self, also: Iterable[int] = ()) -> Ledger:
+        """Return what counts its images' outcomes, with figures for the guarded classes and those `also` wanted."""
+        samples = self.samples
+        return Ledger.of(samples.ids, samples.labels, samples.groups, self.model.info.classes, [*self.guarded, *also])
 
 
 @dataclass(frozen=True, kw_only=True)

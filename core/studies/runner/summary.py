@@ -1,22 +1,33 @@
 """What the runner adds to every study: the caveats about its inputs, its tables, and its gate."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 
 from faultlens.core.base import Caveat, Code, rate
-from faultlens.core.base.caveats import NO_MEASURE, texts
+from faultlens.core.base.caveats import NO_MEASURE, base_name, texts
 from faultlens.core.engine import Context
 from faultlens.core.engine.kinds import registry
-from faultlens.core.results.leaks import figures_without
-from faultlens.core.results.measures import REGRESSED
+from faultlens.core.inputs.data.groups import ungrouped_id_notes
+from faultlens.core.inputs.models.function import FunctionModel
+from faultlens.core.results.counting import recounted
+from faultlens.core.results.measures import REGRESSED, class_in, class_keys
 from faultlens.core.results.per_image import CONTENTS
+from faultlens.core.results.rare_classes import hidden_failures
 from faultlens.core.results.requirements import figures_of
 from faultlens.core.store.writer import RunWriter
 from faultlens.core.studies.runner.gate import GatedStudy
 from faultlens.core.studies.runner.leakage import leak_caveats, training_leak_caveats, with_leaks
-from faultlens.core.studies.runner.notes import SKIPPED_SHARE_ALLOWED, case_notes, data_notes, model_notes
+from faultlens.core.studies.runner.notes import (
+    SKIPPED_SHARE_ALLOWED,
+    about_the_model,
+    case_notes,
+    data_notes,
+    model_notes,
+)
+from faultlens.core.studies.runner.recounting import with_class_scores
 from faultlens.core.studies.runner.regressions import store_contents
 from faultlens.core.studies.runner.study import Study
 from faultlens.core.studies.runner.subject import DataSubject, ModelSubject, SampledSubject, Subject, TrainingSubject
@@ -29,6 +40,9 @@ def begin(study: Study[Any], subject: Subject, ctx: Context) -> Subject:
     if not isinstance(subject, SampledSubject):
         return subject
     has_gate = isinstance(study, GatedStudy) and bool(study.rules(subject))
+    if subject.data.labelled and subject.samples.groups is None and (study.checks_set_up or has_gate):
+        for caveat in ungrouped_id_notes(subject.data, subject.whole_split()):
+            ctx.warn(caveat)
     return with_leaks(subject, thorough=study.checks_set_up or has_gate)
 
 
@@ -44,12 +58,19 @@ def complete(
             ctx.warn(note)
         if not subject.data.labelled:
             summary |= {"clean": rate(0, 0), "labelled": False}
-    figures = figures_of(summary)
-    if isinstance(subject, SampledSubject) and subject.data.labelled:
+    if isinstance(subject, ModelSubject):
+        summary |= about_the_model(subject)
+    if isinstance(subject, SampledSubject):
         store_contents(subject.samples, out)
+        summary = with_class_scores(summary, subject, out)
+    if isinstance(subject, SampledSubject) and subject.data.labelled:
         summary |= _leaks(subject, summary, ctx, out)
+    figures = figures_of(summary)
+    if isinstance(study, GatedStudy) and isinstance(subject, ModelSubject):
+        for caveat in hidden_failures(study.rules(subject), figures, subject.guarded_keys):
+            ctx.warn(caveat)
 
-    caveats = ctx.journal.caveats
+    caveats = _with_true_cause(ctx.journal.caveats, subject)
     accepted: tuple[str, ...] = ()
     if isinstance(study, GatedStudy):
         summary |= study.gate(subject, summary, caveats)
@@ -63,6 +84,17 @@ def complete(
         "warnings": texts(caveats),
         "caveats": [caveat.in_result(measures, accepted) for caveat in caveats],
     }
+
+
+def _with_true_cause(caveats: list[Caveat], subject: Subject) -> list[Caveat]:
+    """A search ends at `max_queries` just as it does when time is up, and says so in those words."""
+    network = subject.model.network if isinstance(subject, ModelSubject) else None
+    if not (isinstance(network, FunctionModel) and network.is_spent):
+        return caveats
+    text = "This result is partial: max_queries was reached before every image was tested to the end. Allow more."
+    cut_short = [replace(caveat, text=text) for caveat in caveats if caveat.code is Code.OUT_OF_TIME]
+    others = [caveat for caveat in caveats if caveat.code is not Code.OUT_OF_TIME]
+    return [*others, *(cut_short or [Caveat(Code.OUT_OF_TIME, text, only=("broken", "robust"))])]
 
 
 def _opening_caveats(study: Study[Any], subject: Subject) -> Iterator[Caveat]:
@@ -83,7 +115,12 @@ def _leaks(subject: SampledSubject, result: Mapping[str, Any], ctx: Context, out
     if not subject.leaked:
         return {}
     figures = figures_of(result)
-    others = figures_without(subject.leaked, out.run, figures) | result.get("without_leaks", {})
+    keys = class_keys(subject.model.info.classes)
+    named = {class_in(name) for name in figures if base_name(name) not in ("recall", "precision")}
+    ledger = subject.ledger(label for label, key in enumerate(keys) if key in named).without(subject.leaked)
+    again = recounted(out.run, ledger, figures)
+    others = {name: value for name, value in again.items() if name in figures and value.get("total") != 0}
+    others |= result.get("without_leaks", {})
     for caveat in leak_caveats(subject, list(figures), others):
         ctx.warn(caveat)
     return {"without_leaks": others}

@@ -18,9 +18,11 @@ from faultlens.core.inputs.data.listings.label_tables import (
 from faultlens.core.inputs.data.listings.listing import Entry, Listing, Skipped, part_named, split_of
 from faultlens.core.inputs.data.listings.locating import Locator
 from faultlens.core.inputs.data.listings.split_columns import parts_of
+from faultlens.core.inputs.data.tags import are_tags
 from faultlens.core.inputs.data.text import Row, folded, open_quote, whole_number
 
 _FOOTERS = ("total", "totals", "grand total", "sum", "count")
+_ONE_LABEL = "An image has one label. For several, name the column tags, and test one with --positive."
 _GUARD = re.compile(r"^'(?=[=+\-@])")  # keeps a spreadsheet from running a label such as -ve as a formula
 _SEVERAL = re.compile(r'(\{"choices": ?)?\[.*,.*\]\}?')  # a list, as JSON writes it
 
@@ -63,7 +65,9 @@ def list_table(table: LabelTable, confined: bool = False) -> Listing:
     listed: list[tuple[_Line, str]] = []
     for line, file in zip(lines, found, strict=True):
         is_image = file is not None or has_image_suffix(line.file)
-        if not is_image and (not line.label or folded(line.file.rstrip(":")) in _FOOTERS):  # a remark or a footer
+        if not is_image and (
+            not line.label or are_tags(line.label) or folded(line.file.rstrip(":")) in _FOOTERS
+        ):  # a remark or a footer
             continue
         where = f"{name}, {'line' if table.is_text else 'entry'} {line.row.line}"
         if not line.file:
@@ -71,7 +75,7 @@ def list_table(table: LabelTable, confined: bool = False) -> Listing:
         if not line.label and not table.may_lack_labels:
             raise UserError(f"{where}: there is no label for {line.file}.")
         if _SEVERAL.fullmatch(line.label):
-            raise UserError(f"{where}: {line.file} has the labels {line.label}. An image has one label.")
+            raise UserError(f"{where}: {line.file} has the labels {line.label}. {_ONE_LABEL}")
         if is_image and line.label:
             listing.labels.add(line.label)
         listed.append((line, file or ""))
@@ -120,6 +124,7 @@ def _as_written(table: LabelTable, listed: list[tuple[_Line, str]]) -> LabelFile
         images=[image for _, image in listed],
         file_column=table.file_column,
         label_column=table.label_column,
+        holds_tags=any(are_tags(line.label) for line, _ in listed),
     )
 
 

@@ -1,10 +1,13 @@
 """A label file as a table: its header, its rows, and which columns hold the files and the labels."""
 
+import re
 from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import Path
 
 from faultlens.core.base import Caveat, UserError
 from faultlens.core.base.file_names import has_image_suffix, suffix_of
+from faultlens.core.inputs.data import tags
 from faultlens.core.inputs.data.listings import label_studio
 from faultlens.core.inputs.data.listings.records import RECORD_SUFFIXES, Records, read_records
 from faultlens.core.inputs.data.text import DELIMITERS, Row, folded, folded_header, read_text, rows_of
@@ -24,6 +27,8 @@ LABEL_HEADERS = (
     "classid", "class label", "y", *CORRECTION_HEADERS, label_studio.CHOICE,
 )  # fmt: skip
 _IDS = ("image id", "img id", "id code", "id", "annotation id")
+_TAG_HEADERS = ("tags", "tag", "findings", "finding labels")
+_SEVERAL_TAGS = re.compile(r"[;|]|^\[.*,.*\]$")
 _HEADER_WITHIN = 50  # lines
 HEADERLESS_WIDTH = 2  # a file and its label
 _BOX = ("left", "top", "right", "bottom")  # which follows them in Tiny ImageNet
@@ -78,6 +83,66 @@ def read_table(path: Path, columns: tuple[str, str] | None = None) -> LabelTable
             records = Records(["file", "label", *_BOX], rows_of(text, delimiter, path.name), notes)
             return table_of(path, records, columns, delimiter)
     raise NoHeader(f"{path.name} needs the columns file and label. It begins: {text.strip()[:_CHARACTERS_SHOWN]!r}.")
+
+
+def read_labels_or_tags(path: Path) -> LabelTable:
+    """Read a file that is known to hold the labels. It may also list tags, or have a column for each label."""
+    try:
+        table = read_table(path)
+    except NoHeader as refusal:
+        return _with_tags(path, refusal)
+    cells = table.column(table.label_column)
+    is_list = table.header and table.header[table.label_column] == "labels" and any(map(_SEVERAL_TAGS.search, cells))
+    return _with_labels(table, table.label_column, list(map(tags.of_list, cells))) if is_list else table
+
+
+def _with_tags(path: Path, refusal: NoHeader) -> LabelTable:
+    found = _records_under_file_column(path)
+    if found is None:
+        raise refusal
+    records, delimiter = found
+    header = folded_header(Row(0, records.header))
+    files, _ = _usual_columns(header, None)
+    table = LabelTable(path, delimiter, header, records.rows, files[0], files[0], records.notes, tuple(records.header))
+    table = _with_surer_file_column(table)
+    if listing := [place for place, name in enumerate(header) if name in _TAG_HEADERS]:
+        return _with_labels(table, listing[0], list(map(tags.of_list, table.column(listing[0]))))
+    named = [bool(file) for file in table.column(table.file_column)]
+    columns = {place: list(map(tags.truth_of, table.column(place))) for place in range(len(header))}
+    columns = {place: cells for place, cells in columns.items() if header[place] and None not in compress(cells, named)}
+    if len(columns) < 2:
+        raise refusal
+    names = [records.header[place] for place in columns]
+    labels = [tags.of_columns(names, row) for row in zip(*columns.values(), strict=True)]
+    wider = replace(table, header=[*header, "label"], written_header=(*records.header, "label"))
+    return _with_labels(wider, len(header), labels)
+
+
+def _records_under_file_column(path: Path) -> tuple[Records, str] | None:
+    if suffix_of(path.name) in RECORD_SUFFIXES:
+        records = read_records(path)
+        return (records, ",") if _usual_columns(folded_header(Row(0, records.header)), None)[0] else None
+    text, notes = read_text(path)
+    start = "\n".join(text.split("\n", _HEADER_WITHIN)[:_HEADER_WITHIN])
+    for delimiter in DELIMITERS:
+        for candidate in rows_of(start, delimiter, path.name):
+            if len(candidate.cells) > 1 and _usual_columns(folded_header(candidate), None)[0]:
+                rows = [row for row in rows_of(text, delimiter, path.name) if row.line > candidate.line]
+                return Records(candidate.cells, rows, notes), delimiter
+    return None
+
+
+def _with_labels(table: LabelTable, column: int, labels: list[str]) -> LabelTable:
+    """Put each image's tags into this column. A row that names no image, such as a footer, gets none."""
+    width = len(table.header)
+    rows = []
+    for row, file, label in zip(table.rows, table.column(table.file_column), labels, strict=True):
+        cells = row.cells + [""] * (width - len(row.cells))
+        if column == width - 1 and any(cells[width:]):  # tags with bare commas between them
+            label = f"{label},{','.join(cells[width:])}"
+        cells[column] = label if file else ""
+        rows.append(Row(row.line, cells[:width]))
+    return replace(table, rows=rows, label_column=column, rival_columns=())
 
 
 def table_of(path: Path, records: Records, columns: tuple[str, str] | None, delimiter: str = ",") -> LabelTable:

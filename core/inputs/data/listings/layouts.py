@@ -18,6 +18,7 @@ from faultlens.core.inputs.data.listings.label_tables import (
     TEXT_SUFFIXES,
     LabelTable,
     NoHeader,
+    read_labels_or_tags,
     read_table,
 )
 from faultlens.core.inputs.data.listings.listing import (
@@ -183,7 +184,7 @@ def _label_tables(root: Path, contents: Contents) -> dict[str | None, LabelTable
     """
     for name in contents.files:
         if name.lower() in _ALWAYS_LABELS:
-            return {None: read_table(root / name)}
+            return {None: read_labels_or_tags(root / name)}
     found: dict[str | None, LabelTable] = {}
     for name in sorted(contents.files, key=lambda name: suffix_of(name) not in TEXT_SUFFIXES):
         # A train.parquet holds the images themselves.

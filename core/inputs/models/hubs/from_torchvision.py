@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import nn
 
-from faultlens.core.base import Caveat, Code, unknown
+from faultlens.core.base import Caveat, Code, UserError, unknown
 from faultlens.core.base.model_names import constructor_arguments
 from faultlens.core.engine.preprocessing import Preprocessing
 from faultlens.core.inputs.models.checkpoint import Weights
@@ -20,6 +20,9 @@ RESCALING = {"inception_v3": ("AuxLogits.fc",), "googlenet": ("aux1.fc2", "aux2.
 def from_torchvision(name: str, weights: Weights | None, arguments: tuple[str, ...]) -> ModelSpec:
     from torchvision import models
 
+    for what, package in (("an object detector", models.detection), ("a segmenter", models.segmentation)):
+        if name in models.list_models(package):
+            raise UserError(f"torchvision's {name} is {what}, and faultlens tests image classifiers only.")
     if name not in models.list_models(models):
         raise unknown("torchvision model", name, models.list_models(models))
     offered = models.get_model_weights(name)

@@ -8,13 +8,23 @@ from faultlens.core.base import share
 from faultlens.core.base.model_names import ModelSource
 from faultlens.core.base.phrases import counts, percent, plural
 from faultlens.core.reports.markup import blocks, gating
+from faultlens.core.reports.text import classes
 from faultlens.core.reports.text.command import harden_command
 from faultlens.core.reports.text.facts import Fact, Table, columns, count_facts
 from faultlens.core.reports.text.findings import Finding
 from faultlens.core.reports.views.audit_scorecard import Score, scorecard, scorecard_html
 from faultlens.core.reports.views.study_view import Drawers, StudyView
-from faultlens.core.results.audit import EXAMPLES, FINDING_IMAGES, STILL_FAILING, AuditResult, FindingRecord
+from faultlens.core.results.audit import (
+    EXAMPLES,
+    FINDING_IMAGES,
+    STILL_FAILING,
+    THRESHOLD_IMAGES,
+    AuditResult,
+    FindingRecord,
+)
 from faultlens.core.results.audit_findings import SUITE
+from faultlens.core.results.labels import decision_text
+from faultlens.core.results.measures import class_measure
 from faultlens.core.results.migrations import upgraded_audit
 
 if TYPE_CHECKING:
@@ -93,6 +103,16 @@ class AuditView(StudyView[AuditResult]):
         yield from self.check_tables()
         yield from super().text_tables()
 
+    def class_tables(self) -> Iterator[Table]:
+        if guarded := self.result.get("guarded"):
+            yield from classes.class_table(self.result["scores"], guarded)
+
+    def report_tables(self) -> Iterator[Table]:
+        tested, *not_measured = classes.statement(self.run, self.result)
+        yield tested
+        yield from classes.class_table(self.result["scores"], self.result.get("guarded", ()), most=None)
+        yield from not_measured
+
     def findings(self) -> Iterator[Finding]:
         for finding in self.leading:
             yield Finding(finding["sentence"])
@@ -105,10 +125,17 @@ class AuditView(StudyView[AuditResult]):
         if not self.labelled:
             return found
         clean = self.result["scores"]["clean"]
+        for key in self.result.get("guarded", [])[:1]:
+            if recall := self.result["scores"].get(class_measure("recall", key)):
+                return f"The model finds {counts(recall)} images of {key}, at an accuracy of {percent(clean)}. {found}"
         return f"The model classifies {counts(clean)} images correctly ({percent(clean)}). {found}"
 
     def notes(self) -> list[str]:
         notes = list(self.result["notes"])
+        if suggested := self.result.get("suggested_threshold"):
+            notes.insert(0, classes.suggestion_text(suggested))
+        if decision := self.result.get("decision"):
+            notes.insert(0, f"The model {decision_text(decision)}.")
         if self.review:
             from faultlens.core.reports.export.labels import how_to_renew_scores  # only here, since it loads pandas
 
@@ -133,12 +160,14 @@ class AuditView(StudyView[AuditResult]):
     def drawers(self) -> Drawers:
         from faultlens.core.reports.charts import audit_charts, corruption_charts
         from faultlens.core.reports.charts.confusion import confusion
+        from faultlens.core.reports.charts.thresholds import scores_of, threshold_curves
 
         if not self.run.is_done:
             return {}
         changes = {"by_severity": partial(corruption_charts.heatmap, labelled=self.labelled)}
         if not self.labelled:
             return changes
+        is_explored = "watched" in self.result and bool(self.result.get("guarded"))
         overall = share(self.result["scores"]["clean"]) or 0.0
         return {
             "slices": partial(audit_charts.slices, overall=overall),
@@ -146,6 +175,7 @@ class AuditView(StudyView[AuditResult]):
             "confusion": partial(confusion, names=(*self.result["classes"], "NaN")),
             **changes,
             "calibration": audit_charts.reliability,
+            **({THRESHOLD_IMAGES: lambda _: threshold_curves(scores_of(self.run, self.result))} if is_explored else {}),
         }
 
     def report_opening(self) -> Iterator[str]:

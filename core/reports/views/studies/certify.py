@@ -30,6 +30,7 @@ class CertifyView(StudyView[CertifyResult]):
         yield Finding(
             f"Within {threat_text(**result['threat'])}, {counts(result['proved'])} images are proved to {stay}."
         )
+        yield from self.class_findings()
         yield self._the_others()
         yield self._band()
         if result.get("band_cut_short"):
@@ -54,6 +55,7 @@ class CertifyView(StudyView[CertifyResult]):
         yield from count_facts({"Open": result["open"], "Cases stored": result["cases"]})
 
     def text_tables(self) -> Iterator[Table]:
+        yield from self.class_tables()
         if "band" not in self.run.table_names():
             return
         threat = self.result["threat"]

@@ -8,6 +8,7 @@ from faultlens.core.reports.markup import blocks
 from faultlens.core.reports.text.facts import Fact, rate_facts
 from faultlens.core.reports.text.findings import Finding, clean_finding
 from faultlens.core.reports.views.study_view import Drawers, StudyView
+from faultlens.core.results.labels import decision_text
 from faultlens.core.results.studies import CheckResult
 
 _SKIPPED_SHOWN = 20
@@ -18,6 +19,7 @@ _OUTPUTS = {
     "softmax": "Attacks use the scores before it.",
     "sigmoid": "Attacks use the scores before it.",
     "probabilities": "Attacks use their logarithms.",
+    "classes": "There are no scores.",
 }
 
 
@@ -25,6 +27,7 @@ class CheckView(StudyView[CheckResult]):
     def findings(self) -> Iterator[Finding]:
         if self.labelled:
             yield clean_finding(self.result["clean"])
+            yield from self.class_findings()
         else:
             yield Finding("The model runs on these images. They have no labels, so its accuracy is not defined.")
 
@@ -48,6 +51,8 @@ class CheckView(StudyView[CheckResult]):
     def facts(self) -> Iterator[Fact]:
         seen = self.result["input"]
         classes = self.result["classes"]
+        if decision := self.summary.get("decision"):
+            yield "Decision rule", decision_text(decision)
         yield from rate_facts({"Clean accuracy": self.result["clean"]})
         yield "Input", f"{'x'.join(map(str, seen['shape']))}, pixels from {seen['low']:.2g} to {seen['high']:.2g}"
         if steps := "; ".join(self._preprocessing_steps()):

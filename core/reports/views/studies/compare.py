@@ -7,7 +7,7 @@ from faultlens.core.reports.text import changes
 from faultlens.core.reports.text.facts import Table
 from faultlens.core.reports.text.findings import Finding
 from faultlens.core.reports.views.study_view import Drawers, StudyView
-from faultlens.core.results.comparison import CHANGES, Comparison
+from faultlens.core.results.comparison import CHANGES, FLIPPED, Comparison
 
 
 class CompareView(StudyView[Comparison]):
@@ -20,6 +20,7 @@ class CompareView(StudyView[Comparison]):
     def findings(self) -> Iterator[Finding]:
         yield changes.headline(self.result, *changes.side_names(self.result))
         yield from changes.measure_findings(self.result)
+        yield from changes.agreement_finding(self.result)
 
     def tiles(self) -> str:
         return gating.change_tiles(self.result)
@@ -28,6 +29,8 @@ class CompareView(StudyView[Comparison]):
         yield from changes.measures_table(self.result, "Each measure", main=True)
         yield from changes.measures_table(self.result, "Each corruption", main=False)
         yield from changes.regressed_table(self.result, self.run.table(CHANGES))
+        if FLIPPED in self.run.table_names():
+            yield changes.flipped_table(self.result, self.run.table(FLIPPED))
 
     def drawers(self) -> Drawers:
         from faultlens.core.reports.charts.score_charts import versions

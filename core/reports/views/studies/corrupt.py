@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from faultlens.core.base import Rate
+from faultlens.core.base.caveats import base_name
 from faultlens.core.base.phrases import percent, plural
 from faultlens.core.base.titles import method_title
 from faultlens.core.reports.markup import blocks
@@ -12,6 +13,7 @@ from faultlens.core.reports.text.corruptions import severity_lines, worst_findin
 from faultlens.core.reports.text.facts import Fact, count_facts, rate_facts
 from faultlens.core.reports.text.findings import Finding
 from faultlens.core.reports.views.study_view import Drawers, StudyView
+from faultlens.core.results.audit_findings import of_corruptions_by_class
 from faultlens.core.results.studies import CorruptResult
 
 _STORED = "The mildest failure of each image under each corruption."
@@ -28,7 +30,14 @@ class CorruptView(StudyView[CorruptResult]):
     def findings(self) -> Iterator[Finding]:
         result = self.result
         yield self._headline()
-        yield from worst_finding(result["by_corruption"], result["clean"] if self.labelled else _ALL)
+        yield from self.class_findings()
+        if (guarded := self.summary.get("guarded")) and "class_scores" in self.summary:
+            scores = self.summary["class_scores"]
+            on_clean = {name: value for name, value in scores.items() if base_name(name) == "recall"}
+            found = of_corruptions_by_class(scores, on_clean, list(result["by_corruption"]), guarded)
+            yield from (Finding(one.sentence) for one in found)
+        else:
+            yield from worst_finding(result["by_corruption"], result["clean"] if self.labelled else _ALL)
         if self.tally:
             yield Finding(
                 f"{cases_sentence(self.tally)} The accuracies are as found, since not every variant is a case."

@@ -34,6 +34,7 @@ class EvaluateView(StudyView[EvaluateResult]):
             yield NOTHING_TESTED
         else:
             yield self._headline()
+            yield from self.class_findings()
             if self.labelled:
                 wrong = result["clean"]["total"] - result["clean"]["count"]
                 broken = counts(result["broken"])

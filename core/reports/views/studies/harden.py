@@ -14,9 +14,17 @@ from faultlens.core.reports.text.facts import before_and_after_lines
 from faultlens.core.reports.text.findings import Finding
 from faultlens.core.reports.text.terms import MEASURES
 from faultlens.core.reports.views.study_view import Drawer, Drawers, StudyView
+from faultlens.core.results.measures import class_measure
 from faultlens.core.results.studies import FOR_PROOFS, HardenResult, Metrics
 
 _NEAR_ZERO = 0.1
+_MAX_CLASSES = 3
+_WHERE = {
+    "unseen": "under unseen corruptions",
+    "corrupted": "under corruptions",
+    "fresh": "under a fresh attack",
+    "proved": "as proved",
+}
 _AGAINST_ATTACKS = (
     "Try a smaller budget (--eps), more training images, or --method augment, which trains on corruptions and "
     "costs far less clean accuracy."
@@ -36,6 +44,7 @@ class HardenView(StudyView[HardenResult]):
             yield from self._failure()
         if not self._is_original:
             yield from self._gains()
+        yield from self._by_class()
         if "blend" in result:
             yield from hardening.blend_findings(result["blend"], result["before"], after)
         if result["held_out"]:
@@ -92,7 +101,28 @@ class HardenView(StudyView[HardenResult]):
             return MEASURES
         return ["clean", *(group for group in ("unseen", "seen") if group in self.result["gain"])]
 
+    @property
+    def _main_measure(self) -> str:
+        after = self.result["after"]
+        if "gain" in self.result:
+            return "unseen" if after["unseen"]["total"] else "corrupted"
+        return "proved" if "proved" in after else "fresh"
+
+    def _by_class(self) -> Iterator[Finding]:
+        for key in self.summary.get("guarded", ())[:_MAX_CLASSES]:
+            clean, main = (class_measure(measure, key) for measure in ("clean", self._main_measure))
+            if main in self.result["after"]:
+                where = _WHERE[self._main_measure]
+                changes = f"{self._change(main)} {where}, and {self._change(clean)} on clean images"
+                yield Finding(f"The recall of {key} went {changes}.")
+
     def _failure(self) -> Iterator[Finding]:
+        if traded := self.result.get("traded"):
+            change = self._change(class_measure(self._main_measure, traded[0]))
+            where = _WHERE[self._main_measure]
+            yield Finding(f"Hardening failed: the recall of {traded[0]} {where} fell {change}.")
+            yield Finding(f"Keep the original. Try more images of {traded[0]}, or a lower --set rate.")
+            return
         advice = _AGAINST_CORRUPTIONS if "corruptions" in self.result else _AGAINST_ATTACKS
         if "proved" in self.result["after"]:
             advice = FOR_PROOFS
@@ -159,7 +189,11 @@ class HardenView(StudyView[HardenResult]):
         yield from hardening.corruption_findings(result["corruptions"])
 
     def _outcome(self, under: str, measure: str) -> Finding:
-        clean = "" if self.result.get("failed") else f" Clean accuracy went {self._change('clean')}."
+        clean = (
+            ""
+            if self.result.get("failed") and "traded" not in self.result
+            else f" Clean accuracy went {self._change('clean')}."
+        )
         return Finding(f"Under {under}, accuracy went {self._change(measure)}.{clean}")
 
     def _change(self, measure: str) -> str:
