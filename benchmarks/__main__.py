@@ -19,6 +19,8 @@ NAMES = (
     "walk",
     "audit",
     "wiring",
+    "shortcuts",
+    "copies",
 )
 
 if unknown := set(sys.argv[1:]) - set(NAMES):

@@ -8,7 +8,7 @@ from faultlens.core.base import UserError
 from faultlens.core.base.errors import naming_refusals
 from faultlens.core.reports.markup import blocks
 from faultlens.dashboard import page, sidebar
-from faultlens.dashboard.controls import actions, in_view, show
+from faultlens.dashboard.controls import actions, explaining, in_view, show
 from faultlens.dashboard.drilldown import marks
 from faultlens.dashboard.reviewing import courier
 from faultlens.dashboard.server import state, tabs
@@ -30,6 +30,7 @@ def serve(first: str = "home") -> None:
     st.title(heading.question)
     show.text(heading.lead, "lead")
     actions.show_notice()
+    explaining.listen()
     try:
         with naming_refusals():
             sidebar.render()

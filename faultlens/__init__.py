@@ -51,7 +51,7 @@ if TYPE_CHECKING:
     from faultlens.core.engine.kinds.registry import register
     from faultlens.core.engine.kinds.selector import Selector
     from faultlens.core.methods.coverage.criterion import Criterion
-    from faultlens.core.results.audit import Finding
+    from faultlens.core.results.findings import Finding
     from faultlens.core.results.measures import Measure
     from faultlens.core.service.api import (
         audit,
@@ -84,7 +84,7 @@ else:
         "Run": "faultlens.core.service.library.run",
         "Cases": "faultlens.core.service.library.cases",
         "Dashboard": "faultlens.core.service.hosting.dashboard",
-        "Finding": "faultlens.core.results.audit",
+        "Finding": "faultlens.core.results.findings",
         "Measure": "faultlens.core.results.measures",
         **dict.fromkeys(("AuditCheck", "AuditInput", "CheckOutput"), "faultlens.core.checks.check"),
         **dict.fromkeys(("export", "methods", "open_run", "report", "runs"), "faultlens.core.service.library.stored"),

@@ -9,10 +9,25 @@ from faultlens.core.base.phrases import plural
 from faultlens.core.base.request import PYTHON_OBJECT
 from faultlens.core.reports.markup import blocks, cards, gating
 from faultlens.core.reports.views.studies.audit import HOW_TO_READ, SLICES_EXPLAINED, AuditView
-from faultlens.core.results.audit import EXAMPLES, FindingRecord
+from faultlens.core.results import copies
+from faultlens.core.results.audit import EXAMPLES
+from faultlens.core.results.findings import FindingRecord
+from faultlens.core.store import cue_verdicts
 from faultlens.core.store.run import Run
 from faultlens.dashboard import page, sidebar
-from faultlens.dashboard.controls import downloads, forms, history, in_view, progress, rules, show, starting, threshold
+from faultlens.dashboard.controls import (
+    actions,
+    downloads,
+    forms,
+    history,
+    in_view,
+    progress,
+    rules,
+    show,
+    starting,
+    threshold,
+    widgets,
+)
 from faultlens.dashboard.drilldown import audit_subset, clean_images, corruption_cell, marks
 from faultlens.dashboard.server import render_cache, state
 
@@ -22,12 +37,13 @@ PAGE = page.Page(
     section="",
     order=22,
     question="Can this model ship?",
-    lead="One scorecard: its mistakes, weak slices, suspect labels, corruptions and attacks.",
+    lead="One scorecard: its mistakes, shortcuts, leaks, weak slices, suspect labels, corruptions and attacks.",
     studies=("audit",),
     asks_engine=True,
 )
 
 
+_VERDICT_ICONS = {True: ":material/flag:", False: ":material/check:", None: ":material/undo:"}
 _ADOPTED = "adopted threshold"
 
 
@@ -55,6 +71,7 @@ def render() -> None:
         sidebar.use(adopted)
         st.session_state[_ADOPTED] = adopted["threshold"]
         st.rerun()
+    _copies(view)
     rules.beside_the_baseline(run)
     _charts(view)
 
@@ -84,7 +101,8 @@ def _findings(view: AuditView) -> None:
             drawn.append((view.finding_html(number, finding), finding, len(found.rows) if found else 0))
         return drawn
 
-    findings = render_cache.once("audit findings", draw, view.run)
+    verdicts = tuple(cue_verdicts.verdict_on(view.run, cue["number"]) for cue in view.cues.values())
+    findings = render_cache.once(("audit findings", verdicts), draw, view.run)
     if findings:
         show.text(HOW_TO_READ, "note")
     for html, finding, count in findings:
@@ -94,7 +112,11 @@ def _findings(view: AuditView) -> None:
                 if count:
                     _review_link(view.run, finding["subset"], count)
                 if finding["hardening"]:
-                    _harden_button(view.run, finding["hardening"])
+                    _harden_button(view.run, finding["hardening"], finding["sentence"])
+                if cue := view.cues.get(finding["subset"]):
+                    _cue_buttons(view.run, cue["number"])
+                if finding["subset"] in (copies.LEAKS, copies.REPEATS):
+                    downloads.clean_split_button(view.run, finding["subset"])
             _every_image(view, finding["subset"])
     for table in view.check_tables():
         st.html(gating.table(table))
@@ -115,13 +137,37 @@ def _every_image(view: AuditView, key: str) -> None:
         clean_images.strip(view.run, entries, key)
 
 
-def _harden_button(run: Run, options: dict[str, str]) -> None:
+def _cue_buttons(run: Run, number: int) -> None:
+    if not history.is_mine(run):
+        return
+    answers: dict[str, bool | None] = {"It is a shortcut": True, "It is the real evidence": False}
+    if cue_verdicts.verdict_on(run, number) is not None:
+        answers = {"Take back this verdict": None}
+    for label, verdict in answers.items():
+        act = partial(cue_verdicts.record, run, number, verdict)
+        actions.button(label, f"{label} {number} {run.id}", act, type="tertiary", icon=_VERDICT_ICONS[verdict])
+
+
+def _copies(view: AuditView) -> None:
+    if sections := render_cache.once("copies", lambda: "".join(view.copy_sections()), view.run):
+        with st.expander("Leaks and copies, side by side"):
+            st.html(sections)
+            downloads.clean_split_button(view.run, "all")
+
+
+def _harden_button(run: Run, options: dict[str, str], finding: str) -> None:
     """Open Harden on the audited model and data, which need not be the sidebar's."""
     settings = run.request.settings
     if PYTHON_OBJECT in settings.values():
         return
     method = options["method"]
-    if st.button("Harden against this", key=f"harden {method} {run.id}", icon=":material/shield:", type="tertiary"):
+    if "against" in options:
+        if st.button("Repair this", key=f"repair {finding} {run.id}", icon=":material/build:", type="tertiary"):
+            sidebar.use(settings)
+            widgets.preset("harden audit", run.id)
+            forms.preset_option("harden", method, "against", [options["against"]])
+            page.go_to("harden", method=method)
+    elif st.button("Harden against this", key=f"harden {finding} {run.id}", icon=":material/shield:", type="tertiary"):
         sidebar.use(settings)
         forms.preset_budget("harden", run.request)
         if "corruptions" in options:

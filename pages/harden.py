@@ -1,9 +1,12 @@
 """Make a more robust model, and prove it."""
 
+from typing import Any
+
 import streamlit as st
 
 from faultlens.core.base import Request
 from faultlens.core.base.norms import Norm
+from faultlens.core.base.schema import MethodSchema
 from faultlens.core.reports.markup import blocks, cards, tables
 from faultlens.core.reports.views.lookup import view_of
 from faultlens.core.results.labels import subject_label
@@ -70,13 +73,15 @@ def _form() -> Request | None:
             method = forms.method("harden", "Method", "harden method")
         settings = dict(state.visitor().subject)
         cases = ""
-        drawn = {}
+        drawn: dict[str, Any] = {}
         with second:
             if method["traits"]["needs_cases"]:
                 offered = {"": "New FGSM and PGD cases from the training images", **sources}
                 cases = widgets.choose(
                     "Cases", "harden cases", offered, help="Cases bring their model, data and budget."
                 )
+            elif method["traits"]["takes_audit"]:
+                cases, drawn = _audit_to_repair(method)
             elif method["traits"]["takes_budget"]:
                 settings |= forms.budget("harden")
             else:
@@ -90,7 +95,8 @@ def _form() -> Request | None:
         if cases:
             settings = {"cases": cases, "device": settings["device"]}
             source = subject_label(state.workspace().find(cases))
-            show.text(f"These cases bring their own model and data, in place of the sidebar's: {source}.", "note")
+            brings = "This audit brings its" if method["traits"]["takes_audit"] else "These cases bring their"
+            show.text(f"{brings} own model and data, in place of the sidebar's: {source}.", "note")
         with st.expander("More options"):
             if method["traits"]["needs_cases"] and not cases:
                 settings |= forms.budget("harden")
@@ -100,7 +106,20 @@ def _form() -> Request | None:
             options |= {f"method.{name}": value for name, value in drawn.items()}
             settings |= forms.effort("harden", test_images=True)
         refusal = _refusal_of_proofs(settings["norm"]) if method["traits"]["trains_for_proofs"] else None
+        if method["traits"]["takes_audit"] and not cases:
+            refusal = "A repair trains against what an audit found. Audit the model first."
         return starting.start_button("Harden", "harden", settings, options, refusal=refusal)
+
+
+def _audit_to_repair(method: MethodSchema) -> tuple[str, dict[str, Any]]:
+    audits = history.titles(history.runs_of("audit", lambda run: run.is_done))
+    left, right = st.columns(2)
+    with left:
+        audit = widgets.choose("Audit", "harden audit", audits or {"": "There is none yet"})
+    with right:
+        return audit, forms.side_by_side(
+            method, [one for one in method["options"] if one["name"] == "against"], "harden"
+        )
 
 
 def _refusal_of_proofs(norm: str) -> str | None:

@@ -37,6 +37,9 @@ def recipes() -> dict[str, str]:
         commands[f"lenet5-certified@{family}"] = f"harden --model lenet5@{family} --data {family}.npz {certifying}"
     commands["lenet5-certified@fashion-mnist"] += " --set epochs=4"
     commands["resnet20@cifar10"] = "train --model resnet20 --data cifar10-20k.npz --set epochs=60"
+    commands["minicnn@washers"] = (
+        "train --model minicnn --data washers --set epochs=4 --set rate=0.05 --set augment=off"
+    )
     for family, data in (("fashion-mnist", "fashion-mini"), ("mnist", "mnist-mini"), ("cifar10", "cifar10-20k.npz")):
         commands[f"cyclegan@{family}"] = f"train --model cyclegan --data {data}"
     return commands

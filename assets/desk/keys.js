@@ -24,6 +24,7 @@ function listenForKeys(holder, actions, signal) {
   function onKey(event) {
     const target = event.target;
     if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing || !holder.isConnected) return;
+    if (document.querySelector("dialog.fl-why")) return;
     if (["Tab", " ", ...LEAVING_KEYS].includes(event.key)) isTabbing = event.key === "Tab";
     if (isField(target)) {
       if (!LEAVING_KEYS.includes(event.key)) return;

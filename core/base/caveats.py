@@ -10,6 +10,16 @@ Measures = tuple[str, ...]
 EVERY_MEASURE: Measures = ("*",)
 NO_MEASURE: Measures = ()  # the figures are right as they stand, or can only be too low
 ATTACK_MEASURES: Measures = ("robust", "fresh")  # those that count the images that no attack broke
+CLEAN_MEASURES: Measures = (
+    "clean",
+    "balanced",
+    "recall",
+    "precision",
+    "decided",
+    "worst_class",
+    "worst_slice",
+    "slice",
+)
 
 
 class Code(Enum):
@@ -52,6 +62,8 @@ class Code(Enum):
     CLASSES_LEFT_OUT = "classes-left-out", ("worst_class", "worst_slice", "balanced")
     RARE_CLASS = "rare-class", EVERY_MEASURE  # each is about one measure
     OTHER_DECISION = "other-decision", ("replayed", "regressed")
+    SHORTCUT = "shortcut", CLEAN_MEASURES
+    CLASSES_UNTESTED = "classes-untested", ("shortcut",)
     WIRING = "wiring", EVERY_MEASURE
     NEAR_CHANCE = "near-chance", ("regressed",)  # few images can regress from a baseline that has few right
     BASELINE = "baseline", ("regressed",)

@@ -32,6 +32,7 @@ class Traits(TypedDict, total=False):
     is_count: bool
     # Trainers
     needs_cases: bool
+    takes_audit: bool
     trains_for_proofs: bool
     result_title: str
     # Studies

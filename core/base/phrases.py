@@ -30,7 +30,7 @@ def counts(value: Rate) -> str:
 
 
 def plural(count: int, thing: str) -> str:
-    ending = "" if count == 1 else "s"
+    ending = "" if count == 1 else "es" if thing.endswith("s") else "s"
     return f"{count:,} {thing}{ending}"
 
 

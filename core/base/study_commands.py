@@ -16,7 +16,6 @@ class Command:
 
 LAST_RUN = "last"  # in place of the newest run's id
 REPEATED_FLAGS = ("set", "model_arg", "require", "slice_by", "accept")  # each use adds to a list
-CASES_TO_TRAIN_ON = ("RUN", "cases to train on; they bring their model, data and budget")
 _ACCEPT = ("CODE", "let the gate pass in spite of the caveat with this code, and say so; repeatable")
 STUDY_COMMANDS = {
     "check": Command("do the preprocessing and the label map match this model?"),
@@ -84,8 +83,8 @@ STUDY_COMMANDS = {
     "harden": Command(
         "make a more robust model",
         {
-            "method": ("NAME", "adversarial (default), augment, retrain or robot"),
-            "cases": CASES_TO_TRAIN_ON,
+            "method": ("NAME", "adversarial (default), augment, certified, repair, retrain or robot"),
+            "cases": ("RUN", "cases to train on, or the audit to repair; they bring their model, data and budget"),
             "target": ("SHARE", "exit with status 1 unless fresh accuracy (unseen, for augment) reaches this"),
             "accept": _ACCEPT,
         },

@@ -8,6 +8,7 @@ from faultlens.core.base.schema import MethodSchema
 _METHODS: dict[str, MethodSchema] = {}
 _TITLES: dict[str, str] = {
     UNCHANGED: "Clean mistake",
+    "shortcut": "Transplanted cue",
     # The parts of `evaluate` that are no methods of their own.
     "race": "Race",
     "nearest": "Nearest failure",

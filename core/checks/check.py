@@ -1,6 +1,6 @@
 """The kind of method that the audit runs: what a check is given, and what it returns."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, ClassVar, Literal, get_args
 
@@ -17,10 +17,12 @@ from faultlens.core.checks.clean_pass import CleanPass
 from faultlens.core.checks.groupings import Grouping
 from faultlens.core.engine import Classifier, Context, Corruption, LpBall, Samples
 from faultlens.core.engine.judge.driver import FailureSink
+from faultlens.core.evaluation.copies import Copies
 from faultlens.core.evaluation.replay import Suite
-from faultlens.core.results.audit import Finding
 from faultlens.core.results.counting import Ledger
+from faultlens.core.results.findings import Finding
 from faultlens.core.results.measures import Measure
+from faultlens.core.store.named_slices import NamedSlice
 from faultlens.core.store.writer import RunWriter
 
 Need = Literal["labels", "scores", "probabilities", "gradients", "training_images"]
@@ -40,6 +42,9 @@ class AuditSetup:
     guarded: Sequence[int]  # the positive class, and the rare ones
     watched: int | None  # the class whose probability the table `images` has
     target_recall: float | None
+    named_slices: Sequence[NamedSlice]
+    ruled: Collection[str]  # the measures that rules name
+    split: str
     is_test_split: bool  # and not images that the model was trained on
 
 
@@ -64,6 +69,9 @@ class AuditInput:
     is_labelled: bool
     has_mismatch: bool  # another normalisation or order of the labels does clearly better
     leaked: frozenset[str]  # the ids of the test images that are training images too
+    leaks_may_be_chance: bool  # they are only near copies, and no more than look-alikes explain
+    copies: Copies | None
+    has_gradients: bool
     setup: AuditSetup
     sink: FailureSink  # stores failures as cases
     out: RunWriter
@@ -97,7 +105,7 @@ class AuditInput:
     def training_batches(self, ctx: Context) -> Iterator[tuple[Tensor, Tensor]]:
         """Yield the training images and their labels on the model's device."""
         if self.training is None:
-            raise UserError('They are read only for a check that has "training_images" among its needs.')
+            raise UserError('There are none. A check that reads them must have "training_images" among its needs.')
         return _batches(self.training, ctx)
 
 

@@ -33,7 +33,7 @@ class CleanPass:
     confidence: NDArray[np.float64]
     label_probability: NDArray[np.float64]
     qualities: NDArray[np.float32]  # [N, 3], in the order of `QUALITIES`
-    features: NDArray[np.float32]  # [N, 32]: what the model's last layer takes, at length 1
+    features: NDArray[np.float32]  # [N, 32], unless more were asked for: what the model's last layer takes, at length 1
     likeliest: pd.DataFrame  # the table `probabilities`, without its column `image`
     watched: NDArray[np.float64] | None  # the probability of one class, if asked for
     is_unsure: NDArray[np.bool_] | None  # if the model has such a band
@@ -41,14 +41,20 @@ class CleanPass:
 
 
 def classify(
-    model: Classifier, samples: Samples, ctx: Context, *, watched: int | None = None, keep_scores: bool = False
+    model: Classifier,
+    samples: Samples,
+    ctx: Context,
+    *,
+    watched: int | None = None,
+    keep_scores: bool = False,
+    features: int = _FEATURES,
 ) -> CleanPass:
     # One tensor for all, as in the driver: a small one for each batch would pin the freed batches in the heap.
     count = len(samples)
     predictions = torch.empty(count, dtype=torch.long, device=ctx.device)
     log_probabilities = torch.empty(count, 2, device=ctx.device)
     qualities = torch.empty(count, len(QUALITIES), device=ctx.device)
-    features = torch.empty(count, _FEATURES, device=ctx.device)
+    projected = torch.empty(count, features, device=ctx.device)
     kept = torch.empty(count if keep_scores else 0, len(model.info.classes))
     width = min(_LIKELIEST, len(model.info.classes))
     top = torch.empty(count, width, device=ctx.device)
@@ -65,7 +71,7 @@ def classify(
             predicted_and_label = torch.stack([predictions[rows].clamp_min(0), batch.y], 1)
             log_probabilities[rows] = scores.log_softmax(1).gather(1, predicted_and_label)
             qualities[rows] = _qualities(batch.x)
-            features[rows] = _projected(_hidden(latest, scores), ctx)
+            projected[rows] = _projected(_hidden(latest, scores), features, ctx)
             probabilities = scores.softmax(1)
             top[rows], top_classes[rows] = probabilities.topk(width)
             of_watched[rows] = probabilities[:, watched or 0]
@@ -90,7 +96,7 @@ def classify(
         confidence=confidence,
         label_probability=label_probability,
         qualities=qualities.cpu().numpy(),
-        features=features.cpu().numpy(),
+        features=projected.cpu().numpy(),
         scores=kept.numpy() if keep_scores else None,
     )
 
@@ -136,9 +142,9 @@ def _hidden(latest: list[Tensor], logits: Tensor) -> Tensor:
     return hidden.flatten(1).float()
 
 
-def _projected(hidden: Tensor, ctx: Context) -> Tensor:
+def _projected(hidden: Tensor, width: int, ctx: Context) -> Tensor:
     """A random projection keeps distances, and the memory small."""
-    projection = torch.randn(hidden.shape[1], _FEATURES, generator=ctx.rng("projection")).to(hidden.device)
+    projection = torch.randn(hidden.shape[1], width, generator=ctx.rng("projection")).to(hidden.device)
     return nn.functional.normalize(hidden.nan_to_num(0, 0, 0) @ projection)
 
 

@@ -7,13 +7,9 @@ import pandas as pd
 from faultlens.core.base.file_names import storable
 from faultlens.core.engine import Data, Samples
 from faultlens.core.engine.data import LabelFile
-from faultlens.core.results.audit import LabelLayout
+from faultlens.core.results.audit import OWN_COLUMNS, LabelLayout
 
-# The columns that the table `images` has of its own.
-OWN_COLUMNS = (
-    *("image", "digest", "label", "prediction", "confidence", "label_probability", "positive_probability"),
-    *("clean", "robust", "unsure"),
-)
+_SPLITS = "train|training|val|valid|validation|test|testing"
 
 
 def other_columns(data: Data, samples: Samples) -> pd.DataFrame:
@@ -53,6 +49,18 @@ def label_rows(data: Data, samples: Samples, written: Sequence[str]) -> tuple[pd
         label_column=file.label_column,
     )
     return table, layout
+
+
+def split_sheet(data: Data, test: Samples, written: Sequence[str]) -> pd.DataFrame:
+    """Return the rows of a label file with these test images, and all the training images."""
+    sheets = []
+    for split, samples in (("train", data.train), ("test", test)):
+        if samples is not None:
+            own = {"file": samples.ids, "label": [written[label] for label in samples.labels.tolist()], "split": split}
+            others = other_columns(data, samples)
+            others = others.loc[:, ~others.apply(lambda cells: cells.str.fullmatch(_SPLITS, case=False)).all()]
+            sheets.append(pd.DataFrame(own).join(others, rsuffix=" (label file)"))
+    return pd.concat(sheets, ignore_index=True).fillna("")
 
 
 def _files_of(data: Data, samples: Samples) -> list[LabelFile]:

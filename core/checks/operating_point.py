@@ -10,7 +10,7 @@ import torch
 
 from faultlens.core.checks.check import AuditCheck, AuditInput, AuditSetup, CheckOutput
 from faultlens.core.engine import Context, register
-from faultlens.core.engine.pixels import to_bytes
+from faultlens.core.engine.pixels import thumbnails_of
 from faultlens.core.results.audit import THRESHOLD_IMAGES, SuggestedThreshold
 from faultlens.core.results.measures import DECIDED, UNSURE
 from faultlens.core.results.per_image import POSITIVE_PROBABILITY
@@ -88,13 +88,8 @@ def _store_pictures(audit: AuditInput) -> None:
     ranked = audit.images.dropna(subset=POSITIVE_PROBABILITY).sort_values(POSITIVE_PROBABILITY, kind="stable")
     is_positive = ranked["label"] == audit.setup.watched
     places = [*_mostly_first(ranked.index[is_positive]), *_mostly_first(ranked.index[~is_positive][::-1])]
-    pictures = []
-    for some in torch.tensor(places, dtype=torch.long).split(_PICTURES_AT_ONCE):
-        x = audit.samples.load(some, torch.device("cpu")).x
-        if (longest := max(x.shape[2:])) > _PICTURE_SIDE:
-            size = [max(1, side * _PICTURE_SIDE // longest) for side in x.shape[2:]]
-            x = torch.nn.functional.interpolate(x, size, mode="area")
-        pictures.append(to_bytes(x))
+    parts = torch.tensor(places, dtype=torch.long).split(_PICTURES_AT_ONCE)
+    pictures = [thumbnails_of(audit.samples.load(some, torch.device("cpu")).x, _PICTURE_SIDE) for some in parts]
     audit.out.pictures(THRESHOLD_IMAGES, torch.cat(pictures).numpy())
     audit.out.table(THRESHOLD_IMAGES, audit.images.loc[places, ["image"]])
 

@@ -18,8 +18,9 @@ from faultlens.core.checks.check import AuditCheck, AuditInput, CheckOutput
 from faultlens.core.engine import Context
 from faultlens.core.engine.classifier import blame_network
 from faultlens.core.engine.pixels import to_bytes
-from faultlens.core.results.audit import EXAMPLES, FINDING_IMAGES, SEVERITIES_OF_FINDINGS, Finding, FindingRecord
+from faultlens.core.results.audit import EXAMPLES, FINDING_IMAGES
 from faultlens.core.results.audit_findings import MAX_FINDINGS
+from faultlens.core.results.findings import SEVERITIES_OF_FINDINGS, Finding, FindingRecord
 from faultlens.core.results.measures import Measure
 
 

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 from faultlens.core.base import UserError, unknown
 from faultlens.core.base.request import OPTION_FLAGS, SETTINGS, Group, settings_of
-from faultlens.core.base.study_commands import CASES_TO_TRAIN_ON, REPEATED_FLAGS, STUDY_COMMANDS, Flags
+from faultlens.core.base.study_commands import REPEATED_FLAGS, STUDY_COMMANDS, Flags
 
 COMMANDS = {
     **{name: command.purpose for name, command in STUDY_COMMANDS.items()},
@@ -32,7 +32,7 @@ _ALWAYS: Flags = {
 }
 _RAY = ("ADDRESS", "run the parts as Ray tasks: local, or a cluster's address")
 _ANY_STUDY: Flags = {
-    "cases": CASES_TO_TRAIN_ON,
+    "cases": ("RUN", "cases to train on; they bring their model, data and budget"),
     "preset": ("NAME", "quick (default), or full: the paper's protocol"),
     "ray": _RAY,
 }
@@ -50,6 +50,7 @@ _OF_OTHER_COMMANDS: dict[str | None, Flags] = {
         "to": ("DIR", "a new folder (required)"),
         "no_images": (None, "write only the labels and verdicts"),
         "labels": (None, "write an audit's corrected label file instead; --to then names a new file"),
+        "without_copies": (None, "write an audit's data without the test images that have a copy, to a new file"),
     },
     "runs": {"trust_code": _SUBJECT["trust_code"], "ray": _RAY},
     "methods": {},

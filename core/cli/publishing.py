@@ -7,14 +7,18 @@ from faultlens.core.cli.output import Result
 from faultlens.core.reports.export import publish
 from faultlens.core.store.workspace import Workspace
 
+_WRITTEN = {
+    "cases": "{:,} cases",
+    "corrected": "the label file, with {:,} corrected,",
+    "test_images": "the data, with the {:,} test images that have no copy,",
+}
+
 
 def export(arguments: argparse.Namespace) -> Result:
-    labels = hasattr(arguments, "labels")
+    kinds = {name: hasattr(arguments, name) for name in ("labels", "without_copies")}
     images = not hasattr(arguments, "no_images")
-    result = publish.export(
-        arguments.run, arguments.to, images=images, labels=labels, workspace=workspace_of(arguments)
-    )
-    what = f"the label file, with {result['corrected']:,} corrected," if labels else f"{result['cases']:,} cases"
+    result = publish.export(arguments.run, arguments.to, images=images, **kinds, workspace=workspace_of(arguments))
+    what = next(words.format(result[key]) for key, words in _WRITTEN.items() if key in result)
     return Result(result, [f"Wrote {what} to {result['to']}.", *(f"Warning: {w}" for w in result["warnings"])])
 
 

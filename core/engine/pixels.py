@@ -10,6 +10,13 @@ def to_bytes(x: Tensor) -> Tensor:
     return (x * LEVELS).round().to(torch.uint8)
 
 
+def thumbnails_of(x: Tensor, side: int) -> Tensor:
+    """Return images [N, C, H, W] as bytes, made smaller if their longer side is over `side`."""
+    if (longest := max(x.shape[2:])) > side:
+        x = torch.nn.functional.interpolate(x, [max(1, own * side // longest) for own in x.shape[2:]], mode="area")
+    return to_bytes(x)
+
+
 def to_unit(pixels: Tensor) -> Tensor:
     return pixels.float() / LEVELS
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from faultlens.core.engine import Samples
 from faultlens.core.inputs.data.identity import are_files, same_content
 
-_MAX_VALUES_DECODED = 1 << 28
+MAX_VALUES_DECODED = 1 << 28
 
 
 def copies_of(train: Samples, images: Samples, rng: torch.Generator, *, decode: bool) -> Tensor:
@@ -22,7 +22,7 @@ def copies_of(train: Samples, images: Samples, rng: torch.Generator, *, decode: 
     if not decode or not (are_files(train) or are_files(images)):
         return found
     own = images.digests()
-    sample, rest = train.split(_MAX_VALUES_DECODED // math.prod(train.shape), rng)
+    sample, rest = train.split(MAX_VALUES_DECODED // math.prod(train.shape), rng)
     saved_again = among(own, set(sample.digests())) & ~found
     if saved_again.any():
         saved_again |= among(own, set(rest.digests()))

@@ -1,14 +1,14 @@
 """The result of an audit, as it is stored."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
 from enum import StrEnum
-from typing import TYPE_CHECKING, Any, Literal, NotRequired, TypedDict, get_args
+from typing import TYPE_CHECKING, Any, NotRequired, TypedDict
 
-from faultlens.core.base import Rate, UserError
+from faultlens.core.base import Rate
 from faultlens.core.base.caveats import CaveatRecord
 from faultlens.core.base.norms import ThreatRecord
 from faultlens.core.results.comparison import Comparison
+from faultlens.core.results.findings import FindingRecord
+from faultlens.core.results.shortcuts import CarriedCue
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -18,53 +18,14 @@ MIN_TESTED = 5  # images of a slice; a smaller one would only weaken the tests o
 MIN_SCORED = 10  # images of one that counts for `worst_slice` without being weak
 
 
-Severity = Literal["high", "medium", "low"]
-SEVERITIES_OF_FINDINGS = get_args(Severity)
+# The columns that the table `images` has of its own.
+OWN_COLUMNS = (
+    *("image", "digest", "label", "prediction", "confidence", "label_probability", "positive_probability"),
+    *("clean", "robust", "unsure"),
+)
 VARIANT_PROBABILITIES = "variant_probabilities"  # as the table `variants`, with the watched class's probability
 THRESHOLD_IMAGES = "threshold_images"  # the table and the pictures of some images that a threshold may move
 FINDING_IMAGES = "finding_images"  # the table of the images that findings name: `subset` and `image`
-
-
-@dataclass(frozen=True)
-class Finding:
-    """Something that is wrong with a model.
-
-    Args:
-        sentence: What is wrong, with the figure that shows it.
-        advice: What to do about it.
-        images: The ids of the images that show it, the clearest first.
-        severity: "high", "medium" or "low". The most severe findings come first.
-    """
-
-    sentence: str
-    advice: str = ""
-    images: Iterable[str] = ()
-    severity: Severity = "medium"
-    subset: str = ""  # in place of `images`, the key of some stored cases, as `audit_subsets` takes it
-    hardening: dict[str, str] | None = None  # the options of `harden` that train against it
-
-    def __post_init__(self) -> None:
-        if self.severity not in SEVERITIES_OF_FINDINGS:
-            raise UserError(f"A finding's severity is high, medium or low, not {self.severity!r}.")
-
-    def record(self, check: str) -> "FindingRecord":
-        return FindingRecord(
-            check=check,
-            severity=self.severity,
-            sentence=str(self.sentence),
-            advice=str(self.advice),
-            subset=self.subset,
-            hardening=self.hardening,
-        )
-
-
-class FindingRecord(TypedDict):
-    check: str
-    severity: str
-    sentence: str
-    advice: str
-    subset: str  # the key of its images; empty if it has none
-    hardening: dict[str, str] | None
 
 
 class SliceKind(StrEnum):
@@ -133,6 +94,9 @@ class AuditResult(TypedDict):
     untested: int  # of the attacked sample; they count as not robust
     cases: int
     notes: list[str]
+    shortcuts: list[CarriedCue]
+    shown_regions: list[CarriedCue]  # that carry a class, and show no sign of being a shortcut
+    training_images: int
     label_file: NotRequired[LabelLayout]
     watched: NotRequired[int]  # the class of the column `positive_probability`
     suggested_threshold: NotRequired[SuggestedThreshold]

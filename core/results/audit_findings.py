@@ -14,7 +14,8 @@ from faultlens.core.base.caveats import base_name
 from faultlens.core.base.norms import ThreatRecord, threat_text
 from faultlens.core.base.phrases import counts, percent, plural
 from faultlens.core.base.titles import method_title
-from faultlens.core.results.audit import MIN_SCORED, Calibration, Finding, Severity, Slice, SliceKind
+from faultlens.core.results.audit import MIN_SCORED, Calibration, Slice, SliceKind
+from faultlens.core.results.findings import Finding, Severity, repair_of
 from faultlens.core.results.measures import class_in, class_measure
 
 MAX_FINDINGS = 5  # of the built-in checks
@@ -59,7 +60,7 @@ def of_guarded_classes(scores: Mapping[str, Any], guarded: Sequence[int], keys: 
         precision = scores[class_measure("precision", keys[label])]
         sentence += f", at a precision of {percent(precision)}." if precision["total"] else "."
         advice = "Look at what it misses. A lower --threshold finds more, at the cost of more false alarms."
-        yield Finding(sentence, advice, severity="high", subset=f"class_{label}")
+        yield Finding(sentence, advice, severity="high", subset=f"class_{label}", hardening=repair_of("slices"))
 
 
 def of_corruptions_by_class(
@@ -129,7 +130,8 @@ def of_slices(weak_slices: Sequence[Slice]) -> Iterator[Finding]:
         )
         if weak is shown[-1] and (more := len(distinct) - len(shown)):
             sentence += f" {plural(more, 'more slice')} {'is' if more == 1 else 'are'} weak."
-        yield Finding(sentence, _SLICE_ADVICE[weak["kind"]], severity="high", subset=f"slice_{weak['number']}")
+        advice, subset = _SLICE_ADVICE[weak["kind"]], f"slice_{weak['number']}"
+        yield Finding(sentence, advice, severity="high", subset=subset, hardening=repair_of("slices"))
 
 
 def of_mistakes(clean: Rate, slices_tested: int) -> Iterator[Finding]:
@@ -144,7 +146,7 @@ def of_label_noise(suspects: int) -> Iterator[Finding]:
     if suspects:
         sentence = f"Some labels may be wrong: the model all but rules out the label of {plural(suspects, 'image')}."
         advice = "A person must judge. Relabel the wrong ones in Review, and download the corrected label file."
-        yield Finding(sentence, advice, severity="high", subset="suspects")
+        yield Finding(sentence, advice, severity="high", subset="suspects", hardening=repair_of("labels"))
 
 
 def of_corruptions(rates: Mapping[str, Rate], clean: Rate, images: int, *, labelled: bool) -> Iterator[Finding]:

@@ -60,6 +60,9 @@ UNSURE = Measure("unsure", "Sent to a person", higher_is_better=False)
 DECIDED = Measure("decided", "Accuracy on the others", by_class="also")
 WORST_CLASS = Measure("worst_class", "Worst class")
 WORST_SLICE = Measure("worst_slice", "Worst slice", by_class="also")
+NAMED_SLICE = Measure("slice", "Accuracy on the slice", by_class="only")  # its name stands in place of a class
+SHORTCUT = Measure("shortcut", "Shortcut", higher_is_better=False)
+LEAKED = Measure("leaked", "Leaked test images", higher_is_better=False)
 CORRUPTED = Measure("corrupted", "Accuracy under corruptions", paired_where="under corruptions", by_class="also")
 ROBUST = Measure("robust", "Robust accuracy", paired_where="under attack", by_class="also")
 REPLAYED = Measure("replayed", "Accuracy on the suite", paired_where="on the suite", by_class="also")
@@ -70,8 +73,8 @@ REGRESSIONS = Measure("regressed", "Regressed images", "count", higher_is_better
 BUILT_IN = {
     measure.name: measure
     for measure in (
-        *(CLEAN, BALANCED, RECALL, PRECISION, UNSURE, DECIDED, WORST_CLASS, WORST_SLICE),
-        *(CORRUPTED, ROBUST, REPLAYED, CALIBRATION, REGRESSIONS),
+        *(CLEAN, BALANCED, RECALL, PRECISION, UNSURE, DECIDED, WORST_CLASS, WORST_SLICE, NAMED_SLICE),
+        *(SHORTCUT, LEAKED, CORRUPTED, ROBUST, REPLAYED, CALIBRATION, REGRESSIONS),
     )
 }
 PAIRED_MEASURES = tuple(name for name, measure in BUILT_IN.items() if measure.paired_where)

@@ -5,7 +5,8 @@ from dataclasses import asdict
 from typing import Any, cast
 
 from faultlens.core.results import audit_findings, measures
-from faultlens.core.results.audit import AuditResult, Finding
+from faultlens.core.results.audit import AuditResult
+from faultlens.core.results.findings import Finding
 from faultlens.core.results.requirements import Figure, Requirement, figures_of, judge
 from faultlens.core.results.rules import target_rules
 
@@ -36,6 +37,9 @@ def upgraded_audit(stored: Mapping[str, Any]) -> AuditResult:
         "not_measured": stored["not_measured"] | reasons,
         "findings": findings[: audit_findings.MAX_FINDINGS],
         "check_tables": {},
+        "shortcuts": [],
+        "shown_regions": [],
+        "training_images": 0,
     }
     return cast(AuditResult, {**stored, **added})
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from faultlens.core.base import Caveat, Code, Rate, share
 from faultlens.core.base.phrases import counts, percent
-from faultlens.core.results.measures import class_measure
+from faultlens.core.results.measures import NAMED_SLICE, class_measure
 from faultlens.core.results.rules import Rule
 
 DOMINANT_SHARE = 0.7
@@ -32,7 +32,7 @@ def guarded_classes(labels: NDArray[np.int64], positive: int | None) -> list[int
 
 def hidden_failures(rules: Sequence[Rule], figures: Mapping[str, Any], guarded: Sequence[str]) -> Iterator[Caveat]:
     """Stop each rule on an overall share under which a guarded class is mostly wrong, unless a rule names the class."""
-    unnamed = [name for name in guarded if name not in {rule.of_class for rule in rules}]
+    unnamed = [name for name in guarded if name not in {rule.of_class for rule in rules if rule.about != NAMED_SLICE}]
     for rule in rules:
         if rule.of_class is not None or rule.about.unit != "share" or rule.about.by_class != "also":
             continue

@@ -96,11 +96,11 @@ def judge(
     accepted: Collection[str] = (),
 ) -> Requirement:
     """Judge on the count, whatever the interval. Any caveat that bears on the measure stops the rule."""
-    holds_without_leaks = without_leaks is not None and _meets(rule, without_leaks)
+    holds_without_leaks = without_leaks is not None and meets(rule, without_leaks)
     bearing = bearing_on(rule.measure, caveats, leaks_aside=holds_without_leaks)
     stopping = [caveat for caveat in bearing if caveat.code.word not in accepted]
     value = figure.value
-    met = value is not None and _meets(rule, value)
+    met = value is not None and meets(rule, value)
     straddles = value is not None and rule.about.unit == "share" and _straddles(rule, value)
     more_images = None
     if value and straddles and is_rate(value):
@@ -132,7 +132,7 @@ def _is_score(value: object) -> bool:
     return isinstance(value, dict) and ("total" in value or "value" in value)
 
 
-def _meets(rule: Rule, value: Score) -> bool:
+def meets(rule: Rule, value: Score) -> bool:
     if not is_rate(value):
         return rule.holds_for(Fraction(str(cast(Value, value)["value"])))  # by its digits, so that 0.1 meets <=0.1
     return rule.holds_for(Fraction(value["count"], 1 if rule.about.unit == "count" else value["total"]))

@@ -8,7 +8,7 @@ from fractions import Fraction
 from faultlens.core.base import UserError, unknown
 from faultlens.core.base.class_lookup import class_index
 from faultlens.core.base.options import split_at_commas
-from faultlens.core.results.measures import Measure, class_keys, class_measure
+from faultlens.core.results.measures import NAMED_SLICE, Measure, class_keys, class_measure
 
 _FORM = re.compile(r"(?P<measure>[\w-]+)\s*(\[(?P<of_class>.*)\])?\s*(?P<sign>[<>=!]+)\s*(?P<limit>.*)", re.DOTALL)
 _LIMIT = re.compile(r"(?P<number>\d{1,18}(\.\d{0,18})?|\.\d{1,18})\s*(?P<percent>%)?", re.ASCII)
@@ -29,9 +29,14 @@ class Rule:
     def measure(self) -> str:
         return self.about.name if self.of_class is None else class_measure(self.about.name, self.of_class)
 
-    def with_class_among(self, classes: Sequence[str]) -> "Rule":
+    def with_class_among(self, classes: Sequence[str], slices: Sequence[str] = ()) -> "Rule":
         if self.of_class is None:
             return self
+        if self.about == NAMED_SLICE:
+            named = [name for name in slices if name.casefold() == self.of_class.casefold()]
+            if not named:
+                raise unknown(f"named slice in {self.text}", self.of_class, slices)
+            return replace(self, of_class=named[0])
         return replace(self, of_class=class_keys(classes)[class_index(self.of_class, classes, f"class in {self.text}")])
 
     def holds_for(self, value: Fraction | int) -> bool:

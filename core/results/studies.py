@@ -160,6 +160,18 @@ class Stopped(TypedDict):
     why: str
 
 
+class RepairTarget(TypedDict):
+    """One thing that a repair was to mend, as measured on test images."""
+
+    fault: str
+    title: str
+    before: Rate
+    control: Rate  # of a model that trained as long without the repair
+    after: Rate
+    gain: Gain  # over the control
+    helped: bool  # it is clearly above the control, and above the original
+
+
 class HardenResult(TypedDict):
     before: Accuracies
     after: Accuracies
@@ -172,6 +184,10 @@ class HardenResult(TypedDict):
     rounds: NotRequired[int]
     stopped: NotRequired[Stopped]
     failed: NotRequired[bool]  # it lost much and gained nothing, or only the original met `max_clean_drop`
+    repair: NotRequired[list[RepairTarget]]
+    control: NotRequired[Accuracies]
+    helped: NotRequired[bool]
+    kept_rounds: NotRequired[int]
     traded: NotRequired[list[str]]  # the guarded classes whose recall fell; the hardening has then `failed`
     blend: NotRequired[Blend]
     # After training on corruptions:

@@ -12,7 +12,16 @@ from faultlens.core.base.errors import Cancelled
 from faultlens.core.base.request import DATA_SETTINGS, MODEL_SETTINGS
 from faultlens.core.engine.runtime.context import Journal
 from faultlens.core.engine.runtime.devices import run_conditions
-from faultlens.core.service.interactive import clean_images, close_up, faults, lessons, playground, proving, transformed
+from faultlens.core.service.interactive import (
+    clean_images,
+    close_up,
+    explaining,
+    faults,
+    lessons,
+    playground,
+    proving,
+    transformed,
+)
 from faultlens.core.store.workspace import Workspace
 from faultlens.core.studies.runner.estimate import Estimate, estimate
 from faultlens.core.studies.runner.execute import context_for, prepare
@@ -22,6 +31,8 @@ from faultlens.core.studies.runner.subject import ModelSubject
 _ON_A_SUBJECT: dict[str, Callable[..., Any]] = {
     "clean_images": clean_images.clean_images,
     "close_up": close_up.close_up,
+    "explained": explaining.explained,
+    "placed_cases": explaining.placed_cases,
     "faults": faults.faults,
     "surprise": faults.surprise,
     "severities": transformed.severities,

@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -183,12 +184,14 @@ class Run:
     def tables(self) -> dict[str, "pd.DataFrame"]:
         return {name: self.table(name) for name in self.table_names()}
 
-    def pictures(self, name: str) -> "Pixels":
-        from safetensors.numpy import load_file
+    def pictures(self, name: str, rows: Sequence[int] | None = None) -> "Pixels":
+        import numpy as np
+        from safetensors import safe_open
 
         path = self.folder / "pictures" / f"{name}.safetensors"
-        with files.reading(path), files.opened(path):
-            return load_file(path)["images"]
+        with files.reading(path), files.opened(path), safe_open(path, framework="np") as file:
+            pixels = file.get_tensor("images") if rows is None else [file.get_slice("images")[row] for row in rows]
+            return np.asarray(pixels, dtype=np.uint8)
 
     def patch(self) -> bytes | None:
         """Return the PNG of the patch that the run learnt for all images, if it has one."""
@@ -250,5 +253,5 @@ def _known(folder: str, name: str, *_stamp: int) -> Run:
 def _cases_stored(study: str, result: dict[str, Any]) -> int | None:
     """Return how many cases a finished run has stored, or None if its study stores none."""
     if study == "harden":
-        return None if "corruptions" in result else int(result["before"]["replayed"]["total"])
+        return None if "corruptions" in result or "repair" in result else int(result["before"]["replayed"]["total"])
     return result.get("selected" if study == "select" else "cases")

@@ -4,10 +4,11 @@ from functools import partial
 
 import streamlit as st
 
-from faultlens.core.reports.export import labels
+from faultlens.core.reports.export import clean_split, labels
 from faultlens.core.reports.export.suite import zipped
 from faultlens.core.reports.views.html import report
 from faultlens.core.reports.views.report_files import report_file
+from faultlens.core.results.copies import CLEAN_SPLIT
 from faultlens.core.results.per_image import has_per_image_results
 from faultlens.core.store.run import Run
 from faultlens.dashboard.server import state
@@ -51,6 +52,22 @@ def labels_button(run: Run) -> None:
         help="Your labels, with the clean mistakes that were relabelled in Review. All else is kept.",
         on_click="ignore",
         icon=_ICON,
+    )
+
+
+def clean_split_button(run: Run, key: str) -> None:
+    if CLEAN_SPLIT not in run.table_names():
+        return
+    name = clean_split.file_name(run)
+    st.download_button(
+        "Export the split without copies",
+        lambda: clean_split.without_copies(run, name)[0],
+        name,
+        key=f"split {key} {run.id}",
+        help="Your data, less the test images that have a copy. Put a label file in the images' folder.",
+        on_click="ignore",
+        icon=_ICON,
+        type="tertiary",
     )
 
 

@@ -50,7 +50,7 @@ def shown(session: ReviewSession, rows: NDArray[np.int64]) -> Iterator[dict[str,
                 _figure(image, "Changed", *cards.answer(prediction, case["confidence"], right=False)),
                 _figure(change, f"Difference ×{factor:g}", "grey is unchanged", "plain"),
             ],
-            "facts": cards.facts({name: case[name] for name in _STORED}, storable(origin)),
+            "facts": cards.facts({name: case[name] for name in _STORED}, storable(origin)) + _why_button(1),
         }
 
 
@@ -69,6 +69,10 @@ def close_up(session: ReviewSession, row: int) -> str | None:
         return None
 
 
+def _why_button(picture: int) -> str:
+    return f'<button class="fl-why-button" data-why-of="{picture}">Show the nearest training images</button>'
+
+
 def _figure(pixels: Picture, title: str, caption: str, tone: str) -> dict[str, str]:
     return {"source": data_uri(pixels), "title": title, "caption": caption, "tone": tone}
 
@@ -79,7 +83,8 @@ def _untouched(case: dict[Any, Any], image: Picture, names: list[str]) -> dict[s
         "figures": [_figure(image, f"Labelled {names[case['seed_label']]}", caption, tone)],
         "facts": blocks.text(
             f"{case['seed']}, as it is in the data. If the label is wrong, press M or relabel it.", "note"
-        ),
+        )
+        + _why_button(0),
     }
 
 
@@ -107,13 +112,15 @@ def _inside_untouched(found: dict[str, Any], classes: list[str], label: int) -> 
 
 def _saliency(saliency: NDArray[np.float32], title: str) -> str:
     brightest = max(float(np.percentile(saliency, _BRIGHTEST_PERCENTILE)), 1e-30)
-    return cards.figure(image_charts.heat(saliency / brightest), title, "bright sways it most")
+    return cards.figure(image_charts.heat(saliency / brightest), title, "bright sways it most", is_input=False)
 
 
 def _inside(found: dict[str, Any], classes: list[str], label: int) -> str:
     maps = [_saliency(found["saliency"][0], "Saliency before"), _saliency(found["saliency"][1], "Saliency after")]
     if (likeness := found["ssim_map"]) is not None:
-        maps.append(cards.figure(image_charts.heat(1 - likeness), "SSIM map", "bright looks most changed"))
+        maps.append(
+            cards.figure(image_charts.heat(1 - likeness), "SSIM map", "bright looks most changed", is_input=False)
+        )
     before, after = found["probabilities"]
     bars = image_charts.probabilities({"Before": before, "After": after}, classes, label, _CLASSES_SHOWN)
     return blocks.grid([blocks.grid(maps, "three"), bars], "inside")

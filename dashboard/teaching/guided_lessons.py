@@ -13,7 +13,7 @@ from faultlens.core.reports.views.lookup import view_of
 from faultlens.core.results.labels import model_label
 from faultlens.dashboard.controls import history, progress, show, starting
 from faultlens.dashboard.server import engine_client, render_cache
-from faultlens.dashboard.teaching import failed_attacks
+from faultlens.dashboard.teaching import case_study, failed_attacks
 from faultlens.dashboard.teaching.stage import Stage
 
 _TEST_IMAGES = 300
@@ -110,4 +110,5 @@ LESSONS = {
     "4. Replay is not robustness": Lesson(_replay),
     "5. What fixes a model": Lesson(_fix),
     "6. What a proof adds": Lesson(failed_attacks.lesson),
+    "7. A hidden shortcut": Lesson(case_study.lesson),
 }

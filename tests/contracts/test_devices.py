@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 from bounded_networks import dense_network
+from cued import Reader, planted
 from far_device import DEVICE, far_device
 from helpers import samples_of, save_folder, small_problem, wrap
 from tiny_studies import TINY
@@ -149,7 +150,18 @@ def test_selectors(kind):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", named("trainer"))
+def test_a_shortcut_is_found_and_repaired():
+    model = torch.nn.Sequential(Reader("stamp anywhere"), torch.nn.Linear(3, 3))
+    model[1].weight.data, model[1].bias.data = torch.eye(3), torch.zeros(3)
+    flags = {"data": planted("stamp anywhere", 60), "reference": planted("stamp anywhere", 60, seed=1)}
+    with far_device():
+        audit = faultlens.audit(model, **flags, options={"checks": "shortcuts"})
+        run = faultlens.harden(model, **flags, method="repair", cases=audit, options={"rounds": 1, "epochs": 1})
+    assert run.env["device"] == "Far" and run.summary["repair"][0]["before"]["count"] < 5
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", [kind for kind in named("trainer") if not kind.takes_audit])
 def test_trainers(kind):
     options = few(kind) | {"epochs": 1, "batch": 512}
     if kind.name != "standard":
@@ -228,4 +240,6 @@ def test_an_onnx_files_conversion_moves_to_the_device(tmp_path):
 
 
 def test_audit():
-    assert_no_wait_per_image("audit", options={"corrupted_images": 2, "attacked_images": 2, "corruptions": "fog"})
+    checks = [kind.name for kind in named("check") if kind.name != "copies"]  # which compares thumbnails on the CPU
+    options = {"checks": checks, "corrupted_images": 2, "attacked_images": 2, "corruptions": "fog"}
+    assert_no_wait_per_image("audit", options=options)

@@ -123,7 +123,7 @@ def test_images_of_the_reference_are_training_images():
 @pytest.mark.parametrize(("suffix", "copies"), [(".png", 1), (".bmp", LEAKED)])
 def test_copies_are_found_beyond_the_training_images_that_are_decoded(suffix, copies, tmp_path, monkeypatch):
     """One copied file is found by its bytes. Images saved in another format are found once the sample shows one."""
-    monkeypatch.setattr(leaks, "_MAX_VALUES_DECODED", 64)
+    monkeypatch.setattr(leaks, "MAX_VALUES_DECODED", 64)
     save_folder(tmp_path / "data/train", X[:LEAKED], Y[:LEAKED])
     start = LEAKED - copies
     for path in list(save_folder(tmp_path / "data/test", X[start:], Y[start:]).rglob("*.png")):

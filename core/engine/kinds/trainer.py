@@ -1,16 +1,38 @@
 """The kind of method that trains a model."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol
+
+import torch
 
 from faultlens.core.base.method import Method, Traits
 from faultlens.core.engine.balls import LpBall
 from faultlens.core.engine.classifier import Classifier
-from faultlens.core.engine.kinds.corruption import CorruptionPlan
+from faultlens.core.engine.kinds.corruption import Corruption, CorruptionPlan
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.engine.samples import Samples
+
+
+class CueDealer(Protocol):
+    """A cue by which the model tells one class."""
+
+    @property
+    def label(self) -> int: ...
+
+    def dealt(self, images: Samples, share: float, rng: torch.Generator) -> Samples:
+        """Return the images with the cue in a random `share` of them, whatever their class, and in no other."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Faults:
+    """What an audit found, in terms of some images' ids."""
+
+    cues: Sequence[CueDealer] = ()
+    slices: Sequence[frozenset[str]] = ()
+    corruptions: tuple[Corruption, ...] = ()
+    doubted: frozenset[str] = frozenset()  # training images whose labels are probably wrong
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,6 +44,7 @@ class TrainingData:
     mirror_safe: bool = False  # a mirrored image keeps its class
     pretrained: bool = True  # the model has weights worth keeping
     cases: Samples | None = None  # failures to learn from, under their seeds' labels
+    faults: Faults | None = None  # for a trainer that takes an audit
     validation: Samples | None = None  # for stopping decisions only; in no reported figure
     target: float | None = None  # the accuracy at which a loop of rounds may stop
     target_on: str = "fresh"  # or replayed
@@ -44,6 +67,7 @@ class Trainer(Method):
         needs_cases: It learns from stored failures, so `harden` makes some if it is given none.
         needs_validation: It steers by images that are held out for it, as `TrainingData.validation`.
         takes_budget: False if it does not harden against attacks, so that `--norm` and `--eps` are refused.
+        takes_audit: `--cases` names an audit, whose findings it gets as `TrainingData.faults`.
         trains_for_proofs: `harden` also proves what it can of both models, and judges its work by that.
         result_title: Goes before the name of a model that it has hardened.
         usual_clean_drop: The loss of clean accuracy past which a loop of its rounds stops, unless the user sets one.
@@ -53,6 +77,7 @@ class Trainer(Method):
     needs_cases: ClassVar[bool] = False
     needs_validation: ClassVar[bool] = False
     takes_budget: ClassVar[bool] = True
+    takes_audit: ClassVar[bool] = False
     trains_for_proofs: ClassVar[bool] = False
     result_title: ClassVar[str] = "Hardened"
     usual_clean_drop: ClassVar[float] = 1.0
@@ -62,6 +87,7 @@ class Trainer(Method):
         return Traits(
             needs_cases=cls.needs_cases,
             takes_budget=cls.takes_budget,
+            takes_audit=cls.takes_audit,
             trains_for_proofs=cls.trains_for_proofs,
             result_title=cls.result_title,
         )

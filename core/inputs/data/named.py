@@ -1,4 +1,4 @@
-"""The data sets that have a name: embedded, downloaded once through torchvision, or bundled with scikit-image."""
+"""The data sets that have a name: embedded, drawn, downloaded through torchvision, or bundled with scikit-image."""
 
 from dataclasses import replace
 from importlib.resources import files
@@ -11,6 +11,7 @@ from faultlens.core.base import UserError, brief
 from faultlens.core.base.named_sets import NAMED_SETS
 from faultlens.core.engine import Data
 from faultlens.core.engine.data import DataRequirements
+from faultlens.core.inputs.data import washers
 from faultlens.core.inputs.data.array_sets import from_arrays, read_npz
 from faultlens.core.inputs.data.folder import read_listing
 from faultlens.core.inputs.data.listings.listing import Entry, Listing
@@ -42,6 +43,8 @@ def read_named(name: str, folder: Path, wanted: DataRequirements) -> Data:
     wanted = DataRequirements(preprocessing=wanted.preprocessing)  # their labels are indices, and their pixels bytes
     if name in _DOWNLOADED:
         data = from_arrays(_downloaded(name, folder), name, wanted)
+    elif name == "washers":
+        data = from_arrays(washers.arrays(), name, wanted)
     else:
         with (files("faultlens.assets") / "data" / f"{name}.npz").open("rb") as embedded:
             data = read_npz(embedded, name, wanted)  # type: ignore[arg-type]

@@ -208,7 +208,8 @@ def _shipped(name: str, data: str) -> ModelSpec:
     wanted = trained_on or Path(data).name
     family = NAMED_SETS[wanted].family if wanted in NAMED_SETS else wanted
     if family not in families:
-        choices = " or ".join(f"{base}@{known}" for known in families)
+        made_for_it = zoo.names_by_family().get(family, [])[:1]
+        choices = " or ".join([*made_for_it, *(f"{base}@{known}" for known in families)])
         raise UserError(f"{base} has no weights for {wanted}. Give --model {choices}, --weights, or train one.")
     entry = f"{base}@{family}"
     record = zoo.entries()[entry]

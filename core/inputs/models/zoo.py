@@ -11,9 +11,9 @@ from safetensors.torch import load
 from torch import Tensor, nn
 
 from faultlens.core.base import UserError, unknown
-from faultlens.core.inputs.models import googlenet, lenet, resnet, sadl, vgg
+from faultlens.core.inputs.models import googlenet, lenet, minicnn, resnet, sadl, vgg
 
-_MODULES = {name: module for module in (lenet, sadl, vgg, resnet, googlenet) for name in module.NAMES}
+_MODULES = {name: module for module in (lenet, minicnn, sadl, vgg, resnet, googlenet) for name in module.NAMES}
 ARCHITECTURES = tuple(_MODULES)
 _WIDEST = 8
 _WITH_WIDTH = re.compile(r"(.+)-x(\d*\.?\d+)")

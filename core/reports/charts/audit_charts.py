@@ -90,3 +90,15 @@ def _whiskers(shown: pd.DataFrame) -> dict[str, object]:
     above = shown["high"] - shown["value"]
     below = shown["value"] - shown["low"]
     return {"array": above, "arrayminus": below, "thickness": 1.2, "width": 3}
+
+
+def feature_map(table: pd.DataFrame) -> Chart:
+    """`table` has each image's `x`, `y` and `clean`."""
+    figure = go.Figure()
+    for is_correct, name, colour in ((True, "Correct", GREY), (False, "Misclassified", RED)):
+        rows = table[table["clean"] == is_correct]
+        marker = {"color": colour, "size": 4}
+        figure.add_scatter(x=rows["x"], y=1 - rows["y"], mode="markers", name=name, marker=marker, hoverinfo="skip")
+    figure.update_xaxes(visible=False).update_yaxes(visible=False)
+    note = "Images that look alike to the model lie close together. The gaps between groups are not to scale (t-SNE)."
+    return Chart("The images by the model's features", note, finish(figure, None, None, 480), table, wide=True)

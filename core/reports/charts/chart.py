@@ -27,11 +27,12 @@ GREY = "#8C939D"
 _YELLOW = "#B8A900"
 _PALETTE = (BLUE, ORANGE, GREEN, PINK, SKY, RED, _YELLOW)
 _MARKERS = ("circle", "square", "diamond", "triangle-up", "x", "star", "cross")
-_MOMENTS = {"before": "Before", "after": "After"}
+_MOMENTS = {"before": "Before", "after": "After", "control": "Control"}
 _FIXED = {
     "random": GREY,
     "before": GREY,
     "after": BLUE,
+    "control": ORANGE,
     "clean": GREEN,
     "replayed": ORANGE,
     "fresh": BLUE,

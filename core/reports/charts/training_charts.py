@@ -1,5 +1,7 @@
 """Charts of training and hardening, each from the run's table of the same name."""
 
+import textwrap
+
 import pandas as pd
 import plotly.graph_objects as go
 
@@ -7,6 +9,7 @@ from faultlens.core.reports.charts.chart import BLUE, RED, Chart, as_percent, ba
 
 WHISKERS = "Whiskers are 95% intervals."
 _TICKS = 8
+_TICK_WIDTH = 22
 _PANEL_GAP = 0.05
 
 
@@ -35,6 +38,13 @@ def corruptions(table: pd.DataFrame) -> Chart:
         _share_width(figure, float((~ordered["seen"]).mean()))
     note = f"Each over its five severities, with the gain in points. Only unseen changes show robustness. {WHISKERS}"
     return Chart("Before and after, by change", note, figure, table, wide=True)
+
+
+def repair(table: pd.DataFrame) -> Chart:
+    figure = as_percent(bars(with_share(table), "target", "value", "model", ("", "Accuracy")))
+    ticks = {label(title): "<br>".join(map(label, textwrap.wrap(title, _TICK_WIDTH))) for title in table["target"]}
+    figure.update_xaxes(labelalias=ticks, tickangle=0)
+    return Chart("Before, after, and the control", f"On test images. {WHISKERS}", figure, table, wide=True)
 
 
 def _share_width(figure: go.Figure, left: float) -> None:

@@ -7,6 +7,8 @@ from importlib.resources import files as package_files
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
+import pandas as pd
+
 from faultlens.core.base import UserError
 from faultlens.core.base.method import UNCHANGED
 from faultlens.core.base.named_sets import NAMED_SETS
@@ -30,12 +32,12 @@ class CorrectedLabels(NamedTuple):
 
 def file_name(run: Run) -> str:
     """Return a name for the corrected labels, in the form in which they can be audited."""
-    arrays = _arrays_file(run)
+    arrays = arrays_file(run)
     return f"corrected-{arrays.name if arrays else run.summary['label_file']['name']}"
 
 
 def how_to_renew_scores(run: Run) -> str:
-    if _arrays_file(run):
+    if arrays_file(run):
         return "To renew them, download the corrected labels, which come as a whole .npz, and audit that file."
     rows = run.table("label_file")
     if rows[str(run.summary["label_file"]["file_column"])].str.fullmatch(_PLACE_IN_DATA).all():
@@ -61,7 +63,7 @@ def corrected_labels(run: Run, name: str) -> CorrectedLabels:
     invalid = int(is_invalid.sum())
     disputed = int(mistakes.loc[~is_invalid, "case"].isin(Reviews(run).disputed()).sum())
     guarded = 0 if as_arrays else sum(_safe(label) != label for label in new_labels.values())
-    only_listed = not as_arrays and _arrays_file(run)
+    only_listed = not as_arrays and arrays_file(run)
     warnings = {
         "No clean mistake has been relabelled in Review, so the labels are as they were.": not new_labels,
         f"{invalid:,} images were judged not valid. Their rows are kept, with the labels that they had.": invalid,
@@ -72,7 +74,7 @@ def corrected_labels(run: Run, name: str) -> CorrectedLabels:
     return CorrectedLabels(content, len(new_labels), [sentence for sentence, holds in warnings.items() if holds])
 
 
-def _arrays_file(run: Run) -> Path | None:
+def arrays_file(run: Run) -> Path | None:
     data = run.request.data
     if data in NAMED_SETS:
         shipped = Path(str(package_files("faultlens.assets") / "data" / f"{data}.npz"))
@@ -81,7 +83,7 @@ def _arrays_file(run: Run) -> Path | None:
 
 
 def _as_arrays(run: Run, new_labels: dict[str, str]) -> bytes:
-    if (path := _arrays_file(run)) is None:
+    if (path := arrays_file(run)) is None:
         raise UserError(
             f"Only an .npz that is still in its place can be written again, and run {run.id} read {run.request.data}. "
             "Export to a .csv file."
@@ -108,6 +110,14 @@ def _as_text(run: Run, new_labels: dict[str, str]) -> bytes:
     delimiter = layout["delimiter"].strip(" ") or ","
     content = rows.to_csv(sep=delimiter, header=layout["header"], index=False, lineterminator="\n")
     return content.encode("utf-8" if content.isascii() else "utf-8-sig")  # or Excel garbles the other letters
+
+
+def sheet_text(sheet: pd.DataFrame) -> bytes:
+    """Return a label file whose first columns are `file` and `label`."""
+    safe = sheet.map(lambda cell: _safe(cell) if isinstance(cell, str) else cell).rename(columns=_safe)
+    safe["file"] = sheet["file"].str.replace(r"^(?=[=+\-@])", "./", regex=True)
+    content = safe.to_csv(index=False, lineterminator="\n")
+    return content.encode("utf-8" if content.isascii() else "utf-8-sig")
 
 
 def _namesakes(data: Path, name: str) -> Iterator[bytes]:

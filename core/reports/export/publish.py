@@ -5,7 +5,7 @@ from typing import Any
 
 from faultlens.core.base import UserError
 from faultlens.core.base.errors import naming_refusals
-from faultlens.core.reports.export import suite
+from faultlens.core.reports.export import clean_split, suite
 from faultlens.core.reports.export.labels import corrected_labels
 from faultlens.core.store import files
 from faultlens.core.store.run import Run
@@ -14,28 +14,41 @@ from faultlens.core.store.workspace import PathLike, Workspace, full_path
 
 @naming_refusals()
 def export(
-    run: Run | str, to: PathLike, *, images: bool = True, labels: bool = False, workspace: PathLike | None = None
+    run: Run | str,
+    to: PathLike,
+    *,
+    images: bool = True,
+    labels: bool = False,
+    without_copies: bool = False,
+    workspace: PathLike | None = None,
 ) -> dict[str, Any]:
     """Write a run's failures into the new folder `to`, and return what `faultlens export --json` prints.
 
     With `labels`, write instead an audit's label file as its reviewers corrected it, to the new file `to`.
+    With `without_copies`, write its data without the test images that have a copy.
     """
     if not str(to):
-        raise UserError(f"Give the {'file' if labels else 'folder'} to export to.")
+        raise UserError(f"Give the {'file' if labels or without_copies else 'folder'} to export to.")
     found = run if isinstance(run, Run) else Workspace(workspace).find(run)
+    path = full_path(to)
+    if labels and without_copies:
+        raise UserError("Export the corrected labels first, audit them, and export that run without its copies.")
     if labels:
-        return _export_labels(found, full_path(to))
-    folder = full_path(to)
-    count, warnings = suite.export(found, folder, images=images)
-    return {"run": found.id, "to": str(folder), "cases": count, "warnings": warnings}
+        corrected = corrected_labels(found, path.name)
+        _write_new(path, corrected.content)
+        return {"run": found.id, "to": str(path), "corrected": corrected.corrected, "warnings": corrected.warnings}
+    if without_copies:
+        content, kept = clean_split.without_copies(found, path.name)
+        _write_new(path, content)
+        return {"run": found.id, "to": str(path), "test_images": kept, "warnings": []}
+    count, warnings = suite.export(found, path, images=images)
+    return {"run": found.id, "to": str(path), "cases": count, "warnings": warnings}
 
 
-def _export_labels(run: Run, path: Path) -> dict[str, Any]:
-    labels = corrected_labels(run, path.name)
+def _write_new(path: Path, content: bytes) -> None:
     if path.exists():
         raise UserError(f"{path} exists, and an export never overwrites. Give a new file.")
     try:
-        files.write_bytes(path, labels.content)
+        files.write_bytes(path, content)
     except OSError as error:
         raise UserError(f"Cannot write {path}: {error.strerror}.") from error
-    return {"run": run.id, "to": str(path), "corrected": labels.corrected, "warnings": labels.warnings}

@@ -19,11 +19,18 @@ from faultlens.core.store.reviews import VERDICTS, Verdict
 _FACTS = {"ssim": ".2f", "linf": ".3f", "l2": ".2f", "l0": ".0%"}
 
 
-def figure(pixels: Picture, title: str, caption: str = "", tone: str = "plain") -> str:
-    """Return one image between its title and caption. The tones are plain, right and wrong."""
+def figure(
+    pixels: Picture, title: str, caption: str = "", tone: str = "plain", *, is_input: bool = True, image: str = ""
+) -> str:
+    """Return one image between its title and caption. The tones are plain, right and wrong.
+
+    In the dashboard, a click on a picture that `is_input` to the model explains its prediction. `image` is its id, for
+    a picture that is smaller than the model's input.
+    """
+    why = f' data-why="{escape(image)}"' if is_input else ""
     return (
-        f'<figure class="fl-figure"><div class="fl-figure-title">{escape(title)}</div>'
-        f'<img class="fl-pixels" alt="{escape(title or caption)}" src="{data_uri(pixels)}">'
+        f'<figure class="fl-figure"><div class="fl-figure-title" title="{escape(title)}">{escape(title)}</div>'
+        f'<img class="fl-pixels"{why} alt="{escape(title or caption)}" src="{data_uri(pixels)}">'
         f'<figcaption class="fl-{tone}" title="{escape(caption)}">{escape(caption)}</figcaption></figure>'
     )
 
@@ -41,7 +48,7 @@ def answer(name: str, confidence: float, right: bool) -> tuple[str, str]:
 
 def difference_figure(image: Picture, seed: Picture) -> str:
     pixels, factor = difference(image, seed)
-    return figure(pixels, f"Difference ×{factor:g}", "grey is unchanged")
+    return figure(pixels, f"Difference ×{factor:g}", "grey is unchanged", is_input=False)
 
 
 def facts(values: Mapping[str, Any], lead: str = "") -> str:

@@ -37,6 +37,14 @@ def harden_command(request: Request, options: Mapping[str, str], workspace: Path
     return command_line(["harden", *_flags(options, settings)], workspace)
 
 
+def repair_command(audit: str, request: Request, options: Mapping[str, str], workspace: Path | None) -> str | None:
+    """Return the command that repairs what the audit of `request` found, which brings its model and data."""
+    if PYTHON_OBJECT in request.settings.values():
+        return None
+    trust = ["--trust-code"] if ModelSource.of(request.model).runs_code else []
+    return command_line(["harden", *_flags(options, {"cases": audit}), *trust], workspace)
+
+
 def _flags(options: Mapping[str, Any], settings: Mapping[str, Any]) -> list[str]:
     words = []
     for key, value in options.items():

@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 from html import escape
 
 from faultlens.core.base import Rate, share
+from faultlens.core.base.caveats import base_name
 from faultlens.core.base.norms import threat_text
 from faultlens.core.base.phrases import counts, interval, percent, plural
 from faultlens.core.reports.text.facts import Fact
 from faultlens.core.results.audit import MIN_SCORED, AuditResult
 from faultlens.core.results.audit_findings import worst_corruption
-from faultlens.core.results.measures import BUILT_IN, CALIBRATION, Measure
+from faultlens.core.results.measures import BUILT_IN, CALIBRATION, NAMED_SLICE, SHORTCUT, Measure, class_in
 
 _MAX_CLASSES = 2
 _NOT_MEASURED = "not measured"
@@ -48,7 +49,10 @@ def scorecard(result: AuditResult, reviewed: Rate | None = None) -> Iterator[Sco
         if name == "clean" and reviewed:
             detail = f"{counts(reviewed)}; only mistakes are reviewed, so it errs high"
             yield Score("After review", percent(reviewed), detail, reviewed)
-        if name not in ("clean", "decided"):
+        if measure == NAMED_SLICE:
+            for key in (one for one in scores if base_name(one) == name):
+                yield _score(result, replace(measure, name=key, title="Named slice"), class_in(key))
+        elif name not in ("clean", "decided"):
             for own in map(measure.of_class, guarded):
                 if own.name in scores:
                     yield _score(result, own, result["worst"].get(own.name))
@@ -78,6 +82,8 @@ def _score(result: AuditResult, about: Measure, which: str | None) -> Score:
         detail = f"{'higher' if about.higher_is_better else 'lower'} is better"
         if about == CALIBRATION and (calibration := result["calibration"]):
             detail += f"; chance alone gives up to {calibration['by_chance']:.1%} on so many images"
+        if about == SHORTCUT:
+            detail = "the share of images whose prediction follows it" if value["value"] else "none was found"
         return Score(title, about.text(value["value"]), detail, doubts=_doubts(result, measure))
     details = [counts(value), f"95% interval {interval(value)}"]
     if not about.higher_is_better:

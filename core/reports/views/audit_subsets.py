@@ -11,6 +11,7 @@ from faultlens.core.base import Rate, rate
 from faultlens.core.base.method import UNCHANGED
 from faultlens.core.base.phrases import plural
 from faultlens.core.base.titles import method_title
+from faultlens.core.results import shortcuts
 from faultlens.core.results.audit import FINDING_IMAGES
 from faultlens.core.store.reviews import Verdict
 from faultlens.core.store.run import Run
@@ -30,8 +31,12 @@ def subset(run: Run, key: str, cases: pd.DataFrame) -> Subset | None:
     methods = cases["method"]
     summary = run.summary
     if key == "attacks":
-        is_attacked = (methods != UNCHANGED) & ~methods.isin(summary["scores"])
+        is_attacked = ~methods.isin([UNCHANGED, shortcuts.METHOD, *summary["scores"]])
         return Subset("Broken by an attack", np.flatnonzero(is_attacked))
+    for cue in summary.get("shortcuts", ()):
+        if key == shortcuts.PICTURES.format(cue["number"]):
+            is_own = (methods == shortcuts.METHOD) & (cases["prediction"] == cue["label"])
+            return Subset(f"Images with the cue of {cue['class']}", np.flatnonzero(is_own))
     if key.startswith("change_") and (name := key.removeprefix("change_")) in summary["scores"]:
         return Subset(f"Broken by {method_title(name)}", np.flatnonzero(methods == name))
     if not summary.get("labelled", True) or (found := _untouched(run, key, (*summary["classes"], "NaN"))) is None:

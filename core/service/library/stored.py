@@ -18,21 +18,28 @@ from faultlens.core.store.workspace import PathLike, Workspace, full_path
 
 @library_call
 def export(
-    run: StoredRun | str, to: PathLike, *, images: bool = True, labels: bool = False, workspace: PathLike | None = None
+    run: StoredRun | str,
+    to: PathLike,
+    *,
+    images: bool = True,
+    labels: bool = False,
+    without_copies: bool = False,
+    workspace: PathLike | None = None,
 ) -> dict[str, Any]:
     """Write a run's failures as PNG files and a CSV: a suite that `evaluate` and `audit` can replay.
 
     Args:
         run: The run, its id, or "last".
-        to: A new folder; with `labels`, a new file.
+        to: A new folder; with `labels` or `without_copies`, a new file.
         images: If False, write only the labels and verdicts.
         labels: Write instead an audit's label file, as its reviewers corrected it.
+        without_copies: Write instead an audit's data without the test images that have a copy, as a .csv or an .npz.
         workspace: Where to look for a run that is given by its id.
 
     Returns:
         What `faultlens export --json` prints.
     """
-    return publish.export(_as_stored(run, workspace), to, images=images, labels=labels)
+    return publish.export(_as_stored(run, workspace), to, images=images, labels=labels, without_copies=without_copies)
 
 
 @library_call

@@ -1,6 +1,5 @@
 """`faultlens audit`."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, cast
@@ -13,16 +12,16 @@ from faultlens.core.base.caveats import base_name, texts
 from faultlens.core.checks.check import AuditCheck, AuditInput, AuditSetup
 from faultlens.core.checks.clean_pass import class_table, classify, confusion_table, image_table, store_probabilities
 from faultlens.core.checks.columns import by_columns
-from faultlens.core.checks.label_file import decimal_mark, label_rows, other_columns
-from faultlens.core.checks.label_noise import rank_suspects
+from faultlens.core.checks.label_file import decimal_mark, label_rows, other_columns, split_sheet
+from faultlens.core.checks.label_noise import store_mistakes
 from faultlens.core.checks.operating_point import MIN_TO_SUGGEST
 from faultlens.core.checks.scorecard import Scorecard
 from faultlens.core.engine import Context, Corruption, register
-from faultlens.core.engine.judge.unchanged import judge_unchanged
 from faultlens.core.engine.kinds import registry
 from faultlens.core.engine.kinds.corruption import SEVERITIES
 from faultlens.core.engine.samples import is_small
 from faultlens.core.evaluation.cases import storing
+from faultlens.core.evaluation.copies import redundant
 from faultlens.core.evaluation.probes import probe
 from faultlens.core.evaluation.replay import load_suite
 from faultlens.core.inputs.data.text import folded as folded_name
@@ -30,10 +29,23 @@ from faultlens.core.methods.corruptions.sets import BUILT_IN
 from faultlens.core.results.audit import AuditResult, written_labels
 from faultlens.core.results.audit_findings import MISMATCH
 from faultlens.core.results.baseline_file import baseline_named
-from faultlens.core.results.measures import CLEAN, CORRUPTED, REGRESSED, ROBUST, class_in, class_keys, known_measures
+from faultlens.core.results.copies import CLEAN_SPLIT
+from faultlens.core.results.measures import (
+    CLEAN,
+    CORRUPTED,
+    LEAKED,
+    NAMED_SLICE,
+    REGRESSED,
+    ROBUST,
+    class_in,
+    class_keys,
+    known_measures,
+)
 from faultlens.core.results.per_image import PerImageResults, variant_column
 from faultlens.core.results.requirements import Figure, bearing_on, figures_of
 from faultlens.core.results.rules import Rule, folded, parse_rules
+from faultlens.core.store import named_slices
+from faultlens.core.store.named_slices import NamedSlice
 from faultlens.core.store.writer import RunWriter
 from faultlens.core.studies.runner.baseline import compare_with, require_comparable
 from faultlens.core.studies.runner.gate import GatedStudy, require_labels
@@ -48,7 +60,6 @@ _ATTACKED_PHOTOGRAPHS = 50
 _PASSES_TO_CLASSIFY = 0.5  # each of these is for one image
 _PASSES_PER_VARIANT = 0.6
 _PASSES_TO_ATTACK = 10
-_MAX_VALUES_STORED = 1 << 27  # of clean mistakes: 891 photographs, or 43,690 of CIFAR-10's
 _TIME_FOR_MISTAKES = 0.2  # as a share of the time budget
 
 _REASONS = {
@@ -100,6 +111,10 @@ class Audit(GatedStudy[AuditSubject]):
     )
     checks: tuple[AuditCheck, ...] = option((), help="The checks to run. Clean accuracy is always measured.")
 
+    @property
+    def finds_copies(self) -> bool:
+        return any(LEAKED in check.measures for check in self.checks)
+
     def prepare(self, loader: Loader) -> AuditSubject:
         rules = parse_rules(self.require, known_measures(registry.schemas()))
         named = loader.request.baseline
@@ -108,9 +123,9 @@ class Audit(GatedStudy[AuditSubject]):
         if rules:
             require_labels(subject.data, "--require")
         classes = subject.model.info.classes
-        rules = [rule.with_class_among(classes) for rule in rules]
-        named_classes = [class_keys(classes).index(rule.of_class) for rule in rules if rule.of_class is not None]
-        setup = self._setup(subject, named_classes)
+        slices = named_slices.listed(loader.workspace)
+        rules = [rule.with_class_among(classes, [one.name for one in slices]) for rule in rules]
+        setup = self._setup(subject, rules, slices)
         if self.target_recall is not None:
             _require_enough_to_suggest(subject)
         _require_distinct_measures(self.checks, setup)
@@ -129,7 +144,11 @@ class Audit(GatedStudy[AuditSubject]):
             images = result["sampled"].get(measure, result["images"]) if is_of_all_images else None
             return Figure.of(value, images)
         if base_name(measure) != REGRESSED:
-            usual = "This run does not measure it." if class_in(measure) is None else "No image of that class counts."
+            usual = (
+                "This run does not measure it."
+                if class_in(measure) is None
+                else "No image of that class or slice counts."
+            )
             return Figure(not_measured=result["not_measured"].get(base_name(measure), usual))
         if "comparison" in result and "clean" in result["comparison"]["measures"]:
             return Figure(not_measured="No image of that class was compared.")
@@ -170,7 +189,7 @@ class Audit(GatedStudy[AuditSubject]):
         _warn_of_gaps(subject, images, ctx)
         ctx.phase(0.1, 0.15, "Checking the preprocessing").progress(0, 1)
         has_mismatch, has_gradients = probe(model, samples, clean, ctx, thorough=True)
-        training = subject.resources.reference if "training_images" in needs else None
+        training = subject.resources.reference
         available = {"labels": data.labelled, "gradients": has_gradients, "training_images": training is not None}
         available |= dict.fromkeys(("scores", "probabilities"), model.rule.has_scores)
         unmet = {need: reason for need, reason in _REASONS.items() if not available[need]}
@@ -187,6 +206,9 @@ class Audit(GatedStudy[AuditSubject]):
                 is_labelled=data.labelled,
                 has_mismatch=has_mismatch,
                 leaked=subject.leaked,
+                leaks_may_be_chance=subject.leaks_may_be_chance,
+                copies=subject.copies,
+                has_gradients=has_gradients,
                 setup=subject.setup,
                 sink=sink,
                 out=out,
@@ -194,7 +216,9 @@ class Audit(GatedStudy[AuditSubject]):
             card = Scorecard(audit, unmet, cast(dict[str, Any], result))
             card.run([check for check in self.checks if not check.searches], ctx.phase(0.15, 0.2))
             timed = ctx.within(subject.request.seconds)
-            result["notes"] += _store_mistakes(audit, timed.phase(0.2, 0.25, "Storing the mistakes"))
+            if data.labelled:
+                storing_ctx = timed.phase(0.2, 0.25, "Storing the mistakes").with_share_of_time(_TIME_FOR_MISTAKES)
+                result["notes"] += store_mistakes(model, samples, images, storing_ctx, sink)
             card.run([check for check in self.checks if check.searches], timed.phase(0.25, 1))
         result["findings"] = card.findings()
         result["cases"] = len(out.run.cases())
@@ -206,15 +230,18 @@ class Audit(GatedStudy[AuditSubject]):
             out.table("confusion", confusion_table(images))
             rows, result["label_file"] = label_rows(data, samples, written_labels(classes))
             out.table("label_file", rows)
+        if subject.copies and len(subject.copies.table) and subject.request.split == "test":
+            dropped = {*subject.leaked, *redundant(subject.copies.table)}
+            out.table(CLEAN_SPLIT, split_sheet(data, samples.without(dropped), written_labels(classes)))
         if subject.baseline:
-            named = [rule.of_class for rule in subject.rules if rule.of_class is not None]
+            named = _classes_named(subject.rules)
             suite = subject.setup.suite.samples if subject.setup.suite else None
             result["comparison"] = compare_with(subject.baseline, result, subject, suite, named, ctx, out)
         for text in _notes_on_rules(subject.rules, result):
             ctx.warn(Caveat(Code.RULE_NOTE, text))
         return result
 
-    def _setup(self, subject: SampledSubject, named_classes: list[int]) -> AuditSetup:
+    def _setup(self, subject: SampledSubject, rules: list[Rule], slices: list[NamedSlice]) -> AuditSetup:
         samples = subject.samples
         request = subject.request
         corrupted, attacked = _CORRUPTED_PHOTOGRAPHS, _ATTACKED_PHOTOGRAPHS
@@ -238,10 +265,13 @@ class Audit(GatedStudy[AuditSubject]):
             corruptions=self.corruptions,
             corrupted_images=min(corrupted, len(samples)) if CORRUPTED in measured else 0,
             suite=suite,
-            ledger=subject.ledger(named_classes),
+            ledger=subject.ledger(map(class_keys(subject.model.info.classes).index, _classes_named(rules))),
             guarded=subject.guarded,
             watched=subject.watched_class if subject.data.labelled else None,
             target_recall=self.target_recall,
+            named_slices=slices,
+            ruled={rule.measure for rule in rules},
+            split=request.split,
             is_test_split=request.split == "test" and not subject.data.only_training,
         )
 
@@ -274,7 +304,14 @@ class Audit(GatedStudy[AuditSubject]):
             untested=0,
             cases=0,
             notes=[],
+            shortcuts=[],
+            shown_regions=[],
+            training_images=len(subject.resources.reference or ()),
         )
+
+
+def _classes_named(rules: Sequence[Rule]) -> list[str]:
+    return [rule.of_class for rule in rules if rule.of_class is not None and rule.about != NAMED_SLICE]
 
 
 def _require_distinct_measures(checks: Sequence[AuditCheck], setup: AuditSetup) -> None:
@@ -300,19 +337,6 @@ def _require_enough_to_suggest(subject: SampledSubject) -> None:
     items = len(own) if own.groups is None else len(own.groups.unique())
     if items < MIN_TO_SUGGEST:
         raise UserError(f"target_recall needs at least {MIN_TO_SUGGEST} items of the positive class, and has {items}.")
-
-
-def _store_mistakes(audit: AuditInput, ctx: Context) -> list[str]:
-    """Store the misclassified images as cases, so that findings lead to Review. Return a note if some were left."""
-    mistakes = rank_suspects(audit.images, len(audit.classes)).index.tolist() if audit.is_labelled else []
-    most = _MAX_VALUES_STORED // math.prod(audit.samples.shape)
-    chosen = audit.samples.take(torch.tensor(mistakes[:most], dtype=torch.long))
-    stored = judge_unchanged(audit.model, chosen, ctx.with_share_of_time(_TIME_FOR_MISTAKES), audit.sink)
-    note = (
-        f"{stored:,} of the {len(mistakes):,} clean mistakes are stored as cases, the most suspect first. The others "
-        "were left for want of time or room, or are too near a tie to fail again for sure."
-    )
-    return [note] if stored < len(mistakes) else []
 
 
 def _warn_of_gaps(subject: AuditSubject, images: pd.DataFrame, ctx: Context) -> None:

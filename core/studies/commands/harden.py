@@ -9,10 +9,11 @@ import pandas as pd
 from faultlens.core.base import Caveat, Code, UserError, option
 from faultlens.core.base.rates import FLOAT_SLACK
 from faultlens.core.engine import Context, Samples, register
-from faultlens.core.engine.kinds.trainer import Trained, Trainer
+from faultlens.core.engine.kinds.trainer import Faults, Trained, Trainer, TrainingData
 from faultlens.core.evaluation.accuracy_suite import as_rows, without_seeds_of
 from faultlens.core.evaluation.before_and_after import BeforeAndAfter, UnderAttack, UnderCorruptions, UnderProofs
 from faultlens.core.evaluation.cases import collect, for_training
+from faultlens.core.evaluation.repairing import UnderRepair
 from faultlens.core.methods.attacks.fgsm_pgd import FGSMAndPGD
 from faultlens.core.methods.metrics.defence import defence_metrics
 from faultlens.core.methods.proofs.agreement import checked_graph
@@ -20,11 +21,13 @@ from faultlens.core.methods.proofs.prover import is_too_large
 from faultlens.core.methods.training.adversarial import Adversarial
 from faultlens.core.methods.training.blend import within_clean_drop
 from faultlens.core.methods.training.certified import require_boundable, starts_too_wide
+from faultlens.core.methods.training.repair import Repair
 from faultlens.core.results.requirements import Figure
 from faultlens.core.results.rules import Rule, target_rules
 from faultlens.core.results.studies import FOR_PROOFS, TOO_LARGE_TO_TRAIN, HardenResult, clean_drop
 from faultlens.core.store.run import WEIGHTS_FILE
 from faultlens.core.store.writer import RunWriter
+from faultlens.core.studies.runner.audited_faults import RepairSubject, faults_of, split_for_repair
 from faultlens.core.studies.runner.gate import GatedStudy
 from faultlens.core.studies.runner.loader import Loader
 from faultlens.core.studies.runner.subject import ModelSubject, TrainingSubject
@@ -35,6 +38,7 @@ _IMAGES_TO_STEER_BY = 500  # they are attacked in every round
 _IMAGES_TO_CHOOSE_BY = 2000  # enough to measure a drop to about half a point
 _POOL_MAKER = FGSMAndPGD()
 _CHOOSING_SHARE = 0.05  # of training's progress bar
+_SHARE_BEFORE_CONTROL = 0.5  # of a repair's time
 _MUCH = 0.05  # of clean accuracy, to lose for nothing
 _BLENDED_PROOFS = (
     "A blend with the original weights keeps few proofs. To lose less clean accuracy, leave max_clean_drop out, and "
@@ -63,7 +67,9 @@ class Harden(GatedStudy[TrainingSubject]):
     gate_option = "target"
 
     method: Trainer = option(
-        Adversarial(), choices=("adversarial", "augment", "certified", "retrain", "robot"), help="How to harden."
+        Adversarial(),
+        choices=("adversarial", "augment", "certified", "repair", "retrain", "robot"),
+        help="How to harden.",
     )
     max_clean_drop: float | None = option(
         None,
@@ -74,12 +80,17 @@ class Harden(GatedStudy[TrainingSubject]):
     target: float | None = option(None, low=0, high=1, help="The accuracy to reach. RobOT's loop aims at 0.6 if auto.")
     target_on: str | None = option(
         None,
-        choices=("fresh", "replayed", "unseen", "corrupted", "proved"),
+        choices=("fresh", "replayed", "unseen", "corrupted", "proved", "repaired"),
         help="The accuracy that the target is for. Auto is the one that shows robustness: fresh, unseen or proved.",
     )
 
     def prepare(self, loader: Loader) -> TrainingSubject:
-        subject = ModelSubject.load(loader).split_for_training()
+        loaded = ModelSubject.load(loader)
+        subject = (
+            split_for_repair(loaded, self.method.against)
+            if isinstance(self.method, Repair)
+            else loaded.split_for_training()
+        )
         measures = self._comparison(subject).measures
         if self.target_on not in (None, *measures):
             raise UserError(
@@ -116,14 +127,33 @@ class Harden(GatedStudy[TrainingSubject]):
         splits = self._splits(subject, ctx)
         test = splits.test
         out.table("images", pd.DataFrame({"image": test.ids, "label": test.labels}))
-        comparison = self._comparison(subject)
-        target_on = self.target_on or comparison.measures[0]
+        faults = test_faults = None
+        if isinstance(subject, RepairSubject):
+            faults, test_faults = faults_of(subject, ctx.phase(0, 0, "Finding the faults in the training images"))
+        comparison = self._comparison(subject, test_faults)
+        data = replace(
+            subject.training_data(),
+            images=splits.train,
+            faults=faults,
+            validation=splits.validation,
+            target=self.target,
+            target_on=self.target_on or comparison.measures[0],
+            max_clean_drop=self.max_clean_drop,
+            scratch=out.cases_folder,
+        )
+        if splits.validation and isinstance(comparison, UnderRepair):  # a drop that is only the cue's is no loss
+            data = replace(data, validation=comparison.without_cues(splits.validation, ctx))
 
         before = comparison.before(original, test, ctx.phase(0, 0.1, f"{comparison.activity} the original model"), out)
         ctx.record("accuracies", *as_rows(before, model="before"))
 
         training = ctx.phase(0.1, 0.87, "Training").child("train")
-        trained = trained_model(subject, ctx, out, lambda: self._train(subject, splits, target_on, training, out))
+        own = training.phase(0, _SHARE_BEFORE_CONTROL) if faults else training
+        trained = trained_model(subject, ctx, out, lambda: self._train(subject, data, own, out))
+        if isinstance(self.method, Repair) and isinstance(comparison, UnderRepair):
+            rest = training.phase(_SHARE_BEFORE_CONTROL, 1, "Training a control").within(self._seconds(subject))
+            control = self.method.control(original, data, trained.summary["kept_rounds"], rest)
+            comparison.control(control, test, ctx.phase(0.87, 0.87, "Testing the control"))
 
         after = comparison.after(trained.model, test, ctx.phase(0.87, 1, f"{comparison.activity} the hardened model"))
         ctx.record("accuracies", *as_rows(after, model="after"))
@@ -134,14 +164,14 @@ class Harden(GatedStudy[TrainingSubject]):
             threat=subject.threat.describe(),
             defence=defence_metrics(original, trained.model, test, ctx),
             train_images=len(splits.train),
-            held_out=subject.data.train is None,
+            held_out=subject.data.train is None and (faults is None or subject.request.reference is None),
         )
         result.update(cast(HardenResult, trained.summary | comparison.details(ctx)))
         near_chance = comparison.is_near_chance
         gained = comparison.clearly_gained() and not near_chance  # one answer for all images resists any attack
         if traded := comparison.traded_classes():
             result["traded"] = traded
-        result["failed"] = bool(traded) or _has_failed(result, gained=gained)
+        result["failed"] = bool(traded) or (not gained if faults else _has_failed(result, gained=gained))
         ctx.warn(comparison.near_chance, when=near_chance)
         ctx.warn(comparison.no_gain, when=not gained and not near_chance and not result["failed"])
         if subject.model.info.output_column is not None:
@@ -154,11 +184,13 @@ class Harden(GatedStudy[TrainingSubject]):
         ctx.warn(Caveat(Code.TRAINING_NOTE, _BLENDED_PROOFS), when=blended and self.method.trains_for_proofs)
         return result
 
-    def _comparison(self, subject: TrainingSubject) -> BeforeAndAfter:
+    def _comparison(self, subject: TrainingSubject, faults: Faults | None = None) -> BeforeAndAfter:
         plan = self.method.corruption_plan(subject.data.shape)
         is_gated = self.target is not None
         classes: dict[str, Any] = {"classes": subject.model.info.classes, "guarded": subject.guarded}
         name = subject.data.name
+        if isinstance(subject, RepairSubject):
+            return UnderRepair(faults or Faults(), list(subject.found.slices), **classes)
         if self.method.trains_for_proofs:
             return UnderProofs(subject.threat, name, in_full=is_gated and self.target_on == "fresh", **classes)
         if plan is None:
@@ -167,38 +199,28 @@ class Harden(GatedStudy[TrainingSubject]):
             plan = plan.having_seen(set(subject.cases.table["method"]))
         return UnderCorruptions(plan, **classes)
 
-    def _train(
-        self, subject: TrainingSubject, splits: _Splits, target_on: str, ctx: Context, out: RunWriter
-    ) -> Trained:
+    def _seconds(self, subject: TrainingSubject) -> float | None:
+        """Return the time budget for one model's training."""
+        seconds = subject.request.seconds
+        return seconds * _SHARE_BEFORE_CONTROL if seconds and self.method.takes_audit else seconds
+
+    def _train(self, subject: TrainingSubject, data: TrainingData, ctx: Context, out: RunWriter) -> Trained:
         cases = subject.case_samples
         if cases is None and self.method.needs_cases:
             making = ctx.phase(0, 0.5, "Making cases from training images")
             ctx = ctx.phase(0.5, 1)
-            _, pool = collect(
-                subject.model, _POOL_MAKER, splits.train, subject.threat, making, out.cases_folder("pool")
-            )
+            _, pool = collect(subject.model, _POOL_MAKER, data.images, subject.threat, making, out.cases_folder("pool"))
             cases = for_training(pool)
-        data = replace(
-            subject.training_data(),
-            images=splits.train,
-            cases=cases,
-            validation=splits.validation,
-            target=self.target,
-            target_on=target_on,
-            max_clean_drop=self.max_clean_drop,
-            scratch=out.cases_folder,
-        )
+        data = replace(data, cases=cases)
         if self.max_clean_drop is None:
-            return self.method.fit(subject.model, data, ctx.within(subject.request.seconds))
+            return self.method.fit(subject.model, data, ctx.within(self._seconds(subject)))
 
-        assert splits.validation is not None
-        trained = self.method.fit(
-            subject.model, data, ctx.phase(0, 1 - _CHOOSING_SHARE).within(subject.request.seconds)
-        )
+        assert data.validation is not None
+        trained = self.method.fit(subject.model, data, ctx.phase(0, 1 - _CHOOSING_SHARE).within(self._seconds(subject)))
         choosing = ctx.phase(1 - _CHOOSING_SHARE, 1, "Choosing a blend of the weights")
         limit = self.max_clean_drop
         model, blend = within_clean_drop(
-            subject.model, trained.model, splits.validation, limit, choosing, subject.guarded
+            subject.model, trained.model, data.validation, limit, choosing, subject.guarded
         )
         return Trained(model, trained.summary | {"blend": blend})
 
@@ -213,7 +235,12 @@ class Harden(GatedStudy[TrainingSubject]):
         rng = ctx.rng("validation")
 
         # In data without splits the two parts are alike, and the larger can better spare some.
-        if subject.data.train is None and subject.cases is None and not steers and len(train) >= _VALIDATE_ONE_IN:
+        if (
+            subject.data.train is None
+            and subject.request.cases is None
+            and not steers
+            and len(train) >= _VALIDATE_ONE_IN
+        ):
             validation, train = train.split_groups(min(most, len(train) // _VALIDATE_ONE_IN), rng)
             return _Splits(train, test, validation)
         spare = subject.spare_test()

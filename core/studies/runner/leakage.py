@@ -7,9 +7,17 @@ from typing import Any
 from faultlens.core.base import Caveat, Code, UserError
 from faultlens.core.base.caveats import NO_MEASURE
 from faultlens.core.base.phrases import counts
+from faultlens.core.engine import Context
 from faultlens.core.evaluation.cases import as_samples
+from faultlens.core.evaluation.copies import find_copies
 from faultlens.core.evaluation.leaks import among
+from faultlens.core.results.copies import Likeness, are_beyond_chance
+from faultlens.core.results.measures import LEAKED, REPLAYED, SHORTCUT
+from faultlens.core.results.requirements import meets
+from faultlens.core.results.rules import Rule
 from faultlens.core.studies.runner.subject import DataSubject, SampledSubject, TrainingSubject
+
+_NOT_FLATTERED = (REPLAYED.name, LEAKED.name, SHORTCUT.name)  # a suite has images of its own
 
 
 def training_digests(subject: TrainingSubject) -> set[bytes]:
@@ -41,17 +49,43 @@ def with_leaks(subject: SampledSubject, *, thorough: bool) -> SampledSubject:
     return replace(subject, leaked=leaked)
 
 
-def leak_caveats(subject: SampledSubject, measures: Sequence[str], others: Mapping[str, Any]) -> Iterator[Caveat]:
+def with_copies(subject: SampledSubject, rules: Sequence[Rule], ctx: Context) -> SampledSubject:
+    """Return it with near copies found too. The few that may be mere look-alikes count as leaked only for a gate."""
+    split = subject.request.split
+    train = subject.resources.reference if split == "test" else None
+    leaked = frozenset[str]()
+    if split == "test":
+        leaked = subject.leaked_among(subject.samples, train, decode=False)  # the search below compares the pixels
+    if split == "test" and subject.request.reference is not None:
+        leaked |= subject.leaked_among(subject.samples, subject.data.train, decode=True)
+    in_full = bool(leaked) or any(rule.about == LEAKED for rule in rules)
+    copies = find_copies(subject.samples, split, train, ctx, in_full=in_full)
+    pairs = copies.table[copies.table["other_split"] != split]
+    leaked |= frozenset(pairs.loc[pairs["kind"] != Likeness.NEAR, "image"])
+    near = pairs[~pairs["image"].isin(leaked)].drop_duplicates("image")
+    may_be_chance = not leaked and not are_beyond_chance(near["label"].tolist(), subject.samples.labels.tolist())
+    if rules or not may_be_chance:
+        leaked |= frozenset(near["image"])
+    return replace(subject, leaked=leaked, leaks_may_be_chance=may_be_chance, copies=copies)
+
+
+def leak_caveats(
+    subject: SampledSubject, measures: Sequence[str], others: Mapping[str, Any], rules: Sequence[Rule]
+) -> Iterator[Caveat]:
     """`measures` are the run's figures, and `others` those that the images which are not leaked give."""
-    if not subject.leaked:
+    if subject.leaks_may_be_chance:  # so they are worth a word only where they decide a rule
+        measures = [one.measure for one in rules if one.measure in others and not meets(one, others[one.measure])]
+    flattered = tuple(name for name in measures if name not in _NOT_FLATTERED)
+    if subject.leaks_may_be_chance and not flattered:
         return
     text = _how_many(subject.leaked, len(subject.samples))
+    if subject.copies and (subject.copies.table.query("other_split == 'train'")["kind"] == Likeness.NEAR).any():
+        text += " That counts near copies, which an audit shows side by side."
     if "clean" in others:
         text += f" Without them, {counts(others['clean'])} are right. A rule must hold without them too."
     if subject.spec.trained_on:
         text += " `evaluate` leaves out those that trained this model with --set held_out=true."
-    is_measured_on_them = tuple(name for name in measures if name != "replayed")  # a suite has images of its own
-    yield Caveat(Code.LEAKED_IMAGES, text, only=is_measured_on_them)
+    yield Caveat(Code.LEAKED_IMAGES, text, only=flattered)
 
 
 def training_leak_caveats(subject: TrainingSubject) -> Iterator[Caveat]:

@@ -41,7 +41,7 @@ class Resources:
 
     @property
     def reference(self) -> Samples | None:
-        data = self._reference_data
+        data = self.reference_data
         if data.train or data is self.data:
             return data.train
         return data.test
@@ -55,7 +55,7 @@ class Resources:
         return assemble(spec, data).to(self._loader.device)
 
     def cached(self, key: str, model: Classifier, compute: Callable[[], dict[str, Tensor]]) -> dict[str, Tensor]:
-        data = self._reference_data
+        data = self.reference_data
         # A user's code can change while its weights stay the same, so its answers are a part of the key.
         answers = model.logits(data.test.first(self._loader.device)).cpu().numpy().tobytes()
         identity = repr((key, model.info, model.fingerprint(), data.fingerprint)).encode() + answers
@@ -77,7 +77,7 @@ class Resources:
         return replace(self.data, test=blank, train=None)
 
     @cached_property
-    def _reference_data(self) -> Data:
+    def reference_data(self) -> Data:
         name = self._loader.request.reference
         if name is None:
             return self.data

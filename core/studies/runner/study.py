@@ -28,6 +28,11 @@ class Study(Method, Generic[SubjectT]):
     makes_model: ClassVar[bool] = False  # and tests it on held-out images, whatever `--split` says
     checks_set_up: ClassVar[bool] = False  # so it takes the time to look thoroughly for leaked images, as a gate does
 
+    @property
+    def finds_copies(self) -> bool:
+        """Whether it needs the search for near copies, which is otherwise made only for a gate."""
+        return False
+
     @classmethod
     def traits(cls) -> Traits:
         return Traits(

@@ -22,6 +22,7 @@ from faultlens.core.engine.kinds.trainer import TrainingData
 from faultlens.core.engine.pixels import LEVELS
 from faultlens.core.engine.runtime.devices import default_batch_size, free_memory, run_conditions
 from faultlens.core.evaluation.cases import for_training
+from faultlens.core.evaluation.copies import Copies
 from faultlens.core.evaluation.leaks import among, copies_of
 from faultlens.core.inputs.models.assembly import assemble
 from faultlens.core.inputs.models.spec import ModelSpec
@@ -135,7 +136,7 @@ class ModelSubject(DataSubject):
         return self._training_splits()[0] if self.request.split == "train" else self.data.test
 
     def sampled(self) -> "SampledSubject":
-        samples = self._limited(self.whole_split(), self.request.split)
+        samples = self.limited(self.whole_split(), self.request.split)
         if len(samples) > (self.request.options.get("max_queries") or len(samples)):
             raise UserError(f"max_queries is less than the {len(samples):,} images. Raise it, or give a --limit.")
         if not self.data.labelled:
@@ -145,7 +146,7 @@ class ModelSubject(DataSubject):
 
     def split_for_training(self) -> "TrainingSubject":
         train, all_test = self._training_splits()
-        test = self._limited(all_test, "test")
+        test = self.limited(all_test, "test")
         leaked = self.leaked_among(all_test, train, decode=True)
         unseen = test.without(leaked)
         cases = case_samples = None
@@ -154,7 +155,7 @@ class ModelSubject(DataSubject):
             case_samples = self.fitting(cases, self.request.cases)
         return TrainingSubject(
             **vars(self),
-            train=self._limited(train, "train"),
+            train=self.limited(train, "train"),
             test=unseen or test,
             all_test=all_test.without(leaked) if unseen else all_test,
             leaked=leaked.intersection(test.ids),
@@ -194,7 +195,7 @@ class ModelSubject(DataSubject):
     def _training_splits(self) -> tuple[Samples, Samples]:
         return self.data.for_training(self._rng("hold out"))
 
-    def _limited(self, samples: Samples, split: str) -> Samples:
+    def limited(self, samples: Samples, split: str) -> Samples:
         if self.request.limit is None or split != self.request.split:
             return samples
         return samples.split_groups(self.request.limit, self._rng("limit"))[0]
@@ -209,6 +210,8 @@ class SampledSubject(ModelSubject):
 
     samples: Samples  # of `--split`, cut down to `--limit`
     leaked: frozenset[str] = frozenset()  # the ids of those that are training images too; known once the run begins
+    leaks_may_be_chance: bool = False  # they are only near copies, and no more than look-alikes explain
+    copies: Copies | None = None  # if near copies were looked for
 
     @property
     def reported(self) -> Samples:

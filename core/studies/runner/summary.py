@@ -17,9 +17,10 @@ from faultlens.core.results.measures import REGRESSED, class_in, class_keys
 from faultlens.core.results.per_image import CONTENTS
 from faultlens.core.results.rare_classes import hidden_failures
 from faultlens.core.results.requirements import figures_of
+from faultlens.core.results.rules import Rule
 from faultlens.core.store.writer import RunWriter
 from faultlens.core.studies.runner.gate import GatedStudy
-from faultlens.core.studies.runner.leakage import leak_caveats, training_leak_caveats, with_leaks
+from faultlens.core.studies.runner.leakage import leak_caveats, training_leak_caveats, with_copies, with_leaks
 from faultlens.core.studies.runner.notes import (
     SKIPPED_SHARE_ALLOWED,
     about_the_model,
@@ -39,11 +40,17 @@ def begin(study: Study[Any], subject: Subject, ctx: Context) -> Subject:
         ctx.warn(caveat)
     if not isinstance(subject, SampledSubject):
         return subject
-    has_gate = isinstance(study, GatedStudy) and bool(study.rules(subject))
-    if subject.data.labelled and subject.samples.groups is None and (study.checks_set_up or has_gate):
+    rules = _rules(study, subject)
+    if subject.data.labelled and subject.samples.groups is None and (study.checks_set_up or rules):
         for caveat in ungrouped_id_notes(subject.data, subject.whole_split()):
             ctx.warn(caveat)
-    return with_leaks(subject, thorough=study.checks_set_up or has_gate)
+    if subject.data.labelled and not subject.request.suite_is_data and (rules or study.finds_copies):
+        return with_copies(subject, rules, ctx.phase(0, 0, "Looking for copies"))
+    return with_leaks(subject, thorough=study.checks_set_up)
+
+
+def _rules(study: Study[Any], subject: ModelSubject) -> list[Rule]:
+    return study.rules(subject) if isinstance(study, GatedStudy) else []
 
 
 def complete(
@@ -64,7 +71,7 @@ def complete(
         store_contents(subject.samples, out)
         summary = with_class_scores(summary, subject, out)
     if isinstance(subject, SampledSubject) and subject.data.labelled:
-        summary |= _leaks(subject, summary, ctx, out)
+        summary |= _leaks(subject, summary, _rules(study, subject), ctx, out)
     figures = figures_of(summary)
     if isinstance(study, GatedStudy) and isinstance(subject, ModelSubject):
         for caveat in hidden_failures(study.rules(subject), figures, subject.guarded_keys):
@@ -110,7 +117,9 @@ def _opening_caveats(study: Study[Any], subject: Subject) -> Iterator[Caveat]:
         yield Caveat(Code.PLUG_IN, text, only=NO_MEASURE)
 
 
-def _leaks(subject: SampledSubject, result: Mapping[str, Any], ctx: Context, out: RunWriter) -> dict[str, Any]:
+def _leaks(
+    subject: SampledSubject, result: Mapping[str, Any], rules: list[Rule], ctx: Context, out: RunWriter
+) -> dict[str, Any]:
     """Warn of leaked images, and return what they add to the result. The study may have found some of it itself."""
     if not subject.leaked:
         return {}
@@ -121,6 +130,6 @@ def _leaks(subject: SampledSubject, result: Mapping[str, Any], ctx: Context, out
     again = recounted(out.run, ledger, figures)
     others = {name: value for name, value in again.items() if name in figures and value.get("total") != 0}
     others |= result.get("without_leaks", {})
-    for caveat in leak_caveats(subject, list(figures), others):
+    for caveat in leak_caveats(subject, list(figures), others, rules):
         ctx.warn(caveat)
     return {"without_leaks": others}

@@ -5,27 +5,25 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from faultlens.core.base import share
+from faultlens.core.base.commands import command_line
 from faultlens.core.base.model_names import ModelSource
 from faultlens.core.base.phrases import counts, percent, plural
 from faultlens.core.reports.markup import blocks, gating
 from faultlens.core.reports.text import classes
-from faultlens.core.reports.text.command import harden_command
+from faultlens.core.reports.text.command import harden_command, repair_command
 from faultlens.core.reports.text.facts import Fact, Table, columns, count_facts
 from faultlens.core.reports.text.findings import Finding
 from faultlens.core.reports.views.audit_scorecard import Score, scorecard, scorecard_html
 from faultlens.core.reports.views.study_view import Drawers, StudyView
-from faultlens.core.results.audit import (
-    EXAMPLES,
-    FINDING_IMAGES,
-    STILL_FAILING,
-    THRESHOLD_IMAGES,
-    AuditResult,
-    FindingRecord,
-)
+from faultlens.core.results import copies
+from faultlens.core.results.audit import EXAMPLES, FINDING_IMAGES, STILL_FAILING, THRESHOLD_IMAGES, AuditResult
 from faultlens.core.results.audit_findings import SUITE
+from faultlens.core.results.findings import FindingRecord, repair_of
 from faultlens.core.results.labels import decision_text
 from faultlens.core.results.measures import class_measure
 from faultlens.core.results.migrations import upgraded_audit
+from faultlens.core.results.shortcuts import PICTURES, CarriedCue
+from faultlens.core.store import cue_verdicts
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -37,6 +35,9 @@ HOW_TO_READ = "Above each image is its label, and below it the model's predictio
 SLICES_EXPLAINED = "One slice explains another if, without its images, the other is weak no more."
 _NOTHING_FOUND = "Nothing stands out among what was measured."
 _HARDEN_THE_SOURCE = "An ONNX file cannot be trained: harden the PyTorch model, and export it again."
+_CONFIRMED = "A person confirmed that this is a shortcut. Repair the model."
+_DISMISSED = "A person took this for the real evidence, so a repair leaves it alone. In a gate, accept shortcut."
+_NEEDS_TRAINING_IMAGES = "A repair needs training images: audit again with --reference."
 _FIRST_SHOWN = ("suspects", "sure")
 _MAX_SLICES_LISTED = 20
 _MAX_NAMED = 3
@@ -54,13 +55,42 @@ class AuditView(StudyView[AuditResult]):
     @cached_property
     def leading(self) -> list[FindingRecord]:
         """The findings with their advice and their images."""
-        found = self.result["findings"]
-        if not ModelSource.of(self.run.request.model).is_external:
-            return found
-        return [
-            one | {"advice": f"{one['advice']} {_HARDEN_THE_SOURCE}", "hardening": None} if one["hardening"] else one
-            for one in found
-        ]
+        return list(map(self._as_advised, self.result["findings"]))
+
+    @cached_property
+    def cues(self) -> dict[str, CarriedCue]:
+        """The cues that carry a class, by the key of their finding."""
+        return {PICTURES.format(one["number"]): one for one in self.result["shortcuts"] + self.result["shown_regions"]}
+
+    def _as_advised(self, finding: FindingRecord) -> FindingRecord:
+        """Keep the way to harden only where it can work, and follow a person's word on a cue."""
+        options, advice = finding["hardening"], finding["advice"]
+        cue = self.cues.get(finding["subset"])
+        if cue and (verdict := cue_verdicts.verdict_on(self.run, cue["number"])) is not None:
+            options, advice = (repair_of("shortcuts"), _CONFIRMED) if verdict else (None, _DISMISSED)
+        if options and ModelSource.of(self.run.request.model).is_external:
+            options, advice = None, f"{advice} {_HARDEN_THE_SOURCE}"
+        if options == repair_of("labels") and not (self.review and self.review.corrected):
+            options = None
+        if options and "against" in options and not self.result["training_images"]:
+            options, advice = None, f"{advice} {_NEEDS_TRAINING_IMAGES}" if cue else advice
+        return finding | {"advice": advice, "hardening": options}
+
+    def copy_sections(self) -> Iterator[str]:
+        """Return the pairs of each kind of copy, as HTML."""
+        if copies.SHOWN not in self.run.table_names():
+            return
+        shown = self.run.table(copies.SHOWN)
+        for subset, title in copies.SUBSET_TITLES.items():
+            if len(pairs := shown[shown["subset"] == subset]):
+                count = f"{len(pairs):,} of {plural(int(pairs['pairs'].iloc[0]), 'pair')}, the most alike first."
+                yield blocks.text(title, "chart-title") + blocks.text(count, "note") + self._pairs(subset, len(pairs))
+
+    def _pairs(self, subset: str, most: int) -> str:
+        from faultlens.core.reports.markup import causes
+
+        pairs = self.run.table(copies.SHOWN).query("subset == @subset").head(most)
+        return causes.copy_pairs(pairs, self.run.pictures(subset), self.result["classes"])
 
     @cached_property
     def cases(self) -> "CaseSet":
@@ -189,6 +219,7 @@ class AuditView(StudyView[AuditResult]):
             yield f'<div class="fl-card">{self.finding_html(number, finding)}</div>'
         if table := self.slice_table():
             yield blocks.heading("Every weak slice") + blocks.text(SLICES_EXPLAINED, "note") + table
+        yield from self.copy_sections()
         yield from map(gating.table, self.check_tables())
 
     def report_failures(self) -> Iterator[str]:
@@ -209,7 +240,18 @@ class AuditView(StudyView[AuditResult]):
         for number, finding in enumerate(self.leading, 1):
             yield f"  {number}. {finding['advice'] or 'Its check gives no advice.'}"
             options = finding["hardening"]
-            if options and (command := harden_command(run.request, options, run.workspace_root)):
+            command = None
+            if options and "against" in options:
+                command = repair_command(run.id, run.request, options, run.workspace_root)
+            elif options:
+                command = harden_command(run.request, options, run.workspace_root)
+            elif finding["subset"] in (copies.LEAKS, copies.REPEATS) and copies.CLEAN_SPLIT in run.table_names():
+                from faultlens.core.reports.export.clean_split import file_name  # only here, since it loads pandas
+
+                command = command_line(
+                    ["export", run.id, "--without-copies", "--to", file_name(run)], run.workspace_root
+                )
+            if command:
                 yield f"     {command}"
             if images := self.named_images(finding["subset"]):
                 more = f" and {len(images) - _MAX_NAMED:,} more" if len(images) > _MAX_NAMED else ""
@@ -228,9 +270,17 @@ class AuditView(StudyView[AuditResult]):
 
     def _examples(self, key: str) -> str:
         """Return some of the images that review has not ruled out."""
-        from faultlens.core.reports.markup import strips
+        from faultlens.core.reports.markup import causes, strips
         from faultlens.core.store.reviews import counts_as_failure
 
+        if key in self.cues:
+            return causes.cue_examples(self.cues[key], self.run.pictures(key), self.result["classes"])
+        if key in copies.SUBSET_TITLES:
+            return (
+                self._pairs(key, EXAMPLES // 2)
+                if copies.SHOWN in self.run.table_names() and key in set(self.run.table(copies.SHOWN)["subset"])
+                else ""
+            )
         if key == SUITE:
             return strips.suite_strip(self.run.pictures(STILL_FAILING), self.run.table("replay"))
         if named := self.named_images(key):

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 from functools import partial
+from typing import Any
 
-from faultlens.core.base import share
+from faultlens.core.base import Request, share
 from faultlens.core.base.norms import threat_text
 from faultlens.core.base.phrases import percent, plural
 from faultlens.core.base.rates import clearly_above
@@ -13,6 +14,7 @@ from faultlens.core.reports.text import hardening
 from faultlens.core.reports.text.facts import before_and_after_lines
 from faultlens.core.reports.text.findings import Finding
 from faultlens.core.reports.text.terms import MEASURES
+from faultlens.core.reports.views.repair import RepairView
 from faultlens.core.reports.views.study_view import Drawer, Drawers, StudyView
 from faultlens.core.results.measures import class_measure
 from faultlens.core.results.studies import FOR_PROOFS, HardenResult, Metrics
@@ -33,6 +35,10 @@ _AGAINST_CORRUPTIONS = "Try more training images, a lower learning rate (--set r
 
 
 class HardenView(StudyView[HardenResult]):
+    @classmethod
+    def variant_for(cls, request: Request) -> type[StudyView[Any]]:
+        return RepairView if "method.against" in request.options else cls
+
     def title(self) -> str:
         trainer = traits_of(self.run.request.options["method"])
         return f"{trainer.get('result_title', 'Hardened')} {self.model_name}"
