@@ -64,7 +64,13 @@ def find_slices(
     scored = ranked[(ranked["kind"] != SliceKind.CLUSTER) & (ranked["weak"] | (ranked["total"] >= fewest))]
     worst = {one.get("within"): one for one in _records(scored.drop_duplicates("within"), right, scopes)}
     worst_within = {key: one for key, one in worst.items() if key is not None}
-    return Slices(table, members, _records(ranked[ranked["weak"]], right, scopes), worst.get(None), worst_within)
+    # A slice that is weak in every class is listed once, and not again for each class that is not guarded.
+    table["weak"] &= ~table["within"].isin([one.label for one in within if not one.is_guarded]) | (
+        table["explained_by"] == ""
+    )
+    return Slices(
+        table, members, _records(ranked[table["weak"][ranked.index]], right, scopes), worst.get(None), worst_within
+    )
 
 
 def worse_than_the_rest(wrong: ArrayLike, size: ArrayLike, right: Mask, effect: ArrayLike = 1) -> NDArray[np.float64]:

@@ -36,7 +36,8 @@ def hidden_failures(rules: Sequence[Rule], figures: Mapping[str, Any], guarded: 
     for rule in rules:
         if rule.of_class is not None or rule.about.unit != "share" or rule.about.by_class != "also":
             continue
-        if rule.measure == "replayed" or rule.measure not in figures:  # a suite is no sample of the data
+        # A suite is no sample of the data, and `repaired` is the lowest of figures that include each guarded class.
+        if rule.measure in ("replayed", "repaired") or rule.measure not in figures:
             continue
         for name in unnamed:
             own = class_measure(rule.measure, name)

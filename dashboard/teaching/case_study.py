@@ -55,7 +55,8 @@ def lesson(_: Stage) -> None:
     if (repair := _step("Repair it", "harden", {"cases": audit.id}, options)) is None:
         return
     repaired = view_of(repair)
-    st.html(blocks.findings(list(repaired.findings())[:1]) + repaired.tiles())
+    st.html(blocks.findings(list(repaired.findings())[:1]))
+    st.html(repaired.tiles())
     page.link("harden", "Open the repaired model", run=repair.id)
 
 

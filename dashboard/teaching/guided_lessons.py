@@ -110,5 +110,5 @@ LESSONS = {
     "4. Replay is not robustness": Lesson(_replay),
     "5. What fixes a model": Lesson(_fix),
     "6. What a proof adds": Lesson(failed_attacks.lesson),
-    "7. A hidden shortcut": Lesson(case_study.lesson),
+    "7. Shortcuts": Lesson(case_study.lesson),
 }

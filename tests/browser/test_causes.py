@@ -26,7 +26,7 @@ def test_a_cue_is_explained_judged_and_handed_to_the_repair(browser, home):
     with served(home) as server:
         tab = new_tab(browser)
         tab.goto(f"{server.url}/playground?view=lessons")
-        tab.get_by_text("7. A hidden shortcut").click()
+        tab.get_by_text("7. Shortcuts").click()
         click(tab, "Test the model")
         expect(tab.get_by_text("and finds 7")).to_be_visible()
         click(tab, "Audit it")

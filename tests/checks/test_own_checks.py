@@ -137,7 +137,13 @@ def test_a_need_that_cannot_be_met_gives_its_reason():
 @pytest.mark.slow
 def test_checks_chooses_what_runs_and_a_rule_on_another_fails(tmp_path):
     run = audit("worst_class>=1", "worst_slice>=0", checks="classes")
-    assert set(run.summary["scores"]) == {"clean", "worst_class"}
+    assert {name.partition("[")[0] for name in run.summary["scores"]} == {
+        "clean",
+        "worst_class",
+        "balanced",
+        "recall",
+        "precision",
+    }
     assert [one["passed"] for one in run.summary["requirements"]] == [True, False]
     assert "Worst class" in faultlens.report(run, tmp_path / "report.html").read_text()
     assert "Worst class" in words(open_page("audit", run=run.id))

@@ -29,8 +29,13 @@ PLAIN_WORDS = {
         "core/service/interactive/",
         "core/studies/commands/compare.py",
         "core/reports/export/label_arrays.py",
+        "core/reports/export/clean_split.py",
+        "core/checks/copies.py",
+        "core/evaluation/copies.py",
         "pages/select.py",
     ),  # the split
+    "repair": ("core/store/run.py",),  # a key of the result
+    "audit": ("core/studies/runner/audited_faults.py",),  # the one kind of run that a repair takes
     "occlusion": ("core/methods/fuzzers/deepxplore.py",),  # one of its own constraints
     "coverage": ("core/reports/charts/correlations.py",),  # a group of a table's columns
 }

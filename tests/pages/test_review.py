@@ -22,7 +22,7 @@ def in_view(view):
 
 
 def sent_to_the_desk(app):
-    (component,) = app.get("bidi_component")
+    *_, component = app.get("bidi_component")
     return json.loads(component.proto.json)
 
 

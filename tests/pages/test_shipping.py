@@ -23,7 +23,7 @@ def test_compare_offers_the_last_two_shows_what_regressed_and_follows_the_versio
     run = faultlens.runs()[0]
     assert (run.request.baseline, run.request.candidate) == (versions[2].id, versions[3].id)
     assert "lenet5 (<c>) is worse on clean images" in words(app) and "<c>" not in markup(app)
-    assert markup(app).count("✗ taken for T-shirt</figcaption>") == 16
+    assert markup(app).count("✗ taken for T-shirt</figcaption>") == 2 * 16  # those that regressed, and that flip
     table = run.table("versions")
     assert table["version"].tolist() == ["again.pt", "b.pt", "<c>"]
     assert table["count"].tolist() == [one.summary["clean"]["count"] for one in (versions[0], versions[1], versions[3])]

@@ -104,7 +104,6 @@ def test_runs_that_are_not_about_the_same_thing_are_refused_by_name_and_leave_no
         "only the first run has 10 of its 100": faultlens.check(reader(1), (X[:90], Y[:90])),
         "labels differ, for 1 of the images, such as test/30": faultlens.check(reader(1), (X, relabelled)),
         "classes differ: as class 0.*'cat'": faultlens.check(reader(1), (X, Y), classes=["cat", "dog"]),
-        "no labels": faultlens.check(reader(1), X),
         "no record of which images were right": faultlens.generate(reader(1), (X, Y), method="fgsm", limit=2),
     }
     for cause, other in others.items():

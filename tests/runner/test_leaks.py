@@ -47,6 +47,7 @@ def test_every_score_without_the_leaks_is_that_of_an_audit_of_the_other_images(t
     others = faultlens.audit(NETWORK, tmp_path / "data", eps=0.02, options=FOG).summary
     for scores in (whole["without_leaks"], others["scores"]):
         del scores["worst_slice"]  # the ranges of brightness follow from all images
+    assert others["scores"].pop("leaked")["count"] == others["scores"].pop("shortcut")["value"] == 0
     assert "without_leaks" not in others and whole["without_leaks"] == others["scores"]
     assert whole["scores"]["clean"] != others["scores"]["clean"]
 

@@ -15,7 +15,8 @@ _HEIGHT = 340
 
 def slices(table: pd.DataFrame, overall: float) -> Chart:
     weak = int(table["weak"].sum())
-    shown = table.sort_values(["weak", "high"], ascending=[False, True], kind="stable").head(_MAX_BARS)
+    listed = table[table["weak"] | (table["within"] < 0)] if "within" in table else table
+    shown = listed.sort_values(["weak", "high"], ascending=[False, True], kind="stable").head(_MAX_BARS)
     shown = with_share(shown).sort_values(["weak", "value"], ascending=[False, True], kind="stable")
     remarks = [
         f"{'Weak' if is_weak else 'Could be chance'}, p = {p_value:.2g}" + (f"; explained by {cause}" if cause else "")

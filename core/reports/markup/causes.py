@@ -41,5 +41,5 @@ def copy_pairs(pairs: pd.DataFrame, pictures: Pixels, classes: Sequence[str]) ->
         tone = "plain" if pair["label"] == pair["other_label"] else "wrong"
         second = cards.figure(pictures[2 * place + 1], pair["other"], other, tone)
         words = {Likeness.EXACT: "the same pixels", Likeness.GROUP: "the same item"}.get(pair["kind"], "a near copy")
-        drawn.append(f'<div class="fl-pair">{first}{second}{blocks.text(words, "note")}</div>')
+        drawn.append(f'<div class="fl-copy">{first}{second}{blocks.text(words, "note")}</div>')
     return blocks.grid(drawn, "pairs")

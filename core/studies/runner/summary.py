@@ -130,6 +130,7 @@ def _leaks(
     again = recounted(out.run, ledger, figures)
     others = {name: value for name, value in again.items() if name in figures and value.get("total") != 0}
     others |= result.get("without_leaks", {})
-    for caveat in leak_caveats(subject, list(figures), others, rules):
+    caveats = list(leak_caveats(subject, list(figures), others, rules))
+    for caveat in caveats:
         ctx.warn(caveat)
-    return {"without_leaks": others}
+    return {"without_leaks": others if caveats else {}}
