@@ -201,7 +201,7 @@ class Explorer {
 
   figureOf({ id, source, score, label }) {
     const image = made("img", { class: "fl-pixels", src: source, alt: id });
-    const caption = made("figcaption", {}, `p = ${Number(score.toPrecision(2))}`);
+    const caption = made("figcaption", {}, `p = ${tidy(score)}`);
     return made("figure", { class: "fl-figure", title: id }, made("div", { class: "fl-figure-title" }, label), image, caption);
   }
 
@@ -296,7 +296,7 @@ class Explorer {
     const shown = [...own.slice(0, MAX_PICTURES - others.length), ...others];
     for (const { element, score, isPositive } of shown) {
       element.lastChild.className = score >= now === isPositive ? "fl-right" : "fl-wrong";
-      element.lastChild.textContent = `${score >= now === isPositive ? "✓" : "✗"} ${Number(score.toPrecision(2))}`;
+      element.lastChild.textContent = `${score >= now === isPositive ? "✓" : "✗"} ${tidy(score)}`;
     }
     this.moved.replaceChildren(...shown.map(one => one.element));
     const since = hasThreshold ? `Against the model's own ${start}` : `Against ${start}`;

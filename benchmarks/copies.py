@@ -102,7 +102,8 @@ def scale(folder: str) -> None:
         used = measured(
             "audit", f"--model={weights.id}", f"--data={path}", "--set=checks=copies", f"--workspace={folder}"
         )
-        print(f"{tested:,} against {5 * tested:,}: {time.perf_counter() - start:.0f} s for the whole process; {used}")
+        seconds = time.perf_counter() - start
+        print(f"{tested:,} against {5 * tested:,}: {seconds:.0f} s in all, {used['megabytes']:.0f} MB above idle")
 
 
 def share(folder: str) -> None:

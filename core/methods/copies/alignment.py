@@ -17,8 +17,10 @@ _PAIRS_AT_ONCE = 256
 
 def unexplained(images: Tensor, targets: Tensor, maps: Tensor) -> Tensor:
     """Return the share [N] of each target's detail that is left. `maps` [N, 2, 3] align the images roughly."""
-    parts = zip(*(one.split(_PAIRS_AT_ONCE) for one in (images, targets, maps)), strict=True)
-    return torch.cat([_unexplained(*part) for part in parts])
+    found = torch.empty(len(images))
+    for into, *part in zip(*(one.split(_PAIRS_AT_ONCE) for one in (found, images, targets, maps)), strict=True):
+        into.copy_(_unexplained(*part))
+    return found
 
 
 def _unexplained(images: Tensor, targets: Tensor, maps: Tensor) -> Tensor:

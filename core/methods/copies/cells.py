@@ -42,10 +42,12 @@ class Cells:
         return cosines, found
 
     def _nearest(self, codes: Tensor, count: int) -> Tensor:
-        tables = (some @ self._centres.T for some in codes.split(_ROWS_AT_ONCE))
-        if count == 1:
-            return torch.cat([torch.from_numpy(table.numpy().argmax(1)) for table in tables])[:, None]
-        return torch.cat([table.topk(count).indices for table in tables])
+        # One tensor for all: a small one for each part would pin the freed tables in the heap.
+        found = torch.empty(len(codes), count, dtype=torch.long)
+        for some, into in zip(codes.split(_ROWS_AT_ONCE), found.split(_ROWS_AT_ONCE), strict=True):
+            table = some @ self._centres.T
+            into.copy_(table.topk(count).indices if count > 1 else torch.from_numpy(table.numpy().argmax(1))[:, None])
+        return found
 
     def _by_cell(self, cells: Tensor) -> tuple[Tensor, ...]:
         return torch.split(cells.argsort(stable=True), cells.bincount(minlength=len(self._centres)).tolist())

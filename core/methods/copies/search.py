@@ -15,7 +15,7 @@ _LOOK_ALIKE = 5  # the place among them of the one that shows how near a mere lo
 _BY_CODE = 0.55
 _WHEN_ALIGNED = 0.13
 _MAX_UNEXPLAINED = 0.03
-_IMAGES_AT_ONCE = 2000
+_IMAGES_AT_ONCE = 700
 
 
 def near_copies(images: Tensor, others: Tensor, side: int, ctx: Context) -> tuple[Tensor, Tensor, Tensor]:
@@ -23,9 +23,12 @@ def near_copies(images: Tensor, others: Tensor, side: int, ctx: Context) -> tupl
 
     Both hold thumbnails of images whose shorter side is `side`. A copy is numbered among `images`, and then `others`.
     """
-    every = torch.cat([images, others])
     coders = views.coders(side)
-    codes = torch.cat([F.normalize(views.coarse(some) @ coders[0]) for some in every.split(_IMAGES_AT_ONCE)])
+    codes = torch.empty(len(images) + len(others), coders.shape[2])
+    for small, own in ((images, codes[: len(images)]), (others, codes[len(images) :])):
+        for start in range(0, len(small), _IMAGES_AT_ONCE):
+            part = slice(start, start + _IMAGES_AT_ONCE)
+            own[part] = F.normalize(views.coarse(small[part]) @ coders[0])
     cells = Cells(codes, ctx.rng("cells"))
     found = []
     for rows in torch.arange(len(images)).split(_IMAGES_AT_ONCE):
@@ -39,12 +42,21 @@ def near_copies(images: Tensor, others: Tensor, side: int, ctx: Context) -> tupl
         rows = rows[:, None].expand_as(neighbours)
         if (is_there := cosines > -1).any():
             maps = views.views(side)[chosen[is_there]]
-            left[is_there] = unexplained(images[rows[is_there]], every[neighbours[is_there]], maps)
+            left[is_there] = unexplained(
+                images[rows[is_there]], _among_both(images, others, neighbours[is_there]), maps
+            )
         is_copy = left < (_WHEN_ALIGNED * left.sort().values[:, _LOOK_ALIKE, None]).clamp_max(_MAX_UNEXPLAINED)
         found.append((rows[is_copy], neighbours[is_copy], 1 - left[is_copy]))
         ctx.progress(len(found) * _IMAGES_AT_ONCE, len(images))
     first, second, similarity = map(torch.cat, zip(*found, strict=True))
     return first, second, similarity
+
+
+def _among_both(images: Tensor, others: Tensor, places: Tensor) -> Tensor:
+    found = images[places.clamp_max(len(images) - 1)]
+    is_other = places >= len(images)
+    found[is_other] = others[places[is_other] - len(images)]
+    return found
 
 
 def _nearest_distinct(cosines: Tensor, neighbours: Tensor) -> tuple[Tensor, ...]:
