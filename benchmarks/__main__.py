@@ -21,6 +21,7 @@ NAMES = (
     "wiring",
     "shortcuts",
     "copies",
+    "monitoring",
 )
 
 if unknown := set(sys.argv[1:]) - set(NAMES):

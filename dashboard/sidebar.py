@@ -11,6 +11,7 @@ from faultlens.core.base.named_sets import NAMED_SETS
 from faultlens.core.base.request import MODEL_SETTINGS
 from faultlens.core.reports.views.lookup import view_of
 from faultlens.core.store.people.entries import SETTINGS_OF, Entry, part_of
+from faultlens.core.store.run import Run
 from faultlens.dashboard.controls import history, own_entries, show, widgets
 from faultlens.dashboard.server import state
 
@@ -54,9 +55,14 @@ def models_for(data: str) -> dict[str, str]:
     ours = {_key({"model": name}): name for name in names}
     entries = [entry for entry in own_entries.listed("model") if entry.only_for in (None, data)]
     own = {_key(entry.settings): own_entries.title(entry) for entry in entries}
-    trained = history.offered(lambda run: run.request.data == data and run.has_model)
+    trained = history.offered(lambda run: run.has_model and _made_for(run) == data)
     own |= {_key({"model": run.id}): view_of(run).label() for run in trained}
     return ours | own if data in NAMED_SETS else own | ours
+
+
+def _made_for(run: Run) -> str | None:
+    """An adapted model goes with the labelled images, on which it can be tested."""
+    return run.request.reference if run.is_of_new_images else run.request.data
 
 
 def with_model(key: str) -> dict[str, Any]:

@@ -60,6 +60,8 @@ def render() -> None:
     view = AuditView(run)
     rules.gate(run)
     st.html(blocks.text(view.headline(), "headline") + blocks.findings([], view.warnings()))
+    if not view.labelled:
+        page.link("monitor", "Compare them with labelled images", new=run.request.data)
     left, right = st.columns([8, 5], gap="medium")
     with left:
         _findings(view)

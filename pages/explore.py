@@ -112,7 +112,7 @@ def _colouring(run: Run, table: pd.DataFrame, *, is_labelled: bool) -> feature_m
 
 def _failures_to_lay(run: Run) -> Run | None:
     same = [one for one in history.with_failures() if one.request.data == run.request.data and one.study != run.study]
-    offered = {"": "Nothing", **history.titles([one for one in same if one.is_done])}
+    offered = {"": "Nothing", **history.titles([one for one in same if one.is_done and not one.is_for_labelling])}
     chosen = widgets.choose("Lay over it the failures of", "explore overlay", offered)
     return state.workspace().find(chosen) if chosen else None
 

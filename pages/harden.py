@@ -61,7 +61,7 @@ def render() -> None:
 
 
 def _form() -> Request | None:
-    sources = history.titles(history.with_failures())
+    sources = history.titles([run for run in history.with_failures() if not run.is_for_labelling])
     if (handed := st.query_params.pop("cases", None)) in sources:
         widgets.preset("harden method", "retrain")
         widgets.preset("harden cases", handed)
@@ -82,6 +82,9 @@ def _form() -> Request | None:
                 )
             elif method["traits"]["takes_audit"]:
                 cases, drawn = _audit_to_repair(method)
+            elif method["traits"]["takes_new_images"]:
+                batches = history.titles(history.runs_of("monitor", lambda run: run.is_done))
+                cases = widgets.choose("New images", "harden batch", batches or {"": "There are none yet"})
             elif method["traits"]["takes_budget"]:
                 settings |= forms.budget("harden")
             else:
@@ -95,7 +98,7 @@ def _form() -> Request | None:
         if cases:
             settings = {"cases": cases, "device": settings["device"]}
             source = subject_label(state.workspace().find(cases))
-            brings = "This audit brings its" if method["traits"]["takes_audit"] else "These cases bring their"
+            brings = "These cases bring their" if method["traits"]["needs_cases"] else "This run brings its"
             show.text(f"{brings} own model and data, in place of the sidebar's: {source}.", "note")
         with st.expander("More options"):
             if method["traits"]["needs_cases"] and not cases:
@@ -108,6 +111,8 @@ def _form() -> Request | None:
         refusal = _refusal_of_proofs(settings["norm"]) if method["traits"]["trains_for_proofs"] else None
         if method["traits"]["takes_audit"] and not cases:
             refusal = "A repair trains against what an audit found. Audit the model first."
+        if method["traits"]["takes_new_images"] and not cases:
+            refusal = "Adapting takes new images. Compare some with your labelled ones on Monitor first."
         return starting.start_button("Harden", "harden", settings, options, refusal=refusal)
 
 
@@ -144,6 +149,9 @@ def _result(run: Run) -> None:
         )
         downloads.report_button(run)
         if not run.has_model:
+            return
+        if "adapt" in run.summary:
+            page.link("monitor", "Back to the new images", run=str(run.request.cases))
             return
         # Only the attacks can keep to the images that were held out from training.
         proves_next = "proved" in run.summary.get("after", ()) and not run.summary["held_out"]

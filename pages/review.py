@@ -1,7 +1,9 @@
 """Judge a run's failures: by the group, by the page, or one by one."""
 
+import numpy as np
 import streamlit as st
 
+from faultlens.core.store.run import MONITOR
 from faultlens.dashboard import page
 from faultlens.dashboard.controls import downloads, history, show, widgets
 from faultlens.dashboard.reviewing import reviewer_name
@@ -21,6 +23,12 @@ PAGE = page.Page(
     asks_engine=True,
 )
 _VIEWS = {"faults": "Faults", "gallery": "Gallery", "one": "One by one"}
+_FOR_LABELLING = {view: _VIEWS[view] for view in ("one", "gallery")}
+_FAIR_SAMPLE = (
+    "These new images were drawn at random. Label them in order, and stop when the interval is narrow enough. One that "
+    "shows none of the classes, or is unsure, counts as wrong."
+)
+_PICKS = "These new images are the likeliest to be wrong. Their labels serve for training, and never for the accuracy."
 
 
 def render() -> None:
@@ -39,26 +47,48 @@ def render() -> None:
         reviewer = reviewer_name.field()
     session = ReviewSession(run, reviewer)
     with third:
-        view = _view()
+        view = _view(_FOR_LABELLING if session.is_labelling else _VIEWS)
     with fourth, st.popover("Export", icon=":material/download:", width="stretch"):
-        downloads.export_buttons(run, session.failures)
-        downloads.labels_button(run)
+        if session.is_labelling:
+            downloads.new_labels_button(run)
+        else:
+            downloads.export_buttons(run, session.failures)
+            downloads.labels_button(run)
         downloads.report_button(run)
     with st.container():
-        if view == "faults":
+        if session.is_labelling:
+            _labelling(session, view)
+        elif view == "faults":
             fault_groups(session)
         else:
             _at_the_desk(session, view)
-    page.link("harden", "Retrain on the valid cases", cases=run.id)
+    if session.is_labelling:
+        page.link("monitor", "Back to the new images", run=run.id if run.study == MONITOR else str(run.request.cases))
+    else:
+        page.link("harden", "Retrain on the valid cases", cases=run.id)
 
 
-def _view() -> str:
+def _view(views: dict[str, str]) -> str:
     """The URL holds the view, so that the desk opens again after a restart."""
-    if VIEW not in st.session_state and st.query_params.get("view") in _VIEWS:
+    if VIEW not in st.session_state and st.query_params.get("view") in views:
         widgets.preset(VIEW, st.query_params["view"])
-    view = widgets.switch("View", VIEW, _VIEWS, label_visibility="collapsed", width="stretch")
+    if st.session_state.get(VIEW, "one") not in views:
+        widgets.preset(VIEW, "one")
+    view = widgets.switch("View", VIEW, views, label_visibility="collapsed", width="stretch")
     st.query_params["view"] = view
     return view
+
+
+def _labelling(session: ReviewSession, view: str) -> None:
+    """There are no filters, since a sample is fair only in the order in which it was drawn."""
+    with st.container(gap="xsmall"):
+        show.text(_FAIR_SAMPLE if session.run.study == MONITOR else _PICKS, "note")
+    desk(
+        session.run,
+        session.reviewer,
+        view,
+        queue_for(session, view, session.run.id, lambda: np.arange(len(session.cases))),
+    )
 
 
 def _at_the_desk(session: ReviewSession, view: str) -> None:

@@ -57,6 +57,11 @@ RUNS = {
         f"augmentation {MNIST} --eps 0.3 --preset full --limit 2000 --set train_images=20000 --set seeds=4000 "
         "--set mutants=4",
     ),
+    "prioritisation-cifar10": (
+        "ResNet-20 on CIFAR-10",
+        f"prioritisation {CIFAR} --limit 3000 --set train_images=10000",
+    ),
+    "prioritisation-fashion": ("LeNet-5 on Fashion-MNIST", "prioritisation --preset full"),
     "fresh-selection": ("Fashion-MNIST", "fresh-selection --preset full"),
 }
 

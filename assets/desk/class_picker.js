@@ -4,11 +4,11 @@ const MOST_MATCHES = 8;
 const folded = (text) => text.normalize("NFD").replace(/\p{M}/gu, "").toLowerCase();
 
 class ClassPicker {
-  constructor(names, choose) {
+  constructor(names, title, choose) {
     this.names = names;
     this.foldedNames = names.map(folded);
     this.choose = choose;
-    this.input = field("Relabel as", "Relabel as…  (L)");
+    this.input = field(title, `${title}…  (L)`);
     this.input.setAttribute("role", "combobox");
     this.list = element("ul", "fl-matches");
     this.list.setAttribute("role", "listbox");

@@ -3,6 +3,7 @@
 // dashboard/reviewing/desk.py is the other end.
 
 const VERDICT_KEYS = { failure: ["Real failure", "F"], invalid: ["Not valid", "X"], unsure: ["Unsure", "U"] };
+const LABELLING_KEYS = { invalid: ["None of the classes", "X"], unsure: ["Unsure", "U"] };
 const REST = 200; // milliseconds on a case before the model is asked about it
 
 class Desk {
@@ -34,8 +35,9 @@ class Desk {
     this.said = "";
     this.undoable = outbox.standing(data.run, data.history); // from here on, only this tab's acts join them
     this.view = data.perPage ? new Gallery(this) : new OneByOne(this);
-    this.picker = new ClassPicker(data.classes, (label) => this.give("relabelled", label));
-    this.element.replaceChildren(this.toolbar(), this.status, this.view.element);
+    this.picker = new ClassPicker(data.classes, data.isLabelling ? "Label as" : "Relabel as", (label) => this.give("relabelled", label));
+    this.estimate = element("div", "fl-estimate");
+    this.element.replaceChildren(this.toolbar(), this.status, ...(data.estimate ? [this.estimate] : []), this.view.element);
   }
 
   // The name on screen, which the server may not have heard yet.
@@ -43,15 +45,21 @@ class Desk {
     return document.querySelector(".st-key-reviewer input")?.value.trim() ?? this.data.reviewer;
   }
 
+  get verdictKeys() {
+    return this.data.isLabelling ? LABELLING_KEYS : VERDICT_KEYS;
+  }
+
   toolbar() {
-    const verdicts = Object.entries(VERDICT_KEYS).map(([name, [label, key]]) => button(label, key, () => this.give(name)));
-    if (this.data.hasMistakes) verdicts.push(button("Model is right", "M", () => this.agree()));
+    const verdicts = Object.entries(this.verdictKeys).map(([name, [label, key]]) => button(label, key, () => this.give(name)));
+    const agreeing = button("Model is right", "M", () => this.agree());
+    if (this.data.isLabelling) verdicts.unshift(agreeing);
+    else if (this.data.hasMistakes) verdicts.push(agreeing);
     const undo = button("Undo", "Z", () => this.undo());
     return element("div", "fl-bar-row fl-toolbar", ...this.view.controls, ...verdicts, this.picker.element, this.note.input, undo);
   }
 
   actions() {
-    const verdicts = Object.entries(VERDICT_KEYS).map(([name, [, key]]) => [key.toLowerCase(), () => this.give(name)]);
+    const verdicts = Object.entries(this.verdictKeys).map(([name, [, key]]) => [key.toLowerCase(), () => this.give(name)]);
     return {
       ...Object.fromEntries(verdicts),
       ...(this.data.hasMistakes && { m: () => this.agree() }),
@@ -215,6 +223,16 @@ class Desk {
     this.view.draw();
     this.note.draw();
     this.drawStatus();
+    if (this.data.estimate) this.drawEstimate(this.data.estimate);
+  }
+
+  // The bar's parts stay, so that the interval is seen to narrow.
+  drawEstimate({ text, value, low, high }) {
+    if (!this.estimate.firstChild) this.estimate.append(element("div", "fl-range", element("b", ""), element("i", "")), element("span", ""));
+    const [interval, point] = this.estimate.firstChild.children;
+    Object.assign(interval.style, { left: `${100 * low}%`, width: `${100 * (high - low)}%` });
+    Object.assign(point.style, { left: `${100 * value}%`, visibility: value === null ? "hidden" : "visible" });
+    this.estimate.lastChild.textContent = text;
   }
 
   drawStatus() {

@@ -98,11 +98,12 @@ class Gallery {
     this.back.disabled = places[0] === 0;
     this.next.disabled = places.at(-1) === data.total - 1;
     this.where.textContent = `${number(places[0] + 1)} to ${number(places.at(-1) + 1)} of ${number(data.total)}`;
+    this.all.style.display = data.isLabelling ? "none" : ""; // an image gets a label only once it was seen
     this.all.textContent = `Choose all ${number(data.total)}`;
     const count = this.wholeQueue ? data.total : this.selected.size;
     this.hint.textContent = count
       ? `${plural(count, "case")} chosen. Escape chooses none.`
-      : "Label → the model's prediction. Click to choose, shift-click for a range, double-click to look closer.";
+      : `${data.isLabelling ? "" : "Label → the model's prediction. "}Click to choose, shift-click for a range, double-click to look closer.`;
     const thumbs = places.filter((place) => cases.has(place)).map((place) => this.thumb(cases.get(place), place));
     const same = thumbs.length === this.grid.children.length && thumbs.every((one, n) => one === this.grid.children[n]);
     if (!same) this.grid.replaceChildren(...thumbs);
@@ -122,7 +123,8 @@ class Gallery {
       shown.thumb.ondblclick = () => this.desk.open(shown.name);
     }
     const mark = this.desk.markOf(shown);
-    shown.caption.textContent = shown.caption.title = `${mark.label ?? shown.label} → ${shown.prediction}`;
+    const before = this.desk.data.isLabelling ? "Model:" : `${mark.label ?? shown.label} →`;
+    shown.caption.textContent = shown.caption.title = `${before} ${shown.prediction}`;
     const said = JSON.stringify(mark);
     if (said !== shown.drawnMark) {
       shown.marks.replaceChildren(badge(mark), ...mark.opinions.map((one) => element("span", "fl-plain", one)));

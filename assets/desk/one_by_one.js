@@ -79,6 +79,7 @@ class OneByOne {
   drawCase(shown) {
     const [original, changed] = shown.figures; // a clean mistake has the first alone
     this.question.textContent = changed ? `Does the changed image still show ${shown.label}?` : `Does this image show ${shown.label}?`;
+    if (this.desk.data.isLabelling) this.question.textContent = `The model says ${shown.prediction}. What does this image show?`;
     const figures = [...shown.figures];
     const images = figures.map(({ image }) => [image]);
     if (changed) {

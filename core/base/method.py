@@ -33,6 +33,7 @@ class Traits(TypedDict, total=False):
     # Trainers
     needs_cases: bool
     takes_audit: bool
+    takes_new_images: bool
     trains_for_proofs: bool
     result_title: str
     # Studies

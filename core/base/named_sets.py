@@ -6,6 +6,7 @@ from faultlens.core.base.norms import Norm
 
 _DIGITS = tuple("0123456789")
 _GARMENTS = ("T-shirt", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot")
+_PARTS = ("ok", "defect")
 _OBJECTS = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
 
 
@@ -23,7 +24,8 @@ class NamedSet:
 NAMED_SETS = {
     "fashion-mini": NamedSet("fashion-mnist", "Clothes: 10,000 training and 2,000 test images", _GARMENTS, 0.1, 1.0),
     "mnist-mini": NamedSet("mnist", "Digits: 4,000 training and 1,000 test images", _DIGITS, 0.3, 2.0),
-    "washers": NamedSet("washers", "Synthetic inspected parts, 8% of them defective", ("ok", "defect"), 2 / 255, 0.25),
+    "washers": NamedSet("washers", "Synthetic inspected parts, 8% of them defective", _PARTS, 2 / 255, 0.25),
+    "washers-night": NamedSet("washers", "400 new parts from a dimmer camera, unlabelled", _PARTS, 2 / 255, 0.25),
     "fashion-mnist": NamedSet(
         "fashion-mnist", "All of Fashion-MNIST, downloaded once", _GARMENTS, 0.1, 1.0, is_download=True
     ),

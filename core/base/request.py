@@ -157,7 +157,11 @@ class Request:
         "file (.csv of file,label, or JSON), Parquet, or an .npz",
     )
     reference: str | None = setting(
-        None, "data", "NAME", "training images for coverage and surprise (default: the data's training split)"
+        None,
+        "data",
+        "NAME",
+        "training images for coverage and surprise (default: the data's training split); for monitor, the labelled "
+        "images to compare with",
     )
     pixel_max: float | None = setting(
         None, "data", "N", "the value that is white, such as 4095 for 12 bits", read=values.above_zero, example="255"

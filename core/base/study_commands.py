@@ -30,6 +30,15 @@ STUDY_COMMANDS = {
         },
         suite_beside_data=True,
     ),
+    "monitor": Command(
+        "have new images drifted from the labelled ones of --reference, and how bad is it?",
+        {
+            "slice_by": ("COLUMN", "a column to follow, such as a date or a camera; repeatable (default: all of them)"),
+            "require": ("RULE", "exit with status 1 unless this holds: 'drift<=0', 'outliers<=0.05'; repeatable"),
+            "cases": ("RUN", "an earlier run of monitor, whose images were labelled; it brings its model and data"),
+            "accept": _ACCEPT,
+        },
+    ),
     "generate": Command(
         "make test cases with an attack or a fuzzer",
         {
@@ -73,9 +82,9 @@ STUDY_COMMANDS = {
         {"cases": ("RUN", "cases to add to the test images; they bring their model and data")},
     ),
     "select": Command(
-        "pick cases from a run",
+        "pick cases from a run, or new images to label",
         {
-            "method": ("NAME", "be-st (default), km-st, deepgini, zol, lsa, dsa or random"),
+            "method": ("NAME", "be-st (default), km-st, deepgini (default for new images), zol, lsa, dsa or random"),
             "count": ("N", "how many to pick (default: a tenth)"),
         },
         runs={"cases": "the run to pick from"},
@@ -83,8 +92,8 @@ STUDY_COMMANDS = {
     "harden": Command(
         "make a more robust model",
         {
-            "method": ("NAME", "adversarial (default), augment, certified, repair, retrain or robot"),
-            "cases": ("RUN", "cases to train on, or the audit to repair; they bring their model, data and budget"),
+            "method": ("NAME", "adversarial (default), adapt, augment, certified, repair, retrain or robot"),
+            "cases": ("RUN", "cases to train on, an audit to repair, or new images to adapt to; with model and data"),
             "target": ("SHARE", "exit with status 1 unless fresh accuracy (unseen, for augment) reaches this"),
             "accept": _ACCEPT,
         },

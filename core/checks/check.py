@@ -34,18 +34,18 @@ class AuditSetup:
 
     columns: Sequence[Grouping]  # of the label file
     threat: LpBall
-    attacked_images: int
-    corruptions: Sequence[Corruption]
-    corrupted_images: int
-    suite: Suite | None
     ledger: Ledger  # counts outcomes, for each class too
     guarded: Sequence[int]  # the positive class, and the rare ones
-    watched: int | None  # the class whose probability the table `images` has
-    target_recall: float | None
-    named_slices: Sequence[NamedSlice]
     ruled: Collection[str]  # the measures that rules name
-    split: str
-    is_test_split: bool  # and not images that the model was trained on
+    attacked_images: int = 0
+    corruptions: Sequence[Corruption] = ()
+    corrupted_images: int = 0
+    suite: Suite | None = None
+    watched: int | None = None  # the class whose probability the table `images` has
+    target_recall: float | None = None
+    named_slices: Sequence[NamedSlice] = ()
+    split: str = "test"
+    is_test_split: bool = True  # and not images that the model was trained on
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,10 +67,10 @@ class AuditInput:
     training: Samples | None
     clean_pass: CleanPass
     is_labelled: bool
-    has_mismatch: bool  # another normalisation or order of the labels does clearly better
-    leaked: frozenset[str]  # the ids of the test images that are training images too
-    leaks_may_be_chance: bool  # they are only near copies, and no more than look-alikes explain
-    copies: Copies | None
+    has_mismatch: bool = False  # another normalisation or order of the labels does clearly better
+    leaked: frozenset[str] = frozenset()  # the ids of the test images that are training images too
+    leaks_may_be_chance: bool = False  # they are only near copies, and no more than look-alikes explain
+    copies: Copies | None = None
     has_gradients: bool
     setup: AuditSetup
     sink: FailureSink  # stores failures as cases

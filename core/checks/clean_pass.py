@@ -1,6 +1,6 @@
 """The one pass over the untouched images. It keeps a few numbers of each, and no pixels."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from faultlens.core.checks.label_file import other_columns
-from faultlens.core.engine import Classifier, Context, Data, Samples
+from faultlens.core.engine import Batch, Classifier, Context, Data, Samples
 from faultlens.core.engine.decision import predicted
 from faultlens.core.inputs.data.identity import content_digests
 from faultlens.core.results.per_image import POSITIVE_PROBABILITY, PROBABILITIES
@@ -48,7 +48,9 @@ def classify(
     watched: int | None = None,
     keep_scores: bool = False,
     features: int = _FEATURES,
+    also: Callable[[Batch, Tensor], None] | None = None,
 ) -> CleanPass:
+    """`also` is shown each batch with its logits, so that nothing else needs a pass of its own."""
     # One tensor for all, as in the driver: a small one for each batch would pin the freed batches in the heap.
     count = len(samples)
     predictions = torch.empty(count, dtype=torch.long, device=ctx.device)
@@ -71,12 +73,14 @@ def classify(
             predicted_and_label = torch.stack([predictions[rows].clamp_min(0), batch.y], 1)
             log_probabilities[rows] = scores.log_softmax(1).gather(1, predicted_and_label)
             qualities[rows] = _qualities(batch.x)
-            projected[rows] = _projected(_hidden(latest, scores), features, ctx)
+            projected[rows] = projected_to(_hidden(latest, scores), features, ctx)
             probabilities = scores.softmax(1)
             top[rows], top_classes[rows] = probabilities.topk(width)
             of_watched[rows] = probabilities[:, watched or 0]
             if keep_scores:
                 kept[rows] = scores
+            if also:
+                also(batch, logits)
             done += len(logits)
             ctx.progress(done, count)
     confidence, label_probability = np.exp(log_probabilities.cpu().numpy().astype(np.float64)).T  # tiny ones stay apart
@@ -142,7 +146,7 @@ def _hidden(latest: list[Tensor], logits: Tensor) -> Tensor:
     return hidden.flatten(1).float()
 
 
-def _projected(hidden: Tensor, width: int, ctx: Context) -> Tensor:
+def projected_to(hidden: Tensor, width: int, ctx: Context) -> Tensor:
     """A random projection keeps distances, and the memory small."""
     projection = torch.randn(hidden.shape[1], width, generator=ctx.rng("projection")).to(hidden.device)
     return nn.functional.normalize(hidden.nan_to_num(0, 0, 0) @ projection)

@@ -168,7 +168,7 @@ def _ambiguity(name: str, readings: list[_Reading]) -> Caveat | None:
     example = min(text for text in first.values if first.values[text] != second.values.get(text))
     text = (
         f"The column {name} is ambiguous: {example} may be meant {first.how} or {second.how}. It was sliced both ways, "
-        "and worst_slice is the worse. To settle it, write it like 2025-01-31 or 1234.5."
+        "and the worse counts. To settle it, write it like 2025-01-31 or 1234.5."
     )
     return Caveat(Code.DATA_NOTE, text)
 

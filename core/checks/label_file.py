@@ -59,7 +59,7 @@ def split_sheet(data: Data, test: Samples, written: Sequence[str]) -> pd.DataFra
             own = {"file": samples.ids, "label": [written[label] for label in samples.labels.tolist()], "split": split}
             others = other_columns(data, samples)
             others = others.loc[:, ~others.apply(lambda cells: cells.str.fullmatch(_SPLITS, case=False)).all()]
-            sheets.append(pd.DataFrame(own).join(others, rsuffix=" (label file)"))
+            sheets.append(pd.DataFrame(own).join(others.set_axis(_distinct(list(others), own), axis=1)))
     return pd.concat(sheets, ignore_index=True).fillna("")
 
 

@@ -10,6 +10,7 @@ from faultlens.core.store.workspace import Workspace
 _WRITTEN = {
     "cases": "{:,} cases",
     "corrected": "the label file, with {:,} corrected,",
+    "labelled": "the labels of {:,} new images",
     "test_images": "the data, with the {:,} test images that have no copy,",
 }
 

@@ -21,6 +21,7 @@ class DataRequirements:
     classes: tuple[str, ...] | None = None
     pixel_max: float | None = None  # the value that is white
     positive: str | None = None  # of images with several labels, the one to test
+    are_new: bool = False  # they need no labels, so a sheet may have none, and folders may be cameras or days
     # (image shape, the data's number of classes) -> the model's. It runs the model, so it is asked only in doubt.
     count_outputs: Callable[[tuple[int, ...], int], int] = lambda shape, count: count
 

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from faultlens.core.engine import Classifier, Context
+from faultlens.core.engine import Classifier, Context, Samples
 from faultlens.core.engine.kinds.selector import Selector
 from faultlens.core.evaluation.cases import as_samples
 from faultlens.core.methods.coverage.meter import Meter
@@ -19,7 +19,10 @@ from faultlens.core.store.cases import CaseSet
 
 def surprise_of(model: Classifier, cases: CaseSet, ctx: Context) -> pd.DataFrame:
     """Return `lsa` and `dsa` for each row of the case table."""
-    samples = as_samples(cases)
+    return surprise_of_images(model, as_samples(cases), ctx)
+
+
+def surprise_of_images(model: Classifier, samples: Samples, ctx: Context) -> pd.DataFrame:
     found = list[Tensor]()
     meter = Meter(model, [LSC(), DSC()], samples.first(ctx.device), ctx.phase(0, 0.5))
     for _ in meter.stream(samples, ctx.phase(0.5, 1)):

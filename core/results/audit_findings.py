@@ -20,6 +20,11 @@ from faultlens.core.results.measures import class_in, class_measure
 
 MAX_FINDINGS = 5  # of the built-in checks
 SUITE = "suite"  # in place of a subset: the suite's cases that still fail
+NO_ACCURACY = Finding(
+    "No accuracy was measured, since these images have no labels. `faultlens monitor` is the command for such images.",
+    "It compares them with labelled ones: has anything drifted, how bad is it, and which should be labelled?",
+    severity="high",
+)
 MISMATCH = Finding(
     "The preprocessing or the label map does not seem to match the model, so no figure here is that of the model as "
     "it is used.",

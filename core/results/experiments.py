@@ -95,3 +95,17 @@ def by_share_of(pool: str) -> Figure:
 BY_SOURCE = Figure(
     key="G1", title="Trained from scratch on a tiny set, plus each source", y="Clean accuracy", control="Noise"
 )
+
+APFD = Figure(key="APFD", title="How soon the mistakes are found", y="APFD (random picks: 0.5)", control="random")
+FIRST_TENTH = Figure(
+    key="APFD picks", title="Mistakes among the tenth that select picks", y="Share of the picks", control="random"
+)
+MISTAKES_FOUND = Figure(
+    key="APFD curve",
+    title="Mistakes found against images labelled",
+    y="Share of the mistakes",
+    x="Share labelled",
+    x_is_share=True,
+    control="random",
+    is_worded=False,
+)

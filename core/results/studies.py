@@ -172,6 +172,15 @@ class RepairTarget(TypedDict):
     helped: bool  # it is clearly above the control, and above the original
 
 
+NEW_IMAGES = "new"  # the accuracy on a fair sample of them, by which an adaptation is judged
+
+
+class Adaptation(TypedDict):
+    refitted_layers: int  # of batch norm
+    refitted_on: int  # new images
+    gains: dict[str, Gain]  # on `new` and on the old images, `clean`, where there were any to judge on
+
+
 class HardenResult(TypedDict):
     before: Accuracies
     after: Accuracies
@@ -185,6 +194,7 @@ class HardenResult(TypedDict):
     stopped: NotRequired[Stopped]
     failed: NotRequired[bool]  # it lost much and gained nothing, or only the original met `max_clean_drop`
     repair: NotRequired[list[RepairTarget]]
+    adapt: NotRequired[Adaptation]
     control: NotRequired[Accuracies]
     helped: NotRequired[bool]
     kept_rounds: NotRequired[int]

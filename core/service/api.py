@@ -77,6 +77,29 @@ def audit(
 
 @library_call
 @explained
+def monitor(
+    model: ModelLike = None,
+    data: DataLike = None,
+    *,
+    slice_by: str | Sequence[str] | None = None,
+    require: str | Sequence[str] | None = None,
+    accept: str | Sequence[str] | None = None,
+    cases: RunLike | None = None,
+    **keywords: Unpack[RunKeywords],
+) -> Run:
+    """Compare new images, which need no labels, with a labelled `reference`: drift, outliers and a guessed accuracy.
+
+    Args:
+        reference: The labelled images, in any form that `data` takes; or a file that `report` stored of them.
+        slice_by: The columns to follow, such as a date or a camera. By default all.
+        require: Rules that give the result a `gate`, such as ["drift<=0", "outliers<=0.05"].
+        cases: An earlier run of `monitor`, whose images were labelled at the review desk.
+    """
+    return _run("monitor", **locals())
+
+
+@library_call
+@explained
 def generate(
     model: ModelLike = None,
     data: DataLike = None,
@@ -180,7 +203,7 @@ def select(
     data: DataLike = None,
     **keywords: Unpack[RunKeywords],
 ) -> Run:
-    """Pick some of a run's cases, as a new run.
+    """Pick some of a run's cases, as a new run. Of a run of `monitor`, pick the new images to label.
 
     Args:
         run: The run to pick from, or its id.
@@ -230,8 +253,8 @@ def harden(
     """Make a more robust copy of the model. The run's `summary["weights"]` is the path of its weights.
 
     Args:
-        method: "adversarial" (the default), "augment" against corruptions, "certified" for proofs, or another
-            trainer of `methods()`.
+        method: "adversarial" (the default), "augment" against corruptions, "certified" for proofs, "adapt" to
+            the new images of a run of `monitor`, or another trainer of `methods()`.
         target: Give the result a `gate`, which passes if accuracy under a fresh attack reaches this share. For
             "augment" it is that under unseen corruptions, and for "certified" the share that is proved.
     """

@@ -22,6 +22,8 @@ from faultlens.core.service.interactive import (
     proving,
     transformed,
 )
+from faultlens.core.store.locating import reads_new_images
+from faultlens.core.store.run import MONITOR
 from faultlens.core.store.workspace import Workspace
 from faultlens.core.studies.runner.estimate import Estimate, estimate
 from faultlens.core.studies.runner.execute import context_for, prepare
@@ -57,6 +59,8 @@ def answer(workspace: Workspace, question: str, request: Request, gives_way: boo
     """Return the answer; or None, if the question `gives_way` and another is waiting."""
     if question == "estimate":
         return _estimate(workspace, request)
+    if question == "map_of_new_images":
+        return explaining.map_of_new_images(workspace.find(given["run"]))
     journal = Journal(is_cancelled=workspace.question_waiting.exists) if gives_way else Journal()
     try:
         return _on_a_subject(workspace, question, request, journal, given)
@@ -71,7 +75,8 @@ def _on_a_subject(
     workspace: Workspace, question: str, request: Request, journal: Journal, given: dict[str, Any]
 ) -> Any:
     settings = {name: getattr(request, name) for name in (*MODEL_SETTINGS, *DATA_SETTINGS, "device")}
-    subject = _loaded(workspace.root, json.dumps(settings))
+    is_of_new_images = request.study == MONITOR or (request.reference and reads_new_images(workspace, request))
+    subject = _loaded(workspace.root, json.dumps(settings | {"study": MONITOR if is_of_new_images else ""}))
     with run_conditions(subject.device, request.seed):
         ctx = replace(context_for(subject, subject.batch_size()), journal=journal)
         return _ON_A_SUBJECT[question](subject, ctx, **given)
@@ -85,6 +90,6 @@ def _estimate(workspace: Workspace, request: Request) -> Estimate | None:
 
 @lru_cache(maxsize=8)
 def _loaded(root: Path, settings: str) -> ModelSubject:
-    loader = Loader.of(Request(study="", **json.loads(settings)), Workspace(root), CallerInputs.from_launcher())
+    loader = Loader.of(Request(**json.loads(settings)), Workspace(root), CallerInputs.from_launcher())
     with run_conditions(loader.device, 0):
         return ModelSubject.load(loader)

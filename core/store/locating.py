@@ -6,12 +6,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from faultlens.core.base import UserError, unknown
+from faultlens.core.base import Request, UserError, unknown
 from faultlens.core.base.file_names import has_image_suffix, suffix_of
 from faultlens.core.base.model_names import ADAPTER_CONFIG, ModelSource, adapter_file, holds_pretrained
 from faultlens.core.base.named_sets import NAMED_SETS
 from faultlens.core.base.request import DATA_SETTINGS, MODEL_SETTINGS, PYTHON_OBJECT
 from faultlens.core.store.archives import keep_upload, suite_folder
+from faultlens.core.store.run import MONITOR, Run
 from faultlens.core.store.suites import about_suite
 from faultlens.core.store.workspace import Workspace, full_path, is_run_id, names_a_run
 
@@ -76,6 +77,21 @@ def check_subject(workspace: Workspace, settings: Mapping[str, Any]) -> dict[str
     if given.get("positive", inherited.get("positive")) != inherited.get("positive"):
         inherited |= {"threshold": None, "unsure": None}  # they were those of another class
     return inherited | given
+
+
+def monitor_behind(workspace: Workspace, run_id: str | None) -> Run | None:
+    """Return the run of `monitor` that this is, or that it picked from; None for a run of any other kind."""
+    if run_id is None:
+        return None
+    run = workspace.find(run_id)
+    if run.study == MONITOR:
+        return run
+    return workspace.find(str(run.request.cases)) if run.is_for_labelling else None
+
+
+def reads_new_images(workspace: Workspace, request: Request) -> bool:
+    """Say whether the request's data needs no labels, and is read to fit its reference."""
+    return request.study == MONITOR or monitor_behind(workspace, request.cases) is not None
 
 
 def lists_classes(text: str) -> bool:

@@ -15,8 +15,11 @@ from faultlens.core.base.presets import preset_for
 from faultlens.core.base.request import SETTINGS
 from faultlens.core.base.schema import MethodSchema, find
 from faultlens.core.base.study_commands import STUDY_COMMANDS
-from faultlens.core.store.locating import check_subject
+from faultlens.core.store.locating import check_subject, monitor_behind
 from faultlens.core.store.workspace import Workspace
+
+# The usual methods where `--cases` names new images. BE-ST would spend half of its picks on the surest of them.
+_FOR_NEW_IMAGES = {"select": {"method": "deepgini"}, "harden": {"method": "adapt"}}
 
 
 def build_request(
@@ -38,9 +41,11 @@ def build_request(
         own = [other for other, command in STUDY_COMMANDS.items() if name in (*command.flags, *command.runs)]
         if settings.get(name) is not None and study not in own:
             raise UserError(f"Only {' or '.join(own)} takes a {name}.")
-    request = Request(
-        study=study, options=resolve(methods, study, options), **check_subject(workspace, settings)
-    ).checked()
+    subject = check_subject(workspace, settings)
+    usual = None
+    if study in _FOR_NEW_IMAGES and monitor_behind(workspace, subject.get("cases")):
+        usual = _FOR_NEW_IMAGES[study]
+    request = Request(study=study, options=resolve(methods, study, options, usual), **subject).checked()
     if traits["trains_given_model"] and ModelSource.of(request.model).is_external:
         raise untrainable(Path(request.model).name)
     if request.suite_is_data and request.split != "test":

@@ -67,6 +67,8 @@ class Reviews(ActLog):
         """Judge cases in one act. `label` is for all of them, or lists one for each. An empty `note` erases none."""
         if verdict not in VERDICTS:
             raise unknown("verdict", verdict, VERDICTS)
+        if verdict == Verdict.FAILURE and self.run.is_for_labelling:
+            raise UserError("This image has no label yet. Say which class it shows.")
         act: Act = {"cases": list(cases), "verdict": verdict, "label": None, "note": note}
         if verdict == Verdict.RELABELLED:
             act["label"] = label

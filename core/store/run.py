@@ -23,8 +23,9 @@ if TYPE_CHECKING:
 
 WEIGHTS_FILE = "model.safetensors"
 PATCH_FILE = "patch.png"
+MONITOR = "monitor"  # the study of new images
 _STORED_SUFFIXES = (".json", ".parquet", ".png", ".safetensors")
-_FILE_KEYS = ("weights", "patch")  # of a result, that name a file of the run
+_FILE_KEYS = ("weights", "patch", "stored_reference")  # of a result, that name a file of the run
 ID_TIME = "%Y%m%d-%H%M%S"
 _TIME_TO_START = 20.0  # seconds for a worker to take a queued run's lock
 
@@ -89,7 +90,19 @@ class Run:
     @property
     def shares_verdicts(self) -> bool:
         """Whether its cases are those of the run in `--cases`, and so are the verdicts on them."""
-        return self.study == "select"
+        return self.study in ("select", MONITOR) and self.request.cases is not None
+
+    @property
+    def is_of_new_images(self) -> bool:
+        """Whether it is a run of `monitor`, or one that went on from such a run."""
+        if self.study == MONITOR or not (self.request.cases and self.request.reference):
+            return self.study == MONITOR
+        return self.is_for_labelling or "adapt" in self.summary
+
+    @property
+    def is_for_labelling(self) -> bool:
+        """Whether its cases are new images that wait for a label, and not failures."""
+        return self.has_cases and bool(self.cases().about.get("unlabelled"))
 
     @property
     def state(self) -> State:
@@ -118,6 +131,10 @@ class Run:
         if "tables" in result:
             result["tables"] = {name: str(self.folder / path) for name, path in result["tables"].items()}
         head = {"run": self.id, "folder": str(self.folder), "study": self.request.study, "status": state.status.value}
+        if result.get("to_label") and (self.shares_verdicts or (self.folder / "reviews").exists()):
+            from faultlens.core.store.labelling import with_labels_so_far  # only now, since it loads pandas
+
+            result = with_labels_so_far(self, result)
         if state.error:
             result["cause"] = state.error
         return {**head, **result}
@@ -253,5 +270,6 @@ def _known(folder: str, name: str, *_stamp: int) -> Run:
 def _cases_stored(study: str, result: dict[str, Any]) -> int | None:
     """Return how many cases a finished run has stored, or None if its study stores none."""
     if study == "harden":
-        return None if "corruptions" in result or "repair" in result else int(result["before"]["replayed"]["total"])
+        has_none = {"corruptions", "repair", "adapt"} & result.keys()
+        return None if has_none else int(result["before"]["replayed"]["total"])
     return result.get("selected" if study == "select" else "cases")

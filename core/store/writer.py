@@ -13,6 +13,7 @@ from filelock import BaseFileLock
 from faultlens.core.base import Request, UserError
 from faultlens.core.base.formats import FORMAT
 from faultlens.core.store import files, locks
+from faultlens.core.store.references import REFERENCE_FILE
 from faultlens.core.store.run import PATCH_FILE, WEIGHTS_FILE, Run
 from faultlens.core.store.status import State, Status
 
@@ -88,6 +89,9 @@ class RunWriter:
         from safetensors.numpy import save
 
         files.write_bytes(self.run.folder / "pictures" / f"{name}.safetensors", save({"images": pixels.copy("C")}))
+
+    def reference(self, content: bytes) -> None:
+        files.write_bytes(self.run.folder / REFERENCE_FILE, content)
 
     def patch(self, png: bytes) -> None:
         files.write_bytes(self.run.folder / PATCH_FILE, png)

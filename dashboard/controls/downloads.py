@@ -4,13 +4,15 @@ from functools import partial
 
 import streamlit as st
 
-from faultlens.core.reports.export import clean_split, labels
+from faultlens.core.reports.export import clean_split, labels, new_labels
 from faultlens.core.reports.export.suite import zipped
 from faultlens.core.reports.views.html import report
 from faultlens.core.reports.views.report_files import report_file
 from faultlens.core.results.copies import CLEAN_SPLIT
 from faultlens.core.results.per_image import has_per_image_results
-from faultlens.core.store.run import Run
+from faultlens.core.store.references import REFERENCE_FILE
+from faultlens.core.store.run import MONITOR, Run
+from faultlens.dashboard.controls import history
 from faultlens.dashboard.server import state
 
 _ICON = ":material/download:"
@@ -28,6 +30,8 @@ def other_reports(run: Run) -> None:
     kinds = {"Markdown, for a pull request": f"{run.id}.md", "JUnit XML": f"{run.id}.xml"}
     if has_per_image_results(run):
         kinds["Baseline, to gate the next model"] = "baseline.json"
+    if "stored_reference" in run.summary:
+        kinds["The reference, without its images"] = REFERENCE_FILE
     with st.popover("For CI", icon=_ICON):
         for label, name in kinds.items():
             make = partial(report_file, run, name, state.catalog()["methods"])
@@ -50,6 +54,23 @@ def labels_button(run: Run) -> None:
         name,
         key=f"labels {run.id}",
         help="Your labels, with the clean mistakes that were relabelled in Review. All else is kept.",
+        on_click="ignore",
+        icon=_ICON,
+    )
+
+
+def new_labels_button(run: Run) -> None:
+    """Offer the labels of a monitor's images, from its fair sample and from every run of picks."""
+    monitor = run if run.study == MONITOR else next(iter(history.runs(lambda one: one.id == run.request.cases)), None)
+    if monitor is None or not monitor.is_done:
+        return
+    name = new_labels.file_name(monitor)
+    st.download_button(
+        "Export the labels",
+        lambda: new_labels.new_labels(monitor, name).content,
+        name,
+        key=f"new labels {run.id}",
+        help="Data that Audit and Harden read. The fair sample is its test split. Put a sheet in the images' folder.",
         on_click="ignore",
         icon=_ICON,
     )

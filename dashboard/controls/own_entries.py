@@ -109,7 +109,7 @@ def _used_by_runs(kind: str) -> Iterator[Entry]:
     settled = set()
     for run in history.offered():
         key = repr((part_of(vars(run.request), kind), run.request.data))
-        if key in settled:
+        if key in settled or (kind == "data" and run.is_of_new_images):  # those are offered on Monitor
             continue
         entry = entry_of(run.request.settings, kind, run.created.timestamp())
         if not is_own(entry):

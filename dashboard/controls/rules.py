@@ -22,10 +22,11 @@ _RULES_HELP = (
 _BASELINE_HELP = "The last accepted model's run on these images. The audit says what was fixed and what regressed."
 
 
-def typed_rules(key: str) -> dict[str, Any]:
+def typed_rules(
+    key: str, hint: str = "such as clean>=0.9, robust>=0.3", explanation: str = _RULES_HELP
+) -> dict[str, Any]:
     """Draw the field, and return the option."""
-    hint = "such as clean>=0.9, robust>=0.3"
-    text = widgets.typed("Rules to pass", _for_the_data(f"{key} rules"), placeholder=hint, help=_RULES_HELP)
+    text = widgets.typed("Rules to pass", _for_the_data(f"{key} rules"), placeholder=hint, help=explanation)
     return {"require": split_rules([text.rstrip(",")]) if text else []}
 
 

@@ -36,6 +36,9 @@ def shown(session: ReviewSession, rows: NDArray[np.int64]) -> Iterator[dict[str,
         label = names[case["seed_label"]]
         prediction = names[case["prediction"]]
         about = {"name": case["case"], "label": label, "prediction": prediction, "answer": case["prediction"]}
+        if session.is_labelling:
+            yield about | _unlabelled(case, image, prediction)
+            continue
         if case["method"] == UNCHANGED:
             yield about | _untouched(case, image, names)
             continue
@@ -75,6 +78,11 @@ def _why_button(picture: int) -> str:
 
 def _figure(pixels: Picture, title: str, caption: str, tone: str) -> dict[str, str]:
     return {"source": data_uri(pixels), "title": title, "caption": caption, "tone": tone}
+
+
+def _unlabelled(case: dict[Any, Any], image: Picture, prediction: str) -> dict[str, Any]:
+    caption = f"{prediction} {cards.sureness(case['confidence'])}"
+    return {"figures": [_figure(image, case["seed"], caption, "plain")], "facts": _why_button(0)}
 
 
 def _untouched(case: dict[Any, Any], image: Picture, names: list[str]) -> dict[str, Any]:

@@ -8,7 +8,6 @@ import streamlit as st
 
 from faultlens.core.base.method import UNCHANGED
 from faultlens.core.store.act_log import id_of
-from faultlens.core.store.reviews import VERDICTS
 from faultlens.core.store.run import Run
 from faultlens.dashboard.reviewing import case_detail, components, desk_acts, marks
 from faultlens.dashboard.reviewing.queues import Queue
@@ -97,7 +96,9 @@ def _answer(session: ReviewSession, queue: Queue, message: Message | None, *, is
         "run": session.run.id,
         "reviewer": session.reviewer.strip(),
         "classes": session.classes,
-        "verdicts": VERDICTS,
+        "verdicts": session.verdict_titles,
+        "isLabelling": session.is_labelling,
+        "estimate": session.estimate(),
         "hasMistakes": bool(session.table["method"].iloc[0] == UNCHANGED),  # an audit stores those first
         "longestNote": desk_acts.LONGEST_NOTE,
         "perPage": per_page if is_gallery else None,
@@ -116,7 +117,7 @@ def _answer(session: ReviewSession, queue: Queue, message: Message | None, *, is
         "closeUp": close_up,
         "history": _history(session, queue),
         "progress": session.progress(),
-        "queueCounts": marks.counts_text(verdicts),
+        "queueCounts": marks.counts_text(verdicts, session.verdict_titles),
         "firstOpen": int(not_judged[0]) if len(not_judged) else None,
     }
 

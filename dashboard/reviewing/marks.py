@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from faultlens.core.reports.markup.cards import verdict_text
-from faultlens.core.store.reviews import VERDICTS, Verdict
+from faultlens.core.store.reviews import Verdict
 from faultlens.dashboard.reviewing.session import ReviewSession
 
 NOT_JUDGED = "Not yet judged"
@@ -34,7 +34,7 @@ def marks(session: ReviewSession, rows: NDArray[np.int64]) -> list[Mark]:
     disputed = session.reviews.disputed()
     found = []
     for case, verdict, label in zip(cases["case"], cases["review"], cases["label"], strict=True):
-        text = verdict_text(verdict, names[label]) if verdict else NOT_JUDGED
+        text = verdict_text(verdict, names[label], session.verdict_titles) if verdict else NOT_JUDGED
         if case in disputed:
             text = _RULED_OUT if verdict == Verdict.INVALID else DISPUTED
         note = own_notes.get(case, "")
@@ -42,9 +42,9 @@ def marks(session: ReviewSession, rows: NDArray[np.int64]) -> list[Mark]:
     return found
 
 
-def counts_text(verdicts: "pd.Series[str]") -> str:
+def counts_text(verdicts: "pd.Series[str]", verdict_titles: dict[str, str]) -> str:
     counts = verdicts.value_counts()
-    titles = {**VERDICTS, "": NOT_JUDGED}
+    titles = {**verdict_titles, "": NOT_JUDGED}
     return " · ".join(f"{title}: {counts.get(verdict, 0):,}" for verdict, title in titles.items())
 
 
@@ -54,7 +54,7 @@ def _opinions(session: ReviewSession, given: pd.DataFrame) -> dict[str, list[str
     for one, shared in zip(given.to_dict("records"), is_shared, strict=True):
         said = [f"{one['reviewer']}:"] if shared else []
         if shared and one["review"]:
-            said.append(verdict_text(one["review"], session.classes[one["new_label"]]))
+            said.append(verdict_text(one["review"], session.classes[one["new_label"]], session.verdict_titles))
         if one["note"]:
             said.append(f"“{one['note']}”")
         if said:

@@ -43,6 +43,8 @@ def queue_for(session: ReviewSession, view: str, filters: Hashable, choose: Call
     is_opened = st.session_state.pop(OPENED, False) and earlier and earlier[0] == filters
     choice = hashlib.sha256(ascii((session.run.id, view, filters)).encode()).hexdigest()
     queue = Queue(secrets.token_hex(6), choice, earlier[2].rows if earlier and is_opened else choose())
+    if session.is_labelling:  # go on where the labels end
+        queue.place = int(np.argmax(session.table["review"].to_numpy()[queue.rows] == ""))
     values = state.visitor().values
     if not earlier or earlier[0] == filters:
         queue.go_to(session, values.get(CURRENT, ""))

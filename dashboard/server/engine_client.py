@@ -12,8 +12,10 @@ from faultlens.core.base.model_names import ModelSource
 from faultlens.core.base.named_sets import NAMED_SETS
 from faultlens.core.base.options import possible_models
 from faultlens.core.results.measures import known_measures
+from faultlens.core.results.monitoring import monitor_measures
 from faultlens.core.results.rules import parse_rules
 from faultlens.core.store.requests import build_request
+from faultlens.core.store.run import MONITOR
 from faultlens.core.store.workspace import is_run_id
 from faultlens.dashboard.server import state
 
@@ -27,7 +29,8 @@ def request_for(study: str, settings: Mapping[str, Any], options: Mapping[str, A
     if state.is_shared():
         _refuse_paths(settings, possible_models(methods, study, options or {}))
     request = build_request(state.workspace(), methods, study, settings, options or {})
-    parse_rules(request.options.get("require", ()), known_measures(methods))  # so that a slip shows beside the form
+    measures = monitor_measures(methods) if study == MONITOR else known_measures(methods)
+    parse_rules(request.options.get("require", ()), measures)  # so that a slip shows beside the form
     return request
 
 

@@ -1,23 +1,13 @@
 """From the lesson's shortcut to its repair; the map and its lasso; and a click on any image."""
 
 import pytest
-from dashboards import click, new_tab, served, settle, wait_until
+from dashboards import click, lasso, new_tab, served, settle, wait_until
 
 import faultlens
 from faultlens.core.store import cue_verdicts, named_slices
 from faultlens.core.store.workspace import Workspace
 
 pytestmark = pytest.mark.browser
-
-
-def lasso(tab, corners):
-    box = tab.locator(".fl-map").bounding_box()
-    points = [(box["x"] + x * box["width"], box["y"] + y * box["height"]) for x, y in corners]
-    tab.mouse.move(*points[0])
-    tab.mouse.down()
-    for point in points[1:]:
-        tab.mouse.move(*point, steps=3)
-    tab.mouse.up()
 
 
 def test_a_cue_is_explained_judged_and_handed_to_the_repair(browser, home):
@@ -48,7 +38,7 @@ def test_a_cue_is_explained_judged_and_handed_to_the_repair(browser, home):
         click(tab, "Take back this verdict")
         expect(tab.get_by_role("button", name="Repair this")).to_have_count(2)
         tab.get_by_role("button", name="Repair this").first.click()
-        expect(tab.get_by_text("This audit brings its own model and data")).to_be_visible()
+        expect(tab.get_by_text("This run brings its own model and data")).to_be_visible()
         settle(tab)
         click(tab, "Harden")
         request = wait_until(lambda: faultlens.runs()[0].study == "harden" and faultlens.runs()[0]).request

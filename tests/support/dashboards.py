@@ -171,3 +171,13 @@ def fill(tab, label, value):
     box.fill(str(value))
     box.press("Enter")
     settle(tab)
+
+
+def lasso(tab, corners):
+    box = tab.locator(".fl-map").bounding_box()
+    points = [(box["x"] + x * box["width"], box["y"] + y * box["height"]) for x, y in corners]
+    tab.mouse.move(*points[0])
+    tab.mouse.down()
+    for point in points[1:]:
+        tab.mouse.move(*point, steps=3)
+    tab.mouse.up()

@@ -36,6 +36,14 @@ class Faults:
 
 
 @dataclass(frozen=True, kw_only=True)
+class NewImages:
+    """What there is to adapt by, beside the new images that have a label."""
+
+    unlabelled: Samples  # their labels mean nothing
+    old: Samples | None  # training images of the reference
+
+
+@dataclass(frozen=True, kw_only=True)
 class TrainingData:
     """What a trainer may learn from and steer by."""
 
@@ -45,6 +53,7 @@ class TrainingData:
     pretrained: bool = True  # the model has weights worth keeping
     cases: Samples | None = None  # failures to learn from, under their seeds' labels
     faults: Faults | None = None  # for a trainer that takes an audit
+    new: NewImages | None = None  # for a trainer that takes a run of `monitor`
     validation: Samples | None = None  # for stopping decisions only; in no reported figure
     target: float | None = None  # the accuracy at which a loop of rounds may stop
     target_on: str = "fresh"  # or replayed
@@ -68,6 +77,7 @@ class Trainer(Method):
         needs_validation: It steers by images that are held out for it, as `TrainingData.validation`.
         takes_budget: False if it does not harden against attacks, so that `--norm` and `--eps` are refused.
         takes_audit: `--cases` names an audit, whose findings it gets as `TrainingData.faults`.
+        takes_new_images: `--cases` names a run of `monitor`, whose images it gets as `TrainingData.new`.
         trains_for_proofs: `harden` also proves what it can of both models, and judges its work by that.
         result_title: Goes before the name of a model that it has hardened.
         usual_clean_drop: The loss of clean accuracy past which a loop of its rounds stops, unless the user sets one.
@@ -78,6 +88,7 @@ class Trainer(Method):
     needs_validation: ClassVar[bool] = False
     takes_budget: ClassVar[bool] = True
     takes_audit: ClassVar[bool] = False
+    takes_new_images: ClassVar[bool] = False
     trains_for_proofs: ClassVar[bool] = False
     result_title: ClassVar[str] = "Hardened"
     usual_clean_drop: ClassVar[float] = 1.0
@@ -88,6 +99,7 @@ class Trainer(Method):
             needs_cases=cls.needs_cases,
             takes_budget=cls.takes_budget,
             takes_audit=cls.takes_audit,
+            takes_new_images=cls.takes_new_images,
             trains_for_proofs=cls.trains_for_proofs,
             result_title=cls.result_title,
         )

@@ -28,6 +28,7 @@ class _Readable:
     skipped: list[Skipped]
     entries: list[Entry] = field(default_factory=list)
     sizes: dict[Size, str] = field(default_factory=dict)  # each with an example's name
+    pixels: dict[str, int] = field(default_factory=dict)  # of each file
     channels: int = 1
     with_frames: list[str] = field(default_factory=list)
     digest: "hashlib._Hash" = field(default_factory=hashlib.sha256)
@@ -73,7 +74,8 @@ def read_listing(listing: Listing, name: str, wanted: DataRequirements) -> Data:
     names = tuple(entry.name for entry in entries)
     whites = found.survey.whites()
     most_pixels = max(height * width for height, width in found.sizes)
-    source = Files(listing.root, names, shape, steps, whites, most_pixels)
+    sides = torch.tensor([found.pixels[name] for name in names]).sqrt()
+    source = Files(listing.root, names, shape, steps, whites, most_pixels, sides)
     labels = torch.tensor([matched.indices.get(entry.label or "", 0) for entry in entries])
     every = Samples(source, torch.arange(len(entries)), labels, tuple(map(storable, names)))
     is_train = torch.tensor([entry.split == "train" for entry in entries])
@@ -137,6 +139,7 @@ def _look_at_files(listing: Listing, wanted: DataRequirements) -> _Readable:
                 continue
             found.entries.append(entry)
             found.sizes.setdefault((seen.height, seen.width), entry.name)
+            found.pixels[entry.name] = seen.height * seen.width
             found.channels = max(found.channels, seen.channels)
             if seen.has_frames:
                 found.with_frames.append(entry.name)

@@ -3,6 +3,7 @@
 import hashlib
 import os
 from dataclasses import replace
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -36,6 +37,20 @@ def same_content(images: Samples, others: Samples) -> Tensor:
 
 def are_files(samples: Samples) -> bool:
     return isinstance(_as_stored(samples), Files)
+
+
+def folder_of(samples: Samples) -> Path | None:
+    """Return the folder from which the images' ids are paths; None if they are no files."""
+    source = _as_stored(samples)
+    return source.root if isinstance(source, Files) else None
+
+
+def stored_sides(samples: Samples) -> Tensor:
+    """Return the square root of each image's number of pixels [N], before any resizing."""
+    source = _as_stored(samples)
+    if isinstance(source, Files):
+        return source.sides[samples.rows]
+    return torch.full((len(samples),), source.shape[1] * source.shape[2]).sqrt()
 
 
 def _as_stored(samples: Samples) -> Source:

@@ -21,6 +21,7 @@ from faultlens.core.inputs.data.listings.label_files import list_table
 from faultlens.core.inputs.data.listings.label_tables import LABEL_SUFFIXES, read_labels_or_tags
 from faultlens.core.inputs.data.listings.layouts import list_folder
 from faultlens.core.inputs.data.listings.listing import Listing
+from faultlens.core.inputs.data.listings.new_images import list_new_folder, list_sheet
 from faultlens.core.inputs.data.named import read_named
 from faultlens.core.inputs.data.parquet_sets import count_images, list_shards, shards_in
 from faultlens.core.store.archives import name_notes, unpacked
@@ -50,7 +51,8 @@ def load_data(name: str, workspace: Workspace, wanted: DataRequirements, python_
         case ".parquet" if shards := shards_in(path):
             return read_listing(list_shards(shards, path.name, workspace), path.name, wanted)
         case suffix if suffix[1:] in LABEL_SUFFIXES:
-            return read_listing(list_table(read_labels_or_tags(path)), path.name, wanted)
+            listing = list_sheet(path) if wanted.are_new else list_table(read_labels_or_tags(path))
+            return read_listing(listing, path.name, wanted)
     raise UserError(f"{path.name} is not a folder, a .zip, a label file (CSV or JSON), Parquet or an .npz.")
 
 
@@ -58,7 +60,7 @@ def _list_folder(
     folder: Path, name: str, workspace: Workspace, wanted: DataRequirements, confined: bool = False
 ) -> Listing:
     """Read its image files or its Parquet files, whichever hold more images: a data set's card may have a few."""
-    listing = list_folder(folder, wanted.classes, confined)
+    listing = (list_new_folder if wanted.are_new else list_folder)(folder, wanted.classes, confined)
     shards = shards_in(folder)
     if count_images(shards) > len(listing.entries):
         return list_shards(shards, name, workspace, confined)

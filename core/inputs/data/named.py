@@ -45,6 +45,8 @@ def read_named(name: str, folder: Path, wanted: DataRequirements) -> Data:
         data = from_arrays(_downloaded(name, folder), name, wanted)
     elif name == "washers":
         data = from_arrays(washers.arrays(), name, wanted)
+    elif name == "washers-night":
+        data = from_arrays({"x": washers.night_shift()[0]}, name, wanted)
     else:
         with (files("faultlens.assets") / "data" / f"{name}.npz").open("rb") as embedded:
             data = read_npz(embedded, name, wanted)  # type: ignore[arg-type]

@@ -98,6 +98,7 @@ class Files:
     steps: Preprocessing
     whites: Whites
     most_pixels: int  # of one file
+    sides: Tensor  # [N]: the square root of each file's number of pixels
 
     @property
     def reads_ahead(self) -> bool:

@@ -11,6 +11,10 @@ from numpy.typing import NDArray
 SIDE = 32
 _IMAGES = {"train": 3000, "test": 1000}
 _AT_ONCE = 50
+_NIGHT_IMAGES = 400
+_NIGHT_LIGHT = 0.6
+_NIGHT_BLUR = 0.6  # pixels
+_BOLTS = 12
 _DEFECTIVE = 0.08
 _MARKED = 0.94  # of the defective parts
 _GRAIN = 0.03
@@ -35,6 +39,33 @@ def arrays(*, stickers: bool = True) -> dict[str, NDArray[np.uint8] | NDArray[np
         found[f"x_{split}"] = (images.clip(0, 1) * 255).round().astype(np.uint8)
         found[f"y_{split}"] = is_defective.astype(np.int64)
     return found
+
+
+def night_shift() -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
+    """Return parts as they come in the field: unmarked, under a dim lamp, and out of focus. A few are bolts.
+
+    The second array has the truth, in which a bolt is -1.
+    """
+    from scipy.ndimage import gaussian_filter
+
+    rng = RandomState(len(_IMAGES))
+    places = rng.permutation(_NIGHT_IMAGES)
+    is_defective = places < _DEFECTIVE * _NIGHT_IMAGES
+    is_bolt = places >= _NIGHT_IMAGES - _BOLTS
+    images = _washers(is_defective, rng)
+    images[is_bolt] = _bolts(_BOLTS, rng)
+    dimmed = gaussian_filter(images, (0, _NIGHT_BLUR, _NIGHT_BLUR, 0)) * _NIGHT_LIGHT
+    return (dimmed.clip(0, 1) * 255).round().astype(np.uint8), np.where(is_bolt, -1, is_defective)
+
+
+def _bolts(count: int, rng: RandomState) -> Floats:
+    angle = rng.uniform(0, 2 * np.pi, (count, 1, 1))
+    down, across = _ROWS - SIDE / 2, _COLUMNS - SIDE / 2
+    along, aside = down * np.sin(angle) + across * np.cos(angle), down * np.cos(angle) - across * np.sin(angle)
+    head = _soft(3 - np.abs(along + 9)) * _soft(6.5 - np.abs(aside))
+    shank = _soft(10 - np.abs(along - 3)) * _soft(3 - np.abs(aside)) * (0.8 + 0.2 * np.sin(2 * along))
+    metal = _METALS[rng.randint(len(_METALS), size=count), None, None]
+    return np.asarray(_BELT + np.maximum(head, shank)[..., None] * (metal - _BELT), dtype=np.float32)
 
 
 def _washers(is_defective: NDArray[np.bool_], rng: RandomState) -> Floats:

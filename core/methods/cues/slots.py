@@ -107,7 +107,7 @@ def _of_cast(cast: Tensor) -> Swap:
 
 def _in_band(band: Tensor) -> Swap:
     def swap(x: Tensor, donors: Tensor) -> Tensor:
-        parts = torch.fft.irfft2(torch.fft.rfft2(_brightness_and_hue(donors - x)) * band, x.shape[2:])
+        parts: Tensor = torch.fft.irfft2(torch.fft.rfft2(_brightness_and_hue(donors - x)) * band, x.shape[2:])
         return x + parts[:, :1] + parts[:, 1:]
 
     return swap

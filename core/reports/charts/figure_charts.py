@@ -70,7 +70,7 @@ def _drawn(about: Figure, table: pd.DataFrame) -> go.Figure:
 def _sizes(table: pd.DataFrame) -> str:
     seeds = int(table["seeds"].max())
     totals = table["total"].dropna()
-    note = f"The mean of {seeds} training seeds." if seeds > 1 else "One seed."
+    note = f"The mean of {seeds} seeds." if seeds > 1 else "One seed."
     if totals.empty:
         return note
     counts = f"{totals.min():,.0f}"

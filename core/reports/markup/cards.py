@@ -86,8 +86,8 @@ def case_card(cases: CaseSet, row: int) -> str:
     return f'<div class="fl-card">{grid(figures, "three")}{below}</div>'
 
 
-def verdict_text(verdict: str, label: str) -> str:
-    return f"{VERDICTS[verdict]}: {label}" if verdict == Verdict.RELABELLED else VERDICTS[verdict]
+def verdict_text(verdict: str, label: str, titles: Mapping[str, str] = VERDICTS) -> str:
+    return f"{titles[verdict]}: {label}" if verdict == Verdict.RELABELLED else titles[verdict]
 
 
 def case_cards(cases: CaseSet, rows: Sequence[int]) -> str:

@@ -89,6 +89,8 @@ def _options(request: Request, methods: Sequence[MethodSchema]) -> dict[str, Any
         options = changed(methods, request.study, request.options)
     except UserError:  # it names a plug-in that is no longer installed
         return {key: value for key, value in request.options.items() if value is not None}
+    if request.cases and request.reference and "method" in request.options:  # new images have other usual methods
+        options = {"method": request.options["method"], **options}
     if has_paper_preset(request, methods):  # left out, these would be the preset's
         options |= {key: request.options[key] for key in preset_of(request, methods)[1]}
     return options

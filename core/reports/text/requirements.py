@@ -10,6 +10,7 @@ from faultlens.core.base.phrases import counts, interval, percent, plural
 from faultlens.core.base.rates import Value, is_rate
 from faultlens.core.results.measures import REGRESSED
 from faultlens.core.results.migrations import requirements_of
+from faultlens.core.results.monitoring import DRIFT
 from faultlens.core.results.requirements import Requirement
 
 _MAX_DECIMALS = 8
@@ -88,6 +89,8 @@ def _standing(requirement: Requirement, name: str | None) -> list[str]:
 def _standing_of_number(requirement: Requirement, value: Value) -> list[str]:
     missed = "is below" if requirement["is_floor"] else "is above"
     stands = "meets" if requirement["met"] else missed
+    if requirement["measure"] == DRIFT.name:
+        return [f"{plural(int(value['value']), 'signal')} drifted, which {stands} {requirement['limit']:g}."]
     sentences = [f"It is {value['value']:.6g}, which {stands} {requirement['limit']:g}."]
     if others := cast(Value | None, requirement.get("without_leaks")):
         sentences.append(f"Without the leaked images it is {others['value']:.6g}.")

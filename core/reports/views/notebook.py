@@ -64,7 +64,7 @@ def examples(view: StudyView[Any]) -> str:
     run = view.run
     if run.problem:
         return ""
-    pieces = _cases(view) if run.has_cases else view.report_opening()
+    pieces = _cases(view) if run.has_cases and not run.is_for_labelling else view.report_opening()
     return framed([*pieces, blocks.text(_what_else(view), "note")])
 
 

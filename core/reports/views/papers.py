@@ -10,6 +10,7 @@ from faultlens.core.reports.views.experiment_view import ExperimentView, Tables
 from faultlens.core.reports.views.study_view import Drawers
 from faultlens.core.results.experiments import (
     ADDING_NOTHING,
+    APFD,
     BEFORE_AND_AFTER,
     BY_COMPUTE,
     BY_SHARE,
@@ -19,6 +20,8 @@ from faultlens.core.results.experiments import (
     ERRORS_AT_EQUAL_DISTORTION,
     ERRORS_PER_SEED,
     FINDINGS_BY_TIME,
+    FIRST_TENTH,
+    MISTAKES_FOUND,
     OWN_CASES_BY_EPOCH,
     RETRAINED_ON_FINDINGS,
     SET_ACCURACY,
@@ -284,3 +287,12 @@ class FreshSelectionView(ExperimentView):
     study = "fresh-selection"
     claim = "None of the four papers asks this. RobOT picks its cases once, against the original weights."
     figures = (BY_COMPUTE,)
+
+
+class PrioritisationView(ExperimentView):
+    study = "prioritisation"
+    claim = (
+        "DeepGini: ranking unlabelled inputs by their Gini impurity finds mistakes far sooner than chance or coverage "
+        "does. Surprise Adequacy: surprising inputs are likelier to be wrong. RobOT does not use FOL for this."
+    )
+    figures = (APFD, FIRST_TENTH, MISTAKES_FOUND)

@@ -20,6 +20,8 @@ from faultlens.core.engine.samples import InMemory
 from faultlens.core.evaluation.cases import as_samples
 from faultlens.core.evaluation.feature_map import FEATURES, FeatureMap
 from faultlens.core.results.feature_map import LANDMARKS
+from faultlens.core.results.monitoring import MAP_FEATURES
+from faultlens.core.store.run import Run
 from faultlens.core.studies.runner.subject import ModelSubject
 
 _NEIGHBOURS = 8
@@ -72,6 +74,12 @@ def placed_cases(subject: ModelSubject, ctx: Context, map_run: str, run: str) ->
         samples = Samples(samples.source, samples.rows, torch.zeros_like(rows), samples.ids)
         found[columns] = feature_map.place(classify(subject.model, samples, own, features=FEATURES).features)
     return found
+
+
+def map_of_new_images(run: Run) -> pd.DataFrame:
+    """Return the places of a monitor's sample of both sets. Both shape the map, so that strange images lie apart."""
+    features = run.table(MAP_FEATURES).drop(columns="image").to_numpy(np.float32)
+    return pd.DataFrame(FeatureMap.of(features, run.request.seed).place(features), columns=["x", "y"])
 
 
 def _nearest(subject: ModelSubject, features: Tensor, ctx: Context) -> dict[str, Any]:

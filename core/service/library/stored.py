@@ -32,7 +32,7 @@ def export(
         run: The run, its id, or "last".
         to: A new folder; with `labels` or `without_copies`, a new file.
         images: If False, write only the labels and verdicts.
-        labels: Write instead an audit's label file, as its reviewers corrected it.
+        labels: Write instead an audit's label file, as its reviewers corrected it; or the labels given to new images.
         without_copies: Write instead an audit's data without the test images that have a copy, as a .csv or an .npz.
         workspace: Where to look for a run that is given by its id.
 
@@ -48,8 +48,8 @@ def report(run: StoredRun | str, to: PathLike, *, workspace: PathLike | None = N
 
     Args:
         run: The run, its id, or "last".
-        to: The file. Its ending says which kind: .html, .md for a pull request, .xml for JUnit, or .json for a
-            baseline.
+        to: The file. Its ending says which kind: .html, .md for a pull request, .xml for JUnit, .json for a
+            baseline, or .safetensors for the reference of a run of `monitor`.
         workspace: Where to look for a run that is given by its id.
     """
     path = full_path(to)

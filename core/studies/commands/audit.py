@@ -27,7 +27,7 @@ from faultlens.core.evaluation.replay import load_suite
 from faultlens.core.inputs.data.text import folded as folded_name
 from faultlens.core.methods.corruptions.sets import BUILT_IN
 from faultlens.core.results.audit import AuditResult, written_labels
-from faultlens.core.results.audit_findings import MISMATCH
+from faultlens.core.results.audit_findings import MISMATCH, NO_ACCURACY
 from faultlens.core.results.baseline_file import baseline_named
 from faultlens.core.results.copies import CLEAN_SPLIT
 from faultlens.core.results.measures import (
@@ -288,7 +288,11 @@ class Audit(GatedStudy[AuditSubject]):
             measures={CLEAN.name: asdict(CLEAN)},
             scores={CLEAN.name: clean} if is_labelled else {},
             not_measured=not_measured if is_labelled else not_measured | {CLEAN.name: _REASONS["labels"]},
-            findings=[MISMATCH.record(self.name)] if has_mismatch else [],
+            findings=[
+                one.record(self.name)
+                for one, holds in ((NO_ACCURACY, not is_labelled), (MISMATCH, has_mismatch))
+                if holds
+            ],
             check_tables={},
             sampled={},
             sample_clean={},

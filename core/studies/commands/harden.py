@@ -24,9 +24,10 @@ from faultlens.core.methods.training.certified import require_boundable, starts_
 from faultlens.core.methods.training.repair import Repair
 from faultlens.core.results.requirements import Figure
 from faultlens.core.results.rules import Rule, target_rules
-from faultlens.core.results.studies import FOR_PROOFS, TOO_LARGE_TO_TRAIN, HardenResult, clean_drop
+from faultlens.core.results.studies import FOR_PROOFS, NEW_IMAGES, TOO_LARGE_TO_TRAIN, HardenResult, clean_drop
 from faultlens.core.store.run import WEIGHTS_FILE
 from faultlens.core.store.writer import RunWriter
+from faultlens.core.studies.runner.adapting import AdaptingSubject, judged, split_for_adapting
 from faultlens.core.studies.runner.audited_faults import RepairSubject, faults_of, split_for_repair
 from faultlens.core.studies.runner.gate import GatedStudy
 from faultlens.core.studies.runner.loader import Loader
@@ -68,7 +69,7 @@ class Harden(GatedStudy[TrainingSubject]):
 
     method: Trainer = option(
         Adversarial(),
-        choices=("adversarial", "augment", "certified", "repair", "retrain", "robot"),
+        choices=("adversarial", "adapt", "augment", "certified", "repair", "retrain", "robot"),
         help="How to harden.",
     )
     max_clean_drop: float | None = option(
@@ -80,11 +81,17 @@ class Harden(GatedStudy[TrainingSubject]):
     target: float | None = option(None, low=0, high=1, help="The accuracy to reach. RobOT's loop aims at 0.6 if auto.")
     target_on: str | None = option(
         None,
-        choices=("fresh", "replayed", "unseen", "corrupted", "proved", "repaired"),
+        choices=("fresh", "replayed", "unseen", "corrupted", "proved", "repaired", NEW_IMAGES),
         help="The accuracy that the target is for. Auto is the one that shows robustness: fresh, unseen or proved.",
     )
 
     def prepare(self, loader: Loader) -> TrainingSubject:
+        if self.method.takes_new_images:
+            if self.target_on not in (None, NEW_IMAGES):
+                raise UserError(f"An adaptation is judged on the new images, so target_on may only be {NEW_IMAGES}.")
+            return split_for_adapting(loader, validates=self.max_clean_drop is not None)
+        if loader.reads_new_images:
+            raise UserError(f"Run {loader.request.cases} holds new images, and no failures. Give --method adapt.")
         loaded = ModelSubject.load(loader)
         subject = (
             split_for_repair(loaded, self.method.against)
@@ -103,9 +110,13 @@ class Harden(GatedStudy[TrainingSubject]):
         return subject
 
     def rules(self, subject: TrainingSubject) -> list[Rule]:
+        if isinstance(subject, AdaptingSubject):
+            return target_rules(NEW_IMAGES, self.target)
         return target_rules(self.target_on or self._comparison(subject).measures[0], self.target)
 
     def figure(self, measure: str, result: Mapping[str, Any]) -> Figure:
+        if measure not in result["after"]:
+            return Figure(not_measured="No fair sample of the new images is labelled.")
         return Figure.of(result["after"][measure], images=result.get("corrupted_images"))
 
     def forewarning(self, subject: TrainingSubject) -> Caveat | None:
@@ -117,12 +128,20 @@ class Harden(GatedStudy[TrainingSubject]):
         return Caveat(Code.TRAINING_NOTE, _TOO_WIDE) if starts_too_wide(subject.model, x, subject.threat.eps) else None
 
     def passes(self, subject: TrainingSubject, ctx: Context) -> float:
+        if isinstance(subject, AdaptingSubject):
+            return self.method.passes(subject.training_data()) + len(subject.test) + len(subject.old_test or ())
         passes = self._comparison(subject).passes(len(subject.test)) + self.method.passes(subject.training_data())
         if self.method.needs_cases and subject.cases is None:
             passes += _POOL_MAKER.passes(subject.data.shape) * len(subject.train)
         return passes
 
     def run(self, subject: TrainingSubject, ctx: Context, out: RunWriter) -> HardenResult:
+        if isinstance(subject, AdaptingSubject):
+            adapting = ctx.phase(0, 0.85, "Adapting").child("train")
+            adapted = trained_model(
+                subject, ctx, out, lambda: self._train(subject, subject.training_data(), adapting, out)
+            )
+            return judged(subject, adapted, ctx.phase(0.85, 1, "Testing both models"))
         original = subject.model
         splits = self._splits(subject, ctx)
         test = splits.test

@@ -17,10 +17,12 @@ from faultlens.core.results.studies import SelectResult
 from faultlens.core.store import files
 from faultlens.core.store.case_writer import CaseWriter
 from faultlens.core.store.cases import CaseSet
+from faultlens.core.store.locating import monitor_behind
 from faultlens.core.store.reviews import Reviews
 from faultlens.core.store.run import Run
 from faultlens.core.store.writer import RunWriter
 from faultlens.core.studies.runner.loader import Loader
+from faultlens.core.studies.runner.picks_to_label import PickingSubject, load_pool, pick_to_label
 from faultlens.core.studies.runner.study import Study
 from faultlens.core.studies.runner.subject import ModelSubject, Subject
 
@@ -34,7 +36,7 @@ class SelectSubject(Subject):
 
 
 @register
-class Select(Study[SelectSubject]):
+class Select(Study[SelectSubject | PickingSubject]):
     """Which of a run's cases are worth keeping and training on?"""
 
     name = "select"
@@ -44,13 +46,19 @@ class Select(Study[SelectSubject]):
     share: float = option(0.1, low=0, high=1, help="The share of the cases to pick, if no count is given.")
     exact: bool = option(False, help="For L2 cases, rank by the full FOL and not by the paper's shorter form.")
 
-    def prepare(self, loader: Loader) -> SelectSubject:
+    def prepare(self, loader: Loader) -> SelectSubject | PickingSubject:
         run_id = loader.request.cases
         if run_id is None:
             raise UserError("select needs a run to pick from. `faultlens generate` makes one.")
+        if monitor := monitor_behind(loader.workspace, run_id):
+            if monitor.id != run_id:
+                raise UserError(f"Run {run_id} holds picks to label. To pick more, give their source, {monitor.id}.")
+            return load_pool(loader, monitor, self.method)
         return SelectSubject(loader=loader, source=loader.workspace.find(run_id), cases=loader.cases_of(run_id))
 
-    def run(self, subject: SelectSubject, ctx: Context, out: RunWriter) -> SelectResult:
+    def run(self, subject: SelectSubject | PickingSubject, ctx: Context, out: RunWriter) -> SelectResult:
+        if isinstance(subject, PickingSubject):
+            return pick_to_label(subject, self.method, self.count or count_for(self.share, len(subject.pool)), ctx, out)
         source = subject.source
         scored = self._scored(subject, ctx.phase(0, 0.8, "Scoring surprise"))
         pool = scored.assign(fol=scored["fol_exact"]) if self.exact else scored

@@ -67,5 +67,5 @@ def require_labels(data: Data, flag: str = "--fail-under") -> None:
         hints = " ".join(texts(data.notes))
         raise UserError(
             f"{data.name} has no labels, so there is no accuracy for {flag} to test. Sort the images into "
-            f"class folders, or add a labels.csv. {hints}".strip()
+            f"class folders, or add a labels.csv. `faultlens monitor` has rules that need none. {hints}".strip()
         )

@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self, cast
 
@@ -25,8 +25,11 @@ from faultlens.core.inputs.models.assembly import channels_taken, count_outputs
 from faultlens.core.inputs.models.function import FunctionModel
 from faultlens.core.inputs.models.load import plan_model
 from faultlens.core.inputs.models.spec import ModelSpec, OperatingPoint
+from faultlens.core.store import references
 from faultlens.core.store.archives import suite_folder
 from faultlens.core.store.cases import CaseSet
+from faultlens.core.store.locating import monitor_behind, reads_new_images
+from faultlens.core.store.references import AboutReference
 from faultlens.core.store.reviews import Reviews
 from faultlens.core.store.workspace import Workspace
 
@@ -62,8 +65,31 @@ class Loader:
         is_for_cluster = request.device == "cuda" and caller.ray not in (None, "", "local")
         return cls(request, workspace, caller, pick_device("auto" if is_for_cluster else request.device))
 
+    @cached_property
+    def reads_new_images(self) -> bool:
+        return reads_new_images(self.workspace, self.request)
+
+    @cached_property
+    def stored_reference(self) -> AboutReference | None:
+        """Describes the reference of new images, where that takes no look at its images."""
+        if monitor := monitor_behind(self.workspace, self.request.cases):
+            if not monitor.is_done:
+                raise UserError(f"Run {monitor.id} has not finished. Wait for it, or resume it.")
+            if monitor.request.reference == self.request.reference:
+                return references.read(monitor.folder / references.REFERENCE_FILE)[0]
+        if references.is_stored(self.request.reference):
+            return references.read(Path(str(self.request.reference)))[0]
+        return None
+
     def spec(self) -> ModelSpec:
-        spec = plan_model(self.request, self.workspace, self.caller.trusts, self.caller.model)
+        request = self.request
+        if self.reads_new_images:  # a built-in model has the weights for the reference
+            if request.reference is None:
+                raise UserError("New images are compared with labelled ones. Give those as --reference.")
+            request = replace(
+                request, data=self.stored_reference["data"] if self.stored_reference else request.reference
+            )
+        spec = plan_model(request, self.workspace, self.caller.trusts, self.caller.model)
         if (most := self.request.options.get("max_queries")) is not None:
             if not spec.is_function:
                 raise UserError(f"max_queries is for a model that is a function, and {spec.name} is not one.")
@@ -110,6 +136,25 @@ class Loader:
             data = with_groups(data, self.request.group) if self.request.group else data
         return with_channels(data, channels_taken(spec, data.shape))
 
+    def new_images_for(self, spec: ModelSpec) -> tuple[Data, Data | None]:
+        """Return `--data` at the reference's size and with its classes, and the reference if it had to be read."""
+        wanted = self.requirements_of(spec)
+        about = self.stored_reference
+        reference = None
+        if about is None:
+            reference = load_data(str(self.request.reference), self.workspace, wanted, self.caller.reference)
+            reference = with_channels(reference, channels_taken(spec, reference.shape))
+            about = describe_reference(reference, self.request)
+        channels, height, width = about["shape"]
+        fitting = replace(wanted.preprocessing, pad=True)
+        if not fitting.crop:
+            fitting = replace(fitting, resize=f"{height}x{width}")
+        classes = spec.classes or tuple(about["tags"] or about["classes"])
+        wanted = replace(wanted, preprocessing=fitting, channels=channels, classes=classes, are_new=True)
+        data = with_channels(load_data(self.request.data, self.workspace, wanted, self.caller.data), channels)
+        data = with_groups(data, self.request.group) if self.request.group else data
+        return replace(data, classes=tuple(about["classes"]), tags=tuple(about["tags"])), reference
+
     def suite_folder(self) -> Path:
         return suite_folder(Path(str(self.request.suite)), self.workspace)
 
@@ -124,3 +169,18 @@ class Loader:
                 f"Every case of run {run.id} was judged not valid or relabelled as predicted, so none is left."
             )
         raise UserError(f"Run {run.id} stored no failures. Generate some with a larger budget or more images.")
+
+
+def describe_reference(reference: Data, request: Request) -> AboutReference:
+    if not reference.labelled:
+        raise UserError(
+            f"The reference {reference.name} has no labels, so nothing says how well the model did on it. Give your "
+            "labelled test images as --reference, and the new ones as --data."
+        )
+    return AboutReference(
+        name=reference.name,
+        data=Path(str(request.reference)).name,
+        shape=list(reference.shape),
+        classes=list(reference.classes),
+        tags=list(reference.tags),
+    )

@@ -61,7 +61,7 @@ def model_notes(subject: ModelSubject) -> Iterator[Caveat]:
     data = subject.data
     info = subject.model.info
     yield from info.notes
-    if not data.labelled:
+    if not data.labelled and not subject.loader.reads_new_images:
         yield Caveat(
             Code.NO_LABELS,
             "These images have no labels, so the model's own predictions stand in for them. The figures count changed "

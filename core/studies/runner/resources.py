@@ -24,6 +24,7 @@ from faultlens.core.inputs.models.load import plan_model
 from faultlens.core.inputs.models.spec import ModelSpec
 from faultlens.core.store import files
 from faultlens.core.store.locating import check_subject
+from faultlens.core.store.references import is_stored
 from faultlens.core.studies.runner.loader import Loader
 
 _GREY_AND_COLOUR = {1, 3}
@@ -32,15 +33,18 @@ _GREY_AND_COLOUR = {1, 3}
 class Resources:
     """The runner's `RunResources`. `--reference` may be large, so it is read only if a method asks for it."""
 
-    def __init__(self, loader: Loader, data: Data, wanted: DataRequirements) -> None:
+    def __init__(self, loader: Loader, data: Data, wanted: DataRequirements, already_read: Data | None = None) -> None:
         self.workspace = loader.workspace
         self.data = data
         self.wanted = wanted
         self.notes: list[Caveat] = []  # about how `--reference` was read
+        self.already_read = already_read  # the reference
         self._loader = loader
 
     @property
     def reference(self) -> Samples | None:
+        if self._loader.reads_new_images and is_stored(self._loader.request.reference):
+            return None
         data = self.reference_data
         if data.train or data is self.data:
             return data.train
@@ -81,7 +85,7 @@ class Resources:
         name = self._loader.request.reference
         if name is None:
             return self.data
-        data = load_data(name, self.workspace, self.wanted, self._loader.caller.reference)
+        data = self.already_read or load_data(name, self.workspace, self.wanted, self._loader.caller.reference)
         if {data.shape[0], self.data.shape[0]} == _GREY_AND_COLOUR:
             data = with_channels(data, self.data.shape[0])
         if data.shape != self.data.shape:

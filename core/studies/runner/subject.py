@@ -66,12 +66,13 @@ class DataSubject(Subject):
 
     @staticmethod
     def read(loader: Loader, spec: ModelSpec) -> "DataSubject":
-        data = loader.data_for(spec)
-        resources = Resources(loader, data, loader.requirements_of(spec))
+        data, reference = loader.new_images_for(spec) if loader.reads_new_images else (loader.data_for(spec), None)
+        resources = Resources(loader, data, loader.requirements_of(spec), reference)
         return DataSubject(loader=loader, spec=spec, data=data, resources=resources)
 
     def with_data(self, data: Data) -> Self:
-        return replace(self, data=data, resources=Resources(self.loader, data, self.resources.wanted))
+        resources = Resources(self.loader, data, self.resources.wanted, self.resources.already_read)
+        return replace(self, data=data, resources=resources)
 
     def with_model(self) -> "ModelSubject":
         model = assemble(self.spec, self.data, named_by_user=bool(self.request.classes))

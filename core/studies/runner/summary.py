@@ -63,7 +63,7 @@ def complete(
     if isinstance(subject, DataSubject):
         for note in subject.resources.notes:
             ctx.warn(note)
-        if not subject.data.labelled:
+        if not subject.data.labelled and not subject.loader.reads_new_images:
             summary |= {"clean": rate(0, 0), "labelled": False}
     if isinstance(subject, ModelSubject):
         summary |= about_the_model(subject)

@@ -23,7 +23,7 @@ from faultlens.core.studies.runner.subject import TrainingSubject
 _RECORD = "training.json"
 _TABLES = ("training", "epochs", "rounds", "blends", "gan", "repair_rounds")  # those that only training can make
 _WHY_LOST = "Only training again could make it, and that would replace the weights."
-_RESULT_KEYS = ("rounds", "kept_rounds", "stopped", "trained_on_cases", "blend")
+_RESULT_KEYS = ("rounds", "kept_rounds", "stopped", "trained_on_cases", "blend", "refitted_layers", "refitted_on")
 
 
 def trained_model(subject: TrainingSubject, ctx: Context, out: RunWriter, fit: Callable[[], Trained]) -> Trained:

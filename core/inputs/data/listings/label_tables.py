@@ -33,6 +33,7 @@ _HEADER_WITHIN = 50  # lines
 HEADERLESS_WIDTH = 2  # a file and its label
 _BOX = ("left", "top", "right", "bottom")  # which follows them in Tiny ImageNet
 _CHARACTERS_SHOWN = 60
+_STAND_IN = "none"
 
 
 class NoHeader(UserError):
@@ -96,15 +97,40 @@ def read_labels_or_tags(path: Path) -> LabelTable:
     return _with_labels(table, table.label_column, list(map(tags.of_list, cells))) if is_list else table
 
 
-def _with_tags(path: Path, refusal: NoHeader) -> LabelTable:
+def read_without_labels(path: Path) -> LabelTable | None:
+    """Read a sheet that describes images and labels none; None for any other file. Each gets a stand-in for a label."""
+    try:
+        table = read_labels_or_tags(path)
+        if any(table.column(table.label_column)):
+            return None
+    except NoHeader:
+        if (found := _under_file_column(path)) is None:
+            return None
+        table = _with_label_column(found)
+    is_entry = [sum(map(bool, row.cells)) > 1 or any(map(has_image_suffix, row.cells)) for row in table.rows]
+    return _with_labels(table, table.label_column, [_STAND_IN if one else "" for one in is_entry])
+
+
+def _under_file_column(path: Path) -> LabelTable | None:
     found = _records_under_file_column(path)
     if found is None:
-        raise refusal
+        return None
     records, delimiter = found
     header = folded_header(Row(0, records.header))
     files, _ = _usual_columns(header, None)
     table = LabelTable(path, delimiter, header, records.rows, files[0], files[0], records.notes, tuple(records.header))
-    table = _with_surer_file_column(table)
+    return _with_surer_file_column(table)
+
+
+def _with_label_column(table: LabelTable) -> LabelTable:
+    wider = replace(table, header=[*table.header, "label"], written_header=(*table.written_header, "label"))
+    return replace(wider, label_column=len(table.header))
+
+
+def _with_tags(path: Path, refusal: NoHeader) -> LabelTable:
+    if (table := _under_file_column(path)) is None:
+        raise refusal
+    header = table.header
     if listing := [place for place, name in enumerate(header) if name in _TAG_HEADERS]:
         return _with_labels(table, listing[0], list(map(tags.of_list, table.column(listing[0]))))
     named = [bool(file) for file in table.column(table.file_column)]
@@ -112,10 +138,9 @@ def _with_tags(path: Path, refusal: NoHeader) -> LabelTable:
     columns = {place: cells for place, cells in columns.items() if header[place] and None not in compress(cells, named)}
     if len(columns) < 2:
         raise refusal
-    names = [records.header[place] for place in columns]
+    names = [table.written_header[place] for place in columns]
     labels = [tags.of_columns(names, row) for row in zip(*columns.values(), strict=True)]
-    wider = replace(table, header=[*header, "label"], written_header=(*records.header, "label"))
-    return _with_labels(wider, len(header), labels)
+    return _with_labels(_with_label_column(table), len(header), labels)
 
 
 def _records_under_file_column(path: Path) -> tuple[Records, str] | None:

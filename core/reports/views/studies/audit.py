@@ -153,7 +153,7 @@ class AuditView(StudyView[AuditResult]):
         """Sum up, for a page that shows each finding with its images."""
         found = f"{plural(len(self.leading), 'finding')}, the worst first." if self.leading else _NOTHING_FOUND
         if not self.labelled:
-            return found
+            return "No accuracy was measured, since these images have no labels."
         clean = self.result["scores"]["clean"]
         for key in self.result.get("guarded", [])[:1]:
             if recall := self.result["scores"].get(class_measure("recall", key)):

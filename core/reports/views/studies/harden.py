@@ -14,6 +14,7 @@ from faultlens.core.reports.text import hardening
 from faultlens.core.reports.text.facts import before_and_after_lines
 from faultlens.core.reports.text.findings import Finding
 from faultlens.core.reports.text.terms import MEASURES
+from faultlens.core.reports.views.adaptation import AdaptationView
 from faultlens.core.reports.views.repair import RepairView
 from faultlens.core.reports.views.study_view import Drawer, Drawers, StudyView
 from faultlens.core.results.measures import class_measure
@@ -37,6 +38,8 @@ _AGAINST_CORRUPTIONS = "Try more training images, a lower learning rate (--set r
 class HardenView(StudyView[HardenResult]):
     @classmethod
     def variant_for(cls, request: Request) -> type[StudyView[Any]]:
+        if traits_of(request.options.get("method", "")).get("takes_new_images"):
+            return AdaptationView
         return RepairView if "method.against" in request.options else cls
 
     def title(self) -> str:

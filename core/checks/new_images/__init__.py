@@ -1,0 +1,1 @@
+"""The checks of `monitor`, which compare new images with a labelled reference."""
