@@ -1,6 +1,8 @@
 """How well `monitor` and `harden --method adapt` do, on the seven corruptions that nothing was tuned on.
 
-python benchmarks/monitoring.py [drift] [adapt] [cost]
+python benchmarks/monitoring.py [drift] [adapt] [cost] [others]
+
+With `others`, two models take their place that nothing was tuned on either.
 """
 
 import resource
@@ -41,7 +43,7 @@ IMAGES = 1000  # in the reference, and in each new batch
 DRAWS = 1000
 SMALL_BATCH = 200
 LABELS = 100
-RNG = np.random.default_rng(1)
+RNG = np.random.default_rng(2)
 
 
 def as_samples(x: Tensor, y: Tensor) -> Samples:
@@ -219,6 +221,11 @@ if __name__ == "__main__":
     wanted = sys.argv[1:] or ("drift", "adapt", "cost")
     torch.manual_seed(0)
     subjects = {"LeNet-5": subject(2 * IMAGES), "ResNet-20": resnet(2 * IMAGES)}
+    if "others" in wanted:
+        subjects = {
+            "LeNet-1": subject(2 * IMAGES, model="lenet1"),
+            "the shipped ResNet-20": subject(2 * IMAGES, model="resnet20@cifar10", data=str(DATA / "cifar10-20k.npz")),
+        }
     digits = subject(300, data="mnist-mini").x
     for (name, found), other in zip(subjects.items(), ("photographs", "clothes"), strict=True):
         trial = Trial(found)

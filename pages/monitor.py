@@ -21,6 +21,7 @@ from faultlens.core.store.reviews import Verdict
 from faultlens.core.store.run import MONITOR, Run
 from faultlens.dashboard import page, sidebar
 from faultlens.dashboard.controls import (
+    actions,
     downloads,
     feature_map,
     forms,
@@ -62,16 +63,7 @@ def render() -> None:
     run = history.current(MONITOR)
     if run is None:
         show.text("Nothing has been compared yet. Give some new images, and press Compare.", "info")
-        if st.button("Try it on the case study", icon=":material/school:"):
-            sidebar.use(_CASE_STUDY)
-            widgets.preset(_BATCH, _NIGHT_SHIFT)
-            settings = _CASE_STUDY | {
-                "data": _NIGHT_SHIFT,
-                "reference": _CASE_STUDY["data"],
-                "device": state.visitor().subject["device"],
-            }
-            starting.open_run(starting.submit(engine_client.request_for(MONITOR, settings)))
-            st.rerun()
+        actions.button("Try it on the case study", "monitor case study", _start_case_study, icon=":material/school:")
         return
     if not progress.follow(run, form):
         return
@@ -91,6 +83,13 @@ def render() -> None:
     in_view.draw("charts", lambda: show.charts(render_cache.charts(run)))
     for table in view.report_tables():
         st.html(gating.table(table))
+
+
+def _start_case_study() -> None:
+    sidebar.use(_CASE_STUDY)
+    widgets.preset(_BATCH, _NIGHT_SHIFT)
+    settings = state.visitor().subject | {"data": _NIGHT_SHIFT, "reference": _CASE_STUDY["data"]}
+    starting.open_run(starting.submit(engine_client.request_for(MONITOR, settings)))
 
 
 def _form() -> Request | None:
@@ -122,7 +121,7 @@ def _form() -> Request | None:
 def _batches(reference: str) -> dict[str, str]:
     """Offer the case study's own batch, those that were compared before, and any other data."""
     is_case_study = reference == _CASE_STUDY["data"]
-    offered = {_NIGHT_SHIFT: f"{_NIGHT_SHIFT}: {NAMED_SETS[_NIGHT_SHIFT].title}"} if is_case_study else {}
+    offered = {_NIGHT_SHIFT: f"{_NIGHT_SHIFT}, from a dimmer camera"} if is_case_study else {}
     offered[_OTHER] = "A folder, a sheet or an upload"
     earlier = history.offered(lambda run: run.study == MONITOR and run.request.data not in (*NAMED_SETS, PYTHON_OBJECT))
     offered |= {run.request.data: data_label(run) for run in earlier}

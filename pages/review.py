@@ -18,8 +18,8 @@ PAGE = page.Page(
     icon="rule",
     section="Break",
     order=50,
-    question="Which of these failures are real?",
-    lead="A case counts only if it still shows its class. Selection, retraining and export follow your verdicts.",
+    question="What do these images really show?",
+    lead="A failure counts only if it still shows its class. Selection, retraining and export follow your verdicts.",
     asks_engine=True,
 )
 _VIEWS = {"faults": "Faults", "gallery": "Gallery", "one": "One by one"}

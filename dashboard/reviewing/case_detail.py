@@ -105,14 +105,14 @@ def _close_up(session: ReviewSession, case: dict[Any, Any], row: int) -> str:
         inside = blocks.text(f"Probabilities and saliency need the model. {error}", "note")
     else:
         if case["method"] == UNCHANGED:
-            return _inside_untouched(found, session.classes, case["seed_label"])
+            return _inside_untouched(found, session.classes, None if session.is_labelling else case["seed_label"])
         metrics |= {name: found["metrics"][name] for name in _ASKED}
         inside = _inside(found, session.classes, case["seed_label"])
     rows = [(TERMS[name].title, number_text(value), TERMS[name].help) for name, value in metrics.items()]
     return inside + blocks.table(rows, ("Metric", "Value", "What it says"))
 
 
-def _inside_untouched(found: dict[str, Any], classes: list[str], label: int) -> str:
+def _inside_untouched(found: dict[str, Any], classes: list[str], label: int | None) -> str:
     saliency = _saliency(found["saliency"][0], "Saliency")
     bars = image_charts.probabilities({"Probability": found["probabilities"][0]}, classes, label, _CLASSES_SHOWN)
     return blocks.grid([blocks.grid([saliency], "three"), bars], "inside")

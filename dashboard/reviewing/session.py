@@ -81,7 +81,7 @@ class ReviewSession:
         if len(fair):
             text = f"Accuracy {percent(found)} ({counts(found)}), 95% interval {interval(found)}."
         if waiting := int((self.table["review"] != "").sum()) - len(fair):
-            text += f" Image {len(fair) + 1:,} has no label yet, and {waiting:,} later ones count only once it has."
+            text += f" Case {len(fair) + 1:,} was skipped, which holds up {plural(waiting, 'later label')}."
         return {"text": text, "value": share(found), "low": found["low"] or 0, "high": found["high"] or 1}
 
 

@@ -99,3 +99,16 @@ class Returning(torch.nn.Module):
 def test_detectors_and_segmenters_are_refused_by_name(model, name):
     with pytest.raises(faultlens.UserError, match=name):
         faultlens.check(model, (X, HAS[:, 0].long()))
+
+
+def test_a_stray_cell_in_a_labels_column_is_named_and_a_total_is_passed_over(tmp_path):
+    from faultlens.core.inputs.data.listings.label_tables import read_labels_or_tags
+
+    rows = ["file,scratch,dent,rust", *(f"{number}.png,{number % 2},0,1" for number in range(12))]
+    sheet = tmp_path / "labels.csv"
+    sheet.write_text("\n".join([*rows, "Total,6,0,12"]))
+    table = read_labels_or_tags(sheet)
+    assert all(name in table.column(table.label_column)[0] for name in ("scratch", "dent", "rust"))
+    sheet.write_text("\n".join([*rows, "12.png,#N/A,0,1"]))
+    with pytest.raises(faultlens.UserError, match="line 14: the column scratch has '#N/A'"):
+        read_labels_or_tags(sheet)

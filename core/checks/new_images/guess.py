@@ -15,7 +15,9 @@ _MIN_VARIANCE = 0.02
 _SLACK = 0.01
 # The range widens with the accuracy that seems lost, and more downwards than upwards.
 _BELOW = 0.35
-_ABOVE = 0.15
+_ABOVE = 0.1
+_TRUST_IN_SHARES = 0.6
+_LOST_PER_EXCESS = 1.5  # some mistakes cancel out between classes
 # Between these outlier scores the images go from looking as before to looking changed.
 _AS_BEFORE = 0.15
 _CHANGED = 0.5
@@ -49,15 +51,19 @@ class Guesser:
         sampling = 1 / new["group"].nunique() + 1 / known["group"].nunique()
         chances = self.chance_correct(new)
         hopeful = chances.mean()
-        by_classes = hopeful + self._changed(new) * (self._within_class_shares(new, chances, sampling) - hopeful)
+        changed = self._changed(new)
+        by_classes = hopeful + changed * (self._within_class_shares(new, chances, sampling) - hopeful)
         by_distance = (new["distance"] <= known["distance"].quantile(accuracy)).mean()  # Garg et al.'s ATC
 
         value = (2 * by_classes + by_distance) / 3
         lost = max(0, accuracy - value)
         noise = _ERRORS * math.sqrt(max(value * (1 - value), _MIN_VARIANCE) * sampling)
-        low = min(by_classes, value) - _BELOW * lost - noise - _SLACK * (1 + self._changed(new))
-        high = min(hopeful + _SLACK, max(by_classes, by_distance) + _ABOVE * lost) + noise
-        return Guess(value=float(min(value, high)), low=float(max(0, low)), high=float(min(1, high)))
+        low = min(by_classes, value) - _BELOW * lost - noise - _SLACK * (1 + changed)
+        # A model can be unsure and still right, as in dim light. Its classes then keep their shares.
+        in_excess = 1 - self._within_class_shares(new, pd.Series(1.0, index=new.index), sampling)
+        by_shares = by_classes + _TRUST_IN_SHARES * (accuracy - _LOST_PER_EXCESS * changed * in_excess - by_classes)
+        high = max(max(by_classes, by_distance) + _ABOVE * lost, by_shares) + noise
+        return Guess(value=float(value), low=float(max(0, low)), high=float(min(1, high)))
 
     def _within_class_shares(self, new: pd.DataFrame, chances: "pd.Series[float]", sampling: float) -> float:
         """Return the accuracy if the classes are mixed as before: a class cannot be right more often than it occurs."""

@@ -88,7 +88,7 @@ def _of_predictions(
         standard = change.abs() / np.sqrt(both * (both.sum() - both))
         # Of two classes, the rarer says it better.
         moved = int(both.index[0] if len(both) == 2 else standard.idxmax())
-        signal = _signal("predictions", test.pvalue, change.abs().sum() / 2)
+        signal = _signal("predictions", test.pvalue, np.abs(np.diff(cells / cells.sum(0))).sum() / 2)
         yield signal | {"words": _share_words(names[moved], shares["known"][moved], shares["new"][moved])}
     for label in guarded if len(counts) > 2 else ():
         signal = _of_shares(f"predicted[{names[label]}]", known == label, new == label)

@@ -27,10 +27,10 @@ def heat(values: Floats) -> Picture:
     return coloured.transpose(2, 0, 1)
 
 
-def probabilities(rows: Mapping[str, Floats], names: Sequence[str], label_index: int, most: int = 4) -> str:
+def probabilities(rows: Mapping[str, Floats], names: Sequence[str], label_index: int | None, most: int = 4) -> str:
     """Return bars for the true class and the likeliest others, in a column for each image."""
     best = np.max(list(rows.values()), axis=0)
-    shown = list(dict.fromkeys([label_index, *np.argsort(-best).tolist()]))[:most]
+    shown = list(dict.fromkeys([*([] if label_index is None else [label_index]), *np.argsort(-best).tolist()]))[:most]
     head = "".join(f"<th>{escape(title)}</th>" for title in ("Class", *rows))
 
     def bar(value: float, true: bool) -> str:

@@ -14,6 +14,7 @@ from faultlens.core.inputs.data.listings.label_tables import (
     LABEL_HEADERS,
     TRUTH_HEADERS,
     LabelTable,
+    is_footer,
 )
 from faultlens.core.inputs.data.listings.listing import Entry, Listing, Skipped, part_named, split_of
 from faultlens.core.inputs.data.listings.locating import Locator
@@ -21,7 +22,6 @@ from faultlens.core.inputs.data.listings.split_columns import parts_of
 from faultlens.core.inputs.data.tags import are_tags
 from faultlens.core.inputs.data.text import Row, folded, open_quote, whole_number
 
-_FOOTERS = ("total", "totals", "grand total", "sum", "count")
 _ONE_LABEL = "An image has one label. For several, name the column tags, and test one with --positive."
 _GUARD = re.compile(r"^'(?=[=+\-@])")  # keeps a spreadsheet from running a label such as -ve as a formula
 _SEVERAL = re.compile(r'(\{"choices": ?)?\[.*,.*\]\}?')  # a list, as JSON writes it
@@ -65,9 +65,7 @@ def list_table(table: LabelTable, confined: bool = False) -> Listing:
     listed: list[tuple[_Line, str]] = []
     for line, file in zip(lines, found, strict=True):
         is_image = file is not None or has_image_suffix(line.file)
-        if not is_image and (
-            not line.label or are_tags(line.label) or folded(line.file.rstrip(":")) in _FOOTERS
-        ):  # a remark or a footer
+        if not is_image and (not line.label or are_tags(line.label) or is_footer(line.file)):  # a remark or a footer
             continue
         where = f"{name}, {'line' if table.is_text else 'entry'} {line.row.line}"
         if not line.file:

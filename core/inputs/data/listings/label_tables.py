@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import dataclass, replace
-from itertools import compress
 from pathlib import Path
 
 from faultlens.core.base import Caveat, UserError
@@ -33,6 +32,8 @@ _HEADER_WITHIN = 50  # lines
 HEADERLESS_WIDTH = 2  # a file and its label
 _BOX = ("left", "top", "right", "bottom")  # which follows them in Tiny ImageNet
 _CHARACTERS_SHOWN = 60
+_MAX_STRAY = 0.1  # of a column's cells, for it to be meant as a label all the same
+_FOOTERS = ("total", "totals", "grand total", "sum", "count")
 _STAND_IN = "none"
 
 
@@ -59,6 +60,10 @@ class LabelTable:
 
     def column(self, place: int) -> list[str]:
         return [row.cells[place] if place < len(row.cells) else "" for row in self.rows]
+
+
+def is_footer(file: str) -> bool:
+    return folded(file.rstrip(":")) in _FOOTERS
 
 
 def read_table(path: Path, columns: tuple[str, str] | None = None) -> LabelTable:
@@ -133,9 +138,18 @@ def _with_tags(path: Path, refusal: NoHeader) -> LabelTable:
     header = table.header
     if listing := [place for place, name in enumerate(header) if name in _TAG_HEADERS]:
         return _with_labels(table, listing[0], list(map(tags.of_list, table.column(listing[0]))))
-    named = [bool(file) for file in table.column(table.file_column)]
-    columns = {place: list(map(tags.truth_of, table.column(place))) for place in range(len(header))}
-    columns = {place: cells for place, cells in columns.items() if header[place] and None not in compress(cells, named)}
+    named = [bool(file) and not is_footer(file) for file in table.column(table.file_column)]
+    columns = {}
+    for place in filter(header.__getitem__, range(len(header))):
+        cells = list(map(tags.truth_of, table.column(place)))
+        unread = [row for row, cell, counts in zip(table.rows, cells, named, strict=True) if counts and cell is None]
+        if not unread:
+            columns[place] = cells
+        elif len(unread) <= _MAX_STRAY * sum(named):
+            raise NoHeader(
+                f"{path.name}, line {unread[0].line}: the column {table.written_header[place]} has "
+                f"{unread[0].cells[place]!r}, where the other rows say yes or no. Write 1 or 0 there."
+            )
     if len(columns) < 2:
         raise refusal
     names = [table.written_header[place] for place in columns]
