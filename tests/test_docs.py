@@ -26,6 +26,8 @@ COMMANDS = sorted(
 )
 TINY = {
     "audit": "--limit 8 --set corrupted_images=1 --set attacked_images=0",
+    "monitor": "--limit 20",
+    "prioritisation": "--limit 20 --set train_images=100 --set repeats=1",
     "certify": "--limit 2 --seconds 0.3",
     "check": "--limit 8",
     "generate": "--limit 8",

@@ -161,7 +161,19 @@ def test_a_shortcut_is_found_and_repaired():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", [kind for kind in named("trainer") if not kind.takes_audit])
+def test_new_images_are_monitored_and_adapted_to():
+    network = torch.nn.Sequential(torch.nn.BatchNorm2d(X.shape[1]), NETWORK).eval()
+    flags = {"reference": data(100), "batch_size": 16384}
+    with far_device() as traffic:
+        run = faultlens.monitor(network, X[100:300] / 2, **flags)
+        assert traffic.waits.total() < 200 and run.env["device"] == "Far"
+        adapted = faultlens.harden(network, X[100:300] / 2, method="adapt", cases=run, **flags)
+    here = faultlens.monitor(network, X[100:300] / 2, device="cpu", **flags)
+    assert run.summary["scores"] == here.summary["scores"] and adapted.summary["adapt"]["refitted_layers"] == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", [kind for kind in named("trainer") if not (kind.takes_audit or kind.takes_new_images)])
 def test_trainers(kind):
     options = few(kind) | {"epochs": 1, "batch": 512}
     if kind.name != "standard":

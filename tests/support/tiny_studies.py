@@ -12,5 +12,6 @@ TINY = {
     "nested-sets": ({"sets": 2, "added": 5}, {"C1", "C1 coverage", "C1 metrics"}),
     "transfer": ({"epochs": 2, "repeats": 1, "filter_fgsm": True}, {"G1"}),
     "augmentation": ({"seeds": 12, "epochs": 1, "features": "lenet4@mnist"}, {"G3", "G3 epochs", "G3 equal"}),
+    "prioritisation": ({"repeats": 1}, {"APFD", "APFD picks", "APFD curve"}),
     "fresh-selection": ({"repeats": 1, "efforts": 0.1}, {"Open"}),
 }
