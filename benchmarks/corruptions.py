@@ -17,10 +17,10 @@ from subjects import DATA, resnet
 
 import faultlens
 from faultlens.core.base.memory import manage_memory
+from faultlens.core.engine.backends import backend_of
 from faultlens.core.engine.kinds.corruption import SEVERITIES
 from faultlens.core.engine.pixels import to_bytes, to_unit
 from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.runtime.devices import default_batch_size
 from faultlens.core.methods.corruptions.sets import BUILT_IN
 
 sys.path.append(str(Path(__file__).parents[1] / "tests" / "support"))
@@ -58,7 +58,7 @@ def overhead() -> None:
 def rendering() -> None:
     pixels = np.stack([data.astronaut()[40 * n : 40 * n + SIDE, 100 : 100 + SIDE] for n in range(PHOTOGRAPHS)])
     x = to_unit(torch.from_numpy(pixels).permute(0, 3, 1, 2).contiguous())
-    batches = torch.arange(len(x)).split(default_batch_size(x.shape[1:], x.device))
+    batches = torch.arange(len(x)).split(backend_of(x.device).batch_size(x.shape[1:]))
 
     def ours(corruption: faultlens.Corruption) -> None:
         for rows in batches:

@@ -32,6 +32,7 @@ from subjects import Subject, resnet, subject
 from torch import Tensor
 
 from faultlens.core.base.memory import manage_memory
+from faultlens.core.engine.backends import backend_of
 from faultlens.core.engine.balls import LpBall
 from faultlens.core.engine.inspection.activations import Recorder
 from faultlens.core.engine.judge import driver
@@ -39,7 +40,6 @@ from faultlens.core.engine.judge.outcome import Outcome
 from faultlens.core.engine.kinds.generators import Attack
 from faultlens.core.engine.pixels import to_bytes
 from faultlens.core.engine.runtime.devices import run_conditions
-from faultlens.core.engine.speed.mixed import has_bfloat16
 from faultlens.core.engine.speed.tuning import tuned_copy
 from faultlens.core.evaluation.ensemble import EnsembleResult
 from faultlens.core.methods.attacks.apgd import APGD
@@ -320,7 +320,7 @@ def main(words: list[str]) -> None:
     logging.disable(logging.WARNING)
     warnings.simplefilter("ignore")
     device = subject(1).loaded.device
-    bits = 16 if has_bfloat16(device) else 32
+    bits = 16 if backend_of(device).has_bfloat16() else 32
     print(f"On {device}, with {torch.get_num_threads()} threads, torch {torch.__version__} and {bits}-bit search.\n")
     print("| Row | Ours | Fastest peer, batch | Its time | Ratio | Target | Ours and theirs |\n|" + " --- |" * 7)
     failed = []

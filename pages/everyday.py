@@ -4,6 +4,7 @@ import pandas as pd
 import streamlit as st
 
 from faultlens.core.base import Request, UserError
+from faultlens.core.base.formats import DRAWS
 from faultlens.core.base.phrases import rate_text
 from faultlens.core.base.request import PYTHON_OBJECT
 from faultlens.core.base.titles import method_summary, method_title
@@ -110,10 +111,13 @@ def _one_image(view: CorruptView) -> None:
         return
     st.html(ladders.ladder(**found, label=labels[image], classes=classes))
     show.text(method_summary(corruption), "note")
+    cause = "The model is random, or has changed since."
+    if run.env.get("draws") != DRAWS:
+        cause = "An earlier release made it, and drew other random numbers."
     stored = run.table("variants").set_index("image").loc[image]
     for severity in view.result["severities"]:
         if stored[variant_column(corruption, severity)] != (found["predictions"][severity] == labels[image]):
-            show.text("These predictions differ from the run's. The model is random, or has changed since.", "warning")
+            show.text(f"These predictions differ from the run's. {cause}", "warning")
             break
 
 

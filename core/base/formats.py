@@ -6,6 +6,9 @@ from typing import Any
 from faultlens.core.base.errors import UserError
 
 FORMAT = 2
+# How random numbers follow from a seed. Raise it when they change, since corruptions are compared draw by draw.
+DRAWS = 2
+FIRST_DRAWS = 1  # of a record that does not say
 
 
 def require_readable(record: Mapping[str, Any], what: str) -> None:

@@ -17,6 +17,7 @@ class Command:
 LAST_RUN = "last"  # in place of the newest run's id
 REPEATED_FLAGS = ("set", "model_arg", "require", "slice_by", "accept")  # each use adds to a list
 _ACCEPT = ("CODE", "let the gate pass in spite of the caveat with this code, and say so; repeatable")
+_RAY = ("ADDRESS", "shard the images over Ray: local, or a cluster's address")
 STUDY_COMMANDS = {
     "check": Command("do the preprocessing and the label map match this model?"),
     "audit": Command(
@@ -27,6 +28,7 @@ STUDY_COMMANDS = {
             "require": ("RULE", "exit with status 1 unless this holds: 'clean>=0.9', 'regressed<=5'; repeatable"),
             "baseline": ("RUN", "the last accepted run, or the .json file that `report` made of it"),
             "accept": _ACCEPT,
+            "ray": _RAY,
         },
         suite_beside_data=True,
     ),
@@ -37,6 +39,7 @@ STUDY_COMMANDS = {
             "require": ("RULE", "exit with status 1 unless this holds: 'drift<=0', 'outliers<=0.05'; repeatable"),
             "cases": ("RUN", "an earlier run of monitor, whose images were labelled; it brings its model and data"),
             "accept": _ACCEPT,
+            "ray": _RAY,
         },
     ),
     "generate": Command(
@@ -53,6 +56,7 @@ STUDY_COMMANDS = {
             "suite": ("DIR", "replay an export instead of attacking"),
             "fail_under": ("SHARE", "exit with status 1 unless the accuracy reaches this, such as 0.6"),
             "accept": _ACCEPT,
+            "ray": _RAY,
         },
     ),
     "certify": Command(
@@ -67,6 +71,7 @@ STUDY_COMMANDS = {
         {
             "fail_under": ("SHARE", "exit with status 1 unless the accuracy under them reaches this, such as 0.7"),
             "accept": _ACCEPT,
+            "ray": _RAY,
         },
     ),
     "compare": Command(

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,15 @@ class CleanPass:
     is_unsure: NDArray[np.bool_] | None  # if the model has such a band
     scores: NDArray[np.float32] | None  # the logits [N, K], if asked for: with many classes they are large
 
+    @classmethod
+    def joined(cls, parts: "Sequence[CleanPass]") -> "CleanPass":
+        arrays: dict[str, Any] = {
+            name: None if first is None else np.concatenate([getattr(part, name) for part in parts])
+            for name, first in vars(parts[0]).items()
+            if name != "likeliest"
+        }
+        return cls(**arrays, likeliest=pd.concat([part.likeliest for part in parts], ignore_index=True))
+
 
 def classify(
     model: Classifier,
@@ -51,6 +61,9 @@ def classify(
     also: Callable[[Batch, Tensor], None] | None = None,
 ) -> CleanPass:
     """`also` is shown each batch with its logits, so that nothing else needs a pass of its own."""
+    if also is None and (workers := ctx.workers_for(model)):
+        work = partial(classify, watched=watched, keep_scores=keep_scores, features=features)
+        return CleanPass.joined([part for _, part in workers.map(work, samples, ctx, step=ctx.batch_size)])
     # One tensor for all, as in the driver: a small one for each batch would pin the freed batches in the heap.
     count = len(samples)
     predictions = torch.empty(count, dtype=torch.long, device=ctx.device)

@@ -60,6 +60,8 @@ class Scorecard:
             ctx.warn(Caveat(Code.CHECK_FAILED, reason))
             return
         self._add(check, output)
+        for finding in output.findings:
+            ctx.journal.on_finding(finding.sentence)
 
     def findings(self) -> list[FindingRecord]:
         """Rank the findings, and store the images that they name. A plug-in's findings are never cut off."""

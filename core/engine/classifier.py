@@ -102,7 +102,10 @@ class Classifier(nn.Module):
 
     @property
     def capabilities(self) -> Capabilities:
-        own = self.network.capabilities if isinstance(self.network, ExternalRuntime) else Capabilities()
+        if isinstance(self.network, ExternalRuntime):
+            own = replace(self.network.capabilities, takes_batches=False)
+        else:
+            own = Capabilities(takes_batches=self.info.passes == 1 and not self.info.one_at_a_time)
         return replace(own, gradients=own.gradients and not self.info.detached)
 
     @property

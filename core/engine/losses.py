@@ -1,6 +1,7 @@
 """Losses of logits [N, K] against labels [N], per image, and their gradients with respect to the pixels."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 
 import torch
 import torch.nn.functional as F
@@ -65,7 +66,10 @@ def largest_logit(logits: Tensor) -> Tensor:
 
 
 def input_gradient(model: Model, x: Tensor, y: Tensor, ctx: Context, loss: Loss = log_odds) -> tuple[Tensor, Tensor]:
-    """Return the logits at `x` and the finite gradient of each image's own loss. Weights collect no gradient."""
+    """Return the logits at `x` and the finite gradient of each image's own loss. Weights collect no gradient.
+
+    A search takes its gradients in the device's fast arithmetic. The logits are exact, so it has no close call to redo.
+    """
     with torch.enable_grad():
         x = x.detach().requires_grad_()
         logits = model(x)
@@ -73,7 +77,8 @@ def input_gradient(model: Model, x: Tensor, y: Tensor, ctx: Context, loss: Loss 
         if logits.requires_grad:
             # Summed, so that an image's gradient does not depend on the size of its batch.
             try:
-                (gradient,) = torch.autograd.grad(loss(logits, y).sum(), x, allow_unused=True)
+                with ctx.backend.fast_arithmetic() if ctx.is_searching else nullcontext():
+                    (gradient,) = torch.autograd.grad(loss(logits, y).sum(), x, allow_unused=True)
             except RuntimeError as error:
                 if not lacks_derivative(error):  # which gives no gradient
                     raise

@@ -16,6 +16,7 @@ class Capabilities:
     layers: bool = True  # its layers can be read, for coverage and proofs
     trainable: bool = True
     float_input: bool = True  # or else it is a black box that gets 8-bit images, and each one costs a query
+    takes_batches: bool = True  # on its device and in one call, so that more images in a batch cost little
 
 
 class Predictor(Protocol):

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from faultlens.core.engine.backends import backend_of
 from faultlens.core.engine.references import GENERATORS, held_by, is_library, named_globals, reached_from
 
 SEEDS = 1 << 32  # as many as every kind of generator takes
@@ -26,15 +27,9 @@ _ENTROPY = (os.urandom, getattr(os, "getrandom", os.urandom))
 @contextmanager
 def seeded(device: torch.device, seed: int) -> Iterator[None]:
     """Seed every global source of randomness that a user's model might draw from."""
-    indices = [device.index or 0] if device.type in ("cuda", "mps") else []
     numpy_state = np.random.get_state()
     python_state = random.getstate()
-    with torch.random.fork_rng(indices, device_type=device.type if indices else "cuda"):
-        torch.default_generator.manual_seed(seed % _TORCH_SEEDS)
-        if device.type == "cuda":
-            torch.cuda.default_generators[indices[0]].manual_seed(seed % _TORCH_SEEDS)
-        elif device.type == "mps":
-            torch.mps.manual_seed(seed % _TORCH_SEEDS)
+    with backend_of(device).seeded(seed % _TORCH_SEEDS):
         np.random.seed(seed % SEEDS)
         random.seed(seed)
         try:

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from faultlens.core.base.rates import Rate, grouped_rate
+from faultlens.core.engine.backends import backend_of
 from faultlens.core.engine.pixels import to_bytes, to_unit
 from faultlens.core.engine.transfers import to_device
 
@@ -150,6 +151,10 @@ class Samples:
         x = _as_unit(to_device(pixels, device))
         return Batch(x, to_device(self.labels[places], device), places, [self.ids[place] for place in places.tolist()])
 
+    def in_memory(self) -> Self:
+        """Return them with their pixels read, for a machine that does not share this one's disk."""
+        return replace(self, source=InMemory(self.source.read(self.rows)), rows=torch.arange(len(self)))
+
     def first(self, device: torch.device) -> Tensor:
         """Return a few images to try a model on."""
         count = min(few_enough(_IMAGES_TO_TRY_ON, self.shape), len(self))
@@ -159,7 +164,7 @@ class Samples:
         order = torch.arange(len(self)) if order is None else order
         parts = [order[start : start + size] for start in range(0, len(order), size)]
         # On a CPU the model has every core already.
-        if len(parts) > 1 and device.type != "cpu" and getattr(self.source, "reads_ahead", False):
+        if len(parts) > 1 and backend_of(device).is_accelerator and getattr(self.source, "reads_ahead", False):
             return self._read_ahead(parts, device)
         return (self.load(places, device) for places in parts)
 

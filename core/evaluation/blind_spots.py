@@ -53,7 +53,7 @@ class _FromTheEdge(Attack):
         return _BISECTIONS
 
     def perturb(self, model: Classifier, x: Tensor, y: Tensor, threat: LpBall, ctx: Context) -> Tensor:
-        edge = _edge(model, x, y, threat, self.others, ctx)
+        edge = _edge(model, x, y, threat, self.others.to(x.device), ctx)
         return threat.step(x, input_gradient(model, edge.outside, y, ctx, margin)[1], threat.eps, around=x)
 
 
@@ -76,7 +76,7 @@ def search_blind_spots(
     if (blind & result.alive).any():
         others = samples.load(sanity.spread(samples), ctx.device).x
         others = torch.cat([others, torch.zeros_like(others[:1]), torch.ones_like(others[:1])])
-        stages = {"edge": _FromTheEdge(others=others)} | (_IF_QUICK if quick else _ON_ANY_PLATEAU)
+        stages = {"edge": _FromTheEdge(others=others.cpu())} | (_IF_QUICK if quick else _ON_ANY_PLATEAU)
         result.attack(model, stages, samples, threat, ctx, sink, blind)
         hidden = _where(partial(_hides_its_slope, model, threat, others), samples, blind & result.alive, untimed)
         if hidden.any():

@@ -1,9 +1,11 @@
 """Stores failures as cases with their scores, and reads them back as images."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -54,17 +56,48 @@ def storing(
     about |= {"weights_sha256": model.fingerprint(), "ssim_window": window_size(*info.shape[1:])}
     if info.rule.threshold is not None:
         about["decision"] = asdict(operating_point_of(info))
-    tuned = None
-    with CaseWriter(folder, about, go_on=True) as writer:
+    score = partial(_scores, threat)
+    with CaseWriter(folder, about, go_on=True) as writer, _Scribe(is_beside=ctx.backend.is_accelerator) as scribe:
 
         def keep(failures: Failures) -> None:
-            nonlocal tuned
-            if tuned is None:
-                tuned = tuned_copy(model, failures.seeds)
             images, seeds = (to_bytes(x).cpu().numpy() for x in (failures.images, failures.seeds))
-            writer.add(images, seeds, _describe(tuned, failures, threat, ctx))
+            table = _table(failures, failures.scores or score(model, failures, ctx))
+            scribe.do(partial(writer.add, images, seeds, table))
 
-        yield driver.FailureSink(keep, CheckpointFolder(writer.checkpoints, writer.before_checkpoint))
+        def before_checkpoint() -> None:
+            scribe.wait()
+            writer.before_checkpoint()
+
+        yield driver.FailureSink(keep, CheckpointFolder(writer.checkpoints, before_checkpoint), score)
+
+
+class _Scribe:
+    """Writes one thing at a time: in a thread beside the search, where that does not need the CPU itself."""
+
+    def __init__(self, *, is_beside: bool) -> None:
+        self._thread = ThreadPoolExecutor(1) if is_beside else None
+        self._writing: Future[None] | None = None
+
+    def __enter__(self) -> "_Scribe":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._thread:
+            self._thread.shutdown()
+        self.wait()
+
+    def do(self, write: Callable[[], None]) -> None:
+        self.wait()
+        if self._thread:
+            self._writing = self._thread.submit(write)
+        else:
+            write()
+
+    def wait(self) -> None:
+        """Raise whatever the last write did, such as a full disk."""
+        if self._writing:
+            self._writing.result()
+            self._writing = None
 
 
 def as_samples(cases: CaseSet, *, seeds: bool = False) -> Samples:
@@ -95,11 +128,12 @@ class _StoredImages:
         return torch.from_numpy(read(rows.numpy()))
 
 
-def _describe(tuned: Classifier, failures: Failures, threat: Threat, ctx: Context) -> pd.DataFrame:
-    """Predictions and confidences are the judge's. Only the loss and its gradient come from the `tuned` copy."""
+def _scores(threat: Threat, model: Classifier, failures: Failures, ctx: Context) -> dict[str, Tensor]:
+    """Predictions and confidences are the judge's. Only the loss and its gradient come from the tuned copy."""
+    tuned = tuned_copy(model, failures.seeds)
     images = failures.images
     seeds = failures.seeds
-    columns = {
+    return {
         "label": failures.labels,
         "prediction": predicted(failures.logits),
         "confidence": tuned.rule.confidence(failures.logits),
@@ -110,6 +144,9 @@ def _describe(tuned: Classifier, failures: Failures, threat: Threat, ctx: Contex
         "deepgini": deepgini(tuned.rule.scores(failures.logits)),
         "repaired": failures.repaired,
     }
+
+
+def _table(failures: Failures, scores: dict[str, Tensor]) -> pd.DataFrame:
     names = {"case": failures.names, "seed": failures.seed_ids, "chain": failures.chains or ""}
-    arrays = {name: values.cpu().numpy() for name, values in columns.items()}
+    arrays = {name: values.cpu().numpy() for name, values in scores.items()}
     return pd.DataFrame({**names, "method": failures.method, **arrays, **failures.details})

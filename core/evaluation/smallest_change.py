@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -103,11 +103,10 @@ def _larger_budgets(threat: LpBall) -> list[float]:
 
 def _sizes_found(model: Classifier, nearest: Nearest, samples: Samples, threat: LpBall, ctx: Context) -> Tensor:
     """Return the size of each change that the judge finds to be a failure, however large, and inf for the others."""
-    measured = _Measured(nearest, threat)
     anything = threat.with_eps(threat.diameter(samples.shape))
-    outcome = driver.generate(model, measured, samples, anything, ctx, known_right=True)
+    outcome = driver.generate(model, _Measured(nearest, threat), samples, anything, ctx, known_right=True)
     ctx.check()
-    sizes = torch.tensor([measured.sizes[image] for image in samples.ids], dtype=torch.double)
+    sizes = torch.tensor([outcome.notes[image] for image in samples.ids], dtype=torch.double)
     return sizes.where(outcome.broken, torch.inf)
 
 
@@ -117,13 +116,11 @@ class _Measured(Generator):
     def __init__(self, nearest: Nearest, start: LpBall) -> None:
         self._nearest = nearest
         self._start = start
-        self.sizes: dict[str, float] = {}  # by the image's id
 
     def propose(self, model: Classifier, seeds: Samples, threat: Threat, ctx: Context) -> Iterator[Candidates]:
         for found in self._nearest.propose(model, seeds, self._start, ctx):
             sizes = self._start.size(found.images - found.seeds.x).tolist()
-            self.sizes.update(zip(found.seeds.ids, sizes, strict=True))
-            yield found
+            yield replace(found, notes=dict(zip(found.seeds.ids, sizes, strict=True)))
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from faultlens.core.base import UserError, brief
-from faultlens.core.base.formats import FORMAT, require_readable
+from faultlens.core.base.formats import FIRST_DRAWS, FORMAT, require_readable
 from faultlens.core.results.measures import class_keys
 from faultlens.core.results.per_image import Conditions, Images, Kind, PerImageResults, per_image_results
 from faultlens.core.store.run import Run
@@ -55,6 +55,7 @@ def _per_image_results(record: dict[str, Any]) -> PerImageResults:
         variants=_list(record, "variants", _is_text),
         budget=record["budget"],
         attacks=record["attacks"],
+        draws=int(record.get("draws", FIRST_DRAWS)),
     )
     suite = _images(record["suite"])
     results: dict[Kind, list[str]] = {}

@@ -172,6 +172,9 @@ def _pairs(kind: Kind, first: PerImageResults, second: PerImageResults, names: p
     first_rows = [places[row] for row in rows]
     before = as_array([first.results[kind][row] for row in first_rows])
     if kind == "variants":
+        if first.conditions.draws != second.conditions.draws:
+            older = names[first.conditions.draws > second.conditions.draws]
+            return f"The draws differ, since an earlier release made {older}. Make it again with this one."
         if any(earlier.ids[places[row]] != later.ids[row] for row in rows):
             return "The draws differ: they follow from the images' names, which have changed."
         if first.conditions.shape != second.conditions.shape:

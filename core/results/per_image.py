@@ -9,6 +9,7 @@ import pandas as pd
 
 from faultlens.core.base import Code, UserError
 from faultlens.core.base.caveats import CODES, texts
+from faultlens.core.base.formats import DRAWS, FIRST_DRAWS
 from faultlens.core.base.norms import threat_text
 from faultlens.core.base.presets import ADAPTIVE
 from faultlens.core.results.counting import extras_of
@@ -47,6 +48,7 @@ class Conditions:
     variants: list[str]  # CORRUPTION/SEVERITY
     budget: str | None  # None if nothing was attacked
     attacks: str | None  # the preset
+    draws: int = DRAWS  # how the corruptions' random numbers followed from the seed
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -136,6 +138,7 @@ def read_per_image_results(run: Run, result: Mapping[str, Any], model: str) -> P
         variants=variants,
         budget=threat_text(run.request.norm, run.request.budget) if is_attacked else None,
         attacks=run.request.options.get("preset", ADAPTIVE) if is_attacked else None,
+        draws=run.env.get("draws", FIRST_DRAWS),
     )
     return PerImageResults(
         run=run.id,

@@ -62,6 +62,7 @@ def audit(
     accept: str | Sequence[str] | None = None,
     baseline: RunLike | PathLike | None = None,
     suite: PathLike | None = None,
+    ray: str | None = None,
     **keywords: Unpack[RunKeywords],
 ) -> Run:
     """Make one scorecard of the model, with its weak slices, suspect labels, corruptions and attacks.
@@ -71,6 +72,7 @@ def audit(
         require: Rules that give the result a `gate`, such as ["clean>=0.9", "regressed<=5"].
         baseline: The last accepted run, or the .json file that `report` made of it.
         suite: An export to replay as well.
+        ray: Shard the images over Ray: "local", or a cluster's address.
     """
     return _run("audit", **locals())
 
@@ -85,6 +87,7 @@ def monitor(
     require: str | Sequence[str] | None = None,
     accept: str | Sequence[str] | None = None,
     cases: RunLike | None = None,
+    ray: str | None = None,
     **keywords: Unpack[RunKeywords],
 ) -> Run:
     """Compare new images, which need no labels, with a labelled `reference`: drift, outliers and a guessed accuracy.
@@ -94,6 +97,7 @@ def monitor(
         slice_by: The columns to follow, such as a date or a camera. By default all.
         require: Rules that give the result a `gate`, such as ["drift<=0", "outliers<=0.05"].
         cases: An earlier run of `monitor`, whose images were labelled at the review desk.
+        ray: Shard the images over Ray: "local", or a cluster's address.
     """
     return _run("monitor", **locals())
 
@@ -127,6 +131,7 @@ def evaluate(
     suite: PathLike | None = None,
     fail_under: float | None = None,
     accept: str | Sequence[str] | None = None,
+    ray: str | None = None,
     **keywords: Unpack[RunKeywords],
 ) -> Run:
     """Measure how many images stay correct under the worst change that is found within the budget.
@@ -135,6 +140,7 @@ def evaluate(
         preset: "adaptive" (the default); "exhaustive", a fixed ensemble; or "quick", for exploring.
         suite: An export to replay instead of attacking.
         fail_under: Give the result a `gate`, which passes if the accuracy reaches this share.
+        ray: Shard the images over Ray: "local", or a cluster's address.
     """
     return _run("evaluate", **locals())
 
@@ -165,6 +171,7 @@ def corrupt(
     *,
     fail_under: float | None = None,
     accept: str | Sequence[str] | None = None,
+    ray: str | None = None,
     **keywords: Unpack[RunKeywords],
 ) -> Run:
     """Measure accuracy under corruptions, such as noise, blur and dim light.
@@ -173,6 +180,7 @@ def corrupt(
 
     Args:
         fail_under: Give the result a `gate`, which passes if the accuracy under them reaches this share.
+        ray: Shard the images over Ray: "local", or a cluster's address.
     """
     return _run("corrupt", **locals())
 

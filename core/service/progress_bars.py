@@ -43,7 +43,7 @@ def notebook_bar() -> Iterator[Listener]:
         due = now + _REDRAW_EVERY
         stage = "" if progress.is_estimate else progress.stage
         clock = tqdm.format_interval(now - started)
-        bar = notebook.progress_bar(progress.done, clock, stage, [progress.headline, *estimates])
+        bar = notebook.progress_bar(progress.done, clock, stage, [progress.headline, *progress.findings, *estimates])
         output.show({"text/html": bar, "text/plain": printable(f"{progress.done:.0%} {progress.stage}")})
 
     try:
@@ -56,21 +56,27 @@ def notebook_bar() -> Iterator[Listener]:
 def terminal_bar() -> Iterator[Listener]:
     """Show a bar on standard error once the work has taken a moment; where that is a log, a line now and then.
 
-    A result that is known early stands beside the progress, and gets a line of its own when it is settled.
+    A result that is known early stands beside the progress, and gets a line of its own when it is settled. So does
+    each finding of an audit, when its check ends.
     """
     layout = "{percentage:3.0f}% |{bar:30}| {elapsed} {desc}"
     started = time.monotonic()
     logged = started
     headline = ""  # the last that has had a line
+    findings_shown = 0
     with tqdm(total=1.0, bar_format=layout, delay=_MOMENT, miniters=0, leave=False, disable=None) as bar:
 
         def show(progress: Progress) -> None:
-            nonlocal logged, headline
+            nonlocal logged, headline, findings_shown
             now = time.monotonic()
             is_first = not headline and bar.disable
             if progress.headline != headline and (progress.is_settled or is_first) and now - started > _MOMENT:
                 headline = progress.headline
                 bar.write(printable(f"So far: {headline}"), file=sys.stderr)
+            if now - started > _MOMENT and not progress.is_estimate:
+                for finding in progress.findings[findings_shown:]:
+                    bar.write(printable(f"Found: {finding}"), file=sys.stderr)
+                findings_shown = len(progress.findings)
             standing = "" if progress.is_settled else progress.headline
             words = printable(f"{standing} {progress.stage}".strip())
             if progress.is_estimate:

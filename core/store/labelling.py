@@ -4,7 +4,6 @@ Such an image is stored as a case that has the model's prediction for its label,
 `monitor` has a fair sample of them in the order in which they were drawn, and a run of `select` has ranked picks.
 """
 
-from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
@@ -53,8 +52,10 @@ def fair_scores(labels: pd.DataFrame, class_keys: list[str]) -> dict[str, Rate]:
     return scores
 
 
-def with_labels_so_far(run: Run, result: Mapping[str, Any]) -> dict[str, Any]:
-    """Return a monitor's result with the scores that its fair sample gives by now. Its gate stays as it was judged."""
+def with_labels_so_far(run: Run, result: dict[str, Any]) -> dict[str, Any]:
+    """Return a result with the scores that its fair sample gives by now, if it has one. Its gate stays as it was."""
+    if not (result.get("to_label") and (run.shares_verdicts or (run.folder / "reviews").exists())):
+        return result
     kept = {name: value for name, value in result["scores"].items() if name.partition("[")[0] not in _FROM_LABELS}
     scores = fair_scores(unbroken_start(labels_in(run)), result["class_keys"])
     lacking = {name: why for name, why in result["not_measured"].items() if not (scores and name in _FROM_LABELS)}

@@ -131,10 +131,6 @@ class Run:
         if "tables" in result:
             result["tables"] = {name: str(self.folder / path) for name, path in result["tables"].items()}
         head = {"run": self.id, "folder": str(self.folder), "study": self.request.study, "status": state.status.value}
-        if result.get("to_label") and (self.shares_verdicts or (self.folder / "reviews").exists()):
-            from faultlens.core.store.labelling import with_labels_so_far  # only now, since it loads pandas
-
-            result = with_labels_so_far(self, result)
         if state.error:
             result["cause"] = state.error
         return {**head, **result}

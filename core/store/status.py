@@ -1,5 +1,6 @@
 """How far a run has come: the record in its status.json."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -28,3 +29,4 @@ class State:
     error: str | None = None
     estimate: str = ""  # of time and memory, for a slow run
     headline: str = ""  # the result as it stands, of a run that knows it before its end
+    findings: Sequence[str] = ()  # of the checks that have ended

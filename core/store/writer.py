@@ -72,7 +72,7 @@ class RunWriter:
             if not (is_trained and files.is_whole(made)):
                 made.unlink()
         files.write_json(self.run.folder / "env.json", env)
-        self._update(status=Status.RUNNING)
+        self._update(status=Status.RUNNING, findings=())
 
     def progress(self, fraction: float, stage: str) -> None:
         if stage != self._state.stage or time.time() - self._state.updated >= _PROGRESS_INTERVAL:
@@ -117,6 +117,9 @@ class RunWriter:
         if words != self._state.headline:
             self._update(headline=words)
 
+    def finding(self, sentence: str) -> None:
+        self._update(findings=[*self._state.findings, sentence])
+
     def part(self, key: str, request: Request) -> Run:
         """Return the sub-run under `key`: as it is if an earlier attempt finished it, otherwise queued to go on."""
         part = Run(self.run.folder / "parts" / key)
@@ -144,7 +147,7 @@ class RunWriter:
 
     def finish(self, summary: Mapping[str, Any]) -> None:
         files.write_json(self.run.folder / "summary.json", summary)
-        self._update(status=Status.DONE, progress=1.0, stage="")
+        self._update(status=Status.DONE, progress=1.0, stage="", findings=())
         for working in ("scratch", "checkpoints", "cases/checkpoints"):
             shutil.rmtree(self.run.folder / working, ignore_errors=True)
 

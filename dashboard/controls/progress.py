@@ -94,6 +94,8 @@ def _bar(run: Run, shown: tuple[Any, ...], shown_at: float) -> None:
         st.progress(min(status.progress, 1.0))
     if history.is_mine(run):  # in a callback, because a redraw at the moment of the click would swallow it
         button.button("Cancel", key=f"cancel {run.id}", width="stretch", on_click=_cancel, args=(run,))
+    if status.findings:  # below the button, which must not move while somebody aims at it
+        st.html(blocks.text("Found so far", "chart-title") + "".join(map(blocks.text, status.findings)))
 
 
 def _cancel(run: Run) -> None:

@@ -16,13 +16,13 @@ from tiny_studies import TINY
 
 import faultlens
 from faultlens.core.base.errors import UserError
+from faultlens.core.engine.backends import Backend
 from faultlens.core.engine.balls import LinfBall, budget_ball
 from faultlens.core.engine.classifier import clone
 from faultlens.core.engine.data import DataRequirements
 from faultlens.core.engine.inspection import cost
 from faultlens.core.engine.kinds import registry
 from faultlens.core.engine.runtime.context import Context
-from faultlens.core.engine.transfers import STEPS_BETWEEN_WAITS
 from faultlens.core.inputs.data.load import load_data
 from faultlens.core.inputs.data.pictures import Files
 from faultlens.core.methods.attacks.apgd import APGD
@@ -32,7 +32,6 @@ from faultlens.core.methods.attacks.pgd import PGD
 from faultlens.core.methods.fuzzers import fuzzer
 from faultlens.core.methods.proofs.prover import prove
 from faultlens.core.store.workspace import Workspace
-from faultlens.core.studies.runner import subject as run_subject
 
 NETWORK, X, Y = small_problem(count=600)
 FEW = {"steps": 3, "queries": 12, "iterations": 1, "searches": 1, "mutants": 3, "cells": 4, "epochs": 1, "rounds": 1}
@@ -97,7 +96,7 @@ def test_a_search_waits_once_in_several_steps_and_finds_the_same(attack, steps):
         x, y = X[:60].to(DEVICE), Y[:60].to(DEVICE)
         traffic.waits.clear()
         there = attack.perturb(model, x, y, LinfBall(0.02), Context(device=DEVICE))
-        assert traffic.waits.total() <= steps / STEPS_BETWEEN_WAITS, traffic.waits
+        assert traffic.waits.total() <= steps / Backend.steps_between_waits, traffic.waits
         torch.testing.assert_close(there.cpu(), here)
 
 
@@ -224,7 +223,7 @@ def test_studies(name):
 def test_the_batch_size_fits_the_free_memory(monkeypatch):
     each = cost.bytes_per_image(wrap(NETWORK, X.shape[1:], 3), X)
     for free, fitting in ((10**12, 512), (100 * each, 32), (0, 1)):
-        monkeypatch.setattr(run_subject, "free_memory", lambda device, free=free: free)
+        monkeypatch.setattr(Backend, "free_memory", lambda backend, free=free: free)
         assert faultlens.check(NETWORK, (X, Y)).env["batch_size"] == fitting
 
 

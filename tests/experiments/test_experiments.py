@@ -19,7 +19,8 @@ from faultlens.core.reports.views.recorded import recorded
 from faultlens.core.results.experiments import BY_SHARE
 from faultlens.core.store.workspace import Workspace
 from faultlens.core.studies.experiments import selection
-from faultlens.core.studies.experiments.framework import fanout, ray_connection
+from faultlens.core.studies.experiments.framework import fanout
+from faultlens.core.studies.runner import ray_connection
 
 NETWORK, X, Y = small_problem(count=150)
 SMALL = {"eps": 0.1, "options": {"shares": "0.1,0.3", "repeats": 1, "threads": 1}}

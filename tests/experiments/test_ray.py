@@ -6,7 +6,7 @@ import pytest
 from faultlens.core.base.errors import UserError
 from faultlens.core.base.request import Request
 from faultlens.core.store.workspace import Workspace
-from faultlens.core.studies.experiments.framework import fanout, ray_connection
+from faultlens.core.studies.runner import ray_connection
 from faultlens.core.studies.runner.loader import CallerInputs, Loader
 
 
@@ -23,8 +23,8 @@ from faultlens.core.studies.runner.loader import CallerInputs, Loader
 )
 def test_a_cluster_is_asked_for_what_a_task_needs_though_it_has_no_such_node_yet(head, device, needs, stage):
     ray = mock.Mock(nodes=lambda: [{"Alive": True, "Resources": head}], cluster_resources=lambda: head)
-    assert fanout._needs(ray, fanout.Conditions(Request(study="growth", device=device), threads=2)) == needs
-    assert fanout._ray_stage(ray, *needs) == stage
+    assert ray_connection.Needs.of(ray, device, threads=2) == needs
+    assert ray_connection.Needs(*needs).stage(ray) == stage
 
 
 def test_a_head_without_a_gpu_may_ask_for_its_workers(monkeypatch):

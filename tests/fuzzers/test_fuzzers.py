@@ -6,6 +6,7 @@ from helpers import Around, linear_problem, small_problem, wrap
 from scipy import ndimage
 
 import faultlens
+from faultlens.core.engine.backends import CpuBackend
 from faultlens.core.engine.losses import cross_entropy
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.inputs.models import zoo
@@ -186,7 +187,7 @@ def test_findings_flow_into_select_harden_and_robots_loop():
 
 @pytest.mark.parametrize(("rough", "levels"), [(False, 0.01), (True, 1)])
 def test_the_quick_cyclegan_makes_the_same_mutants(rough, levels, monkeypatch):
-    monkeypatch.setattr(quick_cyclegan, "has_bfloat16", lambda device: rough)
+    monkeypatch.setattr(CpuBackend, "has_bfloat16", lambda backend: rough)
     gan = load_cyclegan("cifar10", 3, Context())
     x = torch.rand(2, 3, 12, 20)
     plain, quick = (

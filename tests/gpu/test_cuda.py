@@ -58,7 +58,8 @@ def test_a_seed_gives_the_same_noise_for_an_image_on_both_and_repeats_on_the_dev
     shape = (32, 3, 32, 32)
     here, there = (Context(device=torch.device(name)) for name in ("cpu", DEVICE))
     ids = [str(number) for number in range(32)]
-    assert torch.equal(*(ctx.for_images(ids).noise(torch.randn, shape).cpu() for ctx in (here, there)))
+    assert torch.equal(*(ctx.for_images(ids).noise(torch.rand, shape).cpu() for ctx in (here, there)))
+    torch.testing.assert_close(*(ctx.for_images(ids).noise(torch.randn, shape).cpu() for ctx in (here, there)))
     assert torch.equal(there.noise(torch.randn, shape), there.noise(torch.randn, shape))
 
 

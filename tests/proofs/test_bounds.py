@@ -13,7 +13,7 @@ from torch import nn
 
 from faultlens.core.engine.balls import budget_ball
 from faultlens.core.engine.runtime.context import Context
-from faultlens.core.methods.proofs import crown, reduction, windows
+from faultlens.core.methods.proofs import crown, windows
 from faultlens.core.methods.proofs.agreement import checked_graph
 from faultlens.core.methods.proofs.claims import Claims
 from faultlens.core.methods.proofs.confirmation import confirmed_bound
@@ -126,8 +126,7 @@ def test_nor_at_any_scale_of_each_layer(exponents, common, norm):
 
 
 def test_nor_when_memory_allows_few_rows_at_once(monkeypatch):
-    monkeypatch.setattr(reduction, "values_at_once", lambda device: 2000)
-    monkeypatch.setattr(crown, "values_at_once", lambda device: 2000)
+    monkeypatch.setattr("faultlens.core.engine.backends.CpuBackend.values_at_once", 2000)
     assert_sound(["residual", "relu", "max pool"], 0, "linf", 0.05)
 
 

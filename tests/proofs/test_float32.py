@@ -9,7 +9,6 @@ from torch import nn
 
 from faultlens.core.engine.balls import budget_ball
 from faultlens.core.engine.runtime.context import Context
-from faultlens.core.methods.proofs import intervals
 from faultlens.core.methods.proofs.claims import Claims
 from faultlens.core.methods.proofs.prover import Prover, prove
 from faultlens.core.methods.proofs.tracing import trace
@@ -113,4 +112,4 @@ def test_the_rows_of_many_classes_are_made_a_few_at_a_time(monkeypatch):
     network, x, y = linear_problem(classes=400, count=20)
     proved = prove(wrap(network, x.shape[1:], 400), samples_of(x, y), budget_ball("linf", 0.01), Context(), "slopes")
     assert torch.equal(proved, exactly_robust(network, x, y, 0.01)) and 0 < proved.sum() < 20
-    assert max(sizes) <= intervals.values_at_once(x.device) < 20 * 399 * 400
+    assert max(sizes) <= Context().backend.values_at_once < 20 * 399 * 400

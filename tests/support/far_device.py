@@ -124,7 +124,7 @@ def far_device():
             ),
             mock.patch("torch.optim.adam._device_dtype_check_for_fused"),
             mock.patch("torch.Tensor.pin_memory", _pinned),
-            mock.patch("faultlens.core.engine.transfers._generator_on", lambda device: torch.Generator()),
+            mock.patch("faultlens.core.engine.backends.Backend.new_generator", lambda backend: torch.Generator()),
             mock.patch("torch.fx.experimental.proxy_tensor.HANDLED_TYPES", _RECORDED_AS_THEY_ARE),
             mock.patch("torch.autocast", mock.MagicMock()),
             _Mode() as mode,

@@ -1,8 +1,8 @@
 """One pass over some images, which keeps a few numbers of each that need no label."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -39,11 +39,32 @@ class ImageSignals:
     clean_pass: CleanPass
     thumbnails: NDArray[np.uint8]  # of the images that were asked for, in the data's order
 
+    @classmethod
+    def joined(cls, parts: "Sequence[ImageSignals]") -> "ImageSignals":
+        return cls(
+            pd.concat([part.table for part in parts], ignore_index=True),
+            {name: np.concatenate([part.spaces[name] for part in parts]) for name in parts[0].spaces},
+            CleanPass.joined([part.clean_pass for part in parts]),
+            np.concatenate([part.thumbnails for part in parts if len(part.thumbnails)] or [parts[0].thumbnails]),
+        )
+
 
 def signals_of(
     model: Classifier, samples: Samples, ctx: Context, *, pictured: Tensor | None = None, keep_scores: bool = False
 ) -> ImageSignals:
     """`pictured` masks the images to keep a thumbnail of. The seed of `ctx` fixes the projections."""
+    wanted = frozenset(() if pictured is None else samples.take(pictured).ids)
+    work = partial(_signals, wanted, keep_scores)
+    if workers := ctx.workers_for(model):
+        found = ImageSignals.joined([part for _, part in workers.map(work, samples, ctx, step=ctx.batch_size)])
+    else:
+        found = work(model, samples, ctx)
+    return replace(found, table=found.table.assign(size=stored_sides(samples).numpy()))
+
+
+def _signals(
+    pictured: frozenset[str], keep_scores: bool, model: Classifier, samples: Samples, ctx: Context
+) -> ImageSignals:
     count = len(samples)
     # One tensor for all, since a small one for each batch would pin the freed batches in the heap.
     numbers = torch.zeros(count, 4, device=ctx.device)
@@ -60,7 +81,7 @@ def signals_of(
             if calls and sum(map(len, calls)) == len(rows) and len({call.shape[1] for call in calls}) == 1:
                 middle[rows, depth] = projected_to(torch.cat(calls), _WIDTH, ctx)
             calls.clear()
-        if pictured is not None and (wanted := pictured[batch.places]).any():
+        if wanted := [row for row, image in enumerate(batch.ids) if image in pictured]:
             thumbnails.append(thumbnails_of(batch.x.cpu()[wanted], THUMBNAIL_SIDE))
 
     with _middle_layers_inputs(model) as taken:
@@ -84,7 +105,7 @@ def signals_of(
         "layout": layout.cpu().numpy(),
         PROPERTIES: np.log(seen.qualities + np.float32(_FAINT)),
     }
-    table = pd.DataFrame(answers | properties | {"size": stored_sides(samples).numpy()})
+    table = pd.DataFrame(answers | properties)
     return ImageSignals(table, spaces, seen, torch.cat(thumbnails).numpy() if thumbnails else np.empty(0, np.uint8))
 
 

@@ -1,13 +1,16 @@
 """What a pass through a model costs, for estimates and for sizing samples."""
 
 import time
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils.flop_counter import FlopCounterMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.flop_counter import flop_registry
 
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.losses import input_gradient
+from faultlens.core.engine.predictor import Predictor
 from faultlens.core.engine.runtime.context import Context
 
 SMALL = 2e7  # the most operations of a LeNet
@@ -22,9 +25,36 @@ _COPIES_OF_THE_MODEL = 3
 
 def operations(model: Classifier, x: Tensor) -> int:
     """Return the floating-point operations of one image's forward pass. Unlike a time, it is the same anywhere."""
-    with FlopCounterMode(display=False) as counter:
+    counter = _Counter()  # type: ignore[no-untyped-call]
+    with counter:
         model.in_torch().logits(x[:1])
-    return int(counter.get_total_flops())
+    return counter.operations
+
+
+class _Counter(TorchDispatchMode):
+    """Counts by torch's own formulas. Its FlopCounterMode would first spend seconds on importing the compiler."""
+
+    supports_higher_order_operators = True
+    operations = 0
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if formula := flop_registry.get(getattr(func, "overloadpacket", None)):
+            self.operations += int(formula(*args, **(kwargs or {}), out_val=result))
+        return result
+
+
+def copies_for_free(model: Predictor, x: Tensor, ctx: Context) -> int:
+    """Return how many batches like `x` to join in one call, where a call costs more than the rows that it has room for.
+
+    That is so on an accelerator, and wherever the user asks for a larger batch than the usual one.
+    """
+    has_room = ctx.backend.is_accelerator or ctx.batch_size > ctx.backend.batch_size(x.shape[1:])
+    return max(1, ctx.batch_size // len(x)) if has_room and model.capabilities.takes_batches else 1
 
 
 def seconds_per_pass(model: Classifier, x: Tensor) -> float:

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -28,6 +29,9 @@ _MAX_LOGITS_KEPT = 1 << 21  # of clean images, which saves a pass for each case
 # A fuzzer's curves get a point after this many seconds, or after this share of the time so far if that is longer.
 _SHORTEST_CURVE_GAP = 0.5
 _CURVE_GAP_SHARE = 1 / 30
+_MIN_SHARD = 8  # seeds for one worker
+
+Scorer = Callable[[Classifier, Failures, Context], dict[str, Tensor]]
 
 
 @dataclass(frozen=True)
@@ -36,14 +40,26 @@ class FailureSink:
 
     add: Callable[[Failures], None]
     checkpoints: CheckpointFolder | None = None
+    score: Scorer | None = None  # the part of `add` that needs the model, which a worker can do in its place
 
     def under(self, method: str) -> "FailureSink":
         """Return one that files its failures under another method's name."""
         return replace(self, add=lambda failures: self.add(replace(failures, method=method)))
 
 
+def packing_sink(into: list[Failures], score: Scorer | None, model: Classifier, ctx: Context) -> FailureSink:
+    """Return a worker's sink, whose failures travel back with its result."""
+
+    def add(failures: Failures) -> None:
+        into.append(replace(failures, scores=score(model, failures, ctx) if score else {}).packed())
+
+    return FailureSink(add)
+
+
 def predict(model: Predictor, samples: Samples, ctx: Context, into: Tensor | None = None) -> Tensor:
     """Return the model's class [N] for every image, on the CPU. Their logits are written `into` [N, K], if given."""
+    if into is None and len(samples) and (workers := ctx.workers_for(model)):
+        return torch.cat([classes for _, classes in workers.map(predict, samples, ctx, step=ctx.batch_size)])
     # One tensor for all: a small one for each batch pins the freed batches in the heap, and memory then grows.
     found = torch.empty(len(samples), dtype=torch.long, device=ctx.device)
     done = 0
@@ -101,10 +117,22 @@ def generate(
     if len(left) == 0:
         return outcome
 
-    judge = _Judge(model, threat, outcome, left, sink, clean_logits)
     timeline = _Timeline(outcome, ctx)
+    if not generator.runs_campaign and (workers := ctx.workers_for(model)):
+        work = partial(_generate_on_shard, generator, threat, sink is not None, sink.score if sink else None)
+        for shard_places, (shard, found) in workers.map(work, samples.take(left), ctx, step=_MIN_SHARD):
+            for failures in found:
+                assert sink is not None
+                sink.add(failures.unpacked(ctx.device))
+            outcome.take_in(shard, left[shard_places])
+            checkpoint.offer(outcome.state, last=outcome.seeds_done == len(places))
+        timeline.finish()
+        return outcome
+
+    judge = _Judge(model, threat, outcome, left, sink, clean_logits)
     with suppress(BudgetSpent):
-        for candidates in generator.propose(model, samples.take(left), threat, ctx):
+        for candidates in generator.propose(model, samples.take(left), threat, replace(ctx, is_searching=True)):
+            outcome.notes |= candidates.notes or {}
             if len(candidates.images):
                 judge.rule(candidates, ctx)
             timeline.update(candidates)
@@ -114,6 +142,20 @@ def generate(
             ctx.progress(_share_done(generator, outcome.seeds_done / len(places), seconds, ctx), 1)
     timeline.finish()
     return outcome
+
+
+def _generate_on_shard(
+    generator: Generator,
+    threat: Threat,
+    stores: bool,
+    score: Scorer | None,
+    model: Classifier,
+    seeds: Samples,
+    ctx: Context,
+) -> tuple[Outcome, list[Failures]]:
+    found: list[Failures] = []
+    sink = packing_sink(found, score, model, ctx) if stores else None
+    return generate(model, generator, seeds, threat, ctx, sink, known_right=True), found
 
 
 def _checkpoint_for(

@@ -33,6 +33,7 @@ class Outcome:
     seconds: float = 0.0
     pairs: set[tuple[int, int]] = field(default_factory=set)  # true and predicted class of the stored cases
     fuzzer_stats: dict[str, Any] = field(default_factory=dict)  # a fuzzer's last word on its mutants and coverage
+    notes: dict[str, Any] = field(default_factory=dict)  # the generator's, by the seed's id; no checkpoint has them
 
     @classmethod
     def before_attack(cls, right: Tensor, unfit: Tensor) -> Self:
@@ -68,6 +69,17 @@ class Outcome:
     @property
     def untested(self) -> int:
         return int((self.seeds & ~self.finished & ~self.broken).sum())
+
+    def take_in(self, shard: "Outcome", places: Tensor) -> None:
+        """Add what became of the seeds at `places`."""
+        for name in _MASKS:
+            getattr(self, name)[places] = getattr(shard, name)
+        self.aimed |= shard.aimed
+        self.stored += shard.stored
+        self.lost_to_rounding += shard.lost_to_rounding
+        self.seeds_done += len(places)
+        self.pairs |= shard.pairs
+        self.notes |= shard.notes
 
     def state(self) -> State:
         masks = {name: getattr(self, name) for name in _MASKS}

@@ -1,7 +1,7 @@
 """Turns failures found in floating point into 8-bit images that still fail, so that a saved PNG really does."""
 
 import hashlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import torch
@@ -35,6 +35,7 @@ class Failures:
     chains: list[str] | None = None
     # More columns of the case table, such as a severity. `chain` says in words what was done to each seed.
     details: dict[str, list[Any]] = field(default_factory=dict)
+    scores: dict[str, Tensor] = field(default_factory=dict)  # more columns again, if a worker has computed them
 
     @property
     def names(self) -> list[str]:
@@ -58,7 +59,19 @@ class Failures:
             method=self.method,
             chains=None if self.chains is None else [self.chains[row] for row in rows],
             details={name: [values[row] for row in rows] for name, values in self.details.items()},
+            scores={name: values[rows] for name, values in self.scores.items()},
         )
+
+    def packed(self) -> "Failures":
+        """Return them on the CPU and with their pixels as bytes, to travel."""
+        return replace(self, images=to_bytes(self.images), seeds=to_bytes(self.seeds))._on(torch.device("cpu"))
+
+    def unpacked(self, device: torch.device) -> "Failures":
+        return replace(self, images=to_unit(self.images), seeds=to_unit(self.seeds))._on(device)
+
+    def _on(self, device: torch.device) -> "Failures":
+        moved: dict[str, Any] = {name: one.to(device) for name, one in vars(self).items() if isinstance(one, Tensor)}
+        return replace(self, **moved, scores={name: values.to(device) for name, values in self.scores.items()})
 
 
 class Seen(NamedTuple):

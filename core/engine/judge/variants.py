@@ -1,16 +1,21 @@
 """Judges images under corruptions. Nothing searches here: each variant is rendered once and shown to the model."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import product
 
 import torch
 from torch import Tensor
 
 from faultlens.core.base import Rate, UserError, rate
 from faultlens.core.base.errors import QueriesSpent
+from faultlens.core.base.formats import DRAWS
 from faultlens.core.base.rates import clustered_rate
+from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.decision import predicted
-from faultlens.core.engine.judge.driver import FailureSink
+from faultlens.core.engine.inspection import cost
+from faultlens.core.engine.judge.driver import FailureSink, Scorer, packing_sink
 from faultlens.core.engine.judge.rounding import Failures
 from faultlens.core.engine.kinds.corruption import Corruption
 from faultlens.core.engine.losses import firmly_wrong
@@ -33,6 +38,23 @@ class Variants:
     clean: Tensor  # [N] bool
     right: Tensor  # [N, corruptions, severities] bool
     watched: Tensor  # likewise, the probability of one class; without columns if none was asked for
+
+    @classmethod
+    def untested(
+        cls, count: int, corruptions: tuple[Corruption, ...], severities: tuple[int, ...], watched: int | None
+    ) -> "Variants":
+        return cls(
+            corruptions,
+            severities,
+            tested=torch.zeros(count, dtype=torch.bool),
+            clean=torch.zeros(count, dtype=torch.bool),
+            right=torch.zeros(count, len(corruptions), len(severities), dtype=torch.bool),
+            watched=torch.zeros(count, 0 if watched is None else len(corruptions), len(severities)),
+        )
+
+    @property
+    def by_image(self) -> dict[str, Tensor]:
+        return {"tested": self.tested, "clean": self.clean, "right": self.right, "watched": self.watched}
 
     @property
     def clean_rate(self) -> Rate:
@@ -63,17 +85,10 @@ def judge_variants(
     The draws follow from `ctx.seed` and the images' ids alone. Under a time budget, an image is tested wholly or not
     at all, and the first batch always is.
     """
-    variants = Variants(
-        tuple(corruptions),
-        tuple(sorted(severities)),
-        tested=torch.zeros(len(samples), dtype=torch.bool),
-        clean=torch.zeros(len(samples), dtype=torch.bool),
-        right=torch.zeros(len(samples), len(corruptions), len(severities), dtype=torch.bool),
-        watched=torch.zeros(len(samples), 0 if watched is None else len(corruptions), len(severities)),
-    )
-    state = {"tested": variants.tested, "clean": variants.clean, "right": variants.right, "watched": variants.watched}
+    variants = Variants.untested(len(samples), tuple(corruptions), tuple(sorted(severities)), watched)
+    state = variants.by_image
     folder = sink.checkpoints if sink else None
-    checkpoint = Checkpoint(folder, ctx, variants.corruptions, variants.severities, samples.ids)
+    checkpoint = Checkpoint(folder, ctx, variants.corruptions, variants.severities, samples.ids, DRAWS)
     for name, saved in (checkpoint.restore() or {}).items():
         state[name].copy_(saved)
 
@@ -85,6 +100,17 @@ def judge_variants(
     left = order[~variants.tested[order]]
     done = len(samples) - len(left)
     size = _batch_size(ctx) if model.queries_left >= each * len(left) else 1  # so that the last queries are used too
+    if workers := ctx.workers_for(model):  # each gets one of the batches below, so the result is the same
+        score = sink.score if sink else None
+        work = partial(_judge_shard, variants.corruptions, variants.severities, watched, sink is not None, score)
+        for places, (shard, found) in workers.map(work, samples.take(left), ctx, step=size, most=size):
+            for failures in found:
+                assert sink is not None
+                sink.add(failures.unpacked(ctx.device))
+            for name, values in shard.by_image.items():
+                state[name][left[places]] = values
+            checkpoint.offer(lambda: state, last=bool(variants.tested.all()))
+        return variants
     for batch in samples.batches(size, ctx.device, left):
         own = ctx.within(None).phase(done / len(samples), (done + len(batch.y)) / len(samples))
         try:
@@ -100,9 +126,27 @@ def judge_variants(
 
 def _batch_size(ctx: Context) -> int:
     """A smaller batch stays in a processor's cache. It also ends sooner, and the clock is read only between two."""
-    if ctx.device.type != "cpu" and ctx.deadline is None:
+    if ctx.backend.is_accelerator and ctx.deadline is None:
         return ctx.batch_size
     return max(ctx.batch_size // 3, min(ctx.batch_size, _MIN_AT_ONCE))
+
+
+def _judge_shard(
+    corruptions: tuple[Corruption, ...],
+    severities: tuple[int, ...],
+    watched: int | None,
+    stores: bool,
+    score: Scorer | None,
+    model: Classifier,
+    samples: Samples,
+    ctx: Context,
+) -> tuple[Variants, list[Failures]]:
+    variants = Variants.untested(len(samples), corruptions, severities, watched)
+    found: list[Failures] = []
+    batch = samples.load(torch.arange(len(samples)), ctx.device)
+    sink = packing_sink(found, score, model, ctx) if stores else None
+    _judge_batch(model, batch, variants, ctx.for_images(batch.ids), sink, watched)
+    return variants, found
 
 
 def _judge_batch(
@@ -113,12 +157,11 @@ def _judge_batch(
     seed_logits = clean_logits if seeds.x.equal(batch.x) else model.logits(seeds.x)  # floats are stored rounded
     right = torch.empty(len(batch.y), *variants.right.shape[1:], dtype=torch.bool, device=ctx.device)
     probabilities = torch.empty(len(batch.y), *variants.watched.shape[1:], device=ctx.device)
+    answers = _answers(model, seeds.x, variants, ctx)
     for place, corruption in enumerate(variants.corruptions):
         mildest = _MildestFailures(seeds, seed_logits)
         for column, severity in enumerate(variants.severities):
-            ctx.check()
-            images = corruption.render(seeds.x, severity, ctx)
-            logits = model.logits(images)
+            images, logits = next(answers)
             right[:, place, column] = predicted(logits) == batch.y
             if watched is not None:
                 probabilities[:, place, column] = model.rule.probabilities(logits)[:, watched]
@@ -132,6 +175,17 @@ def _judge_batch(
     variants.right[batch.places] = right.cpu()
     variants.watched[batch.places] = probabilities.cpu()
     variants.tested[batch.places] = True
+
+
+def _answers(model: Predictor, x: Tensor, variants: Variants, ctx: Context) -> Iterator[tuple[Tensor, Tensor]]:
+    """Yield each variant of the images `x` with its logits. As many share a call as it has room for."""
+    planned = list(product(variants.corruptions, variants.severities))
+    at_once = cost.copies_for_free(model, x, ctx)
+    for first in range(0, len(planned), at_once):
+        ctx.check()
+        images = [corruption.render(x, severity, ctx) for corruption, severity in planned[first : first + at_once]]
+        logits = model.logits(images[0] if len(images) == 1 else torch.cat(images))
+        yield from zip(images, logits.split(len(x)), strict=True)
 
 
 class _MildestFailures:

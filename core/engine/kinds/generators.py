@@ -34,6 +34,7 @@ class Candidates:
     targets: Tensor | None = None  # the classes aimed at
     chains: list[str] | None = None  # a fuzzer's steps from the seed to each image
     fuzzer_stats: dict[str, Any] | None = None  # a fuzzer's mutants tried and coverage so far
+    notes: Mapping[str, Any] | None = None  # what the caller is to learn of each seed, by its id
 
 
 class Generator(Method):

@@ -2,10 +2,10 @@
 
 import hashlib
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Protocol, Self, TypeVar
 
 import pandas as pd
 import torch
@@ -15,10 +15,38 @@ from faultlens.core.base import Caveat
 from faultlens.core.base.caveats import Measures, texts
 from faultlens.core.base.errors import BudgetSpent, Cancelled
 from faultlens.core.base.file_names import storable
+from faultlens.core.engine.backends import Backend, backend_of
+from faultlens.core.engine.classifier import Classifier
+from faultlens.core.engine.noise import noise_of
 from faultlens.core.engine.resources import RunResources
-from faultlens.core.engine.transfers import random_on, to_device
+from faultlens.core.engine.samples import Samples
+from faultlens.core.engine.transfers import random_on
+
+T = TypeVar("T")
 
 _SEED_BYTES = 7
+
+
+class Workers(Protocol):
+    """Other processes or machines, each with a copy of one model."""
+
+    @property
+    def model(self) -> Classifier: ...
+
+    def map(
+        self,
+        work: Callable[[Classifier, Samples, "Context"], T],
+        samples: Samples,
+        ctx: "Context",
+        *,
+        step: int,
+        most: int | None = None,
+    ) -> Iterator[tuple[Tensor, T]]:
+        """Do `work` on shards of the images, and yield each shard's places with its result, in their order.
+
+        A shard has a multiple of `step` images, and at `most` so many. `work` and its result travel, so both must be
+        picklable and on the CPU.
+        """
 
 
 @dataclass
@@ -28,6 +56,7 @@ class Journal:
     on_progress: Callable[[float, str], None] = lambda fraction, stage: None
     on_table: Callable[[str, pd.DataFrame], None] = lambda name, table: None
     on_headline: Callable[[str, bool], None] = lambda words, is_settled: None
+    on_finding: Callable[[str], None] = lambda sentence: None
     is_cancelled: Callable[[], bool] = lambda: False
     rows: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
     conditions: dict[Caveat, bool | Tensor] = field(default_factory=dict)
@@ -54,6 +83,16 @@ class Context:
     stage: str = ""
     span: tuple[float, float] = (0.0, 1.0)  # the part of the run's progress bar that this work fills
     measures: Measures | None = None  # those that this work gives, if its caveats bear on no other of the run's
+    is_searching: bool = False  # so gradients only steer, and may be rough
+    workers: Workers | None = None
+
+    @property
+    def backend(self) -> Backend:
+        return backend_of(self.device)
+
+    def workers_for(self, model: object) -> Workers | None:
+        """Return the workers, if there are any and this is the model that they have."""
+        return self.workers if self.workers and self.workers.model is model else None
 
     def child(self, *key: str | int) -> Self:
         """Return a context with its own random streams."""
@@ -109,8 +148,7 @@ class Context:
         """
         if not self.images:
             return random_on(self.device, draw, shape, self.rng(*key))
-        rows = [draw(tuple(shape[1:]), generator=self.rng(image, *key)) for image in self.images]
-        return to_device(torch.stack(rows), self.device)
+        return noise_of(self.images, draw, shape[1:], self.derive(*key), self.device)
 
     def check(self) -> None:
         """Raise if the work should stop. Every long loop calls this."""

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, fx, nn
 
+from faultlens.core.engine.backends import backend_of
 from faultlens.core.engine.speed.narrow_conv import NarrowConv
 
 _LAST = torch.channels_last
@@ -47,7 +48,8 @@ class FusedConv(nn.Module):
         if type(layer) is not nn.Conv2d or isinstance(layer.padding, str) or NarrowConv.replaces(layer):
             return False
         is_usual = layer.dilation == (1, 1) and layer.groups == 1 and layer.padding_mode == "zeros"
-        return is_usual and layer.weight.device.type == "cpu" and layer.weight.dtype == torch.float32
+        weight = layer.weight
+        return is_usual and backend_of(weight.device).takes_onednn_rewrites and weight.dtype == torch.float32
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_kernels": {}}  # oneDNN's tensors cannot be copied

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from faultlens.core.engine.backends import backend_of
 from faultlens.core.engine.balls import LpBall
 from faultlens.core.engine.classifier import Classifier, clone
 from faultlens.core.engine.losses import Model, largest_logit
@@ -38,7 +39,7 @@ class Mixed(Classifier):
             self.rough.set_submodule(first, _In32Bits(self.rough.get_submodule(first)))
 
     def roughly(self, x: Tensor) -> Tensor:
-        with torch.autocast(x.device.type, torch.bfloat16):
+        with backend_of(x.device).autocast():
             logits: Tensor = self.rough(x)
         return logits.float()
 
@@ -65,7 +66,7 @@ class _In32Bits(nn.Module):
         self.layer = layer
 
     def forward(self, x: Tensor, *shortcut: Tensor) -> Tensor:
-        with torch.autocast(x.device.type, enabled=False):
+        with backend_of(x.device).autocast(enabled=False):
             maps: Tensor = self.layer(x.float(), *shortcut)
         return maps.bfloat16()
 
@@ -85,7 +86,7 @@ def gains_from_16_bits(model: Classifier) -> bool:
 
 def in_mixed_precision(model: Classifier, x: Tensor) -> Mixed | None:
     """Return the mixed copy, if the device has 16-bit arithmetic and the logits on `x` stay near."""
-    if not has_bfloat16(x.device):
+    if not backend_of(x.device).has_bfloat16():
         return None
     try:
         mixed = Mixed(model)
@@ -97,13 +98,3 @@ def in_mixed_precision(model: Classifier, x: Tensor) -> Mixed | None:
         return None
     error = (logits.detach() - expected).abs().amax(1)
     return mixed if (error <= _MAX_BLUR * largest_logit(expected)).all() else None
-
-
-def has_bfloat16(device: torch.device) -> bool:
-    """Say whether it has instructions for bfloat16. Emulating them is slower than float32."""
-    if device.type == "cuda":
-        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-    if device.type != "cpu" or not torch.backends.mkldnn.is_available():
-        return False
-    # The second is false where ONEDNN_MAX_CPU_ISA holds oneDNN back.
-    return bool(torch.cpu._is_avx512_bf16_supported() and torch.ops.mkldnn._is_mkldnn_bf16_supported())

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from faultlens.core.engine.backends import backend_of
 from faultlens.core.engine.speed.pool_winners import FromWinners, ThroughWinners
 
 _LANES = 8  # floats in a vector register, at least
@@ -16,7 +17,9 @@ _LAST = torch.channels_last
 
 
 def _is_plain(layer: nn.Module) -> bool:
-    if type(layer) is not nn.Conv2d or layer.weight.device.type != "cpu" or isinstance(layer.padding, str):
+    if type(layer) is not nn.Conv2d or isinstance(layer.padding, str):
+        return False
+    if not backend_of(layer.weight.device).takes_onednn_rewrites:
         return False
     return layer.stride == layer.dilation == (1, 1) and layer.groups == 1 and layer.padding_mode == "zeros"
 

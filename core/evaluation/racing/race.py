@@ -4,6 +4,7 @@ Only a few numbers are kept for each image. Every climb starts afresh, so no cha
 """
 
 import math
+from dataclasses import replace
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
@@ -27,40 +28,32 @@ from faultlens.core.evaluation.racing.initialisations import (
     SMOOTH,
     Initialisation,
 )
-from faultlens.core.evaluation.racing.restarts import METHOD, Restarts, passes_of_climb, rivals_raced
+from faultlens.core.evaluation.racing.restarts import METHOD, Climbed, Restarts, Start, passes_of_climb, rivals_raced
 from faultlens.core.methods.attacks.fgsm import FGSM
 from faultlens.core.methods.attacks.pgd import PGD
 from faultlens.core.methods.attacks.square import Square
 
 
 class _Rung(NamedTuple):
-    """Rounds of one kind of climb."""
+    """Rounds of climbs of one length, which share their calls of the model."""
 
-    initialisation: Initialisation
     steps: int
-    climbs: float  # in one round, for each image that is alive
+    climbs: tuple[tuple[Initialisation, float], ...]  # how many of each kind, in a round, for each image that is alive
 
     @property
     def passes(self) -> float:
-        return self.climbs * passes_of_climb(self.steps)
+        return sum(share for _, share in self.climbs) * passes_of_climb(self.steps)
 
 
 OPENING: Stages = {"fgsm": FGSM(), "pgd": PGD(steps=8, reach=3.0, random_start=False, early_stop=True)}
 _FIRST_STEPS = 3  # that every pair gets
 _RUNGS = (
-    _Rung(SHRINKING, steps=20, climbs=1.0),
-    _Rung(LEAPING, steps=20, climbs=0.2),
-    _Rung(NEARBY, steps=20, climbs=0.3),
-    _Rung(LEAPING, steps=20, climbs=0.2),
-    _Rung(HOMING, steps=50, climbs=0.3),
-    _Rung(SMOOTH, steps=50, climbs=0.25),
-    _Rung(RESTART, steps=50, climbs=0.25),
-    _Rung(HOMING, steps=100, climbs=0.08),
-    _Rung(SHRINKING, steps=100, climbs=0.08),
-    _Rung(RESTART, steps=100, climbs=0.05),
-    _Rung(NEARBY, steps=100, climbs=0.05),
+    _Rung(20, ((SHRINKING, 1.0),)),
+    _Rung(20, ((LEAPING, 0.2), (NEARBY, 0.3), (LEAPING, 0.2))),
+    _Rung(50, ((HOMING, 0.3), (SMOOTH, 0.25), (RESTART, 0.25))),
+    _Rung(100, ((HOMING, 0.08), (SHRINKING, 0.08), (RESTART, 0.05), (NEARBY, 0.05))),
 )
-_MIN_IF_SMALL = 3000  # passes in a round, by the model's size
+_MIN_IF_SMALL = 3000  # passes of one kind of climb in a round, by the model's size
 _MIN_IF_MEDIUM = 400
 _MIN_IF_LARGE = 100
 _MAX_STARTS = 4  # of one pair in one round
@@ -113,7 +106,7 @@ class Race:
         if not result.goes_on:
             return
         every_pair = result.alive[:, None].expand_as(self._leads).long()
-        self._round(DIRECT, _FIRST_STEPS, every_pair, ctx.phase(_EVERY_PAIR_FROM, _HEATS_FROM))
+        self._round([DIRECT], _FIRST_STEPS, every_pair[None], ctx.phase(_EVERY_PAIR_FROM, _HEATS_FROM))
         least = self._least_passes(ctx)
         racing = ctx.phase(_HEATS_FROM, _SQUARE_FROM)
         ends = list(accumulate((rung.passes for rung in _RUNGS), initial=0.0))
@@ -132,17 +125,21 @@ class Race:
         return broke >= max(1, int(self._result.alive.sum()) // _IMAGES_PER_FAILURE)
 
     def _while_it_pays(self, rung: _Rung, fewest: int, ctx: Context) -> None:
-        tries = torch.zeros_like(self._leads, dtype=torch.long)
-        widening = 1
-        while self._result.goes_on:
-            count = widening * max(fewest, math.ceil(rung.climbs * int(self._result.alive.sum())))
-            starts = self._most_promising(count, tries)
-            broke = self._round(rung.initialisation, rung.steps, starts, ctx)
-            if not self._pays(broke):
-                break
-            tries += starts
-            if broke > max(1, _RICH * count):
-                widening *= 2
+        """Repeat each kind of climb for as long as it breaks images."""
+        tries = torch.zeros(len(rung.climbs), *self._leads.shape, dtype=torch.long)
+        widenings = dict.fromkeys(range(len(rung.climbs)), 1)  # of the kinds that go on
+        while self._result.goes_on and widenings:
+            kinds = list(widenings)
+            alive = int(self._result.alive.sum())
+            counts = [widenings[kind] * max(fewest, math.ceil(rung.climbs[kind][1] * alive)) for kind in kinds]
+            starts = torch.stack(list(map(self._most_promising, counts, tries[kinds])))
+            broken = self._round([rung.climbs[kind][0] for kind in kinds], rung.steps, starts, ctx)
+            tries[kinds] += starts
+            for kind, count, broke in zip(kinds, counts, broken, strict=True):
+                if not self._pays(broke):
+                    del widenings[kind]
+                elif broke > max(1, _RICH * count):
+                    widenings[kind] *= 2
             ctx = ctx.phase(1, 1)  # how many more there will be is not known
 
     def _most_promising(self, count: int, tries: Tensor) -> Tensor:
@@ -154,49 +151,54 @@ class Race:
         chosen = costs.flatten().argsort(stable=True)[:count] // _MAX_STARTS
         return pairs[chosen].bincount(minlength=tries.numel()).view_as(tries)
 
-    def _round(self, initialisation: Initialisation, steps: int, starts: Tensor, ctx: Context) -> int:
-        """Make so many climbs [N, R] of each pair, and return the number of images that they broke."""
+    def _round(self, styles: list[Initialisation], steps: int, starts: Tensor, ctx: Context) -> list[int]:
+        """Make so many climbs [styles, N, R] of each pair, and return how many images each style broke."""
         self._rounds += 1
-        places = starts.any(1).nonzero()[:, 0]
+        climbs = starts.sum((0, 2))
+        places = climbs.nonzero()[:, 0]
         stage = f"{ctx.stage}: {steps} steps on {plural(len(places), 'image')}"
         ctx = ctx.phase(0, 1, stage).child("race", self._rounds)
         outcome = Outcome.before_attack(torch.ones_like(places, dtype=torch.bool), torch.zeros_like(places).bool())
+        broke = torch.zeros(len(styles), dtype=torch.long)
         folder = None if self._sink is None else self._sink.checkpoints
-        checkpoint = Checkpoint(folder, ctx, self._threat, initialisation.name, steps, places.tolist())
+        checkpoint = Checkpoint(folder, ctx, self._threat, [style.name for style in styles], steps, places.tolist())
         if saved := checkpoint.restore():
             outcome.restore(saved)
             self._leads[places] = saved["leads"]
+            broke = saved["broke"].clone()
 
+        at_once = len(places) if ctx.workers else _BATCHES_PER_SAVE * ctx.batch_size
         while outcome.seeds_done < len(places) and not ctx.is_out_of_time:
-            part = slice(outcome.seeds_done, outcome.seeds_done + _BATCHES_PER_SAVE * ctx.batch_size)
-            own = ctx.phase(part.start / len(places), min(1, part.stop / len(places)))
-            found = self._climb(initialisation, steps, places[part], starts, own)
-            outcome.broken[part] = found.broken
-            outcome.finished[part] = found.finished
-            outcome.lost_to_rounding += found.lost_to_rounding
-            outcome.seeds_done += len(found.broken)
+            part = torch.arange(outcome.seeds_done, min(outcome.seeds_done + at_once, len(places)))
+            own = ctx.phase(outcome.seeds_done / len(places), (outcome.seeds_done + len(part)) / len(places))
+            outcome.take_in(self._climb(styles, steps, places[part], starts, broke, own), part)
             checkpoint.offer(
-                lambda: outcome.state() | {"leads": self._leads[places]}, last=outcome.seeds_done == len(places)
+                lambda: outcome.state() | {"leads": self._leads[places], "broke": broke},
+                last=outcome.seeds_done == len(places),
             )
-        made = int(starts[places[outcome.finished]].sum())
+        made = int(climbs[places[outcome.finished]].sum())
         self._result.note(f"{METHOD}-{steps}", places, outcome, made * passes_of_climb(steps), ctx)
-        return int(outcome.broken.sum())
+        return broke.tolist()
 
     def _climb(
-        self, initialisation: Initialisation, steps: int, places: Tensor, starts: Tensor, ctx: Context
+        self, styles: list[Initialisation], steps: int, places: Tensor, starts: Tensor, broke: Tensor, ctx: Context
     ) -> Outcome:
+        """Climb from the images at `places`, and add each one that breaks to its style's count in `broke`."""
         samples = self._samples.take(places)
-        ranks = {
-            image: [rank for rank, count in enumerate(counts) for _ in range(count)]
-            for image, counts in zip(samples.ids, starts[places].tolist(), strict=True)
-        }
-        climbs = Restarts(initialisation, steps, ranks)
-        sink = None if self._sink is None else driver.FailureSink(self._sink.add)  # the round saves its own work
+        planned: dict[str, list[Start]] = {image: [] for image in samples.ids}
+        own = starts[:, places]
+        for (style, row, rank), count in zip(own.nonzero().tolist(), own[own > 0].tolist(), strict=True):
+            planned[samples.ids[row]] += [Start(style, rank)] * count
+        sink = self._sink and replace(self._sink, checkpoints=None)  # the round saves its own work
+        climbs = Restarts(styles, steps, planned)
         outcome = driver.generate(self._model, climbs, samples, self._threat, ctx, sink, known_right=True)
         best = self._leads[places].tolist()
-        for image, row in zip(samples.ids, best, strict=True):
-            for rank, lead in zip(ranks[image], climbs.leads.get(image, ()), strict=False):
-                row[rank] = max(row[rank], lead)
+        for image, row, is_broken in zip(samples.ids, best, outcome.broken.tolist(), strict=True):
+            leads, broken_by = outcome.notes.pop(image, Climbed([], None))
+            for start, lead in zip(planned[image], leads, strict=False):
+                row[start.rank] = max(row[start.rank], lead)
+            if is_broken:
+                broke[broken_by or 0] += 1
         self._leads[places] = torch.tensor(best)
         return outcome
 

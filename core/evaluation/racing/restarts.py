@@ -1,8 +1,10 @@
 """Restarts the lead of chosen rivals on chosen images, and proposes for each image the first failure among them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import groupby
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,6 +16,7 @@ from faultlens.core.engine.kinds.goal import worth_keeping
 from faultlens.core.engine.losses import input_gradient, lead_of, log_odds, margin, rival_logits, tolerance
 from faultlens.core.engine.pixels import keep_where
 from faultlens.core.engine.speed.tuning import tuned_copy
+from faultlens.core.engine.transfers import to_device
 from faultlens.core.evaluation.racing.initialisations import Initialisation, Position
 
 METHOD = "race"  # what its cases are filed under
@@ -32,17 +35,30 @@ def passes_of_climb(steps: int) -> float:
     return steps + _PASSES_WITHOUT_GRADIENT
 
 
+class Start(NamedTuple):
+    """One climb of an image."""
+
+    style: int  # among the round's initialisations
+    rank: int  # of the rival, counted from the likeliest
+
+
+class Climbed(NamedTuple):
+    """What is noted of an image."""
+
+    leads: list[float]  # the best that each of its climbs reached
+    broken_by: int | None  # the style of the climb whose failure is proposed
+
+
 class Restarts(Generator):
-    """One climb for each of an image's `ranks`, which count its rivals from the likeliest. A rank may be repeated.
+    """Makes each image's `starts`, which come in the order of their styles. Those of all styles share each call.
 
     All of an image's climbs are made, whatever the others find, so the batch size changes nothing.
     """
 
-    def __init__(self, initialisation: Initialisation, steps: int, ranks: dict[str, list[int]]) -> None:
-        self._style = initialisation
+    def __init__(self, styles: Sequence[Initialisation], steps: int, starts: dict[str, list[Start]]) -> None:
+        self._styles = styles
         self._steps = steps
-        self._ranks = ranks  # by the image's id
-        self.leads: dict[str, list[float]] = {}  # the best that each of its climbs reached
+        self._starts = starts  # by the image's id
 
     def propose(self, model: Classifier, seeds: Samples, threat: Threat, ctx: Context) -> Iterator[Candidates]:
         assert isinstance(threat, LpBall)
@@ -50,68 +66,115 @@ class Restarts(Generator):
         for batch in seeds.batches(ctx.batch_size, ctx.device):
             proposed = batch.x.clone()
             try:
-                self._search(tuned, batch, proposed, threat, ctx)
+                notes = self._search(tuned, batch, proposed, threat, ctx)
             except BudgetSpent:  # what its earlier climbs found still counts
                 yield Candidates(proposed, batch, METHOD, last=False)
                 raise
-            yield Candidates(proposed, batch, METHOD)
+            yield Candidates(proposed, batch, METHOD, notes=notes)
 
-    def _search(self, model: Classifier, batch: Batch, proposed: Tensor, threat: LpBall, ctx: Context) -> None:
+    def _search(
+        self, model: Classifier, batch: Batch, proposed: Tensor, threat: LpBall, ctx: Context
+    ) -> dict[str, Climbed]:
         """Write the failures that the batch's climbs find into `proposed`."""
         rivals = _rivals(model, batch)
-        climbs = [
-            (place, rank, f"{image}/{number}")
+        planned = sorted(
+            (start.style, place, number, start.rank)
             for place, image in enumerate(batch.ids)
-            for number, rank in enumerate(self._ranks[image])
-        ]
+            for number, start in enumerate(self._starts[image])
+        )
+        leads: list[list[float]] = [[] for _ in batch.ids]
         firmness: dict[int, bool] = {}  # of what is proposed, by the image's place
-        for first in range(0, len(climbs), ctx.batch_size):
-            places, ranks, streams = zip(*climbs[first : first + ctx.batch_size], strict=True)
-            rows, columns = torch.tensor([places, ranks]).to(ctx.device)
-            own = ctx.for_images(streams)
-            found = self._climb(model, batch.x[rows], batch.y[rows], rivals[rows, columns], threat, own)
-            leads, margins, firm = torch.stack([found.lead, found.margin, found.firm.float()]).tolist()
+        broken_by: dict[int, int] = {}
+        for first in range(0, len(planned), ctx.batch_size):
+            part = planned[first : first + ctx.batch_size]
+            climbs = []
+            for style, own in groupby(part, key=lambda climb: climb[0]):
+                _, places, numbers, ranks = zip(*own, strict=True)
+                rows, columns = to_device(torch.tensor([places, ranks]), ctx.device)
+                streams = [f"{batch.ids[place]}/{number}" for place, number in zip(places, numbers, strict=True)]
+                images = self._styles[style].start(batch.x[rows], threat, ctx.for_images(streams))
+                climbs.append(_Climbs(self._styles[style], batch.x[rows], batch.y[rows], rivals[rows, columns], images))
+            found = self._climb(model, climbs, threat, ctx)
+
+            reached, margins, firm = torch.stack([found.lead, found.margin, found.firm.float()]).tolist()
             chosen = {}
-            for row, place in enumerate(places):
-                self.leads.setdefault(batch.ids[place], []).append(leads[row])
+            for row, (style, place, _, _) in enumerate(part):
+                leads[place].append(reached[row])
                 is_better = place not in firmness or (firm[row] and not firmness[place])
                 if margins[row] >= 0 and is_better:
                     firmness[place] = bool(firm[row])
+                    broken_by[place] = style
                     chosen[place] = row
             if chosen:
-                to, source = torch.tensor([list(chosen), list(chosen.values())]).to(ctx.device)
+                to, source = to_device(torch.tensor([list(chosen), list(chosen.values())]), ctx.device)
                 proposed[to] = found.images[source]
+        return {image: Climbed(leads[place], broken_by.get(place)) for place, image in enumerate(batch.ids)}
 
-    def _climb(self, model: Classifier, x: Tensor, y: Tensor, rival: Tensor, threat: LpBall, ctx: Context) -> "_Best":
-        result = _Best.before_climbing(x)
-        best = _Best.before_climbing(x)
-        active = torch.arange(len(x), device=x.device)
-        images = self._style.start(x, threat, ctx)
-        memory = torch.zeros_like(x)
-        limit = _SLACK * threat.eps
+    def _climb(self, model: Classifier, every: "list[_Climbs]", threat: LpBall, ctx: Context) -> "_Best":
         loss = _lead_of_any if len(model.info.classes) > _NAMED_RIVALS + 1 else lead_of
-        for step in range(self._steps):
+        going = every
+        for step in range(self._steps + 1):
             ctx.check()
+            sizes = [len(climbs.y) for climbs in going]
+            images, y, rival = (_joined(going, name) for name in ("images", "y", "rival"))
+            if step == self._steps:
+                logits = model.logits(images)
+                answers = zip(logits.split(sizes), loss(logits, y, rival).split(sizes), strict=True)
+                for climbs, answer in zip(going, answers, strict=True):
+                    climbs.finish(*answer)
+                break
             logits, gradient = input_gradient(model, images, y, ctx, partial(loss, rival=rival))
-            lead = loss(logits, y, rival)
-            inside = None if step >= self._style.approach * self._steps else threat.size(images - x) <= limit
-            wrong = best.note(images, logits, y, lead, inside)
-            now = Position(x, images, lead, gradient, wrong, memory)
-            images, memory = self._style.advance(now, threat, step, self._steps)
+            parts = (values.split(sizes) for values in (logits, loss(logits, y, rival), gradient))
+            for climbs, own_logits, lead, own_gradient in zip(going, *parts, strict=True):
+                climbs.advance(own_logits, lead, own_gradient, threat, step, self._steps)
+            if step.bit_count() == 1:  # asking who is done waits for the device, so it is asked ever more rarely
+                going = [climbs for climbs in going if climbs.leave_the_broken()]
+                if not going:
+                    break
+        results = [climbs.result for climbs in every]
+        return _Best(**{name: _joined(results, name) for name in vars(results[0])})
 
-            # Asking who is done waits for the device, so it is asked ever more rarely.
-            going = worth_keeping(best.firm) if step.bit_count() == 1 else None
-            if going is None:
-                continue
-            result[active] = best
-            if len(going) == 0:
-                return result
-            best = best[going]
-            active, x, y, rival, images, memory = (rows[going] for rows in (active, x, y, rival, images, memory))
-        logits = model.logits(images)
-        best.note(images, logits, y, loss(logits, y, rival))
-        result[active] = best
-        return result
+
+def _joined(holders: Sequence[object], name: str) -> Tensor:
+    parts: list[Tensor] = [getattr(holder, name) for holder in holders]
+    return parts[0] if len(parts) == 1 else torch.cat(parts)
+
+
+class _Climbs:
+    """Those of one style. `result` has a row for each, and the other tensors for each that still goes on."""
+
+    def __init__(self, style: Initialisation, x: Tensor, y: Tensor, rival: Tensor, images: Tensor) -> None:
+        self.result = _Best.before_climbing(x)
+        self.y = y
+        self.rival = rival
+        self.images = images
+        self._style = style
+        self._x = x
+        self._best = _Best.before_climbing(x)
+        self._rows = torch.arange(len(x), device=x.device)
+        self._memory = torch.zeros_like(x)
+
+    def advance(self, logits: Tensor, lead: Tensor, gradient: Tensor, threat: LpBall, step: int, steps: int) -> None:
+        inside = None
+        if step < self._style.approach * steps:
+            inside = threat.size(self.images - self._x) <= _SLACK * threat.eps
+        wrong = self._best.note(self.images, logits, self.y, lead, inside)
+        now = Position(self._x, self.images, lead, gradient, wrong, self._memory)
+        self.images, self._memory = self._style.advance(now, threat, step, steps)
+
+    def leave_the_broken(self) -> bool:
+        """Say whether any climb is left."""
+        going = worth_keeping(self._best.firm)
+        if going is not None:
+            self.result[self._rows] = self._best
+            self._best = self._best[going]
+            for name in ("y", "rival", "images", "_x", "_rows", "_memory"):
+                setattr(self, name, getattr(self, name)[going])
+        return len(self.y) > 0
+
+    def finish(self, logits: Tensor, lead: Tensor) -> None:
+        self._best.note(self.images, logits, self.y, lead)
+        self.result[self._rows] = self._best
 
 
 @dataclass

@@ -17,6 +17,7 @@ from faultlens.core.inputs.data.class_names import class_map, indexed_class_map,
 from faultlens.core.inputs.data.depth import DepthSurvey, NotANumber
 from faultlens.core.inputs.data.listings.listing import LAYOUT, Entry, Listing, Skipped
 from faultlens.core.inputs.data.pictures import Files, inspect, without_size_warnings
+from faultlens.core.inputs.data.pixel_cache import PixelCache
 from faultlens.core.inputs.data.tags import tag_map
 
 
@@ -34,7 +35,7 @@ class _Readable:
     digest: "hashlib._Hash" = field(default_factory=hashlib.sha256)
 
 
-def read_listing(listing: Listing, name: str, wanted: DataRequirements) -> Data:
+def read_listing(listing: Listing, name: str, wanted: DataRequirements, cache: PixelCache | None = None) -> Data:
     found = _look_at_files(listing, wanted)
     entries = found.entries
     notes = listing.notes + found.survey.notes(name)
@@ -75,7 +76,7 @@ def read_listing(listing: Listing, name: str, wanted: DataRequirements) -> Data:
     whites = found.survey.whites()
     most_pixels = max(height * width for height, width in found.sizes)
     sides = torch.tensor([found.pixels[name] for name in names]).sqrt()
-    source = Files(listing.root, names, shape, steps, whites, most_pixels, sides)
+    source = Files(listing.root, names, shape, steps, whites, most_pixels, sides, cache)
     labels = torch.tensor([matched.indices.get(entry.label or "", 0) for entry in entries])
     every = Samples(source, torch.arange(len(entries)), labels, tuple(map(storable, names)))
     is_train = torch.tensor([entry.split == "train" for entry in entries])

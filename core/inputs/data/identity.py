@@ -1,6 +1,5 @@
 """Knows an image by its content, whatever its name and whatever size a model takes it at."""
 
-import hashlib
 import os
 from dataclasses import replace
 from pathlib import Path
@@ -18,11 +17,7 @@ def content_digests(samples: Samples) -> list[str]:
     source = _as_stored(samples)
     if not isinstance(source, Files):
         return [digest.hex() for digest in replace(samples, source=source).digests()]
-    found = []
-    for row in samples.rows.tolist():
-        with open(source.root / source.names[row], "rb") as file:
-            found.append(hashlib.file_digest(file, "sha256").digest()[:DIGEST_BYTES].hex())
-    return found
+    return [source.content_hash(row)[:DIGEST_BYTES].hex() for row in samples.rows.tolist()]
 
 
 def same_content(images: Samples, others: Samples) -> Tensor:

@@ -24,6 +24,7 @@ from faultlens.core.inputs.data.listings.listing import Listing
 from faultlens.core.inputs.data.listings.new_images import list_new_folder, list_sheet
 from faultlens.core.inputs.data.named import read_named
 from faultlens.core.inputs.data.parquet_sets import count_images, list_shards, shards_in
+from faultlens.core.inputs.data.pixel_cache import PixelCache
 from faultlens.core.store.archives import name_notes, unpacked
 from faultlens.core.store.workspace import Workspace
 
@@ -36,8 +37,9 @@ def load_data(name: str, workspace: Workspace, wanted: DataRequirements, python_
     if name in NAMED_SETS:
         return read_named(name, workspace.root / "data", wanted)
     path = Path(name)
+    cache = PixelCache(workspace.cache / "pixels.sqlite")
     if path.is_dir():
-        return read_listing(_list_folder(path, path.name, workspace, wanted), path.name, wanted)
+        return read_listing(_list_folder(path, path.name, workspace, wanted), path.name, wanted, cache)
     if not path.is_file():
         raise UserError(f"There is no file or folder {name}.")
     match path.suffix.lower():
@@ -47,12 +49,12 @@ def load_data(name: str, workspace: Workspace, wanted: DataRequirements, python_
         case ".zip":
             listing = _list_folder(unpacked(path, workspace), path.name, workspace, wanted, confined=True)
             listing.notes += [Caveat(Code.DATA_NOTE, text) for text in name_notes(path)]
-            return read_listing(listing, path.name, wanted)
+            return read_listing(listing, path.name, wanted, cache)
         case ".parquet" if shards := shards_in(path):
-            return read_listing(list_shards(shards, path.name, workspace), path.name, wanted)
+            return read_listing(list_shards(shards, path.name, workspace), path.name, wanted, cache)
         case suffix if suffix[1:] in LABEL_SUFFIXES:
             listing = list_sheet(path) if wanted.are_new else list_table(read_labels_or_tags(path))
-            return read_listing(listing, path.name, wanted)
+            return read_listing(listing, path.name, wanted, cache)
     raise UserError(f"{path.name} is not a folder, a .zip, a label file (CSV or JSON), Parquet or an .npz.")
 
 

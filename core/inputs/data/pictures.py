@@ -1,31 +1,34 @@
 """Image files as upright 8-bit pixels at the model's size. Resizing and cropping happen here, once."""
 
+import hashlib
 import os
 import warnings
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
+import PIL
 import torch
 from PIL import ExifTags, Image, ImageOps
 from torch import Tensor
 
 from faultlens.core.base import UserError, brief, limits
 from faultlens.core.base.errors import as_user_error
+from faultlens.core.engine.pillow import on_every_core
 from faultlens.core.engine.preprocessing import Preprocessing
-from faultlens.core.engine.samples import is_small
 from faultlens.core.inputs.data.depth import DepthSurvey, Whites, counts_from_white, to_8_bits
+from faultlens.core.inputs.data.pixel_cache import PixelCache
 
 # Not EPS, which Pillow hands to another program.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF", "JPEG2000")
 _GREY = ("1", "L", "LA", "I", "I;16", "I;16B", "I;16L", "F")
 _SIDEWAYS = (5, 6, 7, 8)  # the EXIF orientations that swap width and height
 _PNG_ORIENTATIONS = (b"eXIf", b"XML:com.adobe.xmp", b"Raw profile type exif")
+_SETTINGS_BYTES = 8
 _JPEG_END = b"\xff\xd9"
-_MAX_THREADS = 8
+_DECODING = 1  # a part of each cached image's key: raise it whenever `to_pixels` gives other pixels
 
 
 class Inspection(NamedTuple):
@@ -90,7 +93,7 @@ def to_pixels(image: Image.Image, channels: int, steps: Preprocessing, whites: W
 
 @dataclass(frozen=True)
 class Files:
-    """A source that holds names only, and decodes a batch when it is asked for."""
+    """A source that holds names only. It decodes a file when that is first asked for, and then finds it in `cache`."""
 
     root: Path
     names: tuple[str, ...]
@@ -99,6 +102,8 @@ class Files:
     whites: Whites
     most_pixels: int  # of one file
     sides: Tensor  # [N]: the square root of each file's number of pixels
+    cache: PixelCache | None = None
+    _hashes: dict[int, tuple[int, bytes]] = field(default_factory=dict, repr=False)  # by row, with the file's stamp
 
     @property
     def reads_ahead(self) -> bool:
@@ -106,24 +111,48 @@ class Files:
         return self.most_pixels <= (Image.MAX_IMAGE_PIXELS or limits.PIXELS)
 
     def read(self, rows: Tensor) -> Tensor:
-        threads = min(_MAX_THREADS, torch.get_num_threads(), limits.PIXELS // self.most_pixels)
-        with nullcontext() if self.reads_ahead else without_size_warnings():
-            if is_small(self.shape) or threads < 2:
-                return torch.stack([self._decode(row) for row in rows.tolist()])
-            with ThreadPoolExecutor(threads) as pool:
-                return torch.stack(list(pool.map(self._decode, rows.tolist())))
+        fitting = replace(self.steps, mean=None, std=None, bgr=False)  # the model applies those itself
+        settings = (_DECODING, PIL.__version__, self.shape, fitting, sorted(self.whites.items()))
+        how = hashlib.sha256(repr(settings).encode()).digest()[:_SETTINGS_BYTES]
+        keys = [self.content_hash(row) + how for row in rows.tolist()]
+        known = self.cache.get(keys) if self.cache else {}
+        missing = {key: row for key, row in zip(keys, rows.tolist(), strict=True) if key not in known}
+        if missing:
+            with nullcontext() if self.reads_ahead else without_size_warnings():
+                known |= zip(missing, on_every_core(self._decode, missing.values(), self.most_pixels), strict=True)
+            if self.cache:  # but for a file that changed while it was read
+                self.cache.put({key: known[key] for key, row in missing.items() if key == self.content_hash(row) + how})
+        pixels = np.frombuffer(bytearray().join(known[key] for key in keys), dtype=np.uint8)
+        return torch.from_numpy(pixels).view(len(keys), *self.shape)
 
-    def _decode(self, row: int) -> Tensor:
+    def content_hash(self, row: int) -> bytes:
+        """Return the SHA-256 of a file, which is read again only once it has changed."""
+        path = os.path.join(self.root, self.names[row])
+        try:
+            status = os.stat(path)
+            stamp = hash((status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+            if self._hashes.get(row, (None,))[0] != stamp:
+                with open(path, "rb") as file:
+                    self._hashes[row] = stamp, hashlib.file_digest(file, "sha256").digest()
+        except OSError as error:
+            raise _unreadable(path, error) from error
+        return self._hashes[row][1]
+
+    def _decode(self, row: int) -> bytes:
         path = self.root / self.names[row]
         with (
-            as_user_error(lambda error: f"Cannot decode {path}. Remove it. {brief(error)}", reword_ours=True),
+            as_user_error(lambda error: str(_unreadable(path, error)), reword_ours=True),
             path.open("rb") as file,
             open_picture(file) as image,
         ):
             pixels = to_pixels(image, self.shape[0], self.steps, self.whites)
         if pixels.shape != self.shape:
             raise UserError(f"{path} has changed since the run began.")
-        return pixels
+        return pixels.numpy().tobytes()
+
+
+def _unreadable(path: str | Path, error: BaseException) -> UserError:
+    return UserError(f"Cannot decode {path}. Remove it. {brief(error)}")
 
 
 def _ends_as_jpeg(path: Path) -> bool:

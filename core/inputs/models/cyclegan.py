@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from faultlens.core.engine.backends import backend_of
 from faultlens.core.engine.transfers import random_on, to_device
 
 _FILTERS = (32, 64, 128)
@@ -70,7 +71,8 @@ class CycleGAN(nn.Module):
         images = padded(x)
         reverse = torch.rand(len(x) * count, generator=rng) < 0.5
         mutants = images.new_empty(len(reverse), *images.shape[1:])
-        at_once = len(mutants) if x.device.type != "cpu" else max(1, _PIXELS_AT_ONCE // images[0, 0].numel())
+        in_cache = max(1, _PIXELS_AT_ONCE // images[0, 0].numel())
+        at_once = len(mutants) if backend_of(x.device).is_accelerator else in_cache
         for first, second, chosen in ((self.there, self.back, ~reverse), (self.back, self.there, reverse)):
             places = to_device(chosen.nonzero()[:, 0], x.device)
             if len(places) == 0:

@@ -17,6 +17,7 @@ from torch import Tensor
 from faultlens.core.base import UserError, brief
 from faultlens.core.base.class_lookup import class_index
 from faultlens.core.base.errors import QueriesSpent
+from faultlens.core.engine.backends import backend_of
 from faultlens.core.engine.classifier import ExternalRuntime
 from faultlens.core.engine.pixels import to_bytes
 from faultlens.core.engine.predictor import Capabilities
@@ -95,7 +96,7 @@ class FunctionModel(ExternalRuntime):
                 f"{self.name} first returned values from 0 to 1, which were taken for probabilities, and now others. "
                 "Have it return probabilities throughout."
             )
-        return torch.from_numpy(rows).to(x.device, None if x.device.type != "mps" else torch.float32)
+        return torch.from_numpy(rows).to(x.device, None if backend_of(x.device).has_float64 else torch.float32)
 
     def keep_replies(self, path: Path) -> None:
         """Store what it has answered, so that the run can go on after a failure without asking again."""

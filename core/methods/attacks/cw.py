@@ -1,6 +1,7 @@
 """Carlini and Wagner's L2 attack."""
 
 import math
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -8,6 +9,7 @@ from torch import Tensor
 from faultlens.core.base import option
 from faultlens.core.base.presets import DRTEST_LEVELS, PaperSettings, paper_settings
 from faultlens.core.engine import Classifier, Context, LpBall, register
+from faultlens.core.engine.inspection import cost
 from faultlens.core.engine.kinds.goal import Goal
 from faultlens.core.engine.losses import input_gradient, tolerance
 from faultlens.core.engine.pixels import per_image
@@ -23,12 +25,26 @@ _ADAM_EPSILON = 1e-8
 _DRTEST_CONSTANTS = {"mnist": (9.0, 10.0, 11.0), "cifar10": (0.1, 0.2, 0.3)}  # at each level
 
 
+class _Bracket(NamedTuple):
+    """Each image's next constant, between the highest that failed and the lowest that succeeded."""
+
+    low: Tensor
+    constant: Tensor
+    high: Tensor
+
+    def after(self, succeeded: Tensor) -> "_Bracket":
+        low = torch.where(succeeded, self.low, self.constant)
+        high = torch.where(succeeded, self.constant, self.high)
+        return _Bracket(low, torch.where(high.isinf(), _CONSTANT_GROWTH * self.constant, (low + high) / 2), high)
+
+
 @register
 class CarliniWagner(Minimal):
     """Seeks the smallest L2 change by optimisation, with no fixed budget. Slow, and thorough.
 
     It minimises ‖δ‖² + c·max(κ - lead, 0) in tanh space. At the end the best change is shortened by bisection, which
-    the paper does not do.
+    the paper does not do. Where a call has room, the constants that later searches may come to are tried beside the
+    first, to the same result.
     """
 
     name = "cw"
@@ -57,14 +73,33 @@ class CarliniWagner(Minimal):
         goal = self.goal(model, y, ctx)
         closest = ClosestSuccesses(x)
         constant = torch.full((len(x),), float(self.constant), device=x.device)
-        low = torch.zeros_like(constant)
-        high = torch.full_like(constant, torch.inf)
-        for _ in range(self.searches):
-            succeeded = self._search(model, closest, goal, constant, ctx)
-            low = torch.where(succeeded, low, constant)
-            high = torch.where(succeeded, constant, high)
-            constant = torch.where(high.isinf(), _CONSTANT_GROWTH * constant, (low + high) / 2)
+        bracket = _Bracket(torch.zeros_like(constant), constant, torch.full_like(constant, torch.inf))
+        depth = (cost.copies_for_free(model, x, ctx) + 1).bit_length() - 1  # of the largest tree that fits
+        for done in range(0, self.searches, depth):
+            bracket = self._bisect(model, closest, goal, bracket, min(depth, self.searches - done), ctx)
         return threat.project(self._shortened(model, x, closest.images - x, goal), x)
+
+    def _bisect(
+        self, model: Classifier, closest: ClosestSuccesses, goal: Goal, bracket: _Bracket, depth: int, ctx: Context
+    ) -> _Bracket:
+        """Make `depth` searches, as one search with every constant that they can lead to."""
+        tree = [bracket]  # node n is followed by 2n + 1 after a failure, and by 2n + 2 after a success
+        failed = torch.zeros_like(bracket.constant, dtype=torch.bool)
+        for node in range(2 ** (depth - 1) - 1):
+            tree += [tree[node].after(failed), tree[node].after(~failed)]
+        rows = torch.arange(len(failed), device=failed.device)
+        copies = rows.repeat(len(tree))
+        found = ClosestSuccesses(closest.seeds[copies])
+        ever_succeeded = self._search(model, found, goal[copies], torch.cat([one.constant for one in tree]), ctx)
+
+        nodes = torch.zeros_like(rows)
+        for _ in range(depth):
+            taken = nodes * len(rows) + rows
+            succeeded = ever_succeeded[taken]
+            closest.offer(found.images[taken], succeeded)
+            bracket = bracket.after(succeeded)
+            nodes = 2 * nodes + 1 + succeeded
+        return bracket
 
     def _search(
         self, model: Classifier, closest: ClosestSuccesses, goal: Goal, constant: Tensor, ctx: Context

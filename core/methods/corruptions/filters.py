@@ -6,10 +6,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from faultlens.core.engine.backends import backend_of
+
 
 def precise(x: Tensor) -> Tensor:
     """Return `x` in float64, where the device has it. In float32 the order of a sum would change a few pixels."""
-    return x if x.device.type == "mps" else x.double()
+    return x.double() if backend_of(x.device).has_float64 else x
 
 
 def correlate(x: Tensor, kernels: Tensor, centre: tuple[int, int], edges: Literal["replicate", "reflect"]) -> Tensor:

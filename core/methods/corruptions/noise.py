@@ -33,7 +33,7 @@ class ShotNoise(Corruption):
 
     def apply(self, x: Tensor, severity: int, ctx: Context) -> Tensor:
         photons = constant(x, severity, small=(500, 250, 100, 75, 50), large=(60, 25, 12, 5, 3))
-        # Looked up from uniform draws: torch.poisson would need the pixels on the CPU, where the random streams are.
+        # Looked up from uniform draws: torch.poisson has no stream for each image.
         quantile = ctx.noise(torch.rand, x.shape).mul_(_QUANTILES).floor_()
         place = (x * LEVELS).round_().mul_(_QUANTILES).add_(quantile).int()
         return to_unit(_poisson_quantiles(photons, x.device).index_select(0, place.flatten()).view(x.shape))

@@ -153,7 +153,7 @@ class Fuzzer(Generator):
         return range(1)
 
     def _batch_size(self, ctx: Context) -> int:
-        images = min(ctx.batch_size, _MAX_ON_A_CPU) if ctx.device.type == "cpu" else ctx.batch_size
+        images = ctx.batch_size if ctx.backend.is_accelerator else min(ctx.batch_size, _MAX_ON_A_CPU)
         return max(1, int(images * self.seeds_at_once))
 
     def _suspects(self, campaign: Campaign, seeds: Batch, found: list[Mutants]) -> Candidates:

@@ -6,15 +6,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from faultlens.core.engine.backends import backend_of
 from faultlens.core.engine.classifier import clone
-from faultlens.core.engine.speed.mixed import has_bfloat16
 from faultlens.core.inputs.models.cyclegan import CycleGAN, UNet
 
 
 def quick_copy(gan: CycleGAN, device: torch.device) -> CycleGAN:
     """Return a copy on the device that makes the same images; in 16 bits, where it has them, within a few levels."""
     quick = clone(gan)
-    rough = has_bfloat16(device)
+    rough = backend_of(device).has_bfloat16()
     for generator in (quick.there, quick.back):
         _rewrite(generator, torch.bfloat16 if rough else torch.float32)
     quick.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]

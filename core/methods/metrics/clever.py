@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from faultlens.core.engine import Classifier, Context
-from faultlens.core.engine.transfers import to_device
 
 DUAL = {"l1": math.inf, "l2": 2.0, "linf": 1.0}
 
+_HALF_A_DRAW = 2**-24  # added so that none is zero
 _MIN_SPREAD = 1e-6  # of the maxima, as a share of the largest
 _FARTHEST_END = 2  # as a multiple of the largest maximum
 _LOG_SHAPES = (0, 12)  # below a shape of 1 the likelihood has no maximum
@@ -34,11 +34,8 @@ class Clever:
         """Return the scores of images [N, C, H, W], and how many of their fits fell back on the largest maximum."""
         logits = model.logits(x)
         top = logits.topk(min(self.rivals + 1, logits.shape[1]))
-        maxima = x.new_empty(len(x), top.indices.shape[1] - 1, self.batches)
-        names = ctx.images or [str(row) for row in range(len(x))]
-        for row, name in enumerate(names):
-            slopes = self._slopes(model, x[row], top.indices[row], norm, radius, ctx.child(name))
-            maxima[row] = slopes.view(-1, self.batches, self.points).amax(2)
+        slopes = self._slopes(model, x, top.indices, norm, radius, ctx)
+        maxima = slopes.view(len(x), self.batches, self.points, -1).amax(2).transpose(1, 2)
         seen = maxima.cpu().double().numpy()
         ends = np.array([[upper_end(one) or np.nan for one in image] for image in seen])
         steepest = np.where(np.isnan(ends), seen.max(2), ends)
@@ -47,20 +44,20 @@ class Clever:
         return bounds.min(1).clip(max=radius), int(np.isnan(ends).sum())
 
     def _slopes(self, model: Classifier, x: Tensor, classes: Tensor, norm: str, radius: float, ctx: Context) -> Tensor:
-        """Return [rivals, points]: how steep the first class's lead over each other is, at random points near `x`."""
-        rng = np.random.default_rng(ctx.derive("clever", norm))
-        total = self.batches * self.points
-        found = x.new_empty(len(classes) - 1, total)
-        for start in range(0, total, ctx.batch_size):
+        """Return [N · points, rivals]: how steep the first class's lead over each other is, at points near `x`."""
+        each = self.batches * self.points
+        names = [f"{image}/{point}" for image in ctx.images or range(len(x)) for point in range(each)]
+        found = x.new_empty(len(names), classes.shape[1] - 1)
+        for start in range(0, len(names), ctx.batch_size):
             ctx.check()
-            count = min(ctx.batch_size, total - start)
-            drawn = np.stack([_in_ball(rng, x.numel(), norm) for _ in range(count)])
-            offsets = to_device(torch.from_numpy(drawn), x.device).view(-1, *x.shape)
-            points = (x + radius * offsets).clamp(0, 1).requires_grad_()
-            own, *rivals = model(points).index_select(1, classes).sum(0)  # one forward pass serves every rival
+            part = slice(start, min(start + ctx.batch_size, len(names)))
+            rows = torch.arange(part.start, part.stop, device=x.device) // each
+            offsets = _in_ball(x[0].numel(), norm, ctx.for_images(names[part])).view(-1, *x.shape[1:])
+            points = offsets.mul_(radius).add_(x[rows]).clamp_(0, 1).requires_grad_()
+            own, *rivals = model(points).gather(1, classes[rows]).sum(0)  # one forward pass serves every rival
             for place, rival in enumerate(rivals):
                 (slope,) = torch.autograd.grad(own - rival, points, retain_graph=True)
-                found[place, start : start + len(points)] = slope.flatten(1).norm(DUAL[norm], dim=1)
+                found[part, place] = slope.flatten(1).norm(DUAL[norm], dim=1)
         return found
 
 
@@ -94,16 +91,14 @@ def upper_end(maxima: NDArray[np.float64]) -> float | None:
     return end if fit.success and end <= _FARTHEST_END * top else None
 
 
-def _in_ball(rng: np.random.Generator, size: int, norm: str) -> NDArray[np.float32]:
-    """Return a uniform point of the unit ball."""
+def _in_ball(size: int, norm: str, ctx: Context) -> Tensor:
+    """Return a uniform point [N, size] of the unit ball for each of the context's images."""
+    count = len(ctx.images)
+    points = ctx.noise(torch.randn if norm == "l2" else torch.rand, (count, size), "clever", norm)
     if norm == "linf":
-        return 2 * rng.random(size, dtype=np.float32) - 1
-    if norm == "l2":
-        point = rng.standard_normal(size, dtype=np.float32)
-    else:
-        magnitudes = rng.standard_exponential(size, dtype=np.float32)
-        signs = rng.random(size, dtype=np.float32) - 0.5
-        point = np.copysign(magnitudes, signs)
-    radius = rng.random() ** (1 / size)
-    length = np.linalg.norm(point, 1 if norm == "l1" else 2)
-    return point * np.float32(radius / length)
+        return points.mul_(2).sub_(1)
+    if norm == "l1":  # Laplace's distribution
+        signed = points.mul_(2).sub_(1).add_(_HALF_A_DRAW)
+        points = signed.abs().log_().copysign_(signed)
+    radius = ctx.noise(torch.rand, (count, 1), "clever radius", norm) ** (1 / size)
+    return points.mul_(radius / torch.linalg.vector_norm(points, 1 if norm == "l1" else 2, dim=1, keepdim=True))

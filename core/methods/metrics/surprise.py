@@ -10,6 +10,8 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
+from faultlens.core.engine.backends import backend_of
+
 _MIN_VARIANCE = 1e-5
 _BLOCK = 1 << 22  # distances held at once
 _NEAREST_BLOCK = _BLOCK // 8
@@ -20,7 +22,7 @@ _RIDGE = 1e-4  # of the mean variance
 
 def _precise(traces: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
     """Return the traces in 64 bits, which Apple's GPU lacks."""
-    device = "cpu" if traces.device.type == "mps" else traces.device
+    device = backend_of(traces.device).float64_device
     return traces.to(device).double(), classes.to(device)
 
 

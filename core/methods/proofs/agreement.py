@@ -6,6 +6,7 @@ from torch import Tensor
 from faultlens.core.base import UserError, brief
 from faultlens.core.base.errors import is_out_of_memory
 from faultlens.core.engine import Classifier, Context, LpBall
+from faultlens.core.engine.backends import backend_of
 from faultlens.core.engine.classifier import clone
 from faultlens.core.engine.losses import tolerance
 from faultlens.core.engine.outputs import score_tables
@@ -48,7 +49,7 @@ def checked_graph(model: Classifier, x: Tensor) -> Graph:
     linear = [layer for layer in graph.layers if isinstance(layer, Linear)]
     if not all(layer.weight.isfinite().all() and layer.offset.isfinite().all() for layer in linear):
         raise _refusal(model, "some of its weights or constants are NaN or infinite")
-    placed = graph.to(proof_device(model.device))
+    placed = graph.to(backend_of(model.device).float64_device)
     noise = Context(device=x.device).noise(torch.randn, x.shape, "agreement")
     for images in (x, x[:1], *(x + scale * noise for scale in _FAR_SCALES)):
         _gaps(model, placed, images)
@@ -56,10 +57,6 @@ def checked_graph(model: Classifier, x: Tensor) -> Graph:
     if ends_in_softmax and not _normalises_each_image(model, graph.squash, torch.cat([x, x])):
         raise _refusal(model, f"its {graph.squash} mixes the images of a batch. Take it over the classes, with dim=1")
     return graph
-
-
-def proof_device(device: torch.device) -> torch.device:
-    return torch.device("cpu") if device.type == "mps" else device  # which has no float64
 
 
 @torch.no_grad()
@@ -75,7 +72,7 @@ def margins(model: Classifier, graph: Graph, x: Tensor, threat: LpBall, ctx: Con
 
 def _gaps(model: Classifier, graph: Graph, x: Tensor) -> Tensor:
     """Return the margin [N] that these points ask for, or refuse a model that the graph does not match."""
-    device = proof_device(x.device)
+    device = backend_of(x.device).float64_device
     theirs = model.scores(x).to(device).double()  # `claims` sees to what a last softmax or sigmoid makes of them
     ours = graph.logits(x.to(device))
     if ours.shape != theirs.shape:

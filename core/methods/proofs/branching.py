@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from faultlens.core.methods.proofs.intervals import values_at_once
+from faultlens.core.engine.backends import backend_of
 from faultlens.core.methods.proofs.reduced import Affine, Reduced
 from faultlens.core.methods.proofs.relaxation import Choices, Relaxation
 
@@ -55,7 +55,7 @@ class Search:
         self.is_stuck = False
         self.suspect: Tensor | None = None  # the pixels [d] at which the last step found the lowest bound
         _, units, pixels = network.inputs.pixels.shape
-        self.at_once = max(1, values_at_once(rivals.device) // (4 * (units + pixels)))
+        self.at_once = max(1, backend_of(rivals.device).values_at_once // (4 * (units + pixels)))
 
     @property
     def is_proved(self) -> bool:

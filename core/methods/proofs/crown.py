@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 from torch.linalg import vecdot
 
+from faultlens.core.engine.backends import backend_of
 from faultlens.core.methods.proofs.claims import Claims
 from faultlens.core.methods.proofs.graph import Graph
-from faultlens.core.methods.proofs.intervals import Interval, Roundings, dot, intervals, unstable_places, values_at_once
+from faultlens.core.methods.proofs.intervals import Interval, Roundings, dot, intervals, unstable_places
 from faultlens.core.methods.proofs.layers import Linear, Pick, Relu
 from faultlens.core.methods.proofs.regions import Region
 from faultlens.core.methods.proofs.windows import Window, windows_behind
@@ -113,7 +114,7 @@ class _Bounds:
         else:
             width = max(layer.size for layer in self._graph.layers[: place + 1])
         centre = self._region.centre
-        return max(1, values_at_once(centre.device) // (len(centre) * width))
+        return max(1, backend_of(centre.device).values_at_once // (len(centre) * width))
 
     def _is_first_linear_map(self, place: int) -> bool:
         """Say whether intervals are exact there already, as behind one convolution of the scaled pixels of a box."""

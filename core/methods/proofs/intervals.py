@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from faultlens.core.engine.backends import backend_of
 from faultlens.core.methods.proofs.claims import Claims
 from faultlens.core.methods.proofs.graph import Graph
 from faultlens.core.methods.proofs.layers import Dense, Larger, Linear, Pick, Relu
@@ -13,11 +14,6 @@ from faultlens.core.methods.proofs.regions import Region
 
 # For each layer that rounds, by its place: the most [B, size] by which it can miss the exact result of its inputs.
 Roundings = dict[int, Tensor]
-
-
-def values_at_once(device: torch.device) -> int:
-    """Return how many numbers one tensor of a pass may hold: what suits a CPU's cache, or keeps a GPU busy."""
-    return 1 << 19 if device.type == "cpu" else 1 << 25
 
 
 class Interval(NamedTuple):
@@ -113,7 +109,9 @@ def interval_leads(graph: Graph, bounds: Intervals, claims: Claims) -> Tensor:
         return offset + dot(rows.clamp_min(0), low) + dot(rows.clamp_max(0), high)
 
     widest = max(layer.size for layer in graph.layers[place:])
-    return claims.bounded(lowest, graph.layers[-1].size, max(1, values_at_once(low.device) // (len(low) * widest)))
+    return claims.bounded(
+        lowest, graph.layers[-1].size, max(1, backend_of(low.device).values_at_once // (len(low) * widest))
+    )
 
 
 def unstable_places(ranges: Interval) -> Tensor:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from faultlens.core.base.errors import BudgetSpent
 from faultlens.core.engine import Batch, Classifier, Context, LpBall, Samples
+from faultlens.core.engine.backends import backend_of
 from faultlens.core.engine.classifier import ExternalRuntime
 from faultlens.core.engine.losses import firmly_wrong
 from faultlens.core.methods.proofs import agreement
@@ -18,7 +19,7 @@ from faultlens.core.methods.proofs.branching import Search
 from faultlens.core.methods.proofs.claims import Claims, claims_for
 from faultlens.core.methods.proofs.crown import Crown
 from faultlens.core.methods.proofs.graph import Graph
-from faultlens.core.methods.proofs.intervals import interval_leads, intervals, values_at_once
+from faultlens.core.methods.proofs.intervals import interval_leads, intervals
 from faultlens.core.methods.proofs.layers import Relu
 from faultlens.core.methods.proofs.reduced import Affine, Reduced
 from faultlens.core.methods.proofs.reduction import TooLoose, reduce
@@ -57,7 +58,7 @@ class Prover:
 
     def __init__(self, model: Classifier, graph: Graph, samples: Samples, threat: LpBall) -> None:
         self.model = model
-        self.device = agreement.proof_device(model.device)
+        self.device = backend_of(model.device).float64_device
         self.graph = graph.to(self.device)
         self.samples = samples
         self.threat = threat
@@ -88,7 +89,7 @@ class Prover:
                 work[step](places, ctx)
 
     def _intervals(self, places: Tensor, ctx: Context) -> None:
-        at_once = _INTERVAL_BATCHES * values_at_once(self.device) // self.graph.values
+        at_once = _INTERVAL_BATCHES * backend_of(self.device).values_at_once // self.graph.values
         for batch in self._batches(places, min(at_once, ctx.batch_size), ctx):
             margins = agreement.margins(self.model, self.graph, batch.x, self.threat, ctx.for_images(batch.ids))
             bounds = intervals(self.graph, self._region(batch))
@@ -100,7 +101,7 @@ class Prover:
     def _crown(self, places: Tensor, ctx: Context) -> None:
         widest = max(layer.size for layer in self.graph.layers)
         crown = Crown(self.graph, ctx.check)
-        for batch in self._batches(places, values_at_once(self.device) // (_ROWS_AT_LEAST * widest), ctx):
+        for batch in self._batches(places, backend_of(self.device).values_at_once // (_ROWS_AT_LEAST * widest), ctx):
             self._note(batch, crown.leads(self._region(batch), self._claims(batch)), 1)
 
     def _slopes(self, places: Tensor, ctx: Context) -> None:
@@ -173,7 +174,7 @@ class Prover:
         widest = max(layer.size for layer in self.graph.layers)
         relus = sum(layer.size for layer in self.graph.layers if isinstance(layer, Relu))
         rows = max(_ROWS_AT_LEAST, relus, self.graph.layers[-1].size)
-        for batch in self._batches(places, values_at_once(self.device) // (rows * max(rows, widest)), ctx):
+        for batch in self._batches(places, backend_of(self.device).values_at_once // (rows * max(rows, widest)), ctx):
             try:
                 network, leads = reduce(self.graph, self._region(batch), self._claims(batch), steps, ctx.check)
             except TooLoose:

@@ -7,9 +7,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from faultlens.core.engine.backends import backend_of
 from faultlens.core.methods.proofs.claims import Claims
 from faultlens.core.methods.proofs.graph import Graph
-from faultlens.core.methods.proofs.intervals import Interval, Roundings, dot, intervals, unstable_places, values_at_once
+from faultlens.core.methods.proofs.intervals import Interval, Roundings, dot, intervals, unstable_places
 from faultlens.core.methods.proofs.layers import Linear, Relu
 from faultlens.core.methods.proofs.reduced import Affine, Reduced
 from faultlens.core.methods.proofs.regions import Region
@@ -61,7 +62,7 @@ class _Reducer:
         """Return how many rows may go through the layers before a place together."""
         centre = self.network.region.centre
         widest = max(layer.size for layer in self.graph.layers[:place])
-        return max(1, values_at_once(centre.device) // (len(centre) * widest))
+        return max(1, backend_of(centre.device).values_at_once // (len(centre) * widest))
 
     def tighten(self, place: int, bounds: Interval, roundings: Roundings) -> Interval:
         """Improve the ranges that enter a layer of ReLUs, and make units of those that are still unstable."""

@@ -144,8 +144,8 @@ class _Tracer:
         if name in _ONLY_SHAPE:
             return result
         first = tree_leaves(result)[0]
-        if first.dtype not in _PRECISE or first.device.type != "cpu" or (is_view and first.dtype != args[0].dtype):
-            raise Unbounded(f"values in {first.dtype}" if first.device.type == "cpu" else "a device of its own choice")
+        if first.dtype not in _PRECISE or not first.is_cpu or (is_view and first.dtype != args[0].dtype):
+            raise Unbounded(f"values in {first.dtype}" if first.is_cpu else "a device of its own choice")
         if is_view:
             return self._views(args[0], func(args[0].places, *args[1:], **kwargs), result)
         if name in _SQUASHES:

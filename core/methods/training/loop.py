@@ -95,9 +95,10 @@ def fit(
             x = shifted_and_mirrored(batch.x, recipe.shift, recipe.mirror, step_ctx)
             y = batch.y
             taught = None if teacher is None else teacher.logits(x)
-            if perturb:
-                x, y = perturb(student.eval(), x, y, done, step_ctx)
-            state.totals += learner.learn(x, y, taught, recipe.rate_at(done), done)
+            with ctx.backend.fast_arithmetic():
+                if perturb:
+                    x, y = perturb(student.eval(), x, y, done, step_ctx)
+                state.totals += learner.learn(x, y, taught, recipe.rate_at(done), done)
             ctx.progress(done, 1)
             if clock.over:
                 break

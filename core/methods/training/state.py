@@ -3,6 +3,7 @@
 import torch
 from torch import nn
 
+from faultlens.core.engine.backends import backend_of
 from faultlens.core.engine.runtime.checkpoints import State, prefixed, under
 from faultlens.core.methods.training.clock import TrainingClock
 
@@ -22,8 +23,7 @@ class TrainingState:
         self.memory = memory
         self.totals = torch.zeros(3, device=device)  # of this epoch: images, loss, right answers
         self.ended = False
-        on_cuda = device.type == "cuda"
-        self._dropout_rng = torch.cuda.default_generators[device.index] if on_cuda else torch.default_generator
+        self._dropout_rng = backend_of(device).default_generator()
 
     def saved(self) -> State:
         state = {"step": torch.tensor(self.clock.step), "ended": torch.tensor(self.ended), "totals": self.totals}

@@ -13,6 +13,7 @@ from faultlens.core.reports.views import against_baseline
 from faultlens.core.results.labels import model_label_of
 from faultlens.core.results.studies import Metrics
 from faultlens.core.store.act_log import ActLog
+from faultlens.core.store.labelling import with_labels_so_far
 from faultlens.core.store.run import Run
 
 if TYPE_CHECKING:
@@ -49,7 +50,7 @@ class StudyView(Generic[ResultT]):
 
     @cached_property
     def summary(self) -> dict[str, Any]:
-        return self.run.summary
+        return with_labels_so_far(self.run, self.run.summary)
 
     @cached_property
     def result(self) -> ResultT:

@@ -11,6 +11,7 @@ from faultlens.core.reports.views.lookup import view_of
 from faultlens.core.reports.views.study_view import StudyView
 from faultlens.core.service import kernel
 from faultlens.core.service.library.cases import Cases, with_class_names
+from faultlens.core.store.labelling import with_labels_so_far
 from faultlens.core.store.run import Run as StoredRun
 
 if TYPE_CHECKING:
@@ -30,6 +31,11 @@ class Run(StoredRun):
 
     In a notebook it draws its findings, its main chart and a few cases.
     """
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        """The result. Until the run is done it holds no figure. A monitor's follows the labels as they are given."""
+        return with_labels_so_far(self, super().summary)
 
     def table(self, name: str) -> pd.DataFrame:
         """Return one of `table_names()`. In `images` and `suspects`, each label and prediction also has its name."""

@@ -9,6 +9,7 @@ import torch
 
 from faultlens.core.base import Caveat, Code, Rate, UserError, option
 from faultlens.core.base.caveats import base_name, texts
+from faultlens.core.base.phrases import counts, percent
 from faultlens.core.checks.check import AuditCheck, AuditInput, AuditSetup
 from faultlens.core.checks.clean_pass import class_table, classify, confusion_table, image_table, store_probabilities
 from faultlens.core.checks.columns import by_columns
@@ -57,6 +58,7 @@ _CORRUPTED_THUMBNAILS = 300
 _CORRUPTED_PHOTOGRAPHS = 32
 _ATTACKED_THUMBNAILS = 200
 _ATTACKED_PHOTOGRAPHS = 50
+_SAMPLE_SCALES = {"usual": 1, "large": 10}
 _PASSES_TO_CLASSIFY = 0.5  # each of these is for one image
 _PASSES_PER_VARIANT = 0.6
 _PASSES_TO_ATTACK = 10
@@ -85,6 +87,7 @@ class Audit(GatedStudy[AuditSubject]):
     name = "audit"
     title = "Audit"
     takes_suite = True
+    shards_images = True
     checks_set_up = True
 
     require: tuple[str, ...] = option(
@@ -92,6 +95,11 @@ class Audit(GatedStudy[AuditSubject]):
     )
     slice_by: tuple[str, ...] | None = option(
         None, title="Columns to slice by", help="Columns of the label file, separated by commas. Auto takes them all."
+    )
+    samples: str = option(
+        "usual",
+        choices=tuple(_SAMPLE_SCALES),
+        help="Large gives the corruptions and the attacks ten times the images, as a GPU can afford.",
     )
     corrupted_images: int | None = option(
         None,
@@ -186,6 +194,8 @@ class Audit(GatedStudy[AuditSubject]):
         untested = pd.Series(pd.NA, index=images.index, dtype="boolean")
         images.insert(images.columns.tolist().index("clean") + 1, "robust", untested)
         clean = samples.rate(torch.tensor(images["clean"].to_numpy()))
+        if data.labelled:
+            ctx.announce(f"The model gets {counts(clean)} images right ({percent(clean)}).", is_settled=True)
         _warn_of_gaps(subject, images, ctx)
         ctx.phase(0.1, 0.15, "Checking the preprocessing").progress(0, 1)
         has_mismatch, has_gradients = probe(model, samples, clean, ctx, thorough=True)
@@ -195,6 +205,8 @@ class Audit(GatedStudy[AuditSubject]):
         unmet = {need: reason for need, reason in _REASONS.items() if not available[need]}
 
         result = self._before_the_checks(subject, clean, has_mismatch)
+        for finding in result["findings"]:
+            ctx.journal.on_finding(finding["sentence"])
         about = {"data": data.name, "split": subject.request.split}
         with storing(model, subject.threat, ctx, out.cases_folder(), **about) as sink:
             audit = AuditInput(
@@ -247,6 +259,8 @@ class Audit(GatedStudy[AuditSubject]):
         corrupted, attacked = _CORRUPTED_PHOTOGRAPHS, _ATTACKED_PHOTOGRAPHS
         if is_small(samples.shape):
             corrupted, attacked = _CORRUPTED_THUMBNAILS, _ATTACKED_THUMBNAILS
+        corrupted *= _SAMPLE_SCALES[self.samples]
+        attacked *= _SAMPLE_SCALES[self.samples]
         if self.corrupted_images is not None:
             corrupted = self.corrupted_images
         if self.attacked_images is not None:

@@ -30,6 +30,7 @@ class Corrupt(GatedStudy[SampledSubject]):
 
     name = "corrupt"
     title = "Corruptions"
+    shards_images = True
     gate_option = "fail_under"
 
     corruptions: tuple[Corruption, ...] = option(BUILT_IN, help="The changes to try.")

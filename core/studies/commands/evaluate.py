@@ -69,6 +69,7 @@ class Evaluate(GatedStudy[SampledSubject]):
     name = "evaluate"
     title = "Evaluate"
     takes_suite = True
+    shards_images = True
     gate_option = "fail_under"
 
     preset: str = option(

@@ -82,6 +82,7 @@ class Monitor(GatedStudy[MonitorSubject]):
 
     name = MONITOR
     title = "Monitor"
+    shards_images = True
 
     require: tuple[str, ...] = option(
         (), title="Rules", help="Fail unless each of these holds, such as drift<=0 or outliers<=0.05."

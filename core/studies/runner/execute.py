@@ -6,8 +6,6 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
-import torch
-
 from faultlens.core.base import Request, UserError, brief, plugins
 from faultlens.core.base.commands import command_line
 from faultlens.core.base.errors import Cancelled, QueriesSpent, is_out_of_memory, system_refusal
@@ -15,6 +13,7 @@ from faultlens.core.base.file_names import storable
 from faultlens.core.base.method import STUDY_KIND
 from faultlens.core.base.phrases import SLOW_SECONDS, estimate_text
 from faultlens.core.engine import Context
+from faultlens.core.engine.backends import backend_of
 from faultlens.core.engine.classifier import blame_network
 from faultlens.core.engine.kinds import registry
 from faultlens.core.engine.runtime.context import Journal
@@ -30,6 +29,7 @@ from faultlens.core.studies.runner.estimate import Estimate, estimate
 from faultlens.core.studies.runner.loader import CallerInputs, Loader
 from faultlens.core.studies.runner.progress import Listener, Progress
 from faultlens.core.studies.runner.provenance import earlier_environment, environment, require_same_inputs
+from faultlens.core.studies.runner.shards import require_shardable, workers_of
 from faultlens.core.studies.runner.study import Study
 from faultlens.core.studies.runner.subject import DataSubject, ModelSubject, Subject
 from faultlens.core.studies.runner.summary import begin, complete
@@ -80,7 +80,7 @@ def run_part(
     part = out.part(key, request)
     if not part.is_done:
         with RunWriter(part) as part_out, recording_the_end(part_out):
-            prepared = prepare(request, subject.loader.workspace, subject.loader.caller)
+            prepared = prepare(request, subject.loader.workspace, replace(subject.loader.caller, ray=None))
             _compute(*prepared, part_out, lambda progress: ctx.progress(progress.done, 1), ctx.journal.is_cancelled)
     return part
 
@@ -118,7 +118,10 @@ def prepare(request: Request, workspace: Workspace, caller: CallerInputs) -> tup
     assert isinstance(study, Study)
     loader = Loader.of(request, workspace, caller)
     with run_conditions(loader.device, request.seed):
-        return study, study.prepare(loader)
+        subject = study.prepare(loader)
+    if caller.ray and study.shards_images:
+        require_shardable(subject)
+    return study, subject
 
 
 def context_for(subject: Subject, batch_size: int) -> Context:
@@ -144,7 +147,7 @@ def _compute(
                     "training, --set batch=8."
                 ) from error
         batch_size //= 2
-        torch.cuda.empty_cache()
+        backend_of(subject.device).release_memory()
 
 
 def _attempt(
@@ -171,7 +174,13 @@ def _attempt(
         out.headline(headline)
         tell(headline=headline, is_settled=is_settled)
 
-    journal = Journal(on_progress=report, on_table=out.table, on_headline=announce, is_cancelled=is_cancelled)
+    def found(sentence: str) -> None:
+        out.finding(sentence)
+        tell(findings=(*latest.findings, sentence))
+
+    journal = Journal(
+        on_progress=report, on_table=out.table, on_headline=announce, on_finding=found, is_cancelled=is_cancelled
+    )
     ctx = replace(context_for(subject, batch_size), journal=journal, checkpoints=out.checkpoints_folder())
     env = environment(subject)
     require_same_inputs(out.run, subject, env)
@@ -184,8 +193,8 @@ def _attempt(
             _announce(caveat.text, out, listener)
         if not out.run.parent:
             _announce_if_slow(estimate(study, subject, ctx), out, listener)
-        with _keeping_replies(subject, out):
-            result = study.run(subject, ctx, out)
+        with _keeping_replies(subject, out), workers_of(study, subject) as workers:
+            result = study.run(subject, replace(ctx, workers=workers), out)
     out.finish(complete(study, result, subject, ctx, out))
 
 

@@ -11,6 +11,7 @@ class Progress:
     is_estimate: bool = False  # a slow run first says how much time and memory it will take
     headline: str = ""  # the result as it stands, of a run that knows it before its end
     is_settled: bool = False  # and the rest of the run only explains it
+    findings: tuple[str, ...] = ()  # of the checks that have ended
 
 
 Listener = Callable[[Progress], None]

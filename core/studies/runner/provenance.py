@@ -18,6 +18,7 @@ import torch
 
 from faultlens.core.base import UserError, plugins
 from faultlens.core.base.caveats import texts
+from faultlens.core.base.formats import DRAWS
 from faultlens.core.base.model_names import ModelSource
 from faultlens.core.engine import Classifier, Context
 from faultlens.core.engine.runtime import devices
@@ -35,8 +36,9 @@ def environment(subject: Subject) -> dict[str, Any]:
     for package in ("faultlens", "torch", "torchvision", "numpy", "pillow"):
         with suppress(metadata.PackageNotFoundError):
             versions[package] = metadata.version(package)
-    device = "CPU" if subject.device.type == "cpu" else devices.available_devices()[str(subject.device)]
+    device = devices.title_of(subject.device)
     found = {"versions": versions | plugins.versions(), "device": device, "threads": torch.get_num_threads()}
+    found["draws"] = DRAWS
     if isinstance(subject, ModelSubject):
         info = subject.model.info
         found["model"] = {**asdict(info), "notes": texts(info.notes), "weights_sha256": subject.model.fingerprint()}

@@ -27,6 +27,7 @@ class Study(Method, Generic[SubjectT]):
     trains_given_model: ClassVar[bool] = False  # so a model that cannot be trained is refused at once
     makes_model: ClassVar[bool] = False  # and tests it on held-out images, whatever `--split` says
     checks_set_up: ClassVar[bool] = False  # so it takes the time to look thoroughly for leaked images, as a gate does
+    shards_images: ClassVar[bool] = False  # over Ray; an experiment sends its tasks there instead
 
     @property
     def finds_copies(self) -> bool:

@@ -15,12 +15,13 @@ from faultlens.core.base import Request, UserError
 from faultlens.core.base.norms import Norm
 from faultlens.core.base.rates import FLOAT_SLACK
 from faultlens.core.engine import Classifier, Context, Data, LpBall, Samples
+from faultlens.core.engine.backends import backend_of
 from faultlens.core.engine.balls import budget_ball
 from faultlens.core.engine.inspection import cost
 from faultlens.core.engine.judge.driver import predict
 from faultlens.core.engine.kinds.trainer import TrainingData
 from faultlens.core.engine.pixels import LEVELS
-from faultlens.core.engine.runtime.devices import default_batch_size, free_memory, run_conditions
+from faultlens.core.engine.runtime.devices import run_conditions
 from faultlens.core.evaluation.cases import for_training
 from faultlens.core.evaluation.copies import Copies
 from faultlens.core.evaluation.leaks import among, copies_of
@@ -83,7 +84,7 @@ class DataSubject(Subject):
         return ModelSubject(**vars(subject), model=model.to(self.device))
 
     def batch_size(self) -> int:
-        return self.request.batch_size or default_batch_size(self.data.shape, self.device)
+        return self.request.batch_size or backend_of(self.device).batch_size(self.data.shape)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -186,12 +187,12 @@ class ModelSubject(DataSubject):
     def batch_size(self) -> int:
         """Return the size that was given or the usual one, halved until it fits the device's memory."""
         given = self.request.batch_size
-        usual = default_batch_size(self.data.shape, self.device)
+        usual = backend_of(self.device).batch_size(self.data.shape)
         if (given and given <= usual) or not self.model.capabilities.float_input:
             return given or usual
         with run_conditions(self.device, self.request.seed):
             x = self.data.test.first(self.device)
-            return cost.batch_that_fits(self.model, x, free_memory(self.device), given or usual)
+            return cost.batch_that_fits(self.model, x, backend_of(self.device).free_memory(), given or usual)
 
     def _training_splits(self) -> tuple[Samples, Samples]:
         return self.data.for_training(self._rng("hold out"))

@@ -6,6 +6,7 @@ from helpers import Around, exactly_robust, linear_problem, samples_of, small_pr
 from torch import nn
 
 import faultlens
+from faultlens.core.engine.backends import CpuBackend
 from faultlens.core.engine.balls import L2Ball, LinfBall
 from faultlens.core.engine.judge import driver
 from faultlens.core.engine.runtime.context import Context
@@ -17,9 +18,11 @@ from faultlens.core.methods.attacks.pgd import PGD
 
 @pytest.fixture(autouse=True)
 def any_processor(monkeypatch):
-    if not mixed.has_bfloat16(torch.device("cpu")):  # torch's own convolution emulates it, and the fused one cannot
+    if not CpuBackend(
+        torch.device("cpu")
+    ).has_bfloat16():  # torch's own convolution emulates it, and the fused one cannot
         monkeypatch.setattr(FusedConv, "replaces", staticmethod(lambda layer: False))
-    monkeypatch.setattr(mixed, "has_bfloat16", lambda device: True)
+    monkeypatch.setattr(CpuBackend, "has_bfloat16", lambda backend: True)
 
 
 def broken(network, x, y, threat, **options):
@@ -78,5 +81,5 @@ def test_auto_takes_16_bits_only_for_a_long_attack_on_a_large_model_and_a_chip_t
 
     assert is_mixed(large)
     assert not (is_mixed(small) or is_mixed(large, steps=5) or is_mixed(large, mixed=False))
-    monkeypatch.setattr(mixed, "has_bfloat16", lambda device: False)
+    monkeypatch.setattr(CpuBackend, "has_bfloat16", lambda backend: False)
     assert not is_mixed(large) and not ctx.journal.warnings

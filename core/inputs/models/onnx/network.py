@@ -28,7 +28,7 @@ _SCALED_BY_THE_BATCH = frozenset({"DynamicQuantizeLinear", "DynamicQuantizeMatMu
 def from_onnx(path: Path) -> ModelSpec:
     runtime = Runtime(read_graph(path))
     with as_user_error(lambda error: f"onnxruntime cannot load {path.name}. {brief(error)}"):
-        _ = runtime.session
+        runtime.session()
 
     def build(shape: tuple[int, ...], _: int) -> nn.Module:
         layout = layout_for(runtime.graph.dimensions, shape, path.name)

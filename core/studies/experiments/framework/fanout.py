@@ -1,6 +1,5 @@
 """Does a study's tasks: one after another here, or on Ray."""
 
-import sys
 import tempfile
 import time
 from collections.abc import Sequence
@@ -19,18 +18,16 @@ from faultlens.core.engine.runtime.devices import run_conditions
 from faultlens.core.store import files
 from faultlens.core.store.workspace import Workspace
 from faultlens.core.store.writer import RunWriter
-from faultlens.core.studies.experiments.framework.ray_connection import connected
 from faultlens.core.studies.experiments.framework.task import Task, TaskResult, Tensors
 from faultlens.core.studies.experiments.framework.task_results import TaskResults
 from faultlens.core.studies.experiments.framework.testbed import Testbed
 from faultlens.core.studies.runner.loader import CallerInputs, Loader
+from faultlens.core.studies.runner.ray_connection import POLL_SECONDS, Needs, connected, workers_device
 from faultlens.core.studies.runner.resources import Resources
 from faultlens.core.studies.runner.subject import TrainingSubject
 
 _CREEPING_SHARE = 0.4  # of a task's stretch of the progress bar, which moves with time
 _HALF_WAY_SECONDS = 120  # when half of that share is filled
-_POLL_SECONDS = 0.3
-_RETRIES = 3  # of a task whose worker died
 
 
 @dataclass(frozen=True)
@@ -109,8 +106,7 @@ def _do(
 
 def _remote(task: Task, testbed: Testbed, needs: list[Tensors], conditions: Conditions, batch_size: int) -> TaskResult:
     registry.schemas()  # from which this process learns the methods' titles, for the rows that it makes
-    use_gpu = torch.cuda.is_available() and conditions.request.device != "cpu"
-    device = torch.device("cuda:0" if use_gpu else "cpu")
+    device = workers_device(conditions.request.device)
     ctx = Context(device=device, seed=conditions.request.seed, batch_size=batch_size)
     with tempfile.TemporaryDirectory() as folder:
         result = _do(task, testbed.on(ctx.device), needs, conditions, ctx, Workspace(folder))
@@ -118,11 +114,8 @@ def _remote(task: Task, testbed: Testbed, needs: list[Tensors], conditions: Cond
 
 
 def _on_ray(ray: Any, task_results: TaskResults, testbed: Testbed, conditions: Conditions, ctx: Context) -> None:
-    for name in [name for name in sys.modules if name.startswith("faultlens_user_")]:
-        ray.cloudpickle.register_pickle_by_value(sys.modules[name])  # a user's class file is on this machine only
-    cpus, gpus = _needs(ray, conditions)
-    as_remote = ray.remote(num_cpus=cpus, num_gpus=gpus, max_retries=_RETRIES)
-    worker = as_remote(_remote)
+    needs = Needs.of(ray, conditions.request.device, conditions.threads)
+    worker = needs.remote(ray, _remote)
     shipped = ray.put(testbed)
     running: dict[Any, Task] = {}
     try:
@@ -134,9 +127,9 @@ def _on_ray(ray: Any, task_results: TaskResults, testbed: Testbed, conditions: C
             if not running:
                 return
             ctx.check()
-            stage = _stage(task_results, _ray_stage(ray, cpus, gpus))
+            stage = _stage(task_results, needs.stage(ray))
             ctx.phase(0, 1, stage).progress(task_results.share_done(), 1)
-            ended, _ = ray.wait(list(running), timeout=_POLL_SECONDS)
+            ended, _ = ray.wait(list(running), timeout=POLL_SECONDS)
             for done in ended:
                 task = running.pop(done)
                 try:
@@ -148,19 +141,3 @@ def _on_ray(ray: Any, task_results: TaskResults, testbed: Testbed, conditions: C
     finally:
         for left in running:
             ray.cancel(left, force=True)
-
-
-def _needs(ray: Any, conditions: Conditions) -> tuple[float, int]:
-    """Return the CPUs and GPUs for a task. A cluster that scales starts nodes only for what is asked of it."""
-    most_cpus = max(node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"])
-    cpus = min(conditions.threads, most_cpus) or conditions.threads  # a head has none, and may be the only node yet
-    device = conditions.request.device
-    use_gpu = device.startswith("cuda") or (device != "cpu" and ray.cluster_resources().get("GPU", 0) > 0)
-    return cpus, 1 if use_gpu else 0
-
-
-def _ray_stage(ray: Any, cpus: float, gpus: int) -> str:
-    there = ray.cluster_resources()
-    if there.get("CPU", 0) >= cpus and there.get("GPU", 0) >= gpus:
-        return "on Ray"
-    return f"waiting for a Ray node with {cpus:g} CPUs{' and a GPU' if gpus else ''}"

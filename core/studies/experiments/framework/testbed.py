@@ -11,7 +11,6 @@ from faultlens.core.engine.classifier import clone
 from faultlens.core.engine.judge import driver
 from faultlens.core.engine.kinds.selector import Selector
 from faultlens.core.engine.kinds.trainer import TrainingData
-from faultlens.core.engine.samples import InMemory
 from faultlens.core.evaluation.accuracy_suite import fresh_accuracy
 from faultlens.core.evaluation.measures import as_row, measure_attack
 from faultlens.core.evaluation.picking import scored_for
@@ -45,7 +44,7 @@ class Testbed:
 
     def packed(self) -> "Testbed":
         """Return it with every image in memory, for a machine that does not share this one's disk."""
-        data = replace(self.data, train=_in_memory(self.train), test=_in_memory(self.test))
+        data = replace(self.data, train=self.train.in_memory(), test=self.test.in_memory())
         return replace(self.on(torch.device("cpu")), data=data)
 
     def correct_test_images(self, model: Classifier, ctx: Context) -> Samples:
@@ -79,8 +78,3 @@ class Testbed:
         if replay is None:
             return {"clean": clean, "fresh": fresh}
         return {"clean": clean, "replayed": driver.accuracy(model, replay.samples(), ctx), "fresh": fresh}
-
-
-def _in_memory(samples: Samples) -> Samples:
-    pixels = samples.source.read(samples.rows)
-    return replace(samples, source=InMemory(pixels), rows=torch.arange(len(samples)))

@@ -1,16 +1,55 @@
-"""Connects to Ray for the length of a study, and leaves the caller's process as it was."""
+"""Connects to Ray for the length of a run, and leaves the caller's process as it was."""
 
 import logging
 import os
 import secrets
-from collections.abc import Iterator, Mapping
+import sys
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import Any, NamedTuple
+
+import torch
 
 from faultlens.core.base import UserError, brief
 
 LOCAL = "local"
+POLL_SECONDS = 0.3
+_RETRIES = 3  # of a task whose worker died
 _NO_USAGE_REPORTS = {"RAY_USAGE_STATS_ENABLED": "0"}
+
+
+class Needs(NamedTuple):
+    """What one task asks for. A cluster that scales starts nodes only for what is asked of it."""
+
+    cpus: float
+    gpus: int
+
+    @classmethod
+    def of(cls, ray: Any, device: str, threads: int) -> "Needs":
+        most_cpus = max(node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"])
+        cpus = min(threads, most_cpus) or threads  # a head has none, and may be the only node yet
+        use_gpu = device.startswith("cuda") or (device != "cpu" and ray.cluster_resources().get("GPU", 0) > 0)
+        return cls(cpus, 1 if use_gpu else 0)
+
+    def tasks_at_once(self, ray: Any) -> int:
+        there = ray.cluster_resources()
+        by_cpus = there.get("CPU", 0) // self.cpus
+        return int(min(by_cpus, there.get("GPU", 0)) if self.gpus else by_cpus)
+
+    def stage(self, ray: Any) -> str:
+        if self.tasks_at_once(ray):
+            return "on Ray"
+        return f"waiting for a Ray node with {self.cpus:g} CPUs{' and a GPU' if self.gpus else ''}"
+
+    def remote(self, ray: Any, function: Callable[..., Any]) -> Any:
+        for name in [name for name in sys.modules if name.startswith("faultlens_user_")]:
+            ray.cloudpickle.register_pickle_by_value(sys.modules[name])  # a user's class file is on this machine only
+        return ray.remote(num_cpus=self.cpus, num_gpus=self.gpus, max_retries=_RETRIES)(function)
+
+
+def workers_device(asked: str) -> torch.device:
+    """Ray shows a task only the GPU that it was given."""
+    return torch.device("cuda:0" if torch.cuda.is_available() and asked != "cpu" else "cpu")
 
 
 def local_ray_environment() -> dict[str, str]:
