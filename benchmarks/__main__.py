@@ -22,6 +22,7 @@ NAMES = (
     "shortcuts",
     "copies",
     "monitoring",
+    "commands",
 )
 
 if unknown := set(sys.argv[1:]) - set(NAMES):

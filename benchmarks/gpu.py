@@ -1,4 +1,4 @@
-"""All that needs a GPU, in 10 minutes and with nothing to download: `pytest -m gpu`, and then the speed rows.
+"""All that needs a GPU, in 10 minutes and with nothing to download: `pytest -m gpu`, speed rows and whole commands.
 
 python benchmarks/gpu.py [--rehearse] [--minutes N]
 """
@@ -13,7 +13,8 @@ from pathlib import Path
 import torch
 
 _HERE = Path(__file__).parent
-_TESTS_SHARE = 0.5  # of the time, at most
+_TESTS_SHARE = 0.3  # of the time, at most
+_SPEED_SHARE = 0.3
 _SPARE_SECONDS = 15  # for starting and ending
 
 
@@ -36,9 +37,11 @@ def main() -> None:
     deadline = time.monotonic() + seconds
     env = os.environ | {"FAULTLENS_DEVICE": "cpu" if asked.rehearse else "cuda", "HF_HUB_OFFLINE": "1"}
     print("A rehearsal on the CPU" if asked.rehearse else torch.cuda.get_device_name(), end="\n\n", flush=True)
+    commands = [str(_HERE / "commands.py"), "commands", f"--scale={0.001 if asked.rehearse else 1}"]
     steps = {
         "the tests": _passes(["-m", "pytest", "-m", "gpu", "-v", "tests/gpu"], _TESTS_SHARE * seconds, env),
-        "the speed rows": _passes([str(_HERE / "speed.py"), "--offline"], deadline - time.monotonic(), env),
+        "the speed rows": _passes([str(_HERE / "speed.py"), "--offline"], _SPEED_SHARE * seconds, env),
+        "the whole commands": _passes(commands, deadline - time.monotonic(), env),
     }
     failed = [name for name, passed in steps.items() if not passed]
     sys.exit(f"Failed or unfinished: {' and '.join(failed)}." if failed else 0)

@@ -5,8 +5,6 @@ python benchmarks/monitoring.py [drift] [adapt] [cost] [others]
 With `others`, two models take their place that nothing was tuned on either.
 """
 
-import resource
-import subprocess
 import sys
 import tempfile
 import time
@@ -18,6 +16,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from scale import measured
 from sklearn.metrics import roc_auc_score
 from subjects import DATA, Subject, resnet, subject
 from torch import Tensor, nn
@@ -174,8 +173,12 @@ def adapt(name: str, trial: Trial, labels: int) -> None:
     )
 
 
+def _as_flag(value: Any) -> str:
+    return ",".join(map(str, value)) if isinstance(value, tuple | list) else str(value)
+
+
 def cost(found: Subject) -> None:
-    """Time whole commands beside a script that only classifies the same images."""
+    """Time whole commands beside a script that only classifies the same images. Memory is above an idle worker's."""
     import faultlens
 
     settings = {name: value for name, value in found.settings.items() if name not in ("limit", "data")}
@@ -206,9 +209,8 @@ def cost(found: Subject) -> None:
             for done in range(0, total, found.ctx.batch_size):
                 found.loaded.model.logits(found.x[: min(found.ctx.batch_size, total - done)])
             plain = time.perf_counter() - start
-            code = f"import faultlens; faultlens.monitor(**{settings | given!r})"
-            subprocess.run([sys.executable, "-c", code], check=True)
-            memory = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024
+            flags = [f"--{name}={_as_flag(value)}" for name, value in (settings | given).items()]
+            memory = measured("monitor", *flags)["megabytes"]
             print(
                 f"{count:,} new images: {ours:.1f} s, {ours / plain:.2f} times the forward passes; {memory:,.0f} MB",
                 flush=True,

@@ -25,6 +25,7 @@ class CalibrationCheck(AuditCheck):
     measures = (CALIBRATION,)
     needs = ("labels", "probabilities")
     order = 70
+    comes_first = True
 
     def run(self, audit: AuditInput, ctx: Context) -> CheckOutput:
         calibrated = calibrate(audit.images, ctx.derive("calibration"), audit.samples.mean_group_size)

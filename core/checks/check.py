@@ -147,6 +147,7 @@ class AuditCheck(Method):
     measures: ClassVar[tuple[Measure, ...]] = ()
     needs: ClassVar[tuple[Need, ...]] = ()
     order: ClassVar[int] = 100  # of running, and among findings of one severity
+    comes_first: ClassVar[bool] = False  # it only reads the clean pass, so it need not wait for the model's probes
     searches: ClassVar[bool] = False  # it makes cases, within the time budget and after the other checks
     effort: ClassVar[float] = 1  # its part of the progress bar
 

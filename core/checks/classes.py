@@ -17,6 +17,7 @@ class Classes(AuditCheck):
     measures = (BALANCED, RECALL, PRECISION, WORST_CLASS)
     needs = ("labels",)
     order = 10
+    comes_first = True
 
     def run(self, audit: AuditInput, ctx: Context) -> CheckOutput:
         names = audit.classes

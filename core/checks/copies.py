@@ -28,6 +28,7 @@ class CopiesCheck(AuditCheck):
     measures = (LEAKED,)
     needs = ("labels",)
     order = 8
+    comes_first = True
 
     def run(self, audit: AuditInput, ctx: Context) -> CheckOutput:
         assert audit.copies is not None

@@ -15,6 +15,7 @@ class NamedSlices(AuditCheck):
     measures = (NAMED_SLICE,)
     needs = ("labels",)
     order = 32
+    comes_first = True
 
     def run(self, audit: AuditInput, ctx: Context) -> CheckOutput:
         images = audit.images.set_index("image")

@@ -31,6 +31,7 @@ class OperatingPointCheck(AuditCheck):
     measures = (UNSURE, DECIDED)
     needs = ("labels", "probabilities")
     order = 15
+    comes_first = True
 
     def run(self, audit: AuditInput, ctx: Context) -> CheckOutput:
         setup = audit.setup

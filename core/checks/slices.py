@@ -27,6 +27,7 @@ class WeakSlices(AuditCheck):
     measures = (WORST_SLICE,)
     needs = ("labels",)
     order = 30
+    comes_first = True
 
     def run(self, audit: AuditInput, ctx: Context) -> CheckOutput:
         images = audit.images
@@ -54,7 +55,7 @@ class WeakSlices(AuditCheck):
         # The check of the classes has the finding for a guarded class as a whole.
         said = {f"class {audit.classes[label]}" for label in audit.setup.guarded}
         findings = list(audit_findings.of_slices([weak for weak in slices.weak if weak["name"] not in said]))
-        if not slices.weak and not audit.has_mismatch and not said:
+        if not slices.weak and not said:
             findings += audit_findings.of_mistakes(audit.accuracy, len(slices.table))
         return CheckOutput(
             scores=scores,

@@ -50,7 +50,7 @@ def proposals(kind, threat, **settings):
 @EVERY
 def test_options_survive_json(kind):
     usual = registry.build([kind.kind], kind.name, {})
-    assert usual == kind() or kind().checks == ()  # which stands for every check
+    assert usual == kind() or () in vars(kind()).values()  # which stands for every check, or every strategy
     options = json.loads(json.dumps(registry.options_of(usual)))
     assert registry.build([kind.kind], kind.name, options) == usual
     if kind.kind == "study":

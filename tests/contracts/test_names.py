@@ -34,7 +34,6 @@ PLAIN_WORDS = {
         "core/evaluation/copies.py",
         "pages/select.py",
     ),  # the split
-    "repair": ("core/store/run.py",),  # a key of the result
     "audit": ("core/studies/runner/audited_faults.py",),  # the one kind of run that a repair takes
     "occlusion": ("core/methods/fuzzers/deepxplore.py",),  # one of its own constraints
     "coverage": ("core/reports/charts/correlations.py",),  # a group of a table's columns

@@ -1,7 +1,7 @@
 """`faultlens audit`."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, cast
 
 import pandas as pd
@@ -197,14 +197,12 @@ class Audit(GatedStudy[AuditSubject]):
         if data.labelled:
             ctx.announce(f"The model gets {counts(clean)} images right ({percent(clean)}).", is_settled=True)
         _warn_of_gaps(subject, images, ctx)
-        ctx.phase(0.1, 0.15, "Checking the preprocessing").progress(0, 1)
-        has_mismatch, has_gradients = probe(model, samples, clean, ctx, thorough=True)
         training = subject.resources.reference
-        available = {"labels": data.labelled, "gradients": has_gradients, "training_images": training is not None}
+        available = {"labels": data.labelled, "gradients": True, "training_images": training is not None}
         available |= dict.fromkeys(("scores", "probabilities"), model.rule.has_scores)
         unmet = {need: reason for need, reason in _REASONS.items() if not available[need]}
 
-        result = self._before_the_checks(subject, clean, has_mismatch)
+        result = self._before_the_checks(subject, clean)
         for finding in result["findings"]:
             ctx.journal.on_finding(finding["sentence"])
         about = {"data": data.name, "split": subject.request.split}
@@ -216,17 +214,18 @@ class Audit(GatedStudy[AuditSubject]):
                 training=training,
                 clean_pass=clean_pass,
                 is_labelled=data.labelled,
-                has_mismatch=has_mismatch,
                 leaked=subject.leaked,
                 leaks_may_be_chance=subject.leaks_may_be_chance,
                 copies=subject.copies,
-                has_gradients=has_gradients,
+                has_gradients=True,  # until the probes say
                 setup=subject.setup,
                 sink=sink,
                 out=out,
             )
             card = Scorecard(audit, unmet, cast(dict[str, Any], result))
-            card.run([check for check in self.checks if not check.searches], ctx.phase(0.15, 0.2))
+            card.run([check for check in self.checks if check.comes_first], ctx.phase(0.1, 0.12))
+            _probe_the_model(card, clean, ctx.phase(0.12, 0.17, "Checking the preprocessing"))
+            card.run([one for one in self.checks if not (one.comes_first or one.searches)], ctx.phase(0.17, 0.2))
             timed = ctx.within(subject.request.seconds)
             if data.labelled:
                 storing_ctx = timed.phase(0.2, 0.25, "Storing the mistakes").with_share_of_time(_TIME_FOR_MISTAKES)
@@ -289,7 +288,7 @@ class Audit(GatedStudy[AuditSubject]):
             is_test_split=request.split == "test" and not subject.data.only_training,
         )
 
-    def _before_the_checks(self, subject: AuditSubject, clean: Rate, has_mismatch: bool) -> AuditResult:
+    def _before_the_checks(self, subject: AuditSubject, clean: Rate) -> AuditResult:
         """Return the result of the clean pass alone. The checks then add to it."""
         chosen = [measure.name for check in self.checks for measure in check.measures_in(subject.setup)]
         not_measured = {
@@ -302,17 +301,13 @@ class Audit(GatedStudy[AuditSubject]):
             measures={CLEAN.name: asdict(CLEAN)},
             scores={CLEAN.name: clean} if is_labelled else {},
             not_measured=not_measured if is_labelled else not_measured | {CLEAN.name: _REASONS["labels"]},
-            findings=[
-                one.record(self.name)
-                for one, holds in ((NO_ACCURACY, not is_labelled), (MISMATCH, has_mismatch))
-                if holds
-            ],
+            findings=[] if is_labelled else [NO_ACCURACY.record(self.name)],
             check_tables={},
             sampled={},
             sample_clean={},
             images=len(subject.samples),
             classes=subject.model.info.classes,
-            wrongly_wired=has_mismatch,
+            wrongly_wired=False,
             weak_slices=[],
             slices_tested=0,
             worst={},
@@ -326,6 +321,19 @@ class Audit(GatedStudy[AuditSubject]):
             shown_regions=[],
             training_images=len(subject.resources.reference or ()),
         )
+
+
+def _probe_the_model(card: Scorecard, clean: Rate, ctx: Context) -> None:
+    """Find out whether its preprocessing fits and whether it has gradients, for the checks that are yet to run."""
+    ctx.progress(0, 1)
+    has_mismatch, has_gradients = probe(card.audit.model, card.audit.samples, clean, ctx, thorough=True)
+    card.audit = replace(card.audit, has_mismatch=has_mismatch, has_gradients=has_gradients)
+    if not has_gradients:
+        card.unmet = {**card.unmet, "gradients": _REASONS["gradients"]}
+    if has_mismatch:
+        card.result["wrongly_wired"] = True
+        card.result["findings"].append(MISMATCH.record(Audit.name))
+        ctx.journal.on_finding(MISMATCH.sentence)
 
 
 def _classes_named(rules: Sequence[Rule]) -> list[str]:
