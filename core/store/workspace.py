@@ -20,6 +20,7 @@ from faultlens.core.store.writer import create_run
 
 PathLike = str | os.PathLike[str]
 
+PIXEL_CACHE = "cache/pixels.sqlite"
 _RUN_ID = re.compile(r"\d{8}-\d{6}-[a-z0-9-]+(\.[a-z0-9-]+)*")
 _SHORT_ID = re.compile(r"[0-9a-f]{6}")
 
@@ -50,6 +51,10 @@ class Workspace:
     def cache(self) -> Path:
         """Derived data, which may be deleted at any time."""
         return self.root / "cache"
+
+    @property
+    def pixel_cache(self) -> Path:
+        return self.root / PIXEL_CACHE
 
     @property
     def uploads(self) -> Path:

@@ -94,3 +94,9 @@ def test_the_oldest_images_make_room(tmp_path, monkeypatch):
         cache.put({key: key * 50_000})
     assert cache.path.stat().st_size < 1.2 * (1 << 20)
     assert list(cache.get([keys[0], keys[-1]])) == [keys[-1]]
+
+
+def test_a_workspace_among_the_class_folders_is_not_taken_for_one(tmp_path):
+    folder = save_folder(tmp_path / "images", X, Y)
+    first, again = (faultlens.check(NETWORK, folder, workspace=folder / "0-results").summary for _ in range(2))
+    assert (again["clean"], again["warnings"]) == (first["clean"], first["warnings"])

@@ -54,7 +54,7 @@ def test_a_sample_has_extra_rare_images_which_count_only_for_their_class():
 def test_the_rare_class_leads_the_findings_and_names_the_worst_corruption():
     jumpy = scratch_finder(gain=24, at_rest=0.012)  # so that noise makes false alarms, and costs most accuracy
     run = faultlens.audit(
-        jumpy, (X, Y), classes=CLASSES, **RULE, options=FEW | {"corruptions": "rotation,occlusion,fog"}
+        jumpy, (X, Y), classes=CLASSES, **RULE, seed=1, options=FEW | {"corruptions": "rotation,occlusion,fog"}
     )
     scores = run.summary["scores"]
     assert share(scores["fog"]) < share(scores["rotation"]) and share(scores["fog[defect]"]) > share(

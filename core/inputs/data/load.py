@@ -37,7 +37,7 @@ def load_data(name: str, workspace: Workspace, wanted: DataRequirements, python_
     if name in NAMED_SETS:
         return read_named(name, workspace.root / "data", wanted)
     path = Path(name)
-    cache = PixelCache(workspace.cache / "pixels.sqlite")
+    cache = PixelCache(workspace.pixel_cache)
     if path.is_dir():
         return read_listing(_list_folder(path, path.name, workspace, wanted), path.name, wanted, cache)
     if not path.is_file():

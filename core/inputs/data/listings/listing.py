@@ -10,6 +10,7 @@ from faultlens.core.base import Caveat, Code, UserError
 from faultlens.core.base.file_names import has_image_suffix, is_clutter, may_be_image
 from faultlens.core.engine.data import LabelFile
 from faultlens.core.inputs.data.text import folded
+from faultlens.core.store.workspace import PIXEL_CACHE
 
 LAYOUT = "Expected a folder for each class (cats/1.jpg), those under train/ and test/, a labels.csv, or just images."
 _PARTS = {
@@ -98,6 +99,7 @@ def contents_of(folder: Path) -> Contents:
     except OSError as error:
         raise UserError(f"Cannot read the folder {folder}: {error.strerror}.") from error
     folders = [name for name, is_folder in entries if is_folder and not is_clutter(name)]
+    folders = [name for name in folders if not os.path.exists(folder / name / PIXEL_CACHE)]  # a workspace is no class
     files = {name for name, is_folder in entries if not is_folder and not is_clutter(name)}
     for name, _ in entries:
         if placeholder := _PLACEHOLDER.fullmatch(name):
