@@ -15,6 +15,7 @@ from faultlens.core.results.agreement import agreement
 from faultlens.core.results.comparison import NO_ANSWER, Change, Comparison, Side
 from faultlens.core.results.counting import MAX_CLASSES_REPORTED
 from faultlens.core.results.measures import class_keys, class_measure, is_main
+from faultlens.core.results.migrations import CORRUPTIONS_WITHOUT_DRAWS
 from faultlens.core.results.per_image import Images, Kind, PerImageResults
 from faultlens.core.results.rare_classes import lost_ground
 from faultlens.core.results.significance import LEVEL, holm, paired_p_value
@@ -82,13 +83,20 @@ def compare(
         if isinstance(pairs, str):
             not_compared[measure] = pairs
             continue
-        measures |= _changes(measure, pairs, classes, guarded)
-        tables.append(_changed_images(measure, pairs, first, second, with_answers=kind == "clean"))
+        redrawn = _redrawn(first, second) if kind == "variants" else []
+        if redrawn:
+            older = names[first.conditions.draws > second.conditions.draws]
+            not_compared[measure] = (
+                f"An earlier release made {older}, with other random draws for {', '.join(redrawn)}. Make it again."
+            )
+        else:
+            measures |= _changes(measure, pairs, classes, guarded)
+            tables.append(_changed_images(measure, pairs, first, second, with_answers=kind == "clean"))
         if kind == "clean" and first.predictions and second.predictions:
             measures |= dict(_precisions(pairs, first.predictions, second.predictions, classes))
         if kind == "variants":
             for name, own in _by_corruption(pairs, second.conditions.variants):
-                measures |= _changes(name, own, classes, guarded)
+                measures |= {} if name in redrawn else _changes(name, own, classes, guarded)
     comparison = Comparison(
         first=Side(run=first.run, model=first.model),
         second=Side(run=second.run, model=second.model),
@@ -104,6 +112,14 @@ def compare(
     for family in product((True, False), repeat=2):
         _mark_beyond_chance([one for name, one in measures.items() if (is_main(name), "[" in name) == family])
     return comparison, pd.concat(tables, ignore_index=True)
+
+
+def _redrawn(first: PerImageResults, second: PerImageResults) -> list[str]:
+    """Return the corruptions under which the two runs did not meet the same images."""
+    if first.conditions.draws == second.conditions.draws:
+        return []
+    names = dict.fromkeys(variant.rpartition("/")[0] for variant in second.conditions.variants)
+    return [name for name in names if name not in CORRUPTIONS_WITHOUT_DRAWS]
 
 
 def _without_labels(results: PerImageResults) -> PerImageResults:
@@ -172,9 +188,6 @@ def _pairs(kind: Kind, first: PerImageResults, second: PerImageResults, names: p
     first_rows = [places[row] for row in rows]
     before = as_array([first.results[kind][row] for row in first_rows])
     if kind == "variants":
-        if first.conditions.draws != second.conditions.draws:
-            older = names[first.conditions.draws > second.conditions.draws]
-            return f"The draws differ, since an earlier release made {older}. Make it again with this one."
         if any(earlier.ids[places[row]] != later.ids[row] for row in rows):
             return "The draws differ: they follow from the images' names, which have changed."
         if first.conditions.shape != second.conditions.shape:

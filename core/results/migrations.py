@@ -10,6 +10,9 @@ from faultlens.core.results.findings import Finding
 from faultlens.core.results.requirements import Figure, Requirement, figures_of, judge
 from faultlens.core.results.rules import target_rules
 
+# These use no random number, so a run of any release has met the same images under them.
+CORRUPTIONS_WITHOUT_DRAWS = ("gaussian-blur", "defocus-blur", "brightness", "darkness", "contrast", "pixelate", "jpeg")
+
 
 def requirements_of(result: Mapping[str, Any]) -> list[Requirement]:
     """Return what became of a stored result's rules. In format 1, one with a single target has only its `gate`."""

@@ -1,8 +1,12 @@
 import json
 
+import pytest
 from helpers import small_problem
 
 import faultlens
+from faultlens.core.engine import Context
+from faultlens.core.methods.corruptions.sets import BUILT_IN
+from faultlens.core.results.migrations import CORRUPTIONS_WITHOUT_DRAWS
 from faultlens.core.service import progress_bars
 
 NETWORK, X, Y = small_problem(count=400)
@@ -34,8 +38,8 @@ def test_large_samples_are_ten_times_the_usual_unless_a_size_is_given():
     assert [one["corrupted"] for one in sampled] == [300, 3000, 7]
 
 
-def test_a_baseline_of_earlier_draws_still_gates_and_its_corruptions_are_not_compared(tmp_path):
-    options = {"checks": "corruptions", "corruptions": "gaussian-noise"}
+def test_a_baseline_of_earlier_draws_still_gates_and_its_random_corruptions_are_not_compared(tmp_path):
+    options = {"checks": "corruptions", "corruptions": "gaussian-noise,jpeg"}
     path = tmp_path / "baseline.json"
     faultlens.report(faultlens.audit(NETWORK, (X, Y), options=options), path)
 
@@ -47,5 +51,12 @@ def test_a_baseline_of_earlier_draws_still_gates_and_its_corruptions_are_not_com
     del record["draws"]
     path.write_text(json.dumps(record))
     result = against_it()
-    assert result["gate"]["passed"] and "corrupted" not in result["comparison"]["measures"]
-    assert "an earlier release made the baseline" in result["comparison"]["not_compared"]["corrupted"]
+    assert result["gate"]["passed"] and list(result["comparison"]["measures"]) == ["clean", "jpeg"]
+    faultlens.report("last", tmp_path / "report.html")
+    assert "An earlier release made the baseline" in result["comparison"]["not_compared"]["corrupted"]
+
+
+@pytest.mark.parametrize("corruption", BUILT_IN, ids=lambda one: one.name)
+def test_just_the_corruptions_listed_as_having_no_draws_have_none(corruption):
+    first, second = (corruption.render(X, 3, Context(seed=seed)) for seed in range(2))
+    assert first.equal(second) == (corruption.name in CORRUPTIONS_WITHOUT_DRAWS)

@@ -84,6 +84,6 @@ def test_what_is_stored_since_the_second_release_still_serves(expected, home, tm
     ]
     same_sample = {"corruptions": "fog", "corrupted_images": 4, "attacked_images": 0}
     again = faultlens.audit(**TINY, options=same_sample, require="regressed<=0", baseline=tmp_path / "baseline.json")
-    assert again.summary["gate"]["passed"] and "corrupted" in again.summary["comparison"]["measures"]
+    assert again.summary["gate"]["passed"] and "fog" in again.summary["comparison"]["not_compared"]["corrupted"]
     for page, name in {"audit": "audit", "compare": "compare", "everyday": "corrupt", "evaluate": "certify"}.items():
         assert stored(expected, name).id in words(open_page(page, run=stored(expected, name).id))
