@@ -97,12 +97,16 @@ class Run:
         """Whether it is a run of `monitor`, or one that went on from such a run."""
         if self.study == MONITOR or not (self.request.cases and self.request.reference):
             return self.study == MONITOR
-        return self.is_for_labelling or "adapt" in self.summary
+        with suppress(UserError):
+            return self.is_for_labelling or "adapt" in self.summary
+        return False
 
     @property
     def is_for_labelling(self) -> bool:
         """Whether its cases are new images that wait for a label, and not failures."""
-        return self.has_cases and bool(self.cases().about.get("unlabelled"))
+        with suppress(UserError):  # a list must not fail for one damaged run. Whoever reads its cases is told
+            return self.has_cases and bool(self.cases().about.get("unlabelled"))
+        return self.study == MONITOR
 
     @property
     def state(self) -> State:
