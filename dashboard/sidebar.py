@@ -13,7 +13,7 @@ from faultlens.core.reports.views.lookup import view_of
 from faultlens.core.store.people.entries import SETTINGS_OF, Entry, part_of
 from faultlens.core.store.run import Run
 from faultlens.dashboard.controls import history, own_entries, show, widgets
-from faultlens.dashboard.server import state
+from faultlens.dashboard.server import state, tabs
 
 _DEFAULTS = Request(study="").settings
 _FITS = 24  # letters in the sidebar's lists
@@ -49,14 +49,21 @@ def use(settings: Mapping[str, Any]) -> None:
     visitor.subject = subject
 
 
+def hand_over(settings: Mapping[str, Any], page_name: str) -> None:
+    """Have a page work on this model and data, and show no result of another model."""
+    use(settings)
+    tabs.current().fresh_page = page_name
+
+
 def models_for(data: str) -> dict[str, str]:
     """Return the title of every model on offer for this data, under its settings as JSON."""
     names = sorted(own_entries.shipped_for(data), key=lambda name: (name != _DEFAULTS["model"], name))
     ours = {_key({"model": name}): name for name in names}
-    entries = [entry for entry in own_entries.listed("model") if entry.only_for in (None, data)]
-    own = {_key(entry.settings): own_entries.title(entry) for entry in entries}
+    every = own_entries.listed("model")
+    entries = [entry for entry in every if entry.only_for in (None, data)]
+    own = {_key(entry.settings): own_entries.title(entry, every) for entry in entries}
     trained = history.offered(lambda run: run.has_model and _made_for(run) == data)
-    own |= {_key({"model": run.id}): view_of(run).label() for run in trained}
+    own |= {_key({"model": run.id}): view_of(run).label(with_data=False) for run in trained}
     return ours | own if data in NAMED_SETS else own | ours
 
 
@@ -75,7 +82,8 @@ def _data_sets() -> dict[str, str]:
     offered = {}
     for name, named in NAMED_SETS.items():
         offered[_key({"data": name})] = f"{name} (a download)" if named.is_download else name
-    return offered | {_key(entry.settings): own_entries.title(entry) for entry in own_entries.listed("data")}
+    entries = own_entries.listed("data")
+    return offered | {_key(entry.settings): own_entries.title(entry, entries) for entry in entries}
 
 
 def _devices() -> dict[str, str]:

@@ -165,12 +165,12 @@ def _harden_button(run: Run, options: dict[str, str], finding: str) -> None:
     method = options["method"]
     if "against" in options:
         if st.button("Repair this", key=f"repair {finding} {run.id}", icon=":material/build:", type="tertiary"):
-            sidebar.use(settings)
+            sidebar.hand_over(settings, "harden")
             widgets.preset("harden audit", run.id)
             forms.preset_option("harden", method, "against", [options["against"]])
             page.go_to("harden", method=method)
     elif st.button("Harden against this", key=f"harden {finding} {run.id}", icon=":material/shield:", type="tertiary"):
-        sidebar.use(settings)
+        sidebar.hand_over(settings, "harden")
         forms.preset_budget("harden", run.request)
         if "corruptions" in options:
             forms.preset_option("harden", method, "corruptions", options["corruptions"].split(","))

@@ -7,7 +7,6 @@ from faultlens.core.reports.markup import blocks
 from faultlens.core.reports.views.lookup import view_of
 from faultlens.core.reports.views.studies.compare import CompareView
 from faultlens.core.results import comparing
-from faultlens.core.results.labels import data_label
 from faultlens.core.results.per_image import has_per_image_results, per_image_results
 from faultlens.core.store.run import Run
 from faultlens.dashboard import page
@@ -53,7 +52,7 @@ def render() -> None:
 
 def _form(measured: list[Run], shown: Run | None) -> Request | None:
     by_id = {run.id: run for run in measured}
-    titles = history.distinct({run.id: f"{view_of(run).label()} · {data_label(run)}" for run in measured})
+    titles = history.distinct({run.id: view_of(run).label() for run in measured})
     first, second = (shown.request.baseline, shown.request.candidate) if shown else (None, None)
     with st.container(border=True):
         left, right = st.columns(2)

@@ -6,13 +6,25 @@ from functools import partial
 import streamlit as st
 
 from faultlens.core.base import Request
+from faultlens.core.base.named_sets import NAMED_SETS
 from faultlens.core.reports.charts import result_charts
 from faultlens.core.reports.markup import blocks, cards
 from faultlens.core.reports.views.lookup import view_of
 from faultlens.core.reports.views.studies.coverage import CoverageView
 from faultlens.core.store.run import Run
 from faultlens.dashboard import page
-from faultlens.dashboard.controls import downloads, forms, history, in_view, progress, show, starting, widgets
+from faultlens.dashboard.controls import (
+    downloads,
+    forms,
+    history,
+    in_view,
+    own_entries,
+    owners,
+    progress,
+    show,
+    starting,
+    widgets,
+)
 from faultlens.dashboard.drilldown import growth_point, marks
 from faultlens.dashboard.server import render_cache, state
 
@@ -57,17 +69,30 @@ def _form() -> Request | None:
     subject = state.visitor().subject
     found = history.pools(lambda run: run.request.data == subject["data"])
     with st.container(border=True):
-        left, right = st.columns([4, 1])
+        left, middle, right = st.columns([5, 2.4, 1.6])
         with left:
             hint = "None: clean images only" if found else "Generate some cases first"
             cases = widgets.choose_many("Cases to add", "coverage cases", history.titles(found), [], placeholder=hint)
         with right:
             settings = {"limit": forms.limit("coverage", _CLEAN_IMAGES, "Clean images")}
+        with middle:
+            settings["reference"] = _reference(subject["data"])
         criteria = forms.criteria("coverage")
         with st.expander("More options"):
             about = forms.schema(["study"], "coverage")
             options = forms.options(about, "coverage", skip=["more_cases"], drawn=criteria)
         return starting.start_button("Measure", "coverage", subject | settings, options | {"more_cases": cases or None})
+
+
+def _reference(data: str) -> str | None:
+    entries = own_entries.listed("data")
+    offered = {name: name for name in NAMED_SETS}
+    offered |= {entry.settings["data"]: own_entries.title(entry, entries) for entry in entries}
+    titles = {"": "The data's training images"} | {name: title for name, title in offered.items() if name != data}
+    explanation = "The images that the model was trained on, which most criteria need. Add your own on Set-up."
+    return (
+        widgets.choose("Reference", "coverage reference", titles, help=explanation, owner=owners.in_sidebar()) or None
+    )
 
 
 def _growth(run: Run) -> None:

@@ -61,7 +61,11 @@ def render() -> None:
         downloads.report_button(run)
         if run.has_cases:
             page.link("review", "Review the failures", run=run.id)
-        page.link("harden", "Train it on such changes", method="augment")
+        settings = run.request.settings
+        can_be_loaded = PYTHON_OBJECT not in settings.values()
+        if can_be_loaded and st.button("Train it on such changes", f"train {run.id}", icon=":material/shield:"):
+            sidebar.hand_over(settings, "harden")
+            page.go_to("harden", method="augment")
     corruption_cell.charts(run, render_cache.charts(run))
     if "ladders" in run.table_names():
         in_view.draw("ladder", lambda: _one_image(view), _LADDER_HEIGHT)

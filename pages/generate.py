@@ -4,7 +4,7 @@ from typing import Any
 
 import streamlit as st
 
-from faultlens.core.base import Request
+from faultlens.core.base import Request, UserError, unknown
 from faultlens.core.base.norms import threat_text
 from faultlens.core.base.schema import MethodSchema
 from faultlens.core.reports.markup import blocks, tables
@@ -75,7 +75,27 @@ def _form() -> Request | None:
             helper_model = method["traits"]["helper_model"]
             if helper_model and st.button("Train a generator for this data"):
                 _train(helper_model)
-        return starting.start_button("Generate", "generate", state.visitor().subject | settings, options)
+        refusal = None
+        try:
+            options |= _target_by_index(options.get("method.target"))
+        except UserError as error:
+            refusal = str(error)
+        settings = state.visitor().subject | settings
+        return starting.start_button("Generate", "generate", settings, options, refusal=refusal)
+
+
+def _target_by_index(typed: str | None) -> dict[str, Any]:
+    """The engine is asked for the classes only once somebody types a name."""
+    if not typed or typed.casefold() == "auto" or typed.lstrip("-").isdecimal():
+        return {}
+    with st.spinner("Asking the model for its classes"):
+        classes = engine_client.ask("shelf", engine_client.request_for("check", state.visitor().subject))["classes"]
+    fitting = [index for index, name in enumerate(classes) if name.casefold() == typed.casefold()]
+    if not fitting:
+        raise unknown("class", typed, classes)
+    if len(fitting) > 1:
+        raise UserError(f"The classes {fitting[0]} and {fitting[1]} both have that name. Give the target's number.")
+    return {"method.target": fitting[0]}
 
 
 def _size_of_change(method: MethodSchema) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -157,7 +157,7 @@ def _result(run: Run) -> None:
         proves_next = "proved" in run.summary.get("after", ()) and not run.summary["held_out"]
         for name, label, icon in (_PROVE, *_NEXT[1:]) if proves_next else _NEXT:
             if st.button(label, key=f"{name} {run.id}", icon=f":material/{icon}:"):
-                sidebar.use({**run.request.data_settings, "model": run.id})
+                sidebar.hand_over({**run.request.data_settings, "model": run.id}, name)
                 forms.preset_budget(name, run.request)
                 widgets.preset("evaluate evaluate held_out", bool(run.summary.get("held_out")), owners.in_sidebar())
                 widgets.preset("evaluate way", "proofs" if proves_next else "attacks")

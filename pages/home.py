@@ -14,11 +14,11 @@ from faultlens.core.reports.text.findings import Finding
 from faultlens.core.reports.views.lookup import view_of
 from faultlens.core.reports.views.studies.coverage import CoverageView
 from faultlens.core.reports.views.studies.select import SelectView
-from faultlens.core.results.labels import model_label
 from faultlens.core.store.cases import CaseSet
 from faultlens.core.store.run import Run
 from faultlens.dashboard import page
 from faultlens.dashboard.controls import gallery, history, in_view, own_entries, progress, reviewed, show, starting
+from faultlens.dashboard.controls.own_entries import model_name
 from faultlens.dashboard.drilldown import fol_bar, growth_point, marks
 from faultlens.dashboard.server import engine_client, render_cache, state
 
@@ -78,7 +78,7 @@ def _offer_own_model() -> None:
         return
     subject = state.visitor().subject
     with st.container(border=True, gap="xsmall"):
-        show.text(f"Start with your model: {model_label(subject)}", "chart-title")
+        show.text(f"Start with your model: {model_name(subject)}", "chart-title")
         with st.container(horizontal=True):
             page.link("setup", "Check its preprocessing")
             page.link("audit", "Audit it: where does it fail, and can it ship?")

@@ -29,6 +29,7 @@ PAGE = page.Page(
     lead="Every result is kept on disk, whether it was started here, on the command line or from Python.",
 )
 _PER_PAGE = 8
+_POLL_SECONDS = 1
 _COLUMNS = (6, 2, 2, 1.3)
 _BADGES: dict[Status, Any] = {
     Status.DONE: "green",
@@ -44,27 +45,25 @@ def render() -> None:
         show.text("Nothing has been run yet.", "info")
         page.link("generate", "Break a model")
         return
-    chosen = _named() or runs[0]
+    chosen = history.in_url() or runs[0]
     if st.query_params.get("run") != chosen.id:  # so that a newer run does not take its place
         st.query_params["run"] = chosen.id
     with st.container(border=True):
         _details(chosen)
     st.header(f"History ({len(runs):,})")
-    rows = st.container(gap="xsmall")
-    for run in runs[gallery.page_of(len(runs), _PER_PAGE, "runs")]:
-        with rows:
-            _row(run, run.id == chosen.id)
+    rows = st.container()
+    listed = runs[gallery.page_of(len(runs), _PER_PAGE, "runs")]
+    are_active = any(run.is_active for run in listed)
+    with rows:
+        st.fragment(_rows, run_every=_POLL_SECONDS if are_active else None)(listed, chosen.id, are_active)
 
 
-def _named() -> Run | None:
-    """Return the run that the URL names. If that is gone, say so, and still show the others."""
-    if "run" not in st.query_params:
-        return None
-    try:
-        return state.workspace().find(st.query_params["run"])
-    except UserError:
-        show.text(f"There is no run {st.query_params['run']}. It may have been deleted. This is the newest.", "warning")
-        return None
+def _rows(runs: list[Run], shown: str, were_active: bool) -> None:
+    if were_active and not any(run.is_active for run in runs):
+        st.rerun()  # which ends the polling
+    with st.container(gap="xsmall"):
+        for run in runs:
+            _row(run, run.id == shown)
 
 
 def _row(run: Run, shown: bool) -> None:

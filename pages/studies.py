@@ -38,6 +38,7 @@ def render() -> None:
     _follow_the_url()
     study, form = _form()
     if shipped := _chosen_recording(study):
+        st.query_params.pop("run", None)
         show.text(f"A recorded result, not computed now. It was made on {shipped.device} by:", "info")
         st.code(shipped.command, language=None, wrap_lines=True)
         _results(study, list(experiment_views()[study].findings_from(shipped.tables)), shipped.tables, shipped)
@@ -57,10 +58,9 @@ def _follow_the_url() -> None:
     named = st.query_params.get("run")
     if marks.is_asked() and recording:
         widgets.preset("study", recording.study)
-    elif named and named != st.session_state.get("study in URL"):
-        study = state.workspace().find(named).study
-        if study in experiment_views():
-            widgets.preset("study", study)
+    elif named != st.session_state.get("study in URL") and (run := history.in_url()) and run.study in PAGE.studies:
+        widgets.preset("study", run.study)
+        widgets.preset("study source", _OWN)  # so that a study which was just started shows its progress
 
 
 def _chosen_recording(study: str) -> Recorded | None:

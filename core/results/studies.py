@@ -252,6 +252,7 @@ FOR_PROOFS = (
     "proves little."
 )
 
+NO_TIME = "out of time"  # for the proof of one image
 TOO_LARGE = (
     "This network is too large for useful bounds. Only intervals and the quick attacks are tried, and intervals prove "
     "little of a model that was not trained for them. `faultlens evaluate` gives a closer upper bound."

@@ -19,7 +19,7 @@ from faultlens.core.base.phrases import plural
 from faultlens.core.base.pictures import Picture
 from faultlens.core.base.request import PYTHON_OBJECT
 from faultlens.core.reports.markup import blocks, cards
-from faultlens.core.results.labels import model_label
+from faultlens.dashboard.controls.own_entries import model_name
 from faultlens.dashboard.server import engine_client, state
 
 _KEY = "why"
@@ -64,7 +64,7 @@ def _explanation(request: Request, pixels: Picture, image: str) -> str:
         cards.figure(pixels, image or "This image", is_input=False),
         cards.figure(lit, "Where the model looked", "yellow sways it most", is_input=False),
     ]
-    said = f"{model_label(request.settings)} predicts {found['prediction']} {cards.sureness(found['confidence'])}"
+    said = f"{model_name(request.settings)} predicts {found['prediction']} {cards.sureness(found['confidence'])}"
     html = blocks.text(said, "headline") + blocks.grid(figures, "few")
     html += blocks.text("The nearest training images", "chart-title")
     if not found["searched"]:

@@ -8,11 +8,12 @@ from typing import TypeVar
 
 import streamlit as st
 
+from faultlens.core.base import UserError
 from faultlens.core.reports.views.lookup import view_of
 from faultlens.core.store.cases import CaseSet
 from faultlens.core.store.run import Run
-from faultlens.dashboard.controls import show, widgets
-from faultlens.dashboard.server import state
+from faultlens.dashboard.controls import owners, show, widgets
+from faultlens.dashboard.server import state, tabs
 
 T = TypeVar("T")
 
@@ -62,16 +63,32 @@ def titles(found: list[Run]) -> dict[str, str]:
     return distinct({run.id: view_of(run).label() for run in found})
 
 
+def in_url(parameter: str = "run") -> Run | None:
+    """Return the run that the URL names. If that is gone, say so and drop it, so that the page can show another."""
+    name = st.query_params.get(parameter)
+    if not name:
+        return None
+    try:
+        return state.workspace().find(name)
+    except UserError:
+        show.text(f"There is no run {name}. It may have been deleted.", "warning")
+        del st.query_params[parameter]
+        return None
+
+
 def current(*studies: str) -> Run | None:
     """Return the run that the URL names; or else the one last shown here, or the newest. The URL then names it."""
     values = state.visitor().values
     key = f"run of {studies}"
-    if named := st.query_params.get("run"):
-        run = state.workspace().find(named)
-        if run.study in studies:
-            values[key] = run.id
-            return run
+    tab = tabs.current()
+    if (run := in_url()) and run.study in studies:
+        values[key] = run.id
+        tab.fresh_page = ""
+        return run
     found = offered(lambda run: run.study in studies)
+    if tab.fresh_page == tab.page:
+        own = owners.in_sidebar()
+        found = [run for run in found if owners.of(run.request.settings) == own]
     if not found:
         return None
     run = next((run for run in found if run.id == values.get(key)), None) or min(
@@ -85,8 +102,7 @@ def choose_run(label: str, key: str, found: list[Run], parameter: str, default: 
     """Draw a choice among runs, which follows the URL's `parameter` and is written back to it."""
     listed = titles(found)
     named = st.query_params.get(parameter)
-    if named and named != st.session_state.get(f"{key} in URL"):
-        meant = state.workspace().find(named)
+    if named != st.session_state.get(f"{key} in URL") and (meant := in_url(parameter)):
         if meant.id in listed:
             widgets.preset(key, meant.id)
         else:

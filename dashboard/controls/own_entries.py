@@ -1,6 +1,6 @@
 """The visitor's own models and data sets: those that are stored, launched with, or used by their runs."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import PurePath
 from typing import Any
 
@@ -17,6 +17,7 @@ from faultlens.dashboard.controls import differences, history
 from faultlens.dashboard.server import engine_client, state
 
 _USUAL_DATA = Request(study="").data
+_MARK_DIGITS = 4
 _ADJUSTMENT_TITLES = {"classes": "class names of", "pixel_max": "pixel max", "bgr": "BGR"}
 
 
@@ -83,8 +84,35 @@ def adjustments_of(settings: Mapping[str, Any], kind: str) -> dict[str, Any]:
     return {name: value for name, value in known.items() if name in ADJUSTMENTS}
 
 
-def title(entry: Entry) -> str:
+def title(entry: Entry, among: Sequence[Entry] | None = None) -> str:
+    """Return its one name. Where another would read alike, it has a mark that does not depend on their order."""
+    own = _plain_title(entry)
+    among = listed(entry.kind) if among is None else among
+    alike = [other for other in among if other.id != entry.id and _plain_title(other) == own]
+    if not alike:
+        return own
+    folder = _folder(entry)
+    is_telling = folder and folder not in map(_folder, alike)
+    return f"{own}, in {folder}" if is_telling else f"{own}, #{entry.id[:_MARK_DIGITS]}"
+
+
+def model_name(settings: Mapping[str, Any]) -> str:
+    """Return the name that the sidebar has for the model of these settings."""
+    wanted = entry_of(settings, "model")
+    entries = listed("model") if is_own(wanted) else []
+    own = next((entry for entry in entries if store().same(wanted, entry)), None)
+    return model_label(settings) if own is None else title(own, entries)
+
+
+def _plain_title(entry: Entry) -> str:
     return entry.name or source(entry) + preprocessing_label(entry.settings)
+
+
+def _folder(entry: Entry) -> str:
+    """An upload's folder says nothing, and the host's are not for visitors."""
+    folder = PurePath(entry.settings.get("weights") or entry.settings[entry.kind]).parent
+    is_hidden = state.is_shared() or folder.is_relative_to(state.workspace().uploads)
+    return "" if is_hidden else storable(folder.name)
 
 
 def source(entry: Entry) -> str:

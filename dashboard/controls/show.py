@@ -32,7 +32,9 @@ def chart_key(one: Chart, key: str) -> str:
 
 def chart(one: Chart, key: str = "", **settings: Any) -> Any:
     st.html(blocks.text(one.title, "chart-title") + blocks.text(one.note, "note"))
-    return st.plotly_chart(one.figure, key=chart_key(one, key), config=_TOOLS, **settings)
+    has_cells = any(trace.type == "heatmap" for trace in one.figure.data)  # whose top right the toolbar would cover
+    config = {"displayModeBar": False} if has_cells else _TOOLS
+    return st.plotly_chart(one.figure, key=chart_key(one, key), config=config, **settings)
 
 
 def charts(some: Sequence[Chart], key: str = "", draw: Callable[[Chart, str], object] = chart) -> None:

@@ -1,13 +1,13 @@
 """The choice of other models' runs to show beside one."""
 
+from collections import Counter
 from collections.abc import Callable
 from datetime import timedelta
 
 import streamlit as st
 
-from faultlens.core.results.labels import model_label
 from faultlens.core.store.run import Run
-from faultlens.dashboard.controls import history, progress, show, widgets
+from faultlens.dashboard.controls import history, own_entries, progress, show, widgets
 
 _STARTED_TOGETHER = timedelta(seconds=2)
 
@@ -22,5 +22,10 @@ def chosen_runs(run: Run, comparable: Callable[[Run], bool], if_none: str) -> di
     together = [other.id for other in alike if abs(other.created - run.created) < _STARTED_TOGETHER] or [alike[0].id]
     chosen = widgets.choose_many("Compare with", f"{run.study} compare {run.id}", history.titles(alike), together)
     runs = [run, *(other for other in alike if other.id in chosen and (other.is_done or progress.follow(other)))]
-    names = history.distinct({one.id: model_label(one.request.settings) for one in runs})
-    return {names[one.id]: one for one in runs}
+    names = {one.id: own_entries.model_name(one.request.settings) for one in runs}
+    times = Counter(names.values())
+    samples = {tuple(sorted(one.table("images")["image"])) for one in runs if "images" in one.table_names()}
+    if len(samples) > 1:
+        sizes = " and ".join(f"{size:,}" for size in sorted(map(len, samples)))
+        show.text(f"These runs had different samples, of {sizes} images. A part of any gap comes from that.", "warning")
+    return {names[one.id] + (f" · run {one.id[-6:]}" if times[names[one.id]] > 1 else ""): one for one in runs}

@@ -18,7 +18,7 @@ from faultlens.dashboard.controls import history, widgets
 from faultlens.dashboard.reviewing.fault_groups import groups_by_features
 from faultlens.dashboard.reviewing.marks import DISPUTED, NOT_JUDGED
 from faultlens.dashboard.reviewing.session import GROUP, ReviewSession
-from faultlens.dashboard.server import engine_client, render_cache, state
+from faultlens.dashboard.server import engine_client, render_cache, state, tabs
 
 ONLY = "only"  # in the URL: the key of some cases, such as those of an audit's finding
 _RANGED = ("confidence", "fol", "ssim", "linf", "l2")
@@ -26,6 +26,7 @@ _SCORES = (*_RANGED, "lsa", "dsa")
 _BY_NAME = {"label": "Class", "pair": "Confusion pair", "method": "Method", "review": "Review state"}
 _MAX_PAIRS = 200
 _SLIDER_STEPS = 100
+_LAST_LINK = "review link"
 _ALL = "all"
 _DISPUTED = "disputed"
 
@@ -58,6 +59,7 @@ class Filters:
 def filters(session: ReviewSession) -> Filters:
     """Draw the filters, and return what they are set to."""
     key = f"review {session.run.id}"
+    _clear_for_a_link(key)
     *columns, order_place, ranges_place = st.columns([3, 3.6, 2.6, 3, 3.6, 2], vertical_alignment="bottom")
     equal = []
     for column, (name, titles) in zip(columns, _offers(session).items(), strict=True):
@@ -77,6 +79,17 @@ def filters(session: ReviewSession) -> Filters:
     if between:  # the sliders are out of sight
         st.caption("Only " + ", ".join(f"{TERMS[name].title} {low:.3g} to {high:.3g}" for name, low, high in between))
     return Filters(tuple(equal), tuple(between), _group(session), _only(session), order)
+
+
+def _clear_for_a_link(key: str) -> None:
+    """A link to some cases must show them all, whatever was filtered before. A reload keeps the filters."""
+    values = state.visitor().values
+    link = (key, st.query_params.get(ONLY, ""))
+    if link[1] and (tabs.current().is_arriving or link != values.get(_LAST_LINK)):
+        for name in [name for name in values if name.startswith(f"{key} ") or name == GROUP]:
+            del values[name]
+            st.session_state.pop(name, None)
+    values[_LAST_LINK] = link
 
 
 def _pairs(session: ReviewSession, label: str) -> "pd.Series[int]":

@@ -16,6 +16,7 @@ from faultlens.core.base.launch_variables import SUBJECT_VARIABLE, TOKEN_VARIABL
 from faultlens.core.store.answers import Answers
 from faultlens.core.store.catalog import Catalog, read_catalog
 from faultlens.core.store.jobs import Workers
+from faultlens.core.store.people.chosen import last_chosen, note_chosen
 from faultlens.core.store.people.started import note_started, started_by
 from faultlens.core.store.workspace import Workspace
 from faultlens.dashboard.server import tabs
@@ -35,6 +36,8 @@ class Visitor:
 
     @subject.setter
     def subject(self, settings: dict[str, Any]) -> None:
+        if self.subject and settings != self.subject:
+            note_chosen(workspace(), person(), settings)
         tabs.current().subject = settings
         self.last_subject = settings
 
@@ -68,7 +71,7 @@ def server() -> Server:
 
 def _earlier_visitors(place: Workspace) -> dict[str, Visitor]:
     started = started_by(place) if is_shared() else {}
-    return {name: Visitor(runs=runs, last_subject=launched_with()) for name, runs in started.items()}
+    return {name: Visitor(runs=runs, last_subject=_first_subject(place, name)) for name, runs in started.items()}
 
 
 def shut_down() -> None:
@@ -104,7 +107,17 @@ def person() -> str:
 
 
 def visitor() -> Visitor:
-    return server().visitors.setdefault(person(), Visitor(last_subject=launched_with()))
+    shared = server()
+    name = person()
+    return shared.visitors.get(name) or shared.visitors.setdefault(
+        name, Visitor(last_subject=_first_subject(shared.workspace, name))
+    )
+
+
+def _first_subject(place: Workspace, name: str) -> dict[str, Any]:
+    """A model or data that the dashboard was launched with comes before what was chosen last time."""
+    launched = launched_with()
+    return launched if launched.keys() - {"device", "batch_size"} else last_chosen(place, name) | launched
 
 
 def note_own(run_id: str) -> None:

@@ -28,6 +28,8 @@ class Notice:
 class Tab:
     id: str = field(default_factory=lambda: secrets.token_hex(6))
     page: str = ""
+    is_arriving: bool = False  # from another page of this tab, in this very draw
+    fresh_page: str = ""  # the page that a model was handed to, which shows only that model's results
     subject: dict[str, Any] = field(default_factory=dict)  # the settings for model, data and device
     revision: int = 0  # rises whenever a form gets a value that the person did not just give it
     changes: dict[str, Change] = field(default_factory=dict)  # of the form being drawn, by widget key
@@ -43,6 +45,7 @@ class Tab:
         """Get ready to draw a page."""
         self.changes = {}
         self.has_desk = False
+        self.is_arriving = self.page not in ("", page)
         if page != self.page:
             self.page = page
             self.notice = None

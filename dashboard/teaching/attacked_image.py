@@ -1,38 +1,60 @@
 """One image under attack: what came of it, and the steps that led there."""
 
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
 
 from faultlens.core.base import Request
 from faultlens.core.base.norms import threat_text
 from faultlens.core.reports.charts import image_charts
 from faultlens.core.reports.markup import blocks, cards
-from faultlens.core.results.labels import model_label
 from faultlens.dashboard.controls import show
+from faultlens.dashboard.controls.own_entries import model_name
 from faultlens.dashboard.teaching import budget_scale
 from faultlens.dashboard.teaching.choices import Attack
 from faultlens.dashboard.teaching.stage import Stage
 
 
+class _Panel(NamedTuple):
+    """The places of one model's result."""
+
+    pictures: DeltaGenerator
+    scale: DeltaGenerator
+    chances: DeltaGenerator
+
+    def show(self, stage: Stage, found: dict[str, Any]) -> None:
+        figures = stage.quartet(found, "Noise (control)")
+        self.pictures.html(blocks.grid(figures, "quartet fl-stage") + cards.facts(found["facts"][1], "Attacked:"))
+        chances = dict(zip(("Original", "Attacked", "Noise"), found["probabilities"], strict=True))
+        self.chances.html(image_charts.probabilities(chances, stage.classes, stage.label))
+
+
 def result(stage: Stage, attack: Attack) -> None:
     with st.spinner("Attacking"):
         answers = [stage.ask("attacked", request, **attack.given, target=attack.target) for request in stage.requests]
-    show.text(_headline(stage, attack, answers[0]), "headline")
-    slots = []
+    headline = st.empty()
+    headline.html(blocks.text(_headline(stage, attack, answers[0]), "headline"))
+    panels = []
     for column, request, found in zip(st.columns(len(answers), gap="medium"), stage.requests, answers, strict=True):
         with column, st.container(border=True, gap="xsmall"):
-            show.text(model_label(request.settings), "chart-title")
-            figures = stage.quartet(found, "Noise (control)")
-            st.html(blocks.grid(figures, "quartet fl-stage") + cards.facts(found["facts"][1], "Attacked:"))
-            slots.append(st.container())
-            chances = dict(zip(("Original", "Attacked", "Noise"), found["probabilities"], strict=True))
-            st.html(image_charts.probabilities(chances, stage.classes, stage.label))
+            show.text(model_name(request.settings), "chart-title")
+            panels.append(_Panel(pictures=st.empty(), scale=st.container(), chances=st.empty()))
+            panels[-1].show(stage, found)
     # Last, because the first time they take several attacks and proofs.
     scales = []
-    for slot, request, found in zip(slots, stage.requests, answers, strict=True):
+    for panel, request, found in zip(panels, stage.requests, answers, strict=True):
+        slot = panel.scale
         with slot, st.spinner("Looking for the smallest budget that flips it"):
             broken = _broken_from(stage, request, attack, found)
+        if broken and attack.budgets[broken] < attack.eps and not _is_met(stage, attack, found["predictions"][1]):
+            # An attack can miss what it found with less, and that change is within this budget too.
+            less = replace(attack, eps=attack.budgets[broken])
+            found = stage.ask("attacked", request, **less.given, target=attack.target)
+            panel.show(stage, found)
+            if request is stage.request:
+                headline.html(blocks.text(_headline(stage, attack, found), "headline"))
         scales.append(budget_scale.Scale(slot.empty(), stage, request, attack, broken))
         scales[-1].show_attack()
     for scale in scales:
@@ -64,9 +86,13 @@ def _broken_from(stage: Stage, request: Request, attack: Attack, found: dict[str
     before, *changed = found["predictions"]
     if before != stage.label:
         return 0
-    if any(answer != stage.label for answer in changed):
+    if any(_is_met(stage, attack, answer) for answer in changed):
         places.append(attack.budgets.index(attack.eps))
     return min((place for place in places if place is not None), default=None)
+
+
+def _is_met(stage: Stage, attack: Attack, answer: int) -> bool:
+    return answer != stage.label and attack.target in (None, answer)
 
 
 def _headline(stage: Stage, attack: Attack, found: dict[str, Any]) -> str:

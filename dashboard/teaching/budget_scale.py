@@ -8,12 +8,14 @@ from streamlit.delta_generator import DeltaGenerator
 
 from faultlens.core.base import Request
 from faultlens.core.reports.markup import blocks
+from faultlens.core.results.studies import NO_TIME
 from faultlens.dashboard.server import engine_client
 from faultlens.dashboard.teaching.choices import Attack
 from faultlens.dashboard.teaching.stage import Stage
 
 _PROVING = "Looking for a proof…"
 _TOO_LARGE = "This network is too large for a proof."
+_LATE = " Time ran out for a larger budget, so a less busy machine may prove more."
 _CONTRADICTION = "This image is both proved and broken. That is a fault in faultlens: trust no proof of this model."
 
 
@@ -27,6 +29,7 @@ class Scale:
     attack: Attack
     broken: int | None
     proved: int = 0
+    ran_out_of_time: bool = False
 
     def show_attack(self) -> None:
         self._show(_PROVING if self.broken != 0 else "")
@@ -45,16 +48,21 @@ class Scale:
                 self.slot.html(blocks.text(_CONTRADICTION, "error"))
                 return
             self.proved = place
-        self._show(_proof_words(self.attack, self.proved, self.broken))
+        self._show(_proof_words(self.attack, self.proved, self.broken) + (_LATE if self.ran_out_of_time else ""))
 
     def _is_proved(self, place: int) -> bool:
         image = {"image": self.stage.image, "label": self.stage.label}
         ball = {"norm": self.attack.norm, "eps": self.attack.budgets[place]}
         waiting = partial(self._show, _PROVING)
-        return bool(engine_client.ask_when_idle("is_proved", self.request, waiting, **image, **ball))
+        answer = engine_client.ask_when_idle("is_proved", self.request, waiting, **image, **ball)
+        self.ran_out_of_time |= answer == NO_TIME
+        return answer is True
 
     def _show(self, proof_words: str) -> None:
-        self.slot.html(_scale(self.attack, self.proved, self.broken, proof_words))
+        target = self.attack.target
+        aim = "flip it" if target is None else f"make it say “{self.stage.classes[target]}”"
+        words = blocks.text(_attack_words(self.attack, self.broken, aim), "note")
+        self.slot.html(words + _bar(self.attack, self.proved, self.broken) + blocks.text(proof_words, "note"))
 
 
 def rising_proofs(is_proved: Callable[[int], bool], count: int) -> Iterator[int]:
@@ -82,15 +90,15 @@ def _proof_words(attack: Attack, proved: int, broken: int | None) -> str:
     return f"No proof was found at {attack.titles[first_open]}.{legend}"
 
 
-def _attack_words(attack: Attack, broken: int | None) -> str:
+def _attack_words(attack: Attack, broken: int | None, aim: str) -> str:
     if broken is None:
-        return f"This attack did not flip it at {attack.titles[-1]}, the end of the slider."
+        return f"This attack did not {aim} at {attack.titles[-1]}, the end of the slider."
     if broken:
-        return f"The smallest budget found to flip it is {attack.titles[broken]}."
+        return f"The smallest budget found to {aim} is {attack.titles[broken]}."
     return "It is wrong already."
 
 
-def _scale(attack: Attack, proved: int, broken: int | None, proof_words: str) -> str:
+def _bar(attack: Attack, proved: int, broken: int | None) -> str:
     """Return a bar that is green where proved, red where broken and striped between, with a tick at the slider."""
     last = len(attack.budgets) - 1
     unbroken = last if broken is None else broken
@@ -100,5 +108,4 @@ def _scale(attack: Attack, proved: int, broken: int | None, proof_words: str) ->
         f'<i class="fl-open" style="width:{unbroken / last:.1%}" title="Open: neither proved nor broken"></i>'
         f'<i style="width:{green / last:.1%}" title="Proved"></i><b style="left:{now:.1%}"></b>'
     )
-    bar = f'<div class="fl-scale" title="Broken">{parts}</div>'
-    return blocks.text(_attack_words(attack, broken), "note") + bar + blocks.text(proof_words, "note")
+    return f'<div class="fl-scale" title="Broken">{parts}</div>'

@@ -10,8 +10,8 @@ from faultlens.core.base import Request
 from faultlens.core.base.titles import method_summary, method_title
 from faultlens.core.reports.charts import image_charts
 from faultlens.core.reports.markup import blocks, ladders
-from faultlens.core.results.labels import model_label
 from faultlens.dashboard.controls import forms, show, widgets
+from faultlens.dashboard.controls.own_entries import model_name
 from faultlens.dashboard.teaching import placer
 from faultlens.dashboard.teaching.stage import Stage
 
@@ -49,7 +49,7 @@ def severities(stage: Stage, corruption: str) -> None:
     show.text(stage.headline(f"{when} of {title}", said[0], said[first_wrong]), "headline")
     for number, (request, found) in enumerate(zip(stage.requests, answers, strict=True)):
         name, pictures = st.container(border=True, key=f"ladder-{number}").columns([1, 6], vertical_alignment="center")
-        name.html(blocks.text(model_label(request.settings), "chart-title"))
+        name.html(blocks.text(model_name(request.settings), "chart-title"))
         pictures.html(ladders.ladder(**found, label=stage.label, classes=stage.classes))
     show.text(method_summary(corruption), "note")
 
@@ -91,7 +91,7 @@ def _in_columns(stage: Stage, answers: list[dict[str, Any]]) -> Iterator[tuple[R
     """Yield each model's request and answer, inside a box of its own."""
     for column, request, found in zip(st.columns(len(answers)), stage.requests, answers, strict=True):
         with column, st.container(border=True, gap="xsmall"):
-            show.text(model_label(request.settings), "chart-title")
+            show.text(model_name(request.settings), "chart-title")
             yield request, found
 
 

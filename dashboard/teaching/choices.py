@@ -18,6 +18,7 @@ from faultlens.dashboard.server import engine_client
 _ATTACKS = ("pgd", "fgsm", "apgd", "square")
 _SUFFIXES = ["png", "jpg", "jpeg", "webp", "bmp"]
 _UPLOAD_MEGABYTES = 50
+_UPLOADED = "playground uploaded image"
 _LEVELS = 255
 # The slider ends at a multiple of the usual budget, and starts a quarter of the way along.
 _LINF_REACH = 2
@@ -41,8 +42,17 @@ class Attack:
 
 
 def upload(label: str, key: str) -> bytes | None:
-    file = st.file_uploader(label, _SUFFIXES, key=key, max_upload_size=_UPLOAD_MEGABYTES)
-    return None if file is None else file.getvalue()
+    """Return the image last given in any view. Streamlit forgets a file once its field has left the page."""
+    file = st.file_uploader(label, _SUFFIXES, key=key, max_upload_size=_UPLOAD_MEGABYTES, on_change=_keep, args=(key,))
+    kept: bytes | None = st.session_state.get(_UPLOADED)
+    if kept is not None and file is None:
+        st.button("Remove your image", icon=":material/close:", on_click=st.session_state.pop, args=(_UPLOADED, None))
+    return kept
+
+
+def _keep(key: str) -> None:
+    file = st.session_state[key]
+    st.session_state[_UPLOADED] = None if file is None else file.getvalue()
 
 
 def image(request: Request, shelf: dict[str, Any], uploaded: bytes | None, key: str) -> tuple[Picture, int]:

@@ -9,8 +9,8 @@ from faultlens.core.base import Request
 from faultlens.core.base.phrases import change_text, plural
 from faultlens.core.base.request import MODEL_SETTINGS
 from faultlens.core.reports.markup import blocks, cards
-from faultlens.core.results.labels import model_label
 from faultlens.dashboard.controls import own_entries, show, widgets
+from faultlens.dashboard.controls.own_entries import model_name
 from faultlens.dashboard.server import engine_client
 from faultlens.dashboard.teaching.stage import Stage
 
@@ -36,7 +36,7 @@ def lesson(stage: Stage) -> None:
     chosen = widgets.switch("Budget", "failed attacks budget", titles)
     with st.spinner("Attacking, and then proving"):
         found = {
-            model_label(request.settings): engine_client.ask("attacks_against_proofs", request, eps=budgets[chosen])
+            model_name(request.settings): engine_client.ask("attacks_against_proofs", request, eps=budgets[chosen])
             for request in _requests(stage)
         }
     total = next(iter(found.values()))["total"]

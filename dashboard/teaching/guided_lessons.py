@@ -10,8 +10,8 @@ from faultlens.core.base.phrases import counts, percent
 from faultlens.core.reports.charts import image_charts
 from faultlens.core.reports.markup import blocks, cards
 from faultlens.core.reports.views.lookup import view_of
-from faultlens.core.results.labels import model_label
 from faultlens.dashboard.controls import history, progress, show, starting
+from faultlens.dashboard.controls.own_entries import model_name
 from faultlens.dashboard.server import engine_client, render_cache
 from faultlens.dashboard.teaching import case_study, failed_attacks
 from faultlens.dashboard.teaching.stage import Stage
@@ -41,7 +41,7 @@ def _fol(stage: Stage) -> None:
         "smooth peak. On a jagged loss every step promises more, so FOL stays high. RobOT ranks test cases by it."
     )
     paths = {
-        model_label(request.settings): stage.ask("path", request, attack="pgd", norm="linf", eps=stage.request.budget)
+        model_name(request.settings): stage.ask("path", request, attack="pgd", norm="linf", eps=stage.request.budget)
         for request in stage.requests
     }
     ends = [
@@ -65,7 +65,7 @@ def _coverage(stage: Stage) -> None:
         "Neuron coverage (NC) is the share of a model's neurons that some test image makes active. It says how varied "
         "the tests are, and nothing of right or wrong. It can only rise as images are added, even meaningless ones."
     )
-    found = {model_label(one.settings): engine_client.ask("coverage_against_robustness", one) for one in stage.requests}
+    found = {model_name(one.settings): engine_client.ask("coverage_against_robustness", one) for one in stage.requests}
     first = next(iter(found.values()))
     st.html(blocks.grid((cards.figure(one, name) for name, some in first["shown"].items() for one in some), "strip"))
     rows = [

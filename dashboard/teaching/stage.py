@@ -7,7 +7,7 @@ from typing import Any
 from faultlens.core.base import Request
 from faultlens.core.base.pictures import Picture
 from faultlens.core.reports.markup import cards
-from faultlens.core.results.labels import model_label
+from faultlens.dashboard.controls.own_entries import model_name
 from faultlens.dashboard.server import engine_client
 
 
@@ -28,7 +28,7 @@ class Stage:
 
     def headline(self, when: str, before: int, after: int) -> str:
         """Say what the first model answers after a change, which `when` words."""
-        model = model_label(self.request.settings)
+        model = model_name(self.request.settings)
         truth = self.classes[self.label]
         if before != self.label:
             return f"Before any change, {model} takes “{truth}” for “{self.classes[before]}”."

@@ -152,7 +152,9 @@ class BatchSearch(Generator):
 
     kind: ClassVar[str] = "attack"
     needs_gradients: ClassVar[bool] = True
-    target: int | None = option(None, low=0, help="The index of a class to aim at. Auto takes any wrong class.")
+    target: int | None = option(
+        None, low=0, help="The index of a class to aim at, or in the dashboard its name. Auto takes any wrong class."
+    )
 
     def goal(self, model: Classifier, y: Tensor, ctx: Context) -> Goal:
         """Return what to pursue for images of the classes `y` [N]. The same `ctx` must give the same goal."""

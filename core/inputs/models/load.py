@@ -1,10 +1,12 @@
 """Turns what `--model` names into a ModelSpec."""
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+import torch
 from safetensors.torch import save
 from torch import nn
 
@@ -26,7 +28,7 @@ from faultlens.core.inputs.models.lineage import as_metadata, lineage_of, prepro
 from faultlens.core.inputs.models.onnx.network import from_onnx
 from faultlens.core.inputs.models.operating_point import operating_point_of
 from faultlens.core.inputs.models.spec import ModelSpec, of_network
-from faultlens.core.inputs.models.state_keys import class_count, load_into
+from faultlens.core.inputs.models.state_keys import class_count, has_shapes_of, load_into
 from faultlens.core.inputs.models.user_code import load_code
 from faultlens.core.store import files
 from faultlens.core.store.run import WEIGHTS_FILE, Run
@@ -35,6 +37,8 @@ from faultlens.core.store.workspace import Workspace, is_run_id
 Trusts = Callable[[str], bool]  # whether this model or file may run code
 
 _KEYS_SHOWN = 3
+
+_USUAL_SIDES = (28, 32, 48, 64, 96, 128, 224, 256)
 
 
 def plan_model(
@@ -159,12 +163,26 @@ def _built_in(architecture: str, weights: Weights) -> ModelSpec:
         network = zoo.build(architecture, shape, count)
         if (stored := class_count(network, weights)) and stored != count:
             network = zoo.build(architecture, shape, stored)
+        if not has_shapes_of(network, weights) and (side := _fitting_side(architecture, weights, shape[0], stored)):
+            raise UserError(
+                f"The images are {shape[1]}x{shape[2]}, but the weights of {weights.name} are for another size, such "
+                f"as {side}x{side}. Give the size that the model was trained at, as --resize {side}x{side}."
+            )
         notes[:] = load_into(network, weights)
         return network
 
     inputs = [weight.shape[1] for weight in weights.state.values() if weight.ndim == 4]
     channels = min(inputs) if inputs and min(inputs) in (1, 3) else None
     return ModelSpec(name=architecture, source=architecture, build=build, channels=channels, notes=notes)
+
+
+def _fitting_side(architecture: str, weights: Weights, channels: int, classes: int | None) -> int | None:
+    """Some architectures size their first dense layer by the images, so theirs may be what does not fit."""
+    for side in _USUAL_SIDES if classes else ():
+        with suppress(UserError), torch.device("meta"):
+            if has_shapes_of(zoo.build(architecture, (channels, side, side), classes or 0), weights):
+                return side
+    return None
 
 
 def _with_weights(network: nn.Module, name: str, source: str, weights: Weights | None) -> ModelSpec:

@@ -19,6 +19,13 @@ _DENSENET = re.compile(r"(denselayer\d+\.(?:norm|relu|conv))\.([12]\.)")  # its 
 _BESIDE = re.compile(r"([^.]*(criterion|loss|accuracy|class_weight|pos_weight|n_averaged)[^.]*|(\w+_)?metrics?)(\..*)?")
 
 
+def has_shapes_of(network: nn.Module, weights: Weights) -> bool:
+    """Say whether the weights that the network has a place for are all of the right shape."""
+    own = network.state_dict()
+    given, _ = under_own_keys(weights, own)
+    return all(value.shape == own[key].shape for key, value in given.items() if key in own)
+
+
 def load_into(network: nn.Module, weights: Weights) -> tuple[Caveat, ...]:
     """Load every weight and return the caveats, or refuse: the figures of a partly random model mean nothing."""
     own = network.state_dict()

@@ -42,6 +42,7 @@ _FIXED = {
 LOG_AXIS_FLOOR = 1e-6  # the least value on a log axis, as a share of the greatest
 _NARROW_LOG_RANGE = 100
 _LOG_TICKS = 4
+_PLAIN_NUMBERS = {"exponentformat": "power", "minexponent": 5}  # Plotly would write 5.9e-11 as 59p
 _BINS = 40
 _FILL_OPACITY = 0.22
 _FEW_VALUES = 100  # too few to call any an outlier
@@ -93,8 +94,8 @@ def finish(figure: go.Figure, x: str | None, y: str | None, height: int = 320) -
     )
     if x:
         figure.update_xaxes(title_text=x)
-    figure.update_xaxes(automargin=True)
-    figure.update_yaxes(automargin=True)
+    figure.update_xaxes(automargin=True, **_PLAIN_NUMBERS)
+    figure.update_yaxes(automargin=True, **_PLAIN_NUMBERS)
     if y:
         figure.update_layout(yaxis_title_text=y)
     return figure
@@ -166,11 +167,17 @@ def densities(groups: Mapping[str, Any], x: str, *, log: bool = False) -> tuple[
     for trace in figure.data:
         red, green, blue = hex_to_rgb(trace.line.color)
         trace.update(fillcolor=f"rgba({red}, {green}, {blue}, {_FILL_OPACITY})")
-    figure.update_xaxes(type="log" if log else "linear", dtick=1 if log else None)
-    if log and edges[-1] / edges[0] < _NARROW_LOG_RANGE:  # powers of ten would leave it one tick, or none
-        ticks = [float(f"{value:.2g}") for value in np.geomspace(edges[0], edges[-1], _LOG_TICKS + 2)[1:-1]]
+    return with_log_x(figure, edges[0], edges[-1]) if log else figure, table
+
+
+def with_log_x(figure: go.Figure, low: float, high: float) -> go.Figure:
+    """Give the x axis a log scale, with several ticks however narrow the range of its values is."""
+    figure.update_xaxes(type="log", dtick=1)
+    if high / low < _NARROW_LOG_RANGE:  # powers of ten would leave it one tick, or none
+        spaced = np.geomspace(low, high, _LOG_TICKS + 2)[1:-1]
+        ticks = sorted({float(f"{value:.{2 if high > 2 * low else 3}g}") for value in spaced})
         figure.update_xaxes(tickvals=ticks, ticktext=[f"{tick:g}" for tick in ticks])
-    return figure, table
+    return figure
 
 
 def binned(groups: Mapping[str, Any], *, log: bool) -> tuple[np.ndarray, dict[str, "pd.Series[int]"]]:

@@ -21,6 +21,7 @@ from faultlens.core.reports.charts.chart import (
     label,
     lines,
     panels,
+    with_log_x,
     with_share,
 )
 from faultlens.core.reports.charts.image_charts import heat
@@ -126,7 +127,8 @@ def fol_against_loss(pool: pd.DataFrame, strategy: str | None = None, most: int 
             selected={"marker": {"color": BLUE, "opacity": 1}},
             hovertemplate="FOL %{x:.3g}, loss %{y:.3g}<extra></extra>",
         )
-    finish(figure, "FOL (log scale)", "Loss", 360).update_xaxes(type="log", dtick=1).update_layout(dragmode="select")
+    finish(figure, "FOL (log scale)", "Loss", 360).update_layout(dragmode="select")
+    with_log_x(figure, max(floor, float(shown["fol"].min())), max(floor, float(shown["fol"].max())))
     note = "Each point is a case."
     if len(shown) < len(pool):
         note += f" A random {len(shown):,} of the {len(pool):,} are drawn."

@@ -10,7 +10,7 @@ from faultlens.core.reports.text.facts import Fact, Table
 from faultlens.core.reports.text.findings import Finding
 from faultlens.core.reports.text.requirements import RuleOutcome, rule_outcomes, warning_texts
 from faultlens.core.reports.views import against_baseline
-from faultlens.core.results.labels import model_label_of
+from faultlens.core.results.labels import data_label, model_label_of
 from faultlens.core.results.studies import Metrics
 from faultlens.core.store.act_log import ActLog
 from faultlens.core.store.labelling import with_labels_so_far
@@ -78,11 +78,14 @@ class StudyView(Generic[ResultT]):
         """Say what the run is, such as "Evaluation of lenet5"."""
         return f"{self.run.study.capitalize()} of {self.model_name}"
 
-    def label(self) -> str:
+    def label(self, *, with_data: bool = True) -> str:
         """Return the title, with what tells the run from others like it."""
         whole = self.run.parent or self.run
         kind = whole.study if self.run.parent else "run"
-        return f"{self.title()} · {kind} {whole.id[-6:]}"
+        title = self.title()
+        data = data_label(self.run)
+        about = f"{title} · {data}" if with_data and not title.startswith(data) else title
+        return f"{about} · {kind} {whole.id[-6:]}"
 
     def findings(self) -> Iterable[Finding]:
         """Say what the run found, the headline first, in words that follow from the numbers."""

@@ -1,4 +1,4 @@
-"""One image under attack, quickly enough to follow a slider. What is judged is the 8-bit image that is shown."""
+"""One image under attack, quickly enough to follow a slider. The judge rounds it to the 8-bit image on show."""
 
 import io
 from collections.abc import Sequence
@@ -12,10 +12,12 @@ from torch import Tensor
 
 from faultlens.core.base import UserError, brief
 from faultlens.core.base.model_names import hardened_twin
-from faultlens.core.engine import Classifier, Context, LpBall
+from faultlens.core.engine import Batch, Classifier, Context, LpBall
 from faultlens.core.engine.balls import LinfBall, budget_ball
 from faultlens.core.engine.decision import predicted
 from faultlens.core.engine.inspection import cost
+from faultlens.core.engine.judge.rounding import round_to_8_bits
+from faultlens.core.engine.kinds.generators import Candidates
 from faultlens.core.engine.losses import cross_entropy
 from faultlens.core.engine.pixels import to_bytes, to_unit
 from faultlens.core.engine.speed.tuning import tuned_copy
@@ -114,7 +116,7 @@ def attacked(
     """Return the image, its attacked form and a noisy form of the same size, with the probabilities for each."""
     x = as_tensor(image, ctx)
     threat = budget_ball(norm, eps)
-    changed = _attack(tuned_for(subject), x, label, attack, threat, ctx, target)
+    changed = _attack(subject, x, label, attack, threat, ctx, target)
     noise = torch.randn(x.shape, generator=ctx.rng("noise")).to(ctx.device)
     noisy = threat.quantize(threat.step(x, noise, eps, around=x), x)
     three = torch.cat([x, changed, noisy])
@@ -137,12 +139,13 @@ def smallest_budget(
     budgets: Sequence[float],
     target: int | None = None,
 ) -> int | None:
-    """Return the place of a budget that flips the answer while the one before it does not; None if the last fails."""
+    """Return the place of a budget that flips the answer, to any `target`, while the one before it does not."""
     x = as_tensor(image, ctx)
 
     def flips(place: int) -> bool:
-        changed = _attack(tuned_for(subject), x, label, attack, budget_ball(norm, budgets[place]), ctx, target)
-        return int(subject.model.predict(changed)) != label
+        changed = _attack(subject, x, label, attack, budget_ball(norm, budgets[place]), ctx, target)
+        answer = int(subject.model.predict(changed))
+        return answer != label and target in (None, answer)
 
     low = -1
     high = len(budgets)
@@ -191,7 +194,7 @@ def path(
 def _steps_of_attack(subject: ModelSubject, x: Tensor, label: int, attack: str, threat: LpBall, ctx: Context) -> Tensor:
     """Return the image, an even sample of those that the attack asks about, and its result."""
     watching = _Watching(tuned_for(subject).network, subject.model.info).to(ctx.device)
-    last = _attack(watching, x, label, attack, threat, ctx)
+    last = _attack(subject, x, label, attack, threat, ctx, searched=watching)
     first = 1 if _ATTACKS[attack] is _ONE_STEP else 0  # it starts by asking about the image itself
     steps = torch.cat([x, *watching.seen[first:-1], last])
     places = np.linspace(0, len(steps) - 1, _MAX_STEPS).round().astype(int)
@@ -221,11 +224,27 @@ def tuned_for(subject: ModelSubject) -> Classifier:
 
 
 def _attack(
-    model: Classifier, x: Tensor, label: int, attack: str, threat: LpBall, ctx: Context, target: int | None = None
+    subject: ModelSubject,
+    x: Tensor,
+    label: int,
+    attack: str,
+    threat: LpBall,
+    ctx: Context,
+    target: int | None = None,
+    searched: Classifier | None = None,
 ) -> Tensor:
+    """Return the 8-bit image. Where rounding would undo a failure, the judge repairs it, as it does for a case."""
     y = torch.tensor([label], device=x.device)
     aimed = replace(_ATTACKS[attack], target=target)
-    return threat.quantize(aimed.perturb(model, x, y, threat, ctx), x)
+    proposed = threat.enforce(aimed.perturb(searched or tuned_for(subject), x, y, threat, ctx), x)
+    rounded = threat.quantize(proposed, x)
+    before, after = subject.model.predict(torch.cat([proposed, rounded])).tolist()
+    if before == label or after != label:
+        return rounded
+    first = torch.zeros(1, dtype=torch.long)
+    candidates = Candidates(proposed, Batch(x, y, first, ["shown"]), attack)
+    failures = round_to_8_bits(subject.model, candidates, proposed, first.to(x.device), threat, ctx)
+    return failures.images if len(failures.images) else rounded
 
 
 def outputs_of(model: Classifier, logits: Tensor) -> dict[str, Any]:

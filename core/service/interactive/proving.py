@@ -19,6 +19,7 @@ from faultlens.core.methods.attacks.noise import Noise
 from faultlens.core.methods.proofs.agreement import checked_graph
 from faultlens.core.methods.proofs.graph import Graph
 from faultlens.core.methods.proofs.prover import Prover, is_too_large
+from faultlens.core.results.studies import NO_TIME
 from faultlens.core.service.interactive.lessons import few_images
 from faultlens.core.service.interactive.playground import Picture, as_pictures
 from faultlens.core.studies.runner.subject import ModelSubject
@@ -50,10 +51,12 @@ def obstacle(subject: ModelSubject, ctx: Context, quickly: bool = False) -> Obst
     return Obstacle(refusal=None, is_too_large=is_too_large(graph))
 
 
-def is_proved(subject: ModelSubject, ctx: Context, image: Picture, label: int, norm: str, eps: float) -> bool:
+def is_proved(subject: ModelSubject, ctx: Context, image: Picture, label: int, norm: str, eps: float) -> bool | str:
+    """Return `NO_TIME` in place of False where a faster or idler machine might have found a proof."""
     one = Samples.of(InMemory(torch.tensor(image)[None]), torch.tensor([label]), "shown")
     every = torch.ones(1, dtype=torch.bool)
-    return bool(_proofs(subject, one, budget_ball(norm, eps), every, every, ctx, _SECONDS_FOR_AN_IMAGE).proved)
+    proofs = _proofs(subject, one, budget_ball(norm, eps), every, every, ctx, _SECONDS_FOR_AN_IMAGE)
+    return NO_TIME if proofs.out_of_time and not proofs.proved else bool(proofs.proved)
 
 
 def attacks_against_proofs(subject: ModelSubject, ctx: Context, eps: float) -> dict[str, Any]:

@@ -66,7 +66,8 @@ class Coverage(Study[CoverageSubject]):
         needing = [criterion.title for criterion in self.criteria if criterion.needs_profile]
         if needing and subject.reference is None and not self._takes_all:
             raise UserError(
-                f"{needing[0]} needs the model's training images, and this data has none. Give --reference."
+                f"{needing[0]} needs the model's training images, and this data has none. Give them as the reference "
+                "(--reference)."
             )
         return subject
 
@@ -83,7 +84,7 @@ class Coverage(Study[CoverageSubject]):
                 Caveat(
                     Code.COVERAGE_NOTE,
                     f"{', '.join(left_out)} were not measured: they need the training images. Give them as "
-                    "--reference.",
+                    "the reference (--reference).",
                 )
             )
         few = samples.split(ctx.batch_size, ctx.rng("probe"))[0]
@@ -141,7 +142,10 @@ class Coverage(Study[CoverageSubject]):
         source_runs = {}
         for run_id in dict.fromkeys(filter(None, (subject.request.cases, *(self.more_cases or ())))):
             cases = subject.loader.cases_of(run_id)
-            title = " + ".join(map(method_title, cases.table["method"].unique()[:_METHODS_NAMED]))
+            methods = list(map(method_title, cases.table["method"].unique()))
+            if len(methods) > _METHODS_NAMED:
+                methods[_METHODS_NAMED - 1 :] = [f"{len(methods) - _METHODS_NAMED + 1} more"]
+            title = " + ".join(methods)
             if title in sources:
                 title += f" ({len(sources)})"
             sources[title] = subject.fitting(cases, run_id)
