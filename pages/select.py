@@ -27,8 +27,8 @@ PAGE = page.Page(
 
 
 def render() -> None:
-    if (named := st.query_params.get("run")) and state.workspace().find(named).is_for_labelling:
-        page.go_to("review", run=named)
+    if (named := history.in_url()) and named.is_for_labelling:
+        page.go_to("review", run=named.id)
     pools = history.pools()
     if not pools:
         show.text("There are no cases to pick from yet.", "info")

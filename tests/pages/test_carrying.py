@@ -76,7 +76,7 @@ def test_an_upload_outlasts_its_field(monkeypatch):
     assert "Your own" not in [box.value for box in press(app, "Remove your image").selectbox]
 
 
-@pytest.mark.parametrize("name", ["home", "generate", "evaluate", "studies", "review", "runs"])
+@pytest.mark.parametrize("name", ["home", "generate", "evaluate", "studies", "review", "runs", "select"])
 def test_the_url_of_a_deleted_run_still_opens_the_page(name):
     faultlens.generate(limit=8, method="fgsm")
     app = open_page(name, run="20200101-000000-generate-abcdef")
@@ -163,3 +163,11 @@ def test_a_narrow_log_axis_has_several_plain_ticks(values):
     pool = pd.DataFrame({"case": list("abc"), "method": "pgd", "fol": values, "zol": 1.0})
     axis = score_charts.fol_against_loss(pool.assign(**{f"{score_charts._PICKED}random": True})).figure.layout.xaxis
     assert len(axis.tickvals) >= 3 and [float(text) for text in axis.ticktext] == list(axis.tickvals)
+
+
+def test_no_toolbar_covers_the_cells_of_a_heatmap():
+    app = open_page("studies")
+    app.selectbox(key="study").set_value("correlation")
+    redraw(app).session_state["study source"] = "correlation-mnist"
+    heatmaps = [chart.proto for chart in redraw(app).get("plotly_chart") if '"zmin"' in chart.proto.spec]
+    assert heatmaps and all(json.loads(chart.config)["displayModeBar"] is False for chart in heatmaps)
