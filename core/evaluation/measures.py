@@ -9,6 +9,7 @@ import torch
 
 from faultlens.core.base import rate
 from faultlens.core.engine import Classifier, Context, Generator, Samples, Threat
+from faultlens.core.engine.inspection import cost
 from faultlens.core.engine.judge.outcome import Outcome
 from faultlens.core.engine.speed.tuning import tuned_copy
 from faultlens.core.evaluation.cases import as_samples, collect
@@ -44,7 +45,8 @@ def _case_means(model: Classifier, cases: CaseSet, ctx: Context) -> dict[str, An
     parts = []
     for batch in images.batches(ctx.batch_size, ctx.device, rows):
         ctx.check()
-        found = attack_metrics(tuned, batch.x, seeds.load(batch.places, ctx.device).x, batch.y)
+        originals = seeds.load(batch.places, ctx.device).x
+        found = attack_metrics(tuned, batch.x, originals, batch.y, cost.copies_for_free(tuned, batch.x, ctx))
         parts.append(pd.DataFrame({name: values.cpu().numpy() for name, values in found.items()}))
     means = pd.concat(parts).mean()
     finite = {str(name): float(mean) if math.isfinite(mean) else None for name, mean in means.items()}

@@ -34,6 +34,8 @@ PLAIN_WORDS = {
         "core/evaluation/copies.py",
         "pages/select.py",
     ),  # the split
+    "adapt": ("core/store/run.py", "pages/harden.py"),  # a key of the result
+    "deepgini": ("core/studies/runner/picks_to_label.py",),  # a column of scores
     "audit": ("core/studies/runner/audited_faults.py",),  # the one kind of run that a repair takes
     "occlusion": ("core/methods/fuzzers/deepxplore.py",),  # one of its own constraints
     "coverage": ("core/reports/charts/correlations.py",),  # a group of a table's columns

@@ -77,7 +77,7 @@ class CarliniWagner(Minimal):
         depth = (cost.copies_for_free(model, x, ctx) + 1).bit_length() - 1  # of the largest tree that fits
         for done in range(0, self.searches, depth):
             bracket = self._bisect(model, closest, goal, bracket, min(depth, self.searches - done), ctx)
-        return threat.project(self._shortened(model, x, closest.images - x, goal), x)
+        return threat.project(self._shortened(model, x, closest.images - x, goal, depth), x)
 
     def _bisect(
         self, model: Classifier, closest: ClosestSuccesses, goal: Goal, bracket: _Bracket, depth: int, ctx: Context
@@ -133,16 +133,22 @@ class CarliniWagner(Minimal):
             w.addcdiv_(mean, root, value=-self.rate * root_correction / mean_correction)
         return ever_succeeded
 
-    def _shortened(self, model: Classifier, x: Tensor, change: Tensor, goal: Goal) -> Tensor:
-        """Return `x` with the least share of `change` that still succeeds."""
+    def _shortened(self, model: Classifier, x: Tensor, change: Tensor, goal: Goal, most_depth: int) -> Tensor:
+        """Return `x` with the least share of `change` that still succeeds. One call serves several bisections."""
         low = torch.zeros(len(x), device=x.device)
-        high = torch.ones_like(low)
-        for _ in range(_BISECTIONS):
-            middle = (low + high) / 2
-            succeeded = self._succeeds(model.logits(x + per_image(middle) * change), goal)
-            low = torch.where(succeeded, low, middle)
-            high = torch.where(succeeded, middle, high)
-        return x + per_image(high) * change
+        rows = torch.arange(len(x), device=x.device)
+        for done in range(0, _BISECTIONS, most_depth):
+            depth = min(most_depth, _BISECTIONS - done)
+            gap = 2.0 ** -(done + depth)
+            shares = low + gap * torch.arange(1, 2**depth, device=x.device)[:, None]
+            tried = (x + shares[..., None, None, None] * change).flatten(0, 1)
+            succeeded = self._succeeds(model.logits(tried), goal[rows.repeat(len(shares))]).view(shares.shape)
+            gaps = torch.zeros_like(rows)  # from `low` to the highest share that failed
+            for level in reversed(range(depth)):
+                middle = gaps + 2**level
+                gaps = torch.where(succeeded[middle - 1, rows], gaps, middle)
+            low = low + gap * gaps
+        return x + per_image(low + 2.0**-_BISECTIONS) * change
 
     def _succeeds(self, logits: Tensor, goal: Goal) -> Tensor:
         return goal.lead(logits) > self.confidence + tolerance(logits)

@@ -1,6 +1,7 @@
 """A short search for each image's nearest failure. It is not registered: `evaluate` draws its curve with it."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor
 
 from faultlens.core.engine import Attack, Classifier, Context, LpBall
+from faultlens.core.engine.inspection import cost
 from faultlens.core.engine.losses import input_gradient, lead_of, margin, rival_logits, tolerance
 from faultlens.core.engine.pixels import keep_where
 from faultlens.core.engine.speed.tuning import tuned_copy
@@ -82,9 +84,7 @@ class Nearest(Attack):
         best_direction = torch.zeros_like(x)
         best_radius = torch.full((len(x),), threat.eps, device=x.device)
         best_size = torch.full_like(best_radius, torch.inf)
-        for rival in rivals.unbind(1):
-            ctx.check()
-            logits, gradient = input_gradient(model, x, y, ctx, partial(lead_of, rival=rival))
+        for rival, logits, gradient in _towards_each(model, x, y, rivals, ctx):
             direction = threat.direction(gradient)
             needed = _AIM * tolerance(logits) - lead_of(logits, y, rival)
             radius = length_to_gain(x, direction, gradient, needed)
@@ -95,6 +95,17 @@ class Nearest(Attack):
             best_radius = torch.where(nearer, radius, best_radius)
             best_size = torch.where(nearer, size, best_size)
         return nearest, best_direction, best_radius
+
+
+def _towards_each(
+    model: Classifier, x: Tensor, y: Tensor, rivals: Tensor, ctx: Context
+) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+    """Yield each column of `rivals` [N, R], with the logits and the gradient of its lead. Several may share a call."""
+    for some in rivals.T.split(cost.copies_for_free(model, x, ctx)):
+        ctx.check()
+        images, labels = x.repeat(len(some), 1, 1, 1), y.repeat(len(some))
+        logits, gradients = input_gradient(model, images, labels, ctx, partial(lead_of, rival=some.flatten()))
+        yield from zip(some, logits.split(len(x)), gradients.split(len(x)), strict=True)
 
 
 def _turned(direction: Tensor, turn: Tensor, threat: LpBall) -> Tensor:

@@ -6,6 +6,7 @@ from PIL import Image, ImageFilter
 from torch import Tensor
 
 from faultlens.core.engine import Classifier
+from faultlens.core.engine.decision import predicted
 from faultlens.core.engine.pillow import after_jpeg, through_pillow
 from faultlens.core.engine.pixels import LEVELS
 from faultlens.core.methods.metrics.case_scores import distances
@@ -15,9 +16,10 @@ _BLUR_RADIUS = 0.5
 _JPEG_QUALITY = 90
 
 
-def attack_metrics(model: Classifier, x: Tensor, seeds: Tensor, y: Tensor) -> dict[str, Tensor]:
-    """Return each measure [N] of the failures `x`."""
-    logits = model.logits(x)
+def attack_metrics(model: Classifier, x: Tensor, seeds: Tensor, y: Tensor, at_once: int = 1) -> dict[str, Tensor]:
+    """Return each measure [N] of the failures `x`. A call of the model has room for `at_once` such batches."""
+    shown = torch.cat([x, through_pillow(_blurred, x), after_jpeg(x, _JPEG_QUALITY)])
+    logits, blurred, compressed = torch.cat([model.logits(some) for some in shown.split(at_once * len(x))]).chunk(3)
     p = model.rule.probabilities(logits)
     top = p.gather(1, logits.topk(2).indices)  # of the predicted class, and of the next
     sizes = distances(x, seeds)
@@ -31,8 +33,8 @@ def attack_metrics(model: Classifier, x: Tensor, seeds: Tensor, y: Tensor) -> di
         "psd": psd(x, seeds),
         "psd_inverse": psd(x, seeds, inverse=True),
         "nte": top[:, 0] - top[:, 1],
-        "rgb": (model.predict(through_pillow(_blurred, x)) != y).float(),
-        "ric": (model.predict(after_jpeg(x, _JPEG_QUALITY)) != y).float(),
+        "rgb": (predicted(blurred) != y).float(),
+        "ric": (predicted(compressed) != y).float(),
     }
 
 
