@@ -10,6 +10,7 @@ from torch import Tensor
 
 from faultlens.core.engine import Batch, Classifier, Context
 from faultlens.core.engine.decision import predicted
+from faultlens.core.engine.inspection import cost
 from faultlens.core.methods.cues import transplants, windows
 from faultlens.core.results.shortcuts import Cue, Sign
 
@@ -59,8 +60,14 @@ class CueTest:
         if not _show_something(donors) and not _show_something(recipients):
             return False
         masks = windows.masks(self.windows_of(donors, label, recipients), donors)
-        tried = (transplants.moved(cue, donors, recipients, masks) for cue in Cue)
-        return any(_share(self._says(label, images)) >= _WORTH_A_LOOK for images in tried)
+        cues = list(Cue)
+        at_once = cost.copies_for_free(self._model, recipients, self._ctx)
+        for first in range(0, len(cues), at_once):
+            tried = [transplants.moved(cue, donors, recipients, masks) for cue in cues[first : first + at_once]]
+            said = self._says(label, torch.cat(tried)).chunk(len(tried))
+            if any(_share(one) >= _WORTH_A_LOOK for one in said):
+                return True
+        return False
 
     def carrier(self, label: int, donors: Tensor, recipients: Batch) -> Carrier | None:
         """Return the cue that carries the class. One fault shows in several, so a wide one must carry by itself."""
