@@ -58,9 +58,9 @@ class Trial:
         assert found.loaded.data.train is not None
         self.training = found.loaded.data.train.split(5000, found.ctx.rng())[0]
 
-    def reference(self, images: Samples, *, trained: bool = True) -> Reference:
+    def reference(self, images: Samples) -> Reference:
         about = AboutReference(name="", data="", shape=[], classes=[], tags=[])
-        return Reference.of(about, self.model, images, self.training if trained else None, (), self.found.ctx)
+        return Reference.of(about, self.model, images, self.training, (), self.found.ctx)
 
     def scored(self, reference: Reference, images: Samples) -> pd.DataFrame:
         return reference.scored(signals_of(self.model, images, self.found.ctx), None).assign(

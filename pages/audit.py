@@ -8,6 +8,7 @@ from faultlens.core.base import Request
 from faultlens.core.base.phrases import plural
 from faultlens.core.base.request import PYTHON_OBJECT
 from faultlens.core.reports.markup import blocks, cards, gating
+from faultlens.core.reports.views.audit_subsets import named_images
 from faultlens.core.reports.views.studies.audit import HOW_TO_READ, SLICES_EXPLAINED, AuditView
 from faultlens.core.results import copies
 from faultlens.core.results.audit import EXAMPLES
@@ -126,7 +127,7 @@ def _findings(view: AuditView) -> None:
 
 def _every_image(view: AuditView, key: str) -> None:
     """The run has pictures of a finding's first images, so the engine is asked for the rest only on demand."""
-    named = view.named_images(key)
+    named = named_images(view.run, key)
     if len(named) > EXAMPLES and st.toggle(f"Show all {len(named):,} images", key=f"all {key} {view.run.id}"):
         rows = view.run.table("images").set_index("image").loc[named].to_dict("records")
         names = (*view.result["classes"], "NaN")

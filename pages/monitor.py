@@ -125,7 +125,8 @@ def _batches(reference: str) -> dict[str, str]:
     offered[_OTHER] = "A folder, a sheet or an upload"
     earlier = history.offered(lambda run: run.study == MONITOR and run.request.data not in (*NAMED_SETS, PYTHON_OBJECT))
     offered |= {run.request.data: data_label(run) for run in earlier}
-    offered |= {entry.settings["data"]: own_entries.title(entry) for entry in own_entries.listed("data")}
+    entries = own_entries.listed("data")
+    offered |= {entry.settings["data"]: own_entries.title(entry, entries) for entry in entries}
     offered |= {name: name for name, named in NAMED_SETS.items() if not named.is_download and name not in offered}
     return {data: title for data, title in offered.items() if data != reference}
 

@@ -7,6 +7,7 @@ import pandas as pd
 from faultlens.core.base.file_names import storable
 from faultlens.core.engine import Data, Samples
 from faultlens.core.engine.data import LabelFile
+from faultlens.core.inputs.data.text import folded
 from faultlens.core.results.audit import OWN_COLUMNS, LabelLayout
 
 _SPLITS = "train|training|val|valid|validation|test|testing"
@@ -26,6 +27,14 @@ def other_columns(data: Data, samples: Samples) -> pd.DataFrame:
         return pd.DataFrame(index=range(len(samples)))
     joined = pd.concat(tables)
     return joined[~joined.index.duplicated()].reindex(samples.ids).fillna("").reset_index(drop=True)
+
+
+def slicing_columns(data: Data, samples: Samples, group: str | None, named: Sequence[str] | None) -> pd.DataFrame:
+    """Return `other_columns`. One item is no slice, so `group` is left out unless the columns are `named`."""
+    cells = other_columns(data, samples)
+    if group and named is None:
+        return cells[[name for name in cells.columns if folded(name) != folded(group)]]
+    return cells
 
 
 def decimal_mark(data: Data) -> str:

@@ -28,6 +28,11 @@ def is_small(shape: tuple[int, ...]) -> bool:
     return shape[1] * shape[2] <= _THUMBNAIL_PIXELS
 
 
+def by_image_size(limits: tuple[int, int], shape: tuple[int, ...]) -> int:
+    """Return the first limit for thumbnails, and the second for photographs."""
+    return limits[0] if is_small(shape) else limits[1]
+
+
 def few_enough(count: int, shape: tuple[int, ...]) -> int:
     """Return `count`, or fewer if that many images [C, H, W] would be too much to hold at once."""
     return max(1, min(count, _VALUES_AT_ONCE // math.prod(shape)))

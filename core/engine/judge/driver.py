@@ -46,14 +46,22 @@ class FailureSink:
         """Return one that files its failures under another method's name."""
         return replace(self, add=lambda failures: self.add(replace(failures, method=method)))
 
+    def add_packed(self, found: list[Failures], device: torch.device) -> None:
+        for failures in found:
+            self.add(failures.unpacked(device))
 
-def packing_sink(into: list[Failures], score: Scorer | None, model: Classifier, ctx: Context) -> FailureSink:
-    """Return a worker's sink, whose failures travel back with its result."""
 
-    def add(failures: Failures) -> None:
-        into.append(replace(failures, scores=score(model, failures, ctx) if score else {}).packed())
+@dataclass(frozen=True)
+class ShardSink:
+    """The part of a sink that travels to a worker. The failures travel back with the worker's result."""
 
-    return FailureSink(add)
+    score: Scorer | None
+
+    def packing(self, into: list[Failures], model: Classifier, ctx: Context) -> FailureSink:
+        def add(failures: Failures) -> None:
+            into.append(replace(failures, scores=self.score(model, failures, ctx) if self.score else {}).packed())
+
+        return FailureSink(add)
 
 
 def predict(model: Predictor, samples: Samples, ctx: Context, into: Tensor | None = None) -> Tensor:
@@ -119,11 +127,10 @@ def generate(
 
     timeline = _Timeline(outcome, ctx)
     if not generator.runs_campaign and (workers := ctx.workers_for(model)):
-        work = partial(_generate_on_shard, generator, threat, sink is not None, sink.score if sink else None)
+        work = partial(_generate_on_shard, generator, threat, ShardSink(sink.score) if sink else None)
         for shard_places, (shard, found) in workers.map(work, samples.take(left), ctx, step=_MIN_SHARD):
-            for failures in found:
-                assert sink is not None
-                sink.add(failures.unpacked(ctx.device))
+            if sink:
+                sink.add_packed(found, ctx.device)
             outcome.take_in(shard, left[shard_places])
             checkpoint.offer(outcome.state, last=outcome.seeds_done == len(places))
         timeline.finish()
@@ -147,14 +154,13 @@ def generate(
 def _generate_on_shard(
     generator: Generator,
     threat: Threat,
-    stores: bool,
-    score: Scorer | None,
+    shard_sink: ShardSink | None,
     model: Classifier,
     seeds: Samples,
     ctx: Context,
 ) -> tuple[Outcome, list[Failures]]:
     found: list[Failures] = []
-    sink = packing_sink(found, score, model, ctx) if stores else None
+    sink = shard_sink.packing(found, model, ctx) if shard_sink else None
     return generate(model, generator, seeds, threat, ctx, sink, known_right=True), found
 
 

@@ -15,7 +15,7 @@ from faultlens.core.base.rates import clustered_rate
 from faultlens.core.engine.classifier import Classifier
 from faultlens.core.engine.decision import predicted
 from faultlens.core.engine.inspection import cost
-from faultlens.core.engine.judge.driver import FailureSink, Scorer, packing_sink
+from faultlens.core.engine.judge.driver import FailureSink, ShardSink
 from faultlens.core.engine.judge.rounding import Failures
 from faultlens.core.engine.kinds.corruption import Corruption
 from faultlens.core.engine.losses import firmly_wrong
@@ -101,12 +101,11 @@ def judge_variants(
     done = len(samples) - len(left)
     size = _batch_size(ctx) if model.queries_left >= each * len(left) else 1  # so that the last queries are used too
     if workers := ctx.workers_for(model):  # each gets one of the batches below, so the result is the same
-        score = sink.score if sink else None
-        work = partial(_judge_shard, variants.corruptions, variants.severities, watched, sink is not None, score)
+        shard_sink = ShardSink(sink.score) if sink else None
+        work = partial(_judge_shard, variants.corruptions, variants.severities, watched, shard_sink)
         for places, (shard, found) in workers.map(work, samples.take(left), ctx, step=size, most=size):
-            for failures in found:
-                assert sink is not None
-                sink.add(failures.unpacked(ctx.device))
+            if sink:
+                sink.add_packed(found, ctx.device)
             for name, values in shard.by_image.items():
                 state[name][left[places]] = values
             checkpoint.offer(lambda: state, last=bool(variants.tested.all()))
@@ -135,8 +134,7 @@ def _judge_shard(
     corruptions: tuple[Corruption, ...],
     severities: tuple[int, ...],
     watched: int | None,
-    stores: bool,
-    score: Scorer | None,
+    shard_sink: ShardSink | None,
     model: Classifier,
     samples: Samples,
     ctx: Context,
@@ -144,7 +142,7 @@ def _judge_shard(
     variants = Variants.untested(len(samples), corruptions, severities, watched)
     found: list[Failures] = []
     batch = samples.load(torch.arange(len(samples)), ctx.device)
-    sink = packing_sink(found, score, model, ctx) if stores else None
+    sink = shard_sink.packing(found, model, ctx) if shard_sink else None
     _judge_batch(model, batch, variants, ctx.for_images(batch.ids), sink, watched)
     return variants, found
 

@@ -12,7 +12,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from faultlens.core.engine import Classifier, Context, Samples, register
 from faultlens.core.engine.classifier import clone
 from faultlens.core.engine.kinds.trainer import Trained, TrainingData
-from faultlens.core.engine.samples import is_small
+from faultlens.core.engine.samples import by_image_size
 from faultlens.core.methods.training.batch_norm import LayerStatistics, Statistics, stored_statistics
 from faultlens.core.methods.training.loop import Recipe, fit
 from faultlens.core.methods.training.recipes import PASSES_PER_STEP, RecipeTrainer
@@ -36,7 +36,8 @@ class Adapt(RecipeTrainer):
 
     def passes(self, data: TrainingData) -> float:
         images = _with_old(data, Context())
-        return _most(_FOR_STATISTICS, data.images) + PASSES_PER_STEP * len(images) * self._recipe(data, images).epochs
+        refitting = by_image_size(_FOR_STATISTICS, data.images.shape)
+        return refitting + PASSES_PER_STEP * len(images) * self._recipe(data, images).epochs
 
     def fit(self, model: Classifier, data: TrainingData, ctx: Context) -> Trained:
         adapted = clone(model)
@@ -48,7 +49,7 @@ class Adapt(RecipeTrainer):
         if len(data.images):
             images = _with_old(data, ctx)
             adapted = fit(adapted, images, self._recipe(data, images), ctx.phase(0.2, 1, "Fine-tuning"))
-        refitted_on = min(len(new), _most(_FOR_STATISTICS, new)) if layers else 0
+        refitted_on = min(len(new), by_image_size(_FOR_STATISTICS, new.shape)) if layers else 0
         return Trained(adapted, {"refitted_layers": len(layers), "refitted_on": refitted_on})
 
     def _recipe(self, data: TrainingData, images: Samples) -> Recipe:
@@ -101,11 +102,11 @@ def _measure(
         found[layer] = Statistics(mean.to(values), (square - mean**2).clamp_min(0).to(values))
         tell(layer, found[layer])
 
-    order = torch.randperm(len(images), generator=ctx.rng("statistics"))[: _most(_FOR_STATISTICS, images)]
+    order = torch.randperm(len(images), generator=ctx.rng("statistics"))[: by_image_size(_FOR_STATISTICS, images.shape)]
     with ExitStack() as hooks:
         for layer in layers:
             hooks.enter_context(layer.register_forward_pre_hook(note))
-        for number, batch in enumerate(images.batches(_most(_AT_ONCE, images), ctx.device, order)):
+        for number, batch in enumerate(images.batches(by_image_size(_AT_ONCE, images.shape), ctx.device, order)):
             ctx.check()
             model.logits(batch.x)
             ctx.progress(number * len(batch.y), len(order))
@@ -117,7 +118,3 @@ def _with_old(data: TrainingData, ctx: Context) -> Samples:
     if data.new is None or data.new.old is None or not len(data.images):
         return data.images
     return data.images + data.new.old.split(len(data.images), ctx.rng("old images"))[0]
-
-
-def _most(limits: tuple[int, int], images: Samples) -> int:
-    return limits[0] if is_small(images.shape) else limits[1]

@@ -108,3 +108,11 @@ class MistakeReview:
             f"Review of {plural(self.judged, 'clean mistake')} corrected {plural(self.corrected, 'label')}, and found "
             f"{self.invalid:,} not valid."
         )
+
+
+def named_images(run: Run, key: str) -> list[str]:
+    """Return the ids of the images that a finding names; none for one that leads to stored cases."""
+    if not key.startswith("finding_"):
+        return []
+    table = run.table(FINDING_IMAGES)
+    return table.loc[table["subset"] == key, "image"].tolist()

@@ -13,7 +13,7 @@ from faultlens.core.base.phrases import counts, percent
 from faultlens.core.checks.check import AuditCheck, AuditInput, AuditSetup
 from faultlens.core.checks.clean_pass import class_table, classify, confusion_table, image_table, store_probabilities
 from faultlens.core.checks.columns import by_columns
-from faultlens.core.checks.label_file import decimal_mark, label_rows, other_columns, split_sheet
+from faultlens.core.checks.label_file import decimal_mark, label_rows, slicing_columns, split_sheet
 from faultlens.core.checks.label_noise import store_mistakes
 from faultlens.core.checks.operating_point import MIN_TO_SUGGEST
 from faultlens.core.checks.scorecard import Scorecard
@@ -25,7 +25,6 @@ from faultlens.core.evaluation.cases import storing
 from faultlens.core.evaluation.copies import redundant
 from faultlens.core.evaluation.probes import probe
 from faultlens.core.evaluation.replay import load_suite
-from faultlens.core.inputs.data.text import folded as folded_name
 from faultlens.core.methods.corruptions.sets import BUILT_IN
 from faultlens.core.results.audit import AuditResult, written_labels
 from faultlens.core.results.audit_findings import MISMATCH, NO_ACCURACY
@@ -265,9 +264,7 @@ class Audit(GatedStudy[AuditSubject]):
         if self.attacked_images is not None:
             attacked = self.attacked_images
         measured = [measure for check in self.checks for measure in check.measures]
-        cells = other_columns(subject.data, samples)
-        if request.group and self.slice_by is None:  # one item is no slice
-            cells = cells[[name for name in cells.columns if folded_name(name) != folded_name(request.group)]]
+        cells = slicing_columns(subject.data, samples, request.group, self.slice_by)
         suite = None
         if request.suite:
             suite = load_suite(subject.loader.suite_folder(), subject.model.info, subject.resources.wanted)

@@ -18,7 +18,7 @@ from faultlens.core.checks.check import AuditCheck, AuditSetup
 from faultlens.core.checks.clean_pass import class_table, image_table
 from faultlens.core.checks.columns import by_columns
 from faultlens.core.checks.groupings import Grouping, by_features
-from faultlens.core.checks.label_file import decimal_mark, other_columns
+from faultlens.core.checks.label_file import decimal_mark, slicing_columns
 from faultlens.core.checks.new_images.checks import CHECKS, MonitorInput, worth_showing
 from faultlens.core.checks.new_images.guess import Guesser
 from faultlens.core.checks.new_images.reference import Reference
@@ -29,9 +29,8 @@ from faultlens.core.engine import Context, Data, Samples, register
 from faultlens.core.engine.inspection import sanity
 from faultlens.core.engine.judge.driver import FailureSink
 from faultlens.core.engine.kinds import registry
-from faultlens.core.engine.samples import is_small
+from faultlens.core.engine.samples import by_image_size
 from faultlens.core.inputs.data.identity import folder_of
-from faultlens.core.inputs.data.text import folded
 from faultlens.core.inputs.models.operating_point import operating_point_of
 from faultlens.core.results import monitoring
 from faultlens.core.results.counting import Ledger
@@ -73,7 +72,7 @@ class MonitorSubject(ModelSubject):
         return guarded_classes(self.reference.test.labels.numpy(), self.model.rule.positive)
 
     def most(self, limits: tuple[int, int]) -> int:
-        return limits[0] if is_small(self.samples.shape) else limits[1]
+        return by_image_size(limits, self.samples.shape)
 
 
 @register
@@ -205,9 +204,7 @@ class Monitor(GatedStudy[MonitorSubject]):
     def _columns(
         self, data: Data, samples: Samples, subject: ModelSubject, named: tuple[str, ...] | None
     ) -> list[Grouping]:
-        cells = other_columns(data, samples)
-        if subject.request.group and named is None:  # one item is no part
-            cells = cells[[name for name in cells.columns if folded(name) != folded(subject.request.group)]]
+        cells = slicing_columns(data, samples, subject.request.group, named)
         return by_columns(cells, np.zeros(len(samples), dtype=np.int64), named, decimal_mark(data))
 
     def _input(

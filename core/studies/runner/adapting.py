@@ -9,7 +9,7 @@ from faultlens.core.base import Caveat, Code, Rate, UserError
 from faultlens.core.engine import Classifier, Context, Samples
 from faultlens.core.engine.judge import driver
 from faultlens.core.engine.kinds.trainer import NewImages, Trained, TrainingData
-from faultlens.core.engine.samples import is_small
+from faultlens.core.engine.samples import by_image_size
 from faultlens.core.evaluation.before_and_after import paired_gain
 from faultlens.core.methods.training.adapt import early_layers
 from faultlens.core.results.counting import Ledger
@@ -79,7 +79,7 @@ def split_for_adapting(loader: Loader, *, validates: bool) -> AdaptingSubject:
             old_train, old_test = old_test.split_groups(len(old_test) // 2, ctx.rng("old halves"))
         if validates:
             old_validation, old_test = old_test.split_groups(len(old_test) // _VALIDATE_ONE_IN, ctx.rng("validation"))
-        old_test = old_test.split_groups(_OLD_IMAGES[0 if is_small(images.shape) else 1], ctx.rng("old"))[0]
+        old_test = old_test.split_groups(by_image_size(_OLD_IMAGES, images.shape), ctx.rng("old"))[0]
     elif validates:
         raise UserError("max_clean_drop is measured on the reference's images, and a stored reference holds none.")
     leaked = (

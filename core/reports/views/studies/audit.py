@@ -14,9 +14,10 @@ from faultlens.core.reports.text.command import harden_command, repair_command
 from faultlens.core.reports.text.facts import Fact, Table, columns, count_facts
 from faultlens.core.reports.text.findings import Finding
 from faultlens.core.reports.views.audit_scorecard import Score, scorecard, scorecard_html
+from faultlens.core.reports.views.audit_subsets import named_images
 from faultlens.core.reports.views.study_view import Drawers, StudyView
 from faultlens.core.results import copies
-from faultlens.core.results.audit import EXAMPLES, FINDING_IMAGES, STILL_FAILING, THRESHOLD_IMAGES, AuditResult
+from faultlens.core.results.audit import EXAMPLES, STILL_FAILING, THRESHOLD_IMAGES, AuditResult
 from faultlens.core.results.audit_findings import SUITE
 from faultlens.core.results.findings import FindingRecord, repair_of
 from faultlens.core.results.labels import decision_text
@@ -114,13 +115,6 @@ class AuditView(StudyView[AuditResult]):
         from faultlens.core.reports.views.audit_subsets import subset
 
         return subset(self.run, key, cases) if self.run.is_done else None
-
-    def named_images(self, key: str) -> list[str]:
-        """Return the ids of the images that a finding names; none for one that leads to stored cases."""
-        if not key.startswith("finding_"):
-            return []
-        table = self.run.table(FINDING_IMAGES)
-        return table.loc[table["subset"] == key, "image"].tolist()
 
     def check_tables(self) -> Iterator[Table]:
         for name, title in self.result["check_tables"].items():
@@ -253,7 +247,7 @@ class AuditView(StudyView[AuditResult]):
                 )
             if command:
                 yield f"     {command}"
-            if images := self.named_images(finding["subset"]):
+            if images := named_images(self.run, finding["subset"]):
                 more = f" and {len(images) - _MAX_NAMED:,} more" if len(images) > _MAX_NAMED else ""
                 yield f"     Images: {', '.join(images[:_MAX_NAMED])}{more}"
 
@@ -283,7 +277,7 @@ class AuditView(StudyView[AuditResult]):
             )
         if key == SUITE:
             return strips.suite_strip(self.run.pictures(STILL_FAILING), self.run.table("replay"))
-        if named := self.named_images(key):
+        if named := named_images(self.run, key):
             shown = self.run.table("images").set_index("image").loc[named[:EXAMPLES]]
             return strips.image_strip(self.run.pictures(key), shown, self.result["classes"])
         table = self.cases.table

@@ -11,10 +11,10 @@ from faultlens.core.base.phrases import counts, interval, percent, plural, rate_
 from faultlens.core.reports.markup import blocks
 from faultlens.core.reports.text.facts import Fact, Table
 from faultlens.core.reports.text.findings import Finding
+from faultlens.core.reports.views.audit_subsets import named_images
 from faultlens.core.reports.views.study_view import Drawers, StudyView
 from faultlens.core.results import monitoring
-from faultlens.core.results.audit import EXAMPLES, FINDING_IMAGES
-from faultlens.core.results.findings import FindingRecord
+from faultlens.core.results.audit import EXAMPLES
 from faultlens.core.results.labels import data_label
 from faultlens.core.results.measures import Measure, class_measure
 from faultlens.core.results.monitoring import Guess, MonitorResult, Signal, signal_title
@@ -117,7 +117,7 @@ class MonitorView(StudyView[MonitorResult]):
     def text_blocks(self) -> Iterator[list[str]]:
         run = self.run
         for finding in self.result["findings"]:
-            if images := self.named_images(finding):
+            if images := named_images(self.run, finding["subset"]):
                 more = f" and {len(images) - _MAX_NAMED:,} more" if len(images) > _MAX_NAMED else ""
                 yield [finding["advice"], f"Images: {', '.join(images[:_MAX_NAMED])}{more}"]
         yield self.result["notes"]
@@ -203,7 +203,7 @@ class MonitorView(StudyView[MonitorResult]):
         for finding in self.result["findings"]:
             if finding["subset"] != monitoring.DRIFT_FINDING:
                 words = blocks.text(finding["sentence"], "chart-title") + blocks.text(finding["advice"], "note")
-                named = self.named_images(finding)[:EXAMPLES]
+                named = named_images(self.run, finding["subset"])[:EXAMPLES]
                 pictures = self.predicted_strip(self.run.pictures(finding["subset"]), named, "eight") if named else ""
                 yield f'<div class="fl-finding">{words}{pictures}</div>'
 
@@ -217,12 +217,6 @@ class MonitorView(StudyView[MonitorResult]):
             for pixels, image, row in zip(pictures, images, rows, strict=True)
         ]
         return blocks.grid(figures, grid)
-
-    def named_images(self, finding: FindingRecord) -> list[str]:
-        if not finding["subset"].startswith("finding_"):
-            return []
-        table = self.run.table(FINDING_IMAGES)
-        return table.loc[table["subset"] == finding["subset"], "image"].tolist()
 
     def _recalls(self) -> Iterator[tuple[str, Rate]]:
         for key in self.summary.get("guarded", ())[:_MAX_CLASSES]:
