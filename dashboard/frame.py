@@ -25,8 +25,9 @@ def serve(first: str = "home") -> None:
     in_view.begin(name)
     if marks.is_asked():  # only one dialog can be open
         actions.dismiss()
-    st.set_page_config(page_title=f"{chosen.title} · faultlens")
     heading = page.pages()[name].PAGE
+    st.set_page_config(page_title=f"{heading.title} · faultlens")
+    page.draw_tabs(name)
     st.title(heading.question)
     show.text(heading.lead, "lead")
     actions.show_notice()

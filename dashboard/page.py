@@ -5,13 +5,25 @@ from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import streamlit as st
 
 from faultlens.core.store.run import Run
 
 _LINKS = "faultlens pages"
+_LIT = "background: #97a6c340; font-weight: 600"
+
+
+class Tabs(NamedTuple):
+    """An entry of the sidebar that several pages share."""
+
+    title: str
+    icon: str
+
+
+BREAK = Tabs("Break", "bolt")
+PAPERS = Tabs("Papers", "menu_book")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,6 +31,7 @@ class Page:
     title: str
     icon: str
     section: str
+    tab_of: Tabs | None = None
     order: int
     question: str  # the heading
     lead: str
@@ -41,12 +54,36 @@ def navigate(first: str) -> tuple[str, Any]:
     sections: dict[str, list[Any]] = {}
     for name, module in pages().items():
         about = module.PAGE
-        icon = f":material/{about.icon}:"
-        links[name] = st.Page(module.render, title=about.title, icon=icon, url_path=name, default=name == first)
+        entry = about.tab_of or about
+        links[name] = st.Page(
+            module.render,
+            title=entry.title,
+            icon=f":material/{entry.icon}:",
+            url_path=name,
+            default=name == first,
+            visibility="visible" if name == _beside(name)[0] else "hidden",
+        )
         sections.setdefault(about.section, []).append(links[name])
     st.session_state[_LINKS] = links
     chosen = st.navigation(sections, expanded=True)
-    return next(name for name, target in links.items() if target.title == chosen.title), chosen
+    return next(name for name, target in links.items() if target.url_path == chosen.url_path), chosen
+
+
+def draw_tabs(shown: str) -> None:
+    """Link the pages that share this one's entry, and keep that entry lit."""
+    names = _beside(shown)
+    with st.container(key="tabs", horizontal=True, gap="xsmall"):
+        if len(names) == 1:
+            return
+        for name in names:
+            with st.container(key="open-tab" if name == shown else None, width="content"):
+                link(name, pages()[name].PAGE.title)
+        st.html(f'<style>[data-testid="stSidebarNavLink"][href$="/{names[0]}"] {{ {_LIT} }}</style>')
+
+
+def _beside(name: str) -> list[str]:
+    shared = pages()[name].PAGE.tab_of
+    return [other for other, module in pages().items() if shared and module.PAGE.tab_of == shared] or [name]
 
 
 def link(name: str, label: str, **query: str) -> None:

@@ -8,11 +8,12 @@ import streamlit as st
 
 from faultlens.core.base import Request
 from faultlens.core.base.named_sets import NAMED_SETS
-from faultlens.core.base.request import MODEL_SETTINGS
-from faultlens.core.reports.views.lookup import view_of
+from faultlens.core.base.request import MODEL_SETTINGS, PYTHON_OBJECT
 from faultlens.core.store.people.entries import SETTINGS_OF, Entry, part_of
 from faultlens.core.store.run import Run
-from faultlens.dashboard.controls import history, own_entries, show, widgets
+from faultlens.dashboard import page
+from faultlens.dashboard.controls import history, own_entries, owners, show, widgets
+from faultlens.dashboard.controls.names import model_name
 from faultlens.dashboard.server import state, tabs
 
 _DEFAULTS = Request(study="").settings
@@ -31,10 +32,15 @@ def render() -> None:
         data = _pick("data", _data_sets())
         with model_place:
             model = _pick("model", models_for(data["data"]))
-        device = widgets.choose("Device", "device", _devices(), visitor.subject.get("device"))
+        device = visitor.subject.get("device", _DEFAULTS["device"])
+        if len(state.catalog()["devices"]) > 1:
+            device = widgets.choose("Device", "device", _devices(), device)
         for warning in state.catalog()["warnings"]:
             show.text(warning, "warning")
-    visitor.subject = {**model, **data, "device": device}
+    chosen = {**model, **data, "device": device}
+    if visitor.subject and owners.of(chosen) != owners.in_sidebar():
+        tabs.current().has_switched = True
+    visitor.subject = chosen
 
 
 def use(settings: Mapping[str, Any]) -> None:
@@ -55,6 +61,16 @@ def hand_over(settings: Mapping[str, Any], page_name: str) -> None:
     tabs.current().fresh_page = page_name
 
 
+def onward(label: str, page_name: str, run: Run, **settings: Any) -> None:
+    """Draw a button to another page, which then works on this run's model and data."""
+    if PYTHON_OBJECT in run.request.settings.values():
+        return
+    icon = f":material/{page.pages()[page_name].PAGE.icon}:"
+    if st.button(label, f"onward {page_name} {run.id}", icon=icon, **settings):
+        hand_over(run.request.settings, page_name)
+        page.go_to(page_name)
+
+
 def models_for(data: str) -> dict[str, str]:
     """Return the title of every model on offer for this data, under its settings as JSON."""
     names = sorted(own_entries.shipped_for(data), key=lambda name: (name != _DEFAULTS["model"], name))
@@ -63,7 +79,7 @@ def models_for(data: str) -> dict[str, str]:
     entries = [entry for entry in every if entry.only_for in (None, data)]
     own = {_key(entry.settings): own_entries.title(entry, every) for entry in entries}
     trained = history.offered(lambda run: run.has_model and _made_for(run) == data)
-    own |= {_key({"model": run.id}): view_of(run).label(with_data=False) for run in trained}
+    own |= {_key({"model": run.id}): model_name({"model": run.id}) for run in trained}
     return ours | own if data in NAMED_SETS else own | ours
 
 

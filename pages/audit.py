@@ -19,6 +19,7 @@ from faultlens.dashboard import page, sidebar
 from faultlens.dashboard.controls import (
     actions,
     downloads,
+    folding,
     forms,
     history,
     in_view,
@@ -35,8 +36,8 @@ from faultlens.dashboard.server import render_cache, state
 PAGE = page.Page(
     title="Audit",
     icon="fact_check",
-    section="",
-    order=22,
+    section="Test",
+    order=30,
     question="Can this model ship?",
     lead="One scorecard: its mistakes, shortcuts, leaks, weak slices, suspect labels, corruptions and attacks.",
     studies=("audit",),
@@ -51,8 +52,9 @@ _ADOPTED = "adopted threshold"
 def render() -> None:
     if value := st.session_state.pop(_ADOPTED, None):
         st.toast(f"The sidebar's model now has the threshold {value:g}. Press Audit to measure it there.")
-    form = _form()
+        folding.unfold()
     run = history.current("audit")
+    form = _form(run)
     if run is None:
         show.text("Nothing has been audited yet. Press Audit; if it would be slow, you get an estimate first.", "info")
         return
@@ -60,7 +62,7 @@ def render() -> None:
         return
     view = AuditView(run)
     rules.gate(run)
-    st.html(blocks.text(view.headline(), "headline") + blocks.findings([], view.warnings()))
+    show.html(blocks.text(view.headline(), "headline") + blocks.findings([], view.warnings()))
     if not view.labelled:
         page.link("monitor", "Compare them with labelled images", new=run.request.data)
     left, right = st.columns([8, 5], gap="medium")
@@ -69,7 +71,7 @@ def render() -> None:
     with right:
         _scorecard(view)
     for table in view.class_tables():
-        st.html(gating.table(table))
+        show.html(gating.table(table))
     if "watched" in view.result and (adopted := threshold.explore(run, view.result)):
         sidebar.use(adopted)
         st.session_state[_ADOPTED] = adopted["threshold"]
@@ -79,8 +81,8 @@ def render() -> None:
     _charts(view)
 
 
-def _form() -> Request | None:
-    with st.container(border=True):
+def _form(shown: Run | None) -> Request | None:
+    with folding.form(shown):
         first, second, third, fourth = st.columns([1.6, 3.4, 4.2, 3.8])
         with first:
             settings = {"limit": forms.limit("audit", None)}
@@ -110,7 +112,7 @@ def _findings(view: AuditView) -> None:
         show.text(HOW_TO_READ, "note")
     for html, finding, count in findings:
         with st.container(border=True, gap="xsmall"):
-            st.html(html)
+            show.html(html)
             with st.container(horizontal=True, vertical_alignment="center"):
                 if count:
                     _review_link(view.run, finding["subset"], count)
@@ -122,7 +124,7 @@ def _findings(view: AuditView) -> None:
                     downloads.clean_split_button(view.run, finding["subset"])
             _every_image(view, finding["subset"])
     for table in view.check_tables():
-        st.html(gating.table(table))
+        show.html(gating.table(table))
 
 
 def _every_image(view: AuditView, key: str) -> None:
@@ -180,7 +182,7 @@ def _harden_button(run: Run, options: dict[str, str], finding: str) -> None:
 
 def _scorecard(view: AuditView) -> None:
     run = view.run
-    st.html(render_cache.once("scorecard", view.tiles, run))
+    show.html(render_cache.once("scorecard", view.tiles, run))
     with st.container(horizontal=True, vertical_alignment="center"):
         downloads.report_button(run)
         downloads.other_reports(run)
@@ -188,7 +190,7 @@ def _scorecard(view: AuditView) -> None:
         if run.has_cases:
             page.link("review", "Review every case", run=run.id)
     if notes := render_cache.once("audit notes", view.notes, run):
-        st.html("".join(blocks.text(note, "note") for note in notes))
+        show.html("".join(blocks.text(note, "note") for note in notes))
 
 
 def _charts(view: AuditView) -> None:

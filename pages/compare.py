@@ -1,23 +1,37 @@
 """Two models, image by image."""
 
+from contextlib import suppress
+
 import streamlit as st
 
 from faultlens.core.base import Request, UserError
 from faultlens.core.reports.markup import blocks
-from faultlens.core.reports.views.lookup import view_of
+from faultlens.core.reports.text import changes
 from faultlens.core.reports.views.studies.compare import CompareView
 from faultlens.core.results import comparing
+from faultlens.core.results.comparison import Comparison
 from faultlens.core.results.per_image import has_per_image_results, per_image_results
 from faultlens.core.store.run import Run
 from faultlens.dashboard import page
-from faultlens.dashboard.controls import downloads, history, in_view, progress, regressions, show, starting, widgets
-from faultlens.dashboard.server import render_cache
+from faultlens.dashboard.controls import (
+    downloads,
+    folding,
+    history,
+    in_view,
+    names,
+    progress,
+    regressions,
+    show,
+    starting,
+    widgets,
+)
+from faultlens.dashboard.server import render_cache, state, tabs
 
 PAGE = page.Page(
     title="Compare",
     icon="difference",
-    section="",
-    order=24,
+    section="Fix and ship",
+    order=80,
     question="Is the new model better than the last?",
     lead="Two runs, image by image: what was fixed, what regressed, and whether that is more than chance.",
     studies=("compare",),
@@ -27,7 +41,9 @@ _MAX_TRIED = 8  # earlier runs, in looking for one to start with
 
 def render() -> None:
     measured = history.runs(has_per_image_results)
-    run = history.current("compare")
+    run = history.current("compare", follows_sidebar=False)
+    if run and measured and measured[0].created > run.created and not tabs.current().started:
+        folding.unfold()  # there is a newer run to compare
     form = None
     if len(measured) > 1:
         form = _form(measured, run)
@@ -42,7 +58,7 @@ def render() -> None:
     if not progress.follow(run, form):
         return
     view = CompareView(run)
-    st.html(blocks.findings(render_cache.findings(run)[:1], view.warnings()))
+    show.html(blocks.findings([changes.headline(view.result, *_models(view.result))], view.warnings()))
     regressions.draw(run, view.result)
     in_view.draw("versions", lambda: show.charts(render_cache.charts(run), run.id))
     with st.container(horizontal=True):
@@ -50,11 +66,21 @@ def render() -> None:
         downloads.other_reports(run)
 
 
+def _models(comparison: Comparison) -> tuple[str, str]:
+    """Return the two models' present names; or, where a run is gone or they read alike, the stored ones."""
+    with suppress(UserError):
+        sides = (comparison["first"], comparison["second"])
+        first, second = (names.model_of(state.workspace().find(side["run"])) for side in sides)
+        if first != second:
+            return first, second
+    return changes.side_names(comparison)
+
+
 def _form(measured: list[Run], shown: Run | None) -> Request | None:
     by_id = {run.id: run for run in measured}
-    titles = history.distinct({run.id: view_of(run).label() for run in measured})
+    titles = names.titles(measured)
     first, second = (shown.request.baseline, shown.request.candidate) if shown else (None, None)
-    with st.container(border=True):
+    with folding.form(shown, "Compare other runs"):
         left, right = st.columns(2)
         with right:
             after = by_id[widgets.choose("New model", "compare after", titles, second)]

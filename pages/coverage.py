@@ -15,9 +15,11 @@ from faultlens.core.store.run import Run
 from faultlens.dashboard import page
 from faultlens.dashboard.controls import (
     downloads,
+    folding,
     forms,
     history,
     in_view,
+    names,
     own_entries,
     owners,
     progress,
@@ -31,8 +33,9 @@ from faultlens.dashboard.server import render_cache, state
 PAGE = page.Page(
     title="Coverage",
     icon="grid_on",
-    section="Break",
-    order=60,
+    section="More",
+    tab_of=page.PAPERS,
+    order=104,
     question="How much of the model do the tests exercise?",
     lead="Coverage counts how many of the model's inner states a set of images brings out.",
     studies=("coverage",),
@@ -43,8 +46,8 @@ _NEURONS_HEIGHT = 520
 
 
 def render() -> None:
-    form = _form()
     run = history.current("coverage")
+    form = _form(run)
     if run is None:
         show.text(
             "Nothing has been measured yet. Press Measure; add an attack's and a fuzzer's cases to compare.", "info"
@@ -65,18 +68,18 @@ def render() -> None:
     downloads.report_button(run)
 
 
-def _form() -> Request | None:
+def _form(shown: Run | None) -> Request | None:
     subject = state.visitor().subject
     found = history.pools(lambda run: run.request.data == subject["data"])
-    with st.container(border=True):
+    with folding.form(shown):
         left, middle, right = st.columns([5, 2.4, 1.6])
         with left:
             hint = "None: clean images only" if found else "Generate some cases first"
-            cases = widgets.choose_many("Cases to add", "coverage cases", history.titles(found), [], placeholder=hint)
+            cases = widgets.choose_many("Cases to add", "coverage cases", names.titles(found), [], placeholder=hint)
         with right:
             settings = {"limit": forms.limit("coverage", _CLEAN_IMAGES, "Clean images")}
         with middle:
-            settings["reference"] = _reference(subject["data"])
+            settings["reference"] = _reference(subject["data"]) or subject.get("reference")
         criteria = forms.criteria("coverage")
         with st.expander("More options"):
             about = forms.schema(["study"], "coverage")
@@ -116,8 +119,8 @@ def _neurons(run: Run) -> None:
     points = chosen["selection"]["points"]
     neuron = table.iloc[points[0]["customdata"][0] if points else 0]
     show.text(f"The images that excite neuron {neuron['neuron']} of {neuron['layer']} most", "chart-title")
-    names = CoverageView(run).result["classes"]
+    classes = CoverageView(run).result["classes"]
     pictures = run.pictures("neurons")
     shown = zip(neuron["pictures"], neuron["labels"], neuron["values"], strict=True)
-    figures = [cards.figure(pictures[row], names[label], f"{value:.3g}") for row, label, value in shown]
+    figures = [cards.figure(pictures[row], classes[label], f"{value:.3g}") for row, label, value in shown]
     st.html(blocks.grid(figures, "strip"))

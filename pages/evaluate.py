@@ -1,6 +1,7 @@
 """The robustness figure, and what lies behind it."""
 
 from contextlib import suppress
+from functools import partial
 
 import pandas as pd
 import streamlit as st
@@ -9,7 +10,7 @@ from faultlens.core.base import Request, UserError
 from faultlens.core.base.phrases import number_text, rate_text
 from faultlens.core.base.presets import ADAPTIVE, EXHAUSTIVE, QUICK
 from faultlens.core.reports.charts import result_charts
-from faultlens.core.reports.markup import blocks, tables
+from faultlens.core.reports.markup import blocks, cards, tables
 from faultlens.core.reports.views.lookup import view_of
 from faultlens.core.reports.views.studies.certify import CertifyView
 from faultlens.core.reports.views.studies.evaluate import EvaluateView
@@ -18,24 +19,28 @@ from faultlens.core.store.run import Run
 from faultlens.dashboard import page, sidebar
 from faultlens.dashboard.controls import (
     downloads,
+    folding,
     forms,
+    gallery,
     history,
     in_view,
     obstacles,
     progress,
+    reviewed,
     show,
     side_by_side,
     starting,
     widgets,
 )
-from faultlens.dashboard.drilldown import proof_statuses, weak_class
+from faultlens.dashboard.drilldown import marks, proof_statuses, weak_class
 from faultlens.dashboard.server import render_cache, state
 
 PAGE = page.Page(
     title="Evaluate",
     icon="verified",
-    section="Break",
-    order=40,
+    section="Test",
+    tab_of=page.BREAK,
+    order=52,
     question="How robust is the model, at worst?",
     lead="Attacks give an upper bound on how many images stay correct. For a small network, proofs add a lower one.",
     studies=("evaluate", "certify"),
@@ -57,8 +62,8 @@ _SECONDS_TO_PROVE = 40
 
 def render() -> None:
     is_proving = _way() == _PROVING
-    form = _proof_form() if is_proving else _form()
     run = history.current("certify" if is_proving else "evaluate")
+    form = _proof_form(run) if is_proving else _form(run)
     if run is None:
         show.text(_NOTHING_PROVED if is_proving else _NOTHING_EVALUATED, "info")
         return
@@ -71,7 +76,7 @@ def render() -> None:
         if run.has_cases:
             page.link("review", "Review the failures", run=run.id)
         if not is_proving and not run.request.suite and EvaluateView(run).fails_at_worst:
-            page.link("everyday", "Try corruptions")
+            sidebar.onward("Try corruptions", "everyday", run)
     if is_proving:
         _proof_details(run)
     else:
@@ -94,9 +99,8 @@ def _forget_the_run() -> None:
 
 
 def _proof_details(run: Run) -> None:
-    show.charts(render_cache.charts(run), run.id)
-    st.header("The images")
     in_view.draw("statuses", lambda: proof_statuses.render(run))
+    in_view.draw("band", lambda: show.charts(render_cache.charts(run), run.id))
     runs = _chosen_beside(run, "Prove another model on the same data and budget.")
     rows = []
     for name, one in runs.items():
@@ -112,7 +116,11 @@ def _attack_details(run: Run) -> None:
         replay = run.table("replay").drop(columns="digest", errors="ignore")
         st.dataframe(replay.sort_values("fixed", kind="stable"), hide_index=True)
         return
-    weak_class.charts(run, render_cache.charts(run, ["curve", "by_class"]))
+    if run.has_cases:
+        cases = reviewed.failures(run)
+        st.html(cards.case_cards(cases, cards.varied_rows(cases, gallery.ONE_ROW)))
+    curves = partial(weak_class.charts, run, render_cache.charts(run, ["curve", "by_class"]))
+    in_view.draw("curve", curves, now=marks.is_asked())
     in_view.draw("attacks", lambda: show.charts(render_cache.charts(run, ["stages", "attacks"]), "attacks"))
     _side_by_side(run)
     with st.expander("Every metric"):
@@ -121,9 +129,9 @@ def _attack_details(run: Run) -> None:
             st.html(tables.attacks(run.table("attacks")))
 
 
-def _form() -> Request | None:
+def _form(shown: Run | None) -> Request | None:
     subject = state.visitor().subject
-    with st.container(border=True):
+    with folding.form(shown):
         first, second, third, fourth = st.columns([3.4, 4, 2.2, 3.4])
         with first:
             preset = widgets.choose("Attacks", "evaluate preset", _PRESETS)
@@ -142,9 +150,9 @@ def _form() -> Request | None:
         return starting.start_button("Evaluate", "evaluate", subject | settings, options, also=also, estimate=True)
 
 
-def _proof_form() -> Request | None:
+def _proof_form(shown: Run | None) -> Request | None:
     subject = state.visitor().subject
-    with st.container(border=True):
+    with folding.form(shown):
         first, second, third = st.columns([2, 1, 1])
         with first:
             settings = forms.budget("evaluate")

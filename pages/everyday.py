@@ -17,6 +17,7 @@ from faultlens.core.store.run import Run
 from faultlens.dashboard import page, sidebar
 from faultlens.dashboard.controls import (
     downloads,
+    folding,
     forms,
     history,
     in_view,
@@ -26,14 +27,15 @@ from faultlens.dashboard.controls import (
     starting,
     widgets,
 )
-from faultlens.dashboard.drilldown import corruption_cell
+from faultlens.dashboard.drilldown import corruption_cell, marks
 from faultlens.dashboard.server import engine_client, render_cache, state
 
 PAGE = page.Page(
     title="Corruptions",
     icon="foggy",
-    section="Break",
-    order=25,
+    section="Test",
+    tab_of=page.BREAK,
+    order=50,
     question="Does it hold in dim light, out of focus, or after JPEG?",
     lead="No attacker here. Each image is changed as a camera or the weather would change it, at five severities.",
     studies=("corrupt",),
@@ -47,8 +49,8 @@ _SAME_CHANGES = ("corruptions", "severities")
 
 
 def render() -> None:
-    form = _form()
     run = history.current("corrupt")
+    form = _form(run)
     if run is None:
         show.text("Nothing has been tested yet. Press Test to see which changes the model is weakest to.", "info")
         return
@@ -66,15 +68,17 @@ def render() -> None:
         if can_be_loaded and st.button("Train it on such changes", f"train {run.id}", icon=":material/shield:"):
             sidebar.hand_over(settings, "harden")
             page.go_to("harden", method="augment")
-    corruption_cell.charts(run, render_cache.charts(run))
     if "ladders" in run.table_names():
         in_view.draw("ladder", lambda: _one_image(view), _LADDER_HEIGHT)
+    in_view.draw(
+        "heatmap", lambda: corruption_cell.charts(run, render_cache.charts(run)), _CHARTS_HEIGHT, now=marks.is_asked()
+    )
     in_view.draw("models", lambda: _side_by_side(run), _CHARTS_HEIGHT)
 
 
-def _form() -> Request | None:
+def _form(shown: Run | None) -> Request | None:
     subject = state.visitor().subject
-    with st.container(border=True):
+    with folding.form(shown):
         changes, images, models = st.columns([6, 2, 4])
         with changes:
             chosen = forms.some_or_usual("corrupt", "corruptions", "Changes")

@@ -17,9 +17,11 @@ from faultlens.dashboard import page
 from faultlens.dashboard.controls import (
     actions,
     feature_map,
+    folding,
     forms,
     gallery,
     history,
+    names,
     progress,
     show,
     starting,
@@ -30,8 +32,8 @@ from faultlens.dashboard.server import engine_client, render_cache, state
 PAGE = page.Page(
     title="Explore",
     icon="scatter_plot",
-    section="",
-    order=24,
+    section="Test",
+    order=40,
     question="Where among the images does the model fail?",
     lead="Images that look alike to the model lie close together. Drag around some to see them.",
     studies=("explore",),
@@ -42,15 +44,16 @@ _ON_A_PAGE = 24
 
 
 def render() -> None:
-    form = _form()
     run = history.current("explore")
+    with folding.form(run):
+        form = _form()
     if run is None:
         show.text("There is no map yet. Press Draw the map.", "info")
         return
     with st.container():  # so that the map keeps its place when the progress bar goes
         progress.follow(run, form)
         if run.is_done and run.summary["warnings"]:
-            st.html(blocks.findings([], run.summary["warnings"]))
+            show.html(blocks.findings([], run.summary["warnings"]))
     if PLACES in run.table_names():
         _map(run)
     _named_slices()
@@ -67,8 +70,8 @@ def _form() -> Request | None:
 def _table(run: Run) -> pd.DataFrame:
     """Return a row for each image, with its place and its classes by name."""
     images = run.table("images")
-    names = pd.Series([*run.table("classes")["name"], "NaN"]).to_numpy()
-    own = {"class": names[images["label"]], "predicted": names[images["prediction"]]}
+    classes = pd.Series([*run.table("classes")["name"], "NaN"]).to_numpy()
+    own = {"class": classes[images["label"]], "predicted": classes[images["prediction"]]}
     table = images.filter(OWN_COLUMNS).assign(**own).join(run.table(PLACES))
     table = table.join(images.drop(columns=list(OWN_COLUMNS), errors="ignore").add_prefix("column "))
     return table.join(run.table(FOL)) if FOL in run.table_names() else table
@@ -112,7 +115,7 @@ def _colouring(run: Run, table: pd.DataFrame, *, is_labelled: bool) -> feature_m
 
 def _failures_to_lay(run: Run) -> Run | None:
     same = [one for one in history.with_failures() if one.request.data == run.request.data and one.study != run.study]
-    offered = {"": "Nothing", **history.titles([one for one in same if one.is_done and not one.is_for_labelling])}
+    offered = {"": "Nothing", **names.titles([one for one in same if one.is_done and not one.is_for_labelling])}
     chosen = widgets.choose("Lay over it the failures of", "explore overlay", offered)
     return state.workspace().find(chosen) if chosen else None
 

@@ -11,14 +11,26 @@ from faultlens.core.reports.markup import blocks, tables
 from faultlens.core.reports.views.lookup import view_of
 from faultlens.core.store.run import Run
 from faultlens.dashboard import page
-from faultlens.dashboard.controls import downloads, forms, gallery, history, progress, reviewed, show, starting, widgets
+from faultlens.dashboard.controls import (
+    downloads,
+    folding,
+    forms,
+    gallery,
+    history,
+    progress,
+    reviewed,
+    show,
+    starting,
+    widgets,
+)
 from faultlens.dashboard.server import engine_client, render_cache, state
 
 PAGE = page.Page(
     title="Generate",
     icon="bolt",
-    section="Break",
-    order=30,
+    section="Test",
+    tab_of=page.BREAK,
+    order=54,
     question="Which small changes make the model wrong?",
     lead="An attack changes each image only as far as you allow. The model and the data are those in the sidebar.",
     studies=("generate",),
@@ -29,8 +41,8 @@ _IN_PLACE_OF_BUDGET = 2  # options
 
 
 def render() -> None:
-    form = _form()
     run = history.current("generate")
+    form = _form(run)
     if run is None:
         show.text("No cases yet. Press Generate: with the settings above it takes a few seconds.", "info")
         return
@@ -38,7 +50,6 @@ def render() -> None:
         show.result(run)
         st.html(view_of(run).tiles())
         _patch(run)
-    show.charts(render_cache.charts(run))
     if run.has_cases:
         cases = reviewed.failures(run)
         each_seed_first = cases.table.groupby("seed").cumcount().to_numpy().argsort(kind="stable")
@@ -48,13 +59,14 @@ def render() -> None:
             page.link("review", "Review them", run=run.id)
             page.link("select", "Pick the cases worth training on", cases=run.id)
             page.link("harden", "Retrain on all of them", cases=run.id)
+    show.charts(render_cache.charts(run))
     if run.is_done:
         with st.expander("Every metric"):
             st.html(tables.metrics(view_of(run).metrics()))
 
 
-def _form() -> Request | None:
-    with st.container(border=True):
+def _form(shown: Run | None) -> Request | None:
+    with folding.form(shown):
         first, second, third, fourth = st.columns([3, 4, 4, 2.5])
         with first:
             method = forms.method("generate", "Method", "generate method")

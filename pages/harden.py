@@ -9,18 +9,29 @@ from faultlens.core.base.norms import Norm
 from faultlens.core.base.schema import MethodSchema
 from faultlens.core.reports.markup import blocks, cards, tables
 from faultlens.core.reports.views.lookup import view_of
-from faultlens.core.results.labels import subject_label
 from faultlens.core.results.studies import TOO_LARGE_TO_TRAIN
 from faultlens.core.store.run import WEIGHTS_FILE, Run
 from faultlens.dashboard import page, sidebar
-from faultlens.dashboard.controls import downloads, forms, history, obstacles, owners, progress, show, starting, widgets
+from faultlens.dashboard.controls import (
+    downloads,
+    folding,
+    forms,
+    history,
+    names,
+    obstacles,
+    owners,
+    progress,
+    show,
+    starting,
+    widgets,
+)
 from faultlens.dashboard.server import render_cache, state
 
 PAGE = page.Page(
     title="Harden",
     icon="shield",
-    section="Fix",
-    order=80,
+    section="Fix and ship",
+    order=70,
     question="Can training make the model harder to fool?",
     lead="Hardening makes a new model and leaves the original alone. Both are then tried on test images.",
     studies=("harden", "train"),
@@ -36,8 +47,8 @@ _LIMIT_HELP = "0.02 is two points. The new weights are blended with the original
 
 
 def render() -> None:
-    form = _form()
     run = history.current(*PAGE.studies)
+    form = _form(run)
     if run is None:
         show.text(
             "No model has been hardened yet. Press Harden. A long run says how long, and can be cancelled.", "info"
@@ -60,14 +71,16 @@ def render() -> None:
             st.html(metrics)
 
 
-def _form() -> Request | None:
-    sources = history.titles([run for run in history.with_failures() if not run.is_for_labelling])
+def _form(shown: Run | None) -> Request | None:
+    sources = names.titles([run for run in history.with_failures() if not run.is_for_labelling])
     if (handed := st.query_params.pop("cases", None)) in sources:
         widgets.preset("harden method", "retrain")
         widgets.preset("harden cases", handed)
+        folding.unfold()
     if (wanted := st.query_params.pop("method", None)) in (forms.option_of("harden", "method")["choices"] or ()):
         widgets.preset("harden method", wanted)
-    with st.container(border=True):
+        folding.unfold()
+    with folding.form(shown):
         first, second, third = st.columns([5, 12, 3])
         with first:
             method = forms.method("harden", "Method", "harden method")
@@ -83,7 +96,7 @@ def _form() -> Request | None:
             elif method["traits"]["takes_audit"]:
                 cases, drawn = _audit_to_repair(method)
             elif method["traits"]["takes_new_images"]:
-                batches = history.titles(history.runs_of("monitor", lambda run: run.is_done))
+                batches = names.titles(history.runs_of("monitor", lambda run: run.is_done))
                 cases = widgets.choose("New images", "harden batch", batches or {"": "There are none yet"})
             elif method["traits"]["takes_budget"]:
                 settings |= forms.budget("harden")
@@ -97,7 +110,8 @@ def _form() -> Request | None:
         show.text(method["summary"], "note")
         if cases:
             settings = {"cases": cases, "device": settings["device"]}
-            source = subject_label(state.workspace().find(cases))
+            earlier = state.workspace().find(cases)
+            source = f"{names.model_of(earlier)} on {names.data_of(earlier)}"
             brings = "These cases bring their" if method["traits"]["needs_cases"] else "This run brings its"
             show.text(f"{brings} own model and data, in place of the sidebar's: {source}.", "note")
         with st.expander("More options"):
@@ -117,7 +131,7 @@ def _form() -> Request | None:
 
 
 def _audit_to_repair(method: MethodSchema) -> tuple[str, dict[str, Any]]:
-    audits = history.titles(history.runs_of("audit", lambda run: run.is_done))
+    audits = names.titles(history.runs_of("audit", lambda run: run.is_done))
     left, right = st.columns(2)
     with left:
         audit = widgets.choose("Audit", "harden audit", audits or {"": "There is none yet"})

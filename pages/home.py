@@ -1,183 +1,128 @@
-"""The tour: the whole loop, computed live."""
+"""The way in: two faults to look at, where a person's own model stands, and the papers' views."""
 
-from collections.abc import Callable
-from functools import partial
-
-import pandas as pd
 import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
 
-from faultlens.core.base.phrases import coverage_text
-from faultlens.core.reports.charts import result_charts, score_charts
-from faultlens.core.reports.charts.chart import Chart
-from faultlens.core.reports.markup import blocks, cards
-from faultlens.core.reports.text.findings import Finding
-from faultlens.core.reports.views.lookup import view_of
-from faultlens.core.reports.views.studies.coverage import CoverageView
-from faultlens.core.reports.views.studies.select import SelectView
-from faultlens.core.store.cases import CaseSet
-from faultlens.core.store.run import Run
-from faultlens.dashboard import page
-from faultlens.dashboard.controls import gallery, history, in_view, own_entries, progress, reviewed, show, starting
-from faultlens.dashboard.controls.own_entries import model_name
-from faultlens.dashboard.drilldown import fol_bar, growth_point, marks
-from faultlens.dashboard.server import engine_client, render_cache, state
+from faultlens.core.base import Code
+from faultlens.core.base.phrases import counts, percent
+from faultlens.core.reports.markup import blocks
+from faultlens.core.reports.views.studies.audit import AuditView
+from faultlens.core.store.migrations import stored_caveats
+from faultlens.core.store.run import MONITOR, Run
+from faultlens.dashboard import page, sidebar
+from faultlens.dashboard.controls import history, names, own_entries, owners, progress, rules, show
+from faultlens.dashboard.server import render_cache, state
+from faultlens.dashboard.teaching import first_tour, showcase
 
 PAGE = page.Page(
     title="Home",
     icon="home",
     section="",
     order=0,
-    question="How easily is an image classifier fooled, and what fixes it?",
-    lead="The tour breaks a real model, picks test cases, and tries two fixes. All of it is computed here and now.",
-    studies=("tour",),
+    question="Where does your image classifier fail, and why?",
+    lead="faultlens finds the images that a model gets wrong, shows you the cause, and repairs the model.",
+    asks_engine=True,
 )
-_CRITERIA = ("nc", "kmnc", "nbc", "tknp")
+_PAPERS_VIEWS = (
+    ("Original beside adversarial", "how visible a change is, by SSIM and Lp", "tour", {"at": "cases"}),
+    ("FOL distributions", "how much more loss an attack could still gain", "tour", {"at": "fol"}),
+    ("Loss maps", "which failures each strategy picks to train on", "tour", {"at": "maps"}),
+    ("Coverage growth", "how much of the network the tests exercise", "tour", {"at": "growth"}),
+    (
+        "Correlation heatmaps",
+        "whether coverage goes with robustness",
+        "studies",
+        {"at": "heatmaps", "recorded": "correlation-mnist"},
+    ),
+)
+_FINDINGS_SHOWN = 3
 
 
 def render() -> None:
-    _start_on_first_launch()
-    _offer_own_model()
-    with st.container(key="photographs"):
-        page.link("playground", "See it on colour photographs, or on a photo of yours", view="photos")
-    tour = history.current("tour") or next(iter(history.runs_of("tour")), None)
-    if tour is None:
-        own = "The tour would run on your model and data. It trains several times, so it can be slow."
+    if (run := history.in_url()) and (home := page.home_of(run)):
+        page.go_to(home, **st.query_params.to_dict())
+    first_tour.start_on_first_launch()
+    if own_entries.is_in_sidebar():
+        with st.container(border=True):
+            _standing()
+    left, right = st.columns(2)
+    with left, st.container(border=True, gap="xsmall", key="lead-on-case-study", height="stretch"):
+        st.html(showcase.case_study())
+        page.link("playground", "Find the shortcut, and repair it", view="lessons", lesson="7")
+    with right, st.container(border=True, gap="xsmall", key="lead-on-photograph", height="stretch"):
+        st.html(showcase.photograph())
+        page.link("playground", "Try it live, or on a photo of yours", view="photos")
+    left, right = st.columns(2)
+    with left, st.container(border=True, gap="xsmall", key="lead-on-own", height="stretch"):
+        show.text("Test your own model", "chart-title")
         show.text(
-            own if _has_own_subject() else "The tour takes under a minute on the built-in model and data.", "info"
+            "Bring a checkpoint, a hub model or an ONNX file, and some images. The sidebar then leads you from a "
+            "check, through an audit and a repair, to a gate for CI.",
+            "note",
         )
-        starting.start_button("Start the tour", "tour", state.visitor().subject, {})
-        page.link("generate", "Or go straight to breaking the model")
-        return
-    done = progress.follow(tour)
-    parts = tour.parts()
-    steps: list[tuple[str, str, Callable[[Run], None]]] = [
-        ("attack", "1. Break it", _broken),
-        ("picks", "2. Pick cases to train on", _picked),
-        ("comparison", "3. Retrain on them, and attack again", _retrained),
-        ("hardened", "4. Harden it for real", _hardened),
-        ("coverage", "5. And what does coverage say?", _covered),
-    ]
-    for key, title, draw in steps:
-        st.header(title)
-        if key in parts and (parts[key].is_done or parts[key].has_cases):
-            draw(parts[key])
-        else:
-            show.text("Coming up." if tour.is_active else "The tour stopped before this step.", "note")
-    if done:
-        st.divider()
-        starting.start_button("Run the tour on the sidebar's model and data", "tour", state.visitor().subject, {})
+        page.link("setup", "Set up a model and its images", give="files")
+    with right, st.container(border=True, gap="xsmall", height="stretch"):
+        show.text("The views of the papers RobOT, DRTest, CovTesting and CAGFuzz", "chart-title")
+        with st.container(gap=None):
+            for label, gloss, name, query in _PAPERS_VIEWS:
+                with st.container(horizontal=True, gap="xxsmall", vertical_alignment="center"):
+                    page.link(name, label, **query)
+                    st.html(blocks.text(gloss, "note"), width="content")
 
 
-def _has_own_subject() -> bool:
+def _standing() -> None:
     subject = state.visitor().subject
-    return any(own_entries.is_own(own_entries.entry_of(subject, kind)) for kind in ("model", "data"))
-
-
-def _offer_own_model() -> None:
-    if not _has_own_subject():
-        return
-    subject = state.visitor().subject
-    with st.container(border=True, gap="xsmall"):
-        show.text(f"Start with your model: {model_name(subject)}", "chart-title")
-        with st.container(horizontal=True):
+    show.text(f"Where {names.model_name(subject)} stands", "chart-title")
+    if audit := _newest("audit"):
+        if audit.is_done or progress.follow(audit):
+            _audited(audit)
+    elif (check := _newest("check")) and check.is_done:
+        _checked(check)
+    else:
+        show.text("It has not been tested yet. First make sure that its preprocessing and class order are right.")
+        with _next_step():
             page.link("setup", "Check its preprocessing")
-            page.link("audit", "Audit it: where does it fail, and can it ship?")
+            page.link("audit", "Audit it")
 
 
-def _start_on_first_launch() -> None:
-    shared = state.server()
-    with shared.submitting:
-        own_subject = {"model", "data"} & state.launched_with().keys()
-        if not shared.toured and not own_subject and not shared.workspace.runs():
-            starting.submit(engine_client.request_for("tour", state.visitor().subject))
-        shared.toured = True
+def _newest(study: str) -> Run | None:
+    own = owners.in_sidebar()
+    found = history.offered(lambda run: run.study == study and owners.of_run(run) == own)
+    return next((run for run in found if run.is_done or run.is_active), None)
 
 
-def _broken(run: Run) -> None:
-    show.result(run)
-    if run.has_cases:
-        cases = reviewed.failures(run)
-        st.html(cards.case_cards(cases, cards.varied_rows(cases, gallery.ONE_ROW)))
-    page.link("generate", "See more, or try another attack", run=run.id)
+def _checked(check: Run) -> None:
+    clean = check.summary["clean"]
+    accuracy = f"It classifies {counts(clean)} images correctly ({percent(clean)})." if clean["total"] else ""
+    show.text(f"{accuracy} It has not been audited yet.".strip(), "headline")
+    mismatches = [one.text for one in stored_caveats(check.summary) if one.code is Code.WIRING]
+    for text in mismatches:
+        show.text(text, "warning")
+    with _next_step():
+        if mismatches:
+            page.link("setup", "Correct its preprocessing", run=check.id)
+        else:
+            sidebar.onward("Audit it", "audit", check, type="primary")
 
 
-def _picked(run: Run) -> None:
-    if not run.is_done:
-        return
-    show.result(run)
-    show.text("RobOT ranks failures by FOL: how much more loss an attack could still gain. BE-ST takes both ends.")
-    if len(picks := reviewed.failures(run)):
-        st.html(render_cache.once("ends", lambda: _both_ends(picks), run))
-    in_view.draw("scores", partial(_scores, run), now=marks.is_asked())
-    page.link("select", "Compare the strategies", run=run.id)
+def _audited(audit: Run) -> None:
+    view = AuditView(audit)
+    rules.gate(audit)
+    found = [f"{number}. {one['sentence']}" for number, one in enumerate(view.leading[:_FINDINGS_SHOWN], 1)]
+    show.html(blocks.text(view.headline(), "headline") + "".join(map(blocks.text, found)))
+    if (monitor := _newest(MONITOR)) and monitor.is_done:
+        show.text(f"On {names.data_of(monitor)}: {render_cache.findings(monitor)[0].text}")
+    hardened = _newest("harden")
+    with _next_step():
+        if hardened and hardened.created > audit.created:
+            page.link("harden", "See what the training did, and audit the new model", run=hardened.id)
+        elif view.leading:
+            page.link("audit", "See the images behind the findings, and repair them", run=audit.id)
+        else:
+            page.link("monitor", "Watch new images for drift")
 
 
-def _both_ends(picks: CaseSet) -> str:
-    fol = picks.table["fol"]
-    ends = {"The lowest FOL": int(fol.argmin()), "The highest FOL": int(fol.argmax())}
-    titled = [
-        f"<div>{blocks.text(f'{title}: {fol.iloc[row]:.3g}', 'chart-title')}{cards.case_card(picks, row)}</div>"
-        for title, row in ends.items()
-    ]
-    return blocks.grid(titled, "cards")
-
-
-def _scores(run: Run) -> None:
-    left, right = st.columns(2, gap="medium")
-    with left:
-        fol_bar.by_attack(state.workspace().find(str(run.request.cases)))
-    with right:
-        show.chart(render_cache.once("tour", lambda: _scatter(run), run))
-
-
-def _scatter(run: Run) -> Chart:
-    return score_charts.fol_against_loss(run.table("pool"), SelectView(run).result["method"], score_charts.FEW_POINTS)
-
-
-def _retrained(run: Run) -> None:
-    if said := render_cache.findings(run):
-        strategies = (
-            "BE-ST and KM-ST pick by FOL, and DeepGini by how unsure the model is. Picking at random is the control "
-            "that they have to beat. This is one short training for each, so their order may be chance."
-        )
-        replayed = [finding for finding in said if finding.measure == "replayed"]
-        st.html(blocks.findings([said[0], Finding(strategies), *replayed]))
-    in_view.draw("retrained", lambda: show.charts(render_cache.charts(run, ["results"])))
-    st.html(blocks.glossary(("replayed", "fresh")))
-
-
-def _covered(run: Run) -> None:
-    if run.is_done:
-        result = CoverageView(run).result
-        clean = coverage_text(result["by_source"]["clean"]["nc"])
-        together = coverage_text(result["coverage"]["nc"])
-        if together == clean:
-            together = f"still {together}"
-        show.text(
-            f"Clean images activate {clean} of the neurons. With the failures added, it is {together}.", "headline"
-        )
-        show.text(
-            "Coverage says how varied a set of tests is, inside the model. It does not say how robust the model is."
-        )
-        in_view.draw("growth", partial(_growth, run), now=marks.is_asked())
-        st.html(blocks.glossary(_CRITERIA))
-        page.link("coverage", "See every criterion, and the neurons", run=run.id)
-
-
-def _growth(run: Run) -> None:
-    growth_point.chart(run, render_cache.once("tour", lambda: _curves(run.table("growth")), run))
-
-
-def _curves(table: pd.DataFrame) -> Chart:
-    return result_charts.growth(table[table["criterion"].isin(_CRITERIA)])
-
-
-def _hardened(run: Run) -> None:
-    if not run.is_done:
-        show.text("Training on attacks that are made anew at every step.", "note")
-        in_view.draw("training", lambda: show.charts(render_cache.charts(run, ["epochs", "training"])))
-        return
-    show.result(run)
-    show.text("Adversarial training attacks the current weights at every step, so there is no fixed set to memorise.")
-    st.html(view_of(run).tiles())
-    page.link("harden", "See the training, and download the weights", run=run.id)
+def _next_step() -> DeltaGenerator:
+    row = st.container(horizontal=True, vertical_alignment="center", key="lead-on-next")
+    row.html(blocks.text("Next:", "chart-title"), width="content")
+    return row

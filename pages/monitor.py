@@ -24,6 +24,7 @@ from faultlens.dashboard.controls import (
     actions,
     downloads,
     feature_map,
+    folding,
     forms,
     gallery,
     history,
@@ -41,8 +42,8 @@ from faultlens.dashboard.setup import file_fields
 PAGE = page.Page(
     title="Monitor",
     icon="monitor_heart",
-    section="",
-    order=26,
+    section="Fix and ship",
+    order=90,
     question="Does the model still work on new images?",
     lead="New images need no labels. They are compared with the labelled images in the sidebar, the reference.",
     studies=(MONITOR,),
@@ -59,8 +60,8 @@ _RULES_HELP = (
 
 
 def render() -> None:
-    form = _form()
     run = history.current(MONITOR)
+    form = _form(run)
     if run is None:
         show.text("Nothing has been compared yet. Give some new images, and press Compare.", "info")
         actions.button("Try it on the case study", "monitor case study", _start_case_study, icon=":material/school:")
@@ -69,12 +70,13 @@ def render() -> None:
         return
     view = MonitorView(run)
     rules.gate(run)
-    st.html(blocks.text(view.headline(), "headline") + blocks.findings([], view.warnings()))
-    st.html(view.tiles())
+    show.html(blocks.text(view.headline(), "headline") + blocks.findings([], view.warnings()))
+    show.html(view.tiles())
     left, right = st.columns([8, 5], gap="medium")
     with left:
         for html in render_cache.once("pictures", lambda: [view.side_by_side(), *view.finding_cards()], run):
-            st.container(border=True).html(html)
+            with st.container(border=True):
+                show.html(html)
     with right:
         _next_steps(view)
     st.header("Where they lie among the known images")
@@ -82,7 +84,7 @@ def render() -> None:
     st.header("What has changed")
     in_view.draw("charts", lambda: show.charts(render_cache.charts(run)))
     for table in view.report_tables():
-        st.html(gating.table(table))
+        show.html(gating.table(table))
 
 
 def _start_case_study() -> None:
@@ -92,13 +94,14 @@ def _start_case_study() -> None:
     starting.open_run(starting.submit(engine_client.request_for(MONITOR, settings)))
 
 
-def _form() -> Request | None:
+def _form(shown: Run | None) -> Request | None:
     subject = state.visitor().subject
     offered = _batches(subject["data"])
     if handed := st.query_params.pop("new", None):
         widgets.preset(_BATCH, handed if handed in offered else _OTHER)
         widgets.preset(f"{_BATCH} path", "" if handed in offered else handed)
-    with st.container(border=True):
+        folding.unfold()
+    with folding.form(shown, "Compare other images, or change the settings"):
         first, second, third = st.columns([5, 6, 2])
         with first:
             data = widgets.choose("New images", _BATCH, history.distinct(offered))

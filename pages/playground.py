@@ -49,7 +49,7 @@ def render() -> None:
         view = _view()
         lesson = _lesson() if view == "lessons" else None
     if view == "photos":
-        photographs.render(_use_built_in)
+        photographs.render()
         return
     request = engine_client.request_for("check", state.visitor().subject)
     with st.spinner("Loading the model"):
@@ -106,14 +106,12 @@ def _view() -> str:
 
 
 def _lesson() -> Lesson:
-    names = {name: name for name in LESSONS}
-    return LESSONS[widgets.switch("Lesson", "lesson", names, label_visibility="collapsed")]
-
-
-def _use_built_in() -> None:
-    usual = Request(study="")
-    sidebar.use({"model": usual.model, "data": usual.data})
-    widgets.preset(_VIEW_KEY, "try")
+    titles = {name: name for name in LESSONS}
+    number = st.query_params.pop("lesson", None)
+    for name in titles:
+        if name.startswith(f"{number}."):
+            widgets.preset("lesson", name)
+    return LESSONS[widgets.switch("Lesson", "lesson", titles, label_visibility="collapsed")]
 
 
 def _other_key(request: Request) -> str:

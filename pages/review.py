@@ -5,7 +5,7 @@ import streamlit as st
 
 from faultlens.core.store.run import MONITOR
 from faultlens.dashboard import page
-from faultlens.dashboard.controls import downloads, history, show, widgets
+from faultlens.dashboard.controls import downloads, history, names, show, widgets
 from faultlens.dashboard.reviewing import reviewer_name
 from faultlens.dashboard.reviewing.case_filters import ONLY, filters
 from faultlens.dashboard.reviewing.desk import desk
@@ -16,8 +16,8 @@ from faultlens.dashboard.reviewing.session import VIEW, ReviewSession
 PAGE = page.Page(
     title="Review",
     icon="rule",
-    section="Break",
-    order=50,
+    section="Test",
+    order=60,
     question="What do these images really show?",
     lead="A failure counts only if it still shows its class. Selection, retraining and export follow your verdicts.",
     asks_engine=True,
@@ -40,7 +40,7 @@ def render() -> None:
     first, second, third, fourth = st.columns([4.6, 1.6, 3, 1.4], vertical_alignment="bottom")
     named = st.query_params.get("run")
     with first:
-        run = history.choose_run("Cases", "review run", runs, "run")
+        run = names.choose_run("Cases", "review run", runs, "run")
     if not named or not run.id.endswith(named):  # it named cases of the other run
         st.query_params.pop(ONLY, None)
     with second:

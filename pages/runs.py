@@ -10,21 +10,20 @@ from faultlens.core.base import UserError
 from faultlens.core.base.phrases import plural
 from faultlens.core.reports.markup import blocks
 from faultlens.core.reports.text.command import repeat_command
-from faultlens.core.reports.views.lookup import view_of
 from faultlens.core.results.labels import time_label
 from faultlens.core.store.deleting import delete_run, require_deletable
 from faultlens.core.store.reviews import Reviews
 from faultlens.core.store.run import Run
 from faultlens.core.store.status import Status
 from faultlens.dashboard import page
-from faultlens.dashboard.controls import actions, downloads, gallery, history, progress, rules, show
+from faultlens.dashboard.controls import actions, downloads, gallery, history, names, progress, rules, show
 from faultlens.dashboard.server import state
 
 PAGE = page.Page(
     title="Runs",
     icon="history",
     section="More",
-    order=100,
+    order=110,
     question="What has been run, and how do I repeat it?",
     lead="Every result is kept on disk, whether it was started here, on the command line or from Python.",
 )
@@ -69,7 +68,7 @@ def _rows(runs: list[Run], shown: str, were_active: bool) -> None:
 def _row(run: Run, shown: bool) -> None:
     name, when, status, action = st.columns(_COLUMNS, vertical_alignment="center")
     now = run.state
-    name.html(blocks.text(view_of(run).label() if run.study else f"{run.id} (unreadable)"))
+    name.html(blocks.text(names.label(run) if run.study else f"{run.id} (unreadable)"))
     when.html(blocks.text(f"{time_label(run)} · {now.seconds:.0f} s", "note"))
     words = f"running {now.progress:.0%}" if now.status is Status.RUNNING else now.status
     status.badge(words, color=_BADGES.get(now.status, "red"))
@@ -82,7 +81,6 @@ def _details(run: Run) -> None:
     if not run.study:
         show.text(f"Run {run.id} cannot be read. {run.problem}", "error")
     else:
-        show.text(view_of(run).label(), "chart-title")
         try:
             if progress.follow(run):
                 rules.gate(run)
@@ -132,7 +130,7 @@ def _in_full(run: Run) -> str:
     """Name a run by what it is, when it was made, and what would be lost with it."""
     if not run.study:
         return f"the unreadable run {run.id}"
-    facts = [view_of(run).label(), time_label(run)]
+    facts = [names.label(run), time_label(run)]
     with suppress(UserError):  # a damaged run can still be deleted
         facts += _contents(run)
     return ", ".join(facts)
@@ -144,9 +142,9 @@ def _contents(run: Run) -> list[str]:
     cases = 0
     verdicts = 0
     for holder in holders:
-        names = history.cases(holder).index
-        cases += len(names)
-        verdicts += int(Reviews(holder).by_reviewer()["case"].isin(names).sum())
+        own = history.cases(holder).index
+        cases += len(own)
+        verdicts += int(Reviews(holder).by_reviewer()["case"].isin(own).sum())
     contents = [plural(cases, "case"), plural(verdicts, "verdict")] if holders else []
     if any(one.has_model for one in (run, *own_parts)):
         contents.append("a trained model")

@@ -11,15 +11,28 @@ from faultlens.core.reports.markup import blocks
 from faultlens.core.reports.views.studies.select import SelectView
 from faultlens.core.store.run import Run
 from faultlens.dashboard import page
-from faultlens.dashboard.controls import forms, gallery, history, in_view, progress, reviewed, show, starting, widgets
+from faultlens.dashboard.controls import (
+    folding,
+    forms,
+    gallery,
+    history,
+    in_view,
+    names,
+    progress,
+    reviewed,
+    show,
+    starting,
+    widgets,
+)
 from faultlens.dashboard.drilldown import fol_bar, marks
 from faultlens.dashboard.server import render_cache, state
 
 PAGE = page.Page(
     title="Select",
     icon="filter_alt",
-    section="Fix",
-    order=70,
+    section="More",
+    tab_of=page.PAPERS,
+    order=102,
     question="Which test cases are worth training on?",
     lead="A strategy ranks failures by a score and keeps a few. Picking at random is the control that it has to beat.",
     studies=("select",),
@@ -37,11 +50,14 @@ def render() -> None:
     opened = history.current("select") if "run" in st.query_params else None
     if opened and "cases" not in st.query_params and any(pool.id == opened.request.cases for pool in pools):
         st.query_params["cases"] = str(opened.request.cases)
-    source, form = _form(pools)
-    earlier = history.runs_of("select", lambda run: run.request.cases == source.id)
-    run = opened if opened and opened.request.cases == source.id else next(iter(earlier), None)
+    with folding.form(
+        opened or _latest_picks(st.query_params.get("cases")), "Pick from other cases, or in another way"
+    ):
+        source, form = _form(pools)
+    run = opened if opened and opened.request.cases == source.id else _latest_picks(source.id)
     if run is None:
         st.query_params.pop("run", None)
+        folding.unfold()
         show.text("Nothing has been picked from these cases yet. Press Pick cases.", "info")
     else:
         st.query_params["run"] = run.id
@@ -52,21 +68,24 @@ def render() -> None:
 
 
 def _form(pools: list[Run]) -> tuple[Run, Request | None]:
-    with st.container(border=True):
-        first, second, third = st.columns([6, 3, 2])
-        with first:
-            best = next((pool.id for pool in pools if pool.request.split == "train"), None)
-            source = history.choose_run("Cases", "select cases", pools, "cases", best)
-        with second:
-            method = forms.method("select", "Strategy", "select method")
-        with third:
-            count = widgets.typed("How many", "select count", placeholder="a tenth")
-        show.text(method["summary"], "note")
-        options = {"method": method["name"], "count": count}
-        if method["options"]:
-            with st.expander("More options"):
-                options |= forms.options(method, "select", "method.")
-        return source, starting.start_button("Pick cases", "select", {"cases": source.id}, options)
+    first, second, third = st.columns([6, 3, 2])
+    with first:
+        best = next((pool.id for pool in pools if pool.request.split == "train"), None)
+        source = names.choose_run("Cases", "select cases", pools, "cases", best)
+    with second:
+        method = forms.method("select", "Strategy", "select method")
+    with third:
+        count = widgets.typed("How many", "select count", placeholder="a tenth")
+    show.text(method["summary"], "note")
+    options = {"method": method["name"], "count": count}
+    if method["options"]:
+        with st.expander("More options"):
+            options |= forms.options(method, "select", "method.")
+    return source, starting.start_button("Pick cases", "select", {"cases": source.id}, options)
+
+
+def _latest_picks(cases: str | None) -> Run | None:
+    return next(iter(history.runs_of("select", lambda run: cases in (None, run.request.cases))), None)
 
 
 def _picks(run: Run, source: Run) -> None:
@@ -85,11 +104,11 @@ def _scatter(run: Run, source: Run) -> None:
     scatter = render_cache.once("scatter", lambda: score_charts.fol_against_loss(pool, strategy), run)
     scatter = replace(scatter, note=f"{scatter.note} Drag a box or a lasso around some to see their images.")
     chosen = show.chart(scatter, run.id, on_select="rerun", selection_mode=("points", "box", "lasso"))
-    names = pool["case"].iloc[[point["customdata"][0] for point in chosen["selection"]["points"]]]
-    if len(names):
+    marked = pool["case"].iloc[[point["customdata"][0] for point in chosen["selection"]["points"]]]
+    if len(marked):
         cases = reviewed.marked(source)
-        show.text(f"{len(names):,} cases in the marked area", "chart-title")
-        gallery.gallery(cases, cases.rows_of(names), "marked", gallery.ONE_ROW)
+        show.text(f"{len(marked):,} cases in the marked area", "chart-title")
+        gallery.gallery(cases, cases.rows_of(marked), "marked", gallery.ONE_ROW)
 
 
 def _distributions(source: Run, pools: list[Run]) -> None:
@@ -114,7 +133,7 @@ def _others(source: Run, pools: list[Run]) -> list[str]:
     """Offer the runs with the same budget: FOL scales with it, and has another form for each norm."""
     threat = history.cases(source).about["threat"]
     alike = [pool for pool in pools if pool.id != source.id and pool.cases().about["threat"] == threat]
-    titles = history.titles([source, *alike])
+    titles = names.titles([source, *alike])
     others = {pool.id: titles[pool.id] for pool in alike}
     hint = "Runs with the same budget" if others else "Generate cases against another model, at this budget"
     return widgets.choose_many("Compare with", "select others", others, [], placeholder=hint)

@@ -12,7 +12,17 @@ from faultlens.core.reports.views.studies.check import CheckView
 from faultlens.core.store.people.entries import SETTINGS_OF, part_of
 from faultlens.core.store.run import Run
 from faultlens.dashboard import page, sidebar
-from faultlens.dashboard.controls import actions, forms, history, own_entries, progress, show, starting, widgets
+from faultlens.dashboard.controls import (
+    actions,
+    folding,
+    forms,
+    history,
+    own_entries,
+    progress,
+    show,
+    starting,
+    widgets,
+)
 from faultlens.dashboard.drilldown import confusion_cell
 from faultlens.dashboard.server import engine_client, state
 from faultlens.dashboard.setup import adjusting, entry_list, sources
@@ -20,7 +30,7 @@ from faultlens.dashboard.setup import adjusting, entry_list, sources
 PAGE = page.Page(
     title="Set-up",
     icon="tune",
-    section="",
+    section="Test",
     order=20,
     question="Do my model and my images fit together?",
     lead="A wrong robustness figure is often a wrong normalisation or class order. Check here first.",
@@ -32,10 +42,13 @@ _SKIPPED_SHOWN = 500
 
 
 def render() -> None:
-    form, given = _form()
+    run = history.current("check")
+    if st.query_params.pop("give", None):
+        folding.unfold()
+        sources.ask_for_files()
+    form, given = _form(run)
     with st.container():
         entry_list.render()
-    run = history.current("check")
     if run is None:
         show.text("Nothing has been checked yet. Press Check to see the images as the model does.", "info")
         return
@@ -45,8 +58,8 @@ def render() -> None:
         _result(run)
 
 
-def _form() -> tuple[Request | None, list[adjusting.Source]]:
-    with st.container(border=True):
+def _form(shown: Run | None) -> tuple[Request | None, list[adjusting.Source]]:
+    with folding.form(shown, "Check another model, other images or other settings"):
         left, middle, right = st.columns([5.2, 4.8, 2], gap="medium")
         with middle:
             data = sources.data()
@@ -103,12 +116,8 @@ def _result(run: Run) -> None:
             label = "Use that normalisation, and check again"
             actions.button(label, f"normalise {run.id}", partial(_check_again, run), type="primary")
         kind: Literal["primary", "secondary"] = "secondary" if "normalisation" in run.table_names() else "primary"
-        if st.button("Audit this model", key=f"audit {run.id}", icon=":material/fact_check:", type=kind):
-            sidebar.use(run.request.settings)
-            page.go_to("audit")
-        if st.button("Break this model", key=f"break {run.id}", icon=":material/bolt:"):
-            sidebar.use(run.request.settings)
-            page.go_to("generate")
+        sidebar.onward("Audit this model", "audit", run, type=kind)
+        sidebar.onward("Break this model", "generate", run)
     st.html(view.tiles())
     explanation = "Images after resizing and cropping, with their label above and the model's prediction below."
     st.html(blocks.text("What the model sees", "chart-title") + blocks.text(explanation, "note"))
@@ -121,7 +130,7 @@ def _result(run: Run) -> None:
             confusion_cell.chart(run, chart)
     if skipped := view.result["skipped"]:
         with st.expander(f"{len(skipped):,} files were skipped"):
-            st.html(blocks.table([line] for line in skipped[:_SKIPPED_SHOWN]))
+            show.html(blocks.table([line] for line in skipped[:_SKIPPED_SHOWN]))
 
 
 def _class_map(run: Run) -> None:

@@ -15,7 +15,18 @@ from faultlens.core.reports.views.recorded import Recorded, recorded
 from faultlens.core.results.experiments import Heatmap
 from faultlens.core.store.run import Run
 from faultlens.dashboard import page
-from faultlens.dashboard.controls import downloads, forms, history, progress, show, starting, widgets
+from faultlens.dashboard.controls import (
+    downloads,
+    folding,
+    forms,
+    history,
+    in_view,
+    names,
+    progress,
+    show,
+    starting,
+    widgets,
+)
 from faultlens.dashboard.drilldown import correlation_cell, marks
 from faultlens.dashboard.server import render_cache, state
 
@@ -23,7 +34,8 @@ PAGE = page.Page(
     title="Studies",
     icon="biotech",
     section="More",
-    order=90,
+    tab_of=page.PAPERS,
+    order=106,
     question="Do the papers' findings hold for my model?",
     lead="Each study repeats an experiment from RobOT, DRTest, CovTesting or CAGFuzz, and says what we get.",
     studies=tuple(experiment_views()),
@@ -36,13 +48,21 @@ _OWN = "own"
 
 def render() -> None:
     _follow_the_url()
-    study, form = _form()
-    if shipped := _chosen_recording(study):
+    left, right = st.columns([2, 3], vertical_alignment="bottom")
+    with left:
+        titles = {name: forms.schema(["study"], name)["title"] for name in experiment_views()}
+        study = widgets.choose("Study", "study", titles)
+    with right:
+        shipped = _chosen_recording(study)
+    show.text(forms.schema(["study"], study)["summary"], "chart-title")
+    run = None if shipped else history.current(study)
+    form = _form(study, shipped or run)
+    if shipped:
         st.query_params.pop("run", None)
         show.text(f"A recorded result, not computed now. It was made on {shipped.device} by:", "info")
         st.code(shipped.command, language=None, wrap_lines=True)
         _results(study, list(experiment_views()[study].findings_from(shipped.tables)), shipped.tables, shipped)
-    elif run := history.current(study):
+    elif run:
         st.session_state["study in URL"] = run.id
         _own(run, form)
     else:
@@ -53,10 +73,11 @@ def render() -> None:
 def _follow_the_url() -> None:
     """Choose the study of the run that a link names; for a link to a mark, also the result that it is in."""
     recording = next((one for one in recorded() if one.name == marks.asked("recorded")), None)
-    if marks.is_asked():
+    is_linked = marks.is_asked() or in_view.AT in st.query_params
+    if is_linked:
         widgets.preset("study source", recording.name if recording else _OWN)
     named = st.query_params.get("run")
-    if marks.is_asked() and recording:
+    if is_linked and recording:
         widgets.preset("study", recording.study)
     elif named != st.session_state.get("study in URL") and (run := history.in_url()) and run.study in PAGE.studies:
         widgets.preset("study", run.study)
@@ -71,25 +92,20 @@ def _chosen_recording(study: str) -> Recorded | None:
     return shipped.get(widgets.switch("Results", "study source", titles, label_visibility="collapsed"))
 
 
-def _form() -> tuple[str, Request | None]:
-    with st.container(border=True):
-        first, second, third = st.columns([3, 3, 2])
+def _form(study: str, shown: Run | Recorded | None) -> Request | None:
+    with folding.form(shown, "Run it on the sidebar's model and data"):
+        first, second = st.columns(2)
         with first:
-            study = widgets.choose(
-                "Study", "study", {name: forms.schema(["study"], name)["title"] for name in experiment_views()}
-            )
-        with second:
             preset = widgets.choose("Size", "study preset", _PRESETS)
-        with third:
+        with second:
             settings = {"limit": forms.limit("study", None, "Test images", "auto")}
         about = forms.schema(["study"], study)
-        show.text(about["summary"], "chart-title")
         takes_criteria = any(option["name"] == "criteria" for option in about["options"])
         criteria = forms.criteria(study) if takes_criteria else {}
         with st.expander("More options"):
             settings |= forms.budget("study") | forms.effort("study", seconds=False)
             options = forms.options(about, "study", skip=["preset"], drawn=criteria) | {"preset": preset}
-        return study, starting.start_button(
+        return starting.start_button(
             "Run the study", study, state.visitor().subject | settings, options, estimate=preset == "full"
         )
 
@@ -99,7 +115,7 @@ def _own(run: Run, form: Request | None) -> None:
     if done:
         result = ExperimentView(run).result
         sizes = f"{result['train_images']:,} training and {result['test_images']:,} test images"
-        st.html(
+        show.html(
             blocks.findings([], run.summary["warnings"])
             + blocks.text(f"{sizes}, within {threat_text(**result['threat'])}.", "note")
         )
@@ -123,10 +139,10 @@ def _results(study: str, ours: list[Finding], tables: Tables, source: Run | Reco
     if "gallery" in tables:
         st.html(cards.gallery(tables["gallery"]) + attacks_table(tables["attacks"]))
     if heatmaps := [heatmap for heatmap in view.heatmaps if heatmap.table in tables]:
-        _heatmaps(study, heatmaps, tables, source)
+        in_view.draw("heatmaps", lambda: _heatmaps(study, heatmaps, tables, source), now=True)
     if details := [finding for finding in ours if finding not in main]:
         with st.expander("Every view, in words"):
-            st.html(_paragraphs(details))
+            show.html(_paragraphs(details))
 
 
 def _paragraphs(findings: list[Finding]) -> str:
@@ -165,7 +181,7 @@ def _heatmaps(study: str, heatmaps: list[Heatmap], tables: Tables, source: Run |
 def _on_other_data(study: str, source: Run | Recorded) -> list[Run]:
     data = source.request.data if isinstance(source, Run) else None
     offered = history.runs_of(study, lambda one: one.is_done and one.request.data != data)
-    titles = history.titles(offered)
+    titles = names.titles(offered)
     added = widgets.choose_many("Add other data sets", "heatmap others", titles, [], placeholder="Runs on other data")
     return [one for one in offered if one.id in added]
 

@@ -14,6 +14,10 @@ class UserError(Exception):
     """Input that the user can fix. The message says what is wrong and what to do."""
 
 
+class Setback(UserError):
+    """A failure that may pass, such as a full disk or an endpoint that is down. Resuming the run can help."""
+
+
 class Cancelled(Exception):
     """Someone asked for the run to stop."""
 
@@ -86,5 +90,5 @@ def naming_refusals() -> Iterator[None]:
         yield
     except Exception as error:
         if cause := system_refusal(error):
-            raise UserError(cause) from error
+            raise Setback(cause) from error
         raise

@@ -42,7 +42,7 @@ NAMED_SETS = {
         mirror_safe=False,
         is_download=True,
     ),
-    "photos": NamedSet("imagenet", "Five photographs from scikit-image, for ImageNet models", (), 4 / 255, 3.0),
+    "photos": NamedSet("photos", "Five photographs from scikit-image, unlabelled", (), 4 / 255, 3.0),
 }
 
 

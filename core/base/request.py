@@ -162,6 +162,7 @@ class Request:
         "NAME",
         "training images for coverage and surprise (default: the data's training split); for monitor, the labelled "
         "images to compare with",
+        example="parts/train",
     )
     pixel_max: float | None = setting(
         None, "data", "N", "the value that is white, such as 4095 for 12 bits", read=values.above_zero, example="255"

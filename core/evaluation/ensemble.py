@@ -150,6 +150,6 @@ def signs_of_masking(
     guessed_right = len(few) / len(model.info.classes)
     if unlimited > max(_BY_CHANCE, guessed_right, _SUSPECT_UNBROKEN_SHARE * len(few)):
         flat = ", so the raw curve is flat" if unlimited >= half else ""
-        yield f"with no limit on the change, PGD still left {unlimited} of {len(few)} sampled images right{flat}"
+        yield f"with no limit on the change, PGD still left {unlimited} of {len(few)} sampled images correct{flat}"
     elif once > half + _BY_CHANCE or twice > once + _BY_CHANCE:
         yield f"PGD's raw curve rises: {half}, {once} and {twice} of {len(few)} at half, once and twice the budget"

@@ -103,7 +103,7 @@ def _check_on_the_seeds(model: Classifier, suite: Suite, ctx: Context, *, has_se
     clean = driver.accuracy(model, few, ctx.without_progress())
     probe_mismatch(model, few, clean, ctx, thorough=True)
     text = (
-        f"The model gets only {clean['count']:,} of {clean['total']:,} of the suite's unchanged images right, where "
+        f"The model is correct on only {clean['count']:,} of the suite's {clean['total']:,} unchanged images, where "
         "the model that it was made from got all. A model with the wrong preprocessing fixes cases by chance: check "
         "--mean, --std and the weights."
     )

@@ -41,6 +41,7 @@ class Comparison(TypedDict):
     measures: dict[str, Change]
     not_compared: dict[str, str]  # with the reason
     agreement: NotRequired[Agreement]  # if both runs stored their predictions
+    shortcut: NotRequired[dict[str, float]]  # `before` and `after`, if both runs are audits and either found one
     no_pictures: NotRequired[str]  # why the regressed images could not be read
 
 

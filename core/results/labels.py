@@ -2,23 +2,24 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Any
 
 from faultlens.core.base import UserError
 from faultlens.core.base.file_names import storable
 from faultlens.core.base.model_names import HUB_PREFIXES
 from faultlens.core.base.request import PYTHON_OBJECT
+from faultlens.core.base.titles import traits_of
 from faultlens.core.store.run import Run
-from faultlens.core.store.workspace import is_run_id
+from faultlens.core.store.workspace import Workspace, is_run_id
 
 _RUN_SUFFIX = 6  # the random characters that end a run's id
 
 
-def model_label(settings: Mapping[str, Any]) -> str:
+def model_label(settings: Mapping[str, Any], workspace: Path) -> str:
     name = str(settings["model"])
     if is_run_id(name):
-        return f"model of run {name.partition('.')[0][-_RUN_SUFFIX:]}"
+        return _trained_label(name, workspace)
     name = name if name.startswith(HUB_PREFIXES) else PurePath(name).name
     details = []
     if settings.get("weights"):
@@ -27,6 +28,25 @@ def model_label(settings: Mapping[str, Any]) -> str:
         details.append(settings["weights_key"])
     details += settings.get("model_arg") or ()
     return storable(f"{name} ({', '.join(details)})" if details else name)
+
+
+def _trained_label(run_id: str, root: Path) -> str:
+    """Name a run's model by its last training and the model that it all began with: "Repaired minicnn #a1b2c3"."""
+    mark = short_id(run_id)
+    workspace = Workspace(root)
+    try:
+        last = first = workspace.find(run_id)
+        while is_run_id(first.request.model):
+            first = workspace.find(first.request.model)
+    except UserError:
+        return f"model #{mark}"
+    trainer = traits_of(last.request.options["method"]) if last.study == "harden" else {"result_title": "Trained"}
+    return f"{trainer.get('result_title', 'Hardened')} {model_label_of(first)} #{mark}"
+
+
+def short_id(run_id: str) -> str:
+    """Return the end of a run's id, by which people know it. A part goes by its whole's."""
+    return run_id.partition(".")[0][-_RUN_SUFFIX:]
 
 
 def preprocessing_label(settings: Mapping[str, Any]) -> str:
@@ -52,7 +72,7 @@ def model_label_of(run: Run) -> str:
     if settings["model"] == PYTHON_OBJECT:
         with suppress(UserError, KeyError):
             settings["model"] = run.env["model"]["name"]
-    return model_label(settings)
+    return model_label(settings, run.workspace_root)
 
 
 def subject_label(run: Run) -> str:

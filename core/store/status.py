@@ -27,6 +27,7 @@ class State:
     progress: float = 0.0
     stage: str = ""
     error: str | None = None
+    is_refused: bool = False  # it failed for its own settings or inputs, and so would a resumed run
     estimate: str = ""  # of time and memory, for a slow run
     headline: str = ""  # the result as it stands, of a run that knows it before its end
     findings: Sequence[str] = ()  # of the checks that have ended

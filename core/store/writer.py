@@ -151,10 +151,10 @@ class RunWriter:
         for working in ("scratch", "checkpoints", "cases/checkpoints"):
             shutil.rmtree(self.run.folder / working, ignore_errors=True)
 
-    def stop(self, status: Status, error: str | None = None, details: str = "") -> None:
+    def stop(self, status: Status, error: str | None = None, details: str = "", *, is_refused: bool = False) -> None:
         """End as failed or cancelled. `details`, such as a traceback, go to the log."""
         with suppress(OSError):  # on a full disk the run then reads as crashed, and can be resumed all the same
-            self._update(status=status, error=error)
+            self._update(status=status, error=error, is_refused=is_refused)
             if details:
                 self.log(details)
 

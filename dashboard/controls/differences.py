@@ -60,7 +60,7 @@ def _budget_text(request: Request) -> str:
 
 def _setting_text(name: str, value: Any) -> str:
     if name == "model":
-        return model_label({"model": value})
+        return model_label({"model": value}, state.workspace().root)
     if isinstance(value, str) and is_run_id(value):
         return f"run {value[-6:]}"
     if name in _FILES and value:

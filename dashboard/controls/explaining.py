@@ -19,8 +19,8 @@ from faultlens.core.base.phrases import plural
 from faultlens.core.base.pictures import Picture
 from faultlens.core.base.request import PYTHON_OBJECT
 from faultlens.core.reports.markup import blocks, cards
-from faultlens.dashboard.controls.own_entries import model_name
-from faultlens.dashboard.server import engine_client, state
+from faultlens.dashboard.controls.names import model_name
+from faultlens.dashboard.server import engine_client, state, tabs
 
 _KEY = "why"
 _DIMMED = 0.5  # the brightness of what the model ignores
@@ -42,7 +42,8 @@ def listen() -> None:
 
 def _request(run: str) -> Request:
     """The images of a run on show are explained by that run's model, and all others by the sidebar's."""
-    settings = state.workspace().find(run).request.settings if run else state.visitor().subject
+    in_view = tabs.current().own_subject or state.visitor().subject
+    settings = state.workspace().find(run).request.settings if run else in_view
     if PYTHON_OBJECT in settings.values():
         raise UserError("This run was made on Python objects, which the dashboard cannot load.")
     return state.workspace().find(run).request if run else engine_client.request_for("check", settings)

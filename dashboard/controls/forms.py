@@ -12,7 +12,7 @@ from faultlens.core.base.numbers import eps_text
 from faultlens.core.base.options import used_by
 from faultlens.core.base.schema import MethodSchema, OptionSchema, find
 from faultlens.core.reports.text.terms import TERMS
-from faultlens.dashboard.controls import owners, show, widgets
+from faultlens.dashboard.controls import fields, owners, show, widgets
 from faultlens.dashboard.server import state
 
 _ACROSS = 4
@@ -146,7 +146,7 @@ def _titles(option: OptionSchema) -> dict[str, str]:
 def _widget(option: OptionSchema, key: str) -> Any:
     label = option["title"]
     default = option["default"]
-    common: dict[str, Any] = {"help": option["help"], "owner": owners.in_sidebar()}
+    common: dict[str, Any] = {"help": fields.in_words(option["help"]), "owner": owners.in_sidebar()}
     if option["choices"] and option["many"]:
         empty = "auto" if option["optional"] else "Choose at least one" if default else "none"
         chosen = widgets.choose_many(label, key, _titles(option), default or [], placeholder=empty, **common)

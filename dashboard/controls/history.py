@@ -12,7 +12,7 @@ from faultlens.core.base import UserError
 from faultlens.core.reports.views.lookup import view_of
 from faultlens.core.store.cases import CaseSet
 from faultlens.core.store.run import Run
-from faultlens.dashboard.controls import owners, show, widgets
+from faultlens.dashboard.controls import owners, show
 from faultlens.dashboard.server import state, tabs
 
 T = TypeVar("T")
@@ -59,10 +59,6 @@ def distinct(titles: Mapping[T, str]) -> dict[T, str]:
     return numbered
 
 
-def titles(found: list[Run]) -> dict[str, str]:
-    return distinct({run.id: view_of(run).label() for run in found})
-
-
 def in_url(parameter: str = "run") -> Run | None:
     """Return the run that the URL names. If that is gone, say so and drop it, so that the page can show another."""
     name = st.query_params.get(parameter)
@@ -76,41 +72,35 @@ def in_url(parameter: str = "run") -> Run | None:
         return None
 
 
-def current(*studies: str) -> Run | None:
-    """Return the run that the URL names; or else the one last shown here, or the newest. The URL then names it."""
+def current(*studies: str, follows_sidebar: bool = True) -> Run | None:
+    """Return the run to show, which the URL then names.
+
+    That is the one in the URL, until the person chooses a model that has a run of its own. Without one, it is the run
+    last shown here or the newest, of the sidebar's model if there is any.
+    """
     values = state.visitor().values
     key = f"run of {studies}"
     tab = tabs.current()
-    if (run := in_url()) and run.study in studies:
-        values[key] = run.id
+    has_switched = tab.has_switched and follows_sidebar
+    tab.has_switched = False
+    named = in_url()
+    named = named if named and named.study in studies else None
+    if named and not has_switched:
+        values[key] = named.id
         tab.fresh_page = ""
-        return run
-    found = offered(lambda run: run.study in studies)
-    if tab.fresh_page == tab.page:
-        own = owners.in_sidebar()
-        found = [run for run in found if owners.of(run.request.settings) == own]
+        return named
+    found = offered(lambda run: run.study in studies and not run.parent)
+    in_sidebar = owners.in_sidebar()
+    own = [run for run in found if not follows_sidebar or owners.of_run(run) == in_sidebar]
+    is_handed_over = tab.fresh_page == tab.page
+    if is_handed_over or not own:
+        tab.wants_form = True
+    found = own if is_handed_over or own else [named] if named else found
     if not found:
         return None
-    run = next((run for run in found if run.id == values.get(key)), None) or min(
-        found, key=lambda run: bool(run.parent)
-    )
+    run = next((run for run in found if run.id == values.get(key)), found[0])
     st.query_params["run"] = run.id
     return run
-
-
-def choose_run(label: str, key: str, found: list[Run], parameter: str, default: str | None = None) -> Run:
-    """Draw a choice among runs, which follows the URL's `parameter` and is written back to it."""
-    listed = titles(found)
-    named = st.query_params.get(parameter)
-    if named != st.session_state.get(f"{key} in URL") and (meant := in_url(parameter)):
-        if meant.id in listed:
-            widgets.preset(key, meant.id)
-        else:
-            show.text(f"Run {meant.id} has no cases for this page. These are another run's.", "warning")
-    chosen = widgets.choose(label, key, listed, default)
-    st.query_params[parameter] = chosen
-    st.session_state[f"{key} in URL"] = chosen
-    return state.workspace().find(chosen)
 
 
 def cases(run: Run) -> CaseSet:

@@ -41,8 +41,8 @@ def shipped_for(data: str) -> list[str]:
     """Return the models that are on offer to everyone for this data."""
     shipped = state.catalog()["models"]
     family = NAMED_SETS[data].family if data in NAMED_SETS else ""
-    if family == "imagenet":
-        return list(engine_client.IMAGENET_MODELS)
+    if family == "photos":
+        return [*shipped[family], *engine_client.IMAGENET_MODELS]
     return shipped.get(family) or [f"{name}@{home}" for home, names in shipped.items() for name in names]
 
 
@@ -64,6 +64,12 @@ def is_own(entry: Entry) -> bool:
     if entry.kind == "data":
         return name not in NAMED_SETS
     return not is_run_id(name) and not _is_built_in(name) and name not in shipped_for(entry.only_for or "")
+
+
+def is_in_sidebar() -> bool:
+    """Say whether the sidebar has a model or data of the visitor's own, or a model that they trained."""
+    subject = state.visitor().subject
+    return is_run_id(subject["model"]) or any(is_own(entry_of(subject, kind)) for kind in SETTINGS_OF)
 
 
 def keep(settings: Mapping[str, Any], *, readjusts: bool = False) -> None:
@@ -96,14 +102,6 @@ def title(entry: Entry, among: Sequence[Entry] | None = None) -> str:
     return f"{own}, in {folder}" if is_telling else f"{own}, #{entry.id[:_MARK_DIGITS]}"
 
 
-def model_name(settings: Mapping[str, Any]) -> str:
-    """Return the name that the sidebar has for the model of these settings."""
-    wanted = entry_of(settings, "model")
-    entries = listed("model") if is_own(wanted) else []
-    own = next((entry for entry in entries if store().same(wanted, entry)), None)
-    return model_label(settings) if own is None else title(own, entries)
-
-
 def _plain_title(entry: Entry) -> str:
     return entry.name or source(entry) + preprocessing_label(entry.settings)
 
@@ -117,7 +115,7 @@ def _folder(entry: Entry) -> str:
 
 def source(entry: Entry) -> str:
     if entry.kind == "model":
-        return model_label(entry.settings)
+        return model_label(entry.settings, state.workspace().root)
     return storable(PurePath(entry.settings["data"]).name)
 
 
@@ -129,7 +127,7 @@ def _adjustment(name: str, value: Any) -> str:
     said = _ADJUSTMENT_TITLES.get(name, name)
     if value is True:
         return said
-    return f"{said} {PurePath(value).name if name == 'classes' else differences.value_text(value)}"
+    return f"{said} {PurePath(value).name if name in ('classes', 'reference') else differences.value_text(value)}"
 
 
 def _used_by_runs(kind: str) -> Iterator[Entry]:

@@ -7,6 +7,7 @@ from typing import Any
 
 from faultlens.core.base import Request
 from faultlens.core.base.request import DATA_SETTINGS, MODEL_SETTINGS
+from faultlens.core.store.run import Run
 from faultlens.dashboard.server import state
 
 _DEFAULTS = Request(study="").settings
@@ -20,6 +21,12 @@ def of(settings: Mapping[str, Any]) -> str:
     if not own:
         return ""
     return hashlib.sha256(json.dumps(own).encode()).hexdigest()[:_DIGITS]
+
+
+def of_run(run: Run) -> str:
+    """A run on new images goes with the labelled ones that they were compared with."""
+    labelled = {"data": run.request.reference, "reference": None} if run.is_of_new_images else {}
+    return of(run.request.settings | labelled)
 
 
 def in_sidebar() -> str:

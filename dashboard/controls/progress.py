@@ -10,13 +10,14 @@ import streamlit as st
 
 from faultlens.core.base import Request, UserError
 from faultlens.core.base.phrases import duration_text
+from faultlens.core.base.request import PYTHON_OBJECT
 from faultlens.core.reports.markup import blocks
-from faultlens.core.results.labels import subject_label, time_label
+from faultlens.core.results.labels import time_label
 from faultlens.core.store.jobs import MAX_RUNNING
 from faultlens.core.store.run import Run
 from faultlens.core.store.status import Status
 from faultlens.core.store.writer import requeue
-from faultlens.dashboard.controls import actions, differences, history, show
+from faultlens.dashboard.controls import actions, differences, history, names, show
 from faultlens.dashboard.server import render_cache, state, tabs
 
 _POLL = 0.5  # seconds between looks at the progress
@@ -30,8 +31,8 @@ def follow(run: Run, form: Request | None = None) -> bool:
     status = run.state
     is_done = status.status is Status.DONE
     took = f" · took {status.seconds:.0f} s" if is_done and status.seconds >= 1 else ""
-    about = blocks.text(f"{subject_label(run)} · {time_label(run)}{took} · {run.id}", "note")
-    if form is not None and (other := differences.between(run.request, form)):
+    about = blocks.text(f"{names.label(run)} · {time_label(run)}{took}", "note")
+    if form is not None and not run.parent and (other := differences.between(run.request, form)):
         lead = "Earlier result, made with" if is_done else "Started with"
         about += blocks.text(f"{lead} other settings than those above: {' · '.join(other)}", "changes")
     if is_done and form is not None and run.id == tabs.current().started:
@@ -69,7 +70,8 @@ def _stopped(run: Run) -> None:
         show.text("This run was cancelled. What is shown is partial.", "warning")
     else:
         show.text(f"This run {status.status}. {status.error or ''}", "error")
-    if history.is_mine(run):
+    can_be_loaded = PYTHON_OBJECT not in run.request.settings.values()
+    if history.is_mine(run) and can_be_loaded and not status.is_refused:
         actions.button("Resume", f"resume {run.id}", partial(resume, run), icon=":material/replay:")
 
 
@@ -85,7 +87,9 @@ def _bar(run: Run, shown: tuple[Any, ...], shown_at: float) -> None:
     elif (run.parent or run).cancel_requested:
         words = "Stopping…"
     else:
-        words = f"{status.stage or 'Starting'} · {status.progress:.0%}{_time_left(status.seconds, status.progress)}"
+        spent = status.seconds + time.time() - status.updated  # one long step writes nothing meanwhile
+        words = f"{status.stage or 'Starting'} · {status.progress:.0%} · {spent:.0f} s so far"
+        words += _time_left(status.seconds, status.progress)
     if status.headline:
         show.text(status.headline, "headline")
     bar, button = st.columns([6, 1], vertical_alignment="center")
@@ -95,7 +99,7 @@ def _bar(run: Run, shown: tuple[Any, ...], shown_at: float) -> None:
     if history.is_mine(run):  # in a callback, because a redraw at the moment of the click would swallow it
         button.button("Cancel", key=f"cancel {run.id}", width="stretch", on_click=_cancel, args=(run,))
     if status.findings:  # below the button, which must not move while somebody aims at it
-        st.html(blocks.text("Found so far", "chart-title") + "".join(map(blocks.text, status.findings)))
+        show.html(blocks.text("Found so far", "chart-title") + "".join(map(blocks.text, status.findings)))
 
 
 def _cancel(run: Run) -> None:

@@ -10,7 +10,7 @@ from faultlens.core.reports.views.lookup import view_of
 from faultlens.core.results.per_image import has_per_image_results
 from faultlens.core.results.rules import split_rules
 from faultlens.core.store.run import Run
-from faultlens.dashboard.controls import history, owners, regressions, show, widgets
+from faultlens.dashboard.controls import history, names, owners, regressions, show, widgets
 from faultlens.dashboard.server import state
 
 _RULES_HELP = (
@@ -34,14 +34,14 @@ def chosen_baseline(key: str) -> dict[str, Any]:
     """Draw the choice, and return the setting."""
     data = state.visitor().subject["data"]
     found = history.offered(lambda run: run.request.data == data and not run.request.suite_is_data)
-    titles = {"": "None"} | history.titles(list(filter(has_per_image_results, found)))
+    titles = {"": "None"} | names.titles(list(filter(has_per_image_results, found)))
     chosen = widgets.choose("Baseline", _for_the_data(f"{key} baseline"), titles, help=_BASELINE_HELP)
     return {"baseline": chosen or None}
 
 
 def gate(run: Run) -> None:
     if html := gating.gate(view_of(run).rule_outcomes()):
-        st.html(html)
+        show.html(html)
 
 
 def beside_the_baseline(run: Run) -> None:

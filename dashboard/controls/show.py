@@ -9,21 +9,27 @@ from faultlens.core.reports.charts.chart import Chart
 from faultlens.core.reports.markup import blocks, gating
 from faultlens.core.reports.text.requirements import rule_outcomes, warning_texts
 from faultlens.core.store.run import Run
+from faultlens.dashboard.controls import fields
 from faultlens.dashboard.server import render_cache
 
 _TOOLS = {"displaylogo": False, "modeBarButtonsToRemove": ["zoomIn", "zoomOut", "autoScale"]}
 
 
 def text(words: str, kind: str = "text") -> None:
-    st.html(blocks.text(words, kind))
+    html(blocks.text(words, kind))
+
+
+def html(markup: str) -> None:
+    """Show markup that holds the engine's messages."""
+    st.html(fields.in_markup(markup))
 
 
 def result(run: Run) -> None:
     """Show what a finished run found, with its gate and its warnings."""
     summary = run.summary
     gate = gating.gate(rule_outcomes(summary))
-    for html in filter(None, (gate, blocks.findings(render_cache.findings(run), warning_texts(summary)))):
-        st.html(html)
+    for markup in filter(None, (gate, blocks.findings(render_cache.findings(run), warning_texts(summary)))):
+        html(markup)
 
 
 def chart_key(one: Chart, key: str) -> str:

@@ -34,7 +34,9 @@ def submit(request: Request) -> Run:
 def open_run(run: Run) -> None:
     """Have the page follow a run that was just started, and bring its result into view."""
     st.query_params["run"] = run.id
-    tabs.current().started = run.id
+    tab = tabs.current()
+    tab.started = run.id
+    tab.wants_form = False
 
 
 def start_button(

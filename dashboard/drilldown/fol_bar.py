@@ -11,7 +11,7 @@ from faultlens.core.reports.charts import score_charts
 from faultlens.core.reports.charts.chart import name_of
 from faultlens.core.reports.charts.marks import FolBar
 from faultlens.core.store.run import Run
-from faultlens.dashboard.controls import gallery, history, reviewed, show
+from faultlens.dashboard.controls import gallery, names, reviewed, show
 from faultlens.dashboard.drilldown import marks
 from faultlens.dashboard.server import render_cache
 
@@ -27,7 +27,7 @@ def by_attack(run: Run) -> None:
 
 
 def by_model(runs: Sequence[Run], view: Mapping[str, str]) -> None:
-    titles = history.titles(list(runs))
+    titles = names.titles(list(runs))
     _chart({titles[run.id]: _Group(run, reviewed.failures(run).table["fol"]) for run in runs}, view)
 
 

@@ -15,7 +15,7 @@ _MEANINGS = {
     "proved": "No change within the budget can make these wrong. Under each is the step that proved it.",
     "open": "No attack broke these, and no bound proved them. Either may be true.",
     "broken": "A change within the budget makes these wrong.",
-    "wrong": "The model has these wrong before any change.",
+    "wrong": "The model gets these wrong before any change.",
 }
 _TONES = {"proved": "right", "open": "plain", "broken": "wrong", "wrong": "wrong"}
 

@@ -6,6 +6,8 @@ from typing import Any
 
 import streamlit as st
 
+from faultlens.core.store.people.entries import Entry
+
 _KEY = "faultlens tab"
 
 
@@ -31,6 +33,10 @@ class Tab:
     is_arriving: bool = False  # from another page of this tab, in this very draw
     fresh_page: str = ""  # the page that a model was handed to, which shows only that model's results
     subject: dict[str, Any] = field(default_factory=dict)  # the settings for model, data and device
+    has_switched: bool = False  # the person chose another model or data set, and the page has yet to follow
+    own_subject: dict[str, Any] | None = None  # of a view that does not use the sidebar's
+    wants_form: bool = False  # although there is a result
+    entries: dict[str, list[Entry]] = field(default_factory=dict)  # by kind, as read for the names in this draw
     revision: int = 0  # rises whenever a form gets a value that the person did not just give it
     changes: dict[str, Change] = field(default_factory=dict)  # of the form being drawn, by widget key
     changed_keys: dict[str, str] = field(default_factory=dict)  # the widget key of each setting last seen changed
@@ -44,10 +50,14 @@ class Tab:
     def begin(self, page: str) -> None:
         """Get ready to draw a page."""
         self.changes = {}
+        self.entries = {}
+        self.own_subject = None
         self.has_desk = False
         self.is_arriving = self.page not in ("", page)
         if page != self.page:
             self.page = page
+            self.has_switched = False
+            self.wants_form = False
             self.notice = None
             self.confirming = None
 

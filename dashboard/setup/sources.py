@@ -52,6 +52,11 @@ def show_the_sidebars() -> None:
     widgets.preset("setup data", _SIDEBAR)
 
 
+def ask_for_files() -> None:
+    widgets.preset("setup model", "own")
+    widgets.preset("setup data", "own")
+
+
 def _onnx() -> Source:
     path = file_fields.onnx_file("setup onnx")
     advice = "The file does not say how to resize or normalise: give that under Preprocessing."

@@ -11,7 +11,7 @@ from faultlens.core.base.norms import threat_text
 from faultlens.core.reports.charts import image_charts
 from faultlens.core.reports.markup import blocks, cards
 from faultlens.dashboard.controls import show
-from faultlens.dashboard.controls.own_entries import model_name
+from faultlens.dashboard.controls.names import model_name
 from faultlens.dashboard.teaching import budget_scale
 from faultlens.dashboard.teaching.choices import Attack
 from faultlens.dashboard.teaching.stage import Stage

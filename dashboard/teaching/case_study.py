@@ -12,7 +12,7 @@ from faultlens.core.reports.views.studies.audit import AuditView
 from faultlens.core.store.run import Run
 from faultlens.dashboard import page
 from faultlens.dashboard.controls import history, progress, show, starting
-from faultlens.dashboard.server import engine_client
+from faultlens.dashboard.server import engine_client, tabs
 from faultlens.dashboard.teaching.stage import Stage
 
 _SUBJECT = {"model": "minicnn", "data": "washers"}
@@ -20,6 +20,7 @@ _AUDIT = {"checks": "classes,shortcuts", "require": "recall[defect]>=0.9"}
 
 
 def lesson(_: Stage) -> None:
+    tabs.current().own_subject = _SUBJECT
     show.text(
         "A model inspects washers, of which 8% are cracked or pitted. The images are synthetic, and this lesson uses "
         "its own model, minicnn. The team ships it if it finds nine defects in ten."
@@ -38,9 +39,9 @@ def lesson(_: Stage) -> None:
     if (audit := _step("Audit it", "audit", _SUBJECT, _AUDIT)) is None:
         return
     view = AuditView(audit)
-    st.html(gating.gate(view.rule_outcomes()))
+    show.html(gating.gate(view.rule_outcomes()))
     for finding in view.leading[:1]:
-        st.html(view.finding_html(1, finding))
+        show.html(view.finding_html(1, finding))
     show.text(
         "An inspector had marked most defective parts with a sticker before they were "
         "photographed. New parts will have none."
@@ -55,7 +56,7 @@ def lesson(_: Stage) -> None:
     if (repair := _step("Repair it", "harden", {"cases": audit.id}, options)) is None:
         return
     repaired = view_of(repair)
-    st.html(blocks.findings(list(repaired.findings())[:1]))
+    show.html(blocks.findings(list(repaired.findings())[:1]))
     st.html(repaired.tiles())
     page.link("harden", "Open the repaired model", run=repair.id)
 

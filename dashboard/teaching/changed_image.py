@@ -11,7 +11,7 @@ from faultlens.core.base.titles import method_summary, method_title
 from faultlens.core.reports.charts import image_charts
 from faultlens.core.reports.markup import blocks, ladders
 from faultlens.dashboard.controls import forms, show, widgets
-from faultlens.dashboard.controls.own_entries import model_name
+from faultlens.dashboard.controls.names import model_name
 from faultlens.dashboard.teaching import placer
 from faultlens.dashboard.teaching.stage import Stage
 

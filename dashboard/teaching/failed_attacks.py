@@ -10,7 +10,7 @@ from faultlens.core.base.phrases import change_text, plural
 from faultlens.core.base.request import MODEL_SETTINGS
 from faultlens.core.reports.markup import blocks, cards
 from faultlens.dashboard.controls import own_entries, show, widgets
-from faultlens.dashboard.controls.own_entries import model_name
+from faultlens.dashboard.controls.names import model_name
 from faultlens.dashboard.server import engine_client
 from faultlens.dashboard.teaching.stage import Stage
 

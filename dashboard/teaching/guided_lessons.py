@@ -11,7 +11,7 @@ from faultlens.core.reports.charts import image_charts
 from faultlens.core.reports.markup import blocks, cards
 from faultlens.core.reports.views.lookup import view_of
 from faultlens.dashboard.controls import history, progress, show, starting
-from faultlens.dashboard.controls.own_entries import model_name
+from faultlens.dashboard.controls.names import model_name
 from faultlens.dashboard.server import engine_client, render_cache
 from faultlens.dashboard.teaching import case_study, failed_attacks
 from faultlens.dashboard.teaching.stage import Stage

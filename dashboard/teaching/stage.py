@@ -7,7 +7,7 @@ from typing import Any
 from faultlens.core.base import Request
 from faultlens.core.base.pictures import Picture
 from faultlens.core.reports.markup import cards
-from faultlens.dashboard.controls.own_entries import model_name
+from faultlens.dashboard.controls.names import model_name
 from faultlens.dashboard.server import engine_client
 
 

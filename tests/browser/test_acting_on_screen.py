@@ -33,7 +33,7 @@ def test_deleting_an_older_run_closes_the_question_and_a_second_click_deletes_no
     tab = new_tab(browser)
     tab.goto(f"{server.url}/runs")
     tab.get_by_role("button", name="Details").nth(1).click()
-    expect(tab.get_by_text(older.id)).to_be_visible()
+    expect(tab.locator(".fl-note").filter(has_text=older.id[-6:])).to_be_visible()
     settle(tab)
     click(tab, "Delete")
     dialog = tab.get_by_role("dialog")

@@ -20,6 +20,10 @@ def test_from_first_launch_through_generate_and_select_to_a_hardened_model(brows
         tab, asked = new_tab(browser), []
         tab.on("request", lambda request: asked.append(request.url))
         tab.goto(server.url)
+        expect(tab.locator(".fl-showcase img")).to_have_count(6)
+        assert tab.get_by_test_id("stSidebarNavLink").count() <= 12
+        assert tab.get_by_test_id("stSidebarContent").evaluate("bar => bar.scrollHeight <= bar.clientHeight")
+        tab.get_by_role("link", name="Original beside adversarial").click()
         expect(tab.locator(".fl-card").first).to_contain_text("Difference ×")
         tab.reload()
         click(tab, "Cancel")
@@ -31,7 +35,7 @@ def test_from_first_launch_through_generate_and_select_to_a_hardened_model(brows
         fill(tab, "Images", 200)
         click(tab, "Generate")
         made = wait_until(lambda: next((run for run in faultlens.runs() if run.study == "generate"), None))
-        expect(tab.get_by_text(made.id)).to_contain_text(re.compile(r"^lenet5"))
+        expect(tab.get_by_text(made.id[-6:])).to_contain_text(re.compile(r"^PGD against lenet5"))
         expect(tab.locator(".fl-headline")).to_contain_text("PGD broke")
         settle(tab)
         assert_drawn_in_sharp_true_pixels(tab.locator('img[alt="Changed"]').first, made.cases().images([0])[0, 0])

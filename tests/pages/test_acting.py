@@ -1,12 +1,16 @@
 """An action is about what was on screen."""
 
+import errno
+
 import pytest
 from dashboards import all_words, field, open_page, press, redraw, words
 
 import faultlens
 from faultlens.core.store.deleting import delete_run
 from faultlens.core.store.reviews import Reviews
+from faultlens.core.store.status import Status
 from faultlens.core.store.workspace import Workspace
+from faultlens.core.store.writer import RunWriter
 
 HARDENED = '{"model": "lenet5-pgd"}'
 
@@ -70,14 +74,29 @@ def test_a_press_starts_nothing_if_a_change_of_model_took_the_shown_budget_away(
 
 
 def test_resuming_a_run_that_went_elsewhere_says_so_and_leaves_nothing_behind():
-    faultlens.generate(limit=10)
+    stopped = Workspace().create(faultlens.generate(limit=10).request)
+    with RunWriter(stopped) as out:
+        out.stop(Status.CANCELLED)
+    app = open_page("generate")
+    delete_run(Workspace(), stopped)
+    assert f"There is no run '{stopped.id}'" in words(press(app, "Resume"))
+    assert not stopped.folder.exists()
+
+
+def test_resume_is_offered_for_a_setback_and_not_for_a_refusal(monkeypatch):
     app = open_page("generate")
     field(app, "Target").set_value("99")
     press(app, "Generate")
-    failed = faultlens.runs()[0]
-    delete_run(Workspace(), failed)
-    assert f"There is no run '{failed.id}'" in words(press(app, "Resume"))
-    assert not failed.folder.exists()
+    assert "This run failed" in words(app) and "Resume" not in [button.label for button in app.button]
+
+    def full_disk(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    field(app, "Target").set_value("")
+    field(app, "Images").set_value("4")
+    monkeypatch.setattr(RunWriter, "finish", full_disk)
+    press(redraw(app), "Generate")
+    assert "The disk is full" in words(app) and "Resume" in [button.label for button in app.button]
 
 
 @pytest.mark.slow

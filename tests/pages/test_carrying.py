@@ -64,7 +64,7 @@ def test_the_smallest_budget_for_a_target_is_one_that_reaches_it():
 
 
 def test_an_upload_outlasts_its_field(monkeypatch):
-    monkeypatch.setattr("faultlens.dashboard.teaching.photographs.render", lambda use_built_in: None)
+    monkeypatch.setattr("faultlens.dashboard.teaching.photographs.render", lambda: None)
     content = io.BytesIO()
     Image.new("L", (28, 28), 200).save(content, "PNG")
     app = open_page("playground", view="turn")
@@ -76,14 +76,14 @@ def test_an_upload_outlasts_its_field(monkeypatch):
     assert "Your own" not in [box.value for box in press(app, "Remove your image").selectbox]
 
 
-@pytest.mark.parametrize("name", ["home", "generate", "evaluate", "studies", "review", "runs", "select"])
+@pytest.mark.parametrize("name", ["home", "tour", "generate", "evaluate", "studies", "review", "runs", "select"])
 def test_the_url_of_a_deleted_run_still_opens_the_page(name):
     faultlens.generate(limit=8, method="fgsm")
     app = open_page(name, run="20200101-000000-generate-abcdef")
     assert "It may have been deleted" in words(app) and "fl-error" not in re.sub(
         "<style>.*?</style>", "", markup(app), flags=re.S
     )
-    assert app.button and app.query_params.get("run") != "20200101-000000-generate-abcdef"
+    assert (app.button or app.get("page_link")) and app.query_params.get("run") != "20200101-000000-generate-abcdef"
 
 
 def test_a_study_that_is_started_takes_the_place_of_a_recorded_result(monkeypatch):

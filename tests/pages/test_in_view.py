@@ -5,9 +5,9 @@ from faultlens.dashboard.controls import in_view
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("page", "charts"), [("home", 4), ("coverage", 5), ("select", 3)])
+@pytest.mark.parametrize(("page", "charts"), [("tour", 4), ("coverage", 5), ("select", 3)])
 def test_charts_wait_until_they_are_reached_and_then_stay(page, charts, filled):
-    app = open_page(page)
+    app = open_page(page, **({"run": filled.parts()[page].id} if page == "coverage" else {}))
     assert not app.get("plotly_chart")
     assert len(scroll_through(app).get("plotly_chart")) == charts
     assert len(redraw(app).get("plotly_chart")) == charts

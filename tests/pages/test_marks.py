@@ -93,7 +93,7 @@ def test_a_fol_bar_opens_the_cases_in_its_bin(filled):
     bar = max(list(chart.marks.values())[1:-1], key=lambda bar: bar.count)
     inside = table.index[table["fol"].between(bar.low, bar.high)]
     assert len(inside) == chart.table.loc[[bar.number], "count"].sum()
-    for page, query in (("select", {"cases": pool.id}), ("home", {})):
+    for page, query in (("select", {"cases": pool.id}), ("tour", {})):
         changed = pictures(opened(open_page(page, mark=bar.key, **query)))[1::3]
         assert sorted(one.tobytes() for one in changed) == sorted(one.tobytes() for one in pool.cases().images(inside))
 
@@ -156,7 +156,7 @@ def test_a_link_to_a_correlation_cell_brings_back_its_view_and_scatter():
         assert NOT_HERE in opened(open_page("studies", **link | {name: "<i>typo"}))
 
 
-@pytest.mark.parametrize("page", ["home", "setup", "evaluate", "coverage", "select", "studies"])
+@pytest.mark.parametrize("page", ["tour", "setup", "evaluate", "coverage", "select", "studies"])
 def test_a_mistyped_mark_gets_a_message(page, filled):
     app = open_page(page, mark="cell_3_[x](y)", overlay="nonsense")
     assert NOT_HERE in opened(app)

@@ -129,9 +129,10 @@ def test_preprocessing_and_class_names_stay_with_their_model():
     assert (request.model, request.mean, request.classes) == ("lenet5", None, None)
 
 
-def test_a_model_that_cannot_be_handed_to_the_sidebar_is_not_swapped_in_silence():
+def test_a_model_that_cannot_be_handed_to_the_sidebar_gets_no_button_that_would_swap_it():
     faultlens.check(nn.Sequential(nn.Flatten(), nn.Linear(784, 10)), limit=10)
-    assert "model cannot be chosen here" in all_words(press(open_page("setup"), "Break this model"))
+    app = open_page("setup")
+    assert "What the model sees" in words(app) and "Break this model" not in [button.label for button in app.button]
 
 
 @pytest.mark.slow
@@ -162,5 +163,10 @@ def test_class_names_are_shown_as_the_engine_reads_them(tmp_path):
 def test_home_leads_a_model_of_ones_own_to_its_audit(weights, monkeypatch):
     monkeypatch.setenv(SUBJECT_VARIABLE, json.dumps({"model": "lenet1", "weights": str(weights)}))
     shown = words(open_page("home"))
-    assert f"Start with your model: {TITLE}" in shown
-    assert "on the built-in model" not in shown
+    assert f"Where {TITLE} stands" in shown and "not been tested yet" in shown
+    clean = faultlens.check("lenet1", weights=weights, limit=20).summary["clean"]
+    faultlens.audit("lenet4", limit=20, options={"checks": "classes"})  # another model's
+    app = open_page("home")
+    assert f"classifies {clean['count']} of 20 images" in words(app) and "Audit it" in [one.label for one in app.button]
+    audit = faultlens.audit("lenet1", weights=weights, limit=30, require=["clean>=1"], options={"checks": "classes"})
+    assert "The gate fails" in words(redraw(app)) and f"{audit.summary['scores']['clean']['count']} of 30" in words(app)

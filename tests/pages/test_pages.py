@@ -98,7 +98,7 @@ def test_set_up_offers_the_normalisation_that_it_found(tmp_path):
     wrong = faultlens.check("lenet1", weights=tmp_path / "takes-0-to-255.pt", limit=100)
     app = press(open_page("setup", run=wrong.id), "Use that normalisation, and check again")
     again = faultlens.runs()[0]
-    assert again.request.std == [1 / 255] and again.summary["clean"]["count"] > 80 and again.id in words(app)
+    assert again.request.std == [1 / 255] and again.summary["clean"]["count"] > 80 and again.id[-6:] in words(app)
     assert field(app, "Std").value == "1/255"
 
 

@@ -9,9 +9,17 @@ from faultlens.core.service import questions
 from faultlens.dashboard.server import state
 
 
-def test_home_leads_to_the_photographs():
-    link = open_page("home").get("page_link")[0].proto
-    assert (link.page, link.query_string) == ("playground", "view=photos")
+def with_the_hub_model():
+    state.visitor().values["playground photo model"] = "timm:resnet18.a1_in1k"
+    return open_page("playground", view="photos")
+
+
+@pytest.mark.slow
+def test_the_built_in_model_shows_live_what_home_has_recorded(monkeypatch):
+    _no_timm(monkeypatch)
+    monkeypatch.setitem(questions._ON_A_SUBJECT, "smallest_budget", lambda *_, **given: None)
+    assert "A cat that is taken for a truck" in words(open_page("home"))
+    assert "Within L∞ 2/255, resnet20-photo takes “cat” for “truck”" in words(open_page("playground", view="photos"))
 
 
 @pytest.mark.slow
@@ -19,7 +27,7 @@ def test_a_hub_model_is_fooled_on_a_photograph_and_on_ones_own(monkeypatch):
     """This downloads a public model."""
     pytest.importorskip("timm")
     monkeypatch.setitem(questions._ON_A_SUBJECT, "smallest_budget", lambda *_, **given: None)
-    app = open_page("playground", view="photos")
+    app = with_the_hub_model()
     assert "takes “Egyptian cat” for “toaster”" in words(app)
     assert state.visitor().subject["model"] == "lenet5"
 
@@ -48,10 +56,10 @@ def _no_network(monkeypatch):
 @pytest.mark.parametrize(("lack", "cause"), [(_no_timm, "faultlens[timm]"), (_no_network, "service not known")])
 def test_without_the_hub_model_it_says_so_and_offers_the_built_in_one(lack, cause, monkeypatch):
     lack(monkeypatch)
-    app = open_page("playground", view="photos")
+    app = with_the_hub_model()
     assert "could not be loaded" in words(app) and cause in words(app)
-    assert "lenet5 takes" in words(press(app, "Use the built-in model"))
-    assert app.query_params["view"] in ("try", ["try"])
+    monkeypatch.setitem(questions._ON_A_SUBJECT, "smallest_budget", lambda *_, **given: None)
+    assert "resnet20-photo takes" in words(press(app, "Use the built-in model"))
 
 
 @pytest.mark.slow

@@ -119,12 +119,12 @@ def test_a_run_on_a_python_object_can_still_be_reviewed(monkeypatch):
     assert "need the model" in close_up(in_view("one"), monkeypatch)
 
 
-def test_select_and_home_follow_the_verdicts_also_when_no_case_is_left(filled):
+def test_select_and_the_tour_follow_the_verdicts_also_when_no_case_is_left(filled):
     pool, picks = (filled.parts()[key] for key in ("pool", "picks"))
     assert 'class="fl-card"' in markup(open_page("select", run=picks.id))
     for part in (pool, filled.parts()["attack"]):
         Reviews(part).give("me", part.cases().table["case"], "invalid")
-    for app in (open_page("select", run=picks.id), open_page("home")):
+    for app in (open_page("select", run=picks.id), open_page("tour")):
         assert f"0 of the {len(picks.cases())} cases remain" in words(app)
         assert 'class="fl-card"' not in markup(app) and 'class="fl-error"' not in markup(app)
 

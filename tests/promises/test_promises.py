@@ -70,7 +70,7 @@ def test_a_stored_run_that_was_interrupted_resumes(expected, cli):
 
 @pytest.mark.slow
 def test_pages_show_the_stored_runs(expected):
-    for page, name in {"home": "tour", "setup": "check", "studies": "study"}.items():
+    for page, name in {"tour": "tour", "setup": "check", "studies": "study"}.items():
         assert stored(expected, name).id in words(open_page(page, run=stored(expected, name).id))
     for name in ("generate", "evaluate", "coverage", "select", "harden"):
         assert stored(expected, name).id in words(open_page(name, run=stored(expected, name).id))

@@ -150,7 +150,7 @@ def test_a_replay_counts_the_fixed_cases_and_names_the_rest(exported):
 def test_a_replay_is_doubted_if_under_three_fifths_of_the_unchanged_images_are_right(threshold, doubted, exported):
     """These thresholds get 12 and 11 of the 20 greys right."""
     run = faultlens.evaluate(bright_above(threshold), suite=exported, fail_under=0)
-    assert verdict(run)[0] != doubted and warned(run, "unchanged images right") == doubted
+    assert verdict(run)[0] != doubted and warned(run, "unchanged images, where") == doubted
 
 
 def test_a_model_that_answers_nan_fixes_no_case_and_passes_no_gate(exported):

@@ -137,8 +137,24 @@ def settle(tab):
 
 
 def go_to(tab, title):
-    tab.get_by_test_id("stSidebarNav").get_by_role("link", name=re.compile(f"{title}$")).click()
+    """Open a page by the sidebar, and then by its tab if it shares its entry."""
+    from faultlens.dashboard.page import pages
+
+    shared = next(module.PAGE.tab_of for module in pages().values() if module.PAGE.title == title)
+    entry = shared.title if shared else title
+    tab.get_by_test_id("stSidebarNav").get_by_role("link", name=re.compile(f"{entry}$")).click()
     settle(tab)
+    if shared:
+        tab.locator(".st-key-tabs").get_by_role("link", name=re.compile(f"{title}$")).click()
+        settle(tab)
+
+
+def unfold(tab):
+    """Open the page's form, if a result has folded it."""
+    folded = tab.locator('[class*="st-key-folded-form-"] details').first
+    if folded.count() and folded.get_attribute("open") is None:
+        folded.locator("summary").first.click()
+        tab.wait_for_timeout(600)  # until it has slid open
 
 
 def chart_titled(tab, title):
@@ -156,17 +172,20 @@ def chart_titled(tab, title):
 
 
 def click(tab, label):
+    unfold(tab)
     tab.get_by_test_id("stMain").get_by_role("button", name=re.compile(f"{re.escape(label)}")).first.click()
     settle(tab)
 
 
 def pick(tab, label, option):
+    unfold(tab)
     tab.get_by_test_id("stSelectbox").filter(has=tab.get_by_text(label, exact=True)).get_by_role("combobox").click()
     tab.get_by_role("option", name=option).first.click()
     settle(tab)
 
 
 def fill(tab, label, value):
+    unfold(tab)
     box = tab.locator(f'input[aria-label="{label}"]')
     box.fill(str(value))
     box.press("Enter")

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from typing import Any
 
-from dashboards import PATIENCE, click, fill, go_to, pick, settle, wait_until
+from dashboards import PATIENCE, click, fill, go_to, pick, settle, unfold, wait_until
 
 from faultlens.core.base.numbers import parse_number
 from faultlens.core.store.run import Run
@@ -95,7 +95,7 @@ class Walk:
         self._set_steps(str(_LONG_ENOUGH_TO_CANCEL))
         fill(self.tab, "Budget ε", "1/255")
         run = self._generate(_MANY_IMAGES)
-        self.tab.get_by_text(run.id).wait_for()
+        self.tab.get_by_text(run.id[-6:]).wait_for()
         self._button("Cancel").click()
         wait_until(lambda: not run.is_active)
         assert run.status == "cancelled"
@@ -169,6 +169,7 @@ class Walk:
         if not self.tab.title().startswith(title):
             go_to(self.tab, title)
             self._rest()
+        unfold(self.tab)
 
     def _rest(self) -> None:
         settle(self.tab)

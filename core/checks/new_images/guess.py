@@ -1,4 +1,4 @@
-"""A guess at the accuracy on images without labels. docs/monitoring.md says what its constants were tuned on."""
+"""A guess at the accuracy on images without labels. docs/measurements.md says what its constants were tuned on."""
 
 import math
 from dataclasses import dataclass

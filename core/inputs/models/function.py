@@ -16,7 +16,7 @@ from torch import Tensor
 
 from faultlens.core.base import UserError, brief
 from faultlens.core.base.class_lookup import class_index
-from faultlens.core.base.errors import QueriesSpent
+from faultlens.core.base.errors import QueriesSpent, Setback
 from faultlens.core.engine.backends import backend_of
 from faultlens.core.engine.classifier import ExternalRuntime
 from faultlens.core.engine.pixels import to_bytes
@@ -135,7 +135,7 @@ class FunctionModel(ExternalRuntime):
             except Exception as error:
                 if not pauses or len(places) > self.queries_left:
                     kept = " What it had answered is kept: resume the run, or make the same call again."
-                    raise UserError(f"Calling {self.name} failed. {brief(error)}{kept if self.kind else ''}") from error
+                    raise Setback(f"Calling {self.name} failed. {brief(error)}{kept if self.kind else ''}") from error
             time.sleep(pauses.pop(0))
 
     def _checked(self, returned: Any, count: int) -> NDArray[Any]:

@@ -12,12 +12,14 @@ from faultlens.core.inputs.models.layers import scaled
 
 _BLOCKS = {
     "resnet20": (3, 3, 3),
+    "resnet20-photo": (3, 3, 3),
     "resnet18": (2, 2, 2, 2),
     "resnet34": (3, 4, 6, 3),
     "resnet50": (3, 4, 6, 3),
     "resnet101": (3, 4, 23, 3),
 }
 _BOTTLENECK_EXPANSION = 4
+_CIFAR_SIDE = 32
 NAMES = tuple(_BLOCKS)
 
 
@@ -67,6 +69,9 @@ class Subsample(nn.Module):
 
 
 def build(name: str, shape: tuple[int, ...], classes: int, width: float) -> nn.Module:
+    if name == "resnet20-photo":  # it shrinks its input itself, so an attack changes the whole photograph
+        small = build("resnet20", shape, classes, width)
+        return nn.Sequential(OrderedDict(shrink=nn.AdaptiveAvgPool2d(_CIFAR_SIDE), **dict(small.named_children())))
     stem = 16 if name == "resnet20" else 64
     has_bottlenecks = name in ("resnet50", "resnet101")
     block = Bottleneck if has_bottlenecks else Basic

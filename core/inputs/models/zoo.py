@@ -16,6 +16,11 @@ from faultlens.core.inputs.models import googlenet, lenet, minicnn, resnet, sadl
 _MODULES = {name: module for module in (lenet, minicnn, sadl, vgg, resnet, googlenet) for name in module.NAMES}
 ARCHITECTURES = tuple(_MODULES)
 _WIDEST = 8
+_FOR_PHOTOGRAPHS = {
+    "source": "resnet20-photo",
+    "shape": [3, 224, 224],
+    "preprocessing": {"resize": "224", "crop": "224x224"},
+}
 _WITH_WIDTH = re.compile(r"(.+)-x(\d*\.?\d+)")
 
 
@@ -48,7 +53,8 @@ def build(name: str, shape: tuple[int, ...], classes: int) -> nn.Module:
 
 def entries() -> dict[str, dict[str, Any]]:
     """Return the record of each shipped classifier, under a name such as `lenet5-pgd@mnist`."""
-    return {name: record for name, record in _records().items() if not name.startswith("cyclegan@")}
+    trained = {name: record for name, record in _records().items() if not name.startswith("cyclegan@")}
+    return trained | {"resnet20-photo@photos": trained["resnet20@cifar10"] | _FOR_PHOTOGRAPHS}
 
 
 def generators() -> dict[str, dict[str, Any]]:

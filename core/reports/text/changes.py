@@ -59,6 +59,20 @@ def outcome_with_p(change: Change) -> str:
 
 
 def headline(comparison: Comparison, earlier: str, later: str) -> Finding:
+    paired = _paired_headline(comparison, earlier, later)
+    if (shortcut := comparison.get("shortcut")) is None:
+        return paired
+    before, after = shortcut["before"], shortcut["after"]
+    if not after:
+        cue = f"The shortcut is gone: it carried {before:.0%} of the images, and the new audit finds none."
+    elif not before:
+        cue = f"The new model has a shortcut, which carries {after:.0%} of the images."
+    else:
+        cue = f"A shortcut remains: it carried {before:.0%} of the images, and now {after:.0%}."
+    return Finding(f"{cue} {paired.text}")
+
+
+def _paired_headline(comparison: Comparison, earlier: str, later: str) -> Finding:
     measures = comparison["measures"]
     same = comparison["agreement"]["same"] if "agreement" in comparison else None
     is_unchanged = not any(change["fixed"] or change["regressed"] for change in measures.values())
@@ -73,7 +87,7 @@ def headline(comparison: Comparison, earlier: str, later: str) -> Finding:
                 f"accuracy went from {moved(change, ' to ')}."
             )
     if is_unchanged:
-        return Finding(f"Nothing changed: {later} gets just the same images right as {earlier}.")
+        return Finding(f"Nothing changed: {later} is correct on just the same images as {earlier}.")
     sides = []
     for word in ("worse", "better"):
         names = [name for name, change in measures.items() if outcome(change) == word]

@@ -10,7 +10,7 @@ from faultlens.core.reports.text.facts import Fact, Table
 from faultlens.core.reports.text.findings import Finding
 from faultlens.core.reports.text.requirements import RuleOutcome, rule_outcomes, warning_texts
 from faultlens.core.reports.views import against_baseline
-from faultlens.core.results.labels import data_label, model_label_of
+from faultlens.core.results.labels import data_label, model_label_of, short_id
 from faultlens.core.results.studies import Metrics
 from faultlens.core.store.act_log import ActLog
 from faultlens.core.store.labelling import with_labels_so_far
@@ -70,22 +70,25 @@ class StudyView(Generic[ResultT]):
         tally = Reviews(self.run).tally()
         return tally if tally.judged else None
 
-    @property
+    @cached_property
     def model_name(self) -> str:
+        """The dashboard sets this and `data_name` to what its sidebar calls them."""
         return model_label_of(self.run)
+
+    @cached_property
+    def data_name(self) -> str:
+        return data_label(self.run)
 
     def title(self) -> str:
         """Say what the run is, such as "Evaluation of lenet5"."""
         return f"{self.run.study.capitalize()} of {self.model_name}"
 
-    def label(self, *, with_data: bool = True) -> str:
+    def label(self) -> str:
         """Return the title, with what tells the run from others like it."""
-        whole = self.run.parent or self.run
-        kind = whole.study if self.run.parent else "run"
+        kind = self.run.parent.study if self.run.parent else "run"
         title = self.title()
-        data = data_label(self.run)
-        about = f"{title} · {data}" if with_data and not title.startswith(data) else title
-        return f"{about} · {kind} {whole.id[-6:]}"
+        about = title if title.startswith(self.data_name) else f"{title} · {self.data_name}"
+        return f"{about} · {kind} {short_id(self.run.id)}"
 
     def findings(self) -> Iterable[Finding]:
         """Say what the run found, the headline first, in words that follow from the numbers."""

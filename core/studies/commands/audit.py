@@ -194,7 +194,7 @@ class Audit(GatedStudy[AuditSubject]):
         images.insert(images.columns.tolist().index("clean") + 1, "robust", untested)
         clean = samples.rate(torch.tensor(images["clean"].to_numpy()))
         if data.labelled:
-            ctx.announce(f"The model gets {counts(clean)} images right ({percent(clean)}).", is_settled=True)
+            ctx.announce(f"The model classifies {counts(clean)} images correctly ({percent(clean)}).", is_settled=True)
         _warn_of_gaps(subject, images, ctx)
         training = subject.resources.reference
         available = {"labels": data.labelled, "gradients": True, "training_images": training is not None}

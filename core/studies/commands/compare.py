@@ -17,10 +17,12 @@ from faultlens.core.inputs.data.suite import read_suite
 from faultlens.core.results import comparing
 from faultlens.core.results.baseline_file import baseline_named
 from faultlens.core.results.comparison import Comparison
+from faultlens.core.results.measures import SHORTCUT
 from faultlens.core.results.per_image import PerImageResults, per_image_results
 from faultlens.core.results.versions import versions_table
 from faultlens.core.store.archives import suite_folder
 from faultlens.core.store.run import Run
+from faultlens.core.store.workspace import is_run_id
 from faultlens.core.store.writer import RunWriter
 from faultlens.core.studies.runner.loader import Loader
 from faultlens.core.studies.runner.regressions import store_changes, warn_of_gaps
@@ -65,8 +67,21 @@ class Compare(Study[CompareSubject]):
         store_changes(comparison, subject.changes, lambda measure: read(measure == "replayed"), out)
         if comparison["measures"]:
             out.table("versions", versions_table(comparison, subject.second, subject.loader.workspace))
+        if shortcut := _shortcut(subject):
+            comparison["shortcut"] = shortcut
         warn_of_gaps(comparison, subject.first, subject.second, ctx)
         return comparison
+
+
+def _shortcut(subject: CompareSubject) -> dict[str, float] | None:
+    """A repair may change no prediction on images that have the cue, so the paired tests alone would miss it."""
+    baseline = str(subject.request.baseline)
+    if not is_run_id(baseline):  # a file holds only predictions
+        return None
+    runs = {"before": subject.loader.workspace.find(baseline), "after": subject.second_run}
+    scores = {side: run.summary.get("scores", {}).get(SHORTCUT.name) for side, run in runs.items()}
+    values = {side: score["value"] for side, score in scores.items() if score}
+    return values if len(values) == len(runs) and any(values.values()) else None
 
 
 def _read_again(run: Run, loader: Loader, of_suite: bool) -> Samples:

@@ -305,7 +305,7 @@ def _caveats_of(data: Data, images: Samples, reference: Reference) -> Iterator[C
         yield Caveat(Code.DATA_NOTE, text)
     if sanity.near_chance_by_class(torch.tensor(reference.table["prediction"].to_numpy()) == images.labels, images):
         text = (
-            f"The model gets only {counts(reference.accuracy)} reference images right, which is near chance, so its "
+            f"The model is correct on only {counts(reference.accuracy)} reference images, which is near chance, so its "
             "answers say little of the new ones. Run `faultlens check` on the reference."
         )
         yield Caveat(Code.WIRING, text)

@@ -33,7 +33,7 @@ from faultlens.core.studies.experiments.framework.task import EPOCH_PASSES, Row,
 from faultlens.core.studies.experiments.framework.testbed import Testbed
 from faultlens.core.studies.runner.subject import TrainingSubject
 
-_DRTEST = tuple(name for name in zoo.ARCHITECTURES if name != "resnet20" and not name.startswith("sadl"))
+_DRTEST = tuple(name for name in zoo.ARCHITECTURES if not name.startswith(("resnet20", "sadl")))
 _ATTACKS = (FGSM.name, JSMA.name, CarliniWagner.name)
 _MEASURED_ATTACKS = (PGD(steps=20), CarliniWagner(constant=10, searches=1, steps=50, rate=0.1))
 _ROBUSTNESS = ("fresh", "lipschitz_log10", "clever_l1", "clever_l2", "clever_linf")

@@ -8,7 +8,7 @@ from typing import Any
 
 from faultlens.core.base import Request, UserError, brief, plugins
 from faultlens.core.base.commands import command_line
-from faultlens.core.base.errors import Cancelled, QueriesSpent, is_out_of_memory, system_refusal
+from faultlens.core.base.errors import Cancelled, QueriesSpent, Setback, is_out_of_memory, system_refusal
 from faultlens.core.base.file_names import storable
 from faultlens.core.base.method import STUDY_KIND
 from faultlens.core.base.phrases import SLOW_SECONDS, estimate_text
@@ -94,13 +94,14 @@ def recording_the_end(out: RunWriter) -> Iterator[None]:
         out.stop(Status.CANCELLED)
         raise
     except UserError as error:
-        out.stop(Status.FAILED, storable(str(error)))
+        may_pass = isinstance(error, Setback) or isinstance(error.__cause__, OSError)
+        out.stop(Status.FAILED, storable(str(error)), is_refused=not may_pass)
         raise
     except Exception as error:
         cause = _cause(error, out.run)
         out.stop(Status.FAILED, cause or brief(error), traceback.format_exc())
         if cause:
-            raise UserError(cause) from error
+            raise Setback(cause) from error
         raise
 
 
@@ -142,7 +143,7 @@ def _compute(
             if not is_out_of_memory(error):
                 raise
             if batch_size == 1:
-                raise UserError(
+                raise Setback(
                     "The device ran out of memory even on one image. Try a smaller --resize, --device cpu, or, for "
                     "training, --set batch=8."
                 ) from error

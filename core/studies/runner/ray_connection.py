@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import torch
 
 from faultlens.core.base import UserError, brief
+from faultlens.core.base.errors import Setback
 
 LOCAL = "local"
 POLL_SECONDS = 0.3
@@ -73,7 +74,7 @@ def connected(address: str) -> Iterator[Any]:
         try:
             ray.init(address, log_to_driver=False, logging_level=logging.ERROR, **local)
         except Exception as error:
-            raise UserError(f"Cannot reach Ray at {address}. {brief(error)}") from error
+            raise Setback(f"Cannot reach Ray at {address}. {brief(error)}") from error
         try:
             yield ray
         finally:

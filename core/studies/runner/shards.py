@@ -13,7 +13,7 @@ from torch import Tensor
 
 from faultlens.core.base import Caveat, UserError, brief, plugins
 from faultlens.core.base.caveats import Measures
-from faultlens.core.base.errors import is_out_of_memory
+from faultlens.core.base.errors import Setback, is_out_of_memory
 from faultlens.core.engine import Classifier, Context, Samples
 from faultlens.core.engine.classifier import blame_network, clone
 from faultlens.core.engine.runtime.devices import run_conditions
@@ -123,7 +123,7 @@ class RayWorkers:
                 raise error.cause from error
             raise
         except errors.RayError as error:
-            raise UserError(f"Ray lost a shard of the images, also when it tried again. {brief(error)}") from error
+            raise Setback(f"Ray lost a shard of the images, also when it tried again. {brief(error)}") from error
         for caveat in caveats:
             ctx.warn(caveat)
         return result
@@ -145,5 +145,5 @@ def _on_worker(work: Work[T], shard: Samples, conditions: _Conditions) -> tuple[
     except Exception as error:
         cause = None if is_out_of_memory(error) else plugins.blame(error) or blame_network(error)
         if cause:  # only here is the traceback known
-            raise UserError(cause) from error
+            raise Setback(cause) from error
         raise

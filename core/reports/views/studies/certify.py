@@ -12,7 +12,7 @@ from faultlens.core.reports.text.terms import TERMS
 from faultlens.core.reports.views.study_view import Drawers, StudyView
 from faultlens.core.results.studies import CertifyResult
 
-_ARITHMETIC = "Proofs are in real arithmetic. Each was confirmed in float64, with a margin for float32's rounding."
+_ARITHMETIC = "Each proof holds for the model as it computes in float32, and was confirmed in float64."
 _BAND_CUT_SHORT = "Time ran out at the other budgets, so the band is wider there than it need be."
 _NO_BAND = "Time ran out before any other budget was tried."
 

@@ -120,7 +120,7 @@ class EvaluateView(StudyView[EvaluateResult]):
 
     def _other_budgets(self) -> Iterator[Finding]:
         if self.median_change():
-            right = "the right images" if self.labelled else "the images"
+            right = "the correctly classified images" if self.labelled else "the images"
             yield Finding(f"A change of {self.median_change()} is enough to break half of {right}.")
         if self.fails_at_worst:
             yield Finding(

@@ -15,7 +15,6 @@ from faultlens.core.reports.views.audit_subsets import named_images
 from faultlens.core.reports.views.study_view import Drawers, StudyView
 from faultlens.core.results import monitoring
 from faultlens.core.results.audit import EXAMPLES
-from faultlens.core.results.labels import data_label
 from faultlens.core.results.measures import Measure, class_measure
 from faultlens.core.results.monitoring import Guess, MonitorResult, Signal, signal_title
 
@@ -36,7 +35,7 @@ class MonitorView(StudyView[MonitorResult]):
     has_own_failures = True
 
     def title(self) -> str:
-        return f"{data_label(self.run)}, as new images for {self.model_name}"
+        return f"{self.data_name}, as new images for {self.model_name}"
 
     @property
     def signals(self) -> list[Signal]:
