@@ -14,7 +14,9 @@ const WIDEST = 13; // log-odds; scores beyond it are drawn at the edge
 
 const logit = p => Math.log(p) - Math.log1p(-p);
 const sigmoid = z => 1 / (1 + Math.exp(-z));
-const percent = share => (Number.isNaN(share) ? "–" : `${share === 1 || share === 0 ? 100 * share : Math.min(99.9, Math.max(0.1, 100 * share)).toFixed(1)}%`);
+// A tie goes to the even digit, as in Python, so that 77 of 80 reads as it does in the scorecard.
+const oneDecimal = value => (Number.isInteger(4 * value) && !Number.isInteger(2 * value) ? Math.round(5 * value) / 5 : value).toFixed(1);
+const percent = share => (Number.isNaN(share) ? "–" : `${share === 1 || share === 0 ? 100 * share : oneDecimal(Math.min(99.9, Math.max(0.1, 100 * share)))}%`);
 const number = count => count.toLocaleString("en");
 const isProbability = value => value > 0 && value < 1;
 
@@ -256,7 +258,7 @@ class Explorer {
     this.bandFields.style.visibility = band ? "" : "hidden";
     this.shade.setAttribute("x", band ? this.axis.x(band[0]) : 0);
     this.shade.setAttribute("width", band ? this.axis.x(band[1]) - this.axis.x(band[0]) : 0);
-    this.flags.textContent = `--threshold ${this.values.threshold}${band ? ` --unsure ${band.join(",")}` : ""}`;
+    this.flags.textContent = `In a terminal: --threshold ${this.values.threshold}${band ? ` --unsure ${band.join(",")}` : ""}`;
     this.showFigures(band);
     this.showMoved();
   }

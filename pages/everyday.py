@@ -52,7 +52,7 @@ def render() -> None:
     run = history.current("corrupt")
     form = _form(run)
     if run is None:
-        show.text("Nothing has been tested yet. Press Test to see which changes the model is weakest to.", "info")
+        show.text("Nothing has been tested yet. Press Test to see which corruptions the model is weakest to.", "info")
         return
     if not progress.follow(run, form):
         return
@@ -65,7 +65,7 @@ def render() -> None:
             page.link("review", "Review the failures", run=run.id)
         settings = run.request.settings
         can_be_loaded = PYTHON_OBJECT not in settings.values()
-        if can_be_loaded and st.button("Train it on such changes", f"train {run.id}", icon=":material/shield:"):
+        if can_be_loaded and st.button("Train it on such corruptions", f"train {run.id}", icon=":material/shield:"):
             sidebar.hand_over(settings, "harden")
             page.go_to("harden", method="augment")
     if "ladders" in run.table_names():
@@ -81,7 +81,7 @@ def _form(shown: Run | None) -> Request | None:
     with folding.form(shown):
         changes, images, models = st.columns([6, 2, 4])
         with changes:
-            chosen = forms.some_or_usual("corrupt", "corruptions", "Changes")
+            chosen = forms.some_or_usual("corrupt", "corruptions", "Corruptions")
         with images:
             settings = {"limit": forms.limit("corrupt", 200)}
         with models:
@@ -106,7 +106,7 @@ def _one_image(view: CorruptView) -> None:
     changes = {name: method_title(name) for name in worst_first(view.result["by_corruption"])}
     left, right, _ = st.columns([3, 5, 4])
     with left:
-        corruption = widgets.choose("Change", f"corrupt change {run.id}", changes)
+        corruption = widgets.choose("Corruption", f"corrupt change {run.id}", changes)
     with right:
         titles = {image: f"{classes[label]} · {image}" for image, label in labels.items()}
         image = widgets.choose("Image", f"corrupt image {run.id}", titles)
@@ -143,13 +143,13 @@ def _side_by_side(run: Run) -> None:
             set(other.request.options[key]) == set(run.request.options[key]) for key in _SAME_CHANGES
         )
 
-    if_none = "Test another model on the same images and changes, or name some under Also test."
+    if_none = "Test another model on the same images and corruptions, or name some under Also test."
     runs = side_by_side.chosen_runs(run, comparable, if_none)
     if not runs:
         return
     results = {name: CorruptView(one).result for name, one in runs.items()}
     rows = [(name, rate_text(result["clean"]), rate_text(result["corrupted"])) for name, result in results.items()]
-    st.html(blocks.table(rows, ("Model", "Clean", "Under changes")))
+    st.html(blocks.table(rows, ("Model", "Clean", "Corrupted")))
     if len({_images_seen(one) for one in runs.values()}) > 1:
         show.text(
             "These models did not meet the very same images: their size, the data or the time differed.", "warning"

@@ -32,8 +32,8 @@ PAGE = page.Page(
     icon="shield",
     section="Fix and ship",
     order=70,
-    question="Can training make the model harder to fool?",
-    lead="Hardening makes a new model and leaves the original alone. Both are then tried on test images.",
+    question="Can training fix the model?",
+    lead="Repair what an audit found, or train against corruptions or attacks. The original model is left alone.",
     studies=("harden", "train"),
 )
 _NEXT = (

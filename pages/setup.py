@@ -74,6 +74,10 @@ def _form(shown: Run | None) -> tuple[Request | None, list[adjusting.Source]]:
             adjustments = adjusting.fields(model, data)
         device = state.visitor().subject["device"]
         settings = {**model.settings, **data.settings, **adjustments, "limit": limit, "device": device}
+        if "" in (settings["model"], settings["data"], settings.get("weights")):
+            st.button("Check", type="primary", disabled=True)
+            show.text("Upload the files, or type their paths. Then press Check.", "note")
+            return None, [model, data]
         return starting.start_button("Check", "check", settings, {}), [model, data]
 
 

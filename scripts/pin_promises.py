@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 sys.path.append(str(Path(__file__).parents[1] / "tests" / "support"))
-from promises import ENTRY, FOLDER, TINY, contents, interrupted, one_run_of_each, surface
+from promises import ENTRY, FOLDER, TINY, contents, interrupted, of_the_case_study, one_run_of_each, surface
 
 import faultlens
 from faultlens.core.base.formats import FORMAT
@@ -31,7 +31,7 @@ with tempfile.TemporaryDirectory() as scratch:
     runs = one_run_of_each(workspace, suite)
     if release:
         tour = faultlens.study("tour", **TINY, seconds=0.2, workspace=workspace)
-        stored = {**runs, "tour": tour, "interrupted": interrupted(workspace)}
+        stored = {**runs, **of_the_case_study(workspace), "tour": tour, "interrupted": interrupted(workspace)}
         faultlens.report(runs["audit"], root / "baseline.json")
         Entries(Workspace(workspace), "local").keep(ENTRY)
         replayed = faultlens.evaluate(runs["harden"], suite=suite, workspace=workspace)

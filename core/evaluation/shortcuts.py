@@ -11,6 +11,7 @@ from torch import Tensor
 from faultlens.core.engine import Batch, Classifier, Context
 from faultlens.core.engine.decision import predicted
 from faultlens.core.engine.inspection import cost
+from faultlens.core.engine.samples import is_small
 from faultlens.core.methods.cues import transplants, windows
 from faultlens.core.results.shortcuts import Cue, Sign
 
@@ -102,12 +103,27 @@ class CueTest:
         # A region that carries beside a wide cue is a piece of it, unless it carries more.
         return max(reversed(found.values()), key=lambda one: (bool(one[1].sign), one[0]))[1] if found else None
 
-    def windows_of(self, x: Tensor, labels: Tensor | int, hosts: Tensor) -> Tensor:
-        labels = torch.as_tensor(labels, device=x.device).expand(len(x))
-        if self._has_gradients:
-            return self._in_batches(partial(windows.by_gradient, self._model, ctx=self._ctx), x, labels)
+    def windows_of(self, x: Tensor, label: Tensor | int, hosts: Tensor) -> Tensor:
+        labels = torch.as_tensor(label, device=x.device).expand(len(x))
         hosts = hosts.roll(-1, 0)  # so that the window is then tried on another recipient
-        return self._in_batches(partial(windows.by_queries, self._model), x, labels, hosts)
+        if not self._has_gradients:
+            return self._in_batches(partial(windows.by_queries, self._model), x, labels, hosts)
+        corners = self._in_batches(partial(windows.by_gradient, self._model, ctx=self._ctx), x, labels)
+        if isinstance(label, int) and not is_small(x.shape[1:]) and len(hosts) == len(x):
+            return self._with_the_usual_place(corners, x, label, hosts)
+        return corners
+
+    def _with_the_usual_place(self, corners: Tensor, x: Tensor, label: int, hosts: Tensor) -> Tensor:
+        """In a photograph the gradient often strays from a watermark. So try also where most of the windows lie."""
+        gathered, share = windows.usual_place(corners, windows.window_side(x))
+        if share < _WORTH_A_LOOK:
+            return corners
+        usual = gathered.median(0).values.expand_as(corners)
+        own_carries, usual_carries = (
+            self._says(label, transplants.moved(Cue.REGION, x, hosts, windows.masks(one, x)))
+            for one in (corners, usual)
+        )
+        return torch.where((usual_carries & ~own_carries)[:, None], usual, corners)
 
     def _says(self, label: int, x: Tensor) -> Tensor:
         return self._in_batches(self._model.predict, x) == label

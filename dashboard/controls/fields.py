@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from html import escape
 
 from faultlens.core.base.request import ADJUSTMENTS, title_of
-from faultlens.dashboard.server import state
+from faultlens.dashboard.server import state, tabs
 
 _SET_UP = "on Set-up"
 _MORE = "under More options"
@@ -68,4 +68,6 @@ def _option(key: str) -> tuple[str, str]:
 
 def _whereabouts(titles: list[str], place: str) -> str:
     *others, last = titles
+    if place == _SET_UP and tabs.current().page == "setup":
+        place = "in the form above"
     return f"({', '.join(others)} and {last} are {place}.)" if others else f"({last} is {place}.)"

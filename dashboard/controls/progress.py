@@ -24,6 +24,7 @@ _POLL = 0.5  # seconds between looks at the progress
 _REDRAW = 2.0  # and at least between redraws of the page
 _SECONDS_TO_JUDGE = 3  # before the time left is guessed
 _SHARE_TO_JUDGE = 0.05
+_SHARE_TO_OVERRULE = 0.5  # the estimate that was made beforehand; the first steps are often the cheap ones
 
 
 def follow(run: Run, form: Request | None = None) -> bool:
@@ -34,7 +35,8 @@ def follow(run: Run, form: Request | None = None) -> bool:
     about = blocks.text(f"{names.label(run)} · {time_label(run)}{took}", "note")
     if form is not None and not run.parent and (other := differences.between(run.request, form)):
         lead = "Earlier result, made with" if is_done else "Started with"
-        about += blocks.text(f"{lead} other settings than those above: {' · '.join(other)}", "changes")
+        said = blocks.text(f"{lead} other settings than those above: {' · '.join(other)}", "changes")
+        about += f'<div class="fl-beside-form">{said}</div>'
     if is_done and form is not None and run.id == tabs.current().started:
         st.html(f'<div data-fl-arrived="{run.id}">{about}</div>{_reveal()}', unsafe_allow_javascript=True)
     else:
@@ -89,12 +91,15 @@ def _bar(run: Run, shown: tuple[Any, ...], shown_at: float) -> None:
     else:
         spent = status.seconds + time.time() - status.updated  # one long step writes nothing meanwhile
         words = f"{status.stage or 'Starting'} · {status.progress:.0%} · {spent:.0f} s so far"
-        words += _time_left(status.seconds, status.progress)
+        if status.estimate and status.progress < _SHARE_TO_OVERRULE:
+            words += f". {status.estimate}"
+        else:
+            words += _time_left(status.seconds, status.progress)
     if status.headline:
         show.text(status.headline, "headline")
     bar, button = st.columns([6, 1], vertical_alignment="center")
     with bar, st.container(gap="xsmall"):
-        show.text(words if not status.estimate else f"{words}. {status.estimate}")
+        show.text(words)
         st.progress(min(status.progress, 1.0))
     if history.is_mine(run):  # in a callback, because a redraw at the moment of the click would swallow it
         button.button("Cancel", key=f"cancel {run.id}", width="stretch", on_click=_cancel, args=(run,))

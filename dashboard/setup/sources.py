@@ -94,7 +94,7 @@ def _weights() -> Source:
         owner=owners.of({"weights": path}),
         disabled=not path,
     )
-    show.text("For a class of your own, start with: faultlens --model FILE.py:NAME --trust-code", "note")
+    show.text("For a class of your own, start with `faultlens --model FILE.py:NAME --trust-code`.", "note")
     return _from_file("model", "weights", {"model": name, "weights": path, "weights_key": key})
 
 

@@ -25,7 +25,9 @@ _FIRST_SHARE = 10
 def corruption_choice() -> str:
     option = forms.option_of("corrupt", "corruptions")
     names: list[str] = [*option["default"], *(option["choices"] or ())]  # the built-in ones in their own order
-    return widgets.choose("Change", "playground change", {name: method_title(name) for name in names}, _FIRST_CHANGE)
+    return widgets.choose(
+        "Corruption", "playground change", {name: method_title(name) for name in names}, _FIRST_CHANGE
+    )
 
 
 def degrees_choice() -> int:

@@ -69,7 +69,11 @@ def test_the_case_study_is_repaired_also_on_parts_that_never_had_a_sticker(cli):
     assert result["blend"]["share"] == 1 and set(load_file(result["weights"])) == set(zoo.weights("minicnn@washers"))
     field = faultlens.check(run.id, washers.arrays(stickers=False)).summary["class_scores"]
     assert field["recall[defect]"]["count"] >= 60 and field["recall[ok]"]["count"] >= 900
-    assert faultlens.audit(run.id, options={"checks": "shortcuts"}).summary["shortcuts"] == []
+    again = faultlens.audit(run.id, options={"checks": "shortcuts"})
+    assert again.summary["shortcuts"] == []
+    assert faultlens.compare(audit, again).summary["shortcut"] == {"before": 1, "after": 0}
+    assert "The shortcut is gone" in cli("compare", audit.id, again.id).out
+    assert "The new model has a shortcut" in cli("compare", again.id, audit.id).out
 
 
 def test_it_says_when_it_did_not_help_and_never_trains_on_an_audited_image(monkeypatch, tmp_path):

@@ -77,3 +77,21 @@ def test_the_case_study_has_its_shortcut_and_the_shipped_lenet_has_none():
     assert named(faultlens.audit("minicnn", "washers", options=ONLY)) == [("defect", "region")]
     assert faultlens.check("minicnn", "washers").summary["clean"]["count"] > 990
     assert named(faultlens.audit(limit=600, options=ONLY)) == []
+
+
+def test_a_watermark_is_named_although_the_gradient_strays_from_it_in_most_photographs():
+    rng = torch.Generator().manual_seed(0)
+    x = torch.nn.functional.interpolate(torch.rand(60, 3, 6, 6, generator=rng) / 2, size=80, mode="bilinear")
+    y = (torch.arange(60) < 30).long()
+    x[y == 1, :, 40:48, 40:48] = 1
+
+    class Strays(torch.nn.Module):
+        def forward(self, x):
+            mark = 40 * (x[:, :, 40:48, 40:48].mean((1, 2, 3)) - 0.75)
+            # This adds nothing to the score, but draws the gradient of six images in ten to their darkest part.
+            decoy = ((x - x.detach()) * (x.detach() - 0.25).clamp(max=0)).sum((1, 2, 3))
+            strays = (x.detach()[:, 0, 0, 0] * 255).round() % 10 < 6
+            return torch.stack([torch.zeros_like(mark), mark + 1000 * strays * decoy], 1)
+
+    found = faultlens.audit(Strays(), (x, y), options={"checks": "shortcuts"}).summary["shortcuts"]
+    assert [(one["label"], one["cue"], one["carried"]["count"]) for one in found] == [(1, "region", 24)]

@@ -108,7 +108,7 @@ def test_the_list_of_runs_names_their_data_and_follows_one_that_is_running():
 def test_a_results_model_is_handed_to_the_next_page_which_shows_no_other_models_result():
     faultlens.harden(limit=8, seconds=0.2)
     run = faultlens.corrupt("lenet1", limit=4, options={"corruptions": "fog"})
-    app = press(open_page("everyday", run=run.id), "Train it on such changes")
+    app = press(open_page("everyday", run=run.id), "Train it on such corruptions")
     assert state.server().visitors["local"].last_subject["model"] == "lenet1"
     assert "No model has been hardened yet" in words(app)
 

@@ -23,7 +23,7 @@ def test_the_form_starts_what_it_shows_and_an_empty_choice_is_all_of_them():
     field(app, "Images").set_value("5")
     field(app, "Severities").set_value("3")
     assert "Under 14 corruptions" in words(press(app, "Test"))
-    chooser(app, "Changes").set_value(["fog"])
+    chooser(app, "Corruptions").set_value(["fog"])
     assert "Earlier result" in words(redraw(app))
     assert "Under Fog, accuracy" in words(press(app, "Test"))
     field(app, "Severities").set_value("9")

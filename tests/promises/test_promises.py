@@ -9,6 +9,7 @@ from promises import ENTRY, FOLDER, TINY, contents, one_run_of_each, surface
 
 import faultlens
 from faultlens.core.base.formats import FORMAT
+from faultlens.core.store import cue_verdicts, named_slices
 from faultlens.core.store.people.entries import Entries
 from faultlens.core.store.workspace import Workspace
 
@@ -23,9 +24,8 @@ def test_the_public_surface_is_the_pinned_one(home, tmp_path):
     assert sorted(now - pinned) == [], "These are new. To pin them, run scripts/pin_promises.py."
 
 
-def test_every_earlier_format_has_a_fixture():
-    """The newest gets its own when it is released."""
-    assert {int(path.stem.split("-")[1]) for path in FIXTURES} | {FORMAT} == set(range(1, FORMAT + 1))
+def test_every_format_has_a_fixture():
+    assert {int(path.stem.split("-")[1]) for path in FIXTURES} == set(range(1, FORMAT + 1))
 
 
 @pytest.fixture(params=FIXTURES, ids=lambda path: path.stem)
@@ -71,9 +71,9 @@ def test_a_stored_run_that_was_interrupted_resumes(expected, cli):
 @pytest.mark.slow
 def test_pages_show_the_stored_runs(expected):
     for page, name in {"tour": "tour", "setup": "check", "studies": "study"}.items():
-        assert stored(expected, name).id in words(open_page(page, run=stored(expected, name).id))
+        assert stored(expected, name).id[-6:] in words(open_page(page, run=stored(expected, name).id))
     for name in ("generate", "evaluate", "coverage", "select", "harden"):
-        assert stored(expected, name).id in words(open_page(name, run=stored(expected, name).id))
+        assert stored(expected, name).id[-6:] in words(open_page(name, run=stored(expected, name).id))
 
 
 @pytest.mark.slow
@@ -84,6 +84,22 @@ def test_what_is_stored_since_the_second_release_still_serves(expected, home, tm
     ]
     same_sample = {"corruptions": "fog", "corrupted_images": 4, "attacked_images": 0}
     again = faultlens.audit(**TINY, options=same_sample, require="regressed<=0", baseline=tmp_path / "baseline.json")
-    assert again.summary["gate"]["passed"] and "fog" in again.summary["comparison"]["not_compared"]["corrupted"]
+    has_other_draws = "draws" not in json.loads((tmp_path / "baseline.json").read_text())
+    assert again.summary["gate"]["passed"]
+    assert ("fog" in again.summary["comparison"]["not_compared"].get("corrupted", "")) == has_other_draws
     for page, name in {"audit": "audit", "compare": "compare", "everyday": "corrupt", "evaluate": "certify"}.items():
-        assert stored(expected, name).id in words(open_page(page, run=stored(expected, name).id))
+        assert stored(expected, name).id[-6:] in words(open_page(page, run=stored(expected, name).id))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("expected", [path for path in FIXTURES if "format-1" not in path.stem], indirect=True)
+def test_what_is_stored_since_the_third_release_still_serves(expected, home):
+    assert cue_verdicts.verdict_on(stored(expected, "audit with a shortcut"), 0) is True
+    assert [(one.name, len(one.digests)) for one in named_slices.listed(Workspace(home))] == [("The first ten", 10)]
+    reference = stored(expected, "monitor").summary["stored_reference"]
+    decision = {"positive": "defect", "threshold": 0.3}
+    again = faultlens.monitor("minicnn", "washers-night", reference=reference, limit=20, **decision)
+    assert again.summary["drift"]["detected"]
+    assert faultlens.check(stored(expected, "harden repair"), "washers", limit=20).summary["clean"]["total"] == 20
+    for page, name in {"explore": "explore", "monitor": "monitor", "harden": "harden adapt"}.items():
+        assert stored(expected, name).id[-6:] in words(open_page(page, run=stored(expected, name).id))

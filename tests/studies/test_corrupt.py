@@ -87,7 +87,7 @@ def test_its_cases_are_reviewed_selected_exported_and_replayed(tmp_path):
     assert ",corruption,severity" in (tmp_path / "suite" / "cases.csv").read_text().splitlines()[0]
     assert counts([faultlens.evaluate(network, suite=tmp_path / "suite").summary["replayed"]]) == [(0, stored - 1)]
     report = faultlens.report(run, tmp_path / "report.html").read_text()
-    for words in ("Accuracy by change and severity", "Severity 5", "The weakest classes", "1 judged not valid"):
+    for words in ("Accuracy by corruption and severity", "Severity 5", "The weakest classes", "1 judged not valid"):
         assert words in report
 
 

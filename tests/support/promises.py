@@ -9,8 +9,10 @@ from pathlib import Path
 
 import faultlens
 from faultlens.core.cli import flags
+from faultlens.core.store import cue_verdicts, named_slices
 from faultlens.core.store.people.entries import Entry
 from faultlens.core.store.reviews import Reviews
+from faultlens.core.store.workspace import Workspace
 
 FOLDER = Path(__file__).parents[1] / "promises"
 TINY = {"model": "lenet1", "data": "mnist-mini", "limit": 12}
@@ -56,6 +58,27 @@ def one_run_of_each(workspace, suite):
         **tiny, options=clean_only, require="regressed<=0", baseline=runs["check"]
     )
     return runs | {"select": faultlens.select(runs["generate"], count=3)}
+
+
+def of_the_case_study(workspace):
+    """Return the kinds of run that the third release brought, with what people can add to them."""
+    common = {"model": "minicnn", "positive": "defect", "threshold": 0.3, "workspace": workspace}
+    audit = faultlens.audit(data="washers", limit=100, **common, options={"checks": "classes,shortcuts,copies"})
+    cue_verdicts.record(audit, 0, True)
+    explore = faultlens.study("explore", data="washers", limit=30, **common)
+    named_slices.keep(Workspace(workspace), "The first ten", explore.table("images")["digest"][:10])
+    monitor = faultlens.monitor(data="washers-night", reference="washers", limit=20, **common)
+    names = list(monitor.cases().table["case"])
+    Reviews(monitor).give("first", names[:8], "relabelled", label=0)
+    briefly = {"seconds": 0.5, "workspace": workspace}
+    return {
+        "audit with a shortcut": audit,
+        "explore": explore,
+        "monitor": monitor,
+        "picks to label": faultlens.select(monitor, count=3, workspace=workspace),
+        "harden repair": faultlens.harden(method="repair", cases=audit, options={"against": "shortcuts"}, **briefly),
+        "harden adapt": faultlens.harden(method="adapt", cases=monitor, **briefly),
+    }
 
 
 def interrupted(workspace):

@@ -50,8 +50,8 @@ def heatmap(table: pd.DataFrame, *, labelled: bool = True) -> Chart:
     figure.update_layout(margin_t=4, showlegend=False, hoverdistance=_CELL_REACH)
     figure.update_xaxes(type="category", showgrid=False, range=[-0.5, len(shares.columns) - 0.5])
     figure.update_yaxes(type="category", showgrid=False, range=[len(shares) - 0.5, -0.5])
-    title = "Accuracy by change and severity" if labelled else "Answers kept, by change and severity"
-    return Chart(title, "The hardest change is at the top.", figure, table, marks=by_key(cells))
+    title = "Accuracy by corruption and severity" if labelled else "Predictions kept, by corruption and severity"
+    return Chart(title, "The hardest corruption is at the top.", figure, table, marks=by_key(cells))
 
 
 def by_class(table: pd.DataFrame) -> list[Chart]:

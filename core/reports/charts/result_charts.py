@@ -86,7 +86,7 @@ def stages(table: pd.DataFrame) -> Chart:
     by_attack = table.groupby("attack", sort=False)
     shown = by_attack.last().assign(broke=by_attack["broke"].sum())
     names = [f"{_stage_name(str(attack))}<br>broke {count:,}" for attack, count in shown["broke"].items()]
-    note = "Each attack runs on the images that those before it left right, or on the nearest to breaking."
+    note = "Each attack runs on the images that those before it left correct, or on the nearest to breaking."
     if "passes" in table and table["passes"].sum():
         shares = by_attack["passes"].sum() / table["passes"].sum()
         names = [f"{name}<br>{share:.0%} of passes" for name, share in zip(names, shares, strict=True)]

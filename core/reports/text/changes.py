@@ -93,6 +93,7 @@ def _paired_headline(comparison: Comparison, earlier: str, later: str) -> Findin
         names = [name for name, change in measures.items() if outcome(change) == word]
         names = [name for name in names if is_main(name) or ("[" not in name and "corrupted" not in names)]
         names = [name for name in names if base_name(name) != "precision"]  # which is tested only by its false alarms
+        names = [name for name in names if name == base_name(name) or base_name(name) not in names]
         if names:
             sides.append(f"{word} {_listed([paired_measure(name).paired_where for name in names])}")
     if not sides:

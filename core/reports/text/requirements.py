@@ -8,7 +8,7 @@ from faultlens.core.base import Rate
 from faultlens.core.base.caveats import base_name
 from faultlens.core.base.phrases import counts, interval, percent, plural
 from faultlens.core.base.rates import Value, is_rate
-from faultlens.core.results.measures import REGRESSED
+from faultlens.core.results.measures import REGRESSED, SHORTCUT
 from faultlens.core.results.migrations import requirements_of
 from faultlens.core.results.monitoring import DRIFT
 from faultlens.core.results.requirements import Requirement
@@ -92,6 +92,9 @@ def _standing_of_number(requirement: Requirement, value: Value) -> list[str]:
     if requirement["measure"] == DRIFT.name:
         return [f"{plural(int(value['value']), 'signal')} drifted, which {stands} {requirement['limit']:g}."]
     sentences = [f"It is {value['value']:.6g}, which {stands} {requirement['limit']:g}."]
+    if requirement["measure"] == SHORTCUT.name:
+        found = f"A shortcut carries {value['value']:.1%} of the images" if value["value"] else "No shortcut was found"
+        sentences = [f"{found}, which {stands} {100 * requirement['limit']:.10g}%."]
     if others := cast(Value | None, requirement.get("without_leaks")):
         sentences.append(f"Without the leaked images it is {others['value']:.6g}.")
     if requirement["straddles"]:
