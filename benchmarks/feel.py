@@ -14,6 +14,7 @@ from typing import Any
 
 import faultlens
 from faultlens.core.store.case_writer import CaseWriter
+from faultlens.dashboard.page import pages
 
 sys.path.append(str(Path(__file__).parents[1] / "tests" / "support"))
 from dashboards import chromium, click, fill, new_tab, pick, served, settle, wait_until
@@ -22,8 +23,19 @@ from reviewer import stored_by, type_at_the_desk
 CASES = 100_000
 RUNS = 500
 KEYS = 200
-PAGES = ("Playground", "Set-up", "Audit", "Compare", "Corruptions", "Generate", "Evaluate", "Review", "Coverage")
-PAGES += ("Select", "Harden", "Studies", "Runs")
+PAGES = (
+    "Playground",
+    "Set-up",
+    "Audit",
+    "Explore",
+    "Corruptions",
+    "Evaluate",
+    "Generate",
+    "Review",
+    "Harden",
+    "Compare",
+)
+PAGES += ("Monitor", "Tour", "Select", "Coverage", "Studies", "Runs", "Home")
 # Times in the page itself, from the next click or key until an element has changed and all that is in view is drawn.
 _STOPWATCH = """([selector, until]) => { window.lap = new Promise(done => {
     const seen = () => document.querySelector(selector)?.innerHTML, before = seen();
@@ -61,6 +73,15 @@ def crowd(workspace: Path) -> faultlens.Run:
     for number in range(RUNS):
         shutil.copytree(small.folder, small.folder.with_name(f"{small.id[:-6]}{number:06x}"))
     faultlens.evaluate(workspace=workspace, limit=50, preset="quick")
+    quick = {"limit": 200, "workspace": workspace}
+    audit = faultlens.audit(**quick, options={"corrupted_images": 20, "attacked_images": 10})
+    faultlens.compare(faultlens.check("lenet1", **quick), audit, workspace=workspace)
+    faultlens.corrupt(limit=20, workspace=workspace)
+    faultlens.study("explore", **quick)
+    faultlens.monitor(data="mnist-mini", reference="fashion-mini", model="lenet5@fashion-mnist", **quick)
+    faultlens.coverage(**quick)
+    faultlens.harden(seconds=2, **quick)
+    faultlens.study("growth", limit=50, workspace=workspace)
     faultlens.check(workspace=workspace)
     run = faultlens.generate(workspace=workspace, method="fgsm")
     cases = run.cases()
@@ -73,12 +94,23 @@ def crowd(workspace: Path) -> faultlens.Run:
 
 
 def change_page(tab: Any, title: str) -> float:
-    return timed(tab, tab.get_by_test_id("stSidebarNav").get_by_role("link", name=title).click, "h1")
+    """Return the time of the last click: in the sidebar, or else on a tab of the entry that this opens."""
+    shared = next(module.PAGE.tab_of for module in pages().values() if module.PAGE.title == title)
+    link = tab.locator(".st-key-tabs").get_by_role("link", name=title)
+    if not link.count():
+        entry = tab.get_by_test_id("stSidebarNav").get_by_role("link", name=shared.title if shared else title)
+        seconds = timed(tab, entry.click, "h1")
+        if tab.title().startswith(title):
+            return seconds
+    return timed(tab, link.click, "h1")
 
 
 def first_launch(tab: Any, url: str, start: float, home: Path) -> None:
     tab.goto(url)
-    for what, selector in (("first paint", "h1"), ("first broken image", ".fl-card"), ("end of the tour", ".fl-key")):
+    tab.wait_for_selector(".fl-showcase img")
+    say("From launch to Home's pictures", time.perf_counter() - start)
+    tab.get_by_role("link", name="Original beside adversarial").click()
+    for what, selector in (("tour's first broken image", ".fl-card"), ("end of the tour", ".fl-key")):
         tab.wait_for_selector(selector)
         say(f"From launch to the {what}", time.perf_counter() - start)
     wait_until(lambda: faultlens.runs(home)[0].status == "done")
@@ -97,7 +129,7 @@ def reviewing(tab: Any, url: str, run: faultlens.Run) -> None:
     tab.goto(f"{url}/review?run={run.id}")
     tab.wait_for_selector(".fl-strip")
     say(f"Grouping {CASES:,} cases, once", time.perf_counter() - start)
-    laps = [{title: change_page(tab, title) for title in (*PAGES, "Home")} for _ in range(4)]
+    laps = [{title: change_page(tab, title) for title in PAGES} for _ in range(4)]
     for title in laps[0]:
         say(f"To {title}, after a first visit of {laps[0][title]:.2f} s", *(lap[title] for lap in laps[1:]))
     change_page(tab, "Review")

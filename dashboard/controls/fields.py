@@ -9,6 +9,7 @@ from faultlens.dashboard.server import state, tabs
 
 _SET_UP = "on Set-up"
 _MORE = "under More options"
+_WITHOUT_A_FORM = ("home", "playground", "tour", "runs")
 _LAUNCH = "given to the command that starts the dashboard"
 # By flag: the field's label, and its place unless that is the page's form or the sidebar.
 FIELDS: Mapping[str, tuple[str, str]] = {
@@ -49,6 +50,8 @@ def in_words(message: str) -> str:
             return match[0]
         shown = title if place == _LAUNCH else f"“{escape(title)}”"
         places.setdefault(place, {})[shown] = None
+        if match["flag"] == "accept":  # a caveat's code follows, which would read as a part of the sentence
+            return f"{shown} ="
         return f"{shown} = " if match["equals"] else shown
 
     reworded = _FLAG.sub(field, message)
@@ -68,6 +71,9 @@ def _option(key: str) -> tuple[str, str]:
 
 def _whereabouts(titles: list[str], place: str) -> str:
     *others, last = titles
-    if place == _SET_UP and tabs.current().page == "setup":
+    shown_on = tabs.current().page
+    if place == _SET_UP and shown_on == "setup":
         place = "in the form above"
+    if place == _MORE and shown_on in _WITHOUT_A_FORM:
+        place += ", on the run's own page"
     return f"({', '.join(others)} and {last} are {place}.)" if others else f"({last} is {place}.)"

@@ -119,7 +119,7 @@ def test_an_audits_messages_name_fields_and_no_flag():
         "minicnn", "washers", require=["recall[defect]>=0.9"], options={"checks": "classes,shortcuts"}
     )
     said = words(scroll_through(open_page("audit", run=run.id)))
-    assert "give “Caveats to accept” shortcut. (“Caveats to accept” is under More options.)" in said
+    assert "give “Caveats to accept” = shortcut. (“Caveats to accept” is under More options.)" in said
     assert not re.search(r"\s--[a-z]", said)
 
 
