@@ -36,7 +36,7 @@ _CRITERIA = ("nc", "kmnc", "nbc", "tknp")
 
 
 def render() -> None:
-    if in_view.AT in st.query_params and not history.offered(lambda run: run.study == "tour"):
+    if in_view.AT in st.query_params and not history.runs_of("tour"):
         starting.open_run(first_tour.start())
     tour = history.current("tour") or next(iter(history.runs_of("tour")), None)
     if tour is None:

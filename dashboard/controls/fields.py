@@ -42,6 +42,8 @@ _TEXT = re.compile(r"(?<=>)(?:<code>.*?</code>|[^<])+")
 
 
 def in_words(message: str) -> str:
+    if " " not in message:  # a caption, such as a class's name
+        return message
     places: dict[str, dict[str, None]] = {}
 
     def field(match: re.Match[str]) -> str:

@@ -61,4 +61,4 @@ def _own_title(settings: Mapping[str, Any], kind: str) -> str | None:
         read[kind] = own_entries.listed(kind)
     store = own_entries.store()
     own = next((entry for entry in read[kind] if store.same(wanted, entry)), None)
-    return own and own_entries.title(own, read[kind])
+    return own_entries.title(own, read[kind]) if own else None

@@ -25,6 +25,7 @@ def test_a_cue_is_explained_judged_and_handed_to_the_repair(browser, home):
 
         audit = faultlens.runs()[0]
         tab.goto(f"{server.url}/audit?run={audit.id}")
+        tab.wait_for_function("window.faultlensExplains")  # its script loads after the page
         tab.locator(".fl-examples img[data-why]").nth(2).click()  # a good part with the sticker
         panel = tab.locator("dialog.fl-why")
         expect(panel).to_contain_text("minicnn predicts defect")

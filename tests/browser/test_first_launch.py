@@ -9,6 +9,9 @@ from PIL import Image
 from safetensors.torch import load_file
 
 import faultlens
+from faultlens.core.store.status import Status
+from faultlens.core.store.workspace import Workspace
+from faultlens.core.store.writer import RunWriter
 
 pytestmark = pytest.mark.browser
 
@@ -60,6 +63,25 @@ def test_from_first_launch_through_generate_and_select_to_a_hardened_model(brows
         assert "conv1.weight" in load_file(download.value.path())
         assert all(url.startswith((server.url, "data:", "blob:")) for url in asked)
         assert "Traceback" not in server.log.read_text()
+
+
+def test_the_list_follows_a_run_beside_anothers_details_and_a_phones_logo_covers_nothing(browser, home):
+    from playwright.sync_api import expect
+
+    shown = faultlens.check(limit=4)
+    with served(home) as server, RunWriter(Workspace().create(shown.request)) as out:
+        out.start({})
+        out.progress(0.4, "Classifying")
+        tab = new_tab(browser, viewport={"width": 390, "height": 800})
+        tab.goto(f"{server.url}/runs?run={shown.id}")
+        expect(tab.get_by_text("running 40%")).to_be_attached()
+        out.stop(Status.CANCELLED)
+        expect(tab.get_by_text("cancelled", exact=True)).to_be_attached()
+        for page, topmost in (("runs", "h1"), ("generate", ".st-key-tabs")):
+            tab.goto(f"{server.url}/{page}")
+            settle(tab)
+            logo = tab.get_by_test_id("stHeaderLogo").bounding_box()
+            assert logo["y"] + logo["height"] <= tab.locator(topmost).bounding_box()["y"]
 
 
 def test_plain_streamlit_also_listens_on_loopback_only(home):

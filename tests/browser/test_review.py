@@ -3,7 +3,7 @@ import re
 from contextlib import closing
 
 import pytest
-from dashboards import click, fill, go_to, new_tab, pick, served, settle, wait_until
+from dashboards import click, fill, go_to, new_tab, pick, served, settle, unfold, wait_until
 
 import faultlens
 from faultlens.core.store.reviews import Reviews
@@ -80,13 +80,14 @@ def test_a_classroom_of_ten(browser, home):
         wait_until(lambda: [run.status for run in faultlens.runs()] == ["done"] * 11, 300)
         for number, tab in enumerate(tabs):
             expect(tab.locator(".fl-tile-detail").first).to_contain_text(f"of {10 + number} ")
-            expect(tab.get_by_text(f"{'lenet5' if number else 'lenet1'} on fashion-mini")).to_be_visible()
+            expect(tab.get_by_text(f"against {'lenet5' if number else 'lenet1'}, test images")).to_be_visible()
             assert "token" not in tab.url
 
         tab.goto(f"{server.url}/runs?run={hosts.id}")
         settle(tab)
         expect(tab.get_by_role("button", name="Delete")).to_have_count(0)
         go_to(tab, "Set-up")
+        unfold(tab)
         tab.get_by_role("radio", name="My images").click()
         settle(tab)
         expect(tab.get_by_text("Or a path on this machine")).to_have_count(0)

@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 import torch
-from dashboards import click, fill, go_to, new_tab, pick, served, settle
+from dashboards import click, fill, go_to, new_tab, pick, served, settle, unfold
 from helpers import linear_problem, save_folder
 from safetensors.torch import save_file
 
@@ -42,6 +42,7 @@ def test_uploaded_weights_and_images_are_checked_and_attacked_and_no_page_can_ru
         click(tab, "Check")
         expect(tab.get_by_text("near chance")).to_be_visible()
 
+        unfold(tab)
         tab.get_by_text("From a hub").click()
         fill(tab, "Name", f"{tmp_path}/other.py:Net")
         click(tab, "Check")
@@ -62,7 +63,7 @@ def test_uploaded_weights_and_images_are_checked_and_attacked_and_no_page_can_ru
         expect(tab.locator(".fl-figure-title").get_by_text(NAMES[3]).first).to_be_visible()
         click(tab, "Break this model")
         click(tab, "Generate")
-        expect(tab.get_by_text("lenet1 (mine.safetensors) on digits.zip")).to_be_visible()
+        expect(tab.get_by_text("lenet1 (mine.safetensors), classes, test images · digits.zip")).to_be_visible()
         expect(tab.locator(".fl-card").first).to_contain_text("<b>")
 
 

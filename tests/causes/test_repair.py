@@ -182,3 +182,12 @@ def test_a_cue_that_is_only_partly_removed_does_not_pass_for_a_repair(monkeypatc
     result = faultlens.harden(model, data, method="repair", cases=audit, target=0.5, options=SHORT).summary
     (rule,) = result["requirements"]
     assert rule["met"] and rule["stopped_by"] == ["shortcut"] and result["failed"]
+
+
+def test_a_perfect_score_on_known_images_ends_no_repair_while_the_cue_still_carries(monkeypatch):
+    monkeypatch.setattr(repair.Repair, "_score", lambda *_: 1.0)
+    monkeypatch.setattr(repair.Repair, "_round", lambda self, model, *_: model)
+    model, data = trainable("frame"), splits(planted("frame", 90, seed=3), planted("frame"))
+    audit = faultlens.audit(model, data, options={"checks": "shortcuts"})
+    run = faultlens.harden(model, data, method="repair", cases=audit, options={"rounds": 3})
+    assert run.table("repair_rounds")["kept"].tolist() == [True] * 3

@@ -129,6 +129,7 @@ def test_an_audits_messages_name_fields_and_no_flag():
         ("Give --mean and --std.", "Give “Mean” and “Std”. (“Mean” and “Std” are on Set-up.)"),
         ("With --set max_clean_drop=0.02 it holds.", "With “Max clean drop” = 0.02 it holds."),
         ("Run `faultlens certify --norm l2`.", "Run `faultlens certify --norm l2`."),
+        ("--seed", "--seed"),
         ("a--limit.png and --unheard-of", "a--limit.png and --unheard-of"),
     ],
 )

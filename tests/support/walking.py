@@ -161,6 +161,7 @@ class Walk:
         }
 
     def _set_steps(self, steps: str) -> None:
+        unfold(self.tab)
         if not self._input("Steps").is_visible():
             self.tab.get_by_text("More options").click()
         fill(self.tab, "Steps", steps)

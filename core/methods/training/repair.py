@@ -8,7 +8,7 @@ from torch import Tensor
 from faultlens.core.base import option
 from faultlens.core.engine import Classifier, Context, Samples, register
 from faultlens.core.engine.judge import driver
-from faultlens.core.engine.kinds.trainer import Faults, Trained, TrainingData
+from faultlens.core.engine.kinds.trainer import CueDealer, Faults, Trained, TrainingData
 from faultlens.core.engine.samples import is_small
 from faultlens.core.methods.training.augment import Augment
 from faultlens.core.methods.training.loop import Recipe, fit
@@ -31,6 +31,7 @@ _STEER_BY_ONE_IN = 10
 _MAX_TO_STEER_BY = 1000
 _MIN_GAIN = 0.005
 _NOT_YET_LEARNT = 0.4
+_STILL_FOLLOWS = 0.4
 
 
 @register
@@ -55,20 +56,24 @@ class Repair(RecipeTrainer):
         assert data.faults is not None
         steering, images = self._held_out(data, ctx)
         best, best_score, kept = model, -1.0, 0
+        follows_a_cue = False
         why = "That is the most that the option rounds allows."
         for number in range(1, self.rounds + 1):
             own = ctx.with_share_of_time(1 / (self.rounds - number + 1)).child(number)
             own = own.phase((number - 1) / self.rounds, number / self.rounds, f"Repairing, round {number}")
             trained = self._round(best, images, data, data.faults, own)
-            score = self._score(trained, steering, data.faults, ctx.within(None).without_progress())
+            testing = ctx.within(None).without_progress()
+            score = self._score(trained, steering, data.faults, testing)
             # A model that never learnt a class can take a round or two to find its first hold on it.
-            is_kept = score > best_score + _MIN_GAIN or (bool(data.faults.cues) and best_score < _NOT_YET_LEARNT)
+            is_unfinished = follows_a_cue or (bool(data.faults.cues) and best_score < _NOT_YET_LEARNT)
+            is_kept = score > best_score + _MIN_GAIN or is_unfinished
             ctx.record("repair_rounds", {"round": number, "score": score, "kept": is_kept})
             if not is_kept:
                 why = "It did not help, so its weights were dropped."
                 break
             best, best_score, kept = trained, score, number
-            if score > 1 - _MIN_GAIN:
+            follows_a_cue = any(_carried(best, cue, steering, testing) >= _STILL_FOLLOWS for cue in data.faults.cues)
+            if score > 1 - _MIN_GAIN and not follows_a_cue:
                 why = "Nothing was left to gain."
                 break
         return Trained(best, {"rounds": number, "kept_rounds": kept, "stopped": {"why": why}})
@@ -142,7 +147,21 @@ class Repair(RecipeTrainer):
         recipe = self.recipe(replace(usual, epochs=epochs, adapts=True), data)
         if has_cues and is_small(data.images.shape):
             return replace(recipe, keeps_statistics=False)
+        if has_cues and self.rate is None:  # the usual rate of fine-tuning leaves a shortcut as it is
+            recipe = replace(recipe, rate=_GENTLE.rate)
         return recipe if is_small(data.images.shape) or self.epochs else replace(recipe, epochs=1)
+
+
+def _carried(model: Classifier, cue: CueDealer, images: Samples, ctx: Context) -> float:
+    """Return how many more images of other classes go to the cue's class with the cue than without, as a share.
+
+    A large model that knows the steering images by heart scores perfectly on them, and may follow the cue all the same.
+    """
+    others = images.take(images.labels != cue.label)
+    if not len(others):
+        return 0.0
+    without, with_cue = (driver.predict(model, cue.dealt(others, share, ctx.rng("carried")), ctx) for share in (0, 1))
+    return float((with_cue == cue.label).float().mean() - (without == cue.label).float().mean())
 
 
 def _mixer(faults: Faults) -> Augment:
