@@ -119,6 +119,8 @@ def test_a_baseline_remembers_its_resizing_and_another_is_named(tmp_path):
     baseline = faultlens.report(resized({"interpolation": "bicubic"}), tmp_path / "baseline.json")
     assert warned(resized({}, baseline=baseline), "earlier had --resize 8 --interpolation bicubic")
     assert not warned(resized({"interpolation": "bicubic"}, baseline=baseline), "the same pixels")
+    spelt_out = resized({"interpolation": "bilinear"}, crop="8x8")
+    assert not warned(resized({}, crop=8, baseline=spelt_out), "the same pixels")
 
 
 def test_last_is_the_newest_run_wherever_a_run_is_taken(cli):

@@ -1,5 +1,6 @@
 """Stores which images a run had, and those that changed since an earlier run."""
 
+import re
 from collections.abc import Callable
 
 import pandas as pd
@@ -50,7 +51,7 @@ def warn_of_gaps(comparison: Comparison, first: PerImageResults, second: PerImag
         rules = f"the earlier {decision_text(first.decision)}, and the later {decision_text(second.decision)}"
         ctx.warn(Caveat(Code.COMPARISON_NOTE, f"The two models decide differently: {rules}."))
     is_same_size = first.conditions.shape == second.conditions.shape
-    if is_same_size and first.resizing and second.resizing and first.resizing != second.resizing:
+    if is_same_size and first.resizing and second.resizing and _spelt(first.resizing) != _spelt(second.resizing):
         ctx.warn(
             Caveat(
                 Code.COMPARISON_NOTE,
@@ -87,3 +88,8 @@ def store_contents(samples: Samples, out: RunWriter) -> None:
         digests = stored["digest"] if is_hashed else content_digests(samples)
         contents = pd.DataFrame({"image": samples.ids, "label": samples.labels.numpy(), "digest": digests})
         out.table(CONTENTS, contents if samples.groups is None else contents.assign(group=samples.groups.numpy()))
+
+
+def _spelt(resizing: str) -> str:
+    """Spell these flags in one way: a crop of 224 is one of 224x224, and bilinear is the usual filter."""
+    return re.sub(r"--crop (\d+)x\1\b", r"--crop \1", resizing).replace(" --interpolation bilinear", "")
