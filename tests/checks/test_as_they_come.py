@@ -26,7 +26,7 @@ def test_findings_are_shown_and_stored_before_the_slow_checks_begin(capsys, monk
     stored, printed = seen
     assert stored and set(stored) <= {finding["sentence"] for finding in run.summary["findings"]}
     assert all(f"Found: {sentence}" in printed for sentence in stored)
-    assert f"So far: The model gets {run.summary['scores']['clean']['count']} of 400" in printed
+    assert f"So far: The model classifies {run.summary['scores']['clean']['count']} of 400" in printed
 
 
 def test_large_samples_are_ten_times_the_usual_unless_a_size_is_given():
