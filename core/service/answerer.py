@@ -6,7 +6,7 @@ import sys
 import traceback
 
 from faultlens.core.base import UserError, brief
-from faultlens.core.base.memory import manage_memory
+from faultlens.core.base.memory import lasting_objects, manage_memory
 from faultlens.core.store.workspace import Workspace
 
 
@@ -14,7 +14,8 @@ def main(root: str) -> None:
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever a model prints goes to the log, not into a reply
     manage_memory()
-    from faultlens.core.service.questions import answer
+    with lasting_objects():
+        from faultlens.core.service.questions import answer
 
     while True:
         try:

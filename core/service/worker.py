@@ -8,7 +8,7 @@ import sys
 import threading
 from importlib import import_module
 
-from faultlens.core.base.memory import manage_memory
+from faultlens.core.base.memory import lasting_objects, manage_memory
 from faultlens.core.base.piped_input import wait_for_input
 from faultlens.core.store.catalog import write_catalog
 from faultlens.core.store.workspace import Workspace
@@ -22,13 +22,14 @@ def main(root: str) -> None:
     listener = threading.Thread(target=_take_job, args=(workspace, held), daemon=True)
     listener.start()
     manage_memory()
-    from faultlens.core.service.catalog import catalog
-    from faultlens.core.studies.runner.execute import work
-    from faultlens.core.studies.runner.loader import CallerInputs
+    with lasting_objects():
+        from faultlens.core.service.catalog import catalog
+        from faultlens.core.studies.runner.execute import work
+        from faultlens.core.studies.runner.loader import CallerInputs
 
-    write_catalog(workspace, catalog())
-    if not held:
-        import_module("torch._dynamo")  # the first optimiser would otherwise spend seconds on it
+        write_catalog(workspace, catalog())
+        if not held:
+            import_module("torch._dynamo")  # the first optimiser would otherwise spend seconds on it
     listener.join()
     for out in held:
         with out:
