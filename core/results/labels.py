@@ -40,7 +40,7 @@ def _trained_label(run_id: str, root: Path) -> str:
             first = workspace.find(first.request.model)
     except UserError:
         return f"model #{mark}"
-    trainer = traits_of(last.request.options["method"]) if last.study == "harden" else {"result_title": "Trained"}
+    trainer = traits_of(last.request.options["method"]) if last.has_trainer else {"result_title": "Trained"}
     return f"{trainer.get('result_title', 'Hardened')} {model_label_of(first)} #{mark}"
 
 

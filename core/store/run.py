@@ -150,6 +150,11 @@ class Run:
         return os.path.exists(f"{self.folder}/model.json")
 
     @property
+    def has_trainer(self) -> bool:
+        """Whether its `method` is a trainer that went on from a model's own weights."""
+        return self.study == "harden"
+
+    @property
     def has_weights(self) -> bool:
         """Whether it has stored weights that can still be read."""
         return (self.folder / WEIGHTS_FILE).exists() and files.is_whole(self.folder / WEIGHTS_FILE)

@@ -94,7 +94,8 @@ def test_a_missing_second_derivative_is_looked_for_only_once():
 def test_a_time_budget_is_used_and_obeyed():
     start = time.monotonic()
     run = faultlens.generate(method="dlfuzz", limit=4, seconds=1.5)
-    assert 1.5 < run.table("fuzzing")["seconds"].max() < time.monotonic() - start < 20
+    assert 1.5 < run.state.seconds < time.monotonic() - start < 20
+    assert 0 < run.table("fuzzing")["seconds"].max() < run.state.seconds  # its clock starts after the clean pass
     assert run.summary["fuzzing"]["mutants"] > 4 * 45
 
 
