@@ -23,6 +23,7 @@ NAMES = (
     "copies",
     "monitoring",
     "commands",
+    "calls",
 )
 
 if unknown := set(sys.argv[1:]) - set(NAMES):

@@ -73,7 +73,8 @@ def toured(tmp_path_factory):
 def _chromium():
     from dashboards import chromium
 
-    with chromium() as running:
+    # Animations, and an emulated GPU, would take a core from the server.
+    with chromium("--disable-gpu", "--force-prefers-reduced-motion") as running:
         yield running
 
 

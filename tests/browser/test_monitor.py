@@ -1,7 +1,7 @@
 """From the case study's drifted batch, through the desk, to an adapted model."""
 
 import pytest
-from dashboards import click, lasso, new_tab, served, settle, wait_until
+from dashboards import click, lasso, new_tab, scroll_down_to, served, wait_until
 
 import faultlens
 from faultlens.core.inputs.data.washers import night_shift
@@ -19,10 +19,7 @@ def test_new_images_are_compared_labelled_picked_and_adapted_to(browser, home):
         click(tab, "Try it on the case study")
         expect(tab.get_by_text("they are darker and blurrier").first).to_be_visible()
         run = faultlens.runs()[0]
-        tab.get_by_text("Where they lie among the known images").evaluate("heading => heading.scrollIntoView()")
-        expect(tab.locator(".fl-map")).to_be_visible()
-        settle(tab)
-        tab.locator(".fl-map").scroll_into_view_if_needed()
+        scroll_down_to(tab, tab.locator(".fl-map"))
         lasso(tab, [(0.005, 0.005), (0.995, 0.005), (0.995, 0.995), (0.005, 0.995)])
         expect(tab.get_by_text("400 new images, and 750 of the reference")).to_be_visible()
 

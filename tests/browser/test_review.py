@@ -91,6 +91,8 @@ def test_a_classroom_of_ten(browser, home):
         tab.get_by_role("radio", name="My images").click()
         settle(tab)
         expect(tab.get_by_text("Or a path on this machine")).to_have_count(0)
+        tab.get_by_role("radiogroup", name="Images").get_by_role("radio", name="The sidebar's").click()
+        settle(tab)
         tab.get_by_role("radio", name="From a hub").click()
         fill(tab, "Name", f"hf:{home}")
         expect(tab.locator(".fl-error")).to_contain_text("cannot be typed in")

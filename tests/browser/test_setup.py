@@ -67,8 +67,8 @@ def test_uploaded_weights_and_images_are_checked_and_attacked_and_no_page_can_ru
         expect(tab.locator(".fl-card").first).to_contain_text("<b>")
 
 
-@pytest.mark.parametrize("shared", [False, True])
-def test_an_onnx_file_is_uploaded_with_its_weights_and_attacked(shared, browser, home, tmp_path):
+def test_an_onnx_file_is_uploaded_with_its_weights_and_attacked(browser, home, tmp_path):
+    """In shared mode, which is the stricter about the files that a model may read."""
     pytest.importorskip("onnx")
     from onnx_files import save_linear
     from playwright.sync_api import expect
@@ -78,10 +78,10 @@ def test_an_onnx_file_is_uploaded_with_its_weights_and_attacked(shared, browser,
     graph = save_linear(tmp_path / "net.onnx", network, [1, 64, 1], rows=1, **apart)
     images = shutil.make_archive(tmp_path / "images", "zip", save_folder(tmp_path / "images", x, y))
 
-    with served(home, *(("--host", "127.0.0.1") if shared else ())) as server:
+    with served(home, "--host", "127.0.0.1") as server:
         tab = new_tab(browser)
         token = re.search(r"\?token=\w+", server.log.read_text())
-        tab.goto(f"{server.url}/{token[0] if shared else ''}")
+        tab.goto(f"{server.url}/{token[0]}")
         go_to(tab, "Set-up")
         for choice in ("ONNX", "My images"):
             tab.get_by_role("radio", name=choice).click()

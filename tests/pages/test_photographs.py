@@ -23,7 +23,7 @@ def test_the_built_in_model_shows_live_what_home_has_recorded(monkeypatch):
 
 
 @pytest.mark.slow
-def test_a_hub_model_is_fooled_on_a_photograph_and_on_ones_own(monkeypatch):
+def test_a_hub_model_is_fooled_on_a_photograph(monkeypatch):
     """This downloads a public model."""
     pytest.importorskip("timm")
     monkeypatch.setitem(questions._ON_A_SUBJECT, "smallest_budget", lambda *_, **given: None)
@@ -31,14 +31,21 @@ def test_a_hub_model_is_fooled_on_a_photograph_and_on_ones_own(monkeypatch):
     assert "takes “Egyptian cat” for “toaster”" in words(app)
     assert state.visitor().subject["model"] == "lenet5"
 
+
+@pytest.mark.slow
+def test_ones_own_photograph_takes_the_place_of_the_built_in_one(monkeypatch):
+    _no_timm(monkeypatch)
+    monkeypatch.setitem(questions._ON_A_SUBJECT, "smallest_budget", lambda *_, **given: None)
+    app = open_page("playground", view="photos")
+    built_in = markup(app)
     photo = io.BytesIO()
     Image.new("RGB", (300, 200), "teal").save(photo, "JPEG")
     app.file_uploader[0].set_value(("mine.jpg", photo.getvalue(), "image/jpeg"))
-    assert "Egyptian cat" not in words(redraw(app)) and 'alt="Attacked"' in markup(app)
+    assert markup(redraw(app)) != built_in and 'alt="Attacked"' in markup(app)
     app.file_uploader[0].set_value(("mine.jpg", b"not a photo", "image/jpeg"))
     assert "not an image that can be read" in words(redraw(app))
     app.file_uploader[0].clear()
-    assert "Egyptian cat" in words(redraw(app))
+    assert markup(redraw(app)) == built_in
 
 
 def _no_timm(monkeypatch):

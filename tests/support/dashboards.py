@@ -109,7 +109,7 @@ def served(workspace, *flags, port=None, command=None):
 
 
 @contextmanager
-def chromium():
+def chromium(*flags):
     program = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
     if program is None:
         (pytest.fail if os.environ.get("FAULTLENS_REQUIRE_BROWSER") else pytest.skip)("Chromium is not installed")
@@ -117,7 +117,8 @@ def chromium():
 
     expect.set_options(timeout=PATIENCE)
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program, args=[f"--disable-{name}" for name in _QUIET])
+        quiet = [f"--disable-{name}" for name in _QUIET]
+        browser = playwright.chromium.launch(executable_path=program, args=[*quiet, *flags])
         yield browser
         browser.close()
 
@@ -158,8 +159,12 @@ def unfold(tab):
 
 
 def chart_titled(tab, title):
-    """Scroll down to the chart whose title starts so, as a reader does, and return it."""
-    chart = tab.locator(f'[class*="st-key-chart-"][class*="{title.replace(" ", "-")}"]').first
+    """Scroll down to the chart whose title starts so, and return it."""
+    return scroll_down_to(tab, tab.locator(f'[class*="st-key-chart-"][class*="{title.replace(" ", "-")}"]').first)
+
+
+def scroll_down_to(tab, chart):
+    """Keep scrolling, since a page that is still being drawn moves under a single scroll."""
 
     def is_there():
         tab.evaluate("document.querySelector('[class*=st-key-waiting-]')?.scrollIntoView()")
