@@ -5,7 +5,8 @@ import textwrap
 
 from faultlens.core.base.schema import MethodSchema, OptionSchema
 from faultlens.core.cli import flags
-from faultlens.core.cli.output import Result, describe
+from faultlens.core.cli.output import describe
+from faultlens.core.cli.result import Result
 from faultlens.core.cli.results import named_run
 from faultlens.core.service.catalog import catalog
 from faultlens.core.service.library import stored

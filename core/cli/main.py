@@ -11,7 +11,7 @@ from contextlib import contextmanager, redirect_stdout
 from faultlens.core.base import UserError, brief
 from faultlens.core.base.errors import naming_refusals
 from faultlens.core.cli.last_run import parsed
-from faultlens.core.cli.output import Result
+from faultlens.core.cli.result import Result
 from faultlens.core.reports.text.terminal import printable
 from faultlens.core.store.status import Status
 

@@ -1,9 +1,7 @@
 """Results as text for a terminal."""
 
-from dataclasses import dataclass
-from typing import Any
-
 from faultlens.core.base.commands import command_line
+from faultlens.core.cli.result import Result
 from faultlens.core.reports.text.facts import columns, table_lines
 from faultlens.core.reports.text.requirements import gate_headline
 from faultlens.core.reports.text.terms import TERMS, metric_texts
@@ -12,13 +10,6 @@ from faultlens.core.store.run import Run
 from faultlens.core.store.status import Status
 
 _MAIN_METRICS = "ass ald_l2 lipschitz_log10 clever_l1 clever_l2 clever_linf cav crr csr ccv cos".split()
-
-
-@dataclass(frozen=True)
-class Result:
-    record: dict[str, Any]  # for --json
-    lines: list[str]
-    computed: bool = False  # by this command, so that its gate sets the exit status
 
 
 def describe(run: Run, *, computed: bool = False) -> Result:

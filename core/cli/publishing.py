@@ -3,7 +3,7 @@
 import argparse
 
 from faultlens.core.cli.flags import workspace_of
-from faultlens.core.cli.output import Result
+from faultlens.core.cli.result import Result
 from faultlens.core.reports.export import publish
 from faultlens.core.store.workspace import Workspace
 

@@ -6,7 +6,8 @@ from faultlens.core.base import UserError
 from faultlens.core.base.commands import command_line
 from faultlens.core.base.schema import MethodSchema
 from faultlens.core.cli.flags import workspace_of
-from faultlens.core.cli.output import Result, describe
+from faultlens.core.cli.output import describe
+from faultlens.core.cli.result import Result
 from faultlens.core.reports.text.facts import columns
 from faultlens.core.results.labels import data_label, model_label_of
 from faultlens.core.store import files

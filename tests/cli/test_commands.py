@@ -91,6 +91,13 @@ def test_listing_runs_and_the_server_never_load_torch(code):
     )
 
 
+def test_help_loads_no_numerical_library():
+    command = [sys.executable, "-X", "importtime", "-m", "faultlens", "--help"]
+    said = subprocess.run(command, capture_output=True, text=True, check=True)
+    loaded = set(said.stderr.split())
+    assert "argparse" in loaded and not loaded & {"numpy", "pandas", "torch", "plotly", "streamlit"}
+
+
 @pytest.mark.slow
 def test_a_new_process_knows_the_methods_titles_and_showing_a_run_needs_no_torch(cli):
     run = cli("generate", "--method", "fgsm", "--limit", 10, "--json").json["run"]
