@@ -42,7 +42,6 @@ PAGE = page.Page(
     asks_engine=True,
 )
 _MAX_OFFERED = 200
-_LADDER_HEIGHT = 330
 _CHARTS_HEIGHT = 480
 _SAME_IMAGES = ("data", "split", "limit", "seed")
 _SAME_CHANGES = ("corruptions", "severities")
@@ -69,7 +68,7 @@ def render() -> None:
             sidebar.hand_over(settings, "harden")
             page.go_to("harden", method="augment")
     if "ladders" in run.table_names():
-        in_view.draw("ladder", lambda: _one_image(view), _LADDER_HEIGHT)
+        _one_image(view)
     in_view.draw(
         "heatmap", lambda: corruption_cell.charts(run, render_cache.charts(run)), _CHARTS_HEIGHT, now=marks.is_asked()
     )

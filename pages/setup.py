@@ -17,13 +17,14 @@ from faultlens.dashboard.controls import (
     folding,
     forms,
     history,
+    in_view,
     own_entries,
     progress,
     show,
     starting,
     widgets,
 )
-from faultlens.dashboard.drilldown import confusion_cell
+from faultlens.dashboard.drilldown import confusion_cell, marks
 from faultlens.dashboard.server import engine_client, state
 from faultlens.dashboard.setup import adjusting, entry_list, sources
 
@@ -39,6 +40,7 @@ PAGE = page.Page(
 _USUAL_LIMIT = 2000
 _EVERY_CLASS_UP_TO = 50  # beyond that, only those with images are listed
 _SKIPPED_SHOWN = 500
+_CLASSES_HEIGHT = 520
 
 
 def render() -> None:
@@ -126,15 +128,19 @@ def _result(run: Run) -> None:
     explanation = "Images after resizing and cropping, with their label above and the model's prediction below."
     st.html(blocks.text("What the model sees", "chart-title") + blocks.text(explanation, "note"))
     st.html(view.samples())
+    in_view.draw("confusion", partial(_classes, run), _CLASSES_HEIGHT, now=marks.is_asked())
+    if skipped := view.result["skipped"]:
+        with st.expander(f"{len(skipped):,} files were skipped"):
+            show.html(blocks.table([line] for line in skipped[:_SKIPPED_SHOWN]))
+
+
+def _classes(run: Run) -> None:
     left, right = st.columns([2, 3], gap="large")
     with left:
         _class_map(run)
     with right:
-        for chart in view.charts():
+        for chart in CheckView(run).charts():
             confusion_cell.chart(run, chart)
-    if skipped := view.result["skipped"]:
-        with st.expander(f"{len(skipped):,} files were skipped"):
-            show.html(blocks.table([line] for line in skipped[:_SKIPPED_SHOWN]))
 
 
 def _class_map(run: Run) -> None:

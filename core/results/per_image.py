@@ -1,5 +1,6 @@
 """What a model got right, image by image: all that a comparison needs of a run."""
 
+import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -73,7 +74,7 @@ class PerImageResults:
 
 
 def has_per_image_results(run: Run) -> bool:
-    return run.is_done and any((run.folder / "tables" / f"{name}.parquet").exists() for name in (CONTENTS, "replay"))
+    return any(os.path.exists(f"{run.folder}/tables/{name}.parquet") for name in (CONTENTS, "replay")) and run.is_done
 
 
 def read_per_image_results(run: Run, result: Mapping[str, Any], model: str) -> PerImageResults:

@@ -104,6 +104,8 @@ class Run:
     @property
     def is_for_labelling(self) -> bool:
         """Whether its cases are new images that wait for a label, and not failures."""
+        if self.study not in ("select", MONITOR):
+            return False
         with suppress(UserError):  # a list must not fail for one damaged run. Whoever reads its cases is told
             return self.has_cases and bool(self.cases().about.get("unlabelled"))
         return self.study == MONITOR

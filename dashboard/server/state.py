@@ -6,12 +6,14 @@ import os
 import threading
 import time
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import streamlit as st
 
 from faultlens.core.base import UserError
+from faultlens.core.base.commands import HOME_VARIABLE
 from faultlens.core.base.launch_variables import SUBJECT_VARIABLE, TOKEN_VARIABLE, VISITOR_COOKIE
 from faultlens.core.store.answers import Answers
 from faultlens.core.store.catalog import Catalog, read_catalog
@@ -61,8 +63,14 @@ _SERVERS: dict[Path, Server] = {}
 _GUARD = threading.Lock()
 
 
+@cache
+def _workspace_at(_home: str | None) -> Workspace:
+    """Resolve the path once: a list of runs asks for the server thousands of times."""
+    return Workspace()
+
+
 def server() -> Server:
-    place = Workspace()
+    place = _workspace_at(os.environ.get(HOME_VARIABLE))
     with _GUARD:
         if place.root not in _SERVERS:
             _SERVERS[place.root] = Server(place, Workers(place), Answers(place), visitors=_earlier_visitors(place))
