@@ -300,14 +300,19 @@ class UnderCorruptions(BeforeAndAfter):
 def paired_gain(differences: Tensor, groups: Tensor | None = None) -> Gain:
     """Return the mean of each image's gain [N], with Student's 95% interval. One image or group has none."""
     mean = float(differences.mean())
+    # The spread of a few whole images, or of gains that are all alike, is too small to trust.
+    is_coarse = bool((differences == differences.round()).all() or (differences == differences[0]).all())
     if groups is not None:  # each group's share of the deviation from the mean
         places = groups.unique(return_inverse=True)[1]
         sums = places.bincount(differences - mean)
-        differences = sums * len(sums) / len(differences)
-    count = len(differences)
-    if count < 2:
+        differences = mean + sums * len(sums) / len(differences)
+    if len(differences) < 2:
         return Gain(mean=mean, low=None, high=None)
+    if is_coarse:  # Bonett and Price (2012) add one gain and one loss
+        differences = torch.cat([differences, differences.new_tensor([1, -1])])
     from scipy.special import stdtrit  # only here: every command loads this module
 
+    count = len(differences)
+    centre = float(differences.mean())
     half = float(stdtrit(count - 1, _UPPER_95)) * float(differences.std()) / math.sqrt(count)
-    return Gain(mean=mean, low=max(-1.0, mean - half), high=min(1.0, mean + half))
+    return Gain(mean=mean, low=max(-1.0, centre - half), high=min(1.0, centre + half))

@@ -117,7 +117,30 @@ def test_the_teacher_is_followed_only_where_it_is_right():
     assert losses == pytest.approx([(math.log(2) + 16 * divergence) / 2, math.log(2) / 2])
 
 
-@given(st.lists(st.integers(-5, 5), min_size=2, max_size=30).filter(lambda values: len(set(values)) > 1))
+@pytest.mark.parametrize("images", [2, 5, 20, 40])
+def test_the_interval_of_a_gain_in_whole_images_covers_the_true_gain(images):
+    """Exactly, over every outcome."""
+    outcomes = [(fixed, lost) for fixed in range(images + 1) for lost in range(images + 1 - fixed)]
+    counts = [(fixed, lost, images - fixed - lost) for fixed, lost in outcomes]
+    each = torch.tensor([1, -1, 0], dtype=torch.float64)
+    gains = [paired_gain(each.repeat_interleave(torch.tensor(count))) for count in counts]
+    assert all(gain["low"] <= gain["mean"] <= gain["high"] for gain in gains)
+    for fixes, loses in ((0.05, 0.0), (0.95, 0.0), (0.3, 0.1), (0.05, 0.05), (0.5, 0.5)):
+        chances = stats.multinomial.pmf(counts, images, [fixes, loses, 1 - fixes - loses])
+        assert chances[[gain["low"] <= fixes - loses <= gain["high"] for gain in gains]].sum() > 0.93
+
+
+def test_a_few_images_or_items_that_all_gain_are_no_clear_gain():
+    assert paired_gain(torch.ones(3))["low"] < 0 < paired_gain(torch.ones(30))["low"] < 1
+    assert paired_gain(torch.full((3,), 0.2))["low"] < 0
+    assert paired_gain(torch.ones(300), torch.arange(300) % 3) == paired_gain(torch.ones(3))
+
+
+@given(
+    st.lists(st.integers(-5, 5), min_size=2, max_size=30).filter(
+        lambda values: len(set(values)) > 1 and any(value % 5 for value in values)
+    )
+)
 def test_the_interval_of_a_gain_is_scipys(fifths):
     differences = torch.tensor(fifths, dtype=torch.float64) / 5
     low, high = stats.ttest_1samp(differences.numpy(), 0).confidence_interval()
