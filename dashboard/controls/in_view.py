@@ -35,15 +35,8 @@ def draw(name: str, content: Callable[[], object], height: int = ONE_CHART, *, n
     with st.container(
         key=f"waiting-{name}", height=height, border=False, horizontal_alignment="center", vertical_alignment="center"
     ):
-        _button(name)
+        st.button(LABEL, key=f"reach {name}", type="tertiary", on_click=_reach, args=(name,))
         st.html(_script("in_view.js"), unsafe_allow_javascript=True)
-
-
-@st.fragment
-def _button(name: str) -> None:
-    """In a fragment, whose draw waits its turn. A whole draw would stop the one under way, and lose a press on it."""
-    if st.button(LABEL, key=f"reach {name}", type="tertiary", on_click=_reach, args=(name,)):
-        st.rerun()
 
 
 def _reach(name: str) -> None:
