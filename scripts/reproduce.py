@@ -45,7 +45,7 @@ RUNS = {
     "growth-mnist": ("MNIST", f"growth {MNIST} --eps 0.3 --preset full --limit 1000"),
     "nested-sets-mnist": ("MNIST", f"nested-sets {MNIST} --eps 0.3 --preset full --limit 1000 --set epochs=1"),
     "table-3-mnist": ("LeNet-5 on MNIST", f"cross-robustness {MNIST} --eps 0.3 {TABLE_3} --set epochs=5"),
-    "table-3-cifar10": ("ResNet-20 on CIFAR-10", f"cross-robustness {CIFAR} {TABLE_3} --set epochs=6"),
+    "table-3-cifar10": ("ResNet-20 on CIFAR-10", f"cross-robustness {CIFAR} {TABLE_3} --set epochs=1"),
     "table-5-mnist": ("errors on MNIST", f"fuzzers {MNIST} --eps 0.3 {TABLE_5} --set distortions=1,2,4"),
     "table-5-cifar10": (
         "errors on CIFAR-10",
