@@ -33,5 +33,5 @@ if __name__ == "__main__":
         with tempfile.TemporaryDirectory() as workspace, far_device(), mock.patch.object(Classifier, "raw", counted):
             run = command("lenet5-pgd@fashion-mnist", images, eps=0.1, batch_size=4096, workspace=workspace)
             robust = run.table("images")["robust"].sum()
-        print(f"{run.study}: {len(sizes):,} calls; {robust} of 200 stay correct", flush=True)
+        print(f"{command.__name__}: {len(sizes):,} calls; {robust} of 200 stay correct", flush=True)
         assert robust <= LEFT_BY_THE_FIXED_ENSEMBLE
