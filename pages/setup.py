@@ -128,18 +128,19 @@ def _result(run: Run) -> None:
     explanation = "Images after resizing and cropping, with their label above and the model's prediction below."
     st.html(blocks.text("What the model sees", "chart-title") + blocks.text(explanation, "note"))
     st.html(view.samples())
-    in_view.draw("confusion", partial(_classes, run), _CLASSES_HEIGHT, now=marks.is_asked())
+    in_view.draw("confusion", partial(_classes, view), _CLASSES_HEIGHT, now=marks.is_asked())
     if skipped := view.result["skipped"]:
         with st.expander(f"{len(skipped):,} files were skipped"):
             show.html(blocks.table([line] for line in skipped[:_SKIPPED_SHOWN]))
 
 
-def _classes(run: Run) -> None:
+def _classes(view: CheckView) -> None:
+    run = view.run
     left, right = st.columns([2, 3], gap="large")
     with left:
         _class_map(run)
     with right:
-        for chart in CheckView(run).charts():
+        for chart in view.charts():
             confusion_cell.chart(run, chart)
 
 
