@@ -2,7 +2,9 @@
 
 import re
 import shutil
+import threading
 
+import psutil
 import pytest
 from dashboards import click, new_tab, pick, served, settle
 from reviewer import stored_by, type_at_the_desk
@@ -28,8 +30,14 @@ def opened(browser, desk, view):
     tab = new_tab(browser)
     tab.goto(f"{desk.url}/review?run={desk.run.id}")
     tab.get_by_role("radio", name=view).click()
+    if review_state(tab) != "All":  # the server keeps an earlier test's filter
+        pick(tab, "Review state", "All")
     tab.wait_for_selector(".fl-pane img" if view == "One by one" else ".fl-thumb")
     return tab
+
+
+def review_state(tab):
+    return tab.get_by_role("combobox", name="Review state").input_value()
 
 
 def saved(tab):
@@ -95,7 +103,17 @@ def test_a_gallery_range_is_judged_and_disagreements_are_found(browser, desk):
     thumbs.nth(2).dblclick()  # it is judged now, and still opens under this filter
     tab.wait_for_selector(f'.fl-one[data-case="{third}"]')
     assert sum(verdict == "unsure" for verdict, *_ in stored_by(desk.run, "me").values()) == len(desk.names) - 4
-    pick(tab, "Review state", "All")
+
+
+def test_a_filter_chosen_while_the_server_stalls_holds_in_the_next_tab(browser, desk):
+    tab = opened(browser, desk, "Gallery")
+    psutil.Process(desk.pid).suspend()
+    threading.Timer(2, psutil.Process(desk.pid).resume).start()
+    pick(tab, "Review state", "Not yet judged")
+    tab.close()
+    tab = new_tab(browser)
+    tab.goto(f"{desk.url}/review?run={desk.run.id}")
+    assert review_state(tab) == "Not yet judged"
 
 
 def test_200_quick_keys_store_what_was_meant_under_a_filter_and_beside_another_reviewer(browser, desk):
@@ -110,7 +128,6 @@ def test_200_quick_keys_store_what_was_meant_under_a_filter_and_beside_another_r
     saved(tab)
     assert stored_by(desk.run, "me") == meant and len(meant) > 40
     assert {verdict for verdict, *_ in meant.values()} >= {"failure", "invalid", "unsure", "relabelled"}
-    pick(tab, "Review state", "All")
 
 
 def test_a_verdict_that_cannot_be_saved_is_said_so_and_outlasts_a_reload(browser, desk):

@@ -14,6 +14,18 @@ import pytest
 
 PATIENCE = 120_000  # milliseconds; generous, for a busy machine
 _QUIET = ("background-networking", "component-update", "sync", "quic")
+# Streamlit says "notRunning" until the server has begun on a change, which on a busy machine can be seconds later.
+_NOTE_MESSAGES = """(() => {
+    const LONGEST = 15_000; // a message to a fragment that has left the page gets no answer
+    const send = WebSocket.prototype.send;
+    let sentAt = -Infinity;
+    WebSocket.prototype.send = function (message) {
+        sentAt = performance.now();
+        this.addEventListener('message', () => (sentAt = -Infinity), {once: true});
+        send.call(this, message);
+    };
+    window.isAnswered = () => performance.now() - sentAt > LONGEST;
+})()"""
 
 
 def _app(first):
@@ -124,14 +136,17 @@ def chromium(*flags):
 
 
 def new_tab(browser, **settings):
-    tab = browser.new_context(**{"viewport": {"width": 1366, "height": 768}, **settings}).new_page()
+    context = browser.new_context(**{"viewport": {"width": 1366, "height": 768}, **settings})
+    context.add_init_script(_NOTE_MESSAGES)
+    tab = context.new_page()
     tab.set_default_timeout(PATIENCE)
     return tab
 
 
 def settle(tab):
-    """Wait until the page has been drawn and its script is at rest."""
+    """Wait until the server has answered, the page has been drawn and its script is at rest."""
     for _ in range(2):
+        tab.wait_for_function("isAnswered()", polling=50)
         tab.wait_for_timeout(250)
         tab.wait_for_selector('[data-test-script-state="notRunning"] h1')
     assert tab.get_by_test_id("stException").count() == 0, tab.get_by_test_id("stException").first.inner_text()

@@ -3,6 +3,8 @@
 import random
 import time
 
+from playwright.sync_api import expect
+
 from faultlens.core.store.reviews import Reviews
 
 _VERDICTS = {"f": "failure", "x": "invalid", "u": "unsure"}
@@ -36,7 +38,7 @@ def type_at_the_desk(tab, queue, classes, keys, seed=0, meanwhile=lambda: None):
             pressed += 1
 
     while pressed < keys:
-        tab.wait_for_function("name => document.querySelector('.fl-one').dataset.case === name", arg=queue[place])
+        expect(tab.locator(".fl-one"), f"after {pressed} keys").to_have_attribute("data-case", queue[place])
         move = rng.choices(("verdict", "note", "relabel", "undo", "skip"), (20, 2, 2, 4, 1))[0]
         if move == "undo" and acts:
             press("z")
