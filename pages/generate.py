@@ -4,7 +4,8 @@ from typing import Any
 
 import streamlit as st
 
-from faultlens.core.base import Request, UserError, unknown
+from faultlens.core.base import Request, UserError
+from faultlens.core.base.class_lookup import class_index
 from faultlens.core.base.norms import threat_text
 from faultlens.core.base.schema import MethodSchema
 from faultlens.core.reports.markup import blocks, tables
@@ -102,12 +103,7 @@ def _target_by_index(typed: str | None) -> dict[str, Any]:
         return {}
     with st.spinner("Asking the model for its classes"):
         classes = engine_client.ask("shelf", engine_client.request_for("check", state.visitor().subject))["classes"]
-    fitting = [index for index, name in enumerate(classes) if name.casefold() == typed.casefold()]
-    if not fitting:
-        raise unknown("class", typed, classes)
-    if len(fitting) > 1:
-        raise UserError(f"The classes {fitting[0]} and {fitting[1]} both have that name. Give the target's number.")
-    return {"method.target": fitting[0]}
+    return {"method.target": class_index(typed, classes, "class")}
 
 
 def _size_of_change(method: MethodSchema) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from faultlens.core.base.errors import unknown
+from faultlens.core.base.errors import UserError, unknown
 
 _MAX_LISTED = 20
 
@@ -15,6 +15,9 @@ def class_index(name: str, classes: Sequence[str], what: str) -> int:
             return found[0]
     if name.isdecimal() and int(name) < len(classes):
         return int(name)
+    if found:
+        numbers = ", ".join(map(str, found))
+        raise UserError(f"The classes {numbers} all have the name {name!r}. Give the number of the one that you mean.")
     raise unknown(what, name, classes, most_listed=_MAX_LISTED)
 
 
