@@ -9,7 +9,7 @@ from torch import Tensor
 
 from faultlens.core.base import Caveat, Code, Rate, rate, share
 from faultlens.core.base.titles import method_title
-from faultlens.core.engine import Classifier, Context, Samples
+from faultlens.core.engine import Classifier, Context, Corruption, Samples
 from faultlens.core.engine.inspection import sanity
 from faultlens.core.engine.judge import driver
 from faultlens.core.engine.judge.variants import judge_variants
@@ -19,14 +19,18 @@ from faultlens.core.engine.samples import is_small
 from faultlens.core.evaluation.before_and_after import BeforeAndAfter, paired_gain
 from faultlens.core.evaluation.probes import probe_mismatch
 from faultlens.core.evaluation.shortcuts import MIN_PAIRS, CueTest
+from faultlens.core.methods.corruptions.sets import BUILT_IN
 from faultlens.core.results.measures import class_keys, class_measure
 from faultlens.core.results.rare_classes import lost_ground
 from faultlens.core.results.shortcuts import CUE_WORDS
-from faultlens.core.results.studies import Accuracies, RepairTarget
+from faultlens.core.results.studies import Accuracies, RepairTarget, SideEffect
 from faultlens.core.store.writer import RunWriter
 
 _CORRUPTED_THUMBNAILS = 500
 _CORRUPTED_PHOTOGRAPHS = 100
+_SIDE_EFFECT_THUMBNAILS = 200
+_SIDE_EFFECT_PHOTOGRAPHS = 30
+_MIDDLE_SEVERITY = 3
 _PAIRS_TO_TEST_AGAIN = 32
 _SIDES = ("before", "control", "after")
 _PASSES = 3  # forward, of each image under three models
@@ -59,6 +63,7 @@ class UnderRepair(BeforeAndAfter):
         self._faults = faults
         self._slice_names = slice_names
         self._outcomes: dict[str, list[_Outcomes]] = {}
+        self._corrupted: dict[str, _Outcomes] = {}
         self._has_shortcut = False  # the new model
 
     def passes(self, images: int) -> float:
@@ -106,7 +111,17 @@ class UnderRepair(BeforeAndAfter):
         targets = self._targets()
         rows = ({"target": one.title, "model": side, **one.rate} for side in _SIDES for one in self._outcomes[side])
         ctx.record("repair", *rows, anew=True)
-        return {"repair": targets, "control": self._control, "helped": self.clearly_gained()}
+        return {
+            "repair": targets,
+            "control": self._control,
+            "helped": self.clearly_gained(),
+            "side_effect": self._side_effect(),
+        }
+
+    def _side_effect(self) -> SideEffect:
+        before, control, after = (self._corrupted[side] for side in _SIDES)
+        gain = paired_gain((after.correct - before.correct) / after.each, after.images.groups)
+        return SideEffect(title=after.title, before=before.rate, control=control.rate, after=after.rate, gain=gain)
 
     def _targets(self) -> list[RepairTarget]:
         targets = []
@@ -158,6 +173,7 @@ class UnderRepair(BeforeAndAfter):
         outcomes += self._under_corruptions(model, plain, quiet)
         if faults.doubted or not outcomes:
             outcomes.append(_Outcomes("labels", "Accuracy by the corrected labels", test, correct))
+        self._corrupted[side] = _under_all_corruptions(model, plain, quiet)
         self._outcomes[side] = [one for one in outcomes if len(one.images)]
         return found | {"repaired": min((one.rate for one in self._outcomes[side]), key=lambda one: share(one) or 0)}
 
@@ -175,11 +191,28 @@ class UnderRepair(BeforeAndAfter):
         for title, images in parts.items():
             if len(images):
                 few = images.split_groups(most, ctx.rng("corrupted images"))[0]
-                right = judge_variants(model, few, corruptions, SEVERITIES, replace(ctx, deadline=None)).right.flatten(
-                    1
-                )
-                found.append(_Outcomes("corruptions", title, few, right.sum(1).double(), right.shape[1]))
+                found.append(_corrupted(title, model, few, corruptions, SEVERITIES, ctx))
         return found
+
+
+def _under_all_corruptions(model: Classifier, test: Samples, ctx: Context) -> _Outcomes:
+    """A model that loses its shortcut must go by finer detail, which noise and blur destroy."""
+    most = _SIDE_EFFECT_THUMBNAILS if is_small(test.shape) else _SIDE_EFFECT_PHOTOGRAPHS
+    few = test.split_groups(most, ctx.rng("side effect"))[0]
+    title = f"Accuracy under all {len(BUILT_IN)} corruptions at severity {_MIDDLE_SEVERITY}"
+    return _corrupted(title, model, few, BUILT_IN, (_MIDDLE_SEVERITY,), ctx)
+
+
+def _corrupted(
+    title: str,
+    model: Classifier,
+    images: Samples,
+    corruptions: Sequence[Corruption],
+    severities: Sequence[int],
+    ctx: Context,
+) -> _Outcomes:
+    right = judge_variants(model, images, corruptions, severities, replace(ctx, deadline=None)).right.flatten(1)
+    return _Outcomes("corruptions", title, images, right.sum(1).double(), right.shape[1])
 
 
 def _shortcut_left(model: Classifier, label: int, images: Samples, ctx: Context) -> str | None:

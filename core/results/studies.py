@@ -172,6 +172,16 @@ class RepairTarget(TypedDict):
     helped: bool  # it is clearly above the control, and above the original
 
 
+class SideEffect(TypedDict):
+    """What a repair did to a figure that it was not asked to mend."""
+
+    title: str
+    before: Rate
+    control: Rate
+    after: Rate
+    gain: Gain  # over the original
+
+
 NEW_IMAGES = "new"  # the accuracy on a fair sample of them, by which an adaptation is judged
 
 
@@ -194,6 +204,7 @@ class HardenResult(TypedDict):
     stopped: NotRequired[Stopped]
     failed: NotRequired[bool]  # it lost much and gained nothing, or only the original met `max_clean_drop`
     repair: NotRequired[list[RepairTarget]]
+    side_effect: NotRequired[SideEffect]
     adapt: NotRequired[Adaptation]
     control: NotRequired[Accuracies]
     helped: NotRequired[bool]

@@ -36,6 +36,11 @@ class RepairView(StudyView[HardenResult]):
             is_perfect = target["after"]["count"] == target["after"]["total"]
             if place == 0 or not (target["helped"] or is_perfect):  # the table has the others
                 yield Finding(_sentence(target))
+        if (effect := result.get("side_effect")) and (effect["gain"]["high"] or 0) < 0:
+            yield Finding(
+                f"The repair has a cost. {effect['title']} fell from {percent(effect['before'])} to "
+                f"{percent(effect['after'])}. An audit of the new model shows which corruptions hurt it."
+            )
         yield Finding(self._clean_sentence())
         if "blend" in result:
             measure = "without_cue" if "without_cue" in result["after"] else "clean"
@@ -81,6 +86,9 @@ class RepairView(StudyView[HardenResult]):
             if measure in result["after"]:
                 sides = (result["before"], result["control"], result["after"])
                 rows.append([title, *(percent(side[measure]) for side in sides), "", ""])
+        if effect := result.get("side_effect"):
+            rates = (effect["before"], effect["control"], effect["after"])
+            rows.append([effect["title"], *map(percent, rates), "", ""])
         header = ["Measure", "Original", "Control", "Repaired", "Points over the control", "Helped"]
         yield Table(
             "Beside a control", header, rows, _NOTE + (_WITHOUT_CUE if "without_cue" in result["after"] else "")
