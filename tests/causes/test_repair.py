@@ -1,5 +1,6 @@
 """`harden --method repair` trains against what an audit found, on other images, beside a control."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +13,7 @@ from safetensors.torch import load_file
 
 import faultlens
 from faultlens.core.engine import Context
+from faultlens.core.engine.runtime import checkpoints
 from faultlens.core.engine.samples import InMemory, Samples
 from faultlens.core.inputs.data import washers
 from faultlens.core.inputs.models import zoo
@@ -66,6 +68,7 @@ def test_the_case_study_is_repaired_also_on_parts_that_never_had_a_sticker(cli):
     result = run.summary
     recall = result["repair"][0]
     assert recall["before"]["count"] == 0 and recall["helped"] and result["gate"]["passed"] and not result["failed"]
+    assert result["side_effect"]["gain"]["high"] < 0 and "The repair has a cost" in cli("runs", "show", run.id).out
     assert result["blend"]["share"] == 1 and set(load_file(result["weights"])) == set(zoo.weights("minicnn@washers"))
     field = faultlens.check(run.id, washers.arrays(stickers=False)).summary["class_scores"]
     assert field["recall[defect]"]["count"] >= 60 and field["recall[ok]"]["count"] >= 900
@@ -91,6 +94,8 @@ def test_it_says_when_it_did_not_help_and_never_trains_on_an_audited_image(monke
     assert set(run.table("images")["image"]) == audited
     assert run.summary["failed"] and not run.summary["helped"]
     assert findings_of(run)[0].text.startswith("The repair did not help")
+    assert run.summary["side_effect"]["gain"]["mean"] == 0
+    assert not any("has a cost" in finding.text for finding in findings_of(run))
     assert "Beside a control" in faultlens.report(run, tmp_path / "report.html").read_text()
 
 
@@ -151,6 +156,29 @@ def test_corrected_labels_count_in_the_report_and_like_training_labels_are_left_
     assert result["before"]["clean"]["count"] == audit.summary["scores"]["clean"]["count"] + 1
     wrong = {f"train/{place}" for place in (2, 5, 8, 11)}
     assert wrong.isdisjoint(trained_on[0]) and wrong & set(trained_on[1])
+
+
+def test_the_side_effect_is_the_accuracy_that_corrupt_measures():
+    model, data = trainable("tint"), splits(planted("tint", 90, seed=3), planted("tint", 30))
+    audit = faultlens.audit(model, data, options={"checks": "corruptions"})
+    run = faultlens.harden(model, data, method="repair", cases=audit, options=SHORT | {"rate": 0.5})
+    for side, weights in (("before", None), ("after", run.summary["weights"])):
+        expected = faultlens.corrupt(model, data, weights=weights, options={"severities": 3}).summary["corrupted"]
+        assert run.summary["side_effect"][side] == expected and 0 < expected["count"] < expected["total"] == 30 * 14
+
+
+def test_the_control_never_takes_up_the_repairs_saved_training(monkeypatch):
+    """Against corruptions alone, both train the same model on the same draws under the same seed."""
+    made = []
+    real = repair.fit
+    monkeypatch.setattr(repair, "fit", lambda *given: made.append(real(*given)) or made[-1])
+    model, data = trainable("tint"), splits(planted("tint", 90, seed=3), planted("tint", 30))
+    audit = faultlens.audit(model, data, options={"checks": "corruptions"})
+    for gap in (math.inf, 0):
+        monkeypatch.setattr(checkpoints, "SHORTEST_GAP", gap)
+        faultlens.harden(model, data, method="repair", cases=audit, options=SHORT | {"rate": 0.5})
+    repaired, control, *with_checkpoints = (one.fingerprint() for one in made)
+    assert repaired != control and with_checkpoints == [repaired, control]
 
 
 def test_what_cannot_be_repaired_is_refused_before_any_work():

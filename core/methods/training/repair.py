@@ -81,6 +81,8 @@ class Repair(RecipeTrainer):
     def control(self, model: Classifier, data: TrainingData, rounds: int, ctx: Context) -> Classifier:
         """Return the model after as many steps of the same recipe, on the images as they are."""
         images = self._held_out(data, ctx)[1]
+        if ctx.checkpoints:  # the repair's own would fit too, where it drew the same images under this same seed
+            ctx = replace(ctx, checkpoints=ctx.checkpoints / "control")
         for number in range(1, rounds + 1):
             own = ctx.with_share_of_time(1 / (rounds - number + 1)).child(number).without_tables()
             model = self._round(model, images, data, Faults(), own.phase((number - 1) / rounds, number / rounds))
