@@ -1,12 +1,13 @@
 """The table `duplicates`: images that have a copy in their own split, or among the training images."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from faultlens.core.engine import Context, Samples
@@ -47,9 +48,8 @@ def find_copies(images: Samples, split: str, train: Samples | None, ctx: Context
         others = _read(train, ctx.phase(0.1, 0.5))
         table = _table(own, split, others, ctx.phase(0.5, 1))
     if train.groups is not None and images.groups is not None:
-        pairs = _same_key(images.groups.tolist(), train.groups.tolist())
-        rows = [_row(images, row, train, other, "train", Likeness.GROUP, math.nan) for row, other in pairs]
-        table = _as_table([*table.to_dict("records"), *rows])
+        pairs = _same_key(images.groups.tolist(), train.groups.tolist(), Likeness.GROUP, math.nan)
+        table = _joined(table, _named(pairs, images, train, "train"))
     return Copies(table, len(others.samples))
 
 
@@ -72,35 +72,47 @@ def _read(samples: Samples, ctx: Context) -> _Read:
 
 def _table(own: _Read, split: str, others: _Read, ctx: Context) -> pd.DataFrame:
     images, train = own.samples, others.samples
-    equal = _same_key(own.digests, others.digests)
-    rows = [_row(images, row, train, other, "train", Likeness.EXACT, 1) for row, other in equal]
-    within = [(row, other, Likeness.EXACT, 1.0) for row, other in _same_key(own.digests, own.digests) if row != other]
-    near = near_copies(own.small, others.small, min(images.shape[1:]), ctx)
-    for row, other, similarity in zip(*(one.tolist() for one in near), strict=True):
-        if other >= len(images):
-            rows.append(_row(images, row, train, other - len(images), "train", Likeness.NEAR, similarity))
-        elif images.groups is None or images.groups[row] != images.groups[other]:  # those are known to be alike
-            within.append((row, other, Likeness.NEAR, similarity))
-    for row, other, likeness, similarity in within:
-        rows += [_row(images, a, images, b, split, likeness, similarity) for a, b in ((row, other), (other, row))]
-    return _as_table(rows)
+    first, second, similarity = near_copies(own.small, others.small, min(images.shape[1:]), ctx)
+    near = _pairs(first.numpy(), second.numpy(), Likeness.NEAR, similarity.double().numpy())
+    is_leak = near["second"] >= len(images)
+    near_leaks = near[is_leak].assign(second=near["second"][is_leak] - len(images))
+    leaks = pd.concat([_same_key(own.digests, others.digests, Likeness.EXACT, 1.0), near_leaks])
+    near = near[~is_leak]
+    if images.groups is not None:  # the images of one item are known to be alike
+        groups = images.groups.numpy()
+        near = near[groups[near["first"]] != groups[near["second"]]]
+    equal = _same_key(own.digests, own.digests, Likeness.EXACT, 1.0)
+    within = pd.concat([equal[equal["first"] != equal["second"]], near], ignore_index=True)
+    turned = within.rename(columns={"first": "second", "second": "first"})
+    both_ways = pd.concat([within, turned]).sort_index(kind="stable").drop_duplicates(["first", "second"])
+    return _joined(_named(leaks, images, train, "train"), _named(both_ways, images, images, split))
 
 
-def _same_key(keys: Sequence[object], others: Sequence[object]) -> Iterator[tuple[int, int]]:
+def _pairs(first: ArrayLike, second: ArrayLike, likeness: Likeness, similarity: ArrayLike) -> pd.DataFrame:
+    """Pairs are kept as columns of places: a set with many copies has several pairs for each image."""
+    places = {"first": np.asarray(first, dtype=np.int64), "second": np.asarray(second, dtype=np.int64)}
+    return pd.DataFrame({**places, "kind": likeness.value, "similarity": similarity})
+
+
+def _same_key(keys: Sequence[object], others: Sequence[object], likeness: Likeness, similarity: float) -> pd.DataFrame:
     """Pair each with the first of `others` that equals it."""
     first = {key: place for place, key in reversed(list(enumerate(others)))}
-    return ((place, first[key]) for place, key in enumerate(keys) if key in first)
+    places = [place for place, key in enumerate(keys) if key in first]
+    return _pairs(places, [first[keys[place]] for place in places], likeness, similarity)
 
 
-def _row(
-    images: Samples, row: int, others: Samples, other: int, split: str, likeness: Likeness, similarity: float
-) -> dict[Any, Any]:
-    labels = int(images.labels[row]), int(others.labels[other])
-    return dict(
-        zip(COLUMNS, (images.ids[row], others.ids[other], split, similarity, likeness.value, *labels), strict=True)
+def _named(pairs: pd.DataFrame, images: Samples, others: Samples, split: str) -> pd.DataFrame:
+    first, second = pairs["first"].to_numpy(), pairs["second"].to_numpy()
+    table = pairs.assign(
+        image=np.array(images.ids, dtype=object)[first],
+        other=np.array(others.ids, dtype=object)[second],
+        other_split=split,
+        label=images.labels.numpy()[first],
+        other_label=others.labels.numpy()[second],
     )
+    return table[list(COLUMNS)].astype(COLUMNS)
 
 
-def _as_table(rows: list[dict[Any, Any]]) -> pd.DataFrame:
-    table = pd.DataFrame(rows, columns=list(COLUMNS)).astype(COLUMNS)
-    return table.drop_duplicates(["image", "other", "other_split"], ignore_index=True)
+def _joined(*tables: pd.DataFrame) -> pd.DataFrame:
+    """A pair that is found twice keeps its first row, so an exact copy is not listed as a near one too."""
+    return pd.concat(tables).drop_duplicates(["image", "other", "other_split"], ignore_index=True)

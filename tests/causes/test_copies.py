@@ -1,6 +1,7 @@
 """Leaks and copies: found after the usual edits, counted, gated and exported."""
 
 import io
+import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,7 @@ from PIL import Image
 import faultlens
 from faultlens.core.base.rates import rate
 from faultlens.core.engine import Context
+from faultlens.core.engine.samples import InMemory, Samples
 from faultlens.core.evaluation import copies
 from faultlens.core.methods.copies.cells import Cells
 from faultlens.core.methods.copies.search import near_copies
@@ -137,6 +139,17 @@ def test_a_sample_of_a_large_training_set_is_searched_unless_it_holds_a_copy_or_
     data = with_leaks()
     data["x_test"][7] = in_8_bits(data["x_test"][7] * 0.9)
     assert faultlens.audit(MODEL, data, options=ONLY).summary["scores"]["leaked"] == rate(8, 60)
+
+
+def test_many_pairs_take_little_memory(monkeypatch):
+    first, second = torch.triu_indices(200, 200, 1)
+    monkeypatch.setattr(copies, "near_copies", lambda *_: (first, second, torch.ones(len(first))))
+    images = Samples.of(InMemory(torch.rand(200, 1, 8, 8)), torch.zeros(200, dtype=torch.long), "image")
+    tracemalloc.start()
+    table = copies.find_copies(images, "test", None, Context(), in_full=True).table
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert len(table) == 200 * 199 and peak < 350 * len(table)  # a dict for each row takes more
 
 
 @settings(max_examples=8)
