@@ -14,7 +14,7 @@ from faultlens.core.base.rates import rate
 from faultlens.core.engine.kinds import registry
 from faultlens.core.engine.runtime.context import Context
 from faultlens.core.methods.training.blend import blended, within_clean_drop
-from faultlens.core.reports.text.hardening import blend_findings
+from faultlens.core.reports.text.hardening import blend_findings, gain_interval, gain_text
 from faultlens.core.reports.views.lookup import view_of
 from faultlens.core.store.workspace import Workspace
 from faultlens.core.studies.commands import harden
@@ -133,3 +133,8 @@ def test_too_few_images_to_choose_by_are_refused_before_any_work():
     with pytest.raises(faultlens.UserError, match="max_clean_drop holds out a fifth"):
         faultlens.harden(NETWORK, few, options={"max_clean_drop": 0.02})
     assert not faultlens.runs()
+
+
+def test_a_gain_that_rounds_to_nothing_has_no_minus_sign():
+    gain = {"mean": -1e-4, "low": -2e-4, "high": 1e-4}
+    assert (gain_text(gain), gain_interval(gain)) == ("+0.0", "+0.0 to +0.0")

@@ -69,7 +69,7 @@ class Repair(RecipeTrainer):
             is_kept = score > best_score + _MIN_GAIN or is_unfinished
             ctx.record("repair_rounds", {"round": number, "score": score, "kept": is_kept})
             if not is_kept:
-                why = "It did not help, so its weights were dropped."
+                why = "That round did not help, so its weights were dropped."
                 break
             best, best_score, kept = trained, score, number
             follows_a_cue = any(_carried(best, cue, steering, testing) >= _STILL_FOLLOWS for cue in data.faults.cues)

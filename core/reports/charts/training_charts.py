@@ -32,7 +32,7 @@ def corruptions(table: pd.DataFrame) -> Chart:
     shares = ordered.pivot_table("value", "corruption", "model")
     gains = shares["after"] - shares["before"]
     titles = gains.rename(lambda name: label(name_of(name)))
-    ticks = {title: f"<b>{100 * gain:+.1f}</b><br>{str(title).replace(' ', '<br>')}" for title, gain in titles.items()}
+    ticks = {title: f"<b>{100 * gain:+z.1f}</b><br>{str(title).replace(' ', '<br>')}" for title, gain in titles.items()}
     figure.update_xaxes(labelalias=ticks, tickangle=0)
     if groups.nunique() > 1:
         _share_width(figure, float((~ordered["seen"]).mean()))

@@ -18,13 +18,13 @@ def points(value: float) -> str:
 
 
 def gain_text(gain: Gain) -> str:
-    return f"{100 * gain['mean']:+.1f}"
+    return f"{100 * gain['mean']:+z.1f}"
 
 
 def gain_interval(gain: Gain) -> str:
     if gain["low"] is None or gain["high"] is None:
         return ""
-    return f"{100 * gain['low']:+.1f} to {100 * gain['high']:+.1f}"
+    return f"{100 * gain['low']:+z.1f} to {100 * gain['high']:+z.1f}"
 
 
 def blend_findings(blend: Blend, before: Accuracies, after: Accuracies) -> Iterator[Finding]:
